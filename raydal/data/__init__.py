@@ -1,0 +1,1 @@
+"""Domains: reading them, naming them, and preparing their rows."""

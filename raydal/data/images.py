@@ -1,0 +1,75 @@
+"""Bring two domains' images to one format."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+class Format(NamedTuple):
+    """Divide by `scale`, enlarge to `shape`, and repeat a single channel as needed."""
+
+    scale: float
+    shape: tuple[int, ...]
+
+    def __call__(self, images: Tensor) -> Tensor:
+        images = (images / self.scale).float()
+        if images.shape[2:] != self.shape[1:]:
+            images = F.interpolate(images, self.shape[1:], mode="bilinear")
+        return images.expand(-1, *self.shape).contiguous()
+
+
+def common_formats(source: Tensor, target: Tensor) -> tuple[Format, Format]:
+    """Each domain's values come to lie within ±1, and the smaller images grow to the larger."""
+    size = tuple(map(max, source.shape[2:], target.shape[2:]))
+    most_channels = max(source.shape[1], target.shape[1])
+    first, second = (
+        Format(
+            max(float(x.max()), -float(x.min())) or 1.0,
+            (most_channels if x.shape[1] == 1 else x.shape[1], *size),
+        )
+        for x in (source, target)
+    )
+    return first, second
+
+
+def _extent(images: Tensor) -> tuple[Tensor, Tensor]:
+    """The centre and spread, in x and y from −1 to 1, of where the images vary."""
+    activity = images.std(0).sum(0).double() + 1e-12
+    centres, spreads = [], []
+    for mass in (activity.sum(0), activity.sum(1)):
+        mass, places = mass / mass.sum(), (torch.arange(len(mass)) * 2 + 1) / len(mass) - 1
+        centres.append((mass * places).sum())
+        # A pixel is a square, so even one alone has a spread.
+        spreads.append(
+            ((mass * (places - centres[-1]) ** 2).sum() + 1 / (3 * len(mass) ** 2)).sqrt()
+        )
+    return torch.stack(centres), torch.stack(spreads)
+
+
+class Framing(NamedTuple):
+    """One zoom and shift for all of a domain's images.
+
+    Convolutions are local, so they cannot undo a difference in size or position themselves.
+    """
+
+    frame: Tensor
+    """(2, 3), as `affine_grid` takes it."""
+    background: Tensor
+    """(channels, 1, 1): what comes into view."""
+
+    @classmethod
+    def of(cls, images: Tensor, like: Tensor) -> "Framing":
+        """Frame `images` as `like` are, on average. Photos vary all over, and so barely move."""
+        (centre, spread), (wanted_centre, wanted_spread) = _extent(images), _extent(like)
+        zoom = spread / wanted_spread
+        frame = torch.cat([zoom.diag(), (centre - zoom * wanted_centre)[:, None]], dim=1)
+        edges = [images[:, :, [0, -1]].flatten(2), images[:, :, :, [0, -1]].flatten(2)]
+        background = torch.cat(edges, dim=2).transpose(0, 1).flatten(1).median(1).values
+        return cls(frame.float(), background[:, None, None])
+
+    def __call__(self, images: Tensor) -> Tensor:
+        grid = F.affine_grid(self.frame[None], [1, *images.shape[1:]], align_corners=False)
+        grid = grid.expand(len(images), -1, -1, -1)
+        return F.grid_sample(images - self.background, grid, align_corners=False) + self.background

@@ -1,0 +1,131 @@
+"""Data sets known by name, kept in torchvision's layout.
+
+torchvision's own classes unpack in place, which a read-only folder does not allow.
+"""
+
+import bz2
+import gzip
+import io
+import math
+import os
+import struct
+import zlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raydal.data.download import download
+from raydal.errors import InputError
+
+Arrays = tuple[NDArray[Any], NDArray[Any]]
+"""Images and their labels."""
+
+MNIST_SITE = "https://ossci-datasets.s3.amazonaws.com/mnist/"
+USPS_SITE = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/multiclass/"
+CHECKSUMS = {
+    "train-images-idx3-ubyte.gz": "f68b3c2dcbeaaa9fbdd348bbdeb94873",
+    "train-labels-idx1-ubyte.gz": "d53e105ee54ea40749a09fcbcd1e9432",
+    "t10k-images-idx3-ubyte.gz": "9fb629c4189551a2d022fa330f9573f3",
+    "t10k-labels-idx1-ubyte.gz": "ec29112dd5afa0611ce80d1b7f02629c",
+    "usps.bz2": "ec16c51db3855ca6c91edd34d0e9b197",
+    "usps.t.bz2": "8ea070ee2aca1ac39742fdd1ef5ed118",
+}
+_USPS_ROWS = {"usps": 7291, "usps.t": 2007}
+
+
+def data_folder(given: str | os.PathLike[str] | None) -> Path:
+    """`given`, else `RAYDAL_DATA`, else raydal's folder in the user's cache."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return Path(given or os.environ.get("RAYDAL_DATA") or cache / "raydal").expanduser()
+
+
+def _locate(names: Sequence[str], folders: Sequence[Path], site: str) -> list[Path]:
+    """Each file, packed or unpacked, in any of the folders. The first folder gets downloads."""
+
+    def find(name: str) -> Path | None:
+        paths = (folder / form for folder in folders for form in (Path(name).stem, name))
+        return next((path for path in paths if path.is_file()), None)
+
+    download(site, {name: CHECKSUMS[name] for name in names if not find(name)}, folders[0])
+    return [find(name) or folders[0] / name for name in names]
+
+
+def _parse(path: Path, parser: Callable[[bytes], Any]) -> Any:
+    unpack: Any = {".gz": gzip.decompress, ".bz2": bz2.decompress}.get(path.suffix, bytes)
+    try:
+        return parser(unpack(path.read_bytes()))
+    except PermissionError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (OSError, EOFError, ValueError, struct.error, zlib.error):
+        raise InputError(f"{path} is cut off or damaged: delete it to download it again") from None
+
+
+def _idx(content: bytes) -> NDArray[np.uint8]:
+    zero, kind, axes = struct.unpack_from(">HBB", content)
+    shape = struct.unpack_from(f">{axes}I", content, 4)
+    values = np.frombuffer(content, np.uint8, offset=4 + 4 * axes)
+    if (zero, kind) != (0, 8) or len(values) != math.prod(shape):
+        raise ValueError("not a whole IDX file of bytes")
+    return values.reshape(shape)
+
+
+def _mnist(parts: Sequence[str], folder: Path) -> Arrays:
+    names = [f"{part}-{kind}-ubyte.gz" for kind in ("images-idx3", "labels-idx1") for part in parts]
+    arrays = [_parse(path, _idx) for path in _locate(names, [folder / "MNIST/raw"], MNIST_SITE)]
+    images, labels = arrays[: len(parts)], arrays[len(parts) :]
+    return np.concatenate(images), np.concatenate(labels).astype(np.int64)
+
+
+def _colored_mnist(channel: int, folder: Path) -> Arrays:
+    """One half of MNIST's training part, drawn in one of two channels."""
+    images, labels = (np.array_split(array, 2)[channel] for array in _mnist(["train"], folder))
+    colored = np.zeros((len(images), 2, *images.shape[1:]), np.uint8)
+    colored[:, channel] = images
+    return colored, labels
+
+
+def _libsvm_digits(rows: int, content: bytes) -> Arrays:
+    """USPS as LIBSVM ships it: grey values from -1 to 1, and labels from 1 to 10."""
+    from sklearn.datasets import load_svmlight_file  # slow to import
+
+    x, y = load_svmlight_file(io.BytesIO(content), n_features=256, zero_based=False)
+    # Text has no length field, so only the count shows a file that was cut at a line's end.
+    if len(y) != rows or not content.endswith(b"\n"):
+        raise ValueError("not the whole file")
+    return (x.toarray().reshape(-1, 16, 16).astype(np.float32) + 1) / 2, y.astype(np.int64) - 1
+
+
+def _usps(parts: Sequence[str], folder: Path) -> Arrays:
+    paths = _locate([f"{part}.bz2" for part in parts], [folder / "USPS", folder], USPS_SITE)
+    images, labels = zip(
+        *(
+            _parse(path, partial(_libsvm_digits, _USPS_ROWS[part]))
+            for part, path in zip(parts, paths, strict=True)
+        ),
+        strict=True,
+    )
+    return np.concatenate(images), np.concatenate(labels)
+
+
+def _digits(_folder: Path) -> Arrays:
+    from sklearn.datasets import load_digits  # slow to import
+
+    digits = load_digits()
+    return digits.images.astype(np.uint8), digits.target
+
+
+NAMED: dict[str, Callable[[Path], Arrays]] = {
+    "digits": _digits,
+    "mnist": partial(_mnist, ["train", "t10k"]),
+    "mnist:train": partial(_mnist, ["train"]),
+    "mnist:test": partial(_mnist, ["t10k"]),
+    "usps": partial(_usps, ["usps", "usps.t"]),
+    "usps:train": partial(_usps, ["usps"]),
+    "usps:test": partial(_usps, ["usps.t"]),
+    "colored-mnist:red": partial(_colored_mnist, 0),
+    "colored-mnist:green": partial(_colored_mnist, 1),
+}

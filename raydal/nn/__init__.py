@@ -1,0 +1,1 @@
+"""Networks whose first axis runs over independent members."""

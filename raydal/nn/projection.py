@@ -1,0 +1,85 @@
+"""Principal components in float64, for rows of any type and number."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+_VALUES_A_CHUNK = 1 << 22
+_NEGLIGIBLE_VARIANCE = 1e-11
+
+
+def chunks(x: Tensor) -> tuple[Tensor, ...]:
+    """The flattened rows, in pieces small enough to convert to float64 at little cost."""
+    x = x.flatten(1)
+    return x.split(max(1, _VALUES_A_CHUNK // x.shape[1]))
+
+
+class Projection(NamedTuple):
+    """x ↦ (x − mean) · matrix, on flattened rows."""
+
+    mean: Tensor
+    matrix: Tensor
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return torch.cat([(chunk - self.mean) @ self.matrix for chunk in chunks(x)])
+
+
+class Components(NamedTuple):
+    """The axes along which a sample varies, strongest first. Their number is its rank."""
+
+    mean: Tensor
+    scales: Tensor
+    """(columns,): what each column was divided by."""
+    axes: Tensor
+    """(columns, rank), orthonormal in the scaled columns."""
+    spreads: Tensor
+    """(rank,): the standard deviation along each axis."""
+
+    @property
+    def rank(self) -> int:
+        return len(self.spreads)
+
+    def first(self, count: int) -> "Components":
+        return self._replace(axes=self.axes[:, :count], spreads=self.spreads[:count])
+
+    def whitening(self) -> Projection:
+        return Projection(self.mean, self.axes / self.spreads / self.scales[:, None])
+
+    def colouring(self) -> Tensor:
+        """(columns, rank): takes whitened rows z back to the columns, as mean + z · colouringᵀ."""
+        return self.axes * self.spreads * self.scales[:, None]
+
+
+class Spread(NamedTuple):
+    """A sample's mean and covariance."""
+
+    mean: Tensor
+    covariance: Tensor
+
+    @classmethod
+    def of(cls, x: Tensor) -> "Spread":
+        # Counting from one of the rows makes a constant column exactly 0, whatever its value.
+        origin = x[0].flatten().double()
+        offset = torch.stack([(chunk - origin).sum(0) for chunk in chunks(x)]).sum(0) / len(x)
+        covariance = origin.new_zeros(len(origin), len(origin))
+        for chunk in chunks(x):
+            centred = chunk - origin - offset
+            covariance.addmm_(centred.T, centred)
+        return cls(origin + offset, covariance / len(x))
+
+    def deviations(self) -> Tensor:
+        """Each column's standard deviation, and 1 for a constant column."""
+        deviations = self.covariance.diagonal().sqrt()
+        return deviations.where(deviations > 0, 1.0)
+
+    def components(self, scales: Tensor | None = None) -> Components:
+        """The principal components, after each column is divided by its scale."""
+        scales = torch.ones_like(self.mean) if scales is None else scales
+        varying = self.covariance.diagonal() > 0
+        covariance = (self.covariance / scales / scales[:, None])[varying][:, varying]
+        variances, vectors = (part.flip(-1) for part in torch.linalg.eigh(covariance))
+        rank = int((variances > _NEGLIGIBLE_VARIANCE * variances[:1]).sum())
+        axes = self.mean.new_zeros(len(self.mean), rank)
+        axes[varying] = vectors[:, :rank]
+        return Components(self.mean, scales, axes, variances[:rank].sqrt())
