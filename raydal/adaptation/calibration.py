@@ -1,0 +1,32 @@
+"""Temperature scaling (Guo et al. 2017), and the expected calibration error."""
+
+import torch
+from torch import Tensor
+
+_LOG_TEMPERATURES = (-3.0, 3.0)
+_BISECTIONS = 30
+_BINS = 10
+
+
+def fit_temperature(logits: Tensor, labels: Tensor) -> Tensor:
+    """Each member's likeliest temperature: (members, rows, classes) and (rows,) → (members,).
+
+    The loss is convex in 1 / temperature, so its slope's sign leads to the minimum.
+    """
+    logits = logits.double()
+    right = logits[:, torch.arange(len(labels)), labels]
+    low, high = (logits.new_full((len(logits),), end) for end in _LOG_TEMPERATURES)
+    for _ in range(_BISECTIONS):
+        middle = (low + high) / 2
+        expected = ((logits / middle.exp()[:, None, None]).softmax(2) * logits).sum(2)
+        too_sure = (expected - right).mean(1) > 0
+        low, high = middle.where(too_sure, low), high.where(too_sure, middle)
+    return middle.exp().float()
+
+
+def calibration_error(probabilities: Tensor, labels: Tensor) -> float:
+    """The mean gap between confidence and accuracy, over ten equal bins of confidence."""
+    confidence, predicted = probabilities.double().max(1)
+    bins = ((confidence * _BINS).ceil().long() - 1).clamp(0, _BINS - 1)
+    gaps = bins.bincount(confidence - (predicted == labels).double(), minlength=_BINS)
+    return float(gaps.abs().sum() / len(labels))

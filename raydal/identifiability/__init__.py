@@ -1,0 +1,1 @@
+"""Certificates that a distribution has no symmetry (Gulrajani and Hashimoto 2022, section 3)."""

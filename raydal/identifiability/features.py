@@ -1,0 +1,94 @@
+"""The coordinates in which a certificate speaks, chosen from the first split alone."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from raydal.errors import InputError
+from raydal.nn.projection import Components, Spread, chunks
+
+_MOST_BY_RULE = 32
+_SCALES_APART = 1e4
+_OFF_THE_SPAN = 1e-3
+
+
+def choose_dim(rank: int, rows: int) -> int:
+    """As many components as a split's rows can pin down, and a search can afford.
+
+    A d × d map has d² entries, so a split should have 2d² rows. A restart costs d⁴, and its
+    chance of finding the best optimum falls with d, so the rule stops at 32.
+    """
+    return min(rank, math.isqrt(rows // 2), _MOST_BY_RULE)
+
+
+class Features(NamedTuple):
+    components: Components
+    """All principal components of the first split."""
+    dim: int
+    """How many are kept."""
+    lossless: bool
+    """Whether every row of every split can be rebuilt from those."""
+
+    @property
+    def kept(self) -> Components:
+        return self.components.first(self.dim)
+
+    @property
+    def variance_kept(self) -> float:
+        variances = self.components.spreads.square()
+        return float(variances[: self.dim].sum() / variances.sum())
+
+
+def choose_features(
+    splits: Sequence[Tensor], dim: int | None, standardise: bool | None, name: Callable[[int], str]
+) -> Features:
+    """Keep `dim` principal components of the first split. `name` names a column in a refusal.
+
+    With `standardise` unset, columns stay in their own units, unless the units alone would then
+    decide which dimensions are dropped.
+    """
+    first = splits[0]
+    spread = Spread.of(first)
+    # Rank and whitening do not depend on units, and are computed best without them.
+    standardised = spread.components(spread.deviations())
+    if not standardised.rank:
+        raise InputError("all rows of the first split are the same")
+    dim = choose_dim(standardised.rank, len(first)) if dim is None else dim
+    if dim == standardised.rank and all(_spans(standardised, split) for split in splits[1:]):
+        return Features(standardised, dim, lossless=True)
+
+    if standardise is None:
+        _refuse_mixed_units(first, name)
+    components = standardised if standardise else spread.components()
+    if dim > components.rank:
+        raise InputError(
+            f"dim is {dim}, but the first split varies in only {components.rank} dimensions"
+        )
+    return Features(components, dim, lossless=False)
+
+
+def _spans(components: Components, x: Tensor) -> bool:
+    constant = (components.axes == 0).all(1)
+    for chunk in chunks(x):
+        centred = (chunk - components.mean) / components.scales
+        residual = centred - centred @ components.axes @ components.axes.T
+        if residual.abs().max() > _OFF_THE_SPAN or residual[:, constant].any():
+            return False
+    return True
+
+
+def _refuse_mixed_units(x: Tensor, name: Callable[[int], str]) -> None:
+    if x.ndim > 2:
+        return
+    ranges = x.amax(0).double() - x.amin(0).double()
+    widest, narrowest = int(ranges.argmax()), int(ranges.where(ranges > 0, torch.inf).argmin())
+    ratio = float(ranges[widest] / ranges[narrowest])
+    if ratio > _SCALES_APART:
+        raise InputError(
+            f"{name(widest)} ranges {ratio:.0e} times as widely as {name(narrowest)}, so units "
+            "would decide which dimensions are dropped: --set standardise=true evens them out, "
+            "and --set standardise=false keeps them"
+        )

@@ -1,0 +1,113 @@
+"""Refine a map between two samples by maximum likelihood under a mixture fitted to one of them."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Generator, Tensor
+from torch.nn import functional as F
+
+from raydal.identifiability.mixture import Mixture, Sample, fit_mixture
+from raydal.nn.orthogonal import polar
+from raydal.nn.training import Tick, no_tick
+
+_ROUNDS = 12
+_SETTLED = 1e-3
+_DAMPING = 0.02
+_LONGEST_STEP = 0.5
+_GRADIENT_STEPS = 30
+_MOST_PARTS = 100
+
+
+def parts_for(rows: int, dim: int) -> int:
+    """A mixture's size: it grows as √rows (60 at 12,000), while each part has rows enough."""
+    return max(1, min(round(0.55 * math.sqrt(rows)), rows // (4 * dim), _MOST_PARTS))
+
+
+def _conjugate_gradients(curvature: Callable[[Tensor], Tensor], gradient: Tensor) -> Tensor:
+    """Solve curvature(x) = gradient, but go no further where the curvature is not positive."""
+    solution, residual, direction = torch.zeros_like(gradient), gradient, gradient
+    first = size = float(gradient.square().sum())
+    for step in range(_GRADIENT_STEPS):
+        bent = curvature(direction)
+        bend = float((direction * bent).sum())
+        if not bend > 0:
+            return solution if step else gradient
+        solution, residual = solution + size / bend * direction, residual - size / bend * bent
+        size, previous = float(residual.square().sum()), size
+        if size < 1e-4 * first:
+            break
+        direction = residual + size / previous * direction
+    return solution
+
+
+def _newton_step(forms: Tensor, scatter: Tensor, orthogonal: bool) -> Tensor:
+    """The change E for which y ↦ y + E [y, 1] most raises the expected log-likelihood.
+
+    That is −½ Σₖ tr(Fₖ H Sₖ Hᵀ) + log det H, for H = I + E and the mean scatter Sₖ of the mapped
+    rows. The last row of E is 0. An orthogonal E is skew, and has no shift.
+    """
+
+    def allowed(change: Tensor) -> Tensor:
+        if orthogonal:
+            return F.pad(change[:-1, :-1] - change[:-1, :-1].T, (0, 1, 0, 1)) / 2
+        return F.pad(change[:-1], (0, 0, 0, 1))
+
+    def curvature(change: Tensor) -> Tensor:
+        return allowed((forms @ change @ scatter).sum(0) + allowed(change.T) + _DAMPING * change)
+
+    identity = torch.eye(forms.shape[1]).to(forms)
+    change = _conjugate_gradients(curvature, allowed(identity - (forms @ scatter).sum(0)))
+    return change * (_LONGEST_STEP / change.norm()).clamp(max=1)
+
+
+def maximise_likelihood(
+    mixture: Mixture, sample: Sample, start: Tensor, orthogonal: bool
+) -> tuple[Tensor, float]:
+    """The map near `start` under which `sample` is likeliest, and that mean log-likelihood."""
+    dim = len(start)
+    affine = torch.block_diag(start.double(), start.new_ones(1, 1).double())
+    for _ in range(_ROUNDS):
+        # Pulling the mixture back through the map saves mapping the rows.
+        pulled_back = Mixture(
+            affine.T @ mixture.forms @ affine, mixture.log_weights + affine.slogdet().logabsdet
+        )
+        log_likelihood, _, scatter = pulled_back.expect(sample)
+        if not math.isfinite(log_likelihood):
+            return start.double(), -math.inf
+        change = _newton_step(
+            mixture.forms, affine @ scatter @ affine.T / len(sample.x), orthogonal
+        )
+        affine = torch.linalg.matrix_exp(change) @ affine
+        if change.norm() < _SETTLED * dim**0.5:
+            break
+    return affine[:dim, :dim], log_likelihood
+
+
+def refine(
+    a: Tensor,
+    b: Tensor,
+    start: Tensor,
+    mixtures: int,
+    orthogonal: bool,
+    generator: Generator,
+    tick: Tick = no_tick,
+) -> Tensor:
+    """The mean of the likeliest maps from `a` onto `b`, under `mixtures` fits to each sample.
+
+    A mixture's own errors pull a map one way and its inverse the other, so the two directions
+    largely cancel.
+    """
+    sample_a, sample_b = Sample(a), Sample(b)
+    parts = parts_for(min(len(a), len(b)), a.shape[1])
+
+    def fit(moved: Sample, fixed: Sample, start: Tensor) -> Tensor:
+        mixture = fit_mixture(fixed, parts, generator)
+        likeliest, _ = maximise_likelihood(mixture, moved, start, orthogonal)
+        tick()
+        return likeliest
+
+    maps = [fit(sample_a, sample_b, start) for _ in range(mixtures)]
+    maps += [fit(sample_b, sample_a, start.inverse()).inverse() for _ in range(mixtures)]
+    mean = torch.stack(maps).mean(0)
+    return polar(mean) if orthogonal else mean

@@ -1,0 +1,125 @@
+"""The two mappers. Each runs independent restarts, and then makes one map of their results.
+
+A map T carries the rows of `a` onto those of `b`: a · Tᵀ is distributed as `b`.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated
+
+import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Generator, Tensor
+
+from raydal.identifiability.likelihood import refine
+from raydal.identifiability.moments import Candidates, Landscape
+from raydal.nn.discriminator import ADAM_BETAS, Discriminator, reverse_gradient
+from raydal.nn.divergence import DivergenceSettings, divergence
+from raydal.nn.encoders import OrthogonalEncoder
+from raydal.nn.orthogonal import polar
+from raydal.nn.training import Tick, batches, descend, no_tick
+from raydal.settings import Settings
+
+
+class MomentMapper(Settings):
+    """Match third moments, search around the best match, and refine it by likelihood."""
+
+    steps: PositiveInt = 40
+    """The most steps of a climb."""
+    mixtures: NonNegativeInt = 2
+    """Mixtures fitted to each sample for the refinement; 0 leaves it out."""
+
+    @property
+    def restart_ticks(self) -> int:
+        return 1
+
+    def restart(
+        self, a: Tensor, b: Tensor, generators: Sequence[Generator], tick: Tick = no_tick
+    ) -> Candidates:
+        landscape = Landscape(a, b)
+        return landscape.climb(landscape.starts(generators), self.steps)
+
+    def finish(
+        self,
+        a: Tensor,
+        b: Tensor,
+        found: Candidates,
+        orthogonal: bool,
+        generator: Generator,
+        tick: Tick = no_tick,
+    ) -> Tensor:
+        best = Landscape(a, b).search(found, self.steps, generator).maps[0]
+        if not self.mixtures:
+            return best
+        return refine(a, b, best, self.mixtures, orthogonal, generator, tick)
+
+
+class AdversarialMapper(Settings):
+    """The mapper of Gulrajani and Hashimoto (2022), B.1. The defaults are the paper's."""
+
+    steps: PositiveInt = 8000
+    """Training steps."""
+    batch: PositiveInt = 512
+    """Rows of each sample in a step."""
+    width: PositiveInt = 512
+    """Width of the discriminator's two hidden layers."""
+    lr: PositiveFloat = 1e-3
+    """Adam's learning rate for the map."""
+    discriminator_lr: PositiveFloat = 1e-3
+    """Adam's learning rate for the discriminator."""
+    discriminator_decay: NonNegativeFloat = 1e-5
+    """Adam's weight decay for the discriminator."""
+    gradient_penalty: NonNegativeFloat = 1.0
+    """Weight of the discriminator's gradient penalty."""
+    average_decay: Annotated[float, Field(ge=0, lt=1)] = 0.999
+    """Decay of each map's moving average."""
+    top_share: Annotated[float, Field(gt=0, le=1)] = 12 / 128
+    """The share of the restarts that is averaged: 12 of 128."""
+    divergence: DivergenceSettings = DivergenceSettings()
+
+    @property
+    def restart_ticks(self) -> int:
+        return self.steps + self.divergence.steps
+
+    def restart(
+        self, a: Tensor, b: Tensor, generators: Sequence[Generator], tick: Tick = no_tick
+    ) -> Candidates:
+        dim = a.shape[1]
+        maps = OrthogonalEncoder(dim, dim, generators).to(a.device)
+        discriminator = Discriminator(dim, self.width, generators).to(a.device)
+        players = [
+            {"params": maps.parameters(), "lr": self.lr},
+            {
+                "params": discriminator.parameters(),
+                "lr": self.discriminator_lr,
+                "weight_decay": self.discriminator_decay,
+            },
+        ]
+        optimiser = torch.optim.Adam(players, betas=ADAM_BETAS, fused=True)
+        a_rows, b_rows = (batches(len(x), self.batch, generators, a.device) for x in (a, b))
+        average = maps.weight.detach().clone()
+        for _ in range(self.steps):
+            mapped = reverse_gradient(maps(a[next(a_rows)]))
+            game = discriminator(b[next(b_rows)], mapped, self.gradient_penalty)
+            descend(optimiser, game + maps.penalty())
+            average.lerp_(maps.weight.detach(), 1 - self.average_decay)
+            tick()
+        fixed = b.expand(len(generators), *b.shape)
+        scores = -divergence(fixed, a @ average, self.divergence, generators, tick)
+        return Candidates(average.mT, scores)
+
+    def finish(
+        self,
+        a: Tensor,
+        b: Tensor,
+        found: Candidates,
+        orthogonal: bool,
+        generator: Generator,
+        tick: Tick = no_tick,
+    ) -> Tensor:
+        top = found.ranked().maps[: math.ceil(self.top_share * len(found.maps))]
+        mean = top.double().mean(0)
+        return polar(mean) if mean.isfinite().all() else mean
+
+
+Mapper = MomentMapper | AdversarialMapper

@@ -1,0 +1,134 @@
+"""A mixture of Student-t distributions with full covariances, fitted by EM.
+
+Heavy tails keep outlying rows from steering a map. scikit-learn has only the Gaussian mixture, and
+only on the CPU.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+from torch.nn import functional as F
+
+_FREEDOM = 4.0
+_PRIOR_ROWS = 0.05
+_RIDGE = 1e-3
+_K_MEANS_STEPS = 5
+_EM_STEPS = 12
+_VALUES_A_CHUNK = 1 << 20
+_MOST_VALUES_KEPT = 1 << 26
+
+
+class Sample:
+    """Rows x, seen as the distinct products in [x, 1] ⊗ [x, 1], so that EM is two products."""
+
+    def __init__(self, x: Tensor) -> None:
+        self.x = x
+        self.size = x.shape[1] + 1
+        self._upper = tuple(torch.triu_indices(self.size, self.size, device=x.device))
+        width = len(self._upper[0])
+        self.chunks = x.split(max(256, _VALUES_A_CHUNK // width))
+        small = len(x) * width <= _MOST_VALUES_KEPT
+        self._kept = [self._multiply(chunk) for chunk in self.chunks] if small else None
+
+    def _multiply(self, chunk: Tensor) -> Tensor:
+        padded = F.pad(chunk, (0, 1), value=1.0).T.contiguous()
+        return torch.cat([padded[i] * padded[i:] for i in range(self.size)]).T
+
+    def products(self) -> Iterator[Tensor]:
+        """(rows, products) for each chunk."""
+        return iter(self._kept or map(self._multiply, self.chunks))
+
+    def fold(self, forms: Tensor) -> Tensor:
+        """The (products, parts) weights that turn products into [x, 1]ᵀ F [x, 1] for each F."""
+        doubled = 2 * forms - forms.diagonal(dim1=1, dim2=2).diag_embed()
+        return doubled[:, *self._upper].T.to(self.x)
+
+    def unfold(self, sums: Tensor) -> Tensor:
+        """Sums of products as symmetric matrices: (parts, products) → (parts, d+1, d+1)."""
+        upper = sums.new_zeros(len(sums), self.size, self.size)
+        upper[:, *self._upper] = sums
+        return upper + upper.triu(1).mT
+
+
+class Expectation(NamedTuple):
+    """What a mixture makes of a sample, in float64."""
+
+    log_likelihood: float
+    """The mean over the rows, up to a constant that depends on the dimension alone."""
+    counts: Tensor
+    """(parts,): the rows that each part accounts for."""
+    scatter: Tensor
+    """(parts, d+1, d+1): their Σ [x, 1] [x, 1]ᵀ, with rows in a part's tail weighted down."""
+
+
+class Mixture(NamedTuple):
+    forms: Tensor
+    """(parts, d+1, d+1): the squared Mahalanobis distance as a quadratic form in [x, 1]."""
+    log_weights: Tensor
+    """(parts,): the log of each part's share over the root of its determinant."""
+
+    def expect(self, sample: Sample) -> Expectation:
+        """The E step."""
+        exponent = _FREEDOM + sample.size - 1
+        folded, log_weights = sample.fold(self.forms), self.log_weights.to(sample.x)
+        log_likelihood, counts = self.forms.new_zeros(()), torch.zeros_like(self.log_weights)
+        sums = self.forms.new_zeros(folded.T.shape)
+        for products in sample.products():
+            spread = (products @ folded).clamp_(min=0).add_(_FREEDOM)
+            joint = spread.log().mul_(-exponent / 2).add_(log_weights)
+            peak = joint.amax(1, keepdim=True)
+            # The floor keeps out subnormal numbers, which slow a CPU's products many times over.
+            shares = joint.sub_(peak).clamp_(min=-30).exp_()
+            total = shares.sum(1, keepdim=True)
+            log_likelihood += (peak + total.log()).sum(dtype=torch.float64)
+            counts += shares.div_(total).sum(0)
+            sums += shares.div_(spread).T @ products
+        return Expectation(
+            float(log_likelihood) / len(sample.x), counts, sample.unfold(sums * exponent)
+        )
+
+
+def _maximise(counts: Tensor, scatter: Tensor) -> Mixture:
+    """The M step. Each covariance is shrunk towards the pooled one, so small parts stay sane."""
+    dim = scatter.shape[1] - 1
+    identity = torch.eye(dim).to(scatter)
+    sums, mass = scatter[:, :dim, dim:], scatter[:, dim:, dim:].clamp(min=1e-9)
+    means = sums / mass
+    centred = scatter[:, :dim, :dim] - sums @ means.mT
+    prior = _PRIOR_ROWS * dim
+    pooled = centred.sum(0) / counts.sum()
+    covariances = (centred + prior * pooled) / (counts[:, None, None] + prior) + _RIDGE * identity
+    # Rounding can leave a part of identical rows indefinite. Its NaNs then void the refinement.
+    root = torch.linalg.cholesky_ex(covariances).L
+    standardise = torch.linalg.solve_triangular(
+        root, torch.cat([identity.expand_as(root), -means], dim=2), upper=False
+    )
+    log_shares = ((counts + 1e-9) / counts.sum()).log()
+    return Mixture(
+        standardise.mT @ standardise, log_shares - root.diagonal(dim1=1, dim2=2).log().sum(1)
+    )
+
+
+def _k_means(x: Tensor, parts: int, generator: Generator) -> Tensor:
+    """Each row's cluster."""
+    centres = x[torch.randperm(len(x), generator=generator)[:parts]]
+    for _ in range(_K_MEANS_STEPS):
+        nearest = torch.addmm(centres.square().sum(1) / -2, x, centres.T).argmax(1)
+        members = x.new_zeros(len(x), parts).scatter_(1, nearest[:, None], 1.0)
+        centres = members.T @ x / members.sum(0).clamp(min=1)[:, None]
+    return nearest
+
+
+def fit_mixture(sample: Sample, parts: int, generator: Generator) -> Mixture:
+    """Fit `parts` components to a roughly whitened sample, starting from k-means."""
+    nearest = _k_means(sample.x, parts, generator)
+    pieces = zip(nearest.split(len(sample.chunks[0])), sample.products(), strict=True)
+    sums = [F.one_hot(rows, parts).to(products).T @ products for rows, products in pieces]
+    scatter = sample.unfold(torch.stack(sums).sum(0, dtype=torch.float64))
+    mixture = _maximise(scatter[:, -1, -1], scatter)
+    for _ in range(_EM_STEPS):
+        _, counts, scatter = mixture.expect(sample)
+        mixture = _maximise(counts, scatter)
+    return mixture

@@ -1,0 +1,160 @@
+"""Search for the orthogonal map that carries one third-moment tensor onto another.
+
+For whitened samples the first two moments say nothing about the map, and the third is the first
+that does. A map T is scored by the cosine between M_A ×₁T ×₂T ×₃T and M_B.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+
+from raydal.nn.orthogonal import haar, polar
+
+MOST_DIM = 128
+"""A step costs d⁴: beyond this a search takes hours."""
+
+_ROWS_A_CHUNK = 1024
+_VALUES_IN_CACHE = 1 << 15
+_DAMPING = 0.3
+_SETTLED = 1e-6
+_HAAR_SHARE = 0.25
+_REDRAWN_AXES = (2, 3, 4, 6, 8, 12)
+_REDRAWS = 4
+_MOST_ROUNDS = 8
+_DISTINCT = 1.0
+_REAL_GAIN = 1e-4
+
+
+class Candidates(NamedTuple):
+    """Maps, (count, d, d), with their scores, (count,). A higher score is better."""
+
+    maps: Tensor
+    scores: Tensor
+
+    def ranked(self) -> "Candidates":
+        """Best first. Maps that failed come last."""
+        order = self.scores.nan_to_num(nan=-torch.inf).argsort(descending=True, stable=True)
+        return self.take(order)
+
+    def take(self, which: Tensor | list[int]) -> "Candidates":
+        return Candidates(self.maps[which], self.scores[which])
+
+    def distinct(self, most: int) -> "Candidates":
+        """The best maps, up to `most`, of which no two are the same optimum."""
+        ranked = self.ranked()
+        kept = [0]
+        for index in range(1, len(ranked.maps)):
+            if len(kept) == most:
+                break
+            gaps = torch.linalg.matrix_norm(ranked.maps[kept] - ranked.maps[index], ord=2)
+            if gaps.min() > _DISTINCT:
+                kept.append(index)
+        return ranked.take(kept)
+
+    @classmethod
+    def joined(cls, groups: Iterable["Candidates"]) -> "Candidates":
+        return cls(*(torch.cat(parts) for parts in zip(*groups, strict=True)))
+
+
+def third_moment(x: Tensor, y: Tensor | None = None, z: Tensor | None = None) -> Tensor:
+    """The mean of x ⊗ y ⊗ z over the rows, (d, d, d). One view stands for all three."""
+    y, z = x if y is None else y, x if z is None else z
+    total = x.new_zeros(x.shape[1] ** 2, x.shape[1])
+    for xs, ys, zs in zip(*(view.split(_ROWS_A_CHUNK) for view in (x, y, z)), strict=True):
+        total += (xs[:, :, None] * ys[:, None]).flatten(1).T @ zs
+    return total.unflatten(0, (x.shape[1], -1)) / len(x)
+
+
+def axes(moment: Tensor) -> Tensor:
+    """The eigenvectors of the unfolded tensor's Gram matrix, as columns, strongest first."""
+    unfolded = moment.flatten(1)
+    vectors: Tensor = torch.linalg.eigh(unfolded @ unfolded.T).eigenvectors
+    return vectors.flip(1)
+
+
+class Landscape:
+    """The score of every orthogonal map from whitened sample `a` onto `b`."""
+
+    def __init__(self, a: Tensor, b: Tensor) -> None:
+        self.a, self.b = (m / m.norm().clamp(min=1e-30) for m in (third_moment(a), third_moment(b)))
+        self.dim = a.shape[1]
+
+    def starts(self, generators: Sequence[Generator]) -> Tensor:
+        """One start a generator: axis onto axis with random signs, or now and then uniform."""
+        from_a, onto_b = axes(self.a).cpu(), axes(self.b).cpu()
+
+        def start(generator: Generator) -> Tensor:
+            if torch.rand((), generator=generator) < _HAAR_SHARE:
+                return haar(self.dim, generator).to(from_a)
+            signs = torch.randint(2, (self.dim,), generator=generator) * 2 - 1
+            return onto_b * signs @ from_a.T
+
+        return torch.stack([start(g) for g in generators]).to(self.a)
+
+    def _gradient(self, maps: Tensor) -> Tensor:
+        """A third of the score's gradient: G_ia = Σ B_ijk T_jb T_kc A_abc."""
+        dim = self.dim
+        gradients = []
+        # A few maps at a time keep the intermediate tensors in the cache.
+        for t in maps.split(max(1, _VALUES_IN_CACHE // dim**3)):
+            transposed = t.mT.contiguous()
+            half_a = self.a.view(-1, dim) @ transposed  # a b k
+            half_b = transposed[:, None] @ self.b  # i b k
+            gradients.append(half_b.view(len(t), dim, -1) @ half_a.view(len(t), dim, -1).mT)
+        return torch.cat(gradients)
+
+    def climb(self, starts: Tensor, steps: int) -> Candidates:
+        """Replace each map by the polar factor of its gradient, until it settles."""
+        maps = starts.clone()
+        scores = torch.full((len(maps),), -torch.inf).to(maps)
+        moving = torch.arange(len(maps), device=maps.device)
+        for step in range(steps + 1):
+            gradient = self._gradient(maps[moving])
+            reached = (gradient * maps[moving]).sum((1, 2))
+            unsettled = (reached - scores[moving]).abs() > _SETTLED
+            scores[moving] = reached
+            moving, gradient = moving[unsettled], gradient[unsettled]
+            if step == steps or not len(moving):
+                break
+            # Bold steps find better basins, and damped ones stop a map from oscillating.
+            damping = _DAMPING * (step / steps) ** 2 / self.dim
+            maps[moving] = polar(gradient + damping * maps[moving])
+        return Candidates(maps, scores)
+
+    def neighbours(self, t: Tensor, generator: Generator) -> Tensor:
+        """Starts near `t` that leave its basin.
+
+        What `t` fails to match shows where it is wrong: the leading axes of the residual tensor.
+        Each is reflected by itself, and the first few are redrawn together, which covers swaps.
+        """
+        pulled_back = torch.einsum("ijk,ia,jb,kc->abc", self.b, t, t, t)
+        suspects = axes(pulled_back - self.a)
+        identity = torch.eye(self.dim).to(t)
+        changes = [identity - 2 * torch.outer(axis, axis) for axis in suspects.T]
+        for count in (count for count in _REDRAWN_AXES if count <= self.dim):
+            span = suspects[:, :count]
+            for _ in range(_REDRAWS):
+                changes.append(identity + span @ (haar(count, generator).to(t) @ span.T - span.T))
+        return t @ torch.stack(changes)
+
+    def search(
+        self,
+        found: Candidates,
+        steps: int,
+        generator: Generator,
+        keep: Callable[[Candidates], Candidates] = lambda candidates: candidates,
+    ) -> Candidates:
+        """Climb from the best map's neighbours until that gains nothing.
+
+        Returns `found` and the new optima that `keep` lets through, best first.
+        """
+        found = found.ranked()
+        for _ in range(_MOST_ROUNDS):
+            best = found.scores[0]
+            tried = keep(self.climb(self.neighbours(found.maps[0], generator), steps))
+            found = Candidates.joined([found, tried]).ranked()
+            if found.scores[0] < best + _REAL_GAIN:
+                break
+        return found

@@ -1,0 +1,96 @@
+"""The first split and a later one, each under its own PCA: the ground of the projection check.
+
+One PCA for all splits breaks a symmetry of the raw data, since the kept subspace is never exactly
+invariant. A split's own PCA moves with the symmetry, and so keeps it. A map between the two then
+gives a *frame* K: where in the raw space the first split's axes U have gone. K and S·K have the
+same law, so ‖(S − I)·U z‖ is at most twice ‖(K − U) z‖, in whichever norm that is measured.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from raydal.identifiability.certificate import TrialError
+from raydal.identifiability.features import Features
+from raydal.nn.orthogonal import polar
+from raydal.nn.projection import Components, Projection, Spread
+
+PASSES_AT_RMS = 0.25
+PASSES_AT_WORST = 0.5
+FAR_AT_RMS = 0.5
+FAR_AT_OPERATOR = 1.0
+
+_TIED_WITHIN = 16
+_MOST_EXTRA = 0.25
+
+
+class Movement(NamedTuple):
+    """How far a frame has moved the first split's kept components. Infinite if the trial failed."""
+
+    rms: float
+    """ρ: the root-mean-square distance that the points move, over their spread."""
+    worst: float
+    """η: the distance that the worst unit direction moves, however little variance it has."""
+
+    @property
+    def passes(self) -> bool:
+        return self.rms <= PASSES_AT_RMS and self.worst <= PASSES_AT_WORST
+
+
+def buffered(features: Features, rows: int) -> Components:
+    """The kept components, and those so near in variance that another split may rank them first."""
+    variances = features.components.spreads.square()
+    near = variances > variances[features.dim - 1] * math.exp(-_TIED_WITHIN / math.sqrt(rows))
+    most = math.ceil((1 + _MOST_EXTRA) * features.dim)
+    return features.components.first(min(int(near.sum()), most))
+
+
+class Pairing(NamedTuple):
+    """Its maps `t` carry the first split's whitened components onto the other's."""
+
+    first: Components
+    other: Components
+    dim: int
+    lossless: bool
+
+    @classmethod
+    def of(cls, features: Features, first: Components, split: Tensor) -> "Pairing":
+        own = Spread.of(split).components(first.scales).first(first.rank)
+        # Components that the split lacks are zero, which fails its trial.
+        lacking = (0, first.rank - own.rank)
+        axes, spreads = F.pad(own.axes, lacking), F.pad(own.spreads, lacking, value=1.0)
+        return cls(first, own._replace(axes=axes, spreads=spreads), features.dim, features.lossless)
+
+    def identity(self) -> Tensor:
+        """The orthogonal map that comes nearest to leaving the raw rows as they are."""
+        return polar(self.other.whitening().matrix.T @ self.first.colouring())
+
+    def frame(self, t: Tensor) -> Tensor:
+        """(columns, dim): K, from the isometry that is nearest to `t` on the data."""
+        t = t.to(self.first.axes)
+        isometry = polar(self.other.spreads[:, None] * t * self.first.spreads)
+        return self.other.axes @ isometry[:, : self.dim]
+
+    def movement(self, t: Tensor) -> Movement:
+        if not t.isfinite().all():
+            return Movement(math.inf, math.inf)
+        kept = self.first.first(self.dim)
+        moved = self.frame(t) - kept.axes
+        rms = (moved * kept.spreads).norm() / kept.spreads.norm()
+        return Movement(float(rms), float(torch.linalg.matrix_norm(moved, ord=2)))
+
+    def is_far(self, t: Tensor) -> bool:
+        if not self.lossless:
+            return self.movement(t).rms > FAR_AT_RMS
+        back = self.first.whitening().matrix.T @ self.other.colouring()
+        return TrialError.of(back @ t.to(back)).operator > FAR_AT_OPERATOR
+
+    def undo(self, t: Tensor) -> Projection:
+        """Raw rows, taken back through `t`, in the coordinates of the certificate."""
+        if self.lossless:
+            return Projection(self.other.mean, self.other.whitening().matrix @ t.inverse().T)
+        moved = self.first.first(self.dim)._replace(mean=self.other.mean, axes=self.frame(t))
+        return moved.whitening()

@@ -1,0 +1,113 @@
+"""Evidence of a symmetry: a map far from the identity that aligns held-out rows as well as it.
+
+Unlike a certificate, the search may use the identity as a start, since it promises nothing.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+
+from raydal.identifiability.likelihood import maximise_likelihood, parts_for
+from raydal.identifiability.mixture import Sample, fit_mixture
+from raydal.identifiability.moments import Candidates, Landscape
+from raydal.identifiability.pairing import Pairing
+from raydal.nn.neighbours import nearest
+
+NEAR_ALIGNS_AT = 0.6
+AS_GOOD_WITHIN = 0.03
+
+_FINALISTS = 3
+COMPARISONS = 12_000
+_MOST_ROUNDS = 8
+
+
+def near_and_far(
+    a: Tensor,
+    b: Tensor,
+    pairing: Pairing,
+    found: Candidates,
+    steps: int,
+    generator: Generator,
+) -> tuple[Tensor, Tensor]:
+    """The best map from `a` onto `b` near the identity, and the best far one.
+
+    `a` and `b` are the whitened splits of `pairing`, and `found` holds the restarts' optima.
+    """
+    landscape, identity, is_far = Landscape(a, b), pairing.identity().to(a.device), pairing.is_far
+
+    def far_ones(candidates: Candidates) -> Candidates:
+        return candidates.take([i for i, t in enumerate(candidates.maps) if is_far(t)])
+
+    starts = landscape.neighbours(identity.to(a), generator)
+    far = far_ones(Candidates.joined([found, landscape.climb(starts, steps)]))
+    if len(far.maps):
+        far = landscape.search(far, steps, generator, keep=far_ones).distinct(_FINALISTS)
+
+    sample = Sample(a)
+    mixture = fit_mixture(Sample(b), parts_for(len(b), b.shape[1]), generator)
+    near, _ = maximise_likelihood(mixture, sample, identity, orthogonal=False)
+    # Third moments cannot find negation, since data with that symmetry have none.
+    best, likeliest = -identity.double(), -math.inf
+    for start in [-identity, *far.maps]:
+        refined, likelihood = maximise_likelihood(mixture, sample, start, orthogonal=False)
+        if likelihood > likeliest and is_far(refined):
+            best, likeliest = refined, likelihood
+    return near, best
+
+
+def two_sample_accuracy(a: Tensor, b: Tensor) -> float:
+    """The share of rows whose nearest other row is from their own sample: ½ if they are alike."""
+    rows = torch.cat([a, b])
+    from_a = torch.arange(len(rows), device=rows.device) < len(a)
+    return float((from_a[nearest(rows, rows, skip_self=True)] == from_a).double().mean())
+
+
+def held_out_accuracies(plain: Tensor, mapped: Sequence[Tensor], generator: Generator) -> Tensor:
+    """How well each version of the rows in `mapped` can be told from the `plain` rows.
+
+    No row is on both sides. Few rows are halved several times over, to steady the result.
+    """
+    rounds = min(math.ceil(COMPARISONS / len(plain)), _MOST_ROUNDS)
+    half = min(len(plain), COMPARISONS) // 2
+    accuracies = []
+    for _ in range(rounds):
+        order = torch.randperm(len(plain), generator=generator)
+        left, right = order[:half], order[half : 2 * half]
+        accuracies.append([two_sample_accuracy(plain[left], rows[right]) for rows in mapped])
+    return torch.tensor(accuracies, dtype=torch.float64).mean(0)
+
+
+class Evidence(NamedTuple):
+    """Mean held-out two-sample accuracies over the trials."""
+
+    near: float
+    far: float
+    standard_error: float
+    """Of their difference."""
+
+    @classmethod
+    def of(cls, accuracies: Tensor, rows: int) -> "Evidence":
+        """`accuracies` is (trials, 2), near then far, each measured on `rows` rows."""
+        near, far = accuracies.T
+        # A few trials can agree by chance, so never claim less than the binomial error.
+        spread = max(float((far - near).std()), 0.5 / math.sqrt(min(rows, COMPARISONS)))
+        return cls(float(near.mean()), float(far.mean()), spread / math.sqrt(len(near)))
+
+    @property
+    def ambiguous(self) -> bool:
+        as_good = self.far - self.near + 2 * self.standard_error <= AS_GOOD_WITHIN
+        return self.near <= NEAR_ALIGNS_AT and as_good
+
+
+def class_moves(z: Tensor, labels: Tensor, queries: Tensor, mapped: Tensor) -> Tensor:
+    """(classes, classes): the share of each class's `queries` that land nearest to each class.
+
+    `mapped` holds those rows after the rival map, in the coordinates of `z`.
+    """
+    classes = int(labels.max()) + 1
+    pairs = labels[queries] * classes + labels[nearest(mapped, z)]
+    counts = pairs.bincount(minlength=classes**2).view(classes, classes).double()
+    return counts / counts.sum(1, keepdim=True).clamp(min=1)
