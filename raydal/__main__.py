@@ -1,0 +1,5 @@
+"""`python -m raydal`."""
+
+from raydal.cli.main import run
+
+run()

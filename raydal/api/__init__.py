@@ -1,0 +1,1 @@
+"""The public functions. PyTorch and Ray are imported when one is called, not before."""

@@ -1,0 +1,64 @@
+"""The moment conditions of Gulrajani and Hashimoto (2022), as functions of arrays."""
+
+from typing import TYPE_CHECKING, Any
+
+from raydal.data.domain import make_domain
+from raydal.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from raydal.identifiability.second_moments import SecondMomentConditions
+    from raydal.identifiability.third_moments import ThirdMomentConditions
+
+_FEWEST = 10
+
+
+def second_moment_conditions(
+    x: Any, *, resamples: int = 200, seed: int = 0
+) -> "SecondMomentConditions":
+    """Check Proposition 3.2 on the rows of `x`: distinct eigenvalues, and skew along each axis.
+
+    This is a diagnostic with bootstrap uncertainty, and not a certificate.
+    """
+    from raydal.identifiability.second_moments import check_second_moments
+    from raydal.nn.training import stream
+
+    (rows,) = _checked([x], resamples)
+    return check_second_moments(rows, resamples, stream(seed))
+
+
+def third_moment_conditions(
+    *views: Any, resamples: int = 50, seed: int = 0
+) -> "ThirdMomentConditions":
+    """Check Proposition 3.3 on one array of rows, or on three exchangeable views of each item.
+
+    One view is centred and whitened. Three are whitened by the mean of x ⊗ x′ over two views, as
+    in Remark 3.4, so that a topic's share is 1 / weight² and the topic is weight × factor.
+    This is a diagnostic with bootstrap uncertainty, and not a certificate.
+    """
+    from raydal.identifiability.moments import MOST_DIM
+    from raydal.identifiability.third_moments import check_third_moments
+    from raydal.nn.training import stream
+
+    if len(views) not in (1, 3):
+        raise InputError(f"give one view or three, not {len(views)}")
+    rows = _checked(views, resamples)
+    if len(rows) == 1 and rows[0].shape[1] > MOST_DIM:
+        raise InputError(
+            f"the third moment of {rows[0].shape[1]} columns is too large: keep {MOST_DIM} or fewer"
+        )
+    return check_third_moments(rows, resamples, stream(seed))
+
+
+def _checked(views: Any, resamples: int) -> list["Tensor"]:
+    import torch
+
+    rows = [torch.tensor(make_domain("the data", view).x).flatten(1).double() for view in views]
+    if len({view.shape for view in rows}) > 1:
+        raise InputError("the three views must have the same shape")
+    if min(len(rows[0]), resamples) < _FEWEST:
+        raise InputError(f"the bootstrap needs at least {_FEWEST} rows and {_FEWEST} resamples")
+    if (rows[0] == rows[0][0]).all():
+        raise InputError("all rows are the same")
+    return rows

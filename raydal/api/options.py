@@ -1,0 +1,77 @@
+"""The options that every job takes."""
+
+import difflib
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
+
+from raydal.errors import InputError
+from raydal.settings import Settings
+
+if TYPE_CHECKING:
+    from raydal.jobs.job import Job
+    from raydal.runs.folder import Run
+
+AnyPath = str | os.PathLike[str]
+S = TypeVar("S", bound=Settings)
+
+
+class Options(TypedDict, total=False):
+    out: AnyPath | None
+    """The run's folder, in which "{hash}" stands for the job's. None keeps nothing."""
+    preset: Literal["quick", "paper"]
+    seed: int | None
+    settings: Mapping[str, object] | None
+    """Changes to the preset, by dotted key: {"cnn.steps": 500}."""
+    workers: int | None
+    """The most Ray actors. 0 runs the same units in this process, without Ray."""
+    device: Literal["auto", "cpu", "cuda"]
+    gpus_per_worker: float | None
+    address: str | None
+    """A Ray cluster to join, in place of a private local one."""
+    data_dir: AnyPath | None
+    """Where named data sets are kept."""
+    label: str | None
+    """The column of labels."""
+    id: str | None
+    """The column of row names."""
+    progress: Callable[[str, int, int], None] | None
+    """Called with a stage's name, how much of it is done, and how much there is."""
+
+
+def check(options: Options) -> None:
+    """Python lets any keyword through `**options`, and a misspelt one must not pass unseen."""
+    for name in options.keys() - Options.__optional_keys__:
+        close = difflib.get_close_matches(name, Options.__optional_keys__, n=1)
+        hint = f'did you mean "{close[0]}"?' if close else "a setting goes in settings={...}"
+        raise TypeError(f'unexpected keyword argument "{name}": {hint}')
+
+
+def preset(presets: Mapping[str, Callable[..., S]], options: Options) -> Callable[..., S]:
+    name = options.get("preset", "quick")
+    if name not in presets:
+        raise InputError(f'there is no preset "{name}": choose from {", ".join(presets)}')
+    return presets[name]
+
+
+def changes(options: Options, **arguments: object) -> dict[str, object]:
+    """The `settings` option, with the settings that have an argument of their own."""
+    changed = dict(options.get("settings") or {})
+    for name, value in {"seed": options.get("seed"), **arguments}.items():
+        if value is not None and str(changed.setdefault(name, value)) != str(value):
+            raise InputError(f"{name} is given twice: as {value} and as {changed[name]}")
+    return changed
+
+
+def run(jobs: Mapping[str, "Job"], options: Options) -> Sequence["Run"]:
+    """Run the jobs where the options say. Each is saved in the subfolder that its key names."""
+    from raydal.cluster.placement import Placement
+    from raydal.jobs.job import run_jobs
+
+    given: Mapping[str, Any] = options
+    placement = Placement().changed({k: given[k] for k in Placement.model_fields if k in given})
+    out, first = options.get("out"), next(iter(jobs.values()))
+    folder = None if out is None else Path(os.fspath(out).replace("{hash}", first.record.hash))
+    placed = [(job, folder and folder.expanduser() / name) for name, job in jobs.items()]
+    return run_jobs(placed, placement, options.get("progress"))

@@ -1,0 +1,106 @@
+"""What the jobs return: the fields of `summary.json` as attributes, and the run's tables."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pydantic
+from numpy.typing import ArrayLike, NDArray
+
+from raydal.api.options import AnyPath
+from raydal.errors import InputError
+from raydal.runs import folder as folders
+from raydal.runs.folder import Run
+from raydal.runs.summaries import AdaptSummary, CertifySummary, Summary
+
+
+class _Result(Summary):
+    _run: Run = pydantic.PrivateAttr()
+
+    @classmethod
+    def _of(cls, run: Run) -> Self:
+        result = cls(**dict(run.summary))
+        result._run = run
+        return result
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """What `summary.json` holds."""
+        return self.model_dump(mode="json")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting, as it was resolved."""
+        return self._run.record.settings
+
+    @property
+    def folder(self) -> Path | None:
+        """Where the run was last saved or loaded."""
+        return self._run.folder
+
+    def save(self, folder: AnyPath) -> None:
+        """Write the run to a new or empty folder, or to one that holds the same job."""
+        self._run = folders.save(self._run, Path(folder).expanduser())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Result) and self.summary == other.summary
+
+
+@dataclass(frozen=True)
+class RivalMap:
+    """x ↦ offset + (x − mean) · read · write, on flattened rows. It keeps `dim` dimensions."""
+
+    mean: NDArray[np.float64]
+    read: NDArray[np.float64]
+    write: NDArray[np.float64]
+    offset: NDArray[np.float64]
+
+    @property
+    def matrix(self) -> NDArray[np.float64]:
+        """The linear part S, which takes a centred column vector x to S x."""
+        return (self.read @ self.write).T
+
+    def __call__(self, x: ArrayLike) -> NDArray[np.float64]:
+        """The mapped rows, in their own shape. Images have their channels first."""
+        rows = np.asarray(x, float)
+        if rows.ndim < 2 or np.prod(rows.shape[1:]) != len(self.mean):
+            raise InputError(f"the map takes rows of {len(self.mean)} values, not {rows.shape}")
+        flat = rows.reshape(len(rows), len(self.mean))
+        return (self.offset + (flat - self.mean) @ self.read @ self.write).reshape(rows.shape)
+
+
+class Certificate(CertifySummary, _Result):
+    """The result of `certify`."""
+
+    @property
+    def trials(self) -> pa.Table:
+        """A row for each trial."""
+        return self._run.tables["trials"]
+
+    @property
+    def rival(self) -> RivalMap | None:
+        """The far map behind an `ambiguous` verdict."""
+        weights = self._run.weights.get("rival")
+        return RivalMap(**weights) if weights else None
+
+
+class Adaptation(AdaptSummary, _Result):
+    """The result of `adapt`."""
+
+    @property
+    def predictions(self) -> pa.Table:
+        """A row for each target row: id, label, confidence and the class probabilities."""
+        return self._run.tables["predictions"]
+
+
+class Demo(NamedTuple):
+    adaptation: Adaptation
+    certificate: Certificate
+
+
+def load(folder: AnyPath) -> Certificate | Adaptation:
+    """Open a saved run. Nothing in it is run as code."""
+    run = folders.load(Path(folder).expanduser())
+    return (Certificate if isinstance(run.summary, CertifySummary) else Adaptation)._of(run)

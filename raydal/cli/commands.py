@@ -1,0 +1,157 @@
+"""The commands and their flags."""
+
+import contextlib
+import importlib.metadata
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from cyclopts import App, Parameter
+
+import raydal
+from raydal.api.options import Options
+from raydal.cli import show
+from raydal.cli.progress import progress_bars
+from raydal.errors import InputError
+
+app = App(
+    name="raydal",
+    help="Domain adaptation that says how far its result can be trusted.",
+    version=lambda: importlib.metadata.version("raydal"),
+    default_parameter=Parameter(negative=(), show_default=False),
+)
+
+
+@Parameter(name="*", group="Every job")
+@dataclass(frozen=True, kw_only=True)
+class Flags:
+    out: str | None = None
+    """The run's folder. By default `raydal-runs/<command>-<job hash>`."""
+    preset: Literal["quick", "paper"] = "quick"
+    """`quick` (the default) suits a laptop; `paper` has the paper's settings, and wants a GPU."""
+    seed: int | None = None
+    """The source of all randomness; 0 by default."""
+    set: list[str] | None = None
+    """Change a setting, as `key=value`. May be repeated."""
+    workers: int | None = None
+    """The most Ray actors. 0 runs the same units in this process, without Ray."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """By default GPUs, where there are any."""
+    gpus_per_worker: float | None = None
+    """The share of a GPU for each actor; 1 by default."""
+    address: str | None = None
+    """A Ray cluster to join, in place of a private local one."""
+    data_dir: str | None = None
+    """Where named data sets are kept. By default `RAYDAL_DATA`, or `~/.cache/raydal`."""
+    label: str | None = None
+    """The column of labels. By default `label`, or `y` in an .npz file."""
+    id: str | None = None
+    """The column of row names."""
+    json: bool = False
+    """Print the summary as JSON."""
+
+    @contextlib.contextmanager
+    def options(self, command: str) -> Iterator[Options]:
+        """The flags as the Python functions take them, with progress bars while the job runs."""
+        with progress_bars() as progress:
+            yield Options(
+                out=self.out or f"raydal-runs/{command}-{{hash}}",
+                preset=self.preset,
+                seed=self.seed,
+                settings=dict(map(_change, self.set or [])),
+                workers=self.workers,
+                device=self.device,
+                gpus_per_worker=self.gpus_per_worker,
+                address=self.address,
+                data_dir=self.data_dir,
+                label=self.label,
+                id=self.id,
+                progress=progress,
+            )
+
+    def report(self, summary: dict[str, Any], in_words: Callable[[], None]) -> None:
+        if self.json:
+            print(json.dumps(summary, indent=2, allow_nan=False))
+        else:
+            in_words()
+
+
+def _change(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f'--set takes key=value, not "{text}"')
+    return key.strip(), value.strip()
+
+
+_NO_FLAGS = Flags()
+
+
+@app.command(sort_key=0)
+def demo(*, flags: Flags = _NO_FLAGS) -> None:
+    """Adapt and certify on bundled data, offline."""
+    with flags.options("demo") as options:
+        adaptation, certificate = raydal.demo(**options)
+    summaries = {"adapt": adaptation.summary, "certify": certificate.summary}
+    flags.report(summaries, lambda: show.demo(adaptation, certificate))
+
+
+@app.command(sort_key=1)
+def certify(
+    data: str,
+    /,
+    *,
+    dim: int | None = None,
+    delta: float | None = None,
+    restarts: int | None = None,
+    mapper: str | None = None,
+    whiten: Literal["each", "once"] | None = None,
+    group: str | None = None,
+    flags: Flags = _NO_FLAGS,
+) -> None:
+    """Say whether at most one affine map can align another domain with this one.
+
+    Args:
+        data: An .npz, .csv, .tsv or .parquet file, or a name such as `mnist`.
+        dim: Principal components to keep. By default a rule chooses.
+        delta: The most probability of a false certificate; 0.05 by default.
+        restarts: Restarts of the mapper in each trial; 128 by default.
+        mapper: `moments` (the default), `adversarial`, or your own as `module:function`.
+        whiten: `each` (the default) for a verdict, or `once` for Algorithm 1 as printed.
+        group: The column that says which rows are related. They stay in one split.
+    """
+    with flags.options("certify") as options:
+        result = raydal.certify(
+            data,
+            dim=dim,
+            delta=delta,
+            restarts=restarts,
+            mapper=mapper,
+            whiten=whiten,
+            group=group,
+            **options,
+        )
+    flags.report(result.summary, lambda: show.certificate(result))
+
+
+@app.command(sort_key=2)
+def adapt(
+    source: str,
+    target: str,
+    /,
+    *,
+    family: list[str] | None = None,
+    seeds: int | None = None,
+    flags: Flags = _NO_FLAGS,
+) -> None:
+    """Label the target, and give a floor under the accuracy that uses no target labels.
+
+    Args:
+        source: Labelled rows: an .npz, .csv, .tsv or .parquet file, or a name such as `mnist`.
+        target: The rows to label. Any labels that it has serve only to check the result.
+        family: `map`, `cnn`, `orthogonal` or `mlp`. May be repeated. By default, all that fit.
+        seeds: Members a family. By default 16, and 8 bootstrap resamples for `map`.
+    """
+    with flags.options("adapt") as options:
+        result = raydal.adapt(source, target, family=family, seeds=seeds, **options)
+    flags.report(result.summary, lambda: show.adaptation(result))

@@ -1,0 +1,49 @@
+"""The entry point, and the exit statuses."""
+
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+
+import cyclopts
+
+from raydal.cli.commands import app
+from raydal.errors import InputError, JobError
+
+
+def main(tokens: Sequence[str]) -> int:
+    """Run a command. 0: done, whatever the verdict. 2: bad input. 1: failed. 130: interrupted."""
+    try:
+        command, bound, _ = app.parse_args(list(tokens), print_error=False, exit_on_error=False)
+        command(*bound.args, **bound.kwargs)
+        sys.stdout.flush()
+    except (cyclopts.CycloptsError, InputError) as error:
+        return _fail(2, str(error))
+    except KeyboardInterrupt:
+        return _fail(130, "interrupted; the same command goes on from the finished units")
+    except BrokenPipeError:
+        # The reader has gone. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except Exception as error:
+        if os.environ.get("RAYDAL_TRACEBACK"):
+            traceback.print_exc()
+        unforeseen = f"{type(error).__name__}: {error} (RAYDAL_TRACEBACK=1 shows where)"
+        return _fail(1, str(error) if isinstance(error, JobError) else unforeseen)
+    return 0
+
+
+def _fail(status: int, message: str) -> int:
+    line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(message.split()))
+    print(f"raydal: {line}", file=sys.stderr)
+    return status
+
+
+def run() -> None:
+    # Ending by an exception lets a private Ray shut down with its driver.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    sys.exit(main(sys.argv[1:]))

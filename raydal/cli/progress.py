@@ -1,0 +1,68 @@
+"""Progress on standard error: bars in a terminal, and an occasional line in a log."""
+
+import contextlib
+import datetime
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+import rich.progress
+from rich.console import Console
+
+Progress = Callable[[str, int, int], None]
+
+_SECONDS_A_LINE = 30
+
+
+@contextlib.contextmanager
+def progress_bars() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield _lines()
+        return
+    bars = rich.progress.Progress(
+        rich.progress.TextColumn("{task.description}", markup=False),
+        rich.progress.BarColumn(),
+        rich.progress.TaskProgressColumn(),
+        rich.progress.TimeElapsedColumn(),
+        rich.progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        refresh_per_second=4,
+        speed_estimate_period=300,
+    )
+    tasks: dict[str, rich.progress.TaskID] = {}
+    starting = bars.add_task("starting", total=None)
+
+    def update(stage: str, done: int, total: int) -> None:
+        bars.update(starting, visible=False)
+        if stage not in tasks:
+            tasks[stage] = bars.add_task(stage)
+        bars.update(tasks[stage], completed=done, total=total)
+
+    with bars:
+        yield update
+
+
+def _lines() -> Progress:
+    # Time left is judged from a stage's first sign of life, since it may wait behind another.
+    first: dict[str, tuple[float, int]] = {}
+    last_line = time.monotonic()
+
+    def update(stage: str, done: int, total: int) -> None:
+        nonlocal last_line
+        if not done:
+            return
+        now = time.monotonic()
+        since, done_then = first.setdefault(stage, (now, done))
+        if done == total:
+            print(f"{stage}: done", file=sys.stderr)
+        elif now - last_line > _SECONDS_A_LINE and done > done_then:
+            left = datetime.timedelta(
+                seconds=round((now - since) * (total - done) / (done - done_then))
+            )
+            print(f"{stage}: {done / total:.0%}, {left} left", file=sys.stderr)
+        else:
+            return
+        last_line = now
+
+    return update

@@ -1,0 +1,151 @@
+"""Start a private Ray, or join one. Ray is imported here first, once its environment is set."""
+
+import contextlib
+import logging
+import os
+import secrets
+import signal
+import site
+import socket
+import sys
+import tempfile
+import threading
+import urllib.parse
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from raydal.errors import InputError, JobError
+
+_NO_SURPRISES = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "",
+    "RAY_ENABLE_AUTO_CONNECT": "0",
+    "TUNE_DISABLE_AUTO_INIT": "1",
+    # Under `uv run`, Ray would build a new environment for its workers.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+_LONGEST_TEMP_PATH = 20
+"""Ray's socket paths add 80 characters or so, and a socket's path has at most 107."""
+_CONNECT_SECONDS = 10
+
+
+@contextlib.contextmanager
+def session(address: str | None, cpus: int | None) -> Iterator[None]:
+    """A running Ray: the caller's own, else the cluster at `address`, else a private one."""
+    running = sys.modules.get("ray")
+    if running is not None and running.is_initialized():
+        yield
+    else:
+        with _cluster(address) if address else _private(cpus):
+            yield
+
+
+@contextlib.contextmanager
+def _environment(changes: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in changes}
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextlib.contextmanager
+def _configured(changes: Mapping[str, str], **constants: bool) -> Iterator[None]:
+    """Ray under these variables, even if the caller imported it earlier, and as it was after."""
+    with _environment(_NO_SURPRISES):
+        import ray
+    from ray._private import ray_constants
+
+    def reread() -> None:
+        core: Any = ray._raylet
+        core.Config.initialize("")
+        core.AuthenticationTokenLoader.instance().reset_cache()
+
+    constants = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": False, **constants}
+    before = {name: getattr(ray_constants, name) for name in constants}
+    terminate = signal.getsignal(signal.SIGTERM)
+    try:
+        with _environment({**_NO_SURPRISES, **changes}), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"ray\b")
+            vars(ray_constants).update(constants)
+            reread()
+            try:
+                yield
+            finally:
+                ray.shutdown()
+    finally:
+        vars(ray_constants).update(before)
+        reread()
+        if terminate is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, terminate)
+
+
+@contextlib.contextmanager
+def _private(cpus: int | None) -> Iterator[None]:
+    """A Ray that listens on loopback alone, asks for a token, and contacts nobody."""
+    temp = tempfile.gettempdir()
+    parent = temp if len(temp) <= _LONGEST_TEMP_PATH else "/tmp"
+    private = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+    # Ray makes its own folder world-writable, so that goes inside one that is not.
+    with (
+        tempfile.TemporaryDirectory(prefix="rd", dir=parent, ignore_cleanup_errors=True) as home,
+        _configured(private, ENABLE_RAY_CLUSTER=False),
+    ):
+        import ray
+
+        # Only this file stops Ray from asking cloud metadata addresses where it runs.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        workers = {"env_vars": {"HOME": str(Path.home())}}
+        # Packages from `pip install --user` would be lost with HOME.
+        with _environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
+            ray.init(
+                address="local",
+                include_dashboard=False,
+                num_cpus=cpus,
+                runtime_env=workers,
+                _temp_dir=str(Path(home, "r")),
+                **_QUIET,
+            )
+        yield
+
+
+@contextlib.contextmanager
+def _cluster(address: str) -> Iterator[None]:
+    """Join a cluster, and ship this package to its nodes."""
+    _check_reachable(address)
+    with _configured({}):
+        import ray
+
+        package = {"py_modules": [str(Path(__file__).parents[1])]}
+        try:
+            ray.init(address=address, runtime_env=package, **_QUIET)
+        except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+            raise JobError(f"could not join the Ray cluster at {address}: {error}") from error
+        yield
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would retry a wrong address for many minutes."""
+    if address == "auto":
+        return
+    try:
+        parts = urllib.parse.urlsplit(address if "://" in address else f"//{address}")
+        if not (parts.hostname and parts.port):
+            raise ValueError
+        socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
+    except ValueError:
+        raise InputError(f'the address must be HOST:PORT or "auto", not "{address}"') from None
+    except OSError as error:
+        raise InputError(f"no Ray cluster answers at {address}: {error}") from None

@@ -1,0 +1,146 @@
+"""The families of members: what each sees of the data, and the units that train it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from raydal.adaptation.adda import AddaSettings, CNNSettings
+from raydal.adaptation.members import Members
+from raydal.cluster.units import Tensors, Unit
+from raydal.errors import InputError
+from raydal.identifiability.moments import Candidates
+from raydal.jobs.adapt import training, views
+from raydal.jobs.adapt.problem import Problem
+from raydal.jobs.adapt.settings import AdaptSettings
+from raydal.jobs.runner import Runner
+from raydal.runs.summaries import Notice
+from raydal.seeds import derive
+
+NAMES = ("map", "cnn", "orthogonal", "mlp")
+
+_ADDA_SEEDS = 16
+_RESAMPLES = 8
+_POOR_SCORE = 0.8
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    family: str
+    view: views.View
+    members: Members
+    kept: torch.Tensor
+    """Which members are in the worst-case set."""
+    notices: list[Notice] = field(default_factory=list)
+
+
+def choose(asked: Sequence[str], problem: Problem) -> list[str]:
+    """The families that were asked for, or else all that fit the data."""
+    images = problem.same_features and problem.source.x.ndim == 4
+    for name in asked:
+        if name not in NAMES:
+            raise InputError(f'there is no family "{name}": choose from {", ".join(NAMES)}')
+        if name == "cnn" and not images:
+            raise InputError("the family cnn needs images in both domains, with matching channels")
+    return list(dict.fromkeys(asked)) or [name for name in NAMES if images or name != "cnn"]
+
+
+def _rows(problem: Problem, view: views.View, settings: AdaptSettings) -> dict[str, Any]:
+    source, target = view.source, view.target
+    return {
+        "source": source.x[source.train],
+        "labels": problem.labels[source.train],
+        "target": target.x[target.train],
+        "held_source": source.x[source.held_out],
+        "held_labels": problem.labels[source.held_out],
+        "held_target": target.x[target.held_out],
+        "all_target": target.x,
+        "classes": len(problem.classes),
+        "probe": settings.divergence,
+    }
+
+
+class AddaFamily:
+    def __init__(self, name: str, problem: Problem, settings: AdaptSettings) -> None:
+        self.name, self.problem, self.settings = name, problem, settings
+        adda = getattr(settings, name)
+        self.adda: AddaSettings = adda
+        self.view = (
+            views.pixels(problem, adda)
+            if isinstance(adda, CNNSettings)
+            else views.rotated(problem, adda, settings.seed)
+        )
+
+    def units(self, runner: Runner) -> list[Unit]:
+        settings, rows = self.settings, _rows(self.problem, self.view, self.settings)
+        most = 2 if self.name == "cnn" else 4
+        return [
+            Unit(
+                f"{self.name}: members",
+                training.adda_group,
+                rows
+                | {
+                    "settings": self.adda,
+                    "seeds": [derive(settings.seed, self.name, i) for i in group],
+                },
+                self.adda.steps + 2 * settings.divergence.steps,
+            )
+            for group in runner.groups(self.name, settings.seeds or _ADDA_SEEDS, most=most)
+        ]
+
+    def gather(self, results: Sequence[Tensors], runner: Runner) -> Ensemble:
+        members = Members.joined(Members(**result) for result in results)
+        return Ensemble(self.name, self.view, members, members.better_half())
+
+
+class MapFamily:
+    """The best map of each bootstrap resample, and every distinct optimum that nearly ties."""
+
+    name = "map"
+
+    def __init__(self, problem: Problem, settings: AdaptSettings) -> None:
+        self.settings, self.view = settings, views.whitened(problem, settings.map.dim)
+        self.rows = _rows(problem, self.view, settings)
+
+    def units(self, runner: Runner) -> list[Unit]:
+        settings = self.settings
+        shared = {
+            "source": self.rows["source"],
+            "target": self.rows["target"],
+            "settings": settings.map,
+        }
+        return [
+            Unit(
+                "map: restarts",
+                training.best_maps,
+                shared | {"resample": index > 0, "seed": derive(settings.seed, "map", index)},
+            )
+            for index in range(1 + (settings.seeds or _RESAMPLES))
+        ]
+
+    def gather(self, results: Sequence[Tensors], runner: Runner) -> Ensemble:
+        settings = self.settings
+        optima, *resampled = (Candidates(**result) for result in results)
+        maps = Candidates.joined([*resampled, optima]).maps
+        seed = derive(settings.seed, "map", "classifier")
+        unit = Unit(
+            "map: members",
+            training.map_members,
+            self.rows | {"settings": settings.classifier, "maps": maps, "seed": seed},
+            settings.classifier.steps + 2 * settings.divergence.steps,
+        )
+        members = Members(**runner.run([unit])[0])
+        notices = []
+        if optima.scores[0] < _POOR_SCORE:
+            message = (
+                f"map: the best map matches the third moments poorly ({optima.scores[0]:.2f} of 1, "
+                f"with {len(optima.maps) - 1} near ties): no linear map relates the domains, or "
+                "there are too few rows to find it"
+            )
+            notices.append(Notice(code="poor-map", message=message))
+        return Ensemble("map", self.view, members, members.finite(), notices)
+
+
+def family(name: str, problem: Problem, settings: AdaptSettings) -> AddaFamily | MapFamily:
+    return MapFamily(problem, settings) if name == "map" else AddaFamily(name, problem, settings)

@@ -1,0 +1,112 @@
+"""The settings of `adapt`, and its presets."""
+
+from typing import Annotated
+
+from pydantic import Field, PositiveInt
+
+from raydal.adaptation.adda import CNNSettings, MLPSettings, OrthogonalSettings
+from raydal.adaptation.classifier import ClassifierSettings
+from raydal.adaptation.womp import WompSettings
+from raydal.identifiability.moments import MOST_DIM
+from raydal.jobs.job import JobSettings
+from raydal.nn.divergence import DivergenceSettings
+from raydal.settings import Settings
+
+FEWEST_ROWS = 20
+
+
+class MapSettings(Settings):
+    """The moment mapper between the whitened domains, under a source classifier."""
+
+    dim: Annotated[int, Field(gt=0, le=MOST_DIM)] | None = None
+    """Principal components to keep. Unset, the rule of `certify` chooses."""
+    restarts: PositiveInt = 128
+    """Restarts for each map."""
+    steps: PositiveInt = 40
+    """The most steps of a climb."""
+
+
+class AdaptSettings(JobSettings):
+    seeds: PositiveInt | None = None
+    """Members a family. Unset, 16 for ADDA and 8 bootstrap resamples for `map`."""
+    rows: Annotated[int, Field(ge=FEWEST_ROWS)] | None = None
+    """The most rows of each domain to train on."""
+    map: MapSettings = MapSettings()
+    orthogonal: OrthogonalSettings
+    mlp: MLPSettings
+    cnn: CNNSettings
+    classifier: ClassifierSettings = ClassifierSettings()
+    divergence: DivergenceSettings = DivergenceSettings()
+    womp: WompSettings = WompSettings()
+
+
+def quick(source: str, target: str) -> AdaptSettings:
+    """Smaller batches and discriminators, and fewer, bolder steps."""
+    vectors = {
+        "steps": 3000,
+        "batch": 128,
+        "encoder_lr": 1e-3,
+        "classifier_lr": 1e-3,
+        "discriminator_lr": 2e-3,
+        "discriminator_width": 128,
+        "gradient_penalty": 10,
+        "classifier_decay": 1e-3,
+        "discriminator_decay": 1e-4,
+    }
+    return AdaptSettings(
+        orthogonal=OrthogonalSettings.model_validate(vectors),
+        mlp=MLPSettings.model_validate(vectors | {"encoder_lr": 3e-4, "gradient_penalty": 1}),
+        cnn=CNNSettings(
+            steps=3000,
+            batch=32,
+            encoder_lr=1e-4,
+            classifier_lr=1e-3,
+            discriminator_lr=1e-3,
+            discriminator_width=64,
+            gradient_penalty=1,
+            classifier_decay=1e-2,
+            discriminator_decay=1e-3,
+            reframe=True,
+        ),
+        divergence=DivergenceSettings(steps=300, width=64, batch=64, lr=1e-3, rows=2000),
+        womp=WompSettings(steps=2000, batch=256, lr=2e-3, anneal=True),
+    )
+
+
+def paper(source: str, target: str) -> AdaptSettings:
+    """B.2 to B.4, which treat MNIST and USPS apart from the other experiments."""
+    settings = AdaptSettings(
+        orthogonal=OrthogonalSettings(
+            steps=40_000,
+            encoder_lr=1e-3,
+            classifier_lr=1e-3,
+            discriminator_lr=1e-3,
+            gradient_penalty=10,
+        ),
+        mlp=MLPSettings(
+            steps=20_000,
+            encoder_lr=1e-4,
+            classifier_lr=1e-4,
+            discriminator_lr=1e-3,
+            gradient_penalty=10,
+        ),
+        cnn=CNNSettings(
+            steps=10_000,
+            encoder_lr=1e-5,
+            classifier_lr=1e-4,
+            discriminator_lr=1e-4,
+            gradient_penalty=1,
+        ),
+    )
+    if {name.partition(":")[0] for name in (source, target)} != {"mnist", "usps"}:
+        return settings
+    decays = {
+        f"{family}.{player}_decay": 1e-3
+        for family in ("orthogonal", "mlp", "cnn")
+        for player in ("classifier", "discriminator")
+    }
+    unwhitened = {"orthogonal.whiten": False, "mlp.whiten": False}
+    return settings.changed({"rows": 1800, **unwhitened, **decays, "cnn.classifier_decay": 1e-2})
+
+
+PRESETS = {"quick": quick, "paper": paper}

@@ -1,0 +1,87 @@
+"""What a family's members see of the two domains."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from raydal.adaptation.adda import CNNSettings, VectorSettings
+from raydal.data.images import Framing
+from raydal.identifiability.features import choose_dim
+from raydal.jobs.adapt.problem import Problem, Side
+from raydal.nn.orthogonal import haar
+from raydal.nn.projection import Components, Projection, Spread
+from raydal.nn.training import stream
+from raydal.seeds import derive
+
+
+class View(NamedTuple):
+    source: Side
+    target: Side
+    protocol: str
+    target_weights: dict[str, Tensor]
+    """What made the target's view, for the saved model."""
+
+
+def pixels(problem: Problem, settings: CNNSettings) -> View:
+    source, target = problem.source, problem.target
+    if not settings.reframe:
+        return View(source, target, "pixels", {})
+    framing = Framing.of(target.x[target.train], like=source.x[source.train])
+    across, down = (1 / framing.frame.diagonal()).tolist()
+    protocol = f"pixels, the target's zoomed by {across:.2f} × {down:.2f} to the source's framing"
+    return View(source, target.showing(framing(target.x)), protocol, framing._asdict())
+
+
+def whitened(problem: Problem, dim: int | None) -> View:
+    rows = min(len(problem.source.train), len(problem.target.train))
+    source, target = _components(problem, dim or choose_dim(rank=rows, rows=rows), whiten=True)
+    protocol = f"each domain's own {source.rank} principal components, whitened"
+    return _projected(problem, [source.whitening(), target.whitening()], protocol)
+
+
+def rotated(problem: Problem, settings: VectorSettings, seed: int) -> View:
+    """B.2, which hides on purpose which feature of one domain is which of the other."""
+    projections = []
+    for side, components in enumerate(_components(problem, settings.dim, settings.whiten)):
+        matrix = components.whitening().matrix if settings.whiten else components.axes
+        rotation = haar(components.rank, stream(derive(seed, "rotation", side)))
+        projections.append(Projection(components.mean, matrix @ rotation))
+    whitening = "whitened and " if settings.whiten else ""
+    protocol = (
+        f"each domain's own {len(rotation)} principal components, {whitening}rotated at random"
+    )
+    return _projected(problem, projections, protocol)
+
+
+def _components(problem: Problem, most: int, whiten: bool) -> list[Components]:
+    """Equally many of each domain's."""
+    spreads = [Spread.of(side.x[side.train]) for side in (problem.source, problem.target)]
+    found = []
+    # Where nothing need be dropped, whitening is the same in any units, and is exact without them.
+    if whiten and problem.source.x.ndim == 2:
+        found = [spread.components(spread.deviations()) for spread in spreads]
+    if not (found and found[0].rank == found[1].rank <= most):
+        found = [spread.components() for spread in spreads]
+    dim = min(most, *(components.rank for components in found))
+    return [components.first(dim) for components in found]
+
+
+def _projected(problem: Problem, projections: list[Projection], protocol: str) -> View:
+    source, target = (
+        side.showing(project(side.x))
+        for side, project in zip((problem.source, problem.target), projections, strict=True)
+    )
+    return View(source, target, protocol, projections[1]._asdict())
+
+
+def as_the_source_sees(problem: Problem) -> tuple[Side, Side]:
+    """For the source-only model: images as they are, columns in the source's standard units."""
+    source, target = problem.source, problem.target
+    if source.x.ndim > 2:
+        return source, target
+    rows = source.x[source.train].double()
+    mean, deviation = rows.mean(0), rows.std(0)
+    deviation = deviation.where(rows.amax(0) > rows.amin(0), 1.0)
+    return source.showing((source.x - mean) / deviation), target.showing(
+        (target.x - mean) / deviation
+    )

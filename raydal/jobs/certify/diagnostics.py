@@ -1,0 +1,111 @@
+"""What stands beside a certificate: the moment conditions, the margin, and the swapped classes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from raydal.cluster.units import Tensors, Unit
+from raydal.identifiability.margin import margins
+from raydal.identifiability.rival import class_moves
+from raydal.identifiability.second_moments import check_second_moments
+from raydal.identifiability.third_moments import check_third_moments
+from raydal.jobs.runner import Runner
+from raydal.nn.training import Tick, stream
+from raydal.runs.summaries import ClassSwap, Diagnostics, SecondMoments, ThirdMoments
+from raydal.seeds import derive
+
+_MOMENT_ROWS = 20_000
+_RESAMPLES = 40
+_QUERIES = 10_000
+_QUERIES_A_UNIT = 2500
+
+
+def second_moments(tick: Tick, x: Tensor, seed: int) -> Tensors:
+    found = check_second_moments(x.cpu(), _RESAMPLES, stream(seed))
+    fields = {**vars(found), "distinct": found.distinct, "skewed": found.skewed}
+    return {name: torch.tensor(value) for name, value in fields.items()}
+
+
+def third_moments(tick: Tick, x: Tensor, seed: int) -> Tensors:
+    found = check_third_moments([x.cpu()], _RESAMPLES, stream(seed))
+    derived = {"terms": len(found.weights), "pinned_dim": found.pinned.shape[1]}
+    return {
+        name: torch.tensor(derived[name] if name in derived else getattr(found, name))
+        for name in ThirdMoments.model_fields
+    }
+
+
+def margin_block(tick: Tick, z: Tensor, labels: Tensor, queries: Tensor) -> Tensors:
+    return {"margins": margins(z, labels, queries)}
+
+
+def moment_conditions(
+    z: Tensor, unwhiten: Tensor, seed: int, runner: Runner
+) -> tuple[Diagnostics, pa.Table]:
+    """Propositions 3.2 and 3.3 on independent whitened rows, and the former's figures by axis."""
+    z = z[:_MOMENT_ROWS].double()
+    units = [
+        Unit("moment conditions", function, {"x": x, "seed": derive(seed, function.__name__)})
+        for function, x in [(third_moments, z), (second_moments, z @ unwhiten.T)]
+    ]
+    third, second = runner.run(units)
+    distinct, skewed = second["distinct"], second["skewed"]
+    diagnostics = Diagnostics(
+        rows=len(z),
+        second_moments=SecondMoments(
+            holds=bool(distinct.all() and skewed.all()) and len(skewed) == z.shape[1],
+            gaps=len(distinct),
+            distinct_gaps=int(distinct.sum()),
+            axes=len(skewed),
+            skewed_axes=int(skewed.sum()),
+        ),
+        third_moments=ThirdMoments.model_validate({k: v.item() for k, v in third.items()}),
+    )
+    axes = {
+        "eigenvalue": second["eigenvalues"].numpy(),
+        "gap_noise": pa.array([*second["gap_noise"].tolist(), None], pa.float64()),
+        "distinct_from_next": pa.array([*distinct.tolist(), None], pa.bool_()),
+        "order": second["orders"].numpy(),
+        "odd_moment": second["odd_moments"].numpy(),
+        "standard_error": second["standard_errors"].numpy(),
+        "skewed": skewed.numpy(),
+    }
+    return diagnostics, pa.table(axes)
+
+
+class Labelled(NamedTuple):
+    """The rows that have a label, and a random few of them that stand for all."""
+
+    rows: Tensor
+    z: Tensor
+    labels: Tensor
+    queries: Tensor
+
+    @classmethod
+    def of(cls, z: Tensor, labels: Tensor, seed: int) -> "Labelled | None":
+        """None unless there are two classes or more."""
+        rows = (labels >= 0).nonzero()[:, 0]
+        if len(labels[rows].unique()) < 2:
+            return None
+        queries = torch.randperm(len(rows), generator=stream(derive(seed, "queries")))[:_QUERIES]
+        return cls(rows, z[rows], labels[rows], queries)
+
+    def margins(self, runner: Runner) -> Tensor:
+        units = [
+            Unit("margins", margin_block, {"z": self.z, "labels": self.labels, "queries": block})
+            for block in self.queries.split(_QUERIES_A_UNIT)
+        ]
+        return torch.cat([result["margins"] for result in runner.run(units)])
+
+    def swaps(self, mapped: Tensor, classes: Sequence[int | str]) -> list[ClassSwap]:
+        """The classes whose rows, once `mapped`, land in another class more than in their own."""
+        moves = class_moves(self.z, self.labels, self.queries, mapped[self.rows[self.queries]])
+        shares, places = moves.max(1)
+        return [
+            ClassSwap(label=classes[start], becomes=classes[end], share=round(share, 4))
+            for start, (end, share) in enumerate(zip(places.tolist(), shares.tolist(), strict=True))
+            if share > moves[start, start]
+        ]

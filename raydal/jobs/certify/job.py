@@ -1,0 +1,227 @@
+"""The `certify` job: the trials, the projection check, the rival search, and what they come to."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from raydal.data.domain import Domain
+from raydal.errors import InputError
+from raydal.identifiability.certificate import TrialError, column_bound, run_trials
+from raydal.identifiability.features import Features, choose_features
+from raydal.identifiability.pairing import Pairing, buffered
+from raydal.jobs.certify import rivals, splits, verdict
+from raydal.jobs.certify.diagnostics import Labelled, moment_conditions
+from raydal.jobs.certify.mapping import Mapping, OwnMapper, find_mapper
+from raydal.jobs.certify.settings import CertifySettings
+from raydal.jobs.certify.splits import Split
+from raydal.jobs.job import describe
+from raydal.jobs.runner import Runner
+from raydal.nn.training import stream
+from raydal.runs.folder import Run
+from raydal.runs.summaries import CertifySummary, Notice, RivalEvidence
+from raydal.seeds import derive
+
+_FEWEST_TRIALS_FOR_A_RIVAL = 2
+
+
+class CertifyJob:
+    def __init__(
+        self, domain: Domain, settings: CertifySettings, mapper: OwnMapper | None = None
+    ) -> None:
+        self.domain, self.settings = domain, settings
+        self.mapper = mapper or find_mapper(settings)
+        self.record = describe("certify", settings, (domain, True))
+        self.classes, self.notices = _classes(domain)
+        if settings.augment:
+            splits.check_deformable(domain, settings.augment, settings)
+        else:
+            self.prepared = self._with_features(splits.cut(domain, settings))
+            self.notices += splits.repeated_rows(domain)
+
+    def _with_features(self, parts: list[Split]) -> tuple[list[Split], Features]:
+        rows, settings = [part.x for part in parts], self.settings
+        try:
+            return parts, choose_features(
+                rows, settings.dim, settings.standardise, self.domain.column
+            )
+        except InputError as error:
+            raise InputError(f"{self.domain.name}: {error}") from None
+
+    def run(self, runner: Runner) -> Run:
+        settings, mapping = self.settings, Mapping(runner, self.mapper, self.settings)
+        parts, features = (
+            self._with_features(splits.deformed(self.domain, settings.augment, settings, runner))
+            if settings.augment
+            else self.prepared
+        )
+        whitened = [features.kept.whitening()(part.x) for part in parts]
+        findings = self._certify(parts, whitened, features, mapping)
+
+        rival = None
+        if settings.rival and not findings.passed and len(parts) > _FEWEST_TRIALS_FOR_A_RIVAL:
+            pairings = _pairings(parts, features)
+            if all(pairing.other.axes.any(0).all() for pairing in pairings):
+                rival = rivals.search(parts, pairings, features, mapping)
+        decision, reason = verdict.decide(findings, rival and rival.evidence)
+        saved = rival if decision == "ambiguous" else None
+
+        tables, diagnostics = {"trials": _trials_table(findings, rival)}, None
+        if settings.diagnostics:
+            rows = torch.cat([z[part.independent] for z, part in zip(whitened, parts, strict=True)])
+            unwhiten = _unwhitening(features)
+            diagnostics, tables["axes"] = moment_conditions(rows, unwhiten, settings.seed, runner)
+
+        labelled, swaps = self._labelled(parts, whitened), None
+        if saved and labelled and self.classes:
+            mapped = torch.cat([saved.read(part.x).float() for part in parts])
+            swaps = labelled.swaps(mapped, self.classes.to_pylist())
+        summary = CertifySummary(
+            data=self.domain.name,
+            verdict=decision,
+            reason=reason,
+            not_covered=verdict.not_covered(findings, bool(settings.augment)),
+            confidence=1 - 2.0 ** -len(findings.errors),
+            rows=sum(map(len, whitened)),
+            splits=len(parts),
+            augmented=bool(settings.augment),
+            whiten=settings.whiten,
+            dim=features.dim,
+            dimensions_dropped=not features.lossless,
+            variance_kept=features.variance_kept,
+            **_bounds(findings),
+            **_margins(labelled and labelled.margins(runner), findings.bound),
+            evidence=rival
+            and RivalEvidence(
+                near_accuracy=rival.evidence.near,
+                far_accuracy=rival.evidence.far,
+                standard_error=rival.evidence.standard_error,
+                swaps=swaps,
+            ),
+            diagnostics=diagnostics,
+            warnings=self.notices + _notices(findings, mapping.errors),
+        )
+        weights = {"rival": rivals.weights(saved, features)} if saved else {}
+        pictured = saved and self.domain.images
+        pictures = (
+            {"rival": rivals.picture(saved, features, parts[0].x)} if saved and pictured else {}
+        )
+        return Run(summary, self.record, tables, weights, pictures)
+
+    def _certify(
+        self, parts: list[Split], whitened: list[Tensor], features: Features, mapping: Mapping
+    ) -> verdict.Findings:
+        whiten_each = self.settings.whiten == "each"
+
+        def trials(stage: str, samples: list[Tensor]) -> list[Tensor]:
+            rotations = stream(derive(self.settings.seed, "rotations", stage))
+            return run_trials(samples, partial(mapping.solve, stage), whiten_each, rotations)
+
+        errors = [TrialError.of(t) for t in trials("trials", whitened)]
+        movements = []
+        if whiten_each and not features.lossless:
+            pairings = _pairings(parts, features)
+            own = [pairings[0].first, *(pairing.other for pairing in pairings)]
+            samples = [pca.whitening()(part.x) for pca, part in zip(own, parts, strict=True)]
+            maps = trials("projection check", samples)
+            movements = [pairing.movement(t) for pairing, t in zip(pairings, maps, strict=True)]
+        rows = len(parts[0].independent)
+        return verdict.Findings(
+            errors, movements, whiten_each, features.lossless, features.dim, rows
+        )
+
+    def _labelled(self, parts: list[Split], whitened: list[Tensor]) -> Labelled | None:
+        if self.classes is None:
+            return None
+        origins = torch.cat([part.origins for part in parts])
+        labels = torch.from_numpy(self.domain.codes(self.classes))[origins]
+        return Labelled.of(torch.cat([z.float() for z in whitened]), labels, self.settings.seed)
+
+
+def _classes(domain: Domain) -> tuple[pa.Array | None, list[Notice]]:
+    """Labels serve the margin alone, so a certificate can do without usable ones."""
+    if domain.labels is None:
+        return None, []
+    try:
+        classes = domain.classes()
+    except InputError as error:
+        return None, [Notice(code="no-margin", message=f"{error}, so there is no margin")]
+    if len(classes) < 2:
+        message = f"{domain.name} has fewer than two classes, so there is no margin"
+        return None, [Notice(code="no-margin", message=message)]
+    return classes, []
+
+
+def _pairings(parts: Sequence[Split], features: Features) -> list[Pairing]:
+    first = buffered(features, len(parts[0].x))
+    return [Pairing.of(features, first, part.x) for part in parts[1:]]
+
+
+def _unwhitening(features: Features) -> Tensor:
+    """Takes whitened features to the data's own geometry, up to a rotation."""
+    return (
+        torch.linalg.qr(features.kept.colouring()).R
+        if features.lossless
+        else features.kept.spreads.diag()
+    )
+
+
+def _bounds(findings: verdict.Findings) -> dict[str, Any]:
+    moved = findings.movements
+    return {
+        "bound": findings.bound,
+        "column_bound": column_bound(findings.errors, findings.dim),
+        "projection_bound": 2 * max(m.rms for m in moved) if moved else None,
+        "direction_bound": 2 * max(m.worst for m in moved) if moved else None,
+    }
+
+
+def _margins(margins: Tensor | None, bound: float) -> dict[str, Any]:
+    names = ("margin", "share_beyond_bound", "share_beyond_twice_bound")
+    if margins is None:
+        return dict.fromkeys(names)
+    figures = [margins.quantile(0.5), *((margins > k * bound).double().mean() for k in (1, 2))]
+    return dict(zip(names, map(float, figures), strict=True))
+
+
+def _trials_table(findings: verdict.Findings, rival: rivals.Rival | None) -> pa.Table:
+    columns = {
+        "operator_error": [error.operator for error in findings.errors],
+        "column_error": [error.column for error in findings.errors],
+        "projection_error": [moved.rms for moved in findings.movements],
+        "direction_error": [moved.worst for moved in findings.movements],
+        "near_accuracy": rival.accuracies[:, 0].tolist() if rival else [],
+        "far_accuracy": rival.accuracies[:, 1].tolist() if rival else [],
+    }
+    count = len(findings.errors)
+    figures = {
+        name: pa.array(
+            [v if math.isfinite(v) else None for v in values or [math.nan] * count], "double"
+        )
+        for name, values in columns.items()
+    }
+    return pa.table({"trial": range(count), **figures})
+
+
+def _notices(findings: verdict.Findings, mapper_errors: list[str]) -> list[Notice]:
+    notices = [
+        Notice(code="mapper-failed", message=f"the mapper raised {error}")
+        for error in dict.fromkeys(mapper_errors)
+    ]
+    if not findings.lossless and not findings.whiten_each:
+        message = (
+            "dimensions were dropped by one PCA, which can hide a symmetry of the raw data: "
+            "the bounds hold for the kept features only. --whiten each checks for that"
+        )
+        notices.append(Notice(code="projection-unchecked", message=message))
+    if findings.bound < 2 and not all(moved.passes for moved in findings.movements):
+        message = (
+            "the projection check failed: the bound and the shares beyond it hold for the kept "
+            "features only, and not for the raw data"
+        )
+        notices.append(Notice(code="projection-failed", message=message))
+    return notices

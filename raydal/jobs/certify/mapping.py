@@ -1,0 +1,137 @@
+"""MAP, run as units: all trials' restarts in groups, then one unit to finish each trial."""
+
+import importlib
+import math
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Generator, Tensor
+
+from raydal.cluster.units import Tensors, Unit
+from raydal.errors import InputError
+from raydal.identifiability.mappers import Mapper, MomentMapper
+from raydal.identifiability.moments import Candidates
+from raydal.jobs.certify.settings import CertifySettings
+from raydal.jobs.runner import Runner
+from raydal.nn.training import Tick, stream
+from raydal.seeds import derive
+
+OwnMapper = Callable[[Tensor, Tensor, Generator], Any]
+"""From two samples and a generator to the matrix T for which a · Tᵀ is distributed as b."""
+
+
+def find_mapper(settings: CertifySettings) -> Mapper | OwnMapper:
+    if settings.mapper in ("moments", "adversarial"):
+        return settings.moments if settings.mapper == "moments" else settings.adversarial
+    module, _, name = settings.mapper.partition(":")
+    if not (module and name):
+        raise InputError(
+            f'the mapper must be moments, adversarial or module:function, not "{settings.mapper}"'
+        )
+    # A console script, unlike `python -m`, does not look in the current folder.
+    sys.path.append(str(Path.cwd()))
+    try:
+        found: OwnMapper = getattr(importlib.import_module(module), name)
+    except Exception as error:
+        raise InputError(f"cannot load the mapper {settings.mapper}: {error}") from None
+    finally:
+        sys.path.pop()
+    if not callable(found):
+        raise InputError(f"the mapper {settings.mapper} is not a function")
+    return found
+
+
+def restart_group(tick: Tick, mapper: Mapper, a: Tensor, b: Tensor, seeds: list[int]) -> Tensors:
+    return mapper.restart(a, b, [stream(seed) for seed in seeds], tick)._asdict()
+
+
+def finish_trial(
+    tick: Tick,
+    mapper: Mapper,
+    a: Tensor,
+    b: Tensor,
+    maps: Tensor,
+    scores: Tensor,
+    orthogonal: bool,
+    seed: int,
+) -> Tensors:
+    return {"map": mapper.finish(a, b, Candidates(maps, scores), orthogonal, stream(seed), tick)}
+
+
+def own_trial(tick: Tick, mapper: OwnMapper, a: Tensor, b: Tensor, seed: int) -> Tensors:
+    dim = a.shape[1]
+    try:
+        returned = mapper(a.clone(), b.clone(), stream(seed))
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}".encode(errors="replace")
+        return {"map": torch.full((dim, dim), math.nan), "error": torch.tensor(list(cause))}
+    try:
+        found = torch.tensor(
+            returned.tolist() if hasattr(returned, "tolist") else returned
+        ).double()
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(f"the mapper returned {type(returned).__name__}, not a matrix") from None
+    if found.shape != (dim, dim):
+        raise InputError(f"the mapper returned shape {tuple(found.shape)}, not {(dim, dim)}")
+    return {"map": found}
+
+
+@dataclass
+class Mapping:
+    """Solves trials on the runner. A mapper's seeds say nothing of the trials' rotations."""
+
+    runner: Runner
+    mapper: Mapper | OwnMapper
+    settings: CertifySettings
+    errors: list[str] = field(default_factory=list)
+    """What a user's mapper raised."""
+
+    def restarts(
+        self, stage: str, mapper: Mapper, a: Tensor, others: Sequence[Tensor]
+    ) -> list[Candidates]:
+        most = 128 if isinstance(mapper, MomentMapper) else 16
+        groups = self.runner.groups(stage, self.settings.restarts, most=most, copies=len(others))
+        units = [
+            Unit(
+                f"{stage}: restarts",
+                restart_group,
+                {
+                    "mapper": mapper,
+                    "a": a,
+                    "b": b,
+                    "seeds": [self.seed(stage, t, i) for i in group],
+                },
+                mapper.restart_ticks,
+            )
+            for t, b in enumerate(others)
+            for group in groups
+        ]
+        results = iter(self.runner.run(units))
+        return [Candidates.joined(Candidates(**next(results)) for _ in groups) for _ in others]
+
+    def solve(self, stage: str, a: Tensor, others: Sequence[Tensor]) -> list[Tensor]:
+        a, others = a.float(), [b.float() for b in others]
+        trials = [
+            {"mapper": self.mapper, "a": a, "b": b, "seed": self.seed(stage, trial)}
+            for trial, b in enumerate(others)
+        ]
+        if isinstance(self.mapper, Mapper):
+            shared = {"orthogonal": self.settings.whiten == "once"}
+            found = self.restarts(stage, self.mapper, a, others)
+            units = [
+                Unit(f"{stage}: refining", finish_trial, trial | shared | candidates._asdict(), 5)
+                for trial, candidates in zip(trials, found, strict=True)
+            ]
+        else:
+            # The store could not tell when a user's code has changed.
+            units = [Unit(f"{stage}: your mapper", own_trial, t, stored=False) for t in trials]
+        results = self.runner.run(units)
+        self.errors += [bytes(r["error"].tolist()).decode() for r in results if "error" in r]
+        return [result["map"] for result in results]
+
+    def seed(self, *path: str | int) -> int:
+        return derive(self.settings.seed, "mapper", *path)

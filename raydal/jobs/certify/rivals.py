@@ -1,0 +1,124 @@
+"""The search for a rival map, run as units, and what is saved of one."""
+
+import io
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from raydal.cluster.units import Tensors, Unit
+from raydal.identifiability.features import Features
+from raydal.identifiability.moments import Candidates
+from raydal.identifiability.pairing import Pairing
+from raydal.identifiability.rival import COMPARISONS, Evidence, held_out_accuracies, near_and_far
+from raydal.jobs.certify.mapping import Mapping
+from raydal.jobs.certify.splits import Split
+from raydal.nn.projection import Projection
+from raydal.nn.training import Tick, stream
+
+_STAGE = "rival search"
+_MOST_ROWS = 20_000
+_PICTURED = 12
+_PICTURE_ROW_PIXELS = 84
+
+
+def search_trial(
+    tick: Tick,
+    a: Tensor,
+    b: Tensor,
+    pairing: Pairing,
+    maps: Tensor,
+    scores: Tensor,
+    steps: int,
+    seed: int,
+) -> Tensors:
+    near, far = near_and_far(a, b, pairing, Candidates(maps, scores), steps, stream(seed))
+    return {"near": near, "far": far}
+
+
+def score_trial(tick: Tick, plain: Tensor, near: Tensor, far: Tensor, seed: int) -> Tensors:
+    return {"accuracies": held_out_accuracies(plain, [near, far], stream(seed))}
+
+
+class Rival(NamedTuple):
+    evidence: Evidence
+    accuracies: Tensor
+    """(trials, 2): near and far."""
+    read: Projection
+    """The far map that aligns best: from raw rows to their images in whitened features."""
+
+
+def search(
+    splits: Sequence[Split], pairings: Sequence[Pairing], features: Features, mapping: Mapping
+) -> Rival:
+    """Fit a near and a far map in each trial, and score both on the splits that it did not see."""
+    first, *others = splits
+    a = pairings[0].first.whitening()(first.x[:_MOST_ROWS]).float()
+    bs = [
+        p.other.whitening()(s.x[:_MOST_ROWS]).float() for p, s in zip(pairings, others, strict=True)
+    ]
+    mapper = mapping.settings.moments
+    units = [
+        Unit(
+            f"{_STAGE}: refining",
+            search_trial,
+            {"a": a, "b": b, "pairing": pairing, "steps": mapper.steps}
+            | {"seed": mapping.seed(_STAGE, trial), **found._asdict()},
+        )
+        for trial, (b, pairing, found) in enumerate(
+            zip(bs, pairings, mapping.restarts(_STAGE, mapper, a, bs), strict=True)
+        )
+    ]
+    reads = [
+        {name: pairing.undo(t) for name, t in maps.items()}
+        for pairing, maps in zip(pairings, mapping.runner.run(units), strict=True)
+    ]
+
+    rows = [split.x[split.independent[: COMPARISONS // (len(others) - 1)]] for split in others]
+    units = []
+    for trial, read in enumerate(reads):
+        held_out = torch.cat(rows[:trial] + rows[trial + 1 :])
+        views = {
+            k: v(held_out).float() for k, v in {"plain": features.kept.whitening(), **read}.items()
+        }
+        seed = mapping.seed(_STAGE, trial, "held out")
+        units.append(Unit(f"{_STAGE}: held-out test", score_trial, {**views, "seed": seed}))
+    accuracies = torch.stack([result["accuracies"] for result in mapping.runner.run(units)])
+    best = int(accuracies[:, 1].argmin())
+    return Rival(Evidence.of(accuracies, len(held_out)), accuracies, reads[best]["far"])
+
+
+def weights(rival: Rival, features: Features) -> dict[str, NDArray[Any]]:
+    """x ↦ offset + (x − mean) · read · write, on flattened rows."""
+    parts = {
+        "mean": rival.read.mean,
+        "read": rival.read.matrix,
+        "write": features.kept.colouring().T,
+        "offset": features.kept.mean,
+    }
+    return {name: np.ascontiguousarray(part.numpy()) for name, part in parts.items()}
+
+
+def picture(rival: Rival, features: Features, images: Tensor) -> bytes:
+    """A PNG of three rows: some images, what the features keep of them, and the rival map's."""
+    images, kept = images[:_PICTURED].double(), features.kept
+    rebuilt = [
+        (kept.mean + read(images) @ kept.colouring().T).view_as(images)
+        for read in (kept.whitening(), rival.read)
+    ]
+    grid = (torch.stack([images, *rebuilt]) - images.min()) / (images.max() - images.min())
+    grid = torch.nn.functional.pad(grid.clamp(0, 1), (1, 1, 1, 1), value=0.5)
+    if grid.shape[2] != 3:
+        grid = grid.amax(2, keepdim=True).expand(-1, -1, 3, -1, -1)
+    pixels = (grid.permute(0, 3, 1, 4, 2).flatten(0, 1).flatten(1, 2) * 255).byte()
+    image = Image.fromarray(pixels.contiguous().numpy())
+    zoom = max(1, _PICTURE_ROW_PIXELS // images.shape[2])
+    file = io.BytesIO()
+    image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST).save(
+        file, "PNG"
+    )
+    return file.getvalue()

@@ -1,0 +1,50 @@
+"""The demo's two jobs, on the digits that ship with scikit-learn."""
+
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from raydal.data.domain import make_domain
+from raydal.data.named import NAMED
+from raydal.jobs.adapt.job import AdaptJob
+from raydal.jobs.adapt.settings import PRESETS as ADAPT_PRESETS
+from raydal.jobs.adapt.settings import AdaptSettings
+from raydal.jobs.certify.job import CertifyJob
+from raydal.jobs.certify.settings import PRESETS as CERTIFY_PRESETS
+from raydal.jobs.certify.settings import CertifySettings
+from raydal.jobs.job import Job
+from raydal.nn.orthogonal import haar
+from raydal.nn.training import stream
+from raydal.seeds import derive
+from raydal.settings import Settings
+
+
+class DemoSettings(Settings):
+    adapt: AdaptSettings
+    certify: CertifySettings
+
+
+def _preset(name: str) -> DemoSettings:
+    return DemoSettings(
+        adapt=ADAPT_PRESETS[name]("digits", "rotated digits"), certify=CERTIFY_PRESETS[name](False)
+    )
+
+
+PRESETS = {name: partial(_preset, name) for name in ADAPT_PRESETS}
+
+
+def demo_jobs(settings: DemoSettings) -> dict[str, Job]:
+    """Adapt from half of the digits to the other half, seen through a rotation of their pixels."""
+    images, labels = NAMED["digits"](Path())
+    x = images.reshape(len(images), -1).astype(float)
+    generator = stream(derive(settings.adapt.seed, "demo"))
+    plain, hidden = (half.numpy() for half in torch.randperm(len(x), generator=generator).chunk(2))
+    source = make_domain("digits", x[plain], labels[plain])
+    rotated = x[hidden] @ haar(x.shape[1], generator).numpy()
+    target = make_domain("rotated digits", rotated, labels[hidden])
+    digits = make_domain("digits", images, labels)
+    return {
+        "adapt": AdaptJob(source, target, settings.adapt, ["map"]),
+        "certify": CertifyJob(digits, settings.certify),
+    }

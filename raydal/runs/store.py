@@ -1,0 +1,73 @@
+"""Finished units, kept under a hash of all that their result depends on."""
+
+import functools
+import hashlib
+import weakref
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from raydal.runs.folder import write_whole
+from raydal.settings import Settings
+
+
+@functools.cache
+def code_version() -> str:
+    """A hash of the package's source, so that no edit can meet a stale result."""
+    digest = hashlib.sha256(torch.__version__.encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._digests: dict[int, bytes] = {}
+
+    def key(self, *parts: Any) -> str:
+        digest = hashlib.sha256(code_version().encode())
+        for piece in self._pieces(parts):
+            digest.update(len(piece).to_bytes(8) + piece)
+        return digest.hexdigest()[:32]
+
+    def _pieces(self, value: Any) -> Iterator[bytes]:
+        yield type(value).__name__.encode()
+        if isinstance(value, Tensor):
+            yield self._tensor_digest(value)
+        elif isinstance(value, Settings):
+            yield value.model_dump_json().encode()
+        elif isinstance(value, Mapping):
+            yield from self._pieces(sorted(value.items()))
+        elif isinstance(value, tuple | list):
+            yield str(len(value)).encode()
+            for item in value:
+                yield from self._pieces(item)
+        elif isinstance(value, str | int | float | None):
+            yield repr(value).encode()
+        else:
+            raise TypeError(f"a stored unit cannot take a {type(value).__name__}")
+
+    def _tensor_digest(self, tensor: Tensor) -> bytes:
+        """Many units share a tensor, so it is hashed once."""
+        if id(tensor) not in self._digests:
+            digest = hashlib.sha256(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
+            digest.update(tensor.contiguous().numpy().data)
+            self._digests[id(tensor)] = digest.digest()
+            weakref.finalize(tensor, self._digests.pop, id(tensor))
+        return self._digests[id(tensor)]
+
+    def get(self, key: str) -> dict[str, Tensor] | None:
+        """The result, unless it is missing or damaged."""
+        try:
+            return safetensors.torch.load((self._folder / f"{key}.safetensors").read_bytes())
+        except (OSError, safetensors.SafetensorError):
+            return None
+
+    def put(self, key: str, result: Mapping[str, Tensor]) -> None:
+        separate = {name: tensor.clone() for name, tensor in result.items()}
+        write_whole(self._folder / f"{key}.safetensors", safetensors.torch.save(separate))

@@ -1,0 +1,171 @@
+"""The fields of `summary.json`. A missing or infinite figure is null."""
+
+import math
+from typing import Annotated, Any, Literal
+
+import pydantic
+
+FORMAT_VERSION = 1
+
+Figure = Annotated[
+    float | None,
+    pydantic.AfterValidator(lambda value: value if value is None or math.isfinite(value) else None),
+]
+Label = bool | int | str
+
+
+class Record(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+
+class Notice(Record):
+    """A warning."""
+
+    code: str
+    message: str
+
+
+class UnitCount(Record):
+    computed: int = 0
+    reused: int = 0
+
+
+class Summary(Record):
+    format_version: int = FORMAT_VERSION
+    job: str
+    """The command."""
+    seconds: float = 0.0
+    warnings: list[Notice]
+    units: UnitCount = UnitCount()
+
+
+class ClassSwap(Record):
+    label: Label
+    becomes: Label
+    share: float
+    """Of the rows with that label."""
+
+
+class RivalEvidence(Record):
+    """Held-out two-sample accuracies, where 0.5 is a perfect alignment."""
+
+    near_accuracy: float
+    far_accuracy: float
+    standard_error: float
+    swaps: list[ClassSwap] | None
+    """The classes that the saved rival map swaps. Null without labels, or without such a map."""
+
+
+class SecondMoments(Record):
+    """Proposition 3.2 on the kept principal components."""
+
+    holds: bool
+    gaps: int
+    distinct_gaps: int
+    axes: int
+    skewed_axes: int
+
+
+class ThirdMoments(Record):
+    """Proposition 3.3 on the whitened features."""
+
+    holds: bool
+    rank: int
+    terms: int
+    residual: Figure
+    noise: Figure
+    unique: bool
+    distinct_weights: bool
+    pinned_dim: int
+
+
+class Diagnostics(Record):
+    rows: int
+    second_moments: SecondMoments
+    third_moments: ThirdMoments
+
+
+class CertifySummary(Summary):
+    job: Literal["certify"] = "certify"
+    data: str
+    verdict: Literal["identifiable", "ambiguous", "undecided"]
+    reason: str
+    not_covered: list[str]
+    confidence: float
+    rows: int
+    splits: int
+    augmented: bool
+    whiten: Literal["each", "once"]
+    dim: int
+    dimensions_dropped: bool
+    variance_kept: float
+    bound: Figure
+    column_bound: Figure
+    projection_bound: Figure
+    direction_bound: Figure
+    margin: Figure
+    share_beyond_bound: Figure
+    share_beyond_twice_bound: Figure
+    evidence: RivalEvidence | None
+    diagnostics: Diagnostics | None
+
+
+class Family(Record):
+    name: str
+    protocol: str
+    """What its members see of the rows."""
+    accuracy_floor: Figure
+    accuracy_estimate: Figure
+    oracle_accuracy: Figure
+    worst_case_set: list[str]
+    """The members that its floor is the worst case over."""
+
+
+class Model(Record):
+    name: str
+    family: str
+    kind: Literal["member", "womp-trained"]
+    kept: bool
+    divergence: Figure
+    score_divergence: Figure
+    source_accuracy: Figure
+    womp: Figure
+    oracle_accuracy: Figure
+    oracle_ece: Figure
+
+
+class AdaptSummary(Summary):
+    job: Literal["adapt"] = "adapt"
+    source: str
+    target: str
+    protocol: str
+    """What was done to the rows before any model saw them."""
+    classes: list[Label]
+    predictor: str
+    accuracy_floor: Figure
+    accuracy_estimate: Figure
+    oracle_accuracy: Figure
+    oracle_ece: Figure
+    oracle_source_only_accuracy: Figure
+    families: list[Family]
+    models: list[Model]
+
+
+class DataRecord(Record):
+    name: str
+    shape: list[int]
+    columns: list[str] | None
+    sha256: str
+
+
+class JobRecord(Record):
+    """`job.json`: what was run, on what, and with what."""
+
+    format_version: int = FORMAT_VERSION
+    job: str
+    hash: str
+    settings: dict[str, Any]
+    data: list[DataRecord]
+    versions: dict[str, str]
+    device: str | None = None
+    group_sizes: dict[str, int] = {}
