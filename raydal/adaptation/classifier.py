@@ -20,9 +20,9 @@ class ClassifierSettings(Settings):
 
     steps: PositiveInt = 3000
     """Training steps."""
-    batch: PositiveInt = 128
+    batch: PositiveInt = 64
     """Rows in a step."""
-    lr: PositiveFloat = 2e-3
+    lr: PositiveFloat = 3e-3
     """Adam's first learning rate, which falls linearly to 0."""
 
 

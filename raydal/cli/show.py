@@ -1,5 +1,6 @@
 """Results in words. Users' text is never read as markup."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
@@ -34,8 +35,13 @@ def _table(rows: Iterable[Sequence[str]], header: Sequence[str] = ()) -> None:
     _console().print(Padding(table, (1, 0, 0, 2), expand=False))
 
 
-def _figure(value: float | None, form: str = ".3f") -> str:
-    return "none" if value is None else format(value, form)
+def _figure(value: float | None) -> str:
+    return "none" if value is None else f"{value:.3f}"
+
+
+def _share(value: float | None) -> str:
+    """Rounded down, so that 100% means every row."""
+    return "none" if value is None else f"{math.floor(value * 1000) / 10}%"
 
 
 def _ending(result: Certificate | Adaptation) -> None:
@@ -114,12 +120,12 @@ def _bounds(result: Certificate) -> Iterable[Sequence[str]]:
         )
         yield (
             "beyond the bound",
-            _figure(result.share_beyond_bound, ".1%"),
+            _share(result.share_beyond_bound),
             "of rows: no symmetry carries them onto a row with another label",
         )
         yield (
             "beyond twice it",
-            _figure(result.share_beyond_twice_bound, ".1%"),
+            _share(result.share_beyond_twice_bound),
             "of rows: no symmetry changes their nearest neighbour's label",
         )
 

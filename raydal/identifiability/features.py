@@ -11,6 +11,8 @@ from raydal.errors import InputError
 from raydal.nn.projection import Components, Spread, chunks
 
 _MOST_BY_RULE = 32
+_TIED_WITHIN = 16
+_MOST_EXTRA = 0.25
 _SCALES_APART = 1e4
 _OFF_THE_SPAN = 1e-3
 
@@ -22,6 +24,13 @@ def choose_dim(rank: int, rows: int) -> int:
     chance of finding the best optimum falls with d, so the rule stops at 32.
     """
     return min(rank, math.isqrt(rows // 2), _MOST_BY_RULE)
+
+
+def buffered(components: Components, dim: int, rows: int) -> Components:
+    """The first `dim`, and those so near in variance that another sample may rank them first."""
+    variances = components.spreads.square()
+    near = variances > variances[dim - 1] * math.exp(-_TIED_WITHIN / math.sqrt(rows))
+    return components.first(min(int(near.sum()), math.ceil((1 + _MOST_EXTRA) * dim)))
 
 
 class Features(NamedTuple):

@@ -1,7 +1,7 @@
 """Refine a map between two samples by maximum likelihood under a mixture fitted to one of them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Generator, Tensor
@@ -12,6 +12,7 @@ from raydal.nn.orthogonal import polar
 from raydal.nn.training import Tick, no_tick
 
 _ROUNDS = 12
+_ROUNDS_TO_COMPARE = 2
 _SETTLED = 1e-3
 _DAMPING = 0.02
 _LONGEST_STEP = 0.5
@@ -21,7 +22,7 @@ _MOST_PARTS = 100
 
 def parts_for(rows: int, dim: int) -> int:
     """A mixture's size: it grows as √rows (60 at 12,000), while each part has rows enough."""
-    return max(1, min(round(0.55 * math.sqrt(rows)), rows // (4 * dim), _MOST_PARTS))
+    return max(1, min(round(0.55 * math.sqrt(rows)), rows // (4 * dim), 4 * dim, _MOST_PARTS))
 
 
 def _conjugate_gradients(curvature: Callable[[Tensor], Tensor], gradient: Tensor) -> Tensor:
@@ -48,26 +49,29 @@ def _newton_step(forms: Tensor, scatter: Tensor, orthogonal: bool) -> Tensor:
     rows. The last row of E is 0. An orthogonal E is skew, and has no shift.
     """
 
+    side_by_side, parts = forms.flatten(0, 1).T.float(), scatter.float()
+
     def allowed(change: Tensor) -> Tensor:
         if orthogonal:
             return F.pad(change[:-1, :-1] - change[:-1, :-1].T, (0, 1, 0, 1)) / 2
         return F.pad(change[:-1], (0, 0, 0, 1))
 
     def curvature(change: Tensor) -> Tensor:
-        return allowed((forms @ change @ scatter).sum(0) + allowed(change.T) + _DAMPING * change)
+        bent = side_by_side @ (change @ parts).flatten(0, 1)
+        return allowed(bent + allowed(change.T) + _DAMPING * change)
 
-    identity = torch.eye(forms.shape[1]).to(forms)
-    change = _conjugate_gradients(curvature, allowed(identity - (forms @ scatter).sum(0)))
+    gradient = allowed(torch.eye(forms.shape[1]).to(forms) - (forms @ scatter).sum(0))
+    change = _conjugate_gradients(curvature, gradient.float()).double()
     return change * (_LONGEST_STEP / change.norm()).clamp(max=1)
 
 
 def maximise_likelihood(
-    mixture: Mixture, sample: Sample, start: Tensor, orthogonal: bool
+    mixture: Mixture, sample: Sample, start: Tensor, orthogonal: bool, rounds: int = _ROUNDS
 ) -> tuple[Tensor, float]:
     """The map near `start` under which `sample` is likeliest, and that mean log-likelihood."""
     dim = len(start)
     affine = torch.block_diag(start.double(), start.new_ones(1, 1).double())
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         # Pulling the mixture back through the map saves mapping the rows.
         pulled_back = Mixture(
             affine.T @ mixture.forms @ affine, mixture.log_weights + affine.slogdet().logabsdet
@@ -84,10 +88,16 @@ def maximise_likelihood(
     return affine[:dim, :dim], log_likelihood
 
 
+def by_likelihood(mixture: Mixture, sample: Sample, starts: Iterable[Tensor]) -> list[Tensor]:
+    """The orthogonal `starts`, each a little improved, likeliest first."""
+    tried = [maximise_likelihood(mixture, sample, t, True, _ROUNDS_TO_COMPARE) for t in starts]
+    return [t for t, _ in sorted(tried, key=lambda pair: -pair[1])]
+
+
 def refine(
     a: Tensor,
     b: Tensor,
-    start: Tensor,
+    starts: Tensor,
     mixtures: int,
     orthogonal: bool,
     generator: Generator,
@@ -95,19 +105,21 @@ def refine(
 ) -> Tensor:
     """The mean of the likeliest maps from `a` onto `b`, under `mixtures` fits to each sample.
 
-    A mixture's own errors pull a map one way and its inverse the other, so the two directions
-    largely cancel.
+    The likeliest of `starts` is refined. A mixture's own errors pull a map one way and its inverse
+    the other, so the two directions largely cancel.
     """
     sample_a, sample_b = Sample(a), Sample(b)
     parts = parts_for(min(len(a), len(b)), a.shape[1])
 
-    def fit(moved: Sample, fixed: Sample, start: Tensor) -> Tensor:
-        mixture = fit_mixture(fixed, parts, generator)
-        likeliest, _ = maximise_likelihood(mixture, moved, start, orthogonal)
+    of_a, of_b = (
+        [fit_mixture(sample, parts, generator) for _ in range(mixtures)]
+        for sample in (sample_a, sample_b)
+    )
+    start = by_likelihood(of_b[0], sample_a, starts)[0]
+    maps = []
+    for onto_a, onto_b in zip(of_a, of_b, strict=True):
+        maps.append(maximise_likelihood(onto_b, sample_a, start, orthogonal)[0])
+        maps.append(maximise_likelihood(onto_a, sample_b, start.inverse(), orthogonal)[0].inverse())
         tick()
-        return likeliest
-
-    maps = [fit(sample_a, sample_b, start) for _ in range(mixtures)]
-    maps += [fit(sample_b, sample_a, start.inverse()).inverse() for _ in range(mixtures)]
     mean = torch.stack(maps).mean(0)
     return polar(mean) if orthogonal else mean

@@ -20,11 +20,13 @@ from raydal.nn.orthogonal import polar
 from raydal.nn.training import Tick, batches, descend, no_tick
 from raydal.settings import Settings
 
+_FINALISTS = 6
+
 
 class MomentMapper(Settings):
     """Match third moments, search around the best match, and refine it by likelihood."""
 
-    steps: PositiveInt = 40
+    steps: PositiveInt = 30
     """The most steps of a climb."""
     mixtures: NonNegativeInt = 2
     """Mixtures fitted to each sample for the refinement; 0 leaves it out."""
@@ -48,9 +50,9 @@ class MomentMapper(Settings):
         generator: Generator,
         tick: Tick = no_tick,
     ) -> Tensor:
-        best = Landscape(a, b).search(found, self.steps, generator).maps[0]
+        best = Landscape(a, b).search(found, self.steps, generator).distinct(_FINALISTS).maps
         if not self.mixtures:
-            return best
+            return best[0]
         return refine(a, b, best, self.mixtures, orthogonal, generator, tick)
 
 

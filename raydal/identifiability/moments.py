@@ -19,7 +19,9 @@ _ROWS_A_CHUNK = 1024
 _VALUES_IN_CACHE = 1 << 15
 _DAMPING = 0.3
 _SETTLED = 1e-6
-_HAAR_SHARE = 0.25
+_HAAR_SHARE = 0.15
+_COORDINATE_SHARE = 0.15
+_SIGN_ROUNDS = 6
 _REDRAWN_AXES = (2, 3, 4, 6, 8, 12)
 _REDRAWS = 4
 _MOST_ROUNDS = 8
@@ -74,21 +76,45 @@ def axes(moment: Tensor) -> Tensor:
     return vectors.flip(1)
 
 
+def turned(moment: Tensor, basis: Tensor) -> Tensor:
+    """The tensor in the coordinates of `basis`, whose vectors are its columns."""
+    return torch.einsum("...ijk,ia,jb,kc->...abc", moment, basis, basis, basis)
+
+
+def _tamed_moment(x: Tensor) -> Tensor:
+    """The third moment with far rows pulled in, which commutes with every orthogonal map.
+
+    Otherwise a few outliers make most of the tensor, and the best map is the one that pairs them.
+    """
+    return third_moment(x * (1 + x.square().mean(1, keepdim=True)).rsqrt())
+
+
 class Landscape:
     """The score of every orthogonal map from whitened sample `a` onto `b`."""
 
     def __init__(self, a: Tensor, b: Tensor) -> None:
-        self.a, self.b = (m / m.norm().clamp(min=1e-30) for m in (third_moment(a), third_moment(b)))
+        self.a, self.b = (m / m.norm().clamp(min=1e-30) for m in map(_tamed_moment, (a, b)))
         self.dim = a.shape[1]
 
     def starts(self, generators: Sequence[Generator]) -> Tensor:
-        """One start a generator: axis onto axis with random signs, or now and then uniform."""
-        from_a, onto_b = axes(self.a).cpu(), axes(self.b).cpu()
+        """One start a generator: axis onto axis with random signs, or now and then uniform.
+
+        The axes are the tensors', or else the coordinates', which match where both samples come
+        from a PCA. Most starts have their signs improved first, which costs little.
+        """
+        a, b, identity = self.a.cpu(), self.b.cpu(), torch.eye(self.dim, dtype=self.a.dtype)
+        frames = [(axes(a), axes(b)), (identity, identity)]
+        agreements = [turned(a, from_a) * turned(b, onto_b) for from_a, onto_b in frames]
 
         def start(generator: Generator) -> Tensor:
-            if torch.rand((), generator=generator) < _HAAR_SHARE:
-                return haar(self.dim, generator).to(from_a)
-            signs = torch.randint(2, (self.dim,), generator=generator) * 2 - 1
+            kind = float(torch.rand((), generator=generator))
+            if kind < _HAAR_SHARE:
+                return haar(self.dim, generator).to(a)
+            frame = int(kind < _HAAR_SHARE + _COORDINATE_SHARE)
+            signs = (torch.randint(2, (self.dim,), generator=generator) * 2 - 1).to(a)
+            for _ in range(int(torch.randint(_SIGN_ROUNDS, (), generator=generator))):
+                signs = signs.copysign(agreements[frame] @ signs @ signs)
+            from_a, onto_b = frames[frame]
             return onto_b * signs @ from_a.T
 
         return torch.stack([start(g) for g in generators]).to(self.a)
@@ -129,8 +155,7 @@ class Landscape:
         What `t` fails to match shows where it is wrong: the leading axes of the residual tensor.
         Each is reflected by itself, and the first few are redrawn together, which covers swaps.
         """
-        pulled_back = torch.einsum("ijk,ia,jb,kc->abc", self.b, t, t, t)
-        suspects = axes(pulled_back - self.a)
+        suspects = axes(turned(self.b, t) - self.a)
         identity = torch.eye(self.dim).to(t)
         changes = [identity - 2 * torch.outer(axis, axis) for axis in suspects.T]
         for count in (count for count in _REDRAWN_AXES if count <= self.dim):

@@ -23,9 +23,6 @@ PASSES_AT_WORST = 0.5
 FAR_AT_RMS = 0.5
 FAR_AT_OPERATOR = 1.0
 
-_TIED_WITHIN = 16
-_MOST_EXTRA = 0.25
-
 
 class Movement(NamedTuple):
     """How far a frame has moved the first split's kept components. Infinite if the trial failed."""
@@ -38,14 +35,6 @@ class Movement(NamedTuple):
     @property
     def passes(self) -> bool:
         return self.rms <= PASSES_AT_RMS and self.worst <= PASSES_AT_WORST
-
-
-def buffered(features: Features, rows: int) -> Components:
-    """The kept components, and those so near in variance that another split may rank them first."""
-    variances = features.components.spreads.square()
-    near = variances > variances[features.dim - 1] * math.exp(-_TIED_WITHIN / math.sqrt(rows))
-    most = math.ceil((1 + _MOST_EXTRA) * features.dim)
-    return features.components.first(min(int(near.sum()), most))
 
 
 class Pairing(NamedTuple):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from raydal.identifiability.likelihood import maximise_likelihood, parts_for
+from raydal.identifiability.likelihood import by_likelihood, maximise_likelihood, parts_for
 from raydal.identifiability.mixture import Sample, fit_mixture
 from raydal.identifiability.moments import Candidates, Landscape
 from raydal.identifiability.pairing import Pairing
@@ -19,7 +19,7 @@ from raydal.nn.neighbours import nearest
 NEAR_ALIGNS_AT = 0.6
 AS_GOOD_WITHIN = 0.03
 
-_FINALISTS = 3
+_FINALISTS = 6
 COMPARISONS = 12_000
 _MOST_ROUNDS = 8
 
@@ -50,12 +50,11 @@ def near_and_far(
     mixture = fit_mixture(Sample(b), parts_for(len(b), b.shape[1]), generator)
     near, _ = maximise_likelihood(mixture, sample, identity, orthogonal=False)
     # Third moments cannot find negation, since data with that symmetry have none.
-    best, likeliest = -identity.double(), -math.inf
-    for start in [-identity, *far.maps]:
-        refined, likelihood = maximise_likelihood(mixture, sample, start, orthogonal=False)
-        if likelihood > likeliest and is_far(refined):
-            best, likeliest = refined, likelihood
-    return near, best
+    for start in by_likelihood(mixture, sample, [-identity, *far.maps]):
+        refined, _ = maximise_likelihood(mixture, sample, start, orthogonal=False)
+        if is_far(refined):
+            return near, refined
+    return near, -identity
 
 
 def two_sample_accuracy(a: Tensor, b: Tensor) -> float:

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Generator, Tensor
 
-from raydal.identifiability.moments import axes, third_moment
+from raydal.identifiability.moments import axes, third_moment, turned
 from raydal.identifiability.second_moments import STANDARD_ERRORS, noise_level
 from raydal.nn.projection import Spread
 
@@ -166,10 +166,7 @@ def check_third_moments(
         return nothing
 
     basis = axes(moment)[:, :rank]
-    core, cores = (
-        torch.einsum("...ijk,ia,jb,kc->...abc", tensor, basis, basis, basis)
-        for tensor in (moment, draws)
-    )
+    core, cores = turned(moment, basis), turned(draws, basis)
     noise = float(noise_level((cores - core).flatten(1).norm(dim=1))) + _ROUNDING
     weights, factors, residual = _shortest_decomposition(core, noise, generator)
     order = weights.argsort(descending=True)

@@ -1,6 +1,6 @@
 """The families of members: what each sees of the data, and the units that train it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +22,8 @@ NAMES = ("map", "cnn", "orthogonal", "mlp")
 
 _ADDA_SEEDS = 16
 _RESAMPLES = 8
+_SEARCHES = 4
+_NEAR_TIE = 0.05
 _POOR_SCORE = 0.8
 
 
@@ -100,34 +102,37 @@ class MapFamily:
     name = "map"
 
     def __init__(self, problem: Problem, settings: AdaptSettings) -> None:
-        self.settings, self.view = settings, views.whitened(problem, settings.map.dim)
+        self.settings = settings
+        self.view, self.dim = views.whitened(problem, settings.map.dim)
         self.rows = _rows(problem, self.view, settings)
 
-    def units(self, runner: Runner) -> list[Unit]:
-        settings = self.settings
-        shared = {
+    def _unit(self, stage: str, function: Callable[..., Tensors], index: int, **more: Any) -> Unit:
+        arguments = {
             "source": self.rows["source"],
             "target": self.rows["target"],
-            "settings": settings.map,
+            "settings": self.settings.map,
+            "seed": derive(self.settings.seed, stage, index),
         }
-        return [
-            Unit(
-                "map: restarts",
-                training.best_maps,
-                shared | {"resample": index > 0, "seed": derive(settings.seed, "map", index)},
-            )
-            for index in range(1 + (settings.seeds or _RESAMPLES))
-        ]
+        return Unit(stage, function, arguments | more)
+
+    def units(self, runner: Runner) -> list[Unit]:
+        return [self._unit("map: restarts", training.optima, index) for index in range(_SEARCHES)]
 
     def gather(self, results: Sequence[Tensors], runner: Runner) -> Ensemble:
         settings = self.settings
-        optima, *resampled = (Candidates(**result) for result in results)
-        maps = Candidates.joined([*resampled, optima]).maps
+        optima = Candidates.joined(Candidates(**r) for r in results).distinct(training.MOST_TIES)
+        optima = optima.take(optima.scores >= optima.scores[0] - _NEAR_TIE * optima.scores[0].abs())
+        resamples = [
+            self._unit("map: resamples", training.resampled_map, index, known=optima.maps)
+            for index in range(settings.seeds or _RESAMPLES)
+        ]
+        maps = torch.stack([*(result["map"] for result in runner.run(resamples)), *optima.maps])
         seed = derive(settings.seed, "map", "classifier")
         unit = Unit(
             "map: members",
             training.map_members,
-            self.rows | {"settings": settings.classifier, "maps": maps, "seed": seed},
+            self.rows
+            | {"settings": settings.classifier, "maps": maps, "dim": self.dim, "seed": seed},
             settings.classifier.steps + 2 * settings.divergence.steps,
         )
         members = Members(**runner.run([unit])[0])

@@ -36,9 +36,9 @@ class AdaptJob:
     def run(self, runner: Runner) -> Run:
         problem = self.problem
         chosen = [families.family(name, problem, self.settings) for name in self.names]
-        batches = [*(family.units(runner) for family in chosen), self._source_only()]
+        batches = [self._source_only(), *(family.units(runner) for family in chosen)]
         results = iter(runner.run(list(itertools.chain(*batches))))
-        *trained, baseline = ([next(results) for _ in batch] for batch in batches)
+        baseline, *trained = ([next(results) for _ in batch] for batch in batches)
         ensembles = [family.gather(r, runner) for family, r in zip(chosen, trained, strict=True)]
         lost = [
             Notice(code="diverged", message=f"{e.family}: every member diverged")

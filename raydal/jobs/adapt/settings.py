@@ -21,8 +21,8 @@ class MapSettings(Settings):
     dim: Annotated[int, Field(gt=0, le=MOST_DIM)] | None = None
     """Principal components to keep. Unset, the rule of `certify` chooses."""
     restarts: PositiveInt = 128
-    """Restarts for each map."""
-    steps: PositiveInt = 40
+    """Restarts of each search."""
+    steps: PositiveInt = 30
     """The most steps of a climb."""
 
 

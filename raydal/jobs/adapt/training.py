@@ -8,14 +8,13 @@ from raydal.adaptation.classifier import ClassifierSettings, train_classifier
 from raydal.adaptation.members import Outputs, measure
 from raydal.adaptation.womp import WompSettings, train_womp
 from raydal.cluster.units import Tensors
-from raydal.identifiability.moments import Landscape
+from raydal.identifiability.moments import Candidates, Landscape
 from raydal.jobs.adapt.settings import MapSettings
 from raydal.nn.divergence import DivergenceSettings
 from raydal.nn.training import Tick, infer, stream
 from raydal.seeds import derive
 
-_NEAR_TIE = 0.05
-_MOST_TIES = 16
+MOST_TIES = 16
 
 
 def adda_group(
@@ -46,20 +45,29 @@ def adda_group(
     return measure(held_out[0], held_labels, held_out[1], logits, probe, generators, tick)._asdict()
 
 
-def best_maps(
-    tick: Tick, source: Tensor, target: Tensor, settings: MapSettings, resample: bool, seed: int
+def optima(tick: Tick, source: Tensor, target: Tensor, settings: MapSettings, seed: int) -> Tensors:
+    """The best distinct maps from target to source that one search finds."""
+    return _search(source, target, settings, seed, []).distinct(MOST_TIES)._asdict()
+
+
+def resampled_map(
+    tick: Tick, source: Tensor, target: Tensor, known: Tensor, settings: MapSettings, seed: int
 ) -> Tensors:
-    """A bootstrap resample's best map from target to source, or else the data's near-best ones."""
-    generator = stream(seed)
-    if resample:
-        source, target = (
-            x[torch.randint(len(x), (len(x),), generator=generator)] for x in (source, target)
-        )
+    """The best map of a bootstrap resample. The `known` optima compete with fresh restarts."""
+    generator = stream(derive(seed, "resample"))
+    source, target = (
+        x[torch.randint(len(x), (len(x),), generator=generator)] for x in (source, target)
+    )
+    return {"map": _search(source, target, settings, seed, [known]).maps[0]}
+
+
+def _search(
+    source: Tensor, target: Tensor, settings: MapSettings, seed: int, known: list[Tensor]
+) -> Candidates:
     landscape = Landscape(target, source)
-    starts = landscape.starts([stream(derive(seed, index)) for index in range(settings.restarts)])
-    found = landscape.search(landscape.climb(starts, settings.steps), settings.steps, generator)
-    found = found.distinct(1 if resample else _MOST_TIES)
-    return found.take(found.scores >= found.scores[0] - _NEAR_TIE * found.scores[0].abs())._asdict()
+    fresh = landscape.starts([stream(derive(seed, index)) for index in range(settings.restarts)])
+    found = landscape.climb(torch.cat([fresh, *known]), settings.steps)
+    return landscape.search(found, settings.steps, stream(seed))
 
 
 def map_members(
@@ -75,10 +83,12 @@ def map_members(
     probe: DivergenceSettings,
     settings: ClassifierSettings,
     maps: Tensor,
+    dim: int,
     seed: int,
 ) -> Tensors:
-    """Every map under one classifier of the source."""
-    network = train_classifier(source, labels, classes, settings, stream(seed), tick)
+    """Every map under one classifier of the source's first `dim` components."""
+    maps, held_source = maps[:, :dim], held_source[:, :dim]
+    network = train_classifier(source[:, :dim], labels, classes, settings, stream(seed), tick)
 
     def logits(z: Tensor) -> Tensor:
         return infer(network, z, 1)[0]

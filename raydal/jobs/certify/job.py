@@ -12,8 +12,8 @@ from torch import Tensor
 from raydal.data.domain import Domain
 from raydal.errors import InputError
 from raydal.identifiability.certificate import TrialError, column_bound, run_trials
-from raydal.identifiability.features import Features, choose_features
-from raydal.identifiability.pairing import Pairing, buffered
+from raydal.identifiability.features import Features, buffered, choose_features
+from raydal.identifiability.pairing import Pairing
 from raydal.jobs.certify import rivals, splits, verdict
 from raydal.jobs.certify.diagnostics import Labelled, moment_conditions
 from raydal.jobs.certify.mapping import Mapping, OwnMapper, find_mapper
@@ -157,7 +157,7 @@ def _classes(domain: Domain) -> tuple[pa.Array | None, list[Notice]]:
 
 
 def _pairings(parts: Sequence[Split], features: Features) -> list[Pairing]:
-    first = buffered(features, len(parts[0].x))
+    first = buffered(features.components, features.dim, len(parts[0].x))
     return [Pairing.of(features, first, part.x) for part in parts[1:]]
 
 

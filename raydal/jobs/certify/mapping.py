@@ -123,7 +123,7 @@ class Mapping:
             shared = {"orthogonal": self.settings.whiten == "once"}
             found = self.restarts(stage, self.mapper, a, others)
             units = [
-                Unit(f"{stage}: refining", finish_trial, trial | shared | candidates._asdict(), 5)
+                Unit(f"{stage}: refining", finish_trial, trial | shared | candidates._asdict(), 3)
                 for trial, candidates in zip(trials, found, strict=True)
             ]
         else:
