@@ -1,5 +1,8 @@
 """The two ways in which a job fails."""
 
+import difflib
+from collections.abc import Iterable
+
 
 class InputError(ValueError):
     """The data, settings or flags cannot be used. The message names the cause in one line."""
@@ -7,3 +10,9 @@ class InputError(ValueError):
 
 class JobError(RuntimeError):
     """The input was good, but the job could not finish."""
+
+
+def no_such(complaint: str, name: str, known: Iterable[str]) -> InputError:
+    """The refusal of a `name` that is not among the `known`, with the nearest one that is."""
+    close = difflib.get_close_matches(name, list(known), n=1, cutoff=0.5)
+    return InputError(f'{complaint} "{name}"' + (f'; the nearest is "{close[0]}"' if close else ""))

@@ -1,12 +1,11 @@
 """Validated, immutable settings, and their change by dotted key."""
 
-import difflib
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import pydantic
 
-from raydal.errors import InputError
+from raydal.errors import InputError, no_such
 
 
 class Settings(pydantic.BaseModel):
@@ -22,8 +21,7 @@ class Settings(pydantic.BaseModel):
         known = list(dotted_keys(values))
         for key, value in changes.items():
             if key not in known:
-                nearest = difflib.get_close_matches(key, known, n=1, cutoff=0)[0]
-                raise InputError(f'there is no setting "{key}"; the nearest is "{nearest}"')
+                raise no_such("there is no setting", key, known)
             *groups, name = key.split(".")
             group = values
             for part in groups:

@@ -1,7 +1,7 @@
 """What is measured of an ensemble's members without target labels, and which of them count."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -75,22 +75,31 @@ def measure(
     )
 
 
-def flaw(members: Members, worst_errors: Tensor, labels: Tensor) -> str | None:
-    """Why agreement among these members is no evidence, if it is not.
+def faults(members: Members, worst_errors: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    """For each fault that makes agreement mean nothing, which members have it.
 
     `worst_errors` bounds each one's error rate, and `labels` are the held-out source's.
     """
-    if len(worst_errors) < 2:
-        return "fewer than two members are left to disagree"
     predicted = members.probabilities.argmax(2)
     guessing_error = 1 - labels.bincount().max() / len(labels)
-    faults = {
+    return {
         "are not clearly better than guessing on the source": worst_errors >= guessing_error,
         "give the whole target one label": (predicted == predicted[:, :1]).all(1),
         "do not align the domains": ~(members.score_divergence < ALIGNED_BELOW),
     }
-    sound = ~torch.stack(list(faults.values())).any(0)
-    if sound.sum() >= max(2, len(sound) / 2):
+
+
+def sound(faults: Mapping[str, Tensor]) -> Tensor:
+    return ~torch.stack(list(faults.values())).any(0)
+
+
+def flaw(faults: Mapping[str, Tensor], kept: Tensor) -> str | None:
+    """Why agreement among the `kept` members is no evidence, if it is not."""
+    count = int(kept.sum())
+    if count < 2:
+        return "fewer than two members are left to disagree"
+    if sound(faults)[kept].sum() >= max(2, count / 2):
         return None
-    cause = max(faults, key=lambda cause: int(faults[cause].sum()))
-    return f"{int(faults[cause].sum())} of {len(sound)} members {cause}"
+    counts = {cause: int(which[kept].sum()) for cause, which in faults.items()}
+    cause = max(counts, key=counts.__getitem__)
+    return f"{counts[cause]} of {count} kept members {cause}"

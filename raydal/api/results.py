@@ -80,6 +80,11 @@ class Certificate(CertifySummary, _Result):
         return self._run.tables["trials"]
 
     @property
+    def axes(self) -> pa.Table | None:
+        """Proposition 3.2's figures, a row for each principal axis."""
+        return self._run.tables.get("axes")
+
+    @property
     def rival(self) -> RivalMap | None:
         """The far map behind an `ambiguous` verdict."""
         weights = self._run.weights.get("rival")

@@ -8,6 +8,7 @@ from rich.padding import Padding
 from rich.table import Table
 
 from raydal import Adaptation, Certificate
+from raydal.runs.summaries import Family
 
 _WIDEST = 100
 _COLOURS = {"identifiable": "green", "ambiguous": "red", "undecided": "yellow"}
@@ -165,7 +166,7 @@ def adaptation(result: Adaptation) -> None:
         (
             [family.name, _figure(family.accuracy_floor), _figure(family.accuracy_estimate)]
             + [_figure(family.oracle_accuracy)] * checked
-            + [f"{len(family.worst_case_set)} members, on {family.protocol}"]
+            + [f"{_jury(family)}, on {family.protocol}"]
             for family in result.families
         ),
         ["family", "floor", "estimate", *["oracle"] * checked, "worst-case set"],
@@ -173,6 +174,11 @@ def adaptation(result: Adaptation) -> None:
     if result.accuracy_floor is not None:
         _say(_proviso(result))
     _ending(result)
+
+
+def _jury(family: Family) -> str:
+    witnesses = f" and {len(family.witnesses)} others" * bool(family.witnesses)
+    return f"{len(family.worst_case_set)} kept members{witnesses}"
 
 
 def _accuracies(result: Adaptation) -> Iterable[Sequence[str]]:
@@ -194,9 +200,9 @@ def _accuracies(result: Adaptation) -> Iterable[Sequence[str]]:
 
 def _proviso(result: Adaptation) -> str:
     family = next(model.family for model in result.models if model.name == result.predictor)
-    members = next(len(each.worst_case_set) for each in result.families if each.name == family)
+    members = next(_jury(each) for each in result.families if each.name == family)
     return (
-        f"The floor is the worst case over {members} members of the family {family}. It holds if "
+        f"The floor is the worst case over {members} of the family {family}. It holds if "
         "one of them errs no more on the target than on the source. A shift in class shares can "
         "break that, and so can a mistake that all of them share."
     )

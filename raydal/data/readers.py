@@ -1,7 +1,6 @@
 """Turn whatever a user names or passes into a `Domain`."""
 
 import csv
-import difflib
 import os
 import tokenize
 import zipfile
@@ -13,10 +12,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from raydal.data.delimited import read_delimited
 from raydal.data.domain import Domain, Roles, make_domain
 from raydal.data.named import NAMED
-from raydal.data.tables import from_table, read_parquet, read_text
-from raydal.errors import InputError
+from raydal.data.tables import from_table, read_parquet
+from raydal.errors import InputError, no_such
 
 _DAMAGE = (
     OSError,
@@ -46,17 +46,15 @@ def _read_npz(path: Path, roles: Roles) -> Domain:
 
 _READERS: dict[str, Callable[[Path, Roles], Domain]] = {
     ".npz": _read_npz,
-    ".csv": read_text,
-    ".tsv": read_text,
+    ".csv": read_delimited,
+    ".tsv": read_delimited,
     ".parquet": read_parquet,
 }
 
 
 def _read_file(path: Path, roles: Roles) -> Domain:
     if not path.exists():
-        close = difflib.get_close_matches(str(path), NAMED, n=1)
-        hint = f', nor a data set: did you mean "{close[0]}"?' if close else ""
-        raise InputError(f"there is no file {path}{hint}")
+        raise no_such("there is no file or data set", str(path), NAMED)
     if path.is_dir() or path.suffix.lower() not in _READERS:
         raise InputError(f"{path} is not a file of a known kind ({', '.join(_READERS)})")
     try:
@@ -103,6 +101,4 @@ def require_roles(roles: Roles, *, labelled: Domain, identified: Domain) -> None
         (roles.id, identified.ids, identified),
     ]:
         if column is not None and found is None:
-            close = difflib.get_close_matches(column, domain.columns or (), n=1)
-            hint = f'; the nearest is "{close[0]}"' if close else ""
-            raise InputError(f'{domain.name} has no column "{column}"{hint}')
+            raise no_such(f"{domain.name} has no column", column, domain.columns or ())

@@ -1,7 +1,8 @@
 """Refine a map between two samples by maximum likelihood under a mixture fitted to one of them."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Generator, Tensor
@@ -12,7 +13,7 @@ from raydal.nn.orthogonal import polar
 from raydal.nn.training import Tick, no_tick
 
 _ROUNDS = 12
-_ROUNDS_TO_COMPARE = 2
+_MAY_TRAIL_BY = (2.0, 1.0, 0.5, 0.25, 0.12, 0.06)
 _SETTLED = 1e-3
 _DAMPING = 0.02
 _LONGEST_STEP = 0.5
@@ -65,33 +66,55 @@ def _newton_step(forms: Tensor, scatter: Tensor, orthogonal: bool) -> Tensor:
     return change * (_LONGEST_STEP / change.norm()).clamp(max=1)
 
 
-def maximise_likelihood(
-    mixture: Mixture, sample: Sample, start: Tensor, orthogonal: bool, rounds: int = _ROUNDS
-) -> tuple[Tensor, float]:
-    """The map near `start` under which `sample` is likeliest, and that mean log-likelihood."""
+class _Step(NamedTuple):
+    map: Tensor
+    log_likelihood: float
+    """The mean over the rows, before the step."""
+
+
+def _ascent(mixture: Mixture, sample: Sample, start: Tensor, orthogonal: bool) -> Iterator[_Step]:
+    """Newton steps on the likelihood of the mapped sample, until they settle."""
     dim = len(start)
     affine = torch.block_diag(start.double(), start.new_ones(1, 1).double())
-    for _ in range(rounds):
+    for _ in range(_ROUNDS):
         # Pulling the mixture back through the map saves mapping the rows.
         pulled_back = Mixture(
             affine.T @ mixture.forms @ affine, mixture.log_weights + affine.slogdet().logabsdet
         )
         log_likelihood, _, scatter = pulled_back.expect(sample)
         if not math.isfinite(log_likelihood):
-            return start.double(), -math.inf
-        change = _newton_step(
-            mixture.forms, affine @ scatter @ affine.T / len(sample.x), orthogonal
-        )
+            yield _Step(start.double(), -math.inf)
+            return
+        mapped_scatter = affine @ scatter @ affine.T / len(sample.x)
+        change = _newton_step(mixture.forms, mapped_scatter, orthogonal)
         affine = torch.linalg.matrix_exp(change) @ affine
+        yield _Step(affine[:dim, :dim], log_likelihood)
         if change.norm() < _SETTLED * dim**0.5:
-            break
-    return affine[:dim, :dim], log_likelihood
+            return
+
+
+def maximise_likelihood(
+    mixture: Mixture, sample: Sample, start: Tensor, orthogonal: bool
+) -> Tensor:
+    """The map near `start` under which `sample` is likeliest."""
+    *_, last = _ascent(mixture, sample, start, orthogonal)
+    return last.map
 
 
 def by_likelihood(mixture: Mixture, sample: Sample, starts: Iterable[Tensor]) -> list[Tensor]:
-    """The orthogonal `starts`, each a little improved, likeliest first."""
-    tried = [maximise_likelihood(mixture, sample, t, True, _ROUNDS_TO_COMPARE) for t in starts]
-    return [t for t, _ in sorted(tried, key=lambda pair: -pair[1])]
+    """The `starts`, each a little improved, likeliest first. Those that trail are given up early.
+
+    They move as affine maps: two samples are never whitened quite alike, and in sharp data that
+    costs more likelihood than a wrong map does.
+    """
+    ascents = [_ascent(mixture, sample, start, orthogonal=False) for start in starts]
+    steps = [next(ascent) for ascent in ascents]
+    for allowance in _MAY_TRAIL_BY:
+        needed = max(step.log_likelihood for step in steps) - allowance
+        racing = [i for i, step in enumerate(steps) if step.log_likelihood >= needed]
+        for index in racing if len(racing) > 1 else []:
+            steps[index] = next(ascents[index], steps[index])
+    return [step.map for step in sorted(steps, key=lambda step: -step.log_likelihood)]
 
 
 def refine(
@@ -116,10 +139,11 @@ def refine(
         for sample in (sample_a, sample_b)
     )
     start = by_likelihood(of_b[0], sample_a, starts)[0]
+    start = polar(start) if orthogonal else start
     maps = []
     for onto_a, onto_b in zip(of_a, of_b, strict=True):
-        maps.append(maximise_likelihood(onto_b, sample_a, start, orthogonal)[0])
-        maps.append(maximise_likelihood(onto_a, sample_b, start.inverse(), orthogonal)[0].inverse())
+        maps.append(maximise_likelihood(onto_b, sample_a, start, orthogonal))
+        maps.append(maximise_likelihood(onto_a, sample_b, start.inverse(), orthogonal).inverse())
         tick()
     mean = torch.stack(maps).mean(0)
     return polar(mean) if orthogonal else mean

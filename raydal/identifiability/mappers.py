@@ -20,8 +20,6 @@ from raydal.nn.orthogonal import polar
 from raydal.nn.training import Tick, batches, descend, no_tick
 from raydal.settings import Settings
 
-_FINALISTS = 6
-
 
 class MomentMapper(Settings):
     """Match third moments, search around the best match, and refine it by likelihood."""
@@ -50,10 +48,12 @@ class MomentMapper(Settings):
         generator: Generator,
         tick: Tick = no_tick,
     ) -> Tensor:
-        best = Landscape(a, b).search(found, self.steps, generator).distinct(_FINALISTS).maps
+        landscape = Landscape(a, b)
+        found = landscape.search(found, self.steps, generator)
         if not self.mixtures:
-            return best[0]
-        return refine(a, b, best, self.mixtures, orthogonal, generator, tick)
+            return found.maps[0]
+        finalists = landscape.finalists(found, generator)
+        return refine(a, b, finalists, self.mixtures, orthogonal, generator, tick)
 
 
 class AdversarialMapper(Settings):

@@ -12,6 +12,8 @@ from torch import Generator, Tensor
 
 from raydal.nn.orthogonal import haar, polar
 
+SAME_OPTIMUM_WITHIN = 1.0
+"""The operator distance up to which two maps count as one."""
 MOST_DIM = 128
 """A step costs d⁴: beyond this a search takes hours."""
 
@@ -25,8 +27,10 @@ _SIGN_ROUNDS = 6
 _REDRAWN_AXES = (2, 3, 4, 6, 8, 12)
 _REDRAWS = 4
 _MOST_ROUNDS = 8
-_DISTINCT = 1.0
+
 _REAL_GAIN = 1e-4
+_FINALISTS = 6
+_REFLECTED = 4
 
 
 class Candidates(NamedTuple):
@@ -51,7 +55,7 @@ class Candidates(NamedTuple):
             if len(kept) == most:
                 break
             gaps = torch.linalg.matrix_norm(ranked.maps[kept] - ranked.maps[index], ord=2)
-            if gaps.min() > _DISTINCT:
+            if gaps.min() > SAME_OPTIMUM_WITHIN:
                 kept.append(index)
         return ranked.take(kept)
 
@@ -163,6 +167,15 @@ class Landscape:
             for _ in range(_REDRAWS):
                 changes.append(identity + span @ (haar(count, generator).to(t) @ span.T - span.T))
         return t @ torch.stack(changes)
+
+    def finalists(self, found: Candidates, generator: Generator) -> Tensor:
+        """The maps that deserve a closer look than third moments can give.
+
+        They are the best optima, and the best one reflected along the axes that it matches worst:
+        where skew is faint, the true map need be no optimum at all.
+        """
+        best = found.distinct(_FINALISTS).maps
+        return torch.cat([best, self.neighbours(best[0], generator)[: min(self.dim, _REFLECTED)]])
 
     def search(
         self,

@@ -19,7 +19,6 @@ from raydal.nn.neighbours import nearest
 NEAR_ALIGNS_AT = 0.6
 AS_GOOD_WITHIN = 0.03
 
-_FINALISTS = 6
 COMPARISONS = 12_000
 _MOST_ROUNDS = 8
 
@@ -41,17 +40,18 @@ def near_and_far(
     def far_ones(candidates: Candidates) -> Candidates:
         return candidates.take([i for i, t in enumerate(candidates.maps) if is_far(t)])
 
-    starts = landscape.neighbours(identity.to(a), generator)
-    far = far_ones(Candidates.joined([found, landscape.climb(starts, steps)]))
+    around = landscape.neighbours(identity.to(a), generator)
+    far = far_ones(Candidates.joined([found, landscape.climb(around, steps)]))
+    starts = [-identity]  # Third moments cannot find negation: data with that symmetry have none.
     if len(far.maps):
-        far = landscape.search(far, steps, generator, keep=far_ones).distinct(_FINALISTS)
+        far = landscape.search(far, steps, generator, keep=far_ones)
+        starts += filter(is_far, landscape.finalists(far, generator))
 
     sample = Sample(a)
     mixture = fit_mixture(Sample(b), parts_for(len(b), b.shape[1]), generator)
-    near, _ = maximise_likelihood(mixture, sample, identity, orthogonal=False)
-    # Third moments cannot find negation, since data with that symmetry have none.
-    for start in by_likelihood(mixture, sample, [-identity, *far.maps]):
-        refined, _ = maximise_likelihood(mixture, sample, start, orthogonal=False)
+    near = maximise_likelihood(mixture, sample, identity, orthogonal=False)
+    for start in by_likelihood(mixture, sample, starts):
+        refined = maximise_likelihood(mixture, sample, start, orthogonal=False)
         if is_far(refined):
             return near, refined
     return near, -identity

@@ -17,7 +17,8 @@ _ORDERS = (3, 5, 7)
 
 def noise_level(draws: Tensor) -> Tensor:
     """What a size that is all noise stays below, from bootstrap draws along the first axis."""
-    return draws.mean(0) + STANDARD_ERRORS * draws.std(0)
+    mean = draws.mean(0)
+    return mean + STANDARD_ERRORS * ((draws - mean).square().sum(0) / (len(draws) - 1)).sqrt()
 
 
 @dataclass(frozen=True)

@@ -124,6 +124,10 @@ def load(folder: Path) -> Run:
     summary = _validated(_SUMMARIES[record.job], folder / "summary.json")
     files = {name: folder / name for name in _file_names() if (folder / name).is_file()}
 
+    for name in summary._files():
+        if name not in files:
+            raise InputError(f"{folder / name} is missing")
+
     def read(suffix: str, parse: Any) -> dict[str, Any]:
         contents = {}
         for path in (path for path in files.values() if path.suffix == suffix):

@@ -109,6 +109,9 @@ class CertifySummary(Summary):
     evidence: RivalEvidence | None
     diagnostics: Diagnostics | None
 
+    def _files(self) -> list[str]:
+        return ["trials.parquet", *["rival.safetensors"] * (self.verdict == "ambiguous")]
+
 
 class Family(Record):
     name: str
@@ -118,7 +121,9 @@ class Family(Record):
     accuracy_estimate: Figure
     oracle_accuracy: Figure
     worst_case_set: list[str]
-    """The members that its floor is the worst case over."""
+    """The kept members, which `womp` is the worst case over and its predictor learns from."""
+    witnesses: list[str]
+    """Sound members outside that set. The floor is the worst case over both."""
 
 
 class Model(Record):
@@ -149,6 +154,9 @@ class AdaptSummary(Summary):
     oracle_source_only_accuracy: Figure
     families: list[Family]
     models: list[Model]
+
+    def _files(self) -> list[str]:
+        return ["predictions.parquet", "models.safetensors"]
 
 
 class DataRecord(Record):

@@ -1,12 +1,13 @@
 """The families of members: what each sees of the data, and the units that train it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from raydal.adaptation.adda import AddaSettings, CNNSettings
+from raydal.adaptation.maps import POOR_SCORE, near_ties
 from raydal.adaptation.members import Members
 from raydal.cluster.units import Tensors, Unit
 from raydal.errors import InputError
@@ -15,7 +16,6 @@ from raydal.jobs.adapt import training, views
 from raydal.jobs.adapt.problem import Problem
 from raydal.jobs.adapt.settings import AdaptSettings
 from raydal.jobs.runner import Runner
-from raydal.runs.summaries import Notice
 from raydal.seeds import derive
 
 NAMES = ("map", "cnn", "orthogonal", "mlp")
@@ -23,8 +23,6 @@ NAMES = ("map", "cnn", "orthogonal", "mlp")
 _ADDA_SEEDS = 16
 _RESAMPLES = 8
 _SEARCHES = 4
-_NEAR_TIE = 0.05
-_POOR_SCORE = 0.8
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,10 @@ class Ensemble:
     members: Members
     kept: torch.Tensor
     """Which members are in the worst-case set."""
-    notices: list[Notice] = field(default_factory=list)
+    spare: torch.Tensor
+    """Which of the others might as well have been."""
+    flaw: str | None = None
+    """A reason of the family's own why agreement in that set is no evidence."""
 
 
 def choose(asked: Sequence[str], problem: Problem) -> list[str]:
@@ -93,7 +94,8 @@ class AddaFamily:
 
     def gather(self, results: Sequence[Tensors], runner: Runner) -> Ensemble:
         members = Members.joined(Members(**result) for result in results)
-        return Ensemble(self.name, self.view, members, members.better_half())
+        kept = members.better_half()
+        return Ensemble(self.name, self.view, members, kept, members.finite() & ~kept)
 
 
 class MapFamily:
@@ -102,8 +104,7 @@ class MapFamily:
     name = "map"
 
     def __init__(self, problem: Problem, settings: AdaptSettings) -> None:
-        self.settings = settings
-        self.view, self.dim = views.whitened(problem, settings.map.dim)
+        self.settings, self.view = settings, views.whitened(problem, settings.map.dim)
         self.rows = _rows(problem, self.view, settings)
 
     def _unit(self, stage: str, function: Callable[..., Tensors], index: int, **more: Any) -> Unit:
@@ -120,31 +121,39 @@ class MapFamily:
 
     def gather(self, results: Sequence[Tensors], runner: Runner) -> Ensemble:
         settings = self.settings
-        optima = Candidates.joined(Candidates(**r) for r in results).distinct(training.MOST_TIES)
-        optima = optima.take(optima.scores >= optima.scores[0] - _NEAR_TIE * optima.scores[0].abs())
+        ties = near_ties(Candidates.joined(Candidates(**result) for result in results))
         resamples = [
-            self._unit("map: resamples", training.resampled_map, index, known=optima.maps)
+            self._unit("map: resamples", training.resampled_map, index, known=ties.maps)
             for index in range(settings.seeds or _RESAMPLES)
         ]
-        maps = torch.stack([*(result["map"] for result in runner.run(resamples)), *optima.maps])
-        seed = derive(settings.seed, "map", "classifier")
-        unit = Unit(
-            "map: members",
-            training.map_members,
-            self.rows
-            | {"settings": settings.classifier, "maps": maps, "dim": self.dim, "seed": seed},
-            settings.classifier.steps + 2 * settings.divergence.steps,
+        resampled = torch.stack([result["map"] for result in runner.run(resamples)])
+        held_out = {name: self.rows[name] for name in ("held_source", "held_target")}
+        classifier = {
+            "settings": settings.classifier,
+            "matrices": torch.cat([resampled, ties.maps]),
+            "seed": derive(settings.seed, "map", "classifier"),
+        }
+        ticks = settings.classifier.steps + 2 * settings.divergence.steps
+        measured, tested = runner.run(
+            [
+                Unit("map: members", training.map_members, self.rows | classifier, ticks),
+                Unit(
+                    "map: near ties",
+                    training.admissible_ties,
+                    held_out | {"resampled": resampled, "ties": ties.maps},
+                ),
+            ]
         )
-        members = Members(**runner.run([unit])[0])
-        notices = []
-        if optima.scores[0] < _POOR_SCORE:
-            message = (
-                f"map: the best map matches the third moments poorly ({optima.scores[0]:.2f} of 1, "
-                f"with {len(optima.maps) - 1} near ties): no linear map relates the domains, or "
-                "there are too few rows to find it"
-            )
-            notices.append(Notice(code="poor-map", message=message))
-        return Ensemble("map", self.view, members, members.finite(), notices)
+        members = Members(**measured)
+        kept = torch.cat([torch.ones(len(resampled), dtype=torch.bool), tested["kept"]])
+        poor = (
+            f"the best map matches the third moments poorly ({ties.scores[0]:.2f} of 1): no linear "
+            "map relates the domains, or there are too few rows to find it"
+        )
+        flaw = poor if ties.scores[0] < POOR_SCORE else None
+        return Ensemble(
+            "map", self.view, members, kept & members.finite(), torch.zeros_like(kept), flaw
+        )
 
 
 def family(name: str, problem: Problem, settings: AdaptSettings) -> AddaFamily | MapFamily:

@@ -57,9 +57,10 @@ class Problem:
 
 def in_source_order(target: Domain, source: Domain) -> Domain:
     """The target with its columns ordered as the source's, if it has the same ones."""
-    if not (source.columns and target.columns and set(source.columns) == set(target.columns)):
+    theirs, own = ([name.casefold() for name in d.columns or ()] for d in (source, target))
+    if not own or sorted(own) != sorted(theirs) or len(set(own)) < len(own):
         return target
-    order = [target.columns.index(column) for column in source.columns]
+    order = [own.index(name) for name in theirs]
     x = np.ascontiguousarray(target.x[:, order])
     return dataclasses.replace(target, x=x, columns=source.columns)
 

@@ -1,5 +1,6 @@
 """A family's figures. Target labels enter through `Oracle` alone."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from raydal.adaptation.calibration import calibration_error
-from raydal.adaptation.members import flaw
+from raydal.adaptation.members import faults, flaw, sound
 from raydal.adaptation.womp import accuracy_floor, womp, worst_errors
 from raydal.jobs.adapt.families import Ensemble
 from raydal.runs.summaries import Family, Model, Notice
@@ -75,22 +76,29 @@ def score(
         )
 
     models = [model(str(index), p, index) for index, p in enumerate(members.probabilities)]
-    worst = worst_errors(kept.source_errors, len(source_labels), len(predicted))
-    cause = flaw(kept, worst, source_labels)
-    support = kept.probabilities[:, torch.arange(len(predicted)), predicted]
+    worst = worst_errors(members.source_errors, len(source_labels), len(predicted))
+    found = faults(members, worst, source_labels)
+    cause = ensemble.flaw or flaw(found, ensemble.kept)
+    # The model was trained to agree with the kept members, and can please even eight that are all
+    # wrong in different ways. Sound members that it never saw show that up.
+    witnesses = ensemble.spare & sound(found)
+    jury = members.probabilities[ensemble.kept | witnesses]
+    floor = accuracy_floor(predicted, jury.argmax(2), worst[ensemble.kept | witnesses])
+    estimate = float(jury[:, torch.arange(len(predicted)), predicted].double().mean())
     family = Family(
         name=name,
         protocol=ensemble.view.protocol,
-        accuracy_floor=None if cause else accuracy_floor(predicted, kept_labels, worst),
-        accuracy_estimate=None if cause else float(support.double().mean()),
+        accuracy_floor=None if cause else floor,
+        accuracy_estimate=None if cause else max(estimate, floor),
         oracle_accuracy=oracle.accuracy(probabilities),
         worst_case_set=[member.name for member in models if member.kept],
+        witnesses=[member.name for member in itertools.compress(models, witnesses)],
     )
-    notices = list(ensemble.notices)
+    notices = []
     if diverged := int((~members.finite()).sum()):
         message = f"{name}: {diverged} of {len(models)} members diverged, and were left out"
         notices.append(Notice(code="diverged", message=message))
     if cause:
-        message = f"{name} has no floor: in its worst-case set, {cause}"
+        message = f"{name} has no floor: {cause}"
         notices.append(Notice(code="no-floor", message=message))
     return Scored(family, [*models, model("womp", probabilities)], probabilities, notices)

@@ -6,24 +6,12 @@ from pydantic import Field, PositiveInt
 
 from raydal.adaptation.adda import CNNSettings, MLPSettings, OrthogonalSettings
 from raydal.adaptation.classifier import ClassifierSettings
+from raydal.adaptation.maps import MapSettings
 from raydal.adaptation.womp import WompSettings
-from raydal.identifiability.moments import MOST_DIM
 from raydal.jobs.job import JobSettings
 from raydal.nn.divergence import DivergenceSettings
-from raydal.settings import Settings
 
 FEWEST_ROWS = 20
-
-
-class MapSettings(Settings):
-    """The moment mapper between the whitened domains, under a source classifier."""
-
-    dim: Annotated[int, Field(gt=0, le=MOST_DIM)] | None = None
-    """Principal components to keep. Unset, the rule of `certify` chooses."""
-    restarts: PositiveInt = 128
-    """Restarts of each search."""
-    steps: PositiveInt = 30
-    """The most steps of a climb."""
 
 
 class AdaptSettings(JobSettings):
@@ -31,7 +19,7 @@ class AdaptSettings(JobSettings):
     """Members a family. Unset, 16 for ADDA and 8 bootstrap resamples for `map`."""
     rows: Annotated[int, Field(ge=FEWEST_ROWS)] | None = None
     """The most rows of each domain to train on."""
-    map: MapSettings = MapSettings()
+    map: MapSettings = MapSettings(mixtures=1)
     orthogonal: OrthogonalSettings
     mlp: MLPSettings
     cnn: CNNSettings

@@ -3,18 +3,16 @@
 import torch
 from torch import Tensor
 
+from raydal.adaptation import maps
 from raydal.adaptation.adda import AddaSettings, train_adda
 from raydal.adaptation.classifier import ClassifierSettings, train_classifier
+from raydal.adaptation.maps import MapSettings
 from raydal.adaptation.members import Outputs, measure
 from raydal.adaptation.womp import WompSettings, train_womp
 from raydal.cluster.units import Tensors
-from raydal.identifiability.moments import Candidates, Landscape
-from raydal.jobs.adapt.settings import MapSettings
 from raydal.nn.divergence import DivergenceSettings
 from raydal.nn.training import Tick, infer, stream
 from raydal.seeds import derive
-
-MOST_TIES = 16
 
 
 def adda_group(
@@ -46,28 +44,19 @@ def adda_group(
 
 
 def optima(tick: Tick, source: Tensor, target: Tensor, settings: MapSettings, seed: int) -> Tensors:
-    """The best distinct maps from target to source that one search finds."""
-    return _search(source, target, settings, seed, []).distinct(MOST_TIES)._asdict()
+    return maps.optima(source, target, settings, stream(seed))._asdict()
 
 
 def resampled_map(
     tick: Tick, source: Tensor, target: Tensor, known: Tensor, settings: MapSettings, seed: int
 ) -> Tensors:
-    """The best map of a bootstrap resample. The `known` optima compete with fresh restarts."""
-    generator = stream(derive(seed, "resample"))
-    source, target = (
-        x[torch.randint(len(x), (len(x),), generator=generator)] for x in (source, target)
-    )
-    return {"map": _search(source, target, settings, seed, [known]).maps[0]}
+    return {"map": maps.resampled_map(source, target, known, settings, stream(seed))}
 
 
-def _search(
-    source: Tensor, target: Tensor, settings: MapSettings, seed: int, known: list[Tensor]
-) -> Candidates:
-    landscape = Landscape(target, source)
-    fresh = landscape.starts([stream(derive(seed, index)) for index in range(settings.restarts)])
-    found = landscape.climb(torch.cat([fresh, *known]), settings.steps)
-    return landscape.search(found, settings.steps, stream(seed))
+def admissible_ties(
+    tick: Tick, held_source: Tensor, held_target: Tensor, resampled: Tensor, ties: Tensor
+) -> Tensors:
+    return {"kept": maps.admissible(held_source, held_target, resampled, ties)}
 
 
 def map_members(
@@ -82,22 +71,22 @@ def map_members(
     classes: int,
     probe: DivergenceSettings,
     settings: ClassifierSettings,
-    maps: Tensor,
-    dim: int,
+    matrices: Tensor,
     seed: int,
 ) -> Tensors:
-    """Every map under one classifier of the source's first `dim` components."""
-    maps, held_source = maps[:, :dim], held_source[:, :dim]
-    network = train_classifier(source[:, :dim], labels, classes, settings, stream(seed), tick)
+    """Every map under one classifier of the source."""
+    network = train_classifier(source, labels, classes, settings, stream(seed), tick)
 
     def logits(z: Tensor) -> Tensor:
         return infer(network, z, 1)[0]
 
-    held_out = Outputs(*(y.expand(len(maps), -1, -1) for y in (held_source, logits(held_source))))
-    mapped = held_target @ maps.mT
+    held_out = Outputs(
+        *(y.expand(len(matrices), -1, -1) for y in (held_source, logits(held_source)))
+    )
+    mapped = held_target @ matrices.mT
     held_mapped = Outputs(mapped, torch.stack([logits(z) for z in mapped]))
-    all_logits = torch.stack([logits(all_target @ t.T) for t in maps])
-    generators = [stream(derive(seed, index)) for index in range(len(maps))]
+    all_logits = torch.stack([logits(all_target @ t.T) for t in matrices])
+    generators = [stream(derive(seed, index)) for index in range(len(matrices))]
     return measure(
         held_out, held_labels, held_mapped, all_logits, probe, generators, tick
     )._asdict()

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from raydal.adaptation.adda import CNNSettings, VectorSettings
 from raydal.data.images import Framing
-from raydal.identifiability.features import buffered, choose_dim
+from raydal.identifiability.features import choose_dim
 from raydal.jobs.adapt.problem import Problem, Side
 from raydal.nn.orthogonal import haar
 from raydal.nn.projection import Components, Projection, Spread
@@ -32,27 +32,17 @@ def pixels(problem: Problem, settings: CNNSettings) -> View:
     return View(source, target.showing(framing(target.x)), protocol, framing._asdict())
 
 
-def whitened(problem: Problem, dim: int | None) -> tuple[View, int]:
-    """Each domain's own whitened components, and how many of them the classifier should read.
-
-    Components of nearly equal variance change places between samples. So a few more are mapped
-    than read, or the last ones read would have no partner in the target.
-    """
+def whitened(problem: Problem, dim: int | None) -> View:
     rows = min(len(problem.source.train), len(problem.target.train))
-    dim = dim or choose_dim(rank=rows, rows=rows)
-    source, target = _components(problem, dim, whiten=True)
-    dim = min(dim, source.rank)
-    source = buffered(source, dim, rows)
-    projections = [source.whitening(), target.first(source.rank).whitening()]
+    source, target = _components(problem, dim or choose_dim(rank=rows, rows=rows), whiten=True)
     protocol = f"each domain's own {source.rank} principal components, whitened"
-    return _projected(problem, projections, protocol), dim
+    return _projected(problem, [source.whitening(), target.whitening()], protocol)
 
 
 def rotated(problem: Problem, settings: VectorSettings, seed: int) -> View:
     """B.2, which hides on purpose which feature of one domain is which of the other."""
     projections = []
-    for side, every in enumerate(_components(problem, settings.dim, settings.whiten)):
-        components = every.first(settings.dim)
+    for side, components in enumerate(_components(problem, settings.dim, settings.whiten)):
         matrix = components.whitening().matrix if settings.whiten else components.axes
         rotation = haar(components.rank, stream(derive(seed, "rotation", side)))
         projections.append(Projection(components.mean, matrix @ rotation))
@@ -64,7 +54,7 @@ def rotated(problem: Problem, settings: VectorSettings, seed: int) -> View:
 
 
 def _components(problem: Problem, most: int, whiten: bool) -> list[Components]:
-    """Equally many of each domain's, of which about `most` will be kept."""
+    """Equally many of each domain's, up to `most`."""
     spreads = [Spread.of(side.x[side.train]) for side in (problem.source, problem.target)]
     found = []
     # Where nothing need be dropped, whitening is the same in any units, and is exact without them.
@@ -72,7 +62,7 @@ def _components(problem: Problem, most: int, whiten: bool) -> list[Components]:
         found = [spread.components(spread.deviations()) for spread in spreads]
     if not (found and found[0].rank == found[1].rank <= most):
         found = [spread.components() for spread in spreads]
-    dim = min(components.rank for components in found)
+    dim = min(most, *(components.rank for components in found))
     return [components.first(dim) for components in found]
 
 

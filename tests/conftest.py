@@ -1,0 +1,30 @@
+import os
+import socket
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_outside_world(monkeypatch, tmp_path):
+    """No test downloads from the real sites, joins a user's cluster, or writes beside the code."""
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        closed = f"http://127.0.0.1:{unused.getsockname()[1]}/"
+    monkeypatch.setattr("raydal.data.named.MNIST_SITE", closed)
+    monkeypatch.setattr("raydal.data.named.USPS_SITE", closed)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("RAYDAL_DATA", "no data")).absolute()
+    if not ((folder / "MNIST").is_dir() and (folder / "USPS").is_dir()):
+        pytest.skip("RAYDAL_DATA does not hold MNIST and USPS")
+    return folder

@@ -1,0 +1,104 @@
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from samples import SMALL, clusters, shifted
+
+from raydal.cli.main import main
+from raydal.jobs.adapt.settings import quick
+from raydal.jobs.certify.settings import CertifySettings
+from raydal.settings import dotted_keys
+
+QUICKLY = [part for key, value in SMALL.items() for part in ("--set", f"{key}={value}")]
+
+
+@pytest.fixture
+def files():
+    (x, y), target = shifted()
+    np.savez("source.npz", X=x, y=np.array(["[red]", "b\x1b[2J", ":smile:"])[y])
+    np.savez("target.npz", X=target[0])
+    np.savez("infinite.npz", X=np.where(x > 9, np.inf, x))
+    np.savez("few.npz", X=x[:15])
+    np.savez("one.npz", X=x, y=0 * y)
+    Path("cut.npz").write_bytes(Path("source.npz").read_bytes()[:2000])
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("certify missing.npz", 'no file or data set "missing.npz"'),
+        ("certify mnsit", 'the nearest is "mnist"'),
+        ("certify cut.npz", "cut.npz is cut off"),
+        ("certify infinite.npz", "the value is infinite"),
+        ("certify few.npz", "too few rows"),
+        ("certify source.npz --label kind", 'no column "kind"'),
+        ("certify source.npz --dim many", "many"),
+        ("certify source.npz --set dim", "--set takes key=value"),
+        ("certify source.npz --workers -1", "workers cannot be -1"),
+        ("certify source.npz --out few.npz", "neither a run nor an empty folder"),
+        ("certify source.npz --address nonsense", "HOST:PORT"),
+        ("certify source.npz --whitten once", "--whitten"),
+        ("adapt one.npz target.npz", "one class only"),
+        ("adapt source.npz few.npz", "too few rows"),
+        ("adapt source.npz cut.npz", "cut off"),
+        ("adapt source.npz", "TARGET"),
+        ("sertify", "sertify"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2_before_ray_starts(
+    files, command, cause, capsys, monkeypatch
+):
+    monkeypatch.setattr("raydal.cluster.session._configured", lambda *a, **k: pytest.fail("Ray"))
+    assert main(command.split()) == 2
+    output, errors = capsys.readouterr()
+    assert (output, errors.count("\n")) == ("", 1)
+    assert cause in errors
+    assert not Path("raydal-runs").exists()
+
+
+def test_json_is_the_saved_summary_and_progress_goes_elsewhere(files, capsys):
+    command = ["adapt", "source.npz", "target.npz", "--family", "map", "--family", "mlp"]
+    assert main([*command, "--seeds", "4", "--workers", "0", "--json", *QUICKLY]) == 0
+    output, errors = capsys.readouterr()
+    (folder,) = Path("raydal-runs").glob("adapt-*")
+    assert json.loads(output) == json.loads((folder / "summary.json").read_text())
+    assert [family["name"] for family in json.loads(output)["families"]] == ["map", "mlp"]
+    assert "mlp: members: done" in errors
+
+
+def test_a_verdict_in_words_keeps_users_text_as_text(capsys):
+    x, labels = clusters(0, 6000)
+    x[:, 0] = (x[:, 3] + 5) * np.where(labels == 0, 1, -1)
+    keep = np.r_[np.flatnonzero(labels == 0)[:2500], np.flatnonzero(labels)[:2500]]
+    x = np.c_[x[keep, 0], clusters(1, 5000)[0][:, :2]]
+    np.savez("[b].npz", X=x, y=np.where(x[:, 0] > 0, "[red]", ":smile:\x1b[2J"))
+    assert main(["certify", "[b].npz", "--workers", "0", "--delta", "0.01"]) == 0
+    words = " ".join(capsys.readouterr().out.split())
+    assert words.startswith("[b].npz: ambiguous")
+    assert r"[red] → :smile:\x1b[2J" in words
+    assert "Not covered: non-linear maps; whether a correct map exists at all." in words
+
+
+def test_the_demo_adapts_and_owns_up_to_its_few_rows(capsys):
+    assert main(["demo", "--workers", "0", "--out", "demo"]) == 0
+    assert "What so few rows cannot show" in capsys.readouterr().out
+    summary = json.loads(Path("demo/adapt/summary.json").read_text())
+    assert summary["oracle_source_only_accuracy"] < 0.3
+    assert 0.5 < summary["accuracy_floor"] <= summary["oracle_accuracy"]
+
+
+def test_importing_raydal_loads_neither_pytorch_nor_ray():
+    check = "import sys, raydal.cli.main; print({'torch', 'ray'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
+
+
+def test_the_docs_name_every_setting():
+    page = (Path(__file__).parents[1] / "docs/settings.md").read_text()
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", page))))
+    for settings in (CertifySettings(), quick("", "")):
+        parts = {part for key in dotted_keys(settings.model_dump()) for part in key.split(".")}
+        assert parts - named == set()

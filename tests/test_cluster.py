@@ -1,0 +1,149 @@
+"""Real Ray processes, all on loopback."""
+
+import ipaddress
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from samples import adapt, certify, clusters, codes, results, shifted
+
+import raydal
+from raydal.cluster.placement import Placement
+from raydal.cluster.session import session
+from raydal.cluster.units import Unit
+
+OWN_MAPPER = """
+import os
+from pathlib import Path
+from raydal.identifiability.mappers import MomentMapper
+
+def mapper(a, b, generator):
+    Path({folder!r}, f"pid-{{os.getpid()}}").touch()
+    moments = MomentMapper()
+    return moments.finish(a, b, moments.restart(a, b, [generator] * 32), False, generator).numpy()
+"""
+
+
+def run(pool, function, *arguments):
+    units = [Unit("test", function, each) for each in arguments]
+    finished = dict(pool.run(units, lambda number, ticks: None))
+    return [finished[number] for number in range(len(units))]
+
+
+def test_no_workers_one_and_two_give_identical_results():
+    home = os.environ["HOME"]
+    first, *others = (adapt(*shifted(), ["mlp", "map"], workers=count) for count in (0, 1, 2))
+    for other in others:
+        assert results(other) == results(first)
+        assert other.predictions == first.predictions
+    assert os.environ["HOME"] == home
+    assert "RAY_AUTH_TOKEN" not in os.environ
+
+
+@pytest.fixture(scope="class")
+def ray():
+    with session(None, 2):
+        yield sys.modules["ray"]
+
+
+@pytest.mark.usefixtures("ray")
+class TestOneSession:
+    @pytest.fixture
+    def pool(self):
+        with Placement(workers=2).pool(threads=1) as (pool, _):
+            yield pool
+
+    def test_local_mode_listens_and_connects_on_loopback_only(self, pool):
+        run(pool, lambda tick: {}, {}, {})
+        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        sockets = [
+            s for process in family if process.is_running() for s in process.net_connections()
+        ]
+        assert sum(s.status == psutil.CONN_LISTEN for s in sockets) >= 4
+        for end in (end for s in sockets for end in (s.laddr, s.raddr) if end):
+            address = ipaddress.ip_address(end.ip)
+            assert (getattr(address, "ipv4_mapped", None) or address).is_loopback, end
+
+    def test_actors_live_on_and_data_is_stored_once_and_stays_whole(self, pool, ray, monkeypatch):
+        def spoil(tick, x):
+            state = [os.getpid(), torch.get_num_threads(), x.sum()]
+            x.zero_()
+            return {"state": torch.tensor(state, dtype=torch.float64)}
+
+        puts, put = [], ray.put
+        monkeypatch.setattr(ray, "put", lambda value: puts.append(1) or put(value))
+        shared = [{"x": torch.ones(100_000)}] * 6
+        states = torch.stack([r["state"] for _ in range(2) for r in run(pool, spoil, *shared)])
+        assert len(states[:, 0].unique()) <= 2
+        assert states[:, 1:].unique(dim=0).tolist() == [[1, 100_000]]
+        assert len(puts) == 1
+
+    def test_a_unit_whose_actor_dies_is_repeated_but_not_for_ever(self, pool, tmp_path):
+        def die_once(tick, mark):
+            if not Path(mark).exists():
+                Path(mark).touch()
+                os._exit(1)
+            return {"done": torch.ones(1)}
+
+        marks = [{"mark": str(tmp_path / "died")}, {"mark": str(tmp_path)}]
+        assert [r["done"].item() for r in run(pool, die_once, *marks)] == [1, 1]
+        with pytest.raises(raydal.JobError, match="test lost its worker 3 times"):
+            run(pool, lambda tick: os._exit(1), {})
+
+    def test_a_units_error_ends_the_job_with_its_cause(self, pool):
+        with pytest.raises(
+            raydal.JobError, match=r"^test failed: ZeroDivisionError: division by zero$"
+        ):
+            run(pool, lambda tick: 1 / 0, {})
+
+    def test_a_request_that_no_node_can_meet_fails_at_once(self):
+        with pytest.raises(raydal.InputError, match=r"no node has what one worker needs \(64 CPU"):
+            certify(clusters(0), {"threads": 64}, workers=1, device="cpu")
+
+    def test_a_certificate_is_the_same_on_actors_and_the_callers_ray_stays_up(self, ray):
+        on_actors, here = (certify(clusters(0), {"diagnostics": True}, workers=n) for n in (2, 0))
+        assert (results(on_actors), on_actors.trials) == (results(here), here.trials)
+        assert ray.is_initialized()
+
+    def test_the_command_joins_a_cluster_and_ships_a_users_mapper(self, ray, tmp_path):
+        Path("mine.py").write_text(OWN_MAPPER.format(folder=str(tmp_path)))
+        np.savez("data.npz", X=clusters(0, 6000)[0])
+        address = ray.get_runtime_context().gcs_address
+        command = [Path(sys.executable).with_name("raydal"), "certify", "data.npz", "--json"]
+        flags = ["--mapper", "mine:mapper", "--address", address]
+        with subprocess.Popen(
+            command + flags, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        ) as job:
+            output, errors = job.communicate(timeout=300)
+        assert json.loads(output or "{}").get("verdict") == "identifiable", errors
+        assert all(line.endswith((b"done", b"left")) for line in errors.splitlines())
+        marks = {path.name for path in tmp_path.glob("pid-*")}
+        assert marks
+        assert f"pid-{job.pid}" not in marks
+
+
+def test_workers_are_placed_on_gpus_where_there_are_any(monkeypatch):
+    def gpu(tick):
+        import ray
+
+        return {"ids": torch.tensor([int(i) for i in ray.get_gpu_ids()])}
+
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 1}')
+    with session(None, 2):
+        with Placement(gpus_per_worker=0.5).pool(threads=1) as (pool, hardware):
+            assert hardware == (2, "cuda", 0.5)
+            assert [r["ids"].tolist() for r in run(pool, gpu, {}, {})] == [[0], [0]]
+        result = certify(clusters(0), {"rival": False}, workers=2)
+        assert ("gpu-unused" in codes(result)) != torch.cuda.is_available()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_a_gpu_reaches_the_same_conclusions():
+    assert certify(clusters(0, 12_000), device="cuda").verdict == "identifiable"
+    assert adapt(*shifted(3000), None, device="cuda").accuracy_floor > 0.9

@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+import scipy.stats
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import streams
+
+from raydal.adaptation.calibration import calibration_error, fit_temperature
+from raydal.adaptation.members import Members, faults, flaw
+from raydal.adaptation.womp import WompSettings, accuracy_floor, train_womp, womp, worst_errors
+
+
+def test_womp_by_hand():
+    predicted = torch.tensor([0, 0, 1, 1, 2])
+    members = torch.tensor([[0, 0, 1, 1, 2], [0, 1, 1, 1, 2], [1, 1, 1, 1, 2]])
+    # 0.30 + 0/5, 0.25 + 1/5 and 0.01 + 2/5: the source error counts inside the maximum.
+    errors = torch.tensor([0.30, 0.25, 0.01]).double()
+    assert womp(predicted, members, errors) == pytest.approx(0.45)
+    assert accuracy_floor(predicted, members, errors) == pytest.approx(0.55)
+    assert accuracy_floor(predicted, members, errors + 0.9) == 0
+
+
+@given(st.integers(0, 10_000))
+def test_womp_bounds_the_error_of_any_predictor_if_one_member_transfers(seed):
+    torch.manual_seed(seed)
+    truth, predicted, *members = torch.randint(3, (5, 12))
+    errors = torch.tensor([float((members[0] != truth).double().mean()), 0, 0]).double()
+    assert (
+        womp(predicted, torch.stack(members), errors)
+        >= (predicted != truth).double().mean() - 1e-12
+    )
+
+
+@pytest.mark.parametrize(
+    ("rate", "source", "target"), [(0.02, 50, 37), (0.1, 300, 5000), (0.5, 20, 20)]
+)
+def test_the_sampling_term_covers_new_rows_95_times_in_100(rate, source, target):
+    errors = np.arange(source + 1)
+    limits = (worst_errors(torch.tensor(errors), source, target) * target).round().numpy()
+    coverage = scipy.stats.binom.pmf(errors, source, rate) @ scipy.stats.binom.cdf(
+        limits, target, rate
+    )
+    assert coverage >= 0.95
+
+
+def test_for_a_large_target_the_sampling_term_is_clopper_and_pearsons():
+    limit = scipy.stats.binomtest(7, 100, alternative="less").proportion_ci().high
+    assert float(worst_errors(torch.tensor([7]), 100, 200_000)) == pytest.approx(limit, abs=1e-3)
+
+
+def test_womp_training_hedges_against_the_worst_member_and_not_the_majority():
+    x = torch.tensor([[1.0], [-1.0]])
+    agree, dissent = torch.tensor([[1.0, 0], [1, 0]]), torch.tensor([[1.0, 0], [0, 1]])
+    settings = WompSettings(steps=1500, batch=64, width=16, lr=1e-2, anneal=True)
+    network = train_womp(x, torch.stack([agree, agree, agree, dissent]), settings, streams(1)[0])
+    expected = torch.tensor([[1, 0], [0.5, 0.5]])
+    torch.testing.assert_close(network(x[None])[0].softmax(1), expected, atol=0.03, rtol=0)
+
+
+def test_a_planted_temperature_is_recovered():
+    torch.manual_seed(0)
+    logits = 2 * torch.randn(20_000, 4)
+    labels = logits.softmax(1).multinomial(1)[:, 0]
+    found = fit_temperature(torch.stack([3 * logits, logits / 2]), labels)
+    torch.testing.assert_close(found, torch.tensor([3, 0.5]), rtol=0.03, atol=0)
+
+
+def test_calibration_error_by_hand():
+    first = torch.tensor([0.95, 1.0, 0.65, 0.35]).double()
+    labels = torch.tensor([0, 1, 0, 1])
+    # The last bin has confidence 0.975 and accuracy 0.5; the seventh has 0.65 and 1.
+    expected = 0.5 * 0.475 + 0.5 * 0.35
+    assert calibration_error(torch.stack([first, 1 - first], 1), labels) == pytest.approx(expected)
+
+
+def ensemble(divergences, score_divergence=0.0, labels=(0, 1)):
+    count = len(divergences)
+    probabilities = torch.eye(2)[list(labels)].expand(count, -1, -1)
+    scores = torch.full((count,), score_divergence)
+    return Members(probabilities, torch.zeros(count), torch.tensor(divergences), scores)
+
+
+def test_the_better_half_has_the_lower_divergence_and_no_diverged_member():
+    kept = ensemble([0.3, torch.nan, -0.01, 0.5, 0.1]).better_half()
+    assert kept.tolist() == [True, False, True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("members", "error", "cause"),
+    [
+        (ensemble([0.0] * 4), 0.1, None),
+        (ensemble([0.0]), 0.1, "fewer than two members are left to disagree"),
+        (
+            ensemble([0.0] * 4),
+            0.5,
+            "4 of 4 kept members are not clearly better than guessing on the source",
+        ),
+        (
+            ensemble([0.0] * 4, labels=(1, 1)),
+            0.1,
+            "4 of 4 kept members give the whole target one label",
+        ),
+        (ensemble([0.0] * 4, 0.4), 0.1, "4 of 4 kept members do not align the domains"),
+    ],
+)
+def test_agreement_counts_only_among_sound_members(members, error, cause):
+    errors = torch.full((len(members.divergence),), error)
+    assert flaw(faults(members, errors, torch.tensor([0, 1])), errors > 0) == cause
