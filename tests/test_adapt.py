@@ -108,6 +108,12 @@ def test_tables_keep_their_labels_and_ids_and_may_order_columns_freely():
     )
 
 
+def test_source_rows_that_repeat_or_lack_a_label_are_warned_of():
+    (x, labels), target = shifted()
+    result = adapt((np.r_[x, x[:50]], [*labels, *labels[:40], *[None] * 10]), target)
+    assert [warning.message[:7] for warning in result.warnings[:2]] == ["10 rows", "50 rows"]
+
+
 def test_domains_of_different_widths_have_no_source_only_model():
     source, (x, labels) = shifted(2000)
     result = adapt(
@@ -223,7 +229,7 @@ def test_a_model_that_pleases_members_who_all_differ_gets_no_credit_for_it():
 
 
 def test_domains_that_no_linear_map_relates_get_no_floor_from_the_maps():
-    x = np.random.default_rng(0).uniform(size=(600, 4))
-    result = adapt(clusters(0), x)
+    (x, labels), rng = clusters(0), np.random.default_rng(0)
+    result = adapt((np.c_[x, rng.exponential(size=(600, 6))], labels), rng.uniform(size=(600, 10)))
     assert result.accuracy_floor is None
     assert "matches the third moments poorly" in result.warnings[0].message

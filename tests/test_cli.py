@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import SMALL, clusters, shifted
+from planted import skewed
+from samples import SMALL, shifted
 
 from raydal.cli.main import main
 from raydal.jobs.adapt.settings import quick
@@ -71,10 +72,9 @@ def test_json_is_the_saved_summary_and_progress_goes_elsewhere(files, capsys):
 
 
 def test_a_verdict_in_words_keeps_users_text_as_text(capsys):
-    x, labels = clusters(0, 6000)
-    x[:, 0] = (x[:, 3] + 5) * np.where(labels == 0, 1, -1)
-    keep = np.r_[np.flatnonzero(labels == 0)[:2500], np.flatnonzero(labels)[:2500]]
-    x = np.c_[x[keep, 0], clusters(1, 5000)[0][:, :2]]
+    rng = np.random.default_rng(0)
+    x = skewed(rng, 9000, 2)
+    x[:, 0] = (x[:, 0] + 3) * rng.choice([-1, 1], 9000)
     np.savez("[b].npz", X=x, y=np.where(x[:, 0] > 0, "[red]", ":smile:\x1b[2J"))
     assert main(["certify", "[b].npz", "--workers", "0", "--delta", "0.01"]) == 0
     words = " ".join(capsys.readouterr().out.split())

@@ -224,7 +224,7 @@ def demo(adapted: Adaptation, certified: Certificate) -> None:
     _say(
         f"A certificate cuts the digits into {certified.splits} splits of "
         f"{certified.rows // certified.splits} rows. That is too few to pin down a map, so "
-        '"undecided" here says nothing about the digits. The floor is loose for the same reason: '
+        'an "undecided" says nothing about the digits. The floor is loose for the same reason: '
         "maps fitted to a few hundred rows disagree. For tight figures, try the 70,000 digits of "
         "`raydal certify mnist`.",
         gap=False,

@@ -70,6 +70,15 @@ class Domain:
     def grouped(self, groups: Any) -> "Domain":
         return make_domain(self.name, self.x, self.labels, self.ids, groups, self.columns)
 
+    def repeats(self) -> int:
+        """How many rows repeat an earlier row of another group."""
+        groups = range(len(self)) if self.groups is None else self.groups.to_pylist()
+        seen: dict[bytes, object] = {}
+        return sum(
+            seen.setdefault(hashlib.blake2b(row.data, digest_size=16).digest(), group) != group
+            for row, group in zip(self.x, groups, strict=True)
+        )
+
     def digest(self, *, labels: bool) -> str:
         """A hash of the rows, and of the labels where they may count."""
         parts = [self.groups, self.labels if labels else None]

@@ -55,7 +55,11 @@ class Pairing(NamedTuple):
 
     def identity(self) -> Tensor:
         """The orthogonal map that comes nearest to leaving the raw rows as they are."""
-        return polar(self.other.whitening().matrix.T @ self.first.colouring())
+        return self.carry(self.first)
+
+    def carry(self, components: Components) -> Tensor:
+        """The same from any whitened `components` onto the other split's."""
+        return polar(self.other.whitening().matrix.T @ components.colouring())
 
     def frame(self, t: Tensor) -> Tensor:
         """(columns, dim): K, from the isometry that is nearest to `t` on the data."""

@@ -3,6 +3,7 @@
 Unlike a certificate, the search may use the identity as a start, since it promises nothing.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import torch
 from torch import Generator, Tensor
 
 from raydal.identifiability.likelihood import by_likelihood, maximise_likelihood, parts_for
-from raydal.identifiability.mixture import Sample, fit_mixture
+from raydal.identifiability.mixture import Mixture, Sample, fit_mixture
 from raydal.identifiability.moments import Candidates, Landscape
 from raydal.identifiability.pairing import Pairing
 from raydal.nn.neighbours import nearest
@@ -23,38 +24,40 @@ COMPARISONS = 12_000
 _MOST_ROUNDS = 8
 
 
-def near_and_far(
-    a: Tensor,
-    b: Tensor,
-    pairing: Pairing,
-    found: Candidates,
-    steps: int,
-    generator: Generator,
-) -> tuple[Tensor, Tensor]:
-    """The best map from `a` onto `b` near the identity, and the best far one.
+def propose(
+    a: Tensor, b: Tensor, pairing: Pairing, found: Candidates, steps: int, generator: Generator
+) -> Tensor:
+    """The likeliest far map from `a` onto `b`, roughly.
 
     `a` and `b` are the whitened splits of `pairing`, and `found` holds the restarts' optima.
     """
-    landscape, identity, is_far = Landscape(a, b), pairing.identity().to(a.device), pairing.is_far
+    landscape, identity = Landscape(a, b), pairing.identity().to(a)
 
     def far_ones(candidates: Candidates) -> Candidates:
-        return candidates.take([i for i, t in enumerate(candidates.maps) if is_far(t)])
+        return candidates.take([i for i, t in enumerate(candidates.maps) if pairing.is_far(t)])
 
-    around = landscape.neighbours(identity.to(a), generator)
-    far = far_ones(Candidates.joined([found, landscape.climb(around, steps)]))
+    around = landscape.climb(landscape.neighbours(identity, generator), steps)
+    far = far_ones(Candidates.joined([found, around]))
     starts = [-identity]  # Third moments cannot find negation: data with that symmetry have none.
     if len(far.maps):
         far = landscape.search(far, steps, generator, keep=far_ones)
-        starts += filter(is_far, landscape.finalists(far, generator))
+        starts += filter(pairing.is_far, landscape.finalists(far, generator))
+    ranked = by_likelihood(_mixture(b, generator), Sample(a), starts)
+    return next(filter(pairing.is_far, ranked), -identity.double())
 
-    sample = Sample(a)
-    mixture = fit_mixture(Sample(b), parts_for(len(b), b.shape[1]), generator)
-    near = maximise_likelihood(mixture, sample, identity, orthogonal=False)
-    for start in by_likelihood(mixture, sample, starts):
-        refined = maximise_likelihood(mixture, sample, start, orthogonal=False)
-        if is_far(refined):
-            return near, refined
-    return near, -identity
+
+def near_and_far(
+    a: Tensor, b: Tensor, pairing: Pairing, proposals: Tensor, generator: Generator
+) -> tuple[Tensor, Tensor]:
+    """The best map near the identity, and the best far one that any of the `proposals` leads to."""
+    mixture, sample, identity = _mixture(b, generator), Sample(a), pairing.identity().to(a.device)
+    refined = functools.partial(maximise_likelihood, mixture, sample, orthogonal=False)
+    far = map(refined, by_likelihood(mixture, sample, proposals))
+    return refined(identity), next(filter(pairing.is_far, far), -identity)
+
+
+def _mixture(x: Tensor, generator: Generator) -> Mixture:
+    return fit_mixture(Sample(x), parts_for(*x.shape), generator)
 
 
 def two_sample_accuracy(a: Tensor, b: Tensor) -> float:

@@ -97,9 +97,6 @@ def pose(source: Domain, target: Domain, settings: AdaptSettings) -> Problem:
             raise InputError(f"{domain.name}: all training rows are the same")
     steps.append(f"members train on {len(sides[0].train):,} and {len(sides[1].train):,} rows")
     named_apart = bool(source.columns and target.columns and source.columns != target.columns)
-    unlabelled = (
-        f"{len(source) - len(labelled):,} rows of {source.name} have no label, and are unused"
-    )
     return Problem(
         sides[0],
         labels,
@@ -108,8 +105,22 @@ def pose(source: Domain, target: Domain, settings: AdaptSettings) -> Problem:
         x_source.shape[1:] == x_target.shape[1:] and not named_apart,
         "; ".join(steps),
         target_format,
-        [Notice(code="unlabelled-source-rows", message=unlabelled)] * (len(labelled) < len(source)),
+        _notices(source, len(labelled)),
     )
+
+
+def _notices(source: Domain, labelled: int) -> list[Notice]:
+    notices = []
+    if unused := len(source) - labelled:
+        message = f"{unused:,} rows of {source.name} have no label, and are unused"
+        notices.append(Notice(code="unlabelled-source-rows", message=message))
+    if repeats := source.repeats():
+        message = (
+            f"{repeats:,} rows of {source.name} repeat an earlier row. If they are copies, "
+            "the held-out source error is too low, and the floor too high: remove them"
+        )
+        notices.append(Notice(code="repeated-rows", message=message))
+    return notices
 
 
 def _check(source: Domain, target: Domain, labelled: int, classes: pa.Array) -> None:

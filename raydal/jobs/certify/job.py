@@ -14,6 +14,7 @@ from raydal.errors import InputError
 from raydal.identifiability.certificate import TrialError, column_bound, run_trials
 from raydal.identifiability.features import Features, buffered, choose_features
 from raydal.identifiability.pairing import Pairing
+from raydal.identifiability.rival import Evidence
 from raydal.jobs.certify import rivals, splits, verdict
 from raydal.jobs.certify.diagnostics import Labelled, moment_conditions
 from raydal.jobs.certify.mapping import Mapping, OwnMapper, find_mapper
@@ -23,10 +24,8 @@ from raydal.jobs.job import describe
 from raydal.jobs.runner import Runner
 from raydal.nn.training import stream
 from raydal.runs.folder import Run
-from raydal.runs.summaries import CertifySummary, Notice, RivalEvidence
+from raydal.runs.summaries import CertifySummary, ClassSwap, Notice, RivalEvidence
 from raydal.seeds import derive
-
-_FEWEST_TRIALS_FOR_A_RIVAL = 2
 
 
 class CertifyJob:
@@ -62,11 +61,7 @@ class CertifyJob:
         whitened = [features.kept.whitening()(part.x) for part in parts]
         findings = self._certify(parts, whitened, features, mapping)
 
-        rival = None
-        if settings.rival and not findings.passed and len(parts) > _FEWEST_TRIALS_FOR_A_RIVAL:
-            pairings = _pairings(parts, features)
-            if all(pairing.other.axes.any(0).all() for pairing in pairings):
-                rival = rivals.search(parts, pairings, features, mapping)
+        rival = _rival(parts, features, mapping) if settings.rival and not findings.passed else None
         decision, reason = verdict.decide(findings, rival and rival.evidence)
         saved = rival if decision == "ambiguous" else None
 
@@ -95,21 +90,15 @@ class CertifyJob:
             variance_kept=features.variance_kept,
             **_bounds(findings),
             **_margins(labelled and labelled.margins(runner), findings.bound),
-            evidence=rival
-            and RivalEvidence(
-                near_accuracy=rival.evidence.near,
-                far_accuracy=rival.evidence.far,
-                standard_error=rival.evidence.standard_error,
-                swaps=swaps,
-            ),
+            evidence=rival and _evidence(rival.evidence, swaps),
             diagnostics=diagnostics,
             warnings=self.notices + _notices(findings, mapping.errors),
         )
-        weights = {"rival": rivals.weights(saved, features)} if saved else {}
-        pictured = saved and self.domain.images
-        pictures = (
-            {"rival": rivals.picture(saved, features, parts[0].x)} if saved and pictured else {}
-        )
+        weights, pictures = {}, {}
+        if saved:
+            weights["rival"] = rivals.weights(saved, features)
+        if saved and self.domain.images:
+            pictures["rival"] = rivals.picture(saved, features, parts[0].x)
         return Run(summary, self.record, tables, weights, pictures)
 
     def _certify(
@@ -159,6 +148,19 @@ def _classes(domain: Domain) -> tuple[pa.Array | None, list[Notice]]:
 def _pairings(parts: Sequence[Split], features: Features) -> list[Pairing]:
     first = buffered(features.components, features.dim, len(parts[0].x))
     return [Pairing.of(features, first, part.x) for part in parts[1:]]
+
+
+def _rival(parts: Sequence[Split], features: Features, mapping: Mapping) -> rivals.Rival | None:
+    """None if no split is left to hold out, or one lacks a component."""
+    pairings = _pairings(parts, features)
+    if len(pairings) < 2 or not all(pairing.other.axes.any(0).all() for pairing in pairings):
+        return None
+    return rivals.search(parts, pairings, features, mapping)
+
+
+def _evidence(evidence: Evidence, swaps: list[ClassSwap] | None) -> RivalEvidence:
+    near, far, error = evidence
+    return RivalEvidence(near_accuracy=near, far_accuracy=far, standard_error=error, swaps=swaps)
 
 
 def _unwhitening(features: Features) -> Tensor:

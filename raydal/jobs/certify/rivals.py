@@ -1,7 +1,7 @@
 """The search for a rival map, run as units, and what is saved of one."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,13 @@ from raydal.cluster.units import Tensors, Unit
 from raydal.identifiability.features import Features
 from raydal.identifiability.moments import Candidates
 from raydal.identifiability.pairing import Pairing
-from raydal.identifiability.rival import COMPARISONS, Evidence, held_out_accuracies, near_and_far
+from raydal.identifiability.rival import (
+    COMPARISONS,
+    Evidence,
+    held_out_accuracies,
+    near_and_far,
+    propose,
+)
 from raydal.jobs.certify.mapping import Mapping
 from raydal.jobs.certify.splits import Split
 from raydal.nn.projection import Projection
@@ -26,7 +32,7 @@ _PICTURED = 12
 _PICTURE_ROW_PIXELS = 84
 
 
-def search_trial(
+def propose_far(
     tick: Tick,
     a: Tensor,
     b: Tensor,
@@ -36,7 +42,13 @@ def search_trial(
     steps: int,
     seed: int,
 ) -> Tensors:
-    near, far = near_and_far(a, b, pairing, Candidates(maps, scores), steps, stream(seed))
+    return {"far": propose(a, b, pairing, Candidates(maps, scores), steps, stream(seed))}
+
+
+def refine_both(
+    tick: Tick, a: Tensor, b: Tensor, pairing: Pairing, proposals: Tensor, seed: int
+) -> Tensors:
+    near, far = near_and_far(a, b, pairing, proposals, stream(seed))
     return {"near": near, "far": far}
 
 
@@ -52,32 +64,52 @@ class Rival(NamedTuple):
     """The far map that aligns best: from raw rows to their images in whitened features."""
 
 
+def _fit(splits: Sequence[Split], pairings: Sequence[Pairing], mapping: Mapping) -> list[Tensors]:
+    """Each trial's near and far map."""
+    own = [pairings[0].first, *(pairing.other for pairing in pairings)]
+    a, *others = (
+        pca.whitening()(split.x[:_MOST_ROWS]).float()
+        for pca, split in zip(own, splits, strict=True)
+    )
+
+    def each_trial(step: str, function: Callable[..., Tensors], more: list[Any]) -> list[Tensors]:
+        units = [
+            Unit(
+                f"{_STAGE}: {step}",
+                function,
+                {
+                    "a": a,
+                    "b": b,
+                    "pairing": pairing,
+                    "seed": mapping.seed(_STAGE, step, trial),
+                    **extra,
+                },
+            )
+            for trial, (b, pairing, extra) in enumerate(zip(others, pairings, more, strict=True))
+        ]
+        return mapping.runner.run(units)
+
+    mapper = mapping.settings.moments
+    restarts = mapping.restarts(_STAGE, mapper, a, others)
+    found = [{"steps": mapper.steps, **candidates._asdict()} for candidates in restarts]
+    proposed = list(zip(pairings, each_trial("proposing", propose_far, found), strict=True))
+    # A symmetry is the same in every trial, so one that missed it may start from another's find.
+    shared = [
+        {"proposals": torch.stack([pairing.carry(by.other) @ maps["far"] for by, maps in proposed])}
+        for pairing in pairings
+    ]
+    return each_trial("refining", refine_both, shared)
+
+
 def search(
     splits: Sequence[Split], pairings: Sequence[Pairing], features: Features, mapping: Mapping
 ) -> Rival:
     """Fit a near and a far map in each trial, and score both on the splits that it did not see."""
-    first, *others = splits
-    a = pairings[0].first.whitening()(first.x[:_MOST_ROWS]).float()
-    bs = [
-        p.other.whitening()(s.x[:_MOST_ROWS]).float() for p, s in zip(pairings, others, strict=True)
-    ]
-    mapper = mapping.settings.moments
-    units = [
-        Unit(
-            f"{_STAGE}: refining",
-            search_trial,
-            {"a": a, "b": b, "pairing": pairing, "steps": mapper.steps}
-            | {"seed": mapping.seed(_STAGE, trial), **found._asdict()},
-        )
-        for trial, (b, pairing, found) in enumerate(
-            zip(bs, pairings, mapping.restarts(_STAGE, mapper, a, bs), strict=True)
-        )
-    ]
     reads = [
         {name: pairing.undo(t) for name, t in maps.items()}
-        for pairing, maps in zip(pairings, mapping.runner.run(units), strict=True)
+        for pairing, maps in zip(pairings, _fit(splits, pairings, mapping), strict=True)
     ]
-
+    others = splits[1:]
     rows = [split.x[split.independent[: COMPARISONS // (len(others) - 1)]] for split in others]
     units = []
     for trial, read in enumerate(reads):

@@ -1,6 +1,5 @@
 """Cut the data into independent splits, or make those by deforming it."""
 
-import hashlib
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -108,11 +107,7 @@ def deformed(domain: Domain, rows: int, settings: CertifySettings, runner: Runne
 
 def repeated_rows(domain: Domain) -> list[Notice]:
     """A warning if rows repeat, unless their groups keep them together."""
-    seen: dict[bytes, int] = {}
-    repeats = sum(
-        seen.setdefault(hashlib.blake2b(row.data, digest_size=16).digest(), group) != group
-        for row, group in zip(domain.x, _groups(domain).tolist(), strict=True)
-    )
+    repeats = domain.repeats()
     message = (
         f"{repeats:,} of {len(domain):,} rows repeat an earlier row. If they are copies and not "
         "independent draws, the result is about this sample and not its source: remove them, or "
