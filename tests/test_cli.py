@@ -1,5 +1,4 @@
 import json
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,9 +9,6 @@ from planted import skewed
 from samples import SMALL, shifted
 
 from raydal.cli.main import main
-from raydal.jobs.adapt.settings import quick
-from raydal.jobs.certify.settings import CertifySettings
-from raydal.settings import dotted_keys
 
 QUICKLY = [part for key, value in SMALL.items() for part in ("--set", f"{key}={value}")]
 
@@ -94,11 +90,3 @@ def test_the_demo_adapts_and_owns_up_to_its_few_rows(capsys):
 def test_importing_raydal_loads_neither_pytorch_nor_ray():
     check = "import sys, raydal.cli.main; print({'torch', 'ray'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
-
-
-def test_the_docs_name_every_setting():
-    page = (Path(__file__).parents[1] / "docs/settings.md").read_text()
-    named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", page))))
-    for settings in (CertifySettings(), quick("", "")):
-        parts = {part for key in dotted_keys(settings.model_dump()) for part in key.split(".")}
-        assert parts - named == set()

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import cyclopts
 
 from raydal.cli.commands import app
+from raydal.cli.show import printable
 from raydal.errors import InputError, JobError
 
 
@@ -35,8 +36,7 @@ def main(tokens: Sequence[str]) -> int:
 
 
 def _fail(status: int, message: str) -> int:
-    line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(message.split()))
-    print(f"raydal: {line}", file=sys.stderr)
+    print("raydal:", printable(" ".join(message.split())), file=sys.stderr)
     return status
 
 

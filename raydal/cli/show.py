@@ -20,20 +20,21 @@ def _console() -> Console:
     return console
 
 
-def _plain(text: object) -> str:
+def printable(text: object) -> str:
     """Control characters in a label or a file's name must not reach the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
 def _say(text: str, style: str | None = None, *, gap: bool = True) -> None:
-    _console().print("\n" * gap + _plain(text), style=style)
+    _console().print("\n" * gap + printable(text), style=style)
 
 
 def _table(rows: Iterable[Sequence[str]], header: Sequence[str] = ()) -> None:
     table = Table(*header, box=None, show_header=bool(header), pad_edge=False)
     for row in rows:
-        table.add_row(*map(_plain, row))
-    _console().print(Padding(table, (1, 0, 0, 2), expand=False))
+        table.add_row(*map(printable, row))
+    _console().line()
+    _console().print(Padding.indent(table, 2))
 
 
 def _figure(value: float | None) -> str:
@@ -50,7 +51,7 @@ def _ending(result: Certificate | Adaptation) -> None:
         _say(f"Warning: {warning.message}.", "yellow")
     reused = f", reusing {result.units.reused} units" if result.units.reused else ""
     _console().print(
-        "\n" + _plain(f"Done in {result.seconds:.0f} s{reused}. Saved in {result.folder}"),
+        "\n" + printable(f"Done in {result.seconds:.0f} s{reused}. Saved in {result.folder}"),
         style="dim",
         soft_wrap=True,
     )

@@ -1,7 +1,8 @@
 """Refine a map between two samples by maximum likelihood under a mixture fitted to one of them."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+import statistics
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -101,20 +102,30 @@ def maximise_likelihood(
     return last.map
 
 
-def by_likelihood(mixture: Mixture, sample: Sample, starts: Iterable[Tensor]) -> list[Tensor]:
-    """The `starts`, each a little improved, likeliest first. Those that trail are given up early.
+def _race(
+    runners: Sequence[Sequence[Iterator[_Step]]], allowances: Sequence[float]
+) -> list[Tensor]:
+    """Step each runner's ascents while it trails by no more than allowed. Maps, likeliest first.
 
-    They move as affine maps: two samples are never whitened quite alike, and in sharp data that
-    costs more likelihood than a wrong map does.
+    A runner's score is the mean over its ascents, and its map is that of the first.
     """
-    ascents = [_ascent(mixture, sample, start, orthogonal=False) for start in starts]
-    steps = [next(ascent) for ascent in ascents]
-    for allowance in _MAY_TRAIL_BY:
-        needed = max(step.log_likelihood for step in steps) - allowance
-        racing = [i for i, step in enumerate(steps) if step.log_likelihood >= needed]
+    steps = [[next(ascent) for ascent in ascents] for ascents in runners]
+
+    def score(index: int) -> float:
+        return statistics.fmean(step.log_likelihood for step in steps[index])
+
+    everyone = range(len(runners))
+    for allowance in allowances:
+        needed = max(map(score, everyone)) - allowance
+        racing = [index for index in everyone if score(index) >= needed]
         for index in racing if len(racing) > 1 else []:
-            steps[index] = next(ascents[index], steps[index])
-    return [step.map for step in sorted(steps, key=lambda step: -step.log_likelihood)]
+            steps[index] = list(map(next, runners[index], steps[index]))
+    return [steps[index][0].map for index in sorted(everyone, key=score, reverse=True)]
+
+
+def by_likelihood(mixture: Mixture, sample: Sample, starts: Iterable[Tensor]) -> list[Tensor]:
+    """The `starts`, each a little improved as an affine map, likeliest first."""
+    return _race([[_ascent(mixture, sample, t, orthogonal=False)] for t in starts], _MAY_TRAIL_BY)
 
 
 def refine(
@@ -138,8 +149,11 @@ def refine(
         [fit_mixture(sample, parts, generator) for _ in range(mixtures)]
         for sample in (sample_a, sample_b)
     )
-    start = by_likelihood(of_b[0], sample_a, starts)[0]
-    start = polar(start) if orthogonal else start
+    # Held orthogonal and judged both ways, a wrong map cannot stretch to suit one mixture's errors.
+    both_ways = [
+        [_ascent(of_b[0], sample_a, t, True), _ascent(of_a[0], sample_b, t.T, True)] for t in starts
+    ]
+    start = _race(both_ways, _MAY_TRAIL_BY[:3])[0]
     maps = []
     for onto_a, onto_b in zip(of_a, of_b, strict=True):
         maps.append(maximise_likelihood(onto_b, sample_a, start, orthogonal))

@@ -32,6 +32,7 @@ def _one_thread() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=PLANTED)
     parser.add_argument("--runs", type=int, default=300)
     parser.add_argument("--rows", type=int, default=12_000)
     parser.add_argument("--processes", type=int)
@@ -39,7 +40,7 @@ def main() -> None:
     print(f"Called identifiable, of {flags.runs}; δ allows {flags.runs / 32:.1f} when symmetric")
     context = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(flags.processes, context, _one_thread) as pool:
-        for name in PLANTED:
+        for name in flags.only or PLANTED:
             symmetric, twin = (
                 sum(pool.map(partial(certified, name, kind, flags.rows), range(flags.runs)))
                 for kind in (True, False)
