@@ -54,10 +54,10 @@ def test_a_trial_returns_the_symmetry_that_the_mapper_slipped_in(whiten_each):
     other = (other - other.mean(0)) @ torch.tensor([[2, 1], [0, 0.5]]).double()
 
     def solve(a, others):
-        return [torch.linalg.lstsq(other, b).solution.T @ symmetry for b in others]
+        return [torch.linalg.lstsq(other, b.double()).solution.T @ symmetry for b in others]
 
     (t,) = run_trials([first, other], solve, whiten_each, streams(1)[0])
-    torch.testing.assert_close(t, symmetry)
+    torch.testing.assert_close(t, symmetry, atol=1e-6, rtol=0)
 
 
 @given(st.integers(0, 1000))
@@ -71,7 +71,7 @@ def test_what_the_mapper_sees_of_an_affinely_moved_split_differs_by_a_rotation(s
         True,
         streams(1)[0],
     )
-    torch.testing.assert_close(seen[0] @ seen[0].T, seen[1] @ seen[1].T, atol=1e-5, rtol=0)
+    torch.testing.assert_close(seen[0] @ seen[0].T, seen[1] @ seen[1].T, atol=1e-4, rtol=0)
 
 
 def test_a_mapper_that_shrinks_its_answer_gains_nothing_under_one_whitening():
@@ -138,7 +138,7 @@ def test_margins_are_those_of_a_plain_search(seed):
         labels[:, None] != labels, scipy.spatial.distance.cdist(unit, unit), np.inf
     )
     queries = rng.permutation(40)[:10]
-    found = margins(torch.tensor(z), torch.tensor(labels), torch.tensor(queries))
+    found = margins(*map(torch.tensor, (z[queries], labels[queries], z, labels)))
     np.testing.assert_allclose(found, distances.min(1)[queries])
 
 

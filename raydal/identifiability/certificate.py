@@ -51,7 +51,8 @@ def run_trials(
     for split in others:
         mean, matrix = _whitening(split) if whiten_each else _unchanged(dim)
         disguises.append(Projection(mean, matrix @ haar(dim, generator).T))
-    maps = solve(first, [disguise(x) for disguise, x in zip(disguises, others, strict=True)])
+    disguised = [disguise(x).float() for disguise, x in zip(disguises, others, strict=True)]
+    maps = solve(first.float(), disguised)
 
     trials = []
     for disguise, found in zip(disguises, maps, strict=True):

@@ -7,15 +7,16 @@ from torch.nn import functional as F
 from raydal.nn.neighbours import nearest
 
 
-def margins(z: Tensor, labels: Tensor, queries: Tensor) -> Tensor:
-    """For the rows numbered `queries`, the distance to the nearest row with another label.
+def margins(queries: Tensor, query_labels: Tensor, rows: Tensor, labels: Tensor) -> Tensor:
+    """The distance from each query to the nearest row with another label, both at unit norm.
 
-    All rows are first scaled to unit norm. There must be two labels or more.
+    It is infinite where there is no such row.
     """
-    unit = F.normalize(z, dim=1)
-    distances = unit.new_empty(len(queries))
-    for label in labels[queries].unique():
-        asking = labels[queries] == label
-        rows, others = unit[queries[asking]], unit[labels != label]
-        distances[asking] = torch.linalg.vector_norm(rows - others[nearest(rows, others)], dim=1)
+    queries, rows = F.normalize(queries, dim=1), F.normalize(rows, dim=1)
+    distances = queries.new_full((len(queries),), torch.inf)
+    for label in query_labels.unique():
+        asking, others = queries[query_labels == label], rows[labels != label]
+        if len(others):
+            gaps = asking - others[nearest(asking, others)]
+            distances[query_labels == label] = torch.linalg.vector_norm(gaps, dim=1)
     return distances

@@ -22,7 +22,10 @@ class Projection(NamedTuple):
     matrix: Tensor
 
     def __call__(self, x: Tensor) -> Tensor:
-        return torch.cat([(chunk - self.mean) @ self.matrix for chunk in chunks(x)])
+        pieces, projected = chunks(x), self.matrix.new_empty(len(x), self.matrix.shape[1])
+        for chunk, place in zip(pieces, projected.split(len(pieces[0])), strict=True):
+            torch.mm(chunk - self.mean, self.matrix, out=place)
+        return projected
 
 
 class Components(NamedTuple):

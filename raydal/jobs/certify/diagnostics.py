@@ -1,6 +1,6 @@
 """What stands beside a certificate: the moment conditions, the margin, and the swapped classes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -20,7 +20,7 @@ from raydal.seeds import derive
 _MOMENT_ROWS = 20_000
 _RESAMPLES = 40
 _QUERIES = 10_000
-_QUERIES_A_UNIT = 2500
+_ROWS_A_UNIT = 20_000
 
 
 def second_moments(tick: Tick, x: Tensor, seed: int) -> Tensors:
@@ -38,15 +38,15 @@ def third_moments(tick: Tick, x: Tensor, seed: int) -> Tensors:
     }
 
 
-def margin_block(tick: Tick, z: Tensor, labels: Tensor, queries: Tensor) -> Tensors:
-    return {"margins": margins(z, labels, queries)}
+def margin_block(tick: Tick, **tensors: Tensor) -> Tensors:
+    return {"margins": margins(**tensors)}
 
 
 def moment_conditions(
-    z: Tensor, unwhiten: Tensor, seed: int, runner: Runner
+    parts: Iterable[Tensor], unwhiten: Tensor, seed: int, runner: Runner
 ) -> tuple[Diagnostics, pa.Table]:
     """Propositions 3.2 and 3.3 on independent whitened rows, and the former's figures by axis."""
-    z = z[:_MOMENT_ROWS].double()
+    z = torch.cat([part[:_MOMENT_ROWS].clone() for part in parts])[:_MOMENT_ROWS]
     units = [
         Unit("moment conditions", function, {"x": x, "seed": derive(seed, function.__name__)})
         for function, x in [(third_moments, z), (second_moments, z @ unwhiten.T)]
@@ -91,14 +91,16 @@ class Labelled(NamedTuple):
         if len(labels[rows].unique()) < 2:
             return None
         queries = torch.randperm(len(rows), generator=stream(derive(seed, "queries")))[:_QUERIES]
-        return cls(rows, z[rows], labels[rows], queries)
+        return cls(rows, z if len(rows) == len(z) else z[rows], labels[rows], queries)
 
     def margins(self, runner: Runner) -> Tensor:
+        queries = {"queries": self.z[self.queries], "query_labels": self.labels[self.queries]}
+        blocks = zip(self.z.split(_ROWS_A_UNIT), self.labels.split(_ROWS_A_UNIT), strict=True)
         units = [
-            Unit("margins", margin_block, {"z": self.z, "labels": self.labels, "queries": block})
-            for block in self.queries.split(_QUERIES_A_UNIT)
+            Unit("margins", margin_block, {**queries, "rows": rows, "labels": labels})
+            for rows, labels in blocks
         ]
-        return torch.cat([result["margins"] for result in runner.run(units)])
+        return torch.stack([result["margins"] for result in runner.run(units)]).amin(0)
 
     def swaps(self, mapped: Tensor, classes: Sequence[int | str]) -> list[ClassSwap]:
         """The classes whose rows, once `mapped`, land in another class more than in their own."""

@@ -67,7 +67,7 @@ class CertifyJob:
 
         tables, diagnostics = {"trials": _trials_table(findings, rival)}, None
         if settings.diagnostics:
-            rows = torch.cat([z[part.independent] for z, part in zip(whitened, parts, strict=True)])
+            rows = (z[part.independent] for z, part in zip(whitened, parts, strict=True))
             unwhiten = _unwhitening(features)
             diagnostics, tables["axes"] = moment_conditions(rows, unwhiten, settings.seed, runner)
 

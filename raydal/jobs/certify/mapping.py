@@ -114,7 +114,6 @@ class Mapping:
         return [Candidates.joined(Candidates(**next(results)) for _ in groups) for _ in others]
 
     def solve(self, stage: str, a: Tensor, others: Sequence[Tensor]) -> list[Tensor]:
-        a, others = a.float(), [b.float() for b in others]
         trials = [
             {"mapper": self.mapper, "a": a, "b": b, "seed": self.seed(stage, trial)}
             for trial, b in enumerate(others)
