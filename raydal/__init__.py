@@ -1,21 +1,40 @@
 """Domain adaptation that says how far its result can be trusted."""
 
+from typing import TYPE_CHECKING
+
 from raydal.api.conditions import second_moment_conditions, third_moment_conditions
-from raydal.api.jobs import adapt, certify, demo
-from raydal.api.results import Adaptation, Certificate, load
+from raydal.api.jobs import adapt, assess, certify, demo, predict
+from raydal.api.results import Adaptation, Assessment, Certificate, Prediction, load
 from raydal.data.topics import sample_topic_model
 from raydal.errors import InputError, JobError
 
+if TYPE_CHECKING:
+    from raydal.api.estimator import AdaptClassifier
+
 __all__ = [
+    "AdaptClassifier",
     "Adaptation",
+    "Assessment",
     "Certificate",
     "InputError",
     "JobError",
+    "Prediction",
     "adapt",
+    "assess",
     "certify",
     "demo",
     "load",
+    "predict",
     "sample_topic_model",
     "second_moment_conditions",
     "third_moment_conditions",
 ]
+
+
+def __getattr__(name: str) -> "type[AdaptClassifier]":
+    """scikit-learn is slow to import, and only the estimator needs it at once."""
+    if name != "AdaptClassifier":
+        raise AttributeError(f"module 'raydal' has no attribute {name!r}")
+    from raydal.api.estimator import AdaptClassifier
+
+    return AdaptClassifier

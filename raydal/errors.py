@@ -1,7 +1,7 @@
 """The two ways in which a job fails."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class InputError(ValueError):
@@ -16,3 +16,9 @@ def no_such(complaint: str, name: str, known: Iterable[str]) -> InputError:
     """The refusal of a `name` that is not among the `known`, with the nearest one that is."""
     close = difflib.get_close_matches(name, list(known), n=1, cutoff=0.5)
     return InputError(f'{complaint} "{name}"' + (f'; the nearest is "{close[0]}"' if close else ""))
+
+
+def listed(names: Sequence[object], most: int = 5) -> str:
+    """The first few of the `names`, in quotes, for a message."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(f'"{name}"' for name in names[:most]) + more

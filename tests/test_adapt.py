@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 import torch
+from raydal.jobs.adapt.families import Ensemble
+from raydal.jobs.adapt.scores import Oracle, score
 from samples import adapt, clusters, codes, results, shifted
 
 import raydal
 from raydal.adaptation.members import Members
 from raydal.data.images import Framing
-from raydal.jobs.adapt.families import Ensemble
-from raydal.jobs.adapt.scores import Oracle, score
 from raydal.jobs.adapt.settings import paper
 from raydal.jobs.adapt.views import View
 

@@ -4,6 +4,9 @@ If some member errs no more on the target than on the source, then by the triang
 predictor's target error is at most the worst of (source error + disagreement with the predictor).
 """
 
+import functools
+import math
+
 import numpy as np
 import scipy.stats
 import torch
@@ -15,6 +18,10 @@ from raydal.nn.training import Tick, batches, descend, no_tick
 from raydal.settings import Settings
 
 CONFIDENCE = 0.95
+
+_MIXTURE_STEPS, _MIXTURE_LR, _MIXTURE_VALUES = 60, 0.1, 100_000
+_VOTE_SOFTNESS, _MAX_SOFTNESS = 0.1, 0.01
+_PULL = 3
 
 
 class WompSettings(Settings):
@@ -40,21 +47,26 @@ def womp(predicted: Tensor, member_labels: Tensor, source_errors: Tensor) -> flo
     return float((source_errors + (member_labels != predicted).double().mean(1)).max())
 
 
-def worst_errors(errors: Tensor, source_rows: int, target_rows: int) -> Tensor:
-    """The error rate that `target_rows` new rows stay below, after `errors` in `source_rows`.
+def worst_errors(errors: Tensor, source_rows: Tensor, target_rows: int) -> Tensor:
+    """The error rates that `target_rows` new rows stay below, after `errors` on `source_rows`.
 
     This is the exact one-sided prediction limit for a binomial count. Only the one member that
     preserves labels has to be within it, so there is no correction for the number of members.
     """
     counts = np.arange(target_rows)
 
-    def limit(wrong: int) -> int:
-        if wrong == source_rows:
+    @functools.cache
+    def limit(error: float, rows: float) -> int:
+        if not error < 1:
             return target_rows
-        chances = scipy.stats.betabinom.pmf(counts, target_rows, wrong + 1, source_rows - wrong)
+        chances = scipy.stats.betabinom.pmf(
+            counts, target_rows, error * rows + 1, (1 - error) * rows
+        )
         return int(chances.cumsum().searchsorted(CONFIDENCE))
 
-    return torch.tensor([limit(wrong) for wrong in errors.tolist()]).double() / target_rows
+    return (
+        torch.tensor(list(map(limit, errors.tolist(), source_rows.tolist()))).double() / target_rows
+    )
 
 
 def accuracy_floor(predicted: Tensor, member_labels: Tensor, worst_errors: Tensor) -> float:
@@ -83,3 +95,28 @@ def train_womp(
         schedule.step()
         tick()
     return network
+
+
+def womp_mixture(probabilities: Tensor, member_labels: Tensor, source_errors: Tensor) -> Tensor:
+    """Weights for models' `probabilities` that minimise a smooth WOMP + 3 KL(weights ‖ equal).
+
+    Without the second term the mixture would copy whichever member is hardest to please.
+    """
+    rows = _MIXTURE_VALUES // probabilities.shape[2]
+    probabilities, member_labels = probabilities[:, :rows], member_labels[:, :rows]
+    scores = torch.zeros(len(probabilities), requires_grad=True)
+    optimiser = torch.optim.Adam([scores], _MIXTURE_LR)
+    with torch.enable_grad():
+        for _ in range(_MIXTURE_STEPS if len(member_labels) else 0):
+            weights = scores.softmax(0)
+            mixed = torch.tensordot(weights, probabilities, 1) + 1e-9
+            votes = (mixed.log() / _VOTE_SOFTNESS).softmax(1)
+            risks = source_errors + 1 - votes.T.gather(0, member_labels).mean(1)
+            worst = _MAX_SOFTNESS * (risks / _MAX_SOFTNESS).logsumexp(0)
+            descend(optimiser, worst + _PULL * weights @ (weights * len(weights)).log())
+    return scores.detach().softmax(0)
+
+
+def sample_margin(rows: int) -> float:
+    """Hoeffding's: how far a share among `rows` random rows may fall short, but once in 1,000."""
+    return math.sqrt(math.log(1000) / (2 * rows))

@@ -55,6 +55,8 @@ def _checked(views: Any, resamples: int) -> list["Tensor"]:
     import torch
 
     rows = [torch.tensor(make_domain("the data", view).x).flatten(1).double() for view in views]
+    if any(view.isnan().any() for view in rows):
+        raise InputError("the data has missing values")
     if len({view.shape for view in rows}) > 1:
         raise InputError("the three views must have the same shape")
     if min(len(rows[0]), resamples) < _FEWEST:

@@ -1,17 +1,27 @@
 """The jobs as functions. Each command of the same name is a call to one."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
+import pyarrow as pa
+import pydantic
+
 from raydal.api import options as shared
-from raydal.api.options import Options
-from raydal.api.results import Adaptation, Certificate, Demo
-from raydal.data.domain import Roles
+from raydal.api.options import AnyPath, Options
+from raydal.api.results import Adaptation, Assessment, Certificate, Demo, Prediction, load
+from raydal.data.ballots import read_ballots
 from raydal.data.named import data_folder
-from raydal.data.readers import read, require_roles
+from raydal.data.readers import read, read_pair, require_roles
+from raydal.data.roles import Request
+from raydal.errors import InputError
+from raydal.jobs.own import find_function, split_own
+from raydal.runs.export import check_export, export
 
 if TYPE_CHECKING:
     from torch import Generator, Tensor
+
+    from raydal.nn.networks import MakeEncoder
 
 
 def certify(
@@ -38,19 +48,18 @@ def certify(
         group: The column that says which rows are related, or a value for each row.
     """
     shared.check(options)
-    roles = Roles(
+    request = Request(
         options.get("label"), options.get("id"), group if isinstance(group, str) else None
     )
-    domain = read(data, "the data", roles, data_folder(options.get("data_dir")))
-    require_roles(roles, labelled=domain, identified=domain)
+    domain = read(data, "the data", request, data_folder(options.get("data_dir")))
+    require_roles(request, labelled=domain, identified=domain)
     if not isinstance(group, str | None):
         domain = domain.grouped(group)
 
     from raydal.jobs.certify.job import CertifyJob
     from raydal.jobs.certify.settings import PRESETS
 
-    own = mapper if callable(mapper) else None
-    named = _name(own) if own else mapper
+    own, named = split_own(mapper, "mapper")
     changes = shared.changes(
         options, dim=dim, delta=delta, restarts=restarts, mapper=named, whiten=whiten
     )
@@ -59,17 +68,14 @@ def certify(
     return Certificate._of(*shared.run({"": job}, options))
 
 
-def _name(function: Callable[..., Any]) -> str:
-    named = function if hasattr(function, "__qualname__") else type(function)
-    return f"{named.__module__}:{named.__qualname__}"
-
-
 def adapt(
     source: Any,
     target: Any,
     *,
     family: str | Sequence[str] | None = None,
     seeds: int | None = None,
+    features: str | None = None,
+    encoder: "str | MakeEncoder | None" = None,
     **options: Unpack[Options],
 ) -> Adaptation:
     """Label the target's rows, and give a floor under their accuracy that uses no target labels.
@@ -77,27 +83,89 @@ def adapt(
     Args:
         source: Labelled rows: a data set's name, a path, a data frame, or (rows, labels).
         target: The same, or rows alone. Its labels serve the `oracle_` figures and nothing else.
-        family: One or more of "map", "cnn", "orthogonal" and "mlp". By default, all that fit.
-        seeds: Members a family. By default 16, and 8 bootstrap resamples for "map".
+        family: One or more families' names. By default, those that suit the data.
+        seeds: Members a family. By default 5, 8 or 16, by the family.
+        features: For images: "pixels", or the name of a pretrained timm model that embeds them.
+        encoder: "module:function", or a function from a row's shape to a fresh `nn.Module`. It
+            adds the family "own".
     """
     shared.check(options)
-    roles, folder = (
-        Roles(options.get("label"), options.get("id")),
-        data_folder(options.get("data_dir")),
-    )
-    source, target = (
-        read(source, "the source", roles, folder),
-        read(target, "the target", roles, folder),
-    )
-    require_roles(roles, labelled=source, identified=target)
+    request = Request(options.get("label"), options.get("id"))
+    source, target = read_pair(source, target, request, data_folder(options.get("data_dir")))
 
     from raydal.jobs.adapt.job import AdaptJob
     from raydal.jobs.adapt.settings import PRESETS
 
+    own, named = split_own(encoder, "encoder")
     settings = shared.preset(PRESETS, options)(source.name, target.name)
-    settings = settings.changed(shared.changes(options, seeds=seeds))
-    job = AdaptJob(source, target, settings, [family] if isinstance(family, str) else family or [])
-    return Adaptation._of(*shared.run({"": job}, options))
+    settings = settings.changed(
+        shared.changes(options, seeds=seeds, features=features, encoder=named)
+    )
+    families = [family] if isinstance(family, str) else family or []
+    return Adaptation._of(
+        *shared.run({"": AdaptJob(source, target, settings, families, own)}, options)
+    )
+
+
+def assess(
+    source_predictions: Any, target_predictions: Any, **options: Unpack[Options]
+) -> Assessment:
+    """Give WOMP, a floor and the other label-free scores for models that were trained elsewhere.
+
+    It starts no Ray unless `workers` or `address` is given.
+
+    Args:
+        source_predictions: A table, or its path, of held-out source rows: their labels, and each
+            model's predicted labels or class probabilities.
+        target_predictions: The same models' for the target. Labels serve `oracle_` figures alone.
+    """
+    shared.check(options)
+    request = Request(options.get("label"), options.get("id"))
+    source, target = read_ballots(source_predictions, target_predictions, request)
+
+    from raydal.jobs.assess import PRESETS, AssessJob
+
+    job = AssessJob(
+        source, target, shared.preset(PRESETS, options)().changed(shared.changes(options))
+    )
+    if options.get("workers") is None and not options.get("address"):
+        options["workers"] = 0
+    return Assessment._of(*shared.run({"": job}, options))
+
+
+def predict(
+    run: Adaptation | AnyPath,
+    data: Any,
+    *,
+    out: AnyPath | None = None,
+    id: str | None = None,
+    encoder: "str | MakeEncoder | None" = None,
+    data_dir: AnyPath | None = None,
+) -> Prediction:
+    """Label new rows of a run's target domain, a batch at a time and without Ray.
+
+    Args:
+        run: The result of `adapt`, or its folder.
+        data: Rows like the target's, in any form that `adapt` takes.
+        out: A .csv or .parquet file to stream the predictions to, in place of keeping them.
+        id: The column of row names. By default, the target's.
+        encoder: The `encoder` that `adapt` was given, if any. A run never imports code by itself.
+        data_dir: Where named data sets are kept.
+    """
+    result = run if isinstance(run, pydantic.BaseModel) else load(run)
+    if not isinstance(result, Adaptation):
+        raise InputError("only a run of adapt can predict")
+    path = None if out is None else check_export(Path(out).expanduser(), data, result.folder)
+
+    from raydal.jobs.predict import Predicting
+
+    own, named = split_own(encoder, "encoder")
+    job = Predicting(result._run, own or (find_function(named, "encoder") if named else None))
+    tables = job.tables(data, id, data_folder(data_dir))
+    if path:
+        export(tables, path)
+    kept = None if path else pa.concat_tables(tables)
+    return Prediction(job.rows, job.notices(), kept)
 
 
 def demo(**options: Unpack[Options]) -> Demo:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from raydal.runs.folder import Run
 
 AnyPath = str | os.PathLike[str]
+Progress = Callable[[str, int, int], None]
 S = TypeVar("S", bound=Settings)
 
 
@@ -36,7 +37,7 @@ class Options(TypedDict, total=False):
     """The column of labels."""
     id: str | None
     """The column of row names."""
-    progress: Callable[[str, int, int], None] | None
+    progress: Progress | None
     """Called with a stage's name, how much of it is done, and how much there is."""
 
 

@@ -13,7 +13,7 @@ from raydal.api.options import AnyPath
 from raydal.errors import InputError
 from raydal.runs import folder as folders
 from raydal.runs.folder import Run
-from raydal.runs.summaries import AdaptSummary, CertifySummary, Summary
+from raydal.runs.summaries import AdaptSummary, AssessSummary, CertifySummary, Notice, Summary
 
 
 class _Result(Summary):
@@ -91,13 +91,29 @@ class Certificate(CertifySummary, _Result):
         return RivalMap(**weights) if weights else None
 
 
-class Adaptation(AdaptSummary, _Result):
-    """The result of `adapt`."""
-
+class _Labelling(_Result):
     @property
     def predictions(self) -> pa.Table:
         """A row for each target row: id, label, confidence and the class probabilities."""
         return self._run.tables["predictions"]
+
+
+class Adaptation(AdaptSummary, _Labelling):
+    """The result of `adapt`."""
+
+
+class Assessment(AssessSummary, _Labelling):
+    """The result of `assess`."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The result of `predict`."""
+
+    rows: int
+    warnings: list[Notice]
+    predictions: pa.Table | None
+    """As an `Adaptation`'s. None if they went to a file."""
 
 
 class Demo(NamedTuple):
@@ -105,7 +121,9 @@ class Demo(NamedTuple):
     certificate: Certificate
 
 
-def load(folder: AnyPath) -> Certificate | Adaptation:
+def load(folder: AnyPath) -> Certificate | Adaptation | Assessment:
     """Open a saved run. Nothing in it is run as code."""
     run = folders.load(Path(folder).expanduser())
-    return (Certificate if isinstance(run.summary, CertifySummary) else Adaptation)._of(run)
+    if isinstance(run.summary, CertifySummary):
+        return Certificate._of(run)
+    return (Adaptation if isinstance(run.summary, AdaptSummary) else Assessment)._of(run)

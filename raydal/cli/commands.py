@@ -11,7 +11,7 @@ from cyclopts import App, Parameter
 
 import raydal
 from raydal.api.options import Options
-from raydal.cli import show
+from raydal.cli import show_adapt, show_certify, show_demo
 from raydal.cli.progress import progress_bars
 from raydal.errors import InputError
 
@@ -45,7 +45,7 @@ class Flags:
     data_dir: str | None = None
     """Where named data sets are kept. By default `RAYDAL_DATA`, or `~/.cache/raydal`."""
     label: str | None = None
-    """The column of labels. By default `label`, or `y` in an .npz file."""
+    """The column of labels. By default `label`, or the like."""
     id: str | None = None
     """The column of row names."""
     json: bool = False
@@ -93,7 +93,7 @@ def demo(*, flags: Flags = _NO_FLAGS) -> None:
     with flags.options("demo") as options:
         adaptation, certificate = raydal.demo(**options)
     summaries = {"adapt": adaptation.summary, "certify": certificate.summary}
-    flags.report(summaries, lambda: show.demo(adaptation, certificate))
+    flags.report(summaries, lambda: show_demo.demo(adaptation, certificate))
 
 
 @app.command(sort_key=1)
@@ -112,7 +112,7 @@ def certify(
     """Say whether at most one affine map can align another domain with this one.
 
     Args:
-        data: An .npz, .csv, .tsv or .parquet file, or a name such as `mnist`.
+        data: A table, an array file, a folder of images, or a name such as `mnist`.
         dim: Principal components to keep. By default a rule chooses.
         delta: The most probability of a false certificate; 0.05 by default.
         restarts: Restarts of the mapper in each trial; 128 by default.
@@ -131,7 +131,7 @@ def certify(
             group=group,
             **options,
         )
-    flags.report(result.summary, lambda: show.certificate(result))
+    flags.report(result.summary, lambda: show_certify.certificate(result))
 
 
 @app.command(sort_key=2)
@@ -142,16 +142,73 @@ def adapt(
     *,
     family: list[str] | None = None,
     seeds: int | None = None,
+    features: str | None = None,
+    encoder: str | None = None,
     flags: Flags = _NO_FLAGS,
 ) -> None:
     """Label the target, and give a floor under the accuracy that uses no target labels.
 
     Args:
-        source: Labelled rows: an .npz, .csv, .tsv or .parquet file, or a name such as `mnist`.
+        source: Labelled rows: a table, an array file, class folders, or a name such as `mnist`.
         target: The rows to label. Any labels that it has serve only to check the result.
-        family: `map`, `cnn`, `orthogonal` or `mlp`. May be repeated. By default, all that fit.
-        seeds: Members a family. By default 16, and 8 bootstrap resamples for `map`.
+        family: A family to train, such as `ranked` or `map`. May be repeated. By default, those
+            that suit the data.
+        seeds: Members a family. By default 5, 8 or 16, by the family.
+        features: For images: `pixels` (the default), or a timm model such as `resnet18.a1_in1k`.
+        encoder: Your own encoder as `module:function`. It adds the family `own`.
     """
     with flags.options("adapt") as options:
-        result = raydal.adapt(source, target, family=family, seeds=seeds, **options)
-    flags.report(result.summary, lambda: show.adaptation(result))
+        result = raydal.adapt(
+            source,
+            target,
+            family=family,
+            seeds=seeds,
+            features=features,
+            encoder=encoder,
+            **options,
+        )
+    flags.report(result.summary, lambda: show_adapt.adaptation(result))
+
+
+@app.command(sort_key=3)
+def predict(
+    run: str,
+    data: str,
+    /,
+    *,
+    out: str,
+    id: str | None = None,
+    encoder: str | None = None,
+    data_dir: str | None = None,
+    json: bool = False,
+) -> None:
+    """Label new rows of a run's target domain.
+
+    Args:
+        run: The folder of a run of `adapt`.
+        data: Rows like the target's.
+        out: A .csv or .parquet file.
+        id: The column of row names. By default, the target's.
+        encoder: The `--encoder` that `adapt` was given, if any.
+        data_dir: Where named data sets are kept.
+        json: Print the number of rows and the warnings as JSON.
+    """
+    result = raydal.predict(run, data, out=out, id=id, encoder=encoder, data_dir=data_dir)
+    summary = {"rows": result.rows, "warnings": [each.model_dump() for each in result.warnings]}
+    Flags(json=json).report(summary, lambda: show_adapt.prediction(result, out))
+
+
+@app.command(sort_key=4)
+def assess(
+    source_predictions: str, target_predictions: str, /, *, flags: Flags = _NO_FLAGS
+) -> None:
+    """Score models that were trained elsewhere, from their predictions, with no target labels.
+
+    Args:
+        source_predictions: A table of held-out source rows, with `label`, and for each model a
+            column of predicted labels, or columns of probabilities called `MODEL:CLASS`.
+        target_predictions: The same models' predictions for the target.
+    """
+    with flags.options("assess") as options:
+        result = raydal.assess(source_predictions, target_predictions, **options)
+    flags.report(result.summary, lambda: show_adapt.assessment(result))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import cyclopts
 
 from raydal.cli.commands import app
-from raydal.cli.show import printable
+from raydal.cli.words import printable
 from raydal.errors import InputError, JobError
 
 

@@ -4,12 +4,12 @@ import contextlib
 import datetime
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import rich.progress
 from rich.console import Console
 
-Progress = Callable[[str, int, int], None]
+from raydal.api.options import Progress
 
 _SECONDS_A_LINE = 30
 

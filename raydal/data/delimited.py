@@ -1,119 +1,130 @@
-"""CSV and TSV files, as people and spreadsheets save them."""
+"""CSV and its kin, as people and spreadsheets save them."""
 
-import codecs
-import csv
-import functools
+import io
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from raydal.data.domain import Domain, Roles
-from raydal.data.tables import from_table, is_number, role_columns
+from raydal.data import sniffing
+from raydal.data.limits import check_size
+from raydal.data.roles import Request
+from raydal.data.sniffing import Row, Shape
+from raydal.data.tables import Sheet
+from raydal.data.text import TextFile, blocks
 from raydal.errors import InputError
 
-_SEPARATORS = ",\t;"
-_NO_LABEL = ["", "NA", "NaN", "nan", "?"]
-_PLAIN_NUMBERS = {"int64": r"^-?(0|[1-9]\d{0,17})$", "double": r"^-?(0|[1-9]\d*)\.\d+$"}
+_LINES_TO_SNIFF = 200
+_CHARACTERS_TO_SNIFF = 1 << 20
+_TOTALS = ("total", "totals", "total:", "sum", "grand total")
 
 
-@dataclass(frozen=True)
-class _File:
-    path: Path
-    encoding: str
-    separator: str
-    skipped: int
-    """Lines above the header."""
+@dataclass
+class _Body:
+    """The rows below the header, as text, so that an id or a label such as 007 stays as written."""
 
-    @classmethod
-    def of(cls, path: Path) -> "_File":
-        with path.open("rb") as raw:
-            wide = raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        encoding = "utf-16" if wide else "utf-8-sig"
-        with path.open(encoding=encoding) as file:
-            for skipped, line in enumerate(file):
-                if line.strip() and not line.startswith("sep="):
-                    return cls(path, encoding, max(_SEPARATORS, key=line.count), skipped)
-        raise InputError(f"{path.name} is empty")
+    file: TextFile
+    shape: Shape
+    notes: list[str]
 
-    def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row that is not blank, header first, with its line. It is slow."""
-        with self.path.open(encoding=self.encoding, newline="") as file:
-            reader = csv.reader(
-                itertools.islice(file, self.skipped, None), delimiter=self.separator
-            )
-            for cells in reader:
-                if any(cell.strip() for cell in cells):
-                    yield self.skipped + reader.line_num, cells
+    def _lines(self) -> Iterator[str]:
+        return itertools.islice(self.file.lines(), self.shape.start, None)
+
+    def _rows(self) -> Iterator[Row]:
+        found = sniffing.rows(self._lines(), self.shape.separator, self.shape.start + 1)
+        return (row for row in found if not self._is_comment(row.cells[0], len(row.cells)))
+
+    def _is_comment(self, text: str, cells: int) -> bool:
+        return text.lstrip().startswith("#") and cells != self.shape.width
 
     def place(self, row: int) -> str:
-        return f"line {next(itertools.islice(self.rows(), row + 1, None))[0]}"
+        found = next(itertools.islice(self._rows(), row, None), None)
+        return f"line {found.line}" if found else f"row {row}"
 
-    def cells(self, width: int) -> list[pa.ChunkedArray]:
-        """The trimmed columns as text, so that an id or a label such as 007 stays as written."""
-        names = [str(index) for index in range(width)]
-        encoding = self.encoding.removesuffix("-sig")
+    def tables(self) -> Iterator[pa.Table]:
+        held = None
+        for block in blocks(self._lines()):
+            table = self._parse(block)
+            if table.num_rows:
+                if held is not None:
+                    yield held
+                held = table
+        if held is not None:
+            yield self._without_total(held)
+
+    def _parse(self, block: str) -> pa.Table:
+        separator, names = self.shape.separator, [str(i) for i in range(self.shape.width)]
+        if separator == " ":
+            block = sniffing.single_spaced(block)
+        elif f'{separator} "' in block:
+            block = re.sub(f'("[^"]*")|(?<={re.escape(separator)}) +(?=")', r"\1", block)
+
+        def handle(row: pyarrow.csv.InvalidRow) -> str:
+            ignored = sniffing.is_filler(row.text) or self._is_comment(row.text, row.actual_columns)
+            return "skip" if ignored else "error"
+
         try:
             table = pyarrow.csv.read_csv(
-                self.path,
+                io.BytesIO(content := (block + "\n").encode()),
                 pyarrow.csv.ReadOptions(
-                    use_threads=False, skip_rows=self.skipped, column_names=names, encoding=encoding
+                    use_threads=False, block_size=len(content) + 1, column_names=names
                 ),
                 pyarrow.csv.ParseOptions(
-                    delimiter=self.separator,
-                    newlines_in_values=True,
-                    invalid_row_handler=lambda row: "error" if row.text.strip(" \t,;") else "skip",
+                    delimiter=separator, newlines_in_values=True, invalid_row_handler=handle
                 ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )
         except pa.ArrowInvalid:
-            for line, cells in self.rows():
-                if len(cells) != width:
+            for line, cells in self._rows():
+                if len(cells) != len(names):
                     raise InputError(
-                        f"{self.path.name}, line {line}: {len(cells)} cells, where the first line, "
-                        f"which must name the columns, has {width}"
+                        f"{self.file.path.name}, line {line}: {len(cells)} cells, where the other "
+                        f"rows have {len(names)}"
                     ) from None
             raise
-        columns = [pc.utf8_trim_whitespace(column) for column in table.columns]
-        filled = functools.reduce(pc.or_, (pc.not_equal(column, "") for column in columns))
-        return [column.filter(filled)[1:] for column in columns]
+        filler = pa.repeat(True, table.num_rows)
+        for column in table.columns:
+            filler = pc.and_(filler, pc.match_substring_regex(column, r'^[-=_*+|~,;\s"\x1a]*$'))
+            if not pc.any(filler).as_py():
+                return table
+        return table.filter(pc.invert(filler))
+
+    def _without_total(self, table: pa.Table) -> pa.Table:
+        for column in table.columns:
+            if text := column[-1].as_py().strip():
+                if text.casefold() in _TOTALS and pc.sum(pc.equal(column, column[-1])).as_py() == 1:
+                    self.notes.append(f'{self.file.path.name}: the last row, "{text}", is left out')
+                    return table.slice(0, table.num_rows - 1)
+                break
+        return table
 
 
-def read_delimited(path: Path, roles: Roles) -> Domain:
-    file = _File.of(path)
-    line, header = next(file.rows(), (1, [""]))
-    header = [name.strip() for name in header]
-    if all(map(is_number, header)) and header != [str(i) for i in range(len(header))]:
-        raise InputError(f"{path.name}, line {line}: these are numbers; add a line of column names")
-
-    label, *others = role_columns(header, roles)
-    names, columns = [], []
-    for index, (name, cells) in enumerate(zip(header, file.cells(len(header)), strict=True)):
-        if name:
-            has_role = name in (label, *others)
-            names.append(name)
-            columns.append(
-                _typed(cells, _NO_LABEL if name == label else [""]) if has_role else cells
-            )
-        # pandas writes its index first, with no name.
-        elif index and pc.any(pc.not_equal(cells, "")).as_py():
-            raise InputError(
-                f"{path.name}, line {line}: column {index + 1} has no name; "
-                "the first line must name the columns"
-            )
-    return from_table(path.name, pa.table(columns, names), roles, file.place)
+def _head(file: TextFile) -> list[str]:
+    lines, size = [], 0
+    for line in itertools.islice(file.lines(), _LINES_TO_SNIFF):
+        lines.append(line)
+        size += len(line)
+        if size > _CHARACTERS_TO_SNIFF and len(lines) > 10:
+            break
+    return lines
 
 
-def _typed(cells: pa.ChunkedArray, missing: list[str]) -> pa.ChunkedArray:
-    """Text cells as numbers, if they all read as such with no loss of spelling but a ".0"."""
-    cells = pc.if_else(pc.is_in(cells, pa.array(missing)), None, cells)
-    for kind, pattern in _PLAIN_NUMBERS.items():
-        if pc.all(pc.match_substring_regex(cells, pattern)).as_py():
-            numbers = cells.cast(kind)
-            if len(numbers.unique()) == len(cells.unique()):
-                return numbers
-    return cells
+def delimited_sheet(file: TextFile, request: Request) -> Sheet:
+    name, notes = file.path.name, file.notes()
+    shape = sniffing.sniff(_head(file), request.likely_names())
+    if shape is None:
+        raise InputError(f"{name} is empty")
+    check_size(name, (1, shape.width))
+    if shape.skipped:
+        lines = ", ".join(map(str, shape.skipped))
+        notes.append(f"{name}: left out above the data, as titles or units: line {lines}")
+    if shape.header is None:
+        notes.append(f"{name} has no header, so its columns go by their places")
+    if shape.mark == ",":
+        notes.append(f"{name}: a comma in a number is read as the decimal mark")
+    body = _Body(file, shape, notes)
+    return Sheet(name, shape.header, shape.width, body.tables(), body.place, shape.mark, notes)

@@ -1,8 +1,12 @@
 """The rows of one domain, checked once so that nothing later need doubt them."""
 
+import contextlib
+import functools
 import hashlib
 import json
-from dataclasses import dataclass
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from raydal.data.limits import check_size
+from raydal.data.roles import Layout
 from raydal.errors import InputError
 
 _MOST_CHANNELS = 4
@@ -17,12 +23,18 @@ _LARGEST_VALUE = 1e100
 
 
 @dataclass(frozen=True)
-class Roles:
-    """The columns that are not features, by name."""
+class Files:
+    """Image files that have not been decoded."""
 
-    label: str | None = None
-    id: str | None = None
-    group: str | None = None
+    paths: tuple[str, ...]
+    readers: tuple[Callable[[], bytes], ...]
+
+    def __iter__(self) -> Iterator[tuple[str, bytes]]:
+        return ((path, read()) for path, read in zip(self.paths, self.readers, strict=True))
+
+    def hashes(self) -> NDArray[np.uint8]:
+        digests = b"".join(hashlib.sha256(read()).digest() for read in self.readers)
+        return np.frombuffer(digests, np.uint8).reshape(len(self.paths), -1)
 
 
 @dataclass(frozen=True)
@@ -30,54 +42,74 @@ class Domain:
     name: str
     """What to call it in messages. Never a whole path, since it is saved in runs."""
     x: NDArray[Any]
-    """Finite numbers: (rows, columns) or (rows, channels, height, width)."""
+    """(rows, columns) or (rows, channels, height, width). Until a table is coded, NaN is a gap."""
     labels: pa.Array | None = None
     """Null for a row without one."""
     ids: pa.Array | None = None
     groups: pa.Array | None = None
     columns: tuple[str, ...] | None = None
+    levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The values of each text column, whose places in them `x` holds."""
+    layout: Layout | None = None
+    notes: tuple[str, ...] = ()
+    """What was guessed, filled in or left out."""
+    files: Files | None = None
+    """If there are any, `x` holds their hashes."""
 
     def __len__(self) -> int:
         return len(self.x)
 
     @property
     def images(self) -> bool:
-        return self.x.ndim == 4
+        return self.x.ndim == 4 or self.files is not None
+
+    @property
+    def named(self) -> bool:
+        return self.layout is not None and self.layout.named
+
+    @functools.cached_property
+    def names(self) -> tuple[str, ...]:
+        """Of the flattened rows' columns."""
+        return self.columns or tuple(map(str, range(self.x[0].size)))
 
     def column(self, index: int) -> str:
         """A column of the flattened rows, as a message names it."""
         return f'column "{self.columns[index]}"' if self.columns else f"column {index}"
 
     def classes(self) -> pa.Array:
-        """The distinct labels, sorted."""
+        """The distinct labels as they first come, so that their spelling changes no result."""
         if self.labels is None:
-            raise InputError(
-                f'{self.name} has no labels: name their column with --label, or call it "label"'
-            )
-        classes = self.labels.drop_null().unique().sort()
+            mend = "put each class's images in a folder" if self.ids and self.images else None
+            mend = mend or 'name their column with --label, or call it "label"'
+            raise InputError(f"{self.name} has no labels: {mend}")
+        classes = self.labels.drop_null().unique()
         if pa.types.is_floating(classes.type):
             raise InputError(f"{self.name}: the labels are continuous numbers, not classes")
         return classes
 
     def codes(self, classes: pa.Array) -> NDArray[np.int64]:
-        """Each row's place in `classes`: -1 for no label, len(classes) for a label not there."""
-        if self.labels is None:
-            return np.full(len(self), -1)
-        places = pc.index_in(self.labels.cast(pa.string()), classes.cast(pa.string()))
-        known = places.fill_null(len(classes)).to_numpy().astype(np.int64)
-        return np.where(self.labels.is_valid().to_numpy(zero_copy_only=False), known, -1)
+        return np.full(len(self), -1) if self.labels is None else codes(self.labels, classes)
+
+    def labelled(self, labels: Any) -> "Domain":
+        return replace(self, labels=as_labels(self.name, labels, len(self)))
 
     def grouped(self, groups: Any) -> "Domain":
-        return make_domain(self.name, self.x, self.labels, self.ids, groups, self.columns)
+        return replace(self, groups=_groups(self.name, groups, len(self)))
+
+    def take(self, rows: NDArray[np.int64]) -> "Domain":
+        parts = {name: getattr(self, name) for name in ("labels", "ids", "groups")}
+        return replace(self, x=self.x[rows], **{k: v and v.take(rows) for k, v in parts.items()})
+
+    def originals(self) -> NDArray[np.int64]:
+        """For each row, the number of the first that equals it."""
+        seen: dict[bytes, int] = {}
+        digests = (hashlib.blake2b(row.data, digest_size=16).digest() for row in self.x)
+        return np.array([seen.setdefault(digest, row) for row, digest in enumerate(digests)])
 
     def repeats(self) -> int:
         """How many rows repeat an earlier row of another group."""
-        groups = range(len(self)) if self.groups is None else self.groups.to_pylist()
-        seen: dict[bytes, object] = {}
-        return sum(
-            seen.setdefault(hashlib.blake2b(row.data, digest_size=16).digest(), group) != group
-            for row, group in zip(self.x, groups, strict=True)
-        )
+        groups = np.arange(len(self)) if self.groups is None else np.asarray(self.groups)
+        return int((groups[self.originals()] != groups).sum())
 
     def digest(self, *, labels: bool) -> str:
         """A hash of the rows, and of the labels where they may count."""
@@ -88,35 +120,57 @@ class Domain:
         return digest.hexdigest()
 
 
+def label_key(label: object) -> str | float:
+    """What is left of a label without its spelling: "Cat" is "cat", and "+1" is 1.0 and true."""
+    text = unicodedata.normalize("NFKC", str(label)).strip().casefold()
+    try:
+        return float({"true": "1", "false": "0"}.get(text, text))
+    except ValueError:
+        return text
+
+
+def codes(labels: pa.Array, classes: pa.Array) -> NDArray[np.int64]:
+    """Each label's place in `classes`: -1 for none, len(classes) for a label that is not there."""
+    exact = {str(label): place for place, label in enumerate(classes.to_pylist())}
+    near = {label_key(label): place for label, place in exact.items()}
+    coded = labels.dictionary_encode()
+    found = [
+        exact.get(str(v), near.get(label_key(v), len(exact))) for v in coded.dictionary.to_pylist()
+    ]
+    return np.array([*found, -1])[coded.indices.fill_null(-1).to_numpy()]
+
+
 def make_domain(
     name: str,
     x: Any,
     labels: Any = None,
     ids: Any = None,
     groups: Any = None,
-    columns: tuple[str, ...] | None = None,
+    *,
+    first_row: int = 0,
+    **more: Any,
 ) -> Domain:
     """A domain from anything array-like, or an `InputError` that says what is wrong with it."""
     rows = _features(name, x)
     domain = Domain(
         name,
         rows,
-        None if labels is None else _whole_numbers(_column(name, "labels", labels, len(rows))),
+        None if labels is None else as_labels(name, labels, len(rows)),
         None if ids is None else _column(name, "ids", ids, len(rows)),
-        None if groups is None else _column(name, "groups", groups, len(rows)),
-        columns,
+        None if groups is None else _groups(name, groups, len(rows)),
+        **more,
     )
     flat = rows.reshape(len(rows), -1)
-    if rows.dtype.kind == "f" and not max(-float(flat.min()), float(flat.max())) < _LARGEST_VALUE:
-        row, column = np.argwhere(~(np.abs(flat, dtype=float) < _LARGEST_VALUE))[0]
+    # fmin and fmax pass over NaN, which only a table may hold.
+    least, most = (np.minimum, np.maximum) if domain.images else (np.fmin, np.fmax)
+    extreme = max(-float(least.reduce(flat, None)), float(most.reduce(flat, None)))
+    if extreme >= _LARGEST_VALUE or (domain.images and np.isnan(extreme)):
+        bad = np.isnan(flat) if np.isnan(extreme) else np.abs(flat, dtype=float) >= _LARGEST_VALUE
+        row, column = np.argwhere(bad)[0]
         value = flat[row, column]
-        cause = (
-            "missing (NaN)" if np.isnan(value) else "infinite" if np.isinf(value) else "too large"
-        )
-        raise InputError(f"{name}, row {row}, {domain.column(column)}: the value is {cause}")
-    if domain.groups is not None and domain.groups.null_count:
-        row = pc.index(domain.groups.is_null(), True).as_py()
-        raise InputError(f"{name}, row {row}: the group is missing")
+        cause = "missing" if np.isnan(value) else "infinite" if np.isinf(value) else "too large"
+        place = f"row {first_row + row}, {domain.column(column)}"
+        raise InputError(f"{name}, {place}: the value is {cause}")
     return domain
 
 
@@ -131,6 +185,8 @@ def _array(values: Any) -> NDArray[Any]:
 
 
 def _features(name: str, values: Any) -> NDArray[Any]:
+    if hasattr(values, "toarray"):
+        check_size(name, values.shape)
     try:
         x = _array(values)
         x = x.astype(float) if x.dtype.kind == "O" else x
@@ -178,11 +234,18 @@ def _column(name: str, role: str, values: Any, rows: int) -> pa.Array:
     return text if pa.types.is_null(values.type) else values
 
 
-def _whole_numbers(labels: pa.Array) -> pa.Array:
-    """Labels such as 3.0 as integers, so that they match those of a file that says 3."""
+def _groups(name: str, values: Any, rows: int) -> pa.Array:
+    groups = _column(name, "groups", values, rows)
+    if groups.null_count:
+        row = pc.index(groups.is_null(), True).as_py()
+        raise InputError(f"{name}, row {row}: the group is missing")
+    return groups
+
+
+def as_labels(name: str, values: Any, rows: int) -> pa.Array:
+    """Labels such as 3.0 become integers, so that they match those of a file that says 3."""
+    labels = _column(name, "labels", values, rows)
     if pa.types.is_floating(labels.type):
-        try:
+        with contextlib.suppress(pa.ArrowInvalid):
             return labels.cast(pa.int64())
-        except pa.ArrowInvalid:
-            return labels
     return labels

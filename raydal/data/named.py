@@ -37,10 +37,13 @@ CHECKSUMS = {
 _USPS_ROWS = {"usps": 7291, "usps.t": 2007}
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "raydal").expanduser()
+
+
 def data_folder(given: str | os.PathLike[str] | None) -> Path:
     """`given`, else `RAYDAL_DATA`, else raydal's folder in the user's cache."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return Path(given or os.environ.get("RAYDAL_DATA") or cache / "raydal").expanduser()
+    return Path(given or os.environ.get("RAYDAL_DATA") or cache_folder()).expanduser()
 
 
 def _locate(names: Sequence[str], folders: Sequence[Path], site: str) -> list[Path]:

@@ -1,21 +1,29 @@
 """Turn whatever a user names or passes into a `Domain`."""
 
+import contextlib
 import csv
+import dataclasses
+import lzma
 import os
+import tarfile
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from raydal.data.delimited import read_delimited
-from raydal.data.domain import Domain, Roles, make_domain
+from raydal.data import albums, arrays, columnar
+from raydal.data.delimited import delimited_sheet
+from raydal.data.domain import Domain, make_domain
 from raydal.data.named import NAMED
-from raydal.data.tables import from_table, read_parquet
+from raydal.data.roles import Request, places
+from raydal.data.svmlight import is_svmlight, read_svmlight
+from raydal.data.tables import Sheet, domains
+from raydal.data.text import TextFile
 from raydal.errors import InputError, no_such
 
 _DAMAGE = (
@@ -24,81 +32,133 @@ _DAMAGE = (
     ValueError,
     NotImplementedError,
     csv.Error,
+    lzma.LZMAError,
+    tarfile.TarError,
     tokenize.TokenError,
     zipfile.BadZipFile,
     zlib.error,
     pa.ArrowException,
 )
-
-
-def _read_npz(path: Path, roles: Roles) -> Domain:
-    """`X`, and optionally `y`. The roles name other arrays of the file."""
-    if not zipfile.is_zipfile(path):
-        raise InputError(f"{path.name} is cut off, or is not an .npz file")
-    with np.load(path, allow_pickle=False) as arrays:
-        for key in ("X", roles.group):
-            if key is not None and key not in arrays:
-                found = ", ".join(arrays) or "nothing"
-                raise InputError(f'{path.name} has no array "{key}"; it holds {found}')
-        keys = (roles.label or "y", roles.id, roles.group)
-        return make_domain(path.name, arrays["X"], *(arrays.get(key or "") for key in keys))
-
-
-_READERS: dict[str, Callable[[Path, Roles], Domain]] = {
-    ".npz": _read_npz,
-    ".csv": read_delimited,
-    ".tsv": read_delimited,
-    ".parquet": read_parquet,
+_ARRAYS: dict[str, Callable[[Path, Request], Iterator[Domain]]] = {
+    ".npy": arrays.read_npy,
+    ".npz": arrays.read_npz,
+    ".mat": arrays.read_mat,
+}
+_SHEETS: dict[str, Callable[[Path, Request], Sheet]] = {
+    **dict.fromkeys([".parquet", ".pq"], columnar.parquet_sheet),
+    **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], columnar.arrow_sheet),
+}
+_UNREAD = {
+    **dict.fromkeys(
+        [".pkl", ".pickle", ".pt", ".pth", ".joblib"], "a pickle, which could run code"
+    ),
+    **dict.fromkeys([".xls", ".xlsx", ".ods"], "a spreadsheet"),
+    **dict.fromkeys([".json", ".jsonl"], "JSON"),
+    **dict.fromkeys([".h5", ".hdf5"], "HDF5"),
 }
 
 
-def _read_file(path: Path, roles: Roles) -> Domain:
-    if not path.exists():
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    if not (path.exists() or albums.archive_of(path)):
         raise no_such("there is no file or data set", str(path), NAMED)
-    if path.is_dir() or path.suffix.lower() not in _READERS:
-        raise InputError(f"{path} is not a file of a known kind ({', '.join(_READERS)})")
+    if kind := _UNREAD.get(path.suffix.lower()):
+        raise InputError(f"{path.name} is {kind}: save it as .csv, .parquet or .npz")
     try:
-        return _READERS[path.suffix.lower()](path, roles)
+        yield
     except InputError:
         raise
-    except UnicodeError:
-        raise InputError(f"{path.name} is not UTF-8 text: save it as UTF-8") from None
     except _DAMAGE as error:
         raise InputError(f"cannot read {path.name}: {error}") from None
 
 
-def read(data: Any, name: str, roles: Roles, folder: Path) -> Domain:
+def _read_path(path: Path, request: Request) -> Iterator[Domain]:
+    suffix = path.suffix.lower()
+    with _reading(path):
+        if path.is_dir() or albums.archive_of(path):
+            yield from albums.read_album(path, request)
+        elif suffix in _ARRAYS:
+            yield from _ARRAYS[suffix](path, request)
+        elif suffix in _SHEETS:
+            yield from domains(_SHEETS[suffix](path, request), request)
+        elif is_svmlight(file := TextFile.of(path)):
+            yield from read_svmlight(file, request)
+        else:
+            yield from domains(delimited_sheet(file, request), request)
+
+
+def batches(data: Any, name: str, request: Request, folder: Path) -> Iterator[Domain]:
     """Read a data set's name, a path, a table, an array or a pair (rows, labels).
 
-    Data in memory is called `name` in messages. Named data sets are kept in `folder`.
+    Data in memory is called `name` in messages. Named data sets are kept in `folder`. There is one
+    batch, unless the request asks for more and the format allows it.
     """
     if isinstance(data, str) and data in NAMED:
-        domain = make_domain(data, *NAMED[data](folder))
+        yield make_domain(data, *NAMED[data](folder))
     elif isinstance(data, str | os.PathLike):
-        domain = _read_file(Path(data).expanduser(), roles)
+        yield from _read_path(Path(data).expanduser(), request)
     elif isinstance(data, tuple):
         if len(data) != 2:
             raise InputError(f"{name}: a tuple must be (rows, labels), not {len(data)} items")
-        rows = read(data[0], name, roles, folder)
-        domain = make_domain(rows.name, rows.x, data[1], rows.ids, rows.groups, rows.columns)
-    elif hasattr(data, "__arrow_c_stream__"):
-        try:
-            table = pa.table(data.reset_index(drop=True) if hasattr(data, "reset_index") else data)
-        except (TypeError, ValueError, pa.ArrowException) as error:
-            raise InputError(f"cannot read {name} as a table: {error.args[0]}") from None
-        domain = from_table(name, table, roles)
+        rows = read(data[0], name, dataclasses.replace(request, needs_labels=False), folder)
+        yield rows.labelled(data[1])
+    elif hasattr(data, "__arrow_c_stream__") and getattr(data, "ndim", 2) == 2:
+        yield from domains(columnar.frame_sheet(name, data), request)
     else:
-        domain = make_domain(name, data)
-    if roles.group is not None and domain.groups is None:
-        raise InputError(f'{domain.name} has no column "{roles.group}" to group its rows by')
+        yield make_domain(name, data)
+
+
+def read(data: Any, name: str, request: Request, folder: Path) -> Domain:
+    (domain,) = batches(data, name, dataclasses.replace(request, batch=None), folder)
+    if request.group is not None and domain.groups is None:
+        raise InputError(f'{domain.name} has no column "{request.group}" to group its rows by')
+    if domain.labels is None and not request.like and str(request.label).lower().endswith(".npy"):
+        with _reading(path := Path(str(request.label)).expanduser()):
+            return domain.labelled(np.array(arrays.load_npy(path)))
     return domain
 
 
-def require_roles(roles: Roles, *, labelled: Domain, identified: Domain) -> None:
+def read_sheet(data: Any, name: str, request: Request) -> tuple[Sheet, pa.Table]:
+    """A table's cells, for a caller to whom they are not features."""
+    if hasattr(data, "__arrow_c_stream__"):
+        return (sheet := columnar.frame_sheet(name, data)), sheet.whole()
+    if not isinstance(data, str | os.PathLike):
+        raise InputError(f"{name} must be a table: a path or a data frame")
+    with _reading(path := Path(data).expanduser()):
+        reader = _SHEETS.get(path.suffix.lower())
+        sheet = reader(path, request) if reader else delimited_sheet(TextFile.of(path), request)
+        return sheet, sheet.whole()
+
+
+def read_pair(source: Any, target: Any, request: Request, folder: Path) -> tuple[Domain, Domain]:
+    """The labelled source, and the target read alike."""
+    first = read(source, "the source", dataclasses.replace(request, needs_labels=True), folder)
+    second = read(target, "the target", dataclasses.replace(request, like=first.layout), folder)
+    if first.labels is None and not request.label and (label := _lacking(first, second)):
+        first, second = read_pair(source, target, dataclasses.replace(request, label=label), folder)
+        note = f'{first.name}: column "{label}", which the target lacks, is taken for the labels'
+        first = dataclasses.replace(first, notes=(*first.notes, note))
+    require_roles(request, labelled=first, identified=second)
+    return first, second
+
+
+def _lacking(source: Domain, target: Domain) -> str | None:
+    """The only one of the source's columns that the target does not have."""
+    if not (source.named and target.named and source.layout and target.layout):
+        return None
+    names = source.layout.names
+    lacking = [
+        n for n, at in zip(names, places(names, target.layout.names), strict=True) if at is None
+    ]
+    return lacking[0] if len(lacking) == 1 else None
+
+
+def require_roles(request: Request, *, labelled: Domain, identified: Domain) -> None:
     """Refuse a column name that matched nothing: a misspelt one would be taken for a feature."""
     for column, found, domain in [
-        (roles.label, labelled.labels, labelled),
-        (roles.id, identified.ids, identified),
+        (request.label, labelled.labels, labelled),
+        (request.id, identified.ids, identified),
     ]:
         if column is not None and found is None:
-            raise no_such(f"{domain.name} has no column", column, domain.columns or ())
+            names = domain.layout.names if domain.layout else ()
+            raise no_such(f"{domain.name} has no column", column, names)

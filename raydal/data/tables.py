@@ -1,90 +1,177 @@
-"""Tables of numbers, from any source that Arrow can hold."""
+"""Tables, from any source that Arrow can hold."""
 
+import itertools
 from collections import Counter
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet
-from numpy.typing import NDArray
 
-from raydal.data.domain import Domain, Roles, make_domain
-from raydal.errors import InputError, no_such
-
-
-def read_parquet(path: Path, roles: Roles) -> Domain:
-    with path.open("rb") as file:
-        return from_table(path.name, pyarrow.parquet.ParquetFile(file).read(), roles)
+from raydal.data.cells import Mark
+from raydal.data.columns import Column, Feature
+from raydal.data.domain import Domain, make_domain
+from raydal.data.limits import check_size
+from raydal.data.roles import Kind, Layout, Request, counterparts, find, label_column
+from raydal.errors import InputError, listed, no_such
 
 
-def role_columns(names: Sequence[str], roles: Roles) -> list[str | None]:
-    """The columns of the labels, the ids and the groups, where there are any, in any letter case.
+@dataclass(frozen=True)
+class Sheet:
+    """A table's cells, before anything is made of them."""
 
-    A target's labels must not pass for a feature because their column is spelled otherwise.
-    """
-    folded = {name.casefold(): name for name in names}
-    wanted = [roles.label or "label", roles.id or "id", roles.group]
-    return [name if name in (*names, None) else folded.get(str(name).casefold()) for name in wanted]
+    name: str
+    header: Sequence[str] | None
+    width: int
+    parts: Iterable[pa.Table]
+    place: Callable[[int], str] = "row {}".format
+    mark: Mark | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, name: str, schema: pa.Schema, parts: Iterable[pa.Table]) -> Self:
+        return cls(name, schema.names, len(schema), parts)
+
+    def whole(self) -> pa.Table:
+        parts, rows = [], 0
+        for part in self.parts:
+            parts.append(part)
+            rows += part.num_rows
+            check_size(self.name, (rows, self.width))
+        if not rows:
+            raise InputError(f"{self.name} has no rows")
+        return pa.concat_tables(parts)
+
+    def names(self) -> list[str]:
+        header = self.header or [""] * self.width
+        names = [name.strip() or str(index + 1) for index, name in enumerate(header)]
+        given = Counter(name.strip() for name in header if name.strip())
+        if repeated := [name for name, count in given.items() if count > 1]:
+            raise InputError(f'{self.name} has two columns called "{repeated[0]}"')
+        return [
+            f"unnamed {n}" if given and not h.strip() else n
+            for n, h in zip(names, header, strict=True)
+        ]
+
+    def column(self, table: pa.Table, index: int, name: str, first_row: int = 0) -> Column:
+        cells = table.column(index)
+        if pa.types.is_dictionary(cells.type):
+            cells = cells.cast(cells.type.value_type)
+
+        def where(row: int) -> str:
+            return f"{self.name}, {self.place(first_row + row)}"
+
+        return Column(name, cells.combine_chunks(), self.mark, where)
 
 
-def from_table(
-    name: str, table: pa.Table, roles: Roles, place: Callable[[int], str] = "row {}".format
+def domains(sheet: Sheet, request: Request) -> Iterator[Domain]:
+    if not request.batch:
+        domain = _domain(sheet, sheet.whole(), request, 0, alone=True)
+        # Arrow would keep the cells' memory, which is several times that of their numbers.
+        pa.default_memory_pool().release_unused()
+        yield domain
+        return
+    parts, done = (part for part in sheet.parts if part.num_rows), 0
+    first = list(itertools.islice(parts, 2))
+    if not first:
+        raise InputError(f"{sheet.name} has no rows")
+    for part in itertools.chain(first, parts):
+        yield _domain(sheet, part, request, done, alone=len(first) == 1)
+        done += part.num_rows
+
+
+def _domain(
+    sheet: Sheet, table: pa.Table, request: Request, first_row: int, *, alone: bool
 ) -> Domain:
-    """Every column without a role is a feature. The labels and the ids may be absent."""
-    names = table.column_names
-    if repeated := [column for column, count in Counter(names).items() if count > 1]:
-        raise InputError(f'{name} has two columns called "{repeated[0]}"')
-    if not table.num_rows:
-        raise InputError(f"{name} has no rows")
-    special = role_columns(names, roles)
-    labels, ids, groups = (None if c is None else table[c].combine_chunks() for c in special)
-    if roles.group is not None and groups is None:
-        raise no_such(f"{name} has no column", roles.group, names)
-    if groups is not None and groups.null_count:
-        row = pc.index(groups.is_null(), True).as_py()
-        raise InputError(f'{name}, {place(row)}, column "{special[2]}": the group is missing')
+    """Every column without a role is a feature, unless it holds nothing to learn from."""
+    names, named, notes = sheet.names(), sheet.header is not None, list(sheet.notes)
+    like, twins = request.like, counterparts(names, named, request.like)
 
-    features = tuple(c for c in names if c not in special and not c.startswith("__index_level_"))
-    x = np.empty((table.num_rows, len(features)))
-    for position, column in enumerate(features):
-        x[:, position] = _numbers(name, column, table[column].combine_chunks(), place)
-    return make_domain(name, x, labels, ids, groups, features)
+    def column(index: int) -> Column:
+        return sheet.column(table, index, names[index], first_row)
 
-
-def is_number(text: str) -> bool:
-    try:
-        pa.scalar(text.strip()).cast(pa.float64())
-    except pa.ArrowInvalid:
-        return False
-    return True
-
-
-def _numbers(
-    name: str, column: str, cells: pa.Array, place: Callable[[int], str]
-) -> NDArray[np.float64]:
-    def refusal(row: int, cause: str) -> InputError:
-        return InputError(f'{name}, {place(row)}, column "{column}": {cause}')
-
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.dictionary_decode()
-    if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
-        cells = pc.utf8_trim_whitespace(cells)
-        cells = pc.if_else(pc.equal(cells, ""), None, cells)
-    try:
-        numbers = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    except pa.ArrowNotImplementedError:
-        raise InputError(f'{name}, column "{column}" holds {cells.type}, not numbers') from None
-    except pa.ArrowInvalid:
-        row, text = next((i, t) for i, t in enumerate(cells.to_pylist()) if t and not is_number(t))
-        hint = (
-            "; write numbers like -1234.5"
-            if any(is_number((cell or "").replace(",", "")) for cell in cells[:100].to_pylist())
-            else "; remove a column that is no feature, or name it with --label, --id or --group"
+    label = label_column(
+        sheet.name, names, named, request, lambda index: column(index).holds_classes(), notes
+    )
+    row_id = find(request.id or (like and like.named and like.id) or "id", names)
+    group = None if request.group is None else find(request.group, names)
+    if request.group is not None and group is None:
+        raise no_such(f"{sheet.name} has no column", request.group, names)
+    groups = None if group is None else column(group).names()
+    if group is not None and groups is not None and groups.null_count:
+        raise column(group).refusal(
+            pc.index(groups.is_null(), True).as_py(), "the group is missing"
         )
-        raise refusal(row, f'"{text}" is not a number{hint}') from None
-    if not np.isfinite(numbers).all():
-        row = int(np.argmin(np.isfinite(numbers)))
-        raise refusal(row, f"the value is {'missing' if np.isnan(numbers[row]) else 'infinite'}")
-    return np.asarray(numbers)
+
+    kinds: list[Kind] = ["unused"] * len(names)
+    features: dict[str, Feature] = {}
+    left_out: dict[str, list[str]] = {}
+    # Columns that only stand in the same place may be unrelated, and so hold anything.
+    related = like is not None and not (named and like.named and _renamed(names, twins, like))
+    for index, (name, twin) in enumerate(zip(names, twins, strict=True)):
+        kind = (
+            like.kinds[twin] if like and twin is not None and (related or request.batch) else None
+        )
+        skipped = kind == "unused" or (kind is None and request.batch and any(twins))
+        if index in (label, row_id, group) or skipped or _is_index(sheet, index, name):
+            continue
+        for part in _unnested(column(index)):
+            found = part.feature(kind)
+            if isinstance(found, str):
+                left_out.setdefault(found, []).append(name)
+            elif not (name.startswith("unnamed ") and np.isnan(found.values).all()):
+                features[part.name] = found
+                kinds[index] = "number" if found.levels is None else "text"
+    notes += [f"{sheet.name}: left out as {why}: {listed(them)}" for why, them in left_out.items()]
+    if not features:
+        raise InputError(f"{sheet.name} has no columns to learn from")
+
+    levels = {name: found.levels for name, found in features.items() if found.levels is not None}
+    columns, x = tuple(features), np.empty((table.num_rows, len(features)))
+    for place, name in enumerate(columns):
+        x[:, place] = features.pop(name).values
+    layout = Layout(
+        names=tuple(names),
+        kinds=tuple(kinds),
+        named=named,
+        label=None if label is None else names[label],
+        id=None if row_id is None else names[row_id],
+    )
+    return make_domain(
+        sheet.name,
+        x,
+        None if label is None else column(label).labels(),
+        None if row_id is None else column(row_id).names(as_numbers=alone),
+        groups,
+        columns=columns,
+        levels=levels,
+        layout=layout,
+        notes=tuple(notes),
+    )
+
+
+def _renamed(names: Sequence[str], twins: Sequence[int | None], like: Layout) -> bool:
+    pairs = ((name, like.names[twin]) for name, twin in zip(names, twins, strict=True) if twin)
+    return any(find(name, [other]) is None for name, other in pairs)
+
+
+def _is_index(sheet: Sheet, index: int, name: str) -> bool:
+    """pandas writes its index first and with no name, or under a name of its own making."""
+    return name.startswith("__index_level_") or (index == 0 and name == "unnamed 1")
+
+
+def _unnested(column: Column) -> Iterator[Column]:
+    """A column of equally long lists, such as embeddings, as one column for each place."""
+    cells = column.cells
+    if not (pa.types.is_nested(cells.type) and hasattr(cells, "value_lengths")):
+        yield column
+        return
+    lengths = cells.value_lengths().fill_null(0).to_numpy()
+    if (lengths != lengths[0]).any():
+        row = int((lengths != lengths[0]).argmax())
+        raise column.refusal(row, f"{lengths[row]} values, where the first row has {lengths[0]}")
+    for place in range(lengths[0]):
+        name = f"{column.name}[{place}]"
+        yield Column(name, pc.list_element(cells, place), column.mark, column.where)

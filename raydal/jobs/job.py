@@ -67,6 +67,12 @@ def describe(command: str, settings: JobSettings, *data: tuple[Domain, bool]) ->
     )
 
 
+def data_notices(*domains: Domain) -> list[Notice]:
+    """What the readers guessed, filled in or left out."""
+    notes = dict.fromkeys(note for domain in domains for note in domain.notes)
+    return [Notice(code="data", message=note) for note in notes]
+
+
 def _installed() -> dict[str, str]:
     found = {name: importlib.metadata.distributions(name=name) for name in _LIBRARIES}
     return {name: match.version for name, matches in found.items() for match in matches}

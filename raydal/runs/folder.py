@@ -1,11 +1,12 @@
 """A run, in memory and as a folder."""
 
+import contextlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -14,11 +15,21 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from raydal.errors import InputError, JobError
-from raydal.runs.summaries import FORMAT_VERSION, AdaptSummary, CertifySummary, JobRecord
+from raydal.runs.predictor import PredictorRecord
+from raydal.runs.summaries import (
+    FORMAT_VERSION,
+    AdaptSummary,
+    AssessSummary,
+    CertifySummary,
+    JobRecord,
+)
 
-_SUMMARIES: dict[str, type[CertifySummary | AdaptSummary]] = {
+AnySummary = CertifySummary | AdaptSummary | AssessSummary
+
+_SUMMARIES: dict[str, type[AnySummary]] = {
     "certify": CertifySummary,
     "adapt": AdaptSummary,
+    "assess": AssessSummary,
 }
 _TABLES = ("trials", "axes", "predictions")
 _WEIGHTS = ("rival", "models")
@@ -27,23 +38,34 @@ _PICTURES = ("rival",)
 
 @dataclass(frozen=True)
 class Run:
-    summary: CertifySummary | AdaptSummary
+    summary: AnySummary
     record: JobRecord
     tables: Mapping[str, pa.Table] = field(default_factory=dict)
     weights: Mapping[str, dict[str, NDArray[Any]]] = field(default_factory=dict)
     pictures: Mapping[str, bytes] = field(default_factory=dict)
+    predictor: PredictorRecord | None = None
     folder: Path | None = None
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Write a file so that a reader finds all of it or none, whenever the writer is stopped."""
+@contextlib.contextmanager
+def whole_file(path: Path) -> Iterator[BinaryIO]:
+    """A file of which a reader finds all or none, whenever the writer is stopped."""
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(content)
+        with partial.open("wb") as file:
+            yield file
         partial.replace(path)
     except OSError as error:
         raise JobError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    with whole_file(path) as file:
+        file.write(content)
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -81,8 +103,12 @@ def earlier_record(folder: Path, record: JobRecord) -> JobRecord | None:
     return earlier if (folder / "job.json").is_file() else None
 
 
+def _json(record: pydantic.BaseModel) -> bytes:
+    return record.model_dump_json(indent=2).encode() + b"\n"
+
+
 def write_record(folder: Path, record: JobRecord) -> None:
-    write_whole(folder / "job.json", record.model_dump_json(indent=2).encode() + b"\n")
+    write_whole(folder / "job.json", _json(record))
 
 
 def _parquet(table: pa.Table) -> bytes:
@@ -96,6 +122,7 @@ def save(run: Run, folder: Path) -> Run:
     files = {f"{name}.parquet": _parquet(table) for name, table in run.tables.items()}
     files |= {f"{k}.safetensors": safetensors.numpy.save(v) for k, v in run.weights.items()}
     files |= {f"{name}.png": picture for name, picture in run.pictures.items()}
+    files |= {"predictor.json": _json(run.predictor)} if run.predictor else {}
     # The summary goes first and returns last, so it never stands beside another result's files.
     (folder / "summary.json").unlink(missing_ok=True)
     write_record(folder, run.record)
@@ -104,12 +131,12 @@ def save(run: Run, folder: Path) -> Run:
             write_whole(folder / name, files[name])
         else:
             (folder / name).unlink(missing_ok=True)
-    write_whole(folder / "summary.json", run.summary.model_dump_json(indent=2).encode() + b"\n")
+    write_whole(folder / "summary.json", _json(run.summary))
     return replace(run, folder=folder)
 
 
 def _file_names() -> list[str]:
-    kinds = {"parquet": _TABLES, "safetensors": _WEIGHTS, "png": _PICTURES}
+    kinds = {"parquet": _TABLES, "safetensors": _WEIGHTS, "png": _PICTURES, "json": ["predictor"]}
     return [f"{name}.{suffix}" for suffix, names in kinds.items() for name in names]
 
 
@@ -139,4 +166,6 @@ def load(folder: Path) -> Run:
 
     tables = read(".parquet", lambda b: pyarrow.parquet.ParquetFile(pa.BufferReader(b)).read())
     weights = read(".safetensors", safetensors.numpy.load)
-    return Run(summary, record, tables, weights, read(".png", bytes), folder)
+    saved = files.get("predictor.json")
+    predictor = _validated(PredictorRecord, saved) if saved else None
+    return Run(summary, record, tables, weights, read(".png", bytes), predictor, folder)

@@ -114,6 +114,8 @@ class CertifySummary(Summary):
 
 
 class Family(Record):
+    """Its figures are those of its WOMP-trained model."""
+
     name: str
     protocol: str
     """What its members see of the rows."""
@@ -121,7 +123,7 @@ class Family(Record):
     accuracy_estimate: Figure
     oracle_accuracy: Figure
     worst_case_set: list[str]
-    """The kept members, which `womp` is the worst case over and its predictor learns from."""
+    """The kept members, which `womp` is the worst case over."""
     witnesses: list[str]
     """Sound members outside that set. The floor is the worst case over both."""
 
@@ -131,32 +133,55 @@ class Model(Record):
     family: str
     kind: Literal["member", "womp-trained"]
     kept: bool
-    divergence: Figure
-    score_divergence: Figure
-    source_accuracy: Figure
-    womp: Figure
-    oracle_accuracy: Figure
-    oracle_ece: Figure
+    divergence: Figure = None
+    score_divergence: Figure = None
+    source_accuracy: Figure = None
+    womp: Figure = None
+    accuracy_floor: Figure = None
+    accuracy_estimate: Figure = None
+    entropy: Figure = None
+    infomax: Figure = None
+    nuclear_norm: Figure = None
+    agreement: Figure = None
+    atc: Figure = None
+    discrepancy_bound: Figure = None
+    oracle_accuracy: Figure = None
+    oracle_ece: Figure = None
 
 
-class AdaptSummary(Summary):
-    job: Literal["adapt"] = "adapt"
+class Judgement(Summary):
+    """What `adapt` and `assess` both say: which model to trust, and how far."""
+
     source: str
     target: str
-    protocol: str
-    """What was done to the rows before any model saw them."""
     classes: list[Label]
     predictor: str
     accuracy_floor: Figure
     accuracy_estimate: Figure
     oracle_accuracy: Figure
+    oracle_interval: tuple[float, float] | None
+    """At confidence 0.95, where only some of the target's rows have labels."""
+    oracle_rows: int
     oracle_ece: Figure
-    oracle_source_only_accuracy: Figure
-    families: list[Family]
     models: list[Model]
 
+
+class AdaptSummary(Judgement):
+    job: Literal["adapt"] = "adapt"
+    protocol: str
+    """What was done to the rows before any model saw them."""
+    oracle_source_only_accuracy: Figure
+    families: list[Family]
+
     def _files(self) -> list[str]:
-        return ["predictions.parquet", "models.safetensors"]
+        return ["predictions.parquet", "models.safetensors", "predictor.json"]
+
+
+class AssessSummary(Judgement):
+    job: Literal["assess"] = "assess"
+
+    def _files(self) -> list[str]:
+        return ["predictions.parquet"]
 
 
 class DataRecord(Record):

@@ -1,138 +1,167 @@
-"""The `adapt` job: ensembles, a WOMP-trained model for each, and the best of those."""
+"""The `adapt` job: members of several families, WOMP-trained models, and the best of those."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-import pyarrow as pa
 import torch
 from torch import Tensor
 
-from raydal.cluster.units import Unit
+from raydal.adaptation.womp import sample_margin
+from raydal.cluster.units import Tensors, Unit, arithmetic
 from raydal.data.domain import Domain
-from raydal.errors import JobError
-from raydal.jobs.adapt import families, training, views
-from raydal.jobs.adapt.families import Ensemble
-from raydal.jobs.adapt.problem import in_source_order, pose
-from raydal.jobs.adapt.scores import Oracle, Scored, score
+from raydal.errors import InputError, JobError
+from raydal.jobs.adapt import choice, unmatched
+from raydal.jobs.adapt.matched import BASELINE, Matched, members_of
+from raydal.jobs.adapt.problem import check, pose
 from raydal.jobs.adapt.settings import AdaptSettings
+from raydal.jobs.features import Features
 from raydal.jobs.job import describe
+from raydal.jobs.oracle import Oracle
+from raydal.jobs.own import find_function
+from raydal.jobs.panel import Panel, WompModel, floor_notices, merit, share_notices
+from raydal.jobs.predictor import Predictor, predictions_table
 from raydal.jobs.runner import Runner
+from raydal.nn.networks import MakeEncoder, Network, seeded
 from raydal.runs.folder import Run
-from raydal.runs.summaries import AdaptSummary, Notice
-from raydal.seeds import derive
+from raydal.runs.predictor import PredictorRecord
+from raydal.runs.summaries import AdaptSummary, Model
 
 
 class AdaptJob:
     def __init__(
-        self, source: Domain, target: Domain, settings: AdaptSettings, asked: Sequence[str] = ()
+        self,
+        source: Domain,
+        target: Domain,
+        settings: AdaptSettings,
+        asked: Sequence[str] = (),
+        encoder: MakeEncoder | None = None,
     ) -> None:
-        target = in_source_order(target, source)
-        self.source_name, self.target, self.settings = source.name, target, settings
-        self.problem = pose(source, target, settings)
-        self.names = families.choose(asked, self.problem)
+        self.source, self.target, self.settings, self.asked = source, target, settings, asked
+        named = settings.encoder
+        self.encoder = encoder or (find_function(named, "encoder") if named else None)
+        choice.check_names(asked, own=bool(self.encoder))
+        check(source, target)
         self.record = describe("adapt", settings, (source, True), (target, False))
+        self.features = None
+        if settings.features == "pixels":
+            self._pose()
+        elif source.images and target.images:
+            self.features = Features(settings.features)
+        else:
+            raise InputError(f"the features {settings.features} need images in both domains")
+
+    def _pose(self) -> None:
+        self.problem = problem = pose(self.source, self.target, self.settings)
+        self.choice = choice.choose(self.asked, bool(self.encoder), problem, self.settings.seed)
+        if self.encoder:
+            with seeded(0, torch.device("cpu")):
+                Network(self.encoder, problem.source.x.shape[1:], len(problem.classes))
 
     def run(self, runner: Runner) -> Run:
-        problem = self.problem
-        chosen = [families.family(name, problem, self.settings) for name in self.names]
-        batches = [self._source_only(), *(family.units(runner) for family in chosen)]
-        results = iter(runner.run(list(itertools.chain(*batches))))
-        baseline, *trained = ([next(results) for _ in batch] for batch in batches)
-        ensembles = [family.gather(r, runner) for family, r in zip(chosen, trained, strict=True)]
-        lost = [
-            Notice(code="diverged", message=f"{e.family}: every member diverged")
-            for e in ensembles
-            if not e.kept.any()
-        ]
-        ensembles = [ensemble for ensemble in ensembles if ensemble.kept.any()]
-        if not ensembles:
-            raise JobError("every member diverged in training: lower the learning rates")
-        models = runner.run([self._womp(ensemble) for ensemble in ensembles])
+        if self.features:
+            self.source, self.target = (
+                self.features(d, runner) for d in (self.source, self.target)
+            )
+            self._pose()
+        problem, target = self.problem, self.target
+        matched = Matched(problem, self.settings, self.encoder)
+        panels, baseline = self._train(matched, runner)
+        with arithmetic(self.settings.threads):
+            oracle = Oracle.of(target.labels, len(target), problem.classes)
+            sampled = oracle.take(problem.rows)
+            margin = sample_margin(len(problem.rows)) * (len(problem.rows) < len(target))
+            models = {m.name: m for panel in panels for m in panel.models(sampled, margin)}
+            best = self._best(panels, models)
+            record, arrays = self._saved(best)
+            predictor = Predictor(record, arrays, self.encoder)
+            probabilities = predictor.probabilities(predictor.read(target).x)
 
-        oracle = Oracle(torch.from_numpy(self.target.codes(problem.classes)), len(problem.classes))
-        held_labels = problem.labels[problem.source.held_out]
-        scored = [
-            score(ensemble, model.pop("probabilities"), held_labels, oracle)
-            for ensemble, model in zip(ensembles, models, strict=True)
-        ]
-        best = max(scored, key=Scored.merit)
-        if not best.probabilities.isfinite().all():
-            raise JobError("the WOMP-trained model diverged: lower womp.lr")
-        notices = [*problem.notices, *lost, *(n for family in scored for n in family.notices)]
+        classes, figures = problem.classes.to_pylist(), models[best.name]
+        shifted = (matched.class_weights != 1).any()
+        shares = problem.shares * matched.class_weights if shifted else probabilities.mean(0)
+        fewer = min(len(problem.labels), len(target))
         summary = AdaptSummary(
-            source=self.source_name,
-            target=self.target.name,
-            protocol=problem.protocol,
+            source=self.source.name,
+            target=target.name,
+            protocol=f"features of {self.settings.features}; " * bool(self.features)
+            + problem.protocol,
+            classes=sorted(classes),
+            predictor=best.name,
+            accuracy_floor=figures.accuracy_floor,
+            accuracy_estimate=figures.accuracy_estimate,
+            **oracle.summary(probabilities),
+            oracle_source_only_accuracy=None
+            if baseline is None
+            else sampled.scores(baseline)["oracle_accuracy"],
+            families=[p.family(each, models[each.name]) for p in panels for each in p.trained],
+            models=list(models.values()),
+            warnings=[
+                *problem.notices,
+                *oracle.notices,
+                *(notice for each in panels for notice in each.notices()),
+                *share_notices(problem.shares, shares, fewer, classes),
+                *floor_notices(figures.accuracy_floor, problem.shares),
+            ],
+        )
+        ids = np.arange(len(target)) if target.ids is None else target.ids
+        tables = {"predictions": predictions_table(probabilities, classes, ids)}
+        return Run(summary, self.record, tables, {"models": arrays}, predictor=record)
+
+    def _train(self, matched: Matched, runner: Runner) -> tuple[list[Panel], Tensor | None]:
+        """The panels, and the source-only probabilities, with or without target labels to judge."""
+        problem, settings, chosen = self.problem, self.settings, self.choice
+        families = [unmatched.family(name, problem, settings) for name in chosen.unmatched]
+        adapting = [name for name in chosen.matched if name != BASELINE]
+        first = {}
+        if adapting and not problem.images:
+            first["shares"] = [matched.class_weights_unit()]
+        if problem.match:
+            first[BASELINE] = matched.units(BASELINE)[: None if BASELINE in chosen.matched else 1]
+        results = _run(runner, first | {family.name: family.units(runner) for family in families})
+        if "shares" in results:
+            matched.class_weights = results["shares"][0]["weights"]
+        # The last families take longest, and should not leave one worker to finish alone.
+        results |= _run(runner, {name: matched.units(name) for name in reversed(adapting)})
+
+        ensembles = [family.gather(results[family.name], runner) for family in families]
+        trained = _run(
+            runner, {e.family: [e.womp_unit(settings)] for e in ensembles if e.jury.kept.any()}
+        )
+        panels = [e.panel(trained.get(e.family, [None])[0], settings) for e in ensembles]
+        if chosen.matched:
+            with arithmetic(settings.threads):
+                panels.insert(
+                    0, matched.panel({n: results[n] for n in chosen.matched}, chosen.doubt)
+                )
+        baseline = members_of(results[BASELINE]).probabilities.mean(0) if problem.match else None
+        return panels, baseline if baseline is not None and baseline.isfinite().all() else None
+
+    def _best(self, panels: list[Panel], models: Mapping[str, Model]) -> WompModel:
+        """Where no floor beats guessing, the columns' correspondence is the best evidence left."""
+        finalists = [panel.trained[-1] for panel in panels if panel.trained]
+        if not finalists:
+            raise JobError("every member diverged in training: lower the learning rates")
+
+        def rank(finalist: WompModel) -> tuple[float, bool, float]:
+            floor, risk = merit(models[finalist.name], self.problem.shares)
+            return floor, finalist.family not in unmatched.NAMES, risk
+
+        return max(finalists, key=rank)
+
+    def _saved(self, model: WompModel) -> tuple[PredictorRecord, dict[str, np.ndarray]]:
+        problem = self.problem
+        embedder = {"embedder": self.features and self.features.embedder}
+        record = PredictorRecord(
             classes=problem.classes.to_pylist(),
-            predictor=best.models[-1].name,
-            accuracy_floor=best.family.accuracy_floor,
-            accuracy_estimate=best.family.accuracy_estimate,
-            oracle_accuracy=best.family.oracle_accuracy,
-            oracle_ece=best.models[-1].oracle_ece,
-            oracle_source_only_accuracy=oracle.accuracy(baseline[0]["probabilities"])
-            if baseline
-            else None,
-            families=[family.family for family in scored],
-            models=[model for family in scored for model in family.models],
-            warnings=notices + _low_floor(best.family.accuracy_floor, held_labels),
+            shape=problem.target.x.shape[1:],
+            reading=problem.reading.model_copy(update=embedder),
+            parts=model.parts,
         )
-        weights = {f"input.{name}": value for name, value in problem.target_format.items()}
-        for ensemble, model in zip(ensembles, models, strict=True):
-            parts = ensemble.view.target_weights | model
-            weights |= {f"{ensemble.family}-womp.{name}": value for name, value in parts.items()}
-        arrays = {name: np.array(value.numpy(), order="C") for name, value in weights.items()}
-        predictions = self._predictions(best.probabilities)
-        return Run(summary, self.record, {"predictions": predictions}, {"models": arrays})
-
-    def _source_only(self) -> list[Unit]:
-        """It runs whether or not the target has labels, so that they change nothing."""
-        if not self.problem.same_features:
-            return []
-        source, target = views.as_the_source_sees(self.problem)
-        arguments = {
-            "source": source.x[source.train],
-            "labels": self.problem.labels[source.train],
-            "all_target": target.x,
-            "classes": len(self.problem.classes),
-            "settings": self.settings.classifier,
-            "seed": derive(self.settings.seed, "source only"),
-        }
-        return [
-            Unit("source only", training.source_only, arguments, self.settings.classifier.steps)
-        ]
-
-    def _womp(self, ensemble: Ensemble) -> Unit:
-        target, settings = ensemble.view.target, self.settings
-        arguments = {
-            "all_target": target.x,
-            "rows": target.train if settings.rows else torch.arange(len(target.x)),
-            "probabilities": ensemble.members.probabilities[ensemble.kept],
-            "settings": settings.womp,
-            "seed": derive(settings.seed, ensemble.family, "womp"),
-        }
-        return Unit("WOMP-trained models", training.womp_model, arguments, settings.womp.steps)
-
-    def _predictions(self, probabilities: Tensor) -> pa.Table:
-        classes, ids = self.problem.classes, self.target.ids
-        confidence, predicted = probabilities.max(1)
-        by_class = zip(classes.to_pylist(), probabilities.T.contiguous().numpy(), strict=True)
-        return pa.table(
-            {
-                "id": np.arange(len(predicted)) if ids is None else ids,
-                "label": classes.take(predicted.numpy()),
-                "confidence": confidence.numpy(),
-                **{f"p_{label}": column for label, column in by_class},
-            }
-        )
+        return record, {name: np.array(t.numpy(), order="C") for name, t in model.tensors.items()}
 
 
-def _low_floor(floor: float | None, source_labels: Tensor) -> list[Notice]:
-    chance = float(source_labels.bincount().max() / len(source_labels))
-    if floor is None or floor > chance:
-        return []
-    message = (
-        f"the floor is no better than always guessing the commonest class ({chance:.2f}): "
-        "the members disagree, so nothing vouches for the predictions"
-    )
-    return [Notice(code="floor-at-chance", message=message)]
+def _run(runner: Runner, batches: Mapping[str, Sequence[Unit]]) -> dict[str, list[Tensors]]:
+    """All the units at once, so that no worker waits."""
+    results = iter(runner.run(list(itertools.chain(*batches.values()))))
+    return {name: [next(results) for _ in units] for name, units in batches.items()}

@@ -1,39 +1,50 @@
 """The two domains as the families get them: checked, in one format, with no target labels."""
 
-import dataclasses
+import functools
+import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
-from raydal.data.domain import Domain
+from raydal.data.coding import Match, pair
+from raydal.data.domain import Domain, label_key
 from raydal.data.images import common_formats
-from raydal.errors import InputError
+from raydal.data.pixels import as_pixels
+from raydal.errors import InputError, listed
 from raydal.jobs.adapt.settings import FEWEST_ROWS, AdaptSettings
+from raydal.jobs.job import data_notices
 from raydal.nn.training import stream
+from raydal.runs.predictor import ImageFormat, Reading
 from raydal.runs.summaries import Notice
 from raydal.seeds import derive
 
-_HELD_OUT_SHARE = 0.2
+FOLDS = 5
+
 _MOST_HELD_OUT = 10_000
 _MOST_CLASSES = 1000
+_SAMPLE_ROWS = (5000, 100_000)
+_SAMPLE_VALUES, _SAMPLE_PROBABILITIES = 60_000_000, 2_000_000
+_FEWEST_DISTINCT = 100
 
 
 class Side(NamedTuple):
-    """A domain's rows, and the numbers of those that serve each purpose."""
+    """A domain's rows in random order, and the fold of each."""
 
     x: Tensor
-    train: Tensor
-    held_out: Tensor
+    folds: Tensor
+    most: int | None
+    """The most rows to train on."""
 
-    @classmethod
-    def of(cls, x: Tensor, usable: Tensor, most: int | None, seed: int) -> "Side":
-        order = usable[torch.randperm(len(usable), generator=stream(seed))]
-        held_out = min(round(_HELD_OUT_SHARE * len(order)), _MOST_HELD_OUT)
-        return cls(x, order[held_out:][:most], order[:held_out])
+    def train(self, fold: int = 0) -> Tensor:
+        return (self.folds != fold).nonzero()[: self.most, 0]
+
+    def held_out(self, fold: int = 0) -> Tensor:
+        return (self.folds == fold).nonzero()[:_MOST_HELD_OUT, 0]
 
     def showing(self, x: Tensor) -> "Side":
         """The same rows, seen another way."""
@@ -44,86 +55,29 @@ class Side(NamedTuple):
 class Problem:
     source: Side
     labels: Tensor
-    """Of all source rows."""
     target: Side
+    rows: Tensor
+    """Which of the target's rows `target` holds."""
     classes: pa.Array
-    same_features: bool
-    """Whether a source model can read the target's rows as they are."""
+    match: Match
+    """How the target's columns were paired with the source's. Pixels go by their places."""
     protocol: str
-    target_format: dict[str, Tensor]
-    """What a saved model must do to new target rows first."""
+    reading: Reading
     notices: list[Notice]
 
+    @property
+    def images(self) -> bool:
+        return self.source.x.ndim == 4
 
-def in_source_order(target: Domain, source: Domain) -> Domain:
-    """The target with its columns ordered as the source's, if it has the same ones."""
-    theirs, own = ([name.casefold() for name in d.columns or ()] for d in (source, target))
-    if not own or sorted(own) != sorted(theirs) or len(set(own)) < len(own):
-        return target
-    order = [own.index(name) for name in theirs]
-    x = np.ascontiguousarray(target.x[:, order])
-    return dataclasses.replace(target, x=x, columns=source.columns)
+    @functools.cached_property
+    def shares(self) -> Tensor:
+        """Of the classes in the source."""
+        return self.labels.bincount().double() / len(self.labels)
 
 
-def pose(source: Domain, target: Domain, settings: AdaptSettings) -> Problem:
+def check(source: Domain, target: Domain) -> None:
     classes = source.classes()
-    labels = torch.from_numpy(source.codes(classes))
-    labelled = (labels >= 0).nonzero()[:, 0]
-    _check(source, target, len(labelled), classes)
-
-    x_source, x_target = torch.tensor(source.x), torch.tensor(target.x)
-    steps, target_format = [], {}
-    if source.images and target.images:
-        formats = common_formats(x_source, x_target)
-        x_source, x_target = formats[0](x_source), formats[1](x_target)
-        steps = ["each domain's pixels divided by their largest value"] + [
-            f"{domain.name} enlarged to {x.shape[2]} × {x.shape[3]}"
-            for domain, x in [(source, x_source), (target, x_target)]
-            if domain.x.shape[2:] != x.shape[2:]
-        ]
-        target_format = {name: torch.tensor(value) for name, value in formats[1]._asdict().items()}
-    else:
-        x_source, x_target = x_source.flatten(1), x_target.flatten(1)
-
-    sides = [
-        Side.of(x, usable, settings.rows, derive(settings.seed, "held out", name))
-        for name, x, usable in [
-            ("source", x_source, labelled),
-            ("target", x_target, torch.arange(len(target))),
-        ]
-    ]
-    for domain, side in zip((source, target), sides, strict=True):
-        if (side.x[side.train] == side.x[side.train[0]]).all():
-            raise InputError(f"{domain.name}: all training rows are the same")
-    steps.append(f"members train on {len(sides[0].train):,} and {len(sides[1].train):,} rows")
-    named_apart = bool(source.columns and target.columns and source.columns != target.columns)
-    return Problem(
-        sides[0],
-        labels,
-        sides[1],
-        classes,
-        x_source.shape[1:] == x_target.shape[1:] and not named_apart,
-        "; ".join(steps),
-        target_format,
-        _notices(source, len(labelled)),
-    )
-
-
-def _notices(source: Domain, labelled: int) -> list[Notice]:
-    notices = []
-    if unused := len(source) - labelled:
-        message = f"{unused:,} rows of {source.name} have no label, and are unused"
-        notices.append(Notice(code="unlabelled-source-rows", message=message))
-    if repeats := source.repeats():
-        message = (
-            f"{repeats:,} rows of {source.name} repeat an earlier row. If they are copies, "
-            "the held-out source error is too low, and the floor too high: remove them"
-        )
-        notices.append(Notice(code="repeated-rows", message=message))
-    return notices
-
-
-def _check(source: Domain, target: Domain, labelled: int, classes: pa.Array) -> None:
+    labelled = int((source.codes(classes) >= 0).sum())
     if len(classes) == 1:
         raise InputError(f'{source.name} has one class only, "{classes[0]}": it needs two or more')
     for domain, rows, kind in [(source, labelled, "labelled rows"), (target, len(target), "rows")]:
@@ -134,5 +88,100 @@ def _check(source: Domain, target: Domain, labelled: int, classes: pa.Array) -> 
     if len(classes) > min(labelled / 2, _MOST_CLASSES):
         raise InputError(
             f"{source.name} has {len(classes):,} different labels in {labelled:,} rows: raydal "
-            f"takes up to {_MOST_CLASSES:,} classes, with two rows or more a class on average"
+            f"takes up to {_MOST_CLASSES:,} classes, with two rows or more a class on average, "
+            "and no continuous label"
         )
+
+
+def pose(source: Domain, target: Domain, settings: AdaptSettings) -> Problem:
+    source, target = (as_pixels(domain, settings.image_size) for domain in (source, target))
+    reading = Reading(layout=target.layout, pixels=target.x.shape[1:] if target.images else None)
+    match: Match = None
+    if not (source.images and target.images):
+        source, target, coding, match = pair(source, target)
+        reading = reading.model_copy(update={"coding": coding})
+
+    classes, generator = source.classes(), stream(derive(settings.seed, "samples"))
+    labels = torch.from_numpy(source.codes(classes))
+    most = _sample_size(max(source.x[0].size, target.x[0].size), len(classes))
+    rows = _sample(labels, most, generator), torch.randperm(len(target), generator=generator)[:most]
+    samples = source.take(rows[0].numpy()), target.take(rows[1].numpy())
+    x = [torch.from_numpy(sample.x) for sample in samples]
+
+    steps = []
+    if source.images:
+        formats = common_formats(*x)
+        x = [format(images) for format, images in zip(formats, x, strict=True)]
+        match = "place" if x[0].shape[1:] == x[1].shape[1:] else None
+        saved = ImageFormat(**formats[1]._asdict(), in_bytes=target.x.dtype == np.uint8)
+        reading = reading.model_copy(update={"format": saved})
+        steps = ["each domain's pixels divided by their largest value"] + [
+            f"{domain.name} enlarged to {saved.shape[1]} × {saved.shape[2]}"
+            for domain in (source, target)
+            if domain.x.shape[2:] != saved.shape[1:]
+        ]
+    elif match:
+        steps = [f"{x[0].shape[1]:,} columns paired by {match}"]
+
+    sides = (
+        Side(x[0], _folds(samples[0], labels[rows[0]]), settings.rows),
+        Side(x[1], torch.arange(len(x[1])) % FOLDS, settings.rows),
+    )
+    for domain, side in zip((source, target), sides, strict=True):
+        if (side.x[side.train()] == side.x[side.train()[0]]).all():
+            raise InputError(f"{domain.name}: all training rows are the same")
+    steps.append(f"members see {len(x[0]):,} and {len(x[1]):,} rows")
+    if settings.rows:
+        steps[-1] += f", and train on at most {settings.rows:,} of each"
+    notices = data_notices(source, target) + _notices(source, labels, classes)
+    protocol = "; ".join(steps)
+    return Problem(
+        sides[0], labels[rows[0]], sides[1], rows[1], classes, match, protocol, reading, notices
+    )
+
+
+def _sample_size(width: int, classes: int) -> int:
+    """More rows would cost memory in every worker, and barely change a member."""
+    fewest, most = _SAMPLE_ROWS
+    return max(fewest, min(most, _SAMPLE_VALUES // width, _SAMPLE_PROBABILITIES // classes))
+
+
+def _sample(labels: Tensor, most: int, generator: Generator) -> Tensor:
+    """Labelled rows in random order: `most` of them, and a few more where a class has too few."""
+    order = torch.randperm(len(labels), generator=generator)
+    order = order[labels[order] >= 0]
+    taken = torch.arange(len(order)) < most
+    counts = labels[order[:most]].bincount(minlength=int(labels.max()) + 1)
+    for rare in (counts < FOLDS).nonzero()[:, 0]:
+        taken[(labels[order] == rare).nonzero()[:FOLDS, 0]] = True
+    return order[taken]
+
+
+def _folds(sample: Domain, labels: Tensor) -> Tensor:
+    """Each class is dealt evenly. Copies of a row stay together, or they would hide its error.
+
+    Where there are few distinct rows, as with a few categories, equal rows are no copies.
+    """
+    originals = torch.from_numpy(sample.originals())
+    distinct = originals.unique()
+    if len(distinct) < min(_FEWEST_DISTINCT, max(FEWEST_ROWS, math.ceil(len(sample) / 4))):
+        originals = distinct = torch.arange(len(sample))
+    folds = torch.empty_like(labels)
+    folds[distinct[labels[distinct].argsort(stable=True)]] = torch.arange(len(distinct)) % FOLDS
+    return folds[originals]
+
+
+def _notices(source: Domain, labels: Tensor, classes: pa.Array) -> list[Notice]:
+    notices = []
+    if unused := int((labels < 0).sum()):
+        message = f"{unused:,} rows of {source.name} have no label, and are unused"
+        notices.append(Notice(code="unlabelled-source-rows", message=message))
+    rare = classes.filter((labels[labels >= 0].bincount() < FOLDS).numpy()).to_pylist()
+    if rare:
+        message = f"{source.name} has under {FOLDS} rows, too few to learn from, of {listed(rare)}"
+        notices.append(Notice(code="rare-classes", message=message))
+    spellings = Counter(map(label_key, classes.to_pylist()))
+    if twins := [label for label in classes.to_pylist() if spellings[label_key(label)] > 1]:
+        message = f"{source.name}: these labels differ only in spelling, and are separate classes"
+        notices.append(Notice(code="data", message=f"{message}: {listed(twins)}"))
+    return notices

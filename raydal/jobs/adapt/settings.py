@@ -7,18 +7,30 @@ from pydantic import Field, PositiveInt
 from raydal.adaptation.adda import CNNSettings, MLPSettings, OrthogonalSettings
 from raydal.adaptation.classifier import ClassifierSettings
 from raydal.adaptation.maps import MapSettings
+from raydal.adaptation.network import NetworkSettings
 from raydal.adaptation.womp import WompSettings
+from raydal.data.pixels import LARGEST_SIDE
 from raydal.jobs.job import JobSettings
 from raydal.nn.divergence import DivergenceSettings
 
 FEWEST_ROWS = 20
+QUICK_PROBE = DivergenceSettings(steps=300, width=64, batch=64, lr=1e-3, rows=2000)
 
 
 class AdaptSettings(JobSettings):
     seeds: PositiveInt | None = None
-    """Members a family. Unset, 16 for ADDA and 8 bootstrap resamples for `map`."""
+    """Members a family. Unset: 5 for the matched families, 16 for ADDA, 8 resamples for `map`."""
     rows: Annotated[int, Field(ge=FEWEST_ROWS)] | None = None
     """The most rows of each domain to train on."""
+    features: str = "pixels"
+    """What models read of images: `pixels`, or the embedding of this pretrained timm model."""
+    image_size: Annotated[int, Field(ge=8)] = LARGEST_SIDE
+    """The longer side to which larger image files are reduced, for `pixels`."""
+    encoder: str | None = None
+    """The encoder of the family `own`, as `module:function`."""
+    network: NetworkSettings = NetworkSettings()
+    rounds: PositiveInt | None = None
+    """Of self-training. Unset, 3 for tables and 2 for images."""
     map: MapSettings = MapSettings(mixtures=1)
     orthogonal: OrthogonalSettings
     mlp: MLPSettings
@@ -56,7 +68,7 @@ def quick(source: str, target: str) -> AdaptSettings:
             discriminator_decay=1e-3,
             reframe=True,
         ),
-        divergence=DivergenceSettings(steps=300, width=64, batch=64, lr=1e-3, rows=2000),
+        divergence=QUICK_PROBE,
         womp=WompSettings(steps=2000, batch=256, lr=2e-3, anneal=True),
     )
 

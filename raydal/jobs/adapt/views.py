@@ -1,10 +1,12 @@
 """What a family's members see of the two domains."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor
 
-from raydal.adaptation.adda import CNNSettings, VectorSettings
+from raydal.adaptation.adda import VectorSettings
+from raydal.adaptation.scaling import Scaling, each_by_itself
 from raydal.data.images import Framing
 from raydal.identifiability.features import choose_dim
 from raydal.jobs.adapt.problem import Problem, Side
@@ -13,30 +15,47 @@ from raydal.nn.projection import Components, Projection, Spread
 from raydal.nn.training import stream
 from raydal.seeds import derive
 
+Step = Scaling | Projection | Framing
+
+MOST_COLUMNS = 8192
+"""For principal components, whose cost grows with the cube of the columns."""
+
 
 class View(NamedTuple):
     source: Side
     target: Side
     protocol: str
-    target_weights: dict[str, Tensor]
+    step: Step | None
     """What made the target's view, for the saved model."""
 
 
-def pixels(problem: Problem, settings: CNNSettings) -> View:
+def pixels(problem: Problem, *, reframe: bool) -> View:
     source, target = problem.source, problem.target
-    if not settings.reframe:
-        return View(source, target, "pixels", {})
-    framing = Framing.of(target.x[target.train], like=source.x[source.train])
+    if not reframe:
+        return View(source, target, "pixels", None)
+    framing = Framing.of(target.x[target.train()], like=source.x[source.train()])
     across, down = (1 / framing.frame.diagonal()).tolist()
     protocol = f"pixels, the target's zoomed by {across:.2f} × {down:.2f} to the source's framing"
-    return View(source, target.showing(framing(target.x)), protocol, framing._asdict())
+    return View(source, target.showing(framing(target.x)), protocol, framing)
+
+
+def in_source_units(problem: Problem) -> View:
+    scaling = Scaling.of(problem.source.x)
+    return _through(problem, (scaling, scaling), "both domains in the source's standard units")
+
+
+def standardised(problem: Problem, weights: Tensor, *, ranks: bool) -> View:
+    scalings = each_by_itself(problem.source.x, weights, problem.target.x, ranks=ranks)
+    return _through(
+        problem, scalings, f"each domain's own {'ranks' if ranks else 'standard units'}"
+    )
 
 
 def whitened(problem: Problem, dim: int | None) -> View:
-    rows = min(len(problem.source.train), len(problem.target.train))
+    rows = min(len(problem.source.train()), len(problem.target.train()))
     source, target = _components(problem, dim or choose_dim(rank=rows, rows=rows), whiten=True)
     protocol = f"each domain's own {source.rank} principal components, whitened"
-    return _projected(problem, [source.whitening(), target.whitening()], protocol)
+    return _through(problem, [source.whitening(), target.whitening()], protocol)
 
 
 def rotated(problem: Problem, settings: VectorSettings, seed: int) -> View:
@@ -50,12 +69,12 @@ def rotated(problem: Problem, settings: VectorSettings, seed: int) -> View:
     protocol = (
         f"each domain's own {len(rotation)} principal components, {whitening}rotated at random"
     )
-    return _projected(problem, projections, protocol)
+    return _through(problem, projections, protocol)
 
 
 def _components(problem: Problem, most: int, whiten: bool) -> list[Components]:
     """Equally many of each domain's, up to `most`."""
-    spreads = [Spread.of(side.x[side.train]) for side in (problem.source, problem.target)]
+    spreads = [Spread.of(side.x[side.train()]) for side in (problem.source, problem.target)]
     found = []
     # Where nothing need be dropped, whitening is the same in any units, and is exact without them.
     if whiten and problem.source.x.ndim == 2:
@@ -66,22 +85,9 @@ def _components(problem: Problem, most: int, whiten: bool) -> list[Components]:
     return [components.first(dim) for components in found]
 
 
-def _projected(problem: Problem, projections: list[Projection], protocol: str) -> View:
+def _through(problem: Problem, steps: Sequence[Step], protocol: str) -> View:
     source, target = (
-        side.showing(project(side.x))
-        for side, project in zip((problem.source, problem.target), projections, strict=True)
+        side.showing(step(side.x))
+        for side, step in zip((problem.source, problem.target), steps, strict=True)
     )
-    return View(source, target, protocol, projections[1]._asdict())
-
-
-def as_the_source_sees(problem: Problem) -> tuple[Side, Side]:
-    """For the source-only model: images as they are, columns in the source's standard units."""
-    source, target = problem.source, problem.target
-    if source.x.ndim > 2:
-        return source, target
-    rows = source.x[source.train].double()
-    mean, deviation = rows.mean(0), rows.std(0)
-    deviation = deviation.where(rows.amax(0) > rows.amin(0), 1.0)
-    return source.showing((source.x - mean) / deviation), target.showing(
-        (target.x - mean) / deviation
-    )
+    return View(source, target, protocol, steps[1])

@@ -9,7 +9,9 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from raydal.data.coding import complete_rows
 from raydal.data.domain import Domain
+from raydal.data.pixels import as_pixels
 from raydal.errors import InputError
 from raydal.identifiability.certificate import TrialError, column_bound, run_trials
 from raydal.identifiability.features import Features, buffered, choose_features
@@ -20,7 +22,7 @@ from raydal.jobs.certify.diagnostics import Labelled, moment_conditions
 from raydal.jobs.certify.mapping import Mapping, OwnMapper, find_mapper
 from raydal.jobs.certify.settings import CertifySettings
 from raydal.jobs.certify.splits import Split
-from raydal.jobs.job import describe
+from raydal.jobs.job import data_notices, describe
 from raydal.jobs.runner import Runner
 from raydal.nn.training import stream
 from raydal.runs.folder import Run
@@ -32,10 +34,12 @@ class CertifyJob:
     def __init__(
         self, domain: Domain, settings: CertifySettings, mapper: OwnMapper | None = None
     ) -> None:
+        domain = complete_rows(as_pixels(domain))
         self.domain, self.settings = domain, settings
         self.mapper = mapper or find_mapper(settings)
         self.record = describe("certify", settings, (domain, True))
-        self.classes, self.notices = _classes(domain)
+        self.classes, notices = _classes(domain)
+        self.notices = data_notices(domain) + notices
         if settings.augment:
             splits.check_deformable(domain, settings.augment, settings)
         else:
@@ -142,7 +146,7 @@ def _classes(domain: Domain) -> tuple[pa.Array | None, list[Notice]]:
     if len(classes) < 2:
         message = f"{domain.name} has fewer than two classes, so there is no margin"
         return None, [Notice(code="no-margin", message=message)]
-    return classes, []
+    return classes.sort(), []
 
 
 def _pairings(parts: Sequence[Split], features: Features) -> list[Pairing]:

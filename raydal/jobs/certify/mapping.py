@@ -1,11 +1,8 @@
 """MAP, run as units: all trials' restarts in groups, then one unit to finish each trial."""
 
-import importlib
 import math
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,6 +13,7 @@ from raydal.errors import InputError
 from raydal.identifiability.mappers import Mapper, MomentMapper
 from raydal.identifiability.moments import Candidates
 from raydal.jobs.certify.settings import CertifySettings
+from raydal.jobs.own import find_function
 from raydal.jobs.runner import Runner
 from raydal.nn.training import Tick, stream
 from raydal.seeds import derive
@@ -27,22 +25,7 @@ OwnMapper = Callable[[Tensor, Tensor, Generator], Any]
 def find_mapper(settings: CertifySettings) -> Mapper | OwnMapper:
     if settings.mapper in ("moments", "adversarial"):
         return settings.moments if settings.mapper == "moments" else settings.adversarial
-    module, _, name = settings.mapper.partition(":")
-    if not (module and name):
-        raise InputError(
-            f'the mapper must be moments, adversarial or module:function, not "{settings.mapper}"'
-        )
-    # A console script, unlike `python -m`, does not look in the current folder.
-    sys.path.append(str(Path.cwd()))
-    try:
-        found: OwnMapper = getattr(importlib.import_module(module), name)
-    except Exception as error:
-        raise InputError(f"cannot load the mapper {settings.mapper}: {error}") from None
-    finally:
-        sys.path.pop()
-    if not callable(found):
-        raise InputError(f"the mapper {settings.mapper} is not a function")
-    return found
+    return find_function(settings.mapper, "mapper", "moments, adversarial or ")
 
 
 def restart_group(tick: Tick, mapper: Mapper, a: Tensor, b: Tensor, seeds: list[int]) -> Tensors:

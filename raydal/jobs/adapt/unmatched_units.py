@@ -1,4 +1,4 @@
-"""The units of `adapt`. Each takes the rows of a view, with the numbers of those to train on."""
+"""The units of the unmatched families. Each takes the rows of a view."""
 
 import torch
 from torch import Tensor
@@ -92,19 +92,6 @@ def map_members(
     )._asdict()
 
 
-def source_only(
-    tick: Tick,
-    source: Tensor,
-    labels: Tensor,
-    all_target: Tensor,
-    classes: int,
-    settings: ClassifierSettings,
-    seed: int,
-) -> Tensors:
-    network = train_classifier(source, labels, classes, settings, stream(seed), tick)
-    return {"probabilities": infer(network, all_target, 1)[0].softmax(1)}
-
-
 def womp_model(
     tick: Tick,
     all_target: Tensor,
@@ -114,5 +101,4 @@ def womp_model(
     seed: int,
 ) -> Tensors:
     network = train_womp(all_target[rows], probabilities[:, rows], settings, stream(seed), tick)
-    weights = {name: weight.squeeze(0) for name, weight in network.state_dict().items()}
-    return {"probabilities": infer(network, all_target, 1)[0].softmax(1), **weights}
+    return {"probabilities": infer(network, all_target, 1)[0].softmax(1), **network.state_dict()}

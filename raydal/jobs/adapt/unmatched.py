@@ -1,21 +1,24 @@
-"""The families of members: what each sees of the data, and the units that train it."""
+"""The families of the paper, and `map`, which find which column is which for themselves."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from raydal.adaptation.adda import AddaSettings, CNNSettings
+from raydal.adaptation.jury import Jury
 from raydal.adaptation.maps import POOR_SCORE, near_ties
 from raydal.adaptation.members import Members
 from raydal.cluster.units import Tensors, Unit
-from raydal.errors import InputError
+from raydal.errors import JobError
 from raydal.identifiability.moments import Candidates
-from raydal.jobs.adapt import training, views
+from raydal.jobs.adapt import unmatched_units, views
 from raydal.jobs.adapt.problem import Problem
 from raydal.jobs.adapt.settings import AdaptSettings
+from raydal.jobs.panel import Panel, Seat, WompModel
+from raydal.jobs.predictor import part_tensors
 from raydal.jobs.runner import Runner
+from raydal.runs.predictor import Part
 from raydal.seeds import derive
 
 NAMES = ("map", "cnn", "orthogonal", "mlp")
@@ -25,39 +28,54 @@ _RESAMPLES = 8
 _SEARCHES = 4
 
 
-@dataclass(frozen=True)
-class Ensemble:
+class Ensemble(NamedTuple):
+    """A family's members, before a model has been trained against them."""
+
     family: str
     view: views.View
-    members: Members
-    kept: torch.Tensor
-    """Which members are in the worst-case set."""
-    spare: torch.Tensor
-    """Which of the others might as well have been."""
-    flaw: str | None = None
-    """A reason of the family's own why agreement in that set is no evidence."""
+    jury: Jury
 
+    def womp_unit(self, settings: AdaptSettings) -> Unit:
+        target = self.view.target
+        arguments = {
+            "all_target": target.x,
+            "rows": target.train() if settings.rows else torch.arange(len(target.x)),
+            "probabilities": self.jury.members.probabilities[self.jury.kept],
+            "settings": settings.womp,
+            "seed": derive(settings.seed, self.family, "womp"),
+        }
+        return Unit(
+            "WOMP-trained models", unmatched_units.womp_model, arguments, settings.womp.steps
+        )
 
-def choose(asked: Sequence[str], problem: Problem) -> list[str]:
-    """The families that were asked for, or else all that fit the data."""
-    images = problem.same_features and problem.source.x.ndim == 4
-    for name in asked:
-        if name not in NAMES:
-            raise InputError(f'there is no family "{name}": choose from {", ".join(NAMES)}')
-        if name == "cnn" and not images:
-            raise InputError("the family cnn needs images in both domains, with matching channels")
-    return list(dict.fromkeys(asked)) or [name for name in NAMES if images or name != "cnn"]
+    def panel(self, trained: Tensors | None, settings: AdaptSettings) -> Panel:
+        """`trained` is the result of `womp_unit`, if there were members to run it for."""
+        family, step, models = self.family, self.view.step, []
+        if trained is not None:
+            if not (probabilities := trained.pop("probabilities")).isfinite().all():
+                raise JobError("the WOMP-trained model diverged: lower womp.lr")
+            part = Part(
+                model=f"{family}-womp",
+                family=family,
+                step=step and type(step).__name__,
+                network="womp",
+                width=settings.womp.width,
+            )
+            tensors = part_tensors(part, step, trained)
+            models = [WompModel(family, self.view.protocol, probabilities, [part], tensors)]
+        seats = [Seat(family, f"{family}-{index}") for index in range(len(self.jury.kept))]
+        return Panel(family, seats, self.jury, models)
 
 
 def _rows(problem: Problem, view: views.View, settings: AdaptSettings) -> dict[str, Any]:
     source, target = view.source, view.target
     return {
-        "source": source.x[source.train],
-        "labels": problem.labels[source.train],
-        "target": target.x[target.train],
-        "held_source": source.x[source.held_out],
-        "held_labels": problem.labels[source.held_out],
-        "held_target": target.x[target.held_out],
+        "source": source.x[source.train()],
+        "labels": problem.labels[source.train()],
+        "target": target.x[target.train()],
+        "held_source": source.x[source.held_out()],
+        "held_labels": problem.labels[source.held_out()],
+        "held_target": target.x[target.held_out()],
         "all_target": target.x,
         "classes": len(problem.classes),
         "probe": settings.divergence,
@@ -70,7 +88,7 @@ class AddaFamily:
         adda = getattr(settings, name)
         self.adda: AddaSettings = adda
         self.view = (
-            views.pixels(problem, adda)
+            views.pixels(problem, reframe=adda.reframe)
             if isinstance(adda, CNNSettings)
             else views.rotated(problem, adda, settings.seed)
         )
@@ -81,7 +99,7 @@ class AddaFamily:
         return [
             Unit(
                 f"{self.name}: members",
-                training.adda_group,
+                unmatched_units.adda_group,
                 rows
                 | {
                     "settings": self.adda,
@@ -95,7 +113,8 @@ class AddaFamily:
     def gather(self, results: Sequence[Tensors], runner: Runner) -> Ensemble:
         members = Members.joined(Members(**result) for result in results)
         kept = members.better_half()
-        return Ensemble(self.name, self.view, members, kept, members.finite() & ~kept)
+        jury = Jury.of_restarts(members, kept, members.finite() & ~kept, self.problem.shares)
+        return Ensemble(self.name, self.view, jury)
 
 
 class MapFamily:
@@ -105,7 +124,7 @@ class MapFamily:
 
     def __init__(self, problem: Problem, settings: AdaptSettings) -> None:
         self.settings, self.view = settings, views.whitened(problem, settings.map.dim)
-        self.rows = _rows(problem, self.view, settings)
+        self.rows, self.shares = _rows(problem, self.view, settings), problem.shares
 
     def _unit(self, stage: str, function: Callable[..., Tensors], index: int, **more: Any) -> Unit:
         arguments = {
@@ -117,13 +136,15 @@ class MapFamily:
         return Unit(stage, function, arguments | more)
 
     def units(self, runner: Runner) -> list[Unit]:
-        return [self._unit("map: restarts", training.optima, index) for index in range(_SEARCHES)]
+        return [
+            self._unit("map: restarts", unmatched_units.optima, index) for index in range(_SEARCHES)
+        ]
 
     def gather(self, results: Sequence[Tensors], runner: Runner) -> Ensemble:
         settings = self.settings
         ties = near_ties(Candidates.joined(Candidates(**result) for result in results))
         resamples = [
-            self._unit("map: resamples", training.resampled_map, index, known=ties.maps)
+            self._unit("map: resamples", unmatched_units.resampled_map, index, known=ties.maps)
             for index in range(settings.seeds or _RESAMPLES)
         ]
         resampled = torch.stack([result["map"] for result in runner.run(resamples)])
@@ -136,10 +157,10 @@ class MapFamily:
         ticks = settings.classifier.steps + 2 * settings.divergence.steps
         measured, tested = runner.run(
             [
-                Unit("map: members", training.map_members, self.rows | classifier, ticks),
+                Unit("map: members", unmatched_units.map_members, self.rows | classifier, ticks),
                 Unit(
                     "map: near ties",
-                    training.admissible_ties,
+                    unmatched_units.admissible_ties,
                     held_out | {"resampled": resampled, "ties": ties.maps},
                 ),
             ]
@@ -150,9 +171,11 @@ class MapFamily:
             f"the best map matches the third moments poorly ({ties.scores[0]:.2f} of 1): no linear "
             "map relates the domains, or there are too few rows to find it"
         )
-        flaw = poor if ties.scores[0] < POOR_SCORE else None
+        jury = Jury.of_restarts(
+            members, kept & members.finite(), torch.zeros_like(kept), self.shares
+        )
         return Ensemble(
-            "map", self.view, members, kept & members.finite(), torch.zeros_like(kept), flaw
+            "map", self.view, jury.discredited(poor * bool(ties.scores[0] < POOR_SCORE))
         )
 
 

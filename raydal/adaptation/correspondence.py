@@ -1,0 +1,50 @@
+"""Whether two domains' columns mean the same, going by how they correlate."""
+
+import math
+
+import torch
+from torch import Generator, Tensor
+
+from raydal.adaptation.scaling import Scaling
+
+_MOST_ROWS = 5000
+_MOST_COLUMNS = 400
+_FEWEST_COLUMNS = 6
+_STANDARD_ERRORS = 4
+
+
+def _correlations(x: Tensor) -> Tensor:
+    """Those between different columns, less their mean, which any order of columns shares."""
+    ranks = Scaling.of(x, ranks=True)(x)
+    ranks = torch.nn.functional.normalize(ranks - ranks.mean(0), dim=0)
+    above = (ranks.T @ ranks)[tuple(torch.triu_indices(x.shape[1], x.shape[1], 1))]
+    return (above - above.mean()).double()
+
+
+def kinship(source: Tensor, target: Tensor, generator: Generator) -> float | None:
+    """The cosine between the domains' correlations: 1 if alike, about 0 for unrelated columns.
+
+    The rows are in random order. Each norm is taken between two halves, so that noise does not add
+    to it. None says that there are too few columns, or too little correlation, to tell.
+    """
+    source, target = (x[:_MOST_ROWS].flatten(1) for x in (source, target))
+    varying = [(x != x[0]).any(0) for x in (source, target)]
+    if not (varying[0] & varying[1]).any():
+        return 0.0
+    either = (varying[0] | varying[1]).nonzero()[:, 0]
+    columns = either[torch.randperm(len(either), generator=generator)[:_MOST_COLUMNS]]
+    if len(columns) < _FEWEST_COLUMNS:
+        return None
+    halves = [[_correlations(x[start::2, columns]) for start in (0, 1)] for x in (source, target)]
+    signals = [float(a @ b) for a, b in halves]
+    clear = [
+        signal > _STANDARD_ERRORS * float(a.norm() * b.norm()) / math.sqrt(len(a))
+        for signal, (a, b) in zip(signals, halves, strict=True)
+    ]
+    shared = float((halves[0][0] + halves[0][1]) @ (halves[1][0] + halves[1][1])) / 4
+    if all(clear):
+        return shared / math.sqrt(signals[0] * signals[1])
+    # Strong correlations in one domain would show in the other, unless it has few rows.
+    if any(clear) and min(len(source), len(target)) >= 2 * len(signals) * 100:
+        return shared / max(signals)
+    return None

@@ -1,0 +1,102 @@
+"""Train one network for both domains, which so keeps the correspondence between their columns."""
+
+import math
+from typing import Annotated, NamedTuple, Self
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Generator, Tensor
+from torch.nn import functional as F
+
+from raydal.nn.discriminator import Discriminator, reverse_gradient
+from raydal.nn.networks import Network
+from raydal.nn.perturb import perturb
+from raydal.nn.training import Tick, descend, no_tick
+from raydal.settings import Settings
+
+_EPOCHS = 15
+_TABLE_STEPS, _IMAGE_STEPS = (400, 3000), (500, 1000)
+_MOST_DECAY, _MOST_NOISE = 0.02, 1.5
+_SHORTEST_CYCLE = 20
+_DISCRIMINATOR_WIDTH = 64
+_WARM_UP = 0.3
+
+
+class NetworkSettings(Settings):
+    """The members of every family that has one network for both domains."""
+
+    steps: PositiveInt | None = None
+    """Training steps. Unset, they follow the number of rows."""
+    batch: Annotated[int, Field(ge=2)] = 64
+    """Rows in a step."""
+    width: PositiveInt = 128
+    """Size of the built-in encoders' latent space."""
+    lr: PositiveFloat = 3e-3
+    """Adam's highest learning rate, in one cycle."""
+    decay: NonNegativeFloat | None = None
+    """Adam's weight decay. Unset, it grows with the columns a row."""
+    perturbation: NonNegativeFloat | None = None
+    """The spread of the noise on columns, or the strength of the affine maps on images."""
+    adversary: PositiveFloat = 0.3
+    """Weight of the discriminator's loss in `shared` and `own`."""
+
+    def fitting(self, source: Tensor) -> Self:
+        """These settings, with values that suit the `source` rows for the unset ones."""
+        if source.ndim == 2:
+            # Many columns are redundant, and few rows are soon learned by heart.
+            crowding = math.sqrt(min(1.0, source.shape[1] / len(source)))
+            spread = min(math.sqrt(source.shape[1] / 400), 2 * crowding, _MOST_NOISE)
+            (fewest, most), decay = _TABLE_STEPS, _MOST_DECAY * crowding
+        else:
+            (fewest, most), decay, spread = _IMAGE_STEPS, 2e-4, 1.0
+        steps = min(max(_EPOCHS * len(source) // self.batch, fewest), most)
+        suited = {"steps": steps, "decay": decay, "perturbation": spread}
+        return self.model_copy(update={k: v for k, v in suited.items() if getattr(self, k) is None})
+
+
+class Labelled(NamedTuple):
+    x: Tensor
+    labels: Tensor
+    """(rows, classes) probabilities."""
+    weights: Tensor
+    """How often each row is drawn, relative to the others."""
+
+
+def train_network(
+    network: Network,
+    rows: Labelled,
+    settings: NetworkSettings,
+    generator: Generator,
+    tick: Tick = no_tick,
+    *,
+    target: Tensor | None = None,
+) -> Network:
+    """Fit perturbed `rows`. With a `target`, go on to play ADDA's game with a shared encoder.
+
+    Both domains pass in one batch, so that batch norm cannot hide the shift between them.
+    """
+    settings, batch, device = settings.fitting(rows.x), settings.batch, rows.x.device
+    steps, strength = settings.steps or 0, settings.perturbation or 0
+    discriminator = Discriminator(network.head.in_features, _DISCRIMINATOR_WIDTH, [generator])
+    players = [(network.to(device).train(), settings.decay), (discriminator.to(device), 0.0)]
+    optimiser = torch.optim.Adam(
+        [{"params": player.parameters(), "weight_decay": decay} for player, decay in players],
+        fused=True,
+    )
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimiser, settings.lr, max(steps, _SHORTEST_CYCLE), pct_start=0.15, cycle_momentum=False
+    )
+    draws = torch.multinomial(rows.weights.cpu(), steps * batch, True, generator=generator)
+    for step, drawn in enumerate(draws.view(steps, batch).to(device)):
+        x = rows.x[drawn]
+        if target is not None and step >= _WARM_UP * steps:
+            x = torch.cat([x, target[torch.randint(len(target), (batch,), generator=generator)]])
+        z = network.encoder(perturb(x, strength, generator))
+        loss = F.cross_entropy(network.head(z[:batch]), rows.labels[drawn])
+        if len(z) > batch:
+            latents = reverse_gradient(z)[None].split(batch, dim=1)
+            loss = loss + settings.adversary * discriminator(*latents, penalty_weight=1.0)
+        descend(optimiser, loss)
+        schedule.step()
+        tick()
+    return network.eval()

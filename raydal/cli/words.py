@@ -1,0 +1,64 @@
+"""Lines and tables on standard output. Users' text is never read as markup."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Column, Table
+
+from raydal import Adaptation, Assessment, Certificate
+from raydal.runs.summaries import Notice
+
+_WIDEST = 100
+
+
+def _console() -> Console:
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.width = min(console.width, _WIDEST)
+    return console
+
+
+def printable(text: object) -> str:
+    """Control characters in a label or a file's name must not reach the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def say(text: str, style: str | None = None, *, gap: bool = True) -> None:
+    _console().print("\n" * gap + printable(text), style=style)
+
+
+def table(rows: Iterable[Sequence[str]], header: Sequence[str] = ()) -> None:
+    columns = (Column(name, overflow="fold") for name in header)
+    grid = Table(*columns, box=None, show_header=bool(header), pad_edge=False)
+    for row in rows:
+        grid.add_row(*map(printable, row))
+    _console().line()
+    _console().print(Padding.indent(grid, 2))
+
+
+def figure(value: float | None) -> str:
+    return "none" if value is None else f"{value:.3f}"
+
+
+def share(value: float | None) -> str:
+    """Rounded down, so that 100% means every row."""
+    return "none" if value is None else f"{math.floor(value * 1000) / 10}%"
+
+
+def notices(found: Sequence[Notice]) -> None:
+    """What was made of the data first, then the warnings."""
+    for number, note in enumerate(notice for notice in found if notice.code == "data"):
+        say(f"Note: {note.message}.", gap=not number)
+    for warning in (notice for notice in found if notice.code != "data"):
+        say(f"Warning: {warning.message}.", "yellow")
+
+
+def last_line(text: str) -> None:
+    _console().print("\n" + printable(text), style="dim", soft_wrap=True)
+
+
+def ending(result: Certificate | Adaptation | Assessment) -> None:
+    notices(result.warnings)
+    reused = f", reusing {result.units.reused} units" if result.units.reused else ""
+    last_line(f"Done in {result.seconds:.0f} s{reused}. Saved in {result.folder}")

@@ -1,0 +1,133 @@
+"""NumPy and MATLAB files. Nothing in them is unpickled."""
+
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raydal.data.domain import Domain, make_domain
+from raydal.data.limits import check_size
+from raydal.data.roles import LABEL_NAMES, Request, find
+from raydal.data.tables import Sheet, domains
+from raydal.errors import InputError, listed, no_such
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+_ROW_NAMES = ("X", "features", "fts", "fea", "data", "embeddings", "images")
+
+
+def load_npy(path: Path) -> Any:
+    with path.open("rb") as file:
+        _header(path.name, file)
+    return np.load(path, mmap_mode="r", allow_pickle=False)
+
+
+def read_npy(path: Path, request: Request) -> Iterator[Domain]:
+    array = load_npy(path)
+    if array.dtype.names:
+        table = pa.table({name: np.array(array[name]) for name in array.dtype.names})
+        yield from domains(Sheet.of(path.name, table.schema, [table]), request)
+    elif request.batch and array.ndim > 1 and len(array):
+        for start in range(0, len(array), request.batch):
+            yield make_domain(path.name, array[start : start + request.batch], first_row=start)
+    else:
+        check_size(path.name, array.shape, array.itemsize)
+        yield make_domain(path.name, np.array(array))
+
+
+def _header(name: str, file: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    formats = np.lib.format
+    old = formats.read_magic(file) == (1, 0)
+    shape, _, dtype = (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(
+        file
+    )
+    if dtype.hasobject:
+        raise InputError(f"{name} holds pickled objects, which are never loaded: save plain arrays")
+    return shape, dtype
+
+
+def read_npz(path: Path, request: Request) -> Iterator[Domain]:
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"{path.name} is cut off, or is not an .npz file")
+    with np.load(path, allow_pickle=False) as arrays, zipfile.ZipFile(path) as archive:
+        if {"indptr", "format"} <= set(arrays):
+            import scipy.sparse  # slow to import
+
+            yield make_domain(path.name, scipy.sparse.load_npz(path))
+            return
+
+        def load(name: str) -> Any:
+            shape, dtype = _header(f'{path.name}, array "{name}"', archive.open(f"{name}.npy"))
+            check_size(path.name, shape, dtype.itemsize)
+            return arrays[name]
+
+        def shape(name: str) -> tuple[int, ...]:
+            try:
+                return _header(name, archive.open(f"{name}.npy"))[0]
+            except (InputError, KeyError):
+                return ()
+
+        yield _assemble(path.name, {name: shape(name) for name in arrays}, load, request)
+
+
+def read_mat(path: Path, request: Request) -> Iterator[Domain]:
+    import scipy.io  # slow to import
+
+    def load(name: str) -> Any:
+        check_size(path.name, shapes[name])
+        array = scipy.io.loadmat(path, variable_names=[name])[name]
+        if array.dtype.kind == "O":
+            return np.array(["".join(map(str, np.ravel(cell))) for cell in array.ravel()])
+        if array.dtype.kind == "U":
+            return np.char.rstrip(array)
+        # MATLAB keeps images as (height, width, channels, rows).
+        return array.transpose(3, 2, 0, 1) if array.ndim == 4 and array.shape[2] <= 4 else array
+
+    try:
+        shapes = {name: shape for name, shape, _ in scipy.io.whosmat(path)}
+        yield _assemble(path.name, shapes, load, request)
+    except NotImplementedError:
+        raise InputError(f"{path.name} is in MATLAB's format 7.3: save it with -v7") from None
+    except (scipy.io.matlab.MatReadError, TypeError, IndexError) as error:
+        raise InputError(f"cannot read {path.name}: {error}") from None
+
+
+def _assemble(file: str, shapes: Shapes, load: Callable[[str], Any], request: Request) -> Domain:
+    """The rows and their labels, by their usual names, or else as the only arrays that fit."""
+    names, notes = list(shapes), []
+
+    def named(*choices: str | None) -> str | None:
+        found = (find(choice, names) for choice in choices if choice)
+        return next((names[index] for index in found if index is not None), None)
+
+    def only(role: str, candidates: list[str]) -> str | None:
+        if len(candidates) != 1:
+            return None
+        notes.append(f'{file}: the array "{candidates[0]}" is taken for the {role}')
+        return candidates[0]
+
+    long_axes = {name: [size for size in shape if size > 1] for name, shape in shapes.items()}
+    rows = named(*_ROW_NAMES) or only("rows", [n for n in names if len(long_axes[n]) > 1])
+    if rows is None:
+        raise InputError(f'{file} has no array "X"; it holds {listed(names) or "nothing"}')
+    if request.group and not named(request.group):
+        raise no_such(f"{file} has no array", request.group, names)
+    ids, groups = named(request.id), named(request.group)
+    labels = named(request.label) if request.label else named("y", *LABEL_NAMES, "gnd")
+    if labels is None and request.needs_labels and not request.label:
+        vectors = [n for n in names if len(long_axes[n]) == 1 and n not in (rows, ids, groups)]
+        labels = only("labels", [n for n in vectors if long_axes[n][0] in shapes[rows]])
+
+    x = load(rows)
+    y, row_ids, row_groups = (name and _vector(load(name)) for name in (labels, ids, groups))
+    if y is not None and x.ndim == 2 and x.shape[0] != len(y) == x.shape[1]:
+        notes.append(f'{file}: "{rows}" has a column for each label, and is read transposed')
+        x = x.T
+    return make_domain(file, x, y, row_ids, row_groups, notes=tuple(notes))
+
+
+def _vector(array: Any) -> Any:
+    return array[0] if array.ndim == 2 and array.shape[0] == 1 else array

@@ -1,0 +1,206 @@
+"""Tables of what models, trained elsewhere, predicted for each row."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from raydal.data.columns import Column, Feature
+from raydal.data.domain import Domain, as_labels, codes, label_key, make_domain
+from raydal.data.readers import read_sheet
+from raydal.data.roles import Layout, Request, find, key, label_column
+from raydal.errors import InputError, listed, no_such
+
+_SUM_WITHIN = 0.02
+_PROBABILITY_WORD = re.compile(r"(?i)(^|[\W_]+)(p|prob|proba|probability|class)$")
+
+Probabilities = NDArray[np.float64]
+"""(rows, classes)."""
+
+
+class Ballots(NamedTuple):
+    domain: Domain
+    """Its columns are each model's class probabilities, model after model."""
+    models: list[str]
+    classes: pa.Array
+
+
+def read_ballots(source: Any, target: Any, request: Request) -> tuple[Ballots, Ballots]:
+    first = _read(source, "the source", dataclasses.replace(request, needs_labels=True), None)
+    layout = first.domain.layout
+    return first, _read(target, "the target", dataclasses.replace(request, like=layout), first)
+
+
+def _read(data: Any, name: str, request: Request, source: Ballots | None) -> Ballots:
+    sheet, table = read_sheet(data, name, request)
+    name, names, notes = sheet.name, sheet.names(), list(sheet.notes)
+    if sheet.header is None:
+        raise InputError(f"{name} needs a header that names its models")
+    columns = {n: sheet.column(table, index, n) for index, n in enumerate(names)}
+    at = label_column(
+        name, names, True, request, lambda i: columns[names[i]].holds_classes(), notes
+    )
+    truth, ids, voters = (
+        None if index is None else columns.pop(names[index])
+        for index in (at, find(request.id or "id", names), find("model", names))
+    )
+    if source is None and truth is None:
+        raise no_such(f"{name} has no column of true labels", request.label or "label", names)
+    if source and request.id and ids is None:
+        raise no_such(f"{name} has no column", request.id, names)
+    labels = truth and as_labels(name, truth.labels(), table.num_rows)
+    classes = source.classes if source else Domain(name, np.empty(0), labels).classes().sort()
+    if len(classes) < 2:
+        raise InputError(f"{name} has fewer than two classes")
+
+    found, rows = _models(name, columns, classes, notes), np.arange(table.num_rows)
+    if voters:
+        if len(found) > 1:
+            several = f"several predictions a row: {listed(list(found))}"
+            raise InputError(f'{name} has a column "model", and {several}')
+        (stacked,), blocks = found.values(), _blocks(voters, ids)
+        found = {model: stacked[own] for model, own in blocks.items()}
+        rows = next(iter(blocks.values()))
+        if truth:
+            _check_same(truth, np.stack(list(blocks.values())))
+    models = source.models if source else list(found)
+    if odd := sorted(set(models) ^ set(found)):
+        raise InputError(f"{name}: only one of the two tables has the models {listed(odd)}")
+    domain = make_domain(
+        name,
+        np.concatenate([found[model] for model in models], axis=1),
+        labels and labels.take(rows),
+        ids and ids.names().take(rows),
+        columns=tuple(f"{model}:{label}" for model in models for label in classes.to_pylist()),
+        layout=Layout(
+            names=tuple(names),
+            kinds=("unused",) * len(names),
+            named=True,
+            label=truth and truth.name,
+        ),
+        notes=tuple(notes),
+    )
+    return Ballots(domain, models, classes)
+
+
+def _check_same(truth: Column, blocks: NDArray[np.int64]) -> None:
+    labels = truth.labels().dictionary_encode().indices.fill_null(-1).to_numpy()[blocks]
+    if (differ := labels != labels[0]).any():
+        raise truth.refusal(int(blocks[differ][0]), "another model has another label for this row")
+
+
+def _blocks(voters: Column, ids: Column | None) -> dict[str, NDArray[np.int64]]:
+    """In a long table, each model's rows, in the order of the first model's ids."""
+    names = voters.names().cast(pa.string())
+    if names.null_count:
+        raise voters.refusal(pc.index(names.is_null(), True).as_py(), "the model is missing")
+    blocks = {m.as_py(): np.flatnonzero(pc.equal(names, m)) for m in names.unique()}
+    (first, wanted), *others = blocks.items()
+    for model, rows in others:
+        order: Any = np.arange(len(rows))
+        if ids:
+            order = (
+                pc.index_in(ids.names().take(wanted), ids.names().take(rows))
+                .fill_null(-1)
+                .to_numpy()
+            )
+        if len(rows) != len(wanted) or not np.array_equal(np.sort(order), np.arange(len(rows))):
+            raise voters.refusal(
+                rows[0], f'"{model}" and "{first}" do not have the same rows, once each'
+            )
+        blocks[model] = rows[order]
+    return blocks
+
+
+def _models(
+    table: str, columns: Mapping[str, Column], classes: pa.Array, notes: list[str]
+) -> dict[str, Probabilities]:
+    found, rest, unused = {}, dict(columns), []
+    for start, group in _by_class(list(columns), classes).items():
+        if (probabilities := _probabilities([columns[n] for n in group], len(classes))) is not None:
+            found[_PROBABILITY_WORD.sub("", start) or "model"] = probabilities
+            rest = {name: column for name, column in rest.items() if name not in group}
+    for name, column in rest.items():
+        # A model's labels say nothing more beside its probabilities.
+        idle = key(name) in ("prediction", "pred", "confidence") and found
+        probabilities = (
+            None
+            if idle or name.startswith(("unnamed ", "__index"))
+            else _alone(column, classes, notes.append)
+        )
+        if probabilities is None:
+            unused.append(name)
+        else:
+            found.setdefault(name, probabilities)
+    if not found:
+        raise InputError(
+            f"{table} has no predicted labels, nor probabilities in columns like p_{classes[0]}"
+        )
+    notes += [f"{table}: left out as no predictions: {listed(unused)}"] * bool(unused)
+    return found
+
+
+def _by_class(names: Sequence[str], classes: pa.Array) -> dict[str, list[str]]:
+    """Groups of names that end in each of the classes, by how they start."""
+    places = {label_key(label): place for place, label in enumerate(classes.to_pylist())}
+    groups: dict[str, dict[int, str]] = {}
+    for name in names:
+        for cut in (0, *(mark.end() for mark in re.finditer(r"[\W_]|(?<=[A-Za-z])(?=\d)", name))):
+            if (place := places.get(label_key(name[cut:]))) is not None:
+                groups.setdefault(re.sub(r"[\W_]+$", "", name[:cut]), {})[place] = name
+                break
+    return {s: [g[p] for p in sorted(g)] for s, g in groups.items() if len(g) == len(classes)}
+
+
+def _numbers(column: Column) -> NDArray[np.float64] | None:
+    found = column.feature(None)
+    return found.values if isinstance(found, Feature) and found.levels is None else None
+
+
+def _probabilities(group: Sequence[Column], classes: int) -> Probabilities | None:
+    """None if the columns are separate models that happen to be numbered like the classes."""
+    values = [v for v in map(_numbers, group) if v is not None]
+    if len(values) < len(group):
+        return None
+    x = np.stack(values, axis=1)
+    good = (np.abs(x.sum(1) - 1) <= _SUM_WITHIN) & (x >= 0).all(1)
+    if good.all():
+        return np.asarray(x / x.sum(1, keepdims=True))
+    if good.mean() < 0.9 and (
+        not np.nan_to_num(x % 1).any() or (classes == 2 and np.nanmin(x) >= 0 and np.nanmax(x) <= 1)
+    ):
+        return None
+    raise group[0].refusal(int(good.argmin()), "it and its kin are not probabilities that sum to 1")
+
+
+def _alone(column: Column, classes: pa.Array, note: Callable[[str], None]) -> Probabilities | None:
+    """Predicted labels, or the probability of class 1 of two. None for anything else."""
+    if pa.types.is_nested(column.cells.type):
+        return None
+    labels = as_labels(column.name, column.labels(), len(column.cells))
+    keys = [label_key(label) for label in classes.to_pylist()]
+    if pa.types.is_floating(labels.type) and set(keys) in ({0, 1}, {-1, 1}):
+        chance = labels.to_numpy(zero_copy_only=False)
+        if np.nanmin(chance) >= 0 and np.nanmax(chance) <= 1:
+            if np.isnan(chance).any():
+                raise column.refusal(int(np.isnan(chance).argmax()), "the prediction is missing")
+            note(f'column "{column.name}" is read as the probability of class 1')
+            return np.stack([chance if label == 1 else 1 - chance for label in keys], axis=1)
+    places = codes(labels, classes)
+    known = (places >= 0) & (places < len(classes))
+    if known.mean() <= 0.5:
+        return None
+    if not known.all():
+        row = int(known.argmin())
+        cause = (
+            "the prediction is missing"
+            if places[row] < 0
+            else f'"{labels[row]}" is not a class of the source'
+        )
+        raise column.refusal(row, cause)
+    return np.asarray(np.eye(len(classes))[places])

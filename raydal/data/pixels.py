@@ -1,0 +1,107 @@
+"""From image files to arrays of pixels, and back."""
+
+import io
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from raydal.data.domain import Domain, Files
+from raydal.data.limits import check_size
+from raydal.errors import InputError
+
+LARGEST_SIDE = 64
+"""Larger image files are reduced to this, unless a setting says otherwise."""
+
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_ORIENTATION, _FIRST_SIDEWAYS = 0x0112, 5
+
+
+@contextmanager
+def _opened(name: str, content: bytes) -> Iterator[Image.Image]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield Image.open(io.BytesIO(content), formats=_FORMATS)
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{name} is too large: {error}") from None
+    except (OSError, ValueError, SyntaxError, EOFError):
+        raise InputError(f"{name} is cut off, or is not an image: remove it") from None
+
+
+def decode(name: str, content: bytes, least_side: int) -> Image.Image:
+    """Upright and in RGB, on white where it is transparent. A JPEG may come reduced, for speed."""
+    with _opened(name, content) as file:
+        file.draft("RGB", (2 * least_side, 2 * least_side))
+        image = ImageOps.exif_transpose(file)
+        if image.mode.startswith("I"):
+            image = Image.fromarray((np.asarray(image) // 257).clip(0, 255).astype(np.uint8))
+        elif image.mode == "F":
+            raise InputError(f"{name} holds floating-point pixels: save such images in an .npz")
+        if image.has_transparency_data:
+            white = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(white, image.convert("RGBA"))
+        return image.convert("RGB")
+
+
+def sizes(domain: Domain) -> Counter[tuple[int, int]]:
+    """How many of its files have each (height, width). It refuses a file that is no image."""
+    assert domain.files
+    found = Counter[tuple[int, int]]()
+    for path, content in domain.files:
+        with _opened(f"{domain.name}/{path}", content) as file:
+            sideways = file.getexif().get(_ORIENTATION, 1) >= _FIRST_SIDEWAYS
+            found[file.size if sideways else (file.height, file.width)] += 1
+    return found
+
+
+def as_pixels(domain: Domain, side: int = LARGEST_SIDE, shape: tuple[int, ...] = ()) -> Domain:
+    """Its files as bytes of one `shape`.
+
+    By default that is their commonest size, reduced to at most `side`, and grey if all of them are.
+    """
+    if domain.files is None:
+        return domain
+    notes, size = domain.notes, shape[1:]
+    if not shape:
+        found = sizes(domain)
+        (usual, count), *_ = found.most_common(1)
+        if 2 * count <= len(domain):
+            usual = (int(np.median([max(each) for each in found.elements()])),) * 2
+        size = tuple(max(1, round(length * min(1, side / max(usual)))) for length in usual)
+        if resized := len(domain) - found[size[0], size[1]]:
+            notes += (f"{domain.name}: {resized:,} images are resized to {size[0]} × {size[1]}",)
+    mode = "L" if shape[:1] == (1,) else "RGB"
+    check_size(domain.name, (len(domain), 3, *size), 1)
+    x = np.empty((len(domain), 3, *size), np.uint8)
+    for row, (path, content) in zip(x, domain.files, strict=True):
+        image = decode(f"{domain.name}/{path}", content, max(size)).resize((size[1], size[0]))
+        row[:] = np.atleast_3d(np.asarray(image.convert(mode))).transpose(2, 0, 1)
+    grey = shape[0] == 1 if shape else (x[:, :1] == x[:, 1:]).all()
+    return replace(domain, x=x[:, :1].copy() if grey else x, files=None, notes=notes)
+
+
+def as_files(domain: Domain) -> Domain:
+    """Its images as PNG files, if they are arrays of 0 to 1 or of 0 to 255."""
+    if domain.files:
+        return domain
+    x = domain.x
+    if not domain.images or x.shape[1] not in (1, 3) or x.min() < 0 or x.max() > 255:
+        raise InputError(
+            f"{domain.name}: pretrained features need grey or RGB images, from 0 to 1 or to 255"
+        )
+    scale = 255 if x.dtype != np.uint8 and x.max() <= 1 else 1
+
+    def png(row: int) -> bytes:
+        pixels = np.rint(x[row] * scale).astype(np.uint8).transpose(1, 2, 0)
+        image = Image.fromarray(pixels if x.shape[1] == 3 else pixels[..., 0])
+        image.save(content := io.BytesIO(), "PNG", compress_level=1)
+        return content.getvalue()
+
+    rows = range(len(x))
+    files = Files(tuple(f"row {row}" for row in rows), tuple(partial(png, row) for row in rows))
+    return replace(domain, x=files.hashes(), files=files)

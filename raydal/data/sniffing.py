@@ -1,0 +1,157 @@
+"""Find the table in the first lines of a text file: its separator, its header and its numbers."""
+
+import csv
+import itertools
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from raydal.data.cells import Mark, blanked, decimal_mark, look_like_numbers
+from raydal.data.roles import key
+
+_SEPARATORS = "\t;|, "
+"""In order of preference: commas may be decimal ones, and spaces may be padding."""
+
+
+class Row(NamedTuple):
+    line: int
+    """The number of its last line."""
+    cells: list[str]
+
+
+class Shape(NamedTuple):
+    separator: str
+    """A space stands for any run of white space."""
+    width: int
+    header: list[str] | None
+    skipped: list[int]
+    """Lines above the data that are not the header."""
+    start: int
+    """How many lines come before the data."""
+    mark: Mark | None
+
+
+def is_filler(text: str) -> bool:
+    """Whether a line or cell holds no data: it is blank, or a rule."""
+    return not re.search(r"[^-=_*+|~,;\s\"\x1a]", text)
+
+
+def single_spaced(text: str) -> str:
+    return re.sub(r"(?m)^ | $", "", re.sub(r"[^\S\n]+", " ", text))
+
+
+def rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[Row]:
+    """The rows that hold anything. It is slow."""
+    lines = map(single_spaced, lines) if separator == " " else lines
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    for cells in reader:
+        if not is_filler("".join(cells)):
+            yield Row(first_line - 1 + reader.line_num, [cell.strip() for cell in cells])
+
+
+def _usual_width(found: Sequence[Row]) -> tuple[int, int]:
+    """The commonest number of cells, the greater of two that tie, and how many rows have it."""
+    counts = Counter(len(row.cells) for row in found)
+    return max(counts.items(), key=lambda item: item[::-1], default=(0, 0))
+
+
+def _separator(lines: Sequence[str]) -> str:
+    if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0]):
+        return declared[1]
+
+    def regular_rows(separator: str) -> int:
+        try:
+            width, count = _usual_width(list(rows(lines, separator)))
+        except csv.Error:
+            return 0
+        return count * (width > 1)
+
+    counts = {separator: regular_rows(separator) for separator in _SEPARATORS}
+    most = max(counts.values())
+    return next((s for s, count in counts.items() if most and count >= 0.8 * most), ",")
+
+
+def sniff(lines: Sequence[str], names: Collection[str]) -> Shape | None:
+    """None if there is no row. A row with one of the `names`, as keys, is a header."""
+    separator = _separator(lines) if lines else ","
+    found = [row for row in rows(lines, separator) if not row.cells[0].startswith("sep=")]
+    if not found:
+        return None
+    width, _ = _usual_width(found)
+    grid = [(row.cells + [""] * width)[:width] for row in found]
+    cells = blanked(pa.array(itertools.chain(*grid), pa.string()))
+    filled, numbers = (
+        mask.to_numpy(zero_copy_only=False).reshape(len(grid), width)
+        for mask in (cells.is_valid(), look_like_numbers(cells))
+    )
+    heading = _heading_rows(found, grid, filled, numbers, names)
+    above = [row for row in found[:heading] if _could_name(row, width)]
+    best = max(above, key=lambda row: _fitness(row, names), default=None)
+    return Shape(
+        separator,
+        width,
+        # R leaves out the heading of its row names.
+        best and ([""] * (width - len(best.cells)) + best.cells)[:width],
+        [row.line for row in found[:heading] if row != best],
+        found[heading - 1].line if heading else found[0].line - 1,
+        decimal_mark(cells[heading * width :]),
+    )
+
+
+def _could_name(row: Row, width: int) -> bool:
+    return len(row.cells) >= width - 1 and sum(map(bool, row.cells)) >= max(
+        width / 2, min(width, 2)
+    )
+
+
+def _fitness(row: Row, names: Collection[str]) -> tuple[int, int]:
+    """Of a header against a row of units or of group headings."""
+    keys = {key(cell) for cell in row.cells if cell}
+    return len(keys & set(names)), len(keys)
+
+
+def _heading_rows(
+    found: Sequence[Row],
+    grid: Sequence[list[str]],
+    filled: NDArray[np.bool_],
+    numbers: NDArray[np.bool_],
+    names: Collection[str],
+) -> int:
+    """How many of the rows come before the data."""
+    width, body = len(grid[0]), slice(len(grid) // 2, None)
+    numeric = 2 * numbers[body].sum(0) >= np.maximum(filled[body].sum(0), 1)
+    words = (filled & ~numbers)[:, numeric].sum(1)
+    counting = [[str(n) for n in range(first, first + width)] for first in (0, 1)]
+
+    def names_columns(index: int) -> bool:
+        row, cells = found[index], grid[index]
+        # A name that comes again below it is a value.
+        lone = (c for i, c in enumerate(cells) if all(other[i] != c for other in grid[index + 1 :]))
+        return _could_name(row, width) and (
+            words[index] > 0
+            or any(key(cell) in names and not cell.isdigit() for cell in lone)
+            or cells == counting[0]
+            or cells[1:] == counting[0][:-1] * (not cells[0])
+            or (cells == counting[1] and width > 3)
+            or (not numeric.any() and len(list(lone)) == width)
+        )
+
+    def is_data(index: int) -> bool:
+        enough = len(found[index].cells) >= width and _could_name(found[index], width)
+        return enough and words[index] <= numbers[index, numeric].sum() / 2
+
+    # Titles may look like data, so the header is sought before the data is.
+    limit = len(grid) // 2 + 1
+    header = next((index for index in range(limit) if names_columns(index)), None)
+    first_data = next((index for index in range(len(grid)) if is_data(index)), len(grid))
+    if header is None or (first_data < header and is_data(header)):
+        return min(first_data, len(grid) - 1)
+    end = header + 1
+    while end < min(limit, len(grid) - 1) and words[end] and not numbers[end].any():
+        end += 1
+    return end

@@ -1,0 +1,196 @@
+"""The families that take each column or pixel of the target for its twin in the source."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from raydal.adaptation.jury import Jury
+from raydal.adaptation.members import MISALIGNED, Members, sound
+from raydal.adaptation.womp import womp_mixture
+from raydal.cluster.units import Tensors, Unit
+from raydal.jobs.adapt import matched_units, views
+from raydal.jobs.adapt.matched_units import WEIGHTS, Method
+from raydal.jobs.adapt.problem import FOLDS, Problem
+from raydal.jobs.adapt.settings import AdaptSettings
+from raydal.jobs.panel import Panel, Seat, WompModel
+from raydal.jobs.predictor import part_tensors
+from raydal.nn.networks import MakeEncoder
+from raydal.runs.predictor import Part
+from raydal.seeds import derive
+
+BASELINE = "source-only"
+COMBINED = "combined"
+
+_ROWS_FOR_SHARES = 10_000
+
+Sight = Literal["as the source", "standardised", "ranked"]
+
+
+class Recipe(NamedTuple):
+    sight: Sight
+    """For images, anything but the source's is the target reframed."""
+    method: Method = "plain"
+    doing: str = ""
+
+
+_SHARED = ", with an encoder that ADDA aligns"
+_SELF_TRAINED = ", self-trained"
+TABLES = {
+    BASELINE: Recipe("as the source"),
+    "standardised": Recipe("standardised"),
+    "ranked": Recipe("ranked"),
+    "linear": Recipe("standardised", "linear", ", the source mapped linearly onto the target"),
+    "transport": Recipe("standardised", "transport", ", the source transported onto the target"),
+    "shared": Recipe("ranked", "adversarial", _SHARED),
+    "self-trained": Recipe("ranked", "self-training", _SELF_TRAINED),
+    "own": Recipe("standardised", "adversarial", _SHARED),
+}
+IMAGES = {
+    BASELINE: Recipe("as the source"),
+    "augmented": Recipe("standardised", doing=", under random affine maps"),
+    "shared": Recipe("standardised", "adversarial", _SHARED),
+    "self-trained": Recipe("standardised", "self-training", _SELF_TRAINED),
+    "own": Recipe("standardised", "adversarial", _SHARED),
+}
+
+
+class Matched:
+    """All of one job's matched families, which share their views and the source rows' weights."""
+
+    def __init__(self, problem: Problem, settings: AdaptSettings, encoder: MakeEncoder | None):
+        self.problem, self.settings, self.encoder = problem, settings, encoder
+        self.recipes = IMAGES if problem.images else TABLES
+        self.network = settings.network.fitting(problem.source.x[problem.source.train()])
+        self.class_weights = torch.ones(len(problem.classes))
+        """Each class's share in the target over that in the source, once it has been estimated."""
+        self._view = functools.cache(self._make_view)
+
+    def class_weights_unit(self) -> Unit:
+        problem, few = self.problem, slice(_ROWS_FOR_SHARES)
+        settings = self.settings.network.fitting(problem.source.x[few])
+        arguments = {
+            "source": problem.source.x[few],
+            "labels": problem.labels[few],
+            "folds": problem.source.folds[few],
+            "target": problem.target.x[few],
+            "classes": len(problem.classes),
+            "settings": settings,
+            "seed": derive(self.settings.seed, "class shares"),
+        }
+        ticks = matched_units.SHARE_FOLDS * (settings.steps or 0)
+        return Unit("class shares", matched_units.class_weights, arguments, ticks)
+
+    def _weights(self, sight: Sight) -> Tensor:
+        weights = self.class_weights[self.problem.labels]
+        return torch.ones_like(weights) if sight == "as the source" else weights
+
+    def _make_view(self, sight: Sight) -> views.View:
+        if self.problem.images:
+            return views.pixels(self.problem, reframe=sight != "as the source")
+        if sight == "as the source":
+            return views.in_source_units(self.problem)
+        return views.standardised(self.problem, self._weights(sight), ranks=sight == "ranked")
+
+    def units(self, family: str) -> list[Unit]:
+        """One a member. They take turns to hold out each fold of the source."""
+        problem, settings, (sight, method, _) = self.problem, self.settings, self.recipes[family]
+        view, network = self._view(sight), self.network
+        if problem.images and family == BASELINE:
+            network = network.model_copy(update={"perturbation": 0.0})
+        rounds = (settings.rounds or (2 if problem.images else 3)) * (method == "self-training")
+        arguments = {
+            "source": view.source.x,
+            "labels": problem.labels,
+            "weights": self._weights(sight),
+            "target": view.target.x,
+            "classes": len(problem.classes),
+            "method": method,
+            "rounds": rounds,
+            "most_rows": settings.rows,
+            "settings": network,
+            "probe": settings.divergence,
+            "encoder": self.encoder if family == "own" else None,
+        }
+        return [
+            Unit(
+                f"{family}: members",
+                matched_units.member,
+                arguments
+                | {
+                    "train": view.source.train(index % FOLDS),
+                    "held_out": view.source.held_out(index % FOLDS),
+                    "seed": derive(settings.seed, family, index),
+                },
+                (1 + rounds) * (network.steps or 0) + 2 * settings.divergence.steps,
+                # A name does not say what a user's function does today.
+                stored=family != "own",
+            )
+            for index in range(settings.seeds or FOLDS)
+        ]
+
+    def panel(self, results: Mapping[str, Sequence[Tensors]], flaw: str | None) -> Panel:
+        """One jury for all the families, since a family's own members differ by little."""
+        groups = [members_of(each).cross_validated(FOLDS) for each in results.values()]
+        seats = [
+            Seat(family, f"{family}-{n}")
+            for family, each in results.items()
+            for n in range(len(each))
+        ]
+        methods = torch.tensor([list(results).index(seat.family) for seat in seats])
+        alone = "its members share one alignment, and so are not free to differ: add a family"
+        jury = Jury.of_methods(Members.joined(groups), methods, self.problem.shares, alone)
+        networks = [result for each in results.values() for result in each]
+
+        finite = jury.members.finite()
+        voters = {family: finite & (methods == n) for n, family in enumerate(results)}
+        if len(results) > 1:
+            # Members of the other families are often right where they leave the domains apart.
+            sane = sound(
+                {cause: which for cause, which in jury.faults.items() if cause != MISALIGNED}
+            )
+            adapted = torch.tensor([seat.family != BASELINE for seat in seats])
+            useful = finite & sane & (adapted | jury.kept)
+            voters[COMBINED] = useful if useful.any() else finite
+        models = [
+            self._mixture(family, jury, which, seats, networks)
+            for family, which in voters.items()
+            if which.any()
+        ]
+        return Panel("the matched families", seats, jury.discredited(flaw), models)
+
+    def _mixture(
+        self, family: str, jury: Jury, which: Tensor, seats: list[Seat], results: list[Tensors]
+    ) -> WompModel:
+        probabilities = jury.members.probabilities[which]
+        weights = womp_mixture(probabilities, jury.labels[jury.kept], jury.worst_errors[jury.kept])
+        parts: list[Part] = []
+        tensors: Tensors = {}
+        for index, weight in zip(which.nonzero()[:, 0].tolist(), weights.tolist(), strict=True):
+            seat, result = seats[index], results[index]
+            step = self._view(self.recipes[seat.family].sight).step
+            parts.append(
+                Part(
+                    model=seat.name,
+                    family=seat.family,
+                    step=step and type(step).__name__,
+                    network="own" if seat.family == "own" else "built-in",
+                    width=self.network.width,
+                    temperature=float(jury.members.temperature[index]),
+                    weight=weight,
+                )
+            )
+            own = {k.removeprefix(WEIGHTS): v for k, v in result.items() if k.startswith(WEIGHTS)}
+            tensors |= part_tensors(parts[-1], step, own)
+        if family == COMBINED:
+            protocol = f"a mixture of {len(parts)} members of the other matched families"
+        else:
+            protocol = self._view(self.recipes[family].sight).protocol + self.recipes[family].doing
+        mixed = torch.tensordot(weights, probabilities, 1)
+        return WompModel(family, protocol, mixed, parts, tensors)
+
+
+def members_of(results: Sequence[Tensors]) -> Members:
+    return Members.joined(Members(*(result[f] for f in Members._fields)) for result in results)

@@ -1,0 +1,83 @@
+"""Replace images by a pretrained model's embeddings of them."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from raydal.cluster.units import Tensors, Unit
+from raydal.data.domain import Domain
+from raydal.data.named import cache_folder
+from raydal.data.pixels import as_files, decode
+from raydal.jobs.runner import Runner
+from raydal.nn.pretrained import Embedding, pretrained_weights
+from raydal.nn.training import Tick
+from raydal.runs.feature_cache import FeatureCache
+from raydal.runs.predictor import Embedder
+
+_IMAGES_A_UNIT = 128
+_UNITS_A_WORKER = 4
+"""In one wave. Only a wave's files are in memory."""
+
+
+def embed_files(
+    tick: Tick, /, model: str, files: Sequence[tuple[str, bytes]], **weights: Tensor
+) -> Tensors:
+    embedding = Embedding(model, weights)
+    return {"features": embedding(decode(name, file, embedding.side) for name, file in files)}
+
+
+class Features:
+    """The driver fetches the weights and hands them on, so that workers need no network."""
+
+    def __init__(self, name: str) -> None:
+        self._weights = {k: v.contiguous() for k, v in pretrained_weights(name).items()}
+        digest = hashlib.sha256(name.encode())
+        for weight in self._weights.values():
+            digest.update(weight.numpy().tobytes())
+        self.embedder = Embedder(name=name, sha256=digest.hexdigest())
+        file = f"{name}-{self.embedder.sha256[:16]}.sqlite"
+        self._cache = FeatureCache(cache_folder() / "features" / file)
+
+    def __call__(self, domain: Domain, runner: Runner) -> Domain:
+        domain = as_files(domain)
+        keys = [row.tobytes() for row in domain.x]
+        found = self._cache.get(keys)
+        missing = {key: row for row, key in enumerate(keys) if key not in found}
+        for done in self._embed(domain, missing, runner):
+            self._cache.put(done)
+            found |= done
+        trouble = self._cache.trouble
+        notes = domain.notes + (f"the features are not cached: {trouble}",) * bool(trouble)
+        x = np.stack([found[key] for key in keys])
+        return dataclasses.replace(domain, x=x, files=None, notes=notes)
+
+    def _embed(
+        self, domain: Domain, rows: Mapping[bytes, int], runner: Runner
+    ) -> Iterator[dict[bytes, NDArray[Any]]]:
+        assert domain.files
+        paths, readers, keys = domain.files.paths, domain.files.readers, list(rows)
+        stage, quiet = f"{domain.name}: features", dataclasses.replace(runner, progress=None)
+
+        def unit(group: Sequence[bytes]) -> Unit:
+            files = [(f"{domain.name}/{paths[rows[key]]}", readers[rows[key]]()) for key in group]
+            arguments = {"model": self.embedder.name, "files": files, **self._weights}
+            return Unit(stage, embed_files, arguments, stored=False)
+
+        groups = _pieces(keys, _IMAGES_A_UNIT)
+        done = 0
+        for wave in _pieces(groups, _UNITS_A_WORKER * runner.hardware.workers):
+            for number, result in quiet.each(list(map(unit, wave))):
+                yield dict(zip(wave[number], result["features"].numpy(), strict=True))
+                done += len(wave[number])
+                runner.computed += 1
+                if runner.progress:
+                    runner.progress(stage, done, len(keys))
+
+
+def _pieces(items: list[Any], size: int) -> list[list[Any]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

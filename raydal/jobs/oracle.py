@@ -1,0 +1,61 @@
+"""The only way by which target labels reach a summary."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pyarrow as pa
+import scipy.stats
+import torch
+from torch import Tensor
+
+from raydal.adaptation.calibration import calibration_error
+from raydal.adaptation.womp import CONFIDENCE
+from raydal.data.domain import codes
+from raydal.errors import listed
+from raydal.runs.summaries import Notice
+
+
+@dataclass(frozen=True)
+class Oracle:
+    labels: Tensor
+    """Of the target's rows: -1 for none, and one past the classes for one that the source lacks."""
+    notices: tuple[Notice, ...] = ()
+
+    @classmethod
+    def of(cls, labels: pa.Array | None, rows: int, classes: pa.Array) -> Self:
+        none = torch.full((rows,), -1)
+        if labels is None:
+            return cls(none)
+        found = torch.from_numpy(codes(labels, classes))
+        strange = found == len(classes)
+        if not strange.any():
+            return cls(found)
+        comparable = bool(((found >= 0) & ~strange).any())
+        message = (
+            f"{int(strange.sum()):,} target rows have a label that the source lacks "
+            f"({listed(labels.filter(strange.numpy()).unique().to_pylist())}), "
+            + ("and count as errors" if comparable else "so there is no oracle accuracy")
+        )
+        notice = Notice(code="oracle-unknown-labels", message=message)
+        return cls(found if comparable else none, (notice,))
+
+    def take(self, rows: Tensor) -> "Oracle":
+        return Oracle(self.labels[rows])
+
+    def scores(self, probabilities: Tensor) -> dict[str, Any]:
+        known = self.labels >= 0
+        if not known.any():
+            return {"oracle_accuracy": None, "oracle_ece": None}
+        probabilities, labels = probabilities[known], self.labels[known]
+        return {
+            "oracle_accuracy": float((probabilities.argmax(1) == labels).double().mean()),
+            "oracle_ece": calibration_error(probabilities, labels),
+        }
+
+    def summary(self, probabilities: Tensor) -> dict[str, Any]:
+        """Where some rows lack a label, with Clopper and Pearson's interval for all rows."""
+        scores, rows, interval = self.scores(probabilities), int((self.labels >= 0).sum()), None
+        if 0 < rows < len(self.labels):
+            right = round(scores["oracle_accuracy"] * rows)
+            interval = tuple(scipy.stats.binomtest(right, rows).proportion_ci(CONFIDENCE))
+        return scores | {"oracle_rows": rows, "oracle_interval": interval}

@@ -1,0 +1,59 @@
+"""Label new rows with a finished run, in this process."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from raydal.cluster.units import Hardware, InProcess
+from raydal.data.domain import Domain
+from raydal.data.readers import batches, require_roles
+from raydal.data.roles import Request
+from raydal.errors import InputError
+from raydal.jobs.features import Features
+from raydal.jobs.predictor import Predictor, predictions_table
+from raydal.jobs.runner import Runner
+from raydal.nn.networks import MakeEncoder
+from raydal.runs.folder import Run
+from raydal.runs.summaries import Notice
+
+_VALUES_A_BATCH = 1 << 22
+_MOST_ROWS_A_BATCH = 1 << 16
+
+
+class Predicting:
+    def __init__(self, run: Run, encoder: MakeEncoder | None) -> None:
+        assert run.predictor
+        self._predictor = Predictor(run.predictor, run.weights["models"], encoder)
+        self._notes: dict[str, None] = {}
+        self._features = None
+        if embedder := run.predictor.reading.embedder:
+            self._features = Features(embedder.name)
+            if self._features.embedder != embedder:
+                raise InputError(f"the weights of {embedder.name} have changed since the run")
+        self.rows = 0
+
+    def tables(self, data: object, id: str | None, folder: Path) -> Iterator[pa.Table]:
+        record = self._predictor.record
+        size = int(np.clip(_VALUES_A_BATCH // np.prod(record.shape), 1, _MOST_ROWS_A_BATCH))
+        request = Request(id=id, like=record.reading.layout, batch=size)
+        for domain in batches(data, "the data", request, folder):
+            require_roles(request, labelled=domain, identified=domain)
+            domain = self._predictor.read(self._embedded(domain))
+            self._notes |= dict.fromkeys(domain.notes)
+            ids = np.arange(len(domain)) + self.rows if domain.ids is None else domain.ids
+            self.rows += len(domain)
+            yield predictions_table(self._predictor.probabilities(domain.x), record.classes, ids)
+
+    def _embedded(self, domain: Domain) -> Domain:
+        if not self._features:
+            return domain
+        threads, device = torch.get_num_threads(), "cuda" if torch.cuda.is_available() else "cpu"
+        return self._features(
+            domain, Runner(InProcess(device, threads), Hardware(1, device), threads)
+        )
+
+    def notices(self) -> list[Notice]:
+        return [Notice(code="data", message=note) for note in self._notes]

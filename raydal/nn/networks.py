@@ -1,0 +1,97 @@
+"""Ordinary, unstacked networks: an encoder of any make under a linear head."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from raydal.errors import InputError
+
+MakeEncoder = Callable[[tuple[int, ...]], nn.Module]
+"""From the shape of one row to a fresh encoder."""
+
+_VALUES_A_CHUNK = 1 << 18
+_LARGEST_FINE_SIDE = 40
+
+
+def mlp(shape: Sequence[int], width: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(shape[0], width), nn.ReLU(), nn.Linear(width, width), nn.ReLU())
+
+
+def small_cnn(shape: Sequence[int], width: int) -> nn.Module:
+    """Three convolutions with batch norm, and one more for each doubling past 40 pixels."""
+
+    def block(inputs: int, outputs: int, kernel: int, stride: int = 1) -> list[nn.Module]:
+        convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+        return [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
+
+    side, thin = max(shape[1:]), max(1, width // 8)
+    layers = block(shape[0], thin, 5, 2 if side > 16 else 1)
+    while side > _LARGEST_FINE_SIDE:
+        layers, side = layers + block(thin, thin, 3, 2), side // 2
+    return nn.Sequential(
+        *layers,
+        *block(thin, 2 * thin, 3),
+        nn.MaxPool2d(2, ceil_mode=True),
+        *block(2 * thin, 4 * thin, 3),
+        nn.AdaptiveMaxPool2d(3),
+        nn.Flatten(),
+        nn.Linear(4 * thin * 9, width),
+        nn.ReLU(),
+    ).to(memory_format=torch.channels_last)
+
+
+def built_in(shape: Sequence[int], width: int) -> nn.Module:
+    """The encoder for rows of this shape, with `width` outputs."""
+    return (mlp if len(shape) == 1 else small_cnn)(shape, width)
+
+
+class Network(nn.Module):
+    """(rows, *shape) → (rows, classes)."""
+
+    def __init__(self, make_encoder: MakeEncoder, shape: Sequence[int], classes: int) -> None:
+        super().__init__()
+        if isinstance(make_encoder, nn.Module):
+            raise InputError(
+                "give a function that makes the encoder: each member needs a fresh one"
+            )
+        encoder = make_encoder(tuple(shape))
+        if not isinstance(encoder, nn.Module):
+            raise InputError(f"the encoder must be a torch.nn.Module, not {type(encoder).__name__}")
+        self.encoder = nn.Sequential(encoder, nn.Flatten())
+        try:
+            with torch.no_grad():
+                latent = self.encoder.eval()(torch.zeros(2, *shape)).shape[1]
+        except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
+            raise InputError(
+                f"the encoder fails on rows of shape {tuple(shape)}: {error}"
+            ) from None
+        self.head = nn.Linear(latent, classes)
+        self.train()
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.encoder(x))
+        return logits
+
+    @torch.no_grad()
+    def latents(self, x: Tensor) -> Tensor:
+        return torch.cat([self.eval().encoder(chunk) for chunk in _chunks(x)])
+
+    @torch.no_grad()
+    def logits(self, x: Tensor) -> Tensor:
+        return torch.cat([self.eval()(chunk) for chunk in _chunks(x)])
+
+
+def _chunks(x: Tensor) -> tuple[Tensor, ...]:
+    return x.split(max(16, _VALUES_A_CHUNK // x[0].numel()))
+
+
+@contextlib.contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """torch.nn's layers draw from the global generator. The caller's state is put back."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        yield

@@ -1,0 +1,49 @@
+"""Stream tables to one file of the user's choice."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from raydal.errors import InputError
+from raydal.runs.folder import whole_file
+
+_FORMULA = r"^[=+\-@\t\r]"
+_NUMBER = r"^[-+]?[\d.]+([eE][-+]?\d+)?$"
+
+
+def check_export(path: Path, data: object, run: Path | None) -> Path:
+    """Refuse a file of another kind, or one whose loss would hurt."""
+    if path.suffix.lower() not in (".csv", ".parquet") or path.is_dir():
+        raise InputError(f'the predictions go to a .csv or .parquet file, not to "{path}"')
+    taken = [Path(data).expanduser()] if isinstance(data, str | os.PathLike) else []
+    taken += [run / "predictions.parquet"] if run else []
+    if path.resolve() in (other.resolve() for other in taken):
+        raise InputError(f"{path} is an input, and would be lost: choose another file")
+    return path
+
+
+def export(tables: Iterator[pa.Table], path: Path) -> None:
+    """The file appears only once it is whole."""
+    first, as_csv = next(tables), path.suffix.lower() == ".csv"
+    kind = pyarrow.csv.CSVWriter if as_csv else pyarrow.parquet.ParquetWriter
+    with whole_file(path) as file, kind(file, first.schema) as writer:
+        for part in ([first], tables):
+            for table in part:
+                writer.write_table(_inert(table) if as_csv else table)
+
+
+def _inert(table: pa.Table) -> pa.Table:
+    """An apostrophe keeps a spreadsheet from running a text as a formula."""
+
+    def guarded(column: pa.ChunkedArray) -> pa.ChunkedArray:
+        if not pa.types.is_string(column.type):
+            return column
+        risky = pc.and_not(*(pc.match_substring_regex(column, p) for p in (_FORMULA, _NUMBER)))
+        return pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)
+
+    return pa.table(list(map(guarded, table.columns)), schema=table.schema)

@@ -1,0 +1,59 @@
+"""The fields of `predictor.json`: the way from a new row to its class probabilities."""
+
+from typing import Literal
+
+from raydal.data.coding import Coding
+from raydal.data.roles import Layout
+from raydal.runs.summaries import FORMAT_VERSION, Label, Record
+
+
+class Embedder(Record):
+    """A pretrained timm model."""
+
+    name: str
+    sha256: str
+    """Of its weights, which the run does not hold."""
+
+
+class ImageFormat(Record):
+    scale: float
+    """What pixels are divided by."""
+    shape: tuple[int, int, int]
+    """The channels, height and width that the models read."""
+    in_bytes: bool
+    """Whether the target's pixels were bytes."""
+
+
+class Reading(Record):
+    """What was done to the target before any family saw it. Each step is null if it was not."""
+
+    layout: Layout | None = None
+    embedder: Embedder | None = None
+    pixels: tuple[int, int, int] | None = None
+    """The channels, height and width to which image files are decoded."""
+    format: ImageFormat | None = None
+    coding: Coding | None = None
+
+
+class Part(Record):
+    """One network of the mixture that predicts."""
+
+    model: str
+    """The start of its tensors' names."""
+    family: str
+    """The start of the names of its step's tensors."""
+    step: Literal["Scaling", "Projection", "Framing"] | None
+    network: Literal["built-in", "own", "womp"]
+    width: int
+    temperature: float = 1.0
+    weight: float = 1.0
+
+
+class PredictorRecord(Record):
+    format_version: int = FORMAT_VERSION
+    classes: list[Label]
+    """In the order of the networks' outputs."""
+    shape: tuple[int, ...]
+    """Of a row that has been read."""
+    reading: Reading
+    parts: list[Part]
