@@ -19,6 +19,8 @@ def no_outside_world(monkeypatch, tmp_path):
     monkeypatch.setattr("raydal.data.named.USPS_SITE", closed)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.chdir(tmp_path)
 
 

@@ -1,13 +1,24 @@
 """Small problems, and settings under which a whole job takes a second or two."""
 
+import itertools
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import torch
+from PIL import Image
 from planted import skewed
 
 import raydal
+from raydal.adaptation.members import Members
+from raydal.data import readers
+from raydal.data.roles import Request
 
 SMALL = {
     "classifier.steps": 300,
+    "network.steps": 100,
+    "network.width": 32,
+    "rounds": 1,
     "womp.steps": 300,
     "womp.width": 32,
     "divergence.steps": 40,
@@ -37,6 +48,39 @@ def adapt(source, target, family="map", settings=None, **options):
     return raydal.adapt(source, target, family=family, settings=SMALL | (settings or {}), **options)
 
 
+def matched(source, target, family=None, settings=None, **options):
+    """With arrays as tables that name their columns, which spares the search for a map."""
+    source, target = (table(*d) if isinstance(d, tuple) else d for d in (source, target))
+    return adapt(source, target, family, settings, **{"seeds": 2, **options})
+
+
+def table(x, labels=None):
+    frame = pd.DataFrame(x).add_prefix("x")
+    return frame if labels is None else frame.assign(label=labels)
+
+
+def rescaled(rows=600):
+    """A source, and a target with the same columns in other units."""
+    x, labels = clusters(1, rows)
+    return clusters(0, rows), (x * [0.1, 3, 1, 20] + [5, -30, 0, 2], labels)
+
+
+def read(data, folder="data", **request):
+    return readers.read(data, "the data", Request(**request), Path(folder))
+
+
+def pictures(folder, seed=0, count=12, size=(16, 16), suffix="png"):
+    """Class folders of noisy images with a bright row or column."""
+    rng = np.random.default_rng(seed)
+    for label, number in itertools.product(["across", "down"], range(count)):
+        pixels = rng.integers(60, size=(16, 16, 3), dtype=np.uint8)
+        pixels[rng.integers(5, 9) :][:3] += 180
+        image = Image.fromarray(pixels if label == "across" else pixels.swapaxes(0, 1))
+        Path(folder, label).mkdir(parents=True, exist_ok=True)
+        image.resize(size).save(Path(folder, label, f"{number:02}.{suffix}"))
+    return folder
+
+
 def certify(data, settings=None, **options):
     options = {"workers": 0, "restarts": 32, **options}
     return raydal.certify(data, settings={"diagnostics": False, **(settings or {})}, **options)
@@ -44,6 +88,12 @@ def certify(data, settings=None, **options):
 
 def streams(count):
     return [torch.Generator().manual_seed(seed) for seed in range(count)]
+
+
+def flawless(probabilities):
+    """Members with no source error on 1,000 rows, and no divergence."""
+    zero = torch.zeros(len(probabilities)).double()
+    return Members(probabilities, zero + 1, zero, zero + 1000, zero, zero, zero, zero)
 
 
 def codes(result):

@@ -4,11 +4,19 @@ import scipy.stats
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import streams
+from samples import flawless, streams
 
 from raydal.adaptation.calibration import calibration_error, fit_temperature
-from raydal.adaptation.members import Members, faults, flaw
-from raydal.adaptation.womp import WompSettings, accuracy_floor, train_womp, womp, worst_errors
+from raydal.adaptation.jury import Jury
+from raydal.adaptation.members import faults, flaw
+from raydal.adaptation.womp import (
+    WompSettings,
+    accuracy_floor,
+    train_womp,
+    womp,
+    womp_mixture,
+    worst_errors,
+)
 
 
 def test_womp_by_hand():
@@ -37,7 +45,14 @@ def test_womp_bounds_the_error_of_any_predictor_if_one_member_transfers(seed):
 )
 def test_the_sampling_term_covers_new_rows_95_times_in_100(rate, source, target):
     errors = np.arange(source + 1)
-    limits = (worst_errors(torch.tensor(errors), source, target) * target).round().numpy()
+    limits = (
+        (
+            worst_errors(torch.tensor(errors / source), torch.full(errors.shape, source), target)
+            * target
+        )
+        .round()
+        .numpy()
+    )
     coverage = scipy.stats.binom.pmf(errors, source, rate) @ scipy.stats.binom.cdf(
         limits, target, rate
     )
@@ -46,7 +61,9 @@ def test_the_sampling_term_covers_new_rows_95_times_in_100(rate, source, target)
 
 def test_for_a_large_target_the_sampling_term_is_clopper_and_pearsons():
     limit = scipy.stats.binomtest(7, 100, alternative="less").proportion_ci().high
-    assert float(worst_errors(torch.tensor([7]), 100, 200_000)) == pytest.approx(limit, abs=1e-3)
+    assert float(worst_errors(torch.tensor([0.07]), torch.tensor([100]), 200_000)) == pytest.approx(
+        limit, abs=1e-3
+    )
 
 
 def test_womp_training_hedges_against_the_worst_member_and_not_the_majority():
@@ -78,7 +95,9 @@ def ensemble(divergences, score_divergence=0.0, labels=(0, 1)):
     count = len(divergences)
     probabilities = torch.eye(2)[list(labels)].expand(count, -1, -1)
     scores = torch.full((count,), score_divergence)
-    return Members(probabilities, torch.zeros(count), torch.tensor(divergences), scores)
+    return flawless(probabilities)._replace(
+        divergence=torch.tensor(divergences), score_divergence=scores
+    )
 
 
 def test_the_better_half_has_the_lower_divergence_and_no_diverged_member():
@@ -87,23 +106,63 @@ def test_the_better_half_has_the_lower_divergence_and_no_diverged_member():
 
 
 @pytest.mark.parametrize(
-    ("members", "error", "cause"),
+    ("group", "error", "cause"),
     [
         (ensemble([0.0] * 4), 0.1, None),
         (ensemble([0.0]), 0.1, "fewer than two members are left to disagree"),
         (
             ensemble([0.0] * 4),
             0.5,
-            "4 of 4 kept members are not clearly better than guessing on the source",
+            "4 of 4 members are not clearly better than guessing on the source",
         ),
         (
             ensemble([0.0] * 4, labels=(1, 1)),
             0.1,
-            "4 of 4 kept members give the whole target one label",
+            "4 of 4 members give nearly the whole target one label",
         ),
-        (ensemble([0.0] * 4, 0.4), 0.1, "4 of 4 kept members do not align the domains"),
+        (ensemble([0.0] * 4, 0.4), 0.1, "4 of 4 members do not align the domains"),
     ],
 )
-def test_agreement_counts_only_among_sound_members(members, error, cause):
-    errors = torch.full((len(members.divergence),), error)
-    assert flaw(faults(members, errors, torch.tensor([0, 1])), errors > 0) == cause
+def test_agreement_counts_only_among_sound_members(group, error, cause):
+    errors = torch.full((len(group.divergence),), error)
+    assert flaw(faults(group, errors, torch.tensor([0.5, 0.5])), errors > 0) == cause
+
+
+def test_a_model_that_pleases_members_who_all_differ_gets_no_credit_for_it():
+    """Four members each label the rows at random, and the model copies each on a quarter."""
+    votes = torch.randint(10, (8, 4000), generator=streams(1)[0])
+    kept = torch.arange(8) < 4
+    jury = Jury.of_restarts(flawless(torch.eye(10)[votes]), kept, ~kept, torch.full((10,), 0.1))
+    copied = votes[torch.arange(4000) % 4, torch.arange(4000)]
+    assert 1 - jury.womp(copied) > 0.3
+    assert jury.floor(copied) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("divergences", "kept", "cause"),
+    [
+        ([0.0, 0.1, 0.1, 0.3], [1, 1, 1, 0], None),
+        ([0.3, 0.4, 0.35, 0.42], [1, 0, 1, 0], None),
+        ([0.0, 0.1, 0.6, 0.6], [1, 1, 0, 0], "2 of 4 members do not align the domains"),
+        ([0.5, 0.6, 0.5, 0.6], [0, 0, 0, 0], "4 of 4 members do not align the domains"),
+    ],
+)
+def test_a_floor_needs_aligned_members_of_two_methods(divergences, kept, cause):
+    group = ensemble([0.0] * 4)._replace(score_divergence=torch.tensor(divergences))
+    group = group._replace(probabilities=group.probabilities.repeat(1, 50, 1))
+    jury = Jury.of_methods(group, torch.tensor([0, 0, 1, 1]), torch.tensor([0.5, 0.5]), "alone")
+    assert (jury.kept.tolist(), jury.flaw) == (kept, cause)
+    assert (jury.floor(jury.labels[0]) is None) == bool(cause)
+
+
+def test_folds_pool_their_errors_and_a_repeated_fold_adds_no_rows():
+    group = ensemble([0.0] * 4)._replace(source_error=torch.tensor([0.1, 0.3, 0.2, 0.2]).double())
+    pooled = group.cross_validated(folds=2)
+    assert (pooled.source_error.tolist(), pooled.source_rows[0]) == (pytest.approx([0.2] * 4), 2000)
+
+
+def test_the_mixture_leans_to_the_worst_member_and_stays_near_equal_weights():
+    sides = torch.tensor([[0.7, 0.3], [0.3, 0.7]])[:, None].expand(2, 100, 2)
+    weights = womp_mixture(sides, sides.argmax(2), torch.tensor([0.3, 0.0]))
+    assert 0.5 < weights[0] < 0.65
+    assert float(weights.sum()) == pytest.approx(1)

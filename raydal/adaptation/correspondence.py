@@ -1,4 +1,4 @@
-"""Whether two domains' columns mean the same, going by how they correlate."""
+"""Whether two domains' columns mean the same, and whether they are in the same units."""
 
 import math
 
@@ -11,6 +11,9 @@ _MOST_ROWS = 5000
 _MOST_COLUMNS = 400
 _FEWEST_COLUMNS = 6
 _STANDARD_ERRORS = 4
+_HALF = 200
+_NEIGHBOURS = 5
+_AT_HOME, _NEARER_BY, _FAR = 0.05, 0.7, 0.4
 
 
 def _correlations(x: Tensor) -> Tensor:
@@ -45,6 +48,35 @@ def kinship(source: Tensor, target: Tensor, generator: Generator) -> float | Non
     if all(clear):
         return shared / math.sqrt(signals[0] * signals[1])
     # Strong correlations in one domain would show in the other, unless it has few rows.
-    if any(clear) and min(len(source), len(target)) >= 2 * len(signals) * 100:
+    if any(clear) and min(len(source), len(target)) >= 2 * _HALF:
         return shared / max(signals)
     return None
+
+
+def same_units(source: Tensor, target: Tensor) -> bool:
+    """Whether the target's rows, as they are, lie among the source's. Both are in random order.
+
+    Such a target is a selection from the source's population, and standardising it by itself would
+    move its rows to wrong places. A row's remoteness is its distance to its neighbours in the
+    source over their own to theirs. The target's must be about that of other source rows, or
+    modest, and clearly less than after standardising.
+    """
+    source, target = source[: _MOST_ROWS // 2], target[: _MOST_ROWS // 4]
+    scaling = Scaling.of(source)
+    held_out, known = scaling(source).tensor_split([len(source) // 4])
+    gaps = torch.cdist(known, known)
+    # Rows of categories have neighbours at no distance.
+    least = gaps.mean() / 100
+    spacing = gaps.topk(_NEIGHBOURS + 1, largest=False).values[:, 1:].mean(1)
+
+    def remoteness(x: Tensor) -> float:
+        distances, neighbours = torch.cdist(x, known).topk(_NEIGHBOURS, largest=False)
+        return float(
+            ((distances.mean(1) + least) / (spacing[neighbours].mean(1) + least)).log().median()
+        )
+
+    as_given, standardised = (
+        abs(remoteness(each(target)) - remoteness(held_out))
+        for each in (scaling, Scaling.of(target))
+    )
+    return as_given < max(_AT_HOME, min(_NEARER_BY * standardised, _FAR))

@@ -34,8 +34,8 @@ class Jury:
     ways, and members that it never saw show that up."""
     flaw: str | None
     """Why their agreement is no evidence, if it is not."""
-    credible: bool
-    """Whether their probabilities are still worth an estimate."""
+    believed: Tensor
+    """The members whose probabilities make the estimate."""
 
     @classmethod
     def of_restarts(cls, members: Members, kept: Tensor, spare: Tensor, shares: Tensor) -> Self:
@@ -43,7 +43,10 @@ class Jury:
         worst = _worst(members)
         found = faults(members, worst, shares)
         cause = flaw(found, kept)
-        return cls(members, worst, found, kept, spare & sound(found), cause, not cause)
+        witnesses = spare & sound(found)
+        return cls(members, worst, found, kept, witnesses, None, kept | witnesses).discredited(
+            cause
+        )
 
     @classmethod
     def of_methods(cls, members: Members, methods: Tensor, shares: Tensor, alone: str) -> Self:
@@ -60,10 +63,10 @@ class Jury:
         if len(methods[kept].unique()) < 2:
             few = len(methods.unique()) < 2 and kept.any()
             cause = alone if few else commonest_fault(found, torch.ones_like(kept))
-        return cls(members, worst, found, kept, torch.zeros_like(kept), cause, bool(kept.any()))
+        return cls(members, worst, found, kept, torch.zeros_like(kept), cause, kept)
 
     def discredited(self, cause: str | None) -> Self:
-        return replace(self, flaw=cause, credible=False) if cause else self
+        return replace(self, flaw=cause, believed=torch.zeros_like(self.kept)) if cause else self
 
     @functools.cached_property
     def labels(self) -> Tensor:
@@ -83,10 +86,10 @@ class Jury:
 
     def estimate(self, predicted: Tensor) -> float | None:
         """The mean probability that they give to the `predicted` labels, or the floor if higher."""
-        if not self.credible:
+        if not self.believed.any():
             return None
         chances = self.members.probabilities[:, torch.arange(len(predicted)), predicted]
-        mean = float(chances[self.kept | self.witnesses].double().mean())
+        mean = float(chances[self.believed].double().mean())
         return max(mean, self.floor(predicted) or 0)
 
     @functools.cached_property

@@ -19,7 +19,7 @@ _LINE = re.compile(r"\s*[-+\d.e;]*(\s+qid:\d+)?(\s*\b\d+:[^\s:,;]+)+\s*(#.*)?\s*
 
 def is_svmlight(file: TextFile) -> bool:
     lines = (line for line in file.lines() if line.strip() and not line.startswith("#"))
-    head = [line[:200].rpartition(" ")[0] or line for line in itertools.islice(lines, 10)]
+    head = [" ".join(line.split(maxsplit=10)[:10]) for line in itertools.islice(lines, 10)]
     return 2 * sum(bool(_LINE.fullmatch(line)) for line in head) > len(head)
 
 

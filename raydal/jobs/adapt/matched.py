@@ -1,12 +1,13 @@
 """The families that take each column or pixel of the target for its twin in the source."""
 
-import functools
+import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from raydal.adaptation.correspondence import same_units
 from raydal.adaptation.jury import Jury
 from raydal.adaptation.members import MISALIGNED, Members, sound
 from raydal.adaptation.womp import womp_mixture
@@ -26,34 +27,37 @@ COMBINED = "combined"
 
 _ROWS_FOR_SHARES = 10_000
 
-Sight = Literal["as the source", "standardised", "ranked"]
-
 
 class Recipe(NamedTuple):
-    sight: Sight
-    """For images, anything but the source's is the target reframed."""
+    rescales: bool | None
+    """Whether the target gets units or a framing of its own. None leaves that to the evidence."""
+    ranks: bool = False
     method: Method = "plain"
-    doing: str = ""
 
 
-_SHARED = ", with an encoder that ADDA aligns"
-_SELF_TRAINED = ", self-trained"
 TABLES = {
-    BASELINE: Recipe("as the source"),
-    "standardised": Recipe("standardised"),
-    "ranked": Recipe("ranked"),
-    "linear": Recipe("standardised", "linear", ", the source mapped linearly onto the target"),
-    "transport": Recipe("standardised", "transport", ", the source transported onto the target"),
-    "shared": Recipe("ranked", "adversarial", _SHARED),
-    "self-trained": Recipe("ranked", "self-training", _SELF_TRAINED),
-    "own": Recipe("standardised", "adversarial", _SHARED),
+    BASELINE: Recipe(False),
+    "standardised": Recipe(True),
+    "ranked": Recipe(True, ranks=True),
+    "linear": Recipe(True, method="linear"),
+    "transport": Recipe(True, method="transport"),
+    "shared": Recipe(None, ranks=True, method="adversarial"),
+    "self-trained": Recipe(None, ranks=True, method="self-training"),
+    "own": Recipe(None, method="adversarial"),
 }
 IMAGES = {
-    BASELINE: Recipe("as the source"),
-    "augmented": Recipe("standardised", doing=", under random affine maps"),
-    "shared": Recipe("standardised", "adversarial", _SHARED),
-    "self-trained": Recipe("standardised", "self-training", _SELF_TRAINED),
-    "own": Recipe("standardised", "adversarial", _SHARED),
+    BASELINE: Recipe(False),
+    "augmented": Recipe(True),
+    "shared": Recipe(True, method="adversarial"),
+    "self-trained": Recipe(True, method="self-training"),
+    "own": Recipe(True, method="adversarial"),
+}
+_DOING = {
+    "plain": "",
+    "linear": ", the source mapped linearly",
+    "transport": ", the source transported",
+    "adversarial": ", aligned by ADDA",
+    "self-training": ", self-trained",
 }
 
 
@@ -66,7 +70,9 @@ class Matched:
         self.network = settings.network.fitting(problem.source.x[problem.source.train()])
         self.class_weights = torch.ones(len(problem.classes))
         """Each class's share in the target over that in the source, once it has been estimated."""
-        self._view = functools.cache(self._make_view)
+        tables = bool(problem.match) and not problem.images
+        self.same_units = tables and same_units(problem.source.x, problem.target.x)
+        self._views: dict[tuple[bool, bool], views.View] = {}
 
     def class_weights_unit(self) -> Unit:
         problem, few = self.problem, slice(_ROWS_FOR_SHARES)
@@ -83,28 +89,37 @@ class Matched:
         ticks = matched_units.SHARE_FOLDS * (settings.steps or 0)
         return Unit("class shares", matched_units.class_weights, arguments, ticks)
 
-    def _weights(self, sight: Sight) -> Tensor:
+    def _weights(self, family: str) -> Tensor:
         weights = self.class_weights[self.problem.labels]
-        return torch.ones_like(weights) if sight == "as the source" else weights
+        return torch.ones_like(weights) if family == BASELINE else weights
 
-    def _make_view(self, sight: Sight) -> views.View:
-        if self.problem.images:
-            return views.pixels(self.problem, reframe=sight != "as the source")
-        if sight == "as the source":
-            return views.in_source_units(self.problem)
-        return views.standardised(self.problem, self._weights(sight), ranks=sight == "ranked")
+    def _rescales(self, family: str) -> bool:
+        rescales = self.recipes[family].rescales
+        return not self.same_units if rescales is None else rescales
+
+    def _view(self, family: str) -> views.View:
+        problem, rescales, ranks = self.problem, self._rescales(family), self.recipes[family].ranks
+        if (rescales, ranks) not in self._views:
+            if problem.images:
+                view = views.pixels(problem, reframe=rescales)
+            elif rescales:
+                view = views.in_own_units(problem, self._weights(family), ranks=ranks)
+            else:
+                view = views.in_source_units(problem, ranks=ranks)
+            self._views[rescales, ranks] = view
+        return self._views[rescales, ranks]
 
     def units(self, family: str) -> list[Unit]:
         """One a member. They take turns to hold out each fold of the source."""
-        problem, settings, (sight, method, _) = self.problem, self.settings, self.recipes[family]
-        view, network = self._view(sight), self.network
+        problem, settings, method = self.problem, self.settings, self.recipes[family].method
+        view, network = self._view(family), self.network
         if problem.images and family == BASELINE:
             network = network.model_copy(update={"perturbation": 0.0})
         rounds = (settings.rounds or (2 if problem.images else 3)) * (method == "self-training")
         arguments = {
             "source": view.source.x,
             "labels": problem.labels,
-            "weights": self._weights(sight),
+            "weights": self._weights(family),
             "target": view.target.x,
             "classes": len(problem.classes),
             "method": method,
@@ -147,19 +162,26 @@ class Matched:
         finite = jury.members.finite()
         voters = {family: finite & (methods == n) for n, family in enumerate(results)}
         if len(results) > 1:
-            # Members of the other families are often right where they leave the domains apart.
-            sane = sound(
-                {cause: which for cause, which in jury.faults.items() if cause != MISALIGNED}
-            )
-            adapted = torch.tensor([seat.family != BASELINE for seat in seats])
-            useful = finite & sane & (adapted | jury.kept)
-            voters[COMBINED] = useful if useful.any() else finite
+            voters[COMBINED] = chosen = self._voters(jury, seats)
+            if (chosen & jury.kept).any():
+                jury = dataclasses.replace(jury, believed=chosen & jury.kept)
         models = [
             self._mixture(family, jury, which, seats, networks)
             for family, which in voters.items()
             if which.any()
         ]
         return Panel("the matched families", seats, jury.discredited(flaw), models)
+
+    def _voters(self, jury: Jury, seats: list[Seat]) -> Tensor:
+        """The combined model's members. They may be right though they leave the domains apart."""
+        finite = jury.members.finite()
+        sane = sound({cause: which for cause, which in jury.faults.items() if cause != MISALIGNED})
+        if self.same_units:
+            suited = torch.tensor([not self._rescales(seat.family) for seat in seats])
+        else:
+            suited = torch.tensor([seat.family != BASELINE for seat in seats]) | jury.kept
+        choices = (finite & sane & suited, finite & suited)
+        return next((which for which in choices if which.any()), finite)
 
     def _mixture(
         self, family: str, jury: Jury, which: Tensor, seats: list[Seat], results: list[Tensors]
@@ -170,7 +192,7 @@ class Matched:
         tensors: Tensors = {}
         for index, weight in zip(which.nonzero()[:, 0].tolist(), weights.tolist(), strict=True):
             seat, result = seats[index], results[index]
-            step = self._view(self.recipes[seat.family].sight).step
+            step = self._view(seat.family).step
             parts.append(
                 Part(
                     model=seat.name,
@@ -185,9 +207,9 @@ class Matched:
             own = {k.removeprefix(WEIGHTS): v for k, v in result.items() if k.startswith(WEIGHTS)}
             tensors |= part_tensors(parts[-1], step, own)
         if family == COMBINED:
-            protocol = f"a mixture of {len(parts)} members of the other matched families"
+            protocol = f"a mixture of {len(parts)} of the matched members"
         else:
-            protocol = self._view(self.recipes[family].sight).protocol + self.recipes[family].doing
+            protocol = self._view(family).protocol + _DOING[self.recipes[family].method]
         mixed = torch.tensordot(weights, probabilities, 1)
         return WompModel(family, protocol, mixed, parts, tensors)
 

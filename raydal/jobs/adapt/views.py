@@ -20,6 +20,8 @@ Step = Scaling | Projection | Framing
 MOST_COLUMNS = 8192
 """For principal components, whose cost grows with the cube of the columns."""
 
+_UNITS = {False: "standard units", True: "ranks"}
+
 
 class View(NamedTuple):
     source: Side
@@ -39,16 +41,14 @@ def pixels(problem: Problem, *, reframe: bool) -> View:
     return View(source, target.showing(framing(target.x)), protocol, framing)
 
 
-def in_source_units(problem: Problem) -> View:
-    scaling = Scaling.of(problem.source.x)
-    return _through(problem, (scaling, scaling), "both domains in the source's standard units")
+def in_source_units(problem: Problem, *, ranks: bool) -> View:
+    scaling = Scaling.of(problem.source.x, ranks=ranks)
+    return _through(problem, (scaling, scaling), f"the source's {_UNITS[ranks]}")
 
 
-def standardised(problem: Problem, weights: Tensor, *, ranks: bool) -> View:
+def in_own_units(problem: Problem, weights: Tensor, *, ranks: bool) -> View:
     scalings = each_by_itself(problem.source.x, weights, problem.target.x, ranks=ranks)
-    return _through(
-        problem, scalings, f"each domain's own {'ranks' if ranks else 'standard units'}"
-    )
+    return _through(problem, scalings, f"each domain's own {_UNITS[ranks]}")
 
 
 def whitened(problem: Problem, dim: int | None) -> View:

@@ -1,0 +1,80 @@
+"""The ways of aligning columns, against closed forms and other libraries."""
+
+import numpy as np
+import pytest
+import scipy.spatial
+import scipy.stats
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import streams
+from sklearn.datasets import load_digits
+
+from raydal.adaptation.correspondence import kinship, same_units
+from raydal.adaptation.scaling import Scaling, moments
+from raydal.adaptation.self_training import guesses
+from raydal.adaptation.shares import energy_distance
+from raydal.adaptation.transport import barycentric_map, linear_map
+from raydal.nn.neighbours import neighbour_graph, several_nearest
+
+
+def normal(seed, *shape):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
+
+
+@given(st.integers(0, 1000), st.floats(1e-6, 1e6), st.floats(-1e3, 1e3))
+def test_scaling_removes_units_and_ranks_remove_any_rising_function(seed, scale, offset):
+    x = normal(seed, 50, 3).double()
+    moved, bent = (x + offset) * scale, x.exp() * scale
+    torch.testing.assert_close(Scaling.of(moved)(moved), Scaling.of(x)(x))
+    expected = scipy.stats.zscore(scipy.stats.rankdata(x, axis=0))
+    np.testing.assert_allclose(
+        Scaling.of(bent, ranks=True)(bent), 4 * np.arcsinh(expected / 4), atol=1e-5
+    )
+
+
+def test_weights_count_like_copies():
+    x, counts = normal(0, 20, 2), torch.arange(20) % 3
+    copies = x.repeat_interleave(counts, 0).double()
+    torch.testing.assert_close(moments(x, counts), (copies.mean(0), copies.std(0, correction=0)))
+
+
+def test_the_linear_map_of_one_column_is_the_ratio_of_its_shrunk_spreads():
+    source, target = 2 * normal(0, 500, 1), 7 * normal(1, 500, 1) + 3
+    ratio = ((target.var(correction=0) + 1) / (source.var(correction=0) + 1)).sqrt()
+    mapped = linear_map(source, torch.ones(500), target, streams(1)[0])
+    torch.testing.assert_close(mapped, (source - source.mean()) * ratio + target.mean())
+
+
+def test_transport_finds_a_translation():
+    source, shift = normal(0, 1000, 2), torch.tensor([3.0, -1])
+    mapped = barycentric_map(source, torch.ones(1000), normal(1, 1000, 2) + shift, streams(1)[0])
+    assert (mapped - source - shift).norm(dim=1).mean() < 0.2
+
+
+def test_the_energy_distance_is_scipys():
+    a, b = normal(0, 1500, 1), normal(1, 1500, 1) + 1
+    expected = scipy.stats.energy_distance(a[:, 0], b[:, 0]) ** 2 / torch.cdist(a, b).mean()
+    assert energy_distance(a, torch.ones(1500), b) == pytest.approx(float(expected), abs=2e-3)
+
+
+def test_neighbours_are_scipys_and_mend_stray_guesses():
+    x, side = normal(0, 200, 3), torch.arange(200) % 2
+    x[:, 0] += 20 * side
+    assert (
+        several_nearest(x[:9], x, 4).tolist() == scipy.spatial.KDTree(x).query(x[:9], 4)[1].tolist()
+    )
+    stray = (torch.eye(2) * 0.6 + 0.2)[side]
+    stray[:6] = stray[:6].flip(1)
+    assert torch.equal(
+        guesses(stray, neighbour_graph(x, 8), torch.tensor([0.5, 0.5])).argmax(1), side
+    )
+
+
+def test_columns_are_told_from_shuffled_ones_and_units_from_other_units():
+    a, b = torch.tensor(load_digits().data)[torch.randperm(1797, generator=streams(1)[0])].chunk(2)
+    assert kinship(a, 3 * b + 1, streams(1)[0]) == pytest.approx(1, abs=0.05)
+    assert abs(kinship(a, b[:, torch.randperm(64, generator=streams(1)[0])], streams(1)[0])) < 0.1
+    assert kinship(normal(0, 500, 20), normal(1, 500, 20), streams(1)[0]) is None
+    assert same_units(a, b[b[:, 20] > 8])
+    assert not same_units(a, b + 3)

@@ -1,0 +1,156 @@
+"""`raydal.predict`, the estimator, and pretrained features."""
+
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import timm
+import torch
+from PIL import Image
+from samples import SMALL, adapt, matched, pictures, read, rescaled, shifted, table
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+import raydal
+from raydal.cli.main import main
+from raydal.cluster.units import Hardware, InProcess
+from raydal.jobs.features import Features
+from raydal.jobs.runner import Runner
+
+TINY = "test_resnet.r160_in1k"
+
+
+def same(predictions, expected):
+    frames = (t if isinstance(t, pd.DataFrame) else t.to_pandas() for t in (predictions, expected))
+    pd.testing.assert_frame_equal(*frames, check_dtype=False, atol=1e-5)
+
+
+@pytest.fixture
+def run():
+    """On tables with a text column, gaps, ids, and labels that a spreadsheet would run."""
+    source, target = (table(*domain) for domain in rescaled())
+    for frame in (source, target):
+        frame["shade"] = np.where(frame.label == 2, "dark", "light")
+        frame["kind"] = np.array(["=1+1", "-1", "né"])[frame.pop("label")]
+        frame.loc[::9, "x1"] = None
+    source.to_csv("source.csv", index=False)
+    target.assign(row=[f"{n:04}" for n in range(600)]).to_csv("target.csv", index=False)
+    return matched(
+        "source.csv", "target.csv", ["ranked", "linear"], label="kind", id="row", out="run"
+    )
+
+
+def test_a_moved_run_labels_its_target_again_in_any_order_and_any_batches(run, monkeypatch):
+    shutil.move("run", "moved")
+    target = pd.read_csv("target.csv", dtype={"row": str})
+    target = target.drop(columns="kind").assign(extra="x").rename(columns=str.upper).iloc[:, ::-1]
+    target.to_csv("new.csv", sep=";", decimal=",", index=False)
+    monkeypatch.setattr("raydal.data.text._CHARACTERS_A_BLOCK", 3000)
+    assert raydal.predict("moved", "new.csv", out="p.parquet").rows == 600
+    same(pd.read_parquet("p.parquet"), run.predictions)
+    same(raydal.predict(run, target[:1]).predictions, run.predictions[:1])
+
+
+def test_the_command_writes_no_formula_and_starts_no_ray(run):
+    check = (
+        "import sys, raydal.cli.main as m; m.main(sys.argv[1:]); assert 'ray' not in sys.modules"
+    )
+    command = ["predict", "run", "target.csv", "--out", "p.csv", "--json"]
+    printed = json.loads(subprocess.check_output([sys.executable, "-c", check, *command]))
+    assert (printed["rows"], printed["warnings"][0]["code"]) == (600, "data")
+    assert set(pd.read_csv("p.csv").label) == {"'=1+1", "-1", "né"}
+
+
+def test_bad_requests_get_one_line_and_lose_nothing(run, capsys, monkeypatch):
+    monkeypatch.setattr("raydal.data.text._CHARACTERS_A_BLOCK", 3000)
+    pd.read_csv("target.csv").drop(columns="x2").to_csv("narrow.csv", index=False)
+    Path("late.csv").write_text(Path("target.csv").read_text() + "1,2,3O,4,dark,né,7\n")
+    Path("p.csv").write_text("mine")
+    before = {path: path.read_bytes() for path in Path().rglob("*.*")}
+    for command, cause in [
+        ("run narrow.csv --out p.csv", 'no column "x2"'),
+        ("run late.csv --out p.csv", 'line 602, column "x2": "3O" is not a number'),
+        ("run target.csv --out p.csv --id name", 'no column "name"'),
+        ("run target.csv --out target.csv", "is an input"),
+        ("run target.csv --out p.xlsx", ".csv or .parquet"),
+        (". target.csv --out p.csv", "is not a run"),
+    ]:
+        assert main(["predict", *command.split()]) == 2
+        assert cause in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in Path().rglob("*.*")} == before
+
+
+def test_a_map_predicts_from_an_array_file():
+    source, (x, _) = shifted()
+    result = adapt(source, x)
+    np.save("x.npy", x)
+    same(raydal.predict(result, "x.npy").predictions, result.predictions)
+    with pytest.raises(raydal.InputError, match="has 3 columns, and the model reads 4"):
+        raydal.predict(result, x[:, :3])
+
+
+def test_images_predict_from_files_and_pixels_in_other_units_are_refused():
+    result = adapt(pictures("a"), pictures("b", 1), "augmented", {"network.steps": 20}, seeds=1)
+    same(raydal.predict(result, "b").predictions, result.predictions)
+    with pytest.raises(raydal.InputError, match="scale them alike"):
+        raydal.predict(result, np.full((2, 16, 16, 3), 0.5))
+
+
+def test_the_estimator_survives_clone_and_pickle():
+    (x, y), (x_target, y_target) = rescaled()
+    words = np.array(["b", "c", "a"])
+    first = raydal.AdaptClassifier(family=["ranked", "linear"], seeds=1, settings=SMALL, workers=0)
+    with pytest.raises(NotFittedError):
+        first.predict(x)
+    model = pickle.loads(pickle.dumps(clone(first).fit(x, words[y], X_target=x_target)))
+    assert (model.get_params(), list(model.classes_)) == (first.get_params(), ["a", "b", "c"])
+    assert list(model.predict(x_target)) == model.result_.predictions["label"].to_pylist()
+    assert model.score(x_target, words[y_target]) >= model.accuracy_floor_ > 0.8
+    np.testing.assert_allclose(model.predict_proba(x_target).sum(1), 1)
+    assert "AdaptClassifier" in model._repr_html_()
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """timm's smallest ResNet, with seeded weights in place of a download."""
+    create = timm.create_model
+    torch.manual_seed(0)
+    model = create(TINY, num_classes=0, zero_init_last=False).eval()
+    monkeypatch.setattr(
+        timm,
+        "create_model",
+        lambda *a, pretrained=False, **k: model if pretrained else create(*a, **k),
+    )
+    return model
+
+
+def test_features_are_timms_own_and_are_computed_once(hub):
+    domain, runner = read(pictures("photos")), Runner(InProcess("cpu", 1), Hardware(1, "cpu"), 1)
+    first, second = (Features(TINY)(domain, runner).x for _ in range(2))
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(hub))
+    expected = hub(prepare(Image.open("photos/down/01.png"))[None])[0].detach()
+    np.testing.assert_allclose(first[13], expected, atol=1e-4)
+    np.testing.assert_array_equal(first, second)
+    assert runner.computed == 1
+    next(Path("cache").rglob("*.sqlite")).write_text("damaged" * 100)
+    again = Features(TINY)(domain, runner)
+    np.testing.assert_array_equal(again.x, first)
+    assert "not cached" in again.notes[0]
+
+
+def test_features_on_actors_adapt_and_predict(hub):
+    source, target = pictures("a", count=30), pictures("b", 1, size=(40, 30))
+    result = adapt(source, target, "standardised", features=TINY, workers=1, seeds=1)
+    assert result.oracle_accuracy > 0.9
+    same(raydal.predict(result, target).predictions, result.predictions)
+    with pytest.raises(raydal.InputError, match=r'the nearest is "resnet18.a1_in1k"'):
+        adapt(source, target, features="resnet18.a1_1k")
+    hub.conv1.weight.data += 1
+    with pytest.raises(raydal.InputError, match="have changed since the run"):
+        raydal.predict(result, target)

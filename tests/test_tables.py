@@ -1,0 +1,201 @@
+"""Tables as people save them."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from samples import read
+
+from raydal import InputError
+from raydal.data.coding import complete_rows, pair
+from raydal.data.readers import read_pair
+from raydal.data.roles import Request
+
+TIDY = "id,a,b,label\nx,1.5,-2000,cat\ny,3,4.25,dög\nz,5,6,cat\n"
+
+
+def put(content, name="t.csv"):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return name
+
+
+def both(source, target, **request):
+    return read_pair(put(source, "s.csv"), put(target), Request(**request), Path())
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.floats(-1e30, 1e30), min_size=3, max_size=3), st.text('07 ,"\n[é', min_size=1))
+def test_every_kind_of_input_gives_the_same_domain(values, text):
+    x, labels = np.array([values, [1, 2, 3]]).T, [f"a{text}a", "b", f"a{text}a"]
+    table = pd.DataFrame(x, columns=["u", "v"], index=[5, 3, 9]).assign(label=labels)
+    table.to_csv("t.csv", encoding="utf-8-sig", lineterminator="\r\n")
+    table.to_csv("t.tsv", sep="\t", index=False)
+    table.to_parquet("t.parquet")
+    table.reset_index(drop=True).to_feather("t.arrow")
+    np.savez("t.npz", X=np.asfortranarray(x.astype(">f8")), y=labels)
+    tensor = torch.tensor(x, requires_grad=True)
+    for data in [
+        "t.csv",
+        "t.tsv",
+        Path("t.parquet"),
+        "t.npz",
+        "t.arrow",
+        table,
+        (tensor, labels),
+        (table[["u", "v"]], table.label),
+    ]:
+        domain = read(data)
+        np.testing.assert_array_equal(domain.x, x)
+        assert domain.labels.to_pylist() == labels
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TIDY.replace(",", "|"),
+        TIDY.replace(",", "   "),
+        TIDY.replace(",", " , "),
+        TIDY.replace("\n", "\r"),
+        TIDY.replace("\n", "\r\n\r\n,,,\r\n"),
+        TIDY.replace(",", ";").replace(".", ","),
+        TIDY.replace(",", ";").replace(".", ",").replace("-2000", "-2.000,0"),
+        TIDY.replace("-2000", '"-2,000.0"'),
+        TIDY.replace("-2000", "−2e3").replace("label", " Label"),
+        "sep=;\n" + TIDY.replace(",", ";"),
+        "Report of 2024,,,\nby the lab\n\n" + TIDY,
+        "# made by a script\n" + TIDY + "Total,9.5,-1989.75,\n",
+        TIDY.replace("\n", "\n,mm,kg,\n", 1),
+        TIDY.replace("\n", ",\n"),
+        '"","id","a","b","label"\n"1","x",1.5,-2000,"cat"\n"2","y",3,4.25,"dög"\n"3","z",5,6,"cat"',
+        *(TIDY.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "cp1252")),
+    ],
+)
+def test_untidy_tables_read_like_the_tidy_one(content):
+    domain = read(put(content))
+    assert (domain.columns, domain.x.tolist()) == (("a", "b"), [[1.5, -2000], [3, 4.25], [5, 6]])
+    assert domain.ids.to_pylist() == ["x", "y", "z"]
+    assert domain.labels.to_pylist() == ["cat", "dög", "cat"]
+
+
+def test_a_packed_table_and_another_script():
+    assert read(put(gzip.compress(TIDY.encode()), "t.csv.gz")).x.shape == (3, 2)
+    words = ["собака и кошка", "лошадь в поле"]
+    text = "a,label\n" + "".join(f"{n},{words[n % 2]}\n" for n in range(0, 90, 3))
+    domain = read(put(text.encode("cp1251")))
+    assert domain.labels.to_pylist()[:2] == words
+    assert "is not UTF-8" in domain.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("cells", "labels"),
+    [
+        (["3", "10"], [3, 10]),
+        (["-1", "1"], [-1, 1]),
+        (["-1", "+1"], ["-1", "+1"]),
+        (["3.0", "?"], [3, None]),
+        (["03", "3"], ["03", "3"]),
+        (["1.1", "1.10"], ["1.1", "1.10"]),
+        (["None", "NA"], ["None", None]),
+    ],
+)
+def test_labels_keep_their_spelling(cells, labels):
+    assert read(put("a,label\n" + "".join(f"1,{c}\n" for c in cells))).labels.to_pylist() == labels
+
+
+def test_labels_match_across_spellings():
+    source, target = both("a,label\n1,-1\n2,1\n", "a,label\n1,+1\n2,-1.0\n3,7\n4,\n")
+    assert target.codes(source.classes()).tolist() == [1, 0, 2, -1]
+
+
+def test_gaps_get_the_median_and_text_becomes_categories_and_both_are_said():
+    source = "n,colour,label\n1,red,a\nNA,Blue,b\n3,blue,a\n?,,b\n9,red,a\n"
+    paired = pair(*both(source, "COLOUR,N\nblue,\ngreen,20\nRED,40\n"))
+    assert paired.match == "name"
+    assert paired.source.x.tolist() == [[1, 1, 0], [3, 0, 1], [3, 0, 1], [3, 0, 0], [9, 1, 0]]
+    assert paired.target.x.tolist() == [[30, 0, 1], [20, 0, 0], [40, 1, 0]]
+    assert paired.source.notes == (
+        's.csv: missing cells get the median, in: "n"',
+        's.csv: read as categories: "colour"',
+    )
+    assert "absent in training" in paired.target.notes[-1]
+
+
+def test_ids_dates_and_free_text_are_left_out_and_said():
+    rows = (
+        f"{n + 1},{n * 37 % 101},2024-01-{n + 1:02},p{n},{n % 3}.5,{n // 6}\n" for n in range(12)
+    )
+    domain = read(put("no,patient_id,day,name,dose,label\n" + "".join(rows)))
+    assert domain.columns == ("dose",)
+    assert " ".join(domain.notes).count("left out") == 3
+
+
+def test_columns_in_one_table_only_are_left_out_and_said():
+    paired = pair(*both("a,b,c,label\n1,2,3,x\n4,5,6,y\n", "c,d,A\n7,8,9\n"))
+    assert (paired.source.x.tolist(), paired.target.x.tolist()) == ([[1, 3], [4, 6]], [[9, 7]])
+    assert paired.target.notes == ('t.csv: left out as absent from the other domain: "d"',)
+
+
+@pytest.mark.parametrize("label", [None, "3", "-1"])
+@pytest.mark.parametrize("target", ["7.5,8\n9,10\n", "7.5,8,no\n9,10,yes\n"])
+def test_without_a_header_columns_go_by_place(label, target):
+    source, target = both("0.1,2,yes\n0.3,4,no\n0.5,6,no\n0.7,8,yes\n", target, label=label)
+    assert source.labels.to_pylist() == ["yes", "no", "no", "yes"]
+    assert pair(source, target).target.x.tolist() == [[7.5, 8], [9, 10]]
+
+
+def test_the_one_column_that_the_target_lacks_is_the_label():
+    source, _ = both("a,outcome,b\n1,0,2\n3,1,4\n", "b,a\n1,2\n")
+    assert (source.labels.to_pylist(), source.columns) == ([0, 1], ("a", "b"))
+    assert "which the target lacks" in source.notes[-1]
+
+
+def test_a_column_of_embeddings_is_a_column_for_each_place():
+    pyarrow.parquet.write_table(pa.table({"e": [[1.0, 2], [3, 4]], "label": ["a", "b"]}), "t.pq")
+    assert read("t.pq").x.tolist() == [[1, 2], [3, 4]]
+
+
+def test_a_certificate_gets_whole_rows_only():
+    domain = complete_rows(read(put("a,b\n1,2\n,4\n5,6\n")))
+    assert domain.x.tolist() == [[1, 2], [5, 6]]
+    assert "1 rows are left out" in domain.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a,age\n1,2\n\n3,4O\n5,6\n", 't.csv, line 4, column "age": "4O" is not a number'),
+        ("a,b\n1,-inf\n", 'line 2, column "b": the value is infinite'),
+        ("a,b\n1,2\n4,5\n3", "line 4: 1 cells, where the other rows have 2"),
+        ('a,b\n1,2\n3,"1,234"\n', 'line 3, column "b": "1,234" may have a decimal comma'),
+        ("a,a\n1,2\n", 'two columns called "a"'),
+        ("a,label\n", "has no rows"),
+        ("", "is empty"),
+        (bytes(range(256)), "is not text"),
+        ("0,5.5,1\n1,6.5,0\n1,2.5,0\n0,3.5,1\n", 'labels may be column "1" or "3"'),
+    ],
+)
+def test_bad_tables_are_refused_with_the_place(content, message):
+    with pytest.raises(InputError, match=message):
+        read(put(content), needs_labels=True)
+
+
+def test_text_where_the_source_has_numbers_is_refused_with_the_place():
+    with pytest.raises(InputError, match=r't.csv, line 2, column "a": "high" is not a number'):
+        both("a,label\n1,x\n2,y\n", "a\nhigh\nlow\n")
+
+
+def test_the_wine_files_read_alike_however_they_were_saved(real_data):
+    if not (folder := real_data / "wine_quality").is_dir():
+        pytest.skip("RAYDAL_DATA does not hold the wine files")
+    expected = pd.read_csv(folder / "winequality-red.csv", sep=";")
+    for path in folder.rglob("*red*.csv"):
+        domain = read(path, label="quality")
+        np.testing.assert_allclose(domain.x, expected.drop(columns="quality"))
+        assert domain.labels.to_pylist() == list(expected.quality)
