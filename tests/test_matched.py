@@ -111,7 +111,7 @@ def test_a_selection_from_the_source_population_keeps_the_sources_units():
     x, labels = load_breast_cancer(return_X_y=True)
     large = (x[:, 0] > np.median(x[:, 0])) & (np.arange(len(x)) % 2 == 0)
     result = matched((x[~large], labels[~large]), (x[large], labels[large]))
-    assert result.families[-2].protocol.startswith("the source's ranks")
+    assert result.families[-2].protocol.startswith("the source's standard units")
     assert result.oracle_accuracy > result.oracle_source_only_accuracy - 0.03 > 0.85
 
 

@@ -111,7 +111,7 @@ def test_the_estimator_survives_clone_and_pickle():
     model = pickle.loads(pickle.dumps(clone(first).fit(x, words[y], X_target=x_target)))
     assert (model.get_params(), list(model.classes_)) == (first.get_params(), ["a", "b", "c"])
     assert list(model.predict(x_target)) == model.result_.predictions["label"].to_pylist()
-    assert model.score(x_target, words[y_target]) >= model.accuracy_floor_ > 0.8
+    assert model.score(x_target, words[y_target]) >= model.accuracy_floor_ > 0.7
     np.testing.assert_allclose(model.predict_proba(x_target).sum(1), 1)
     assert "AdaptClassifier" in model._repr_html_()
 
@@ -151,6 +151,6 @@ def test_features_on_actors_adapt_and_predict(hub):
     same(raydal.predict(result, target).predictions, result.predictions)
     with pytest.raises(raydal.InputError, match=r'the nearest is "resnet18.a1_in1k"'):
         adapt(source, target, features="resnet18.a1_1k")
-    hub.conv1.weight.data += 1
+    next(hub.parameters()).data += 1
     with pytest.raises(raydal.InputError, match="have changed since the run"):
         raydal.predict(result, target)

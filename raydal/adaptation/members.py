@@ -85,13 +85,10 @@ def measure(
     *,
     weights: Tensor | None = None,
 ) -> Members:
-    """`labels` are those of the held-out source rows, and `weights` give them the target's shares.
-
-    Those shares are an estimate, so the source error is the worse of that with and without them.
-    """
+    """`labels` are those of the held-out source rows, and `weights` give the target's shares."""
     weights = torch.ones_like(labels).double() if weights is None else weights.double()
     wrong = (source.logits.argmax(2) != labels).double()
-    error = wrong.mean(1).maximum(wrong @ weights / weights.sum())
+    error = wrong @ weights / weights.sum()
     rows = weights.sum() ** 2 / (weights @ weights)
 
     temperature = fit_temperature(source.logits, labels)

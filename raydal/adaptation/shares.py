@@ -6,7 +6,7 @@ are accepted only on clear evidence.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.optimize
@@ -20,7 +20,7 @@ _LEFT_UNEXPLAINED = 0.25
 _SEPARATE_CLASSES = 0.9
 _ALIKE_WITHIN = 0.01
 _AS_SURE_WITHIN = 0.03
-_ITERATIONS = 30
+_ITERATIONS, _STARTS = 30, 10
 _RAREST = 0.02
 """No class falls below this part of its share in the source, so that it can still be predicted."""
 _ENERGY_ROWS = 1500
@@ -99,11 +99,24 @@ def _in_other_units(evidence: Evidence, usual: Tensor) -> Tensor | None:
     """
     if (evidence.held_out.argmax(1) == evidence.labels).float().mean() < _SEPARATE_CLASSES:
         return None
-    shares, confusion = usual, evidence.confusion()
-    for _ in range(_ITERATIONS):
-        predicted = evidence.predict(evidence.in_units_of(shares)).mean(0)
-        shares = F.normalize((shares + predicted - confusion @ shares).clamp(min=0), p=1, dim=0)
-    target = evidence.in_units_of(shares)
+    evidence = replace(evidence, target=evidence.target[: 2 * _ENERGY_ROWS])
+    confusion = evidence.confusion()
+
+    def settled(shares: Tensor) -> Tensor:
+        for _ in range(_ITERATIONS):
+            predicted = evidence.predict(evidence.in_units_of(shares)).mean(0)
+            shares = F.normalize((shares + predicted - confusion @ shares).clamp(min=0), p=1, dim=0)
+        return shares
+
+    def distance(shares: Tensor) -> float:
+        return evidence.distance(evidence.in_units_of(shares), shares)
+
+    # The loss of a large class moves the units so far that the usual shares are no start.
+    largest = usual.topk(min(len(usual), _STARTS)).indices
+    without = [F.normalize(usual.index_fill(0, k, 0), p=1, dim=0) for k in largest]
+    shares = min(map(settled, [usual, min(without, key=distance)]), key=distance)
     expected = row_weights(evidence.labels, shares) @ evidence.held_out.amax(1)
-    as_sure = evidence.predict(target).amax(1).mean() > expected - _AS_SURE_WITHIN
-    return shares if as_sure and evidence.distance(target, shares) < _ALIKE_WITHIN else None
+    sure = evidence.predict(evidence.in_units_of(shares)).amax(1).mean()
+    return (
+        shares if sure > expected - _AS_SURE_WITHIN and distance(shares) < _ALIKE_WITHIN else None
+    )

@@ -63,7 +63,7 @@ def baselines(source: str, target: str) -> dict[str, float]:
     adapters = {
         "none": [],
         "coral": [skada.CORALAdapter()],
-        "linear": [skada.LinearOTMappingAdapter()],
+        "linear": [skada.LinearOTMappingAdapter(reg=1.0)],
         "transport": [skada.OTMappingAdapter()],
         "subspace": [skada.SubspaceAlignmentAdapter(n_components=50, random_state=0)],
     }

@@ -79,7 +79,7 @@ class AdaptJob:
 
         classes, figures = problem.classes.to_pylist(), models[best.name]
         shifted = (matched.class_weights != 1).any()
-        shares = problem.shares * matched.class_weights if shifted else probabilities.mean(0)
+        shares = matched.shares() if shifted else probabilities.mean(0)
         fewer = min(len(problem.labels), len(target))
         summary = AdaptSummary(
             source=self.source.name,
@@ -101,7 +101,7 @@ class AdaptJob:
                 *oracle.notices,
                 *(notice for each in panels for notice in each.notices()),
                 *share_notices(problem.shares, shares, fewer, classes),
-                *floor_notices(figures.accuracy_floor, problem.shares),
+                *floor_notices(figures.accuracy_floor, matched.shares()),
             ],
         )
         ids = np.arange(len(target)) if target.ids is None else target.ids

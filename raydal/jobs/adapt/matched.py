@@ -89,6 +89,10 @@ class Matched:
         ticks = matched_units.SHARE_FOLDS * (settings.steps or 0)
         return Unit("class shares", matched_units.class_weights, arguments, ticks)
 
+    def shares(self) -> Tensor:
+        """Of the classes in the target, as far as is known before any family has been trained."""
+        return self.problem.shares * self.class_weights
+
     def _weights(self, family: str) -> Tensor:
         weights = self.class_weights[self.problem.labels]
         return torch.ones_like(weights) if family == BASELINE else weights
@@ -98,14 +102,16 @@ class Matched:
         return not self.same_units if rescales is None else rescales
 
     def _view(self, family: str) -> views.View:
-        problem, rescales, ranks = self.problem, self._rescales(family), self.recipes[family].ranks
+        problem, rescales = self.problem, self._rescales(family)
+        # Ranks among the source's values would give all that lies beyond them one rank.
+        ranks = self.recipes[family].ranks and rescales
         if (rescales, ranks) not in self._views:
             if problem.images:
                 view = views.pixels(problem, reframe=rescales)
             elif rescales:
                 view = views.in_own_units(problem, self._weights(family), ranks=ranks)
             else:
-                view = views.in_source_units(problem, ranks=ranks)
+                view = views.in_source_units(problem)
             self._views[rescales, ranks] = view
         return self._views[rescales, ranks]
 
@@ -156,7 +162,7 @@ class Matched:
         ]
         methods = torch.tensor([list(results).index(seat.family) for seat in seats])
         alone = "its members share one alignment, and so are not free to differ: add a family"
-        jury = Jury.of_methods(Members.joined(groups), methods, self.problem.shares, alone)
+        jury = Jury.of_methods(Members.joined(groups), methods, self.shares(), alone)
         networks = [result for each in results.values() for result in each]
 
         finite = jury.members.finite()

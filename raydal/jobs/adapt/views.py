@@ -20,8 +20,6 @@ Step = Scaling | Projection | Framing
 MOST_COLUMNS = 8192
 """For principal components, whose cost grows with the cube of the columns."""
 
-_UNITS = {False: "standard units", True: "ranks"}
-
 
 class View(NamedTuple):
     source: Side
@@ -41,14 +39,15 @@ def pixels(problem: Problem, *, reframe: bool) -> View:
     return View(source, target.showing(framing(target.x)), protocol, framing)
 
 
-def in_source_units(problem: Problem, *, ranks: bool) -> View:
-    scaling = Scaling.of(problem.source.x, ranks=ranks)
-    return _through(problem, (scaling, scaling), f"the source's {_UNITS[ranks]}")
+def in_source_units(problem: Problem) -> View:
+    scaling = Scaling.of(problem.source.x)
+    return _through(problem, (scaling, scaling), "the source's standard units")
 
 
 def in_own_units(problem: Problem, weights: Tensor, *, ranks: bool) -> View:
     scalings = each_by_itself(problem.source.x, weights, problem.target.x, ranks=ranks)
-    return _through(problem, scalings, f"each domain's own {_UNITS[ranks]}")
+    units = "ranks" if ranks else "standard units"
+    return _through(problem, scalings, f"each domain's own {units}")
 
 
 def whitened(problem: Problem, dim: int | None) -> View:
