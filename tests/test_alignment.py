@@ -11,6 +11,7 @@ from samples import streams
 from sklearn.datasets import load_digits
 
 from raydal.adaptation.correspondence import kinship, same_units
+from raydal.adaptation.familiarity import extra_error
 from raydal.adaptation.scaling import Scaling, moments
 from raydal.adaptation.self_training import guesses
 from raydal.adaptation.shares import energy_distance
@@ -78,3 +79,11 @@ def test_columns_are_told_from_shuffled_ones_and_units_from_other_units():
     assert kinship(normal(0, 500, 20), normal(1, 500, 20), streams(1)[0]) is None
     assert same_units(a, b[b[:, 20] > 8])
     assert not same_units(a, b + 3)
+
+
+def test_the_extra_error_by_hand():
+    """Only the furthest third is wrong, and three quarters of the target lie as far."""
+    known, held_out = torch.zeros(1, 1), torch.arange(1.0, 10)[:, None]
+    target = torch.tensor([[1.0], [8], [9], [30]])
+    extra = extra_error(known, held_out, held_out[:, 0] > 6, torch.ones(9), target)
+    assert float(extra) == pytest.approx(3 / 4 - 1 / 3)

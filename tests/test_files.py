@@ -133,3 +133,12 @@ def test_a_damaged_image_is_named():
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(InputError, match=r"photos/down/03.png is cut off"):
         as_pixels(read("photos"))
+
+
+def test_an_unlabelled_target_takes_the_sources_orientation_and_not_its_labels():
+    np.save("x.npy", X)
+    np.save("y.npy", Y)
+    scipy.io.savemat("t.mat", {"X": X.T})
+    for name in ("x.npy", "t.mat"):
+        _, target = read_pair("x.npy", name, Request(label="y.npy"), Path())
+        assert (target.x.tolist(), target.labels) == (X.tolist(), None)

@@ -15,7 +15,7 @@ from samples import read
 
 from raydal import InputError
 from raydal.data.coding import complete_rows, pair
-from raydal.data.readers import read_pair
+from raydal.data.readers import batches, read_pair
 from raydal.data.roles import Request
 
 TIDY = "id,a,b,label\nx,1.5,-2000,cat\ny,3,4.25,dög\nz,5,6,cat\n"
@@ -199,3 +199,80 @@ def test_the_wine_files_read_alike_however_they_were_saved(real_data):
         domain = read(path, label="quality")
         np.testing.assert_allclose(domain.x, expected.drop(columns="quality"))
         assert domain.labels.to_pylist() == list(expected.quality)
+
+
+ROWS = [(n * 7 % 12 + 0.5, n * 5 % 12 + 0.25, n % 2) for n in range(12)]
+
+
+def lines(form, header=""):
+    return header + "".join(
+        form.format(n=n + 1, a=a, b=b, y=y) + "\n" for n, (a, b, y) in enumerate(ROWS)
+    )
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "label"),
+    [
+        (lines("{n},{a},{b},{y}", "id,a,b,label\n"), lines("{a},{b},{y}"), None),
+        (lines("{n},{a},{b},{y}"), lines("{n},{a},{b}"), None),
+        (lines("{a},{b},{y}"), lines("{n},{a},{b}"), None),
+        (lines("{a},{b},{y}", "0,1,2\n"), lines("{a},{b},{y}", "0,1,2\n"), -1),
+        (lines("{a},{b},{y}", "a,b,label\n"), lines("{a},{b},{y},", "a,b,label\n"), None),
+        (lines("{y} {a} {b}", "# label a b\n"), lines("{a} {b}", "# made by my script\n"), None),
+        (lines("{y},{a},{b}", "# label,a,b\n"), lines("{b},{a}", "# b,a\n"), None),
+        (lines("{y},{a},{b}", "label,400,410\n"), lines("{a},{b}", "400,410\n"), None),
+        (lines("{a},{b},,{y}", "a,b,c,label\n"), lines("{a},{b},late", "a,b,c\n"), None),
+    ],
+)
+def test_columns_meet_their_twins_and_no_label_becomes_a_feature(source, target, label):
+    paired = pair(*both(source, target, label=label))
+    assert paired.source.labels.to_pylist() == [y for *_, y in ROWS]
+    assert paired.source.x.tolist() == paired.target.x.tolist() == [[a, b] for a, b, _ in ROWS]
+
+
+def test_the_label_of_a_target_with_unrelated_columns_is_no_feature():
+    put(lines("{a},{b},{a},{b},{y}"), "wide.csv")
+    put(lines("{a},{b},{y}", "u,v,class\n"), "named.csv")
+    x, y = np.array(ROWS)[:, :2], np.array(ROWS)[:, 2]
+    for source, target, width in [
+        (put(lines("{a},{b},{y}")), "wide.csv", 4),
+        ((x, y), "named.csv", 2),
+    ]:
+        _, found = read_pair(source, target, Request(), Path())
+        assert (found.x.shape[1], found.labels.to_pylist()) == (width, list(y))
+
+
+def test_names_in_other_places_forbid_pairing_by_place():
+    paired = pair(
+        *both(lines("{a},{b},{y}", "age,income,label\n"), lines("{b},{a}", "salary,age\n"))
+    )
+    assert paired.match is None
+
+
+def test_a_guessed_label_that_the_target_has_is_refused_if_it_lacks_another():
+    with pytest.raises(InputError, match='may be column "y" or "activity"'):
+        both(lines("{a},{y},{y}", "x,y,activity\n"), lines("{a},{y}", "x,y\n"))
+
+
+def test_headers_are_told_from_data_without_numbers_to_go_by():
+    assert read(put(lines("{a}"))).x[:, 0].tolist() == [a for a, *_ in ROWS]
+    assert read(put("colour,outcome\n" + "red,good\nblue,bad\n" * 6)).columns == (
+        "colour",
+        "outcome",
+    )
+    assert (
+        len(read(put("low,2,ok\nlow,4,ok\nhigh,more,bad\n" * 6), needs_labels=True, label="3"))
+        == 18
+    )
+
+
+def test_yes_and_no_with_a_rare_third_answer_are_categories():
+    assert read(put("a\n" + "yes\nno\n" * 40 + "unknown\n")).levels == {
+        "a": ("yes", "no", "unknown")
+    }
+
+
+def test_new_rows_keep_the_decimal_mark_of_the_run():
+    like = read(put("a;b\n1.234;0,5\n")).layout
+    (rows,) = batches(put("a;b\n1.234;7\n"), "", Request(like=like, batch=10), Path())
+    assert rows.x.tolist() == [[1234, 7]]

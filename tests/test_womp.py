@@ -166,3 +166,15 @@ def test_the_mixture_leans_to_the_worst_member_and_stays_near_equal_weights():
     weights = womp_mixture(sides, sides.argmax(2), torch.tensor([0.3, 0.0]))
     assert 0.5 < weights[0] < 0.65
     assert float(weights.sum()) == pytest.approx(1)
+
+
+def test_an_extra_error_lowers_the_confidence_and_the_floor_by_as_much():
+    plain = flawless(torch.tensor([[0.9, 0.1], [0.2, 0.8]]).repeat(2, 50, 1))
+    far = plain._replace(extra_error=torch.tensor([0.05, 0.15]).double()).cross_validated(2)
+    assert float(far.probabilities.amax(2).mean()) == pytest.approx(0.75, abs=1e-4)
+    juries = (
+        Jury.of_methods(group, torch.arange(2), torch.tensor([0.5, 0.5]), "")
+        for group in (plain.cross_validated(2), far)
+    )
+    first, second = (jury.floor(jury.labels[0]) for jury in juries)
+    assert first - second == pytest.approx(0.1)

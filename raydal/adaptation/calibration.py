@@ -6,6 +6,7 @@ from torch import Tensor
 _LOG_TEMPERATURES = (-3.0, 3.0)
 _BISECTIONS = 30
 _BINS = 10
+_MOST_SOFTENING = 4.0
 
 
 def fit_temperature(logits: Tensor, labels: Tensor) -> Tensor:
@@ -22,6 +23,20 @@ def fit_temperature(logits: Tensor, labels: Tensor) -> Tensor:
         too_sure = (expected - right).mean(1) > 0
         low, high = middle.where(too_sure, low), high.where(too_sure, middle)
     return middle.exp().float()
+
+
+def tempered(probabilities: Tensor, temperature: float) -> Tensor:
+    return (probabilities.log() / temperature).softmax(-1)
+
+
+def softening(probabilities: Tensor, by: float) -> float:
+    """The temperature, from 1 to 4, that lowers the mean confidence `by` this much."""
+    wanted, low, high = probabilities.amax(-1).mean() - by, 1.0, _MOST_SOFTENING
+    for _ in range(_BISECTIONS if by > 0 else 0):
+        middle = (low + high) / 2
+        too_sure = tempered(probabilities, middle).amax(-1).mean() > wanted
+        low, high = (middle, high) if too_sure else (low, middle)
+    return low
 
 
 def calibration_error(probabilities: Tensor, labels: Tensor) -> float:

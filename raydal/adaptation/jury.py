@@ -100,4 +100,5 @@ class Jury:
 
 
 def _worst(members: Members) -> Tensor:
-    return worst_errors(members.source_error, members.source_rows, members.probabilities.shape[1])
+    rows = members.probabilities.shape[1]
+    return worst_errors(members.source_error, members.source_rows, rows) + members.extra_error

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from raydal.adaptation.calibration import fit_temperature
+from raydal.adaptation.calibration import fit_temperature, softening, tempered
 from raydal.adaptation.label_free import atc, discrepancy_bound
 from raydal.nn.divergence import DivergenceSettings, divergence
 from raydal.nn.training import Tick, no_tick
@@ -20,6 +20,7 @@ MISALIGNED = "do not align the domains"
 _COLLAPSED_BELOW = 0.05
 """Rows outside the commonest class, as a part of their share in the source."""
 _FEWEST_TO_PROBE = 4
+_ROWS_TO_SOFTEN_BY = 2000
 
 
 class Outputs(NamedTuple):
@@ -41,6 +42,8 @@ class Members(NamedTuple):
     """The share of held-out source rows that each gets wrong."""
     source_rows: Tensor
     """How many rows that rests on."""
+    extra_error: Tensor
+    """What the target's distance from the training rows adds to it, where that is measured."""
     divergence: Tensor
     """Between the domains' latents. It ranks the members."""
     score_divergence: Tensor
@@ -48,12 +51,14 @@ class Members(NamedTuple):
     atc: Tensor
     discrepancy_bound: Tensor
 
-    def take(self, which: Tensor) -> "Members":
-        return Members(*(field[which] for field in self))
-
     @classmethod
     def joined(cls, groups: Iterable["Members"]) -> "Members":
         return cls(*(torch.cat(fields) for fields in zip(*groups, strict=True)))
+
+    @classmethod
+    def of(cls, results: Iterable[Mapping[str, Tensor]]) -> "Members":
+        """From groups' fields by name, among other tensors."""
+        return cls.joined(cls(*(result[name] for name in cls._fields)) for result in results)
 
     def finite(self) -> Tensor:
         """Which members did not diverge in training."""
@@ -65,12 +70,19 @@ class Members(NamedTuple):
         return (order.argsort() < math.ceil(len(order) / 2)) & self.finite()
 
     def cross_validated(self, folds: int) -> "Members":
-        """Members that differ only by seed and by the fold that they hold out share one error."""
+        """Members that differ only by seed and by the fold that they hold out share their errors.
+
+        Their confidence on the target falls by the extra error.
+        """
         rows = self.source_rows * self.finite()
-        error = self.source_error @ rows / rows.sum()
-        distinct = rows.sum() * min(1, folds / len(rows))
+        error, extra = (x @ rows / rows.sum() for x in (self.source_error, self.extra_error))
+        softer = softening(self.probabilities[self.finite(), :_ROWS_TO_SOFTEN_BY], float(extra))
         return self._replace(
-            source_error=error.expand(len(rows)), source_rows=distinct.expand(len(rows))
+            probabilities=tempered(self.probabilities, softer),
+            temperature=self.temperature * softer,
+            source_error=error.expand(len(rows)),
+            source_rows=(rows.sum() * min(1, folds / len(rows))).expand(len(rows)),
+            extra_error=extra.clamp(min=0).expand(len(rows)),
         )
 
 
@@ -114,6 +126,7 @@ def measure(
         temperature,
         error,
         rows.expand(len(error)),
+        torch.zeros_like(error),
         divergence(source.latents, target.latents, settings, generators, tick),
         divergence(scores[0] / scale, scores[1] / scale, settings, generators, tick),
         atcs,

@@ -10,6 +10,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional as F
 
+from raydal.adaptation.familiarity import places
 from raydal.adaptation.network import Labelled, NetworkSettings, train_network
 from raydal.nn.neighbours import neighbour_graph
 from raydal.nn.networks import Network
@@ -22,8 +23,6 @@ _SPREADING_STEPS = 8
 _SHARPENING = 2
 _PULL = 0.5
 _SCALING_STEPS = 30
-_ANGLES_FROM = 20
-"""With this many columns, angles tell neighbours better than distances."""
 
 
 def guesses(probabilities: Tensor, graph: Tensor, shares: Tensor) -> Tensor:
@@ -55,10 +54,10 @@ def self_train(
     even = target.new_full((len(target),), 1 / len(target))
     weights = torch.cat([source.weights / source.weights.sum(), even])
     for _ in range(rounds):
-        places = target if target.ndim == 2 else network.latents(target)
-        places = F.normalize(places) if places.shape[1] >= _ANGLES_FROM else places
         probabilities = network.logits(target).softmax(1)
-        labels = guesses(probabilities, neighbour_graph(places, _NEIGHBOURS), shares)
+        labels = guesses(
+            probabilities, neighbour_graph(places(network, target), _NEIGHBOURS), shares
+        )
         both = Labelled(x, torch.cat([source.labels, labels]), weights)
         network = train_network(fresh(), both, settings, generator, tick)
     return network

@@ -21,7 +21,7 @@ CONFIDENCE = 0.95
 
 _MIXTURE_STEPS, _MIXTURE_LR, _MIXTURE_VALUES = 60, 0.1, 100_000
 _VOTE_SOFTNESS, _MAX_SOFTNESS = 0.1, 0.01
-_PULL = 3
+_PULL = 2
 
 
 class WompSettings(Settings):
@@ -98,7 +98,7 @@ def train_womp(
 
 
 def womp_mixture(probabilities: Tensor, member_labels: Tensor, source_errors: Tensor) -> Tensor:
-    """Weights for models' `probabilities` that minimise a smooth WOMP + 3 KL(weights ‖ equal).
+    """Weights for models' `probabilities` that minimise a smooth WOMP + 2 KL(weights ‖ equal).
 
     Without the second term the mixture would copy whichever member is hardest to please.
     """

@@ -148,7 +148,7 @@ def predict(
         run: The result of `adapt`, or its folder.
         data: Rows like the target's, in any form that `adapt` takes.
         out: A .csv or .parquet file to stream the predictions to, in place of keeping them.
-        id: The column of row names. By default, the target's.
+        id: The column of row names. By default, that of the target's table.
         encoder: The `encoder` that `adapt` was given, if any. A run never imports code by itself.
         data_dir: Where named data sets are kept.
     """

@@ -97,6 +97,11 @@ class _Labelling(_Result):
         """A row for each target row: id, label, confidence and the class probabilities."""
         return self._run.tables["predictions"]
 
+    def __repr_args__(self) -> list[tuple[str, Any]]:
+        """Dozens of models would fill a notebook's screen."""
+        shown = ("predictor", "accuracy_floor", "accuracy_estimate", "oracle_accuracy", "warnings")
+        return [(name, getattr(self, name)) for name in shown]
+
 
 class Adaptation(AdaptSummary, _Labelling):
     """The result of `adapt`."""

@@ -188,7 +188,7 @@ def predict(
         run: The folder of a run of `adapt`.
         data: Rows like the target's.
         out: A .csv or .parquet file.
-        id: The column of row names. By default, the target's.
+        id: The column of row names. By default, that of the target's table.
         encoder: The `--encoder` that `adapt` was given, if any.
         data_dir: Where named data sets are kept.
         json: Print the number of rows and the warnings as JSON.

@@ -123,8 +123,10 @@ def _assemble(file: str, shapes: Shapes, load: Callable[[str], Any], request: Re
 
     x = load(rows)
     y, row_ids, row_groups = (name and _vector(load(name)) for name in (labels, ids, groups))
-    if y is not None and x.ndim == 2 and x.shape[0] != len(y) == x.shape[1]:
-        notes.append(f'{file}: "{rows}" has a column for each label, and is read transposed')
+    by_labels = y is not None and x.ndim == 2 and x.shape[0] != len(y) == x.shape[1]
+    by_width = y is None and x.ndim == 2 and x.shape[0] == request.width != x.shape[1]
+    if by_labels or by_width:
+        notes.append(f'{file}: "{rows}" has a column for each item, and is read transposed')
         x = x.T
     return make_domain(file, x, y, row_ids, row_groups, notes=tuple(notes))
 

@@ -10,10 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from raydal.data.casting import label_column
 from raydal.data.columns import Column, Feature
 from raydal.data.domain import Domain, as_labels, codes, label_key, make_domain
 from raydal.data.readers import read_sheet
-from raydal.data.roles import Layout, Request, find, key, label_column
+from raydal.data.roles import Layout, Request, find, key
 from raydal.errors import InputError, listed, no_such
 
 _SUM_WITHIN = 0.02
@@ -42,9 +43,7 @@ def _read(data: Any, name: str, request: Request, source: Ballots | None) -> Bal
     if sheet.header is None:
         raise InputError(f"{name} needs a header that names its models")
     columns = {n: sheet.column(table, index, n) for index, n in enumerate(names)}
-    at = label_column(
-        name, names, True, request, lambda i: columns[names[i]].holds_classes(), notes
-    )
+    at = label_column(name, list(columns.values()), True, [None] * len(names), request, notes)
     truth, ids, voters = (
         None if index is None else columns.pop(names[index])
         for index in (at, find(request.id or "id", names), find("model", names))

@@ -9,7 +9,7 @@ import pydantic
 from numpy.typing import NDArray
 
 from raydal.data.domain import Domain
-from raydal.data.roles import places
+from raydal.data.roles import in_other_places, places
 from raydal.errors import InputError, listed, no_such
 
 Match = Literal["name", "place"] | None
@@ -187,6 +187,8 @@ def _pairs(source: Domain, target: Domain) -> tuple[dict[int, int], Match]:
         pairs = {ours: theirs for ours, theirs in found if theirs is not None}
         if 2 * len(pairs) > min(len(source.names), len(target.names)):
             return pairs, "name"
+        if in_other_places(source.names, target.names):
+            return {}, None
     texts = [[name in d.levels for name in d.names] for d in (source, target)]
     return ({i: i for i in range(len(texts[0]))}, "place") if texts[0] == texts[1] else ({}, None)
 
@@ -198,6 +200,9 @@ def pair(source: Domain, target: Domain) -> Paired:
     pairs = {a: b for a, b in shared.items() if a not in empty[0] and b not in empty[1]}
     if not pairs:
         return Paired(_by_itself(source)[0], *_by_itself(target), None)
+    if match == "place" and source.named and target.named:
+        note = f"the columns of {target.name} have other names, and are paired by their places"
+        target = replace(target, notes=(*target.notes, note))
     levels = [_levels(source, place) for place in pairs]
     coded = []
     for domain, chosen, known in [

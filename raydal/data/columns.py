@@ -36,11 +36,20 @@ def is_text(cells: pa.Array) -> bool:
 @dataclass(frozen=True)
 class Column:
     name: str
-    cells: pa.Array
+    pieces: pa.Array | pa.ChunkedArray
     mark: Mark | None
     """The table's usual decimal mark."""
     where: Callable[[int], str]
     """A row's table and line, as a message names them."""
+
+    @property
+    def cells(self) -> pa.Array:
+        """Joined anew each time, so that a table is never in memory twice."""
+        return (
+            self.pieces.combine_chunks()
+            if isinstance(self.pieces, pa.ChunkedArray)
+            else self.pieces
+        )
 
     def refusal(self, row: int, cause: str) -> InputError:
         return InputError(f'{self.where(row)}, column "{self.name}": {cause}')
@@ -88,13 +97,24 @@ class Column:
                 return numbers
         return cells
 
-    def holds_classes(self) -> bool:
-        labels = self.labels().drop_null()
-        if pa.types.is_floating(labels.type) and pc.not_equal(pc.floor(labels), labels).true_count:
-            return False
-        return not pa.types.is_nested(labels.type) and (
-            2 <= len(labels.unique()) <= min(len(labels) / 2, _MOST_CLASSES)
+    def is_continuous(self) -> bool:
+        labels = self.labels()
+        if pa.types.is_floating(labels.type):
+            return bool((labels.drop_null().to_numpy() % 1 > 0).any())
+        return bool(pa.types.is_nested(labels.type))
+
+    def counts_rows(self) -> bool:
+        labels = self.labels()
+        numbers = pa.types.is_floating(labels.type) or pa.types.is_integer(labels.type)
+        return numbers and _are_ids(
+            "", labels.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         )
+
+    def holds_classes(self) -> bool:
+        if self.is_continuous():
+            return False
+        labels = self.labels().drop_null()
+        return 2 <= len(labels.unique()) <= min(len(labels) / 2, _MOST_CLASSES)
 
 
 def _merges(cells: pa.Array, numbers: pa.Array) -> bool:
@@ -110,9 +130,9 @@ def _as_written(cells: pa.Array) -> pa.Array:
 
 
 def _are_categories(cells: pa.Array, words: pa.Array) -> bool:
-    """Rather than numbers with typing errors. Levels such as 2, 3, 4 and "more" are categories."""
+    """Rather than numbers with typing errors. Such are 2, 3 and "more"; yes, no and "maybe"."""
     share = words.true_count / max(1, len(cells) - cells.null_count)
-    if share > 0.5:
+    if share > 0.5 or (share and not pc.match_substring_regex(cells, r"\d").true_count):
         return True
     recurring = share and pc.min(cells.filter(words).value_counts().field(1)).as_py() > 1
     return bool(

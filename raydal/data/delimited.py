@@ -124,7 +124,11 @@ def delimited_sheet(file: TextFile, request: Request) -> Sheet:
         notes.append(f"{name}: left out above the data, as titles or units: line {lines}")
     if shape.header is None:
         notes.append(f"{name} has no header, so its columns go by their places")
-    if shape.mark == ",":
+    mark = shape.mark
+    # A few new rows may not show the mark that the run's target did.
+    if mark is None and request.batch and request.like:
+        mark = None if request.like.mark == shape.separator else request.like.mark
+    if mark == ",":
         notes.append(f"{name}: a comma in a number is read as the decimal mark")
     body = _Body(file, shape, notes)
-    return Sheet(name, shape.header, shape.width, body.tables(), body.place, shape.mark, notes)
+    return Sheet(name, shape.header, shape.width, body.tables(), body.place, mark, notes)

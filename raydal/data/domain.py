@@ -1,6 +1,5 @@
 """The rows of one domain, checked once so that nothing later need doubt them."""
 
-import contextlib
 import functools
 import hashlib
 import json
@@ -245,7 +244,10 @@ def _groups(name: str, values: Any, rows: int) -> pa.Array:
 def as_labels(name: str, values: Any, rows: int) -> pa.Array:
     """Labels such as 3.0 become integers, so that they match those of a file that says 3."""
     labels = _column(name, "labels", values, rows)
-    if pa.types.is_floating(labels.type):
-        with contextlib.suppress(pa.ArrowInvalid):
+    if pa.types.is_floating(labels.type) or pa.types.is_decimal(labels.type):
+        try:
             return labels.cast(pa.int64())
-    return labels
+        except pa.ArrowInvalid:
+            return labels.cast(pa.float64())
+    plain = pa.types.is_integer(labels.type) or pa.types.is_boolean(labels.type)
+    return labels if plain else labels.cast(pa.string())

@@ -17,10 +17,11 @@ import numpy as np
 import pyarrow as pa
 
 from raydal.data import albums, arrays, columnar
+from raydal.data.casting import either_label
 from raydal.data.delimited import delimited_sheet
 from raydal.data.domain import Domain, make_domain
 from raydal.data.named import NAMED
-from raydal.data.roles import Request, places
+from raydal.data.roles import Request, key, places
 from raydal.data.svmlight import is_svmlight, read_svmlight
 from raydal.data.tables import Sheet, domains
 from raydal.data.text import TextFile
@@ -101,6 +102,9 @@ def batches(data: Any, name: str, request: Request, folder: Path) -> Iterator[Do
         if len(data) != 2:
             raise InputError(f"{name}: a tuple must be (rows, labels), not {len(data)} items")
         rows = read(data[0], name, dataclasses.replace(request, needs_labels=False), folder)
+        if rows.layout and rows.layout.label:
+            note = f'{rows.name}: column "{rows.layout.label}" gives way to the labels beside it'
+            rows = dataclasses.replace(rows, notes=(*rows.notes, note))
         yield rows.labelled(data[1])
     elif hasattr(data, "__arrow_c_stream__") and getattr(data, "ndim", 2) == 2:
         yield from domains(columnar.frame_sheet(name, data), request)
@@ -112,7 +116,11 @@ def read(data: Any, name: str, request: Request, folder: Path) -> Domain:
     (domain,) = batches(data, name, dataclasses.replace(request, batch=None), folder)
     if request.group is not None and domain.groups is None:
         raise InputError(f'{domain.name} has no column "{request.group}" to group its rows by')
-    if domain.labels is None and not request.like and str(request.label).lower().endswith(".npy"):
+    if (
+        domain.labels is None
+        and request.width is None
+        and str(request.label).lower().endswith(".npy")
+    ):
         with _reading(path := Path(str(request.label)).expanduser()):
             return domain.labelled(np.array(arrays.load_npy(path)))
     return domain
@@ -133,8 +141,9 @@ def read_sheet(data: Any, name: str, request: Request) -> tuple[Sheet, pa.Table]
 def read_pair(source: Any, target: Any, request: Request, folder: Path) -> tuple[Domain, Domain]:
     """The labelled source, and the target read alike."""
     first = read(source, "the source", dataclasses.replace(request, needs_labels=True), folder)
-    second = read(target, "the target", dataclasses.replace(request, like=first.layout), folder)
-    if first.labels is None and not request.label and (label := _lacking(first, second)):
+    alike = dataclasses.replace(request, like=first.layout, width=first.x[0].size)
+    second = read(target, "the target", alike, folder)
+    if not (request.label or isinstance(source, tuple)) and (label := _lacking(first, second)):
         first, second = read_pair(source, target, dataclasses.replace(request, label=label), folder)
         note = f'{first.name}: column "{label}", which the target lacks, is taken for the labels'
         first = dataclasses.replace(first, notes=(*first.notes, note))
@@ -143,14 +152,17 @@ def read_pair(source: Any, target: Any, request: Request, folder: Path) -> tuple
 
 
 def _lacking(source: Domain, target: Domain) -> str | None:
-    """The only one of the source's columns that the target does not have."""
+    """The only one of the source's features that the target lacks, if it may be the label."""
     if not (source.named and target.named and source.layout and target.layout):
         return None
-    names = source.layout.names
-    lacking = [
-        n for n, at in zip(names, places(names, target.layout.names), strict=True) if at is None
-    ]
-    return lacking[0] if len(lacking) == 1 else None
+    names, taken = source.layout.names, source.layout.label
+    found = zip(names, places(names, target.layout.names), strict=True)
+    lacking = [name for name, at in found if at is None and name in (*source.names, taken)]
+    if len(lacking) != 1 or lacking[0] == taken or key(taken or "") == "label":
+        return None
+    if taken:
+        raise either_label(source.name, [taken, lacking[0]])
+    return lacking[0]
 
 
 def require_roles(request: Request, *, labelled: Domain, identified: Domain) -> None:

@@ -2,13 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import pydantic
-
-from raydal.errors import InputError
 
 Kind = Literal["number", "text", "unused"]
 
@@ -55,6 +53,8 @@ class Layout(pydantic.BaseModel):
     named: bool
     label: str | None = None
     id: str | None = None
+    mark: Literal[".", ","] | None = None
+    """The decimal mark that its cells showed."""
     sparse: bool = False
     """Whether the names are svmlight's indices."""
 
@@ -70,62 +70,22 @@ class Request:
     """Whether the labels' column may be guessed."""
     like: Layout | None = None
     """A sibling, whose kinds and roles hold for the columns that the two share."""
+    width: int | None = None
+    """How many features the sibling has, even if it is no table."""
     batch: int | None = None
     """About how many rows to yield at a time. Columns that the sibling lacks are then skipped."""
+
+    def __post_init__(self) -> None:
+        # In Python a column's name or number may come as an integer.
+        for role in ("label", "id"):
+            if getattr(self, role) is not None:
+                object.__setattr__(self, role, str(getattr(self, role)))
 
     def likely_names(self) -> set[str]:
         known = self.like.names if self.like and self.like.named else ()
         return {key(n) for n in (self.label, self.id, self.group, *LABEL_NAMES[:-1], *known) if n}
 
 
-def counterparts(names: Sequence[str], named: bool, like: Layout | None) -> list[int | None]:
-    """For each column, its place in the sibling: by name if most names match, else by place."""
-    if like is None:
-        return [None] * len(names)
-    if named and like.named:
-        found = places(names, like.names)
-        if 2 * sum(index is not None for index in found) > min(len(names), len(like.names)):
-            return found
-    everything = range(len(like.names))
-    for kept in (
-        everything,
-        [index for index in everything if like.names[index] != like.label],
-        [index for index in everything if like.kinds[index] != "unused"],
-    ):
-        if len(kept) == len(names):
-            return list(kept)
-    return [None] * len(names)
-
-
-def label_column(
-    table: str,
-    names: Sequence[str],
-    named: bool,
-    request: Request,
-    holds_classes: Callable[[int], bool],
-    notes: list[str],
-) -> int | None:
-    like = request.like
-    twins = [
-        like and twin is not None and like.names[twin] for twin in counterparts(names, named, like)
-    ]
-    for name in (request.label, like and like.named and like.label):
-        if name and named and (index := find(name, names)) is not None:
-            return index
-    if like and like.label in twins and holds_classes(twins.index(like.label)):
-        return twins.index(like.label)
-    if request.label and not like:
-        number = int(request.label) if re.fullmatch(r"-?\d+", request.label) else 0
-        return number % (len(names) + 1) - 1 if 0 < abs(number) <= len(names) else None
-    if named and (index := find("label", names)) is not None and not twins[index]:
-        return index
-    if not request.needs_labels:
-        return None
-    ends = {0, len(names) - 1}
-    possible = {find(name, names) for name in LABEL_NAMES} if named else ends
-    guesses = sorted(i for i in possible if i is not None and holds_classes(i))
-    if len(guesses) > 1:
-        choice = " or ".join(f'"{names[index]}"' for index in guesses)
-        raise InputError(f"{table}: the labels may be column {choice}: say which with --label")
-    notes += [f'{table}: column "{names[index]}" is taken for the labels' for index in guesses]
-    return guesses[0] if guesses else None
+def in_other_places(names: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether a name that both have forbids pairing the columns by place."""
+    return any(at not in (None, index) for index, at in enumerate(places(names, others)))

@@ -83,6 +83,7 @@ def sniff(lines: Sequence[str], names: Collection[str]) -> Shape | None:
     if not found:
         return None
     width, _ = _usual_width(found)
+    found = [_uncommented(row, width) for row in found]
     grid = [(row.cells + [""] * width)[:width] for row in found]
     cells = blanked(pa.array(itertools.chain(*grid), pa.string()))
     filled, numbers = (
@@ -92,21 +93,29 @@ def sniff(lines: Sequence[str], names: Collection[str]) -> Shape | None:
     heading = _heading_rows(found, grid, filled, numbers, names)
     above = [row for row in found[:heading] if _could_name(row, width)]
     best = max(above, key=lambda row: _fitness(row, names), default=None)
+    # R leaves out the heading of its row names. Other programs end only data rows in a separator.
+    unheaded = bool(best and len(best.cells) < width and filled[heading:, -1].any())
     return Shape(
         separator,
         width,
-        # R leaves out the heading of its row names.
-        best and ([""] * (width - len(best.cells)) + best.cells)[:width],
+        best and ([""] * unheaded + best.cells + [""])[:width],
         [row.line for row in found[:heading] if row != best],
         found[heading - 1].line if heading else found[0].line - 1,
         decimal_mark(cells[heading * width :]),
     )
 
 
+def _uncommented(row: Row, width: int) -> Row:
+    """NumPy writes its header as a comment."""
+    first, *rest = row.cells
+    if not first.startswith("#") or (first == "#" and len(rest) < width):
+        return row
+    return Row(row.line, [first.lstrip("# ")] * (first != "#") + rest)
+
+
 def _could_name(row: Row, width: int) -> bool:
-    return len(row.cells) >= width - 1 and sum(map(bool, row.cells)) >= max(
-        width / 2, min(width, 2)
-    )
+    filled = sum(map(bool, row.cells))
+    return len(row.cells) >= width - 1 and max(width / 2, min(width, 2)) <= filled <= width
 
 
 def _fitness(row: Row, names: Collection[str]) -> tuple[int, int]:
@@ -125,20 +134,28 @@ def _heading_rows(
     """How many of the rows come before the data."""
     width, body = len(grid[0]), slice(len(grid) // 2, None)
     numeric = 2 * numbers[body].sum(0) >= np.maximum(filled[body].sum(0), 1)
-    words = (filled & ~numbers)[:, numeric].sum(1)
+    # A word that keeps coming in a column of numbers, such as "more", is a value.
+    counts = [Counter(column) for column in zip(*grid, strict=True)]
+    times = np.array([[counts[i][cell] for i, cell in enumerate(cells)] for cells in grid])
+    words = (filled & ~numbers & (times <= 2))[:, numeric].sum(1)
     counting = [[str(n) for n in range(first, first + width)] for first in (0, 1)]
 
     def names_columns(index: int) -> bool:
         row, cells = found[index], grid[index]
-        # A name that comes again below it is a value.
-        lone = (c for i, c in enumerate(cells) if all(other[i] != c for other in grid[index + 1 :]))
+        lone = list(itertools.compress(cells, times[index] == 1))
         return _could_name(row, width) and (
             words[index] > 0
             or any(key(cell) in names and not cell.isdigit() for cell in lone)
-            or cells == counting[0]
-            or cells[1:] == counting[0][:-1] * (not cells[0])
+            or (not numeric.any() and len(lone) == width)
+            or (index == 0 and width > 1 and numbered(cells))
+        )
+
+    def numbered(cells: list[str]) -> bool:
+        """As pandas numbers its columns, or with the very numbers that head the sibling's."""
+        return (
+            cells in (counting[0], ["", *counting[0][:-1]])
             or (cells == counting[1] and width > 3)
-            or (not numeric.any() and len(list(lone)) == width)
+            or (len(set(cells)) == width and all(key(cell) in names for cell in cells))
         )
 
     def is_data(index: int) -> bool:

@@ -65,6 +65,11 @@ def _domain(file: TextFile, parts: Sequence[tuple[Any, Any]], like: Layout | Non
     elif like:
         end = max(end, first + like.kinds.count("number"))
     check_size(name, (len(labels), end - first))
+    notes = file.notes()
+    if any(((part.indices < first) | (part.indices >= end)).any() for part, _ in parts):
+        notes.append(
+            f"{name}: indices outside {first} to {end - 1}, the other file's, are left out"
+        )
     for part, _ in parts:
         part.resize(part.shape[0], end)
     x = np.concatenate([part[:, first:].toarray() for part, _ in parts])
@@ -72,5 +77,4 @@ def _domain(file: TextFile, parts: Sequence[tuple[Any, Any]], like: Layout | Non
     layout = Layout(names=names, kinds=("number",) * len(names), named=False, sparse=True)
     # The format needs a label, so files without any have one dummy.
     labelled = like is None or len(np.unique(labels)) > 1
-    notes = tuple(file.notes())
-    return make_domain(name, x, labels if labelled else None, layout=layout, notes=notes)
+    return make_domain(name, x, labels if labelled else None, layout=layout, notes=tuple(notes))

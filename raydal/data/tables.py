@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raydal.data.casting import counterparts, label_column
 from raydal.data.cells import Mark
 from raydal.data.columns import Column, Feature
 from raydal.data.domain import Domain, make_domain
 from raydal.data.limits import check_size
-from raydal.data.roles import Kind, Layout, Request, counterparts, find, label_column
+from raydal.data.roles import Kind, Layout, Request, find
 from raydal.errors import InputError, listed, no_such
 
 
@@ -63,7 +64,7 @@ class Sheet:
         def where(row: int) -> str:
             return f"{self.name}, {self.place(first_row + row)}"
 
-        return Column(name, cells.combine_chunks(), self.mark, where)
+        return Column(name, cells, self.mark, where)
 
 
 def domains(sheet: Sheet, request: Request) -> Iterator[Domain]:
@@ -87,21 +88,18 @@ def _domain(
 ) -> Domain:
     """Every column without a role is a feature, unless it holds nothing to learn from."""
     names, named, notes = sheet.names(), sheet.header is not None, list(sheet.notes)
-    like, twins = request.like, counterparts(names, named, request.like)
-
-    def column(index: int) -> Column:
-        return sheet.column(table, index, names[index], first_row)
-
-    label = label_column(
-        sheet.name, names, named, request, lambda index: column(index).holds_classes(), notes
-    )
+    columns = [sheet.column(table, index, name, first_row) for index, name in enumerate(names)]
+    like, twins = request.like, counterparts(columns, named, request.like)
+    label = label_column(sheet.name, columns, named, twins, request, notes)
     row_id = find(request.id or (like and like.named and like.id) or "id", names)
+    if row_id is None and not request.id and like and like.id:
+        row_id = next((i for i, at in enumerate(twins) if at == like.names.index(like.id)), None)
     group = None if request.group is None else find(request.group, names)
     if request.group is not None and group is None:
         raise no_such(f"{sheet.name} has no column", request.group, names)
-    groups = None if group is None else column(group).names()
+    groups = None if group is None else columns[group].names()
     if group is not None and groups is not None and groups.null_count:
-        raise column(group).refusal(
+        raise columns[group].refusal(
             pc.index(groups.is_null(), True).as_py(), "the group is missing"
         )
 
@@ -114,38 +112,45 @@ def _domain(
         kind = (
             like.kinds[twin] if like and twin is not None and (related or request.batch) else None
         )
-        skipped = kind == "unused" or (kind is None and request.batch and any(twins))
-        if index in (label, row_id, group) or skipped or _is_index(sheet, index, name):
+        if index in (label, row_id, group) or (kind is None and request.batch and any(twins)):
             continue
-        for part in _unnested(column(index)):
-            found = part.feature(kind)
-            if isinstance(found, str):
-                left_out.setdefault(found, []).append(name)
-            elif not (name.startswith("unnamed ") and np.isnan(found.values).all()):
-                features[part.name] = found
-                kinds[index] = "number" if found.levels is None else "text"
+        if _is_index(index, name):
+            left_out.setdefault("an index", []).append(name)
+        elif kind == "unused":
+            left_out.setdefault("in the other table", []).append(name)
+        else:
+            for part in _unnested(columns[index]):
+                found = part.feature(kind)
+                if kind is None and isinstance(found, Feature) and np.isnan(found.values).all():
+                    found = "empty"
+                if isinstance(found, Feature):
+                    features[part.name] = found
+                    kinds[index] = "number" if found.levels is None else "text"
+                else:
+                    left_out.setdefault(found, []).append(name)
     notes += [f"{sheet.name}: left out as {why}: {listed(them)}" for why, them in left_out.items()]
     if not features:
         raise InputError(f"{sheet.name} has no columns to learn from")
 
     levels = {name: found.levels for name, found in features.items() if found.levels is not None}
-    columns, x = tuple(features), np.empty((table.num_rows, len(features)))
-    for place, name in enumerate(columns):
+    kept, x = tuple(features), np.empty((table.num_rows, len(features)))
+    for place, name in enumerate(kept):
         x[:, place] = features.pop(name).values
     layout = Layout(
         names=tuple(names),
         kinds=tuple(kinds),
         named=named,
+        mark=sheet.mark,
         label=None if label is None else names[label],
         id=None if row_id is None else names[row_id],
     )
     return make_domain(
         sheet.name,
         x,
-        None if label is None else column(label).labels(),
-        None if row_id is None else column(row_id).names(as_numbers=alone),
+        None if label is None else columns[label].labels(),
+        None if row_id is None else columns[row_id].names(as_numbers=alone),
         groups,
-        columns=columns,
+        columns=kept,
         levels=levels,
         layout=layout,
         notes=tuple(notes),
@@ -157,7 +162,7 @@ def _renamed(names: Sequence[str], twins: Sequence[int | None], like: Layout) ->
     return any(find(name, [other]) is None for name, other in pairs)
 
 
-def _is_index(sheet: Sheet, index: int, name: str) -> bool:
+def _is_index(index: int, name: str) -> bool:
     """pandas writes its index first and with no name, or under a name of its own making."""
     return name.startswith("__index_level_") or (index == 0 and name == "unnamed 1")
 

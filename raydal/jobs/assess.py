@@ -66,7 +66,7 @@ class AssessJob:
             Unit("models", measure_model, shared | {"source": a, "target": b}, 2 * probe.steps)
             for a, b in zip(held_out, given, strict=True)
         ]
-        members = Members.joined(Members(**result) for result in runner.run(units))
+        members = Members.of(runner.run(units))
 
         # Models that label every row alike are one model.
         _, methods = (

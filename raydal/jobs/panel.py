@@ -15,6 +15,7 @@ from raydal.jobs.oracle import Oracle
 from raydal.runs.predictor import Part
 from raydal.runs.summaries import Family, Label, Model, Notice
 
+_UNFAMILIAR_FROM = 0.04
 _SHARES_DIFFER_FROM = 0.1
 """The total variation between class shares, beyond what sampling explains."""
 
@@ -99,6 +100,7 @@ class Panel:
         jury, finite = self.jury, self.jury.members.finite()
         diverged, collapsed = self._names(~finite), self._names(jury.faults[COLLAPSED] & finite)
         loose = float(jury.members.score_divergence[jury.kept].max()) if jury.kept.any() else 0
+        extra = float(jury.members.extra_error[jury.kept].mean())
         messages = {
             "diverged": diverged
             and f"these members diverged, and are left out: {listed(diverged)}",
@@ -111,6 +113,12 @@ class Panel:
             and (
                 f"{self.title}: most members align the domains only loosely, and the floor counts "
                 f"those with a score divergence of up to {loose:.2f}"
+            ),
+            "unfamiliar-target": extra >= _UNFAMILIAR_FROM
+            and (
+                "the target's rows are further from the source's than those are from each other, "
+                f"and members err {extra:.2f} more often on such source rows. The figures allow "
+                "for that much, and may still be too high"
             ),
             "no-floor": finite.any()
             and jury.flaw

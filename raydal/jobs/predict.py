@@ -37,8 +37,10 @@ class Predicting:
 
     def tables(self, data: object, id: str | None, folder: Path) -> Iterator[pa.Table]:
         record = self._predictor.record
+        reading = record.reading
         size = int(np.clip(_VALUES_A_BATCH // np.prod(record.shape), 1, _MOST_ROWS_A_BATCH))
-        request = Request(id=id, like=record.reading.layout, batch=size)
+        width = reading.coding.width if reading.coding else None
+        request = Request(id=id, like=reading.layout, width=width, batch=size)
         for domain in batches(data, "the data", request, folder):
             require_roles(request, labelled=domain, identified=domain)
             domain = self._predictor.read(self._embedded(domain))

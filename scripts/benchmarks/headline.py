@@ -6,6 +6,8 @@ from typing import Any
 
 from measure import measure
 
+from raydal.data.named import data_folder
+
 _CERTIFY = (
     "verdict",
     "dim",
@@ -16,14 +18,18 @@ _CERTIFY = (
     "margin",
 )
 _ADAPT = ("accuracy_floor", "accuracy_estimate", "oracle_accuracy")
+_WINE, _PACS = "{data}/wine_quality/winequality", "{data}/PACS/pacs_64.tar.gz/PACS"
 COMMANDS = {
     "demo": "demo",
     "each": "certify mnist",
     "once": "certify mnist --whiten once",
     "million": "certify mnist --whiten once --set augment=1000000",
     "colored": "adapt colored-mnist:red colored-mnist:green --family map",
-    "usps": "adapt mnist usps --family cnn --family mlp",
-    "usps-1800": "adapt mnist usps --family cnn --family mlp --set rows=1800",
+    "usps": "adapt mnist usps",
+    "usps-adda": "adapt mnist usps --family cnn --family mlp",
+    "wine": f"adapt {_WINE}-red.csv {_WINE}-white.csv --label quality",
+    "pacs": f"adapt {_PACS}/photo {_PACS}/art_painting",
+    "pacs-features": f"adapt {_PACS}/photo {_PACS}/art_painting --features resnet18.a1_in1k",
 }
 
 
@@ -56,7 +62,8 @@ def main() -> None:
         parser.error(f"there is no benchmark {unknown.pop()}")
     for name in flags.names or COMMANDS:
         for seed in range(flags.seeds):
-            run = measure(*COMMANDS[name].split(), "--seed", seed)
+            words = (word.format(data=data_folder(None)) for word in COMMANDS[name].split())
+            run = measure(*words, "--seed", seed)
             print(f"raydal {COMMANDS[name]} --seed {seed}: {run.cost()}")
             print(*(f"    {line}" for line in figures(run.summary)), sep="\n", flush=True)
 

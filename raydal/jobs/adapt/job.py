@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from raydal.adaptation.members import Members
 from raydal.adaptation.womp import sample_margin
 from raydal.cluster.units import Tensors, Unit, arithmetic
 from raydal.data.domain import Domain
 from raydal.errors import InputError, JobError
 from raydal.jobs.adapt import choice, unmatched
-from raydal.jobs.adapt.matched import BASELINE, Matched, members_of
+from raydal.jobs.adapt.matched import BASELINE, Matched
 from raydal.jobs.adapt.problem import check, pose
 from raydal.jobs.adapt.settings import AdaptSettings
 from raydal.jobs.features import Features
@@ -134,7 +135,7 @@ class AdaptJob:
                 panels.insert(
                     0, matched.panel({n: results[n] for n in chosen.matched}, chosen.doubt)
                 )
-        baseline = members_of(results[BASELINE]).probabilities.mean(0) if problem.match else None
+        baseline = Members.of(results[BASELINE]).probabilities.mean(0) if problem.match else None
         return panels, baseline if baseline is not None and baseline.isfinite().all() else None
 
     def _best(self, panels: list[Panel], models: Mapping[str, Model]) -> WompModel:

@@ -154,7 +154,7 @@ class Matched:
 
     def panel(self, results: Mapping[str, Sequence[Tensors]], flaw: str | None) -> Panel:
         """One jury for all the families, since a family's own members differ by little."""
-        groups = [members_of(each).cross_validated(FOLDS) for each in results.values()]
+        groups = [Members.of(each).cross_validated(FOLDS) for each in results.values()]
         seats = [
             Seat(family, f"{family}-{n}")
             for family, each in results.items()
@@ -218,7 +218,3 @@ class Matched:
             protocol = self._view(family).protocol + _DOING[self.recipes[family].method]
         mixed = torch.tensordot(weights, probabilities, 1)
         return WompModel(family, protocol, mixed, parts, tensors)
-
-
-def members_of(results: Sequence[Tensors]) -> Members:
-    return Members.joined(Members(*(result[f] for f in Members._fields)) for result in results)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from raydal.adaptation.calibration import fit_temperature
+from raydal.adaptation.familiarity import extra_error, places
 from raydal.adaptation.members import Outputs, measure
 from raydal.adaptation.network import Labelled, NetworkSettings, train_network
 from raydal.adaptation.scaling import Scaling
@@ -26,6 +27,8 @@ WEIGHTS = "network."
 """The start of the names of a member's own tensors in its result."""
 SHARE_FOLDS = 3
 
+_MOST_PLACES = 10_000
+"""No fewer than a fold holds out."""
 _MAPS = {"linear": linear_map, "transport": barycentric_map}
 
 
@@ -64,6 +67,11 @@ def member(
             for x in (source[held_out], target[: max(len(held_out), probe.rows or 0)])
         ]
         logits = network.logits(target)[None]
+        known, held, far = (
+            places(network, x[:_MOST_PLACES]) for x in (rows.x, source[held_out], target)
+        )
+    wrong = outputs[0].logits[0].argmax(1) != labels[held_out]
+    extra = extra_error(known, held, wrong, weights[held_out], far)
     measured = measure(
         outputs[0],
         labels[held_out],
@@ -74,6 +82,7 @@ def member(
         tick,
         weights=weights[held_out],
     )
+    measured = measured._replace(extra_error=extra[None])
     return measured._asdict() | {WEIGHTS + k: v for k, v in network.state_dict().items()}
 
 

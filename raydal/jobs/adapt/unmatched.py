@@ -111,7 +111,7 @@ class AddaFamily:
         ]
 
     def gather(self, results: Sequence[Tensors], runner: Runner) -> Ensemble:
-        members = Members.joined(Members(**result) for result in results)
+        members = Members.of(results)
         kept = members.better_half()
         jury = Jury.of_restarts(members, kept, members.finite() & ~kept, self.problem.shares)
         return Ensemble(self.name, self.view, jury)
