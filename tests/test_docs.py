@@ -2,9 +2,11 @@ import re
 from functools import partial
 from pathlib import Path
 
+import pytest
 from samples import SMALL, shifted
 
 import raydal
+from raydal import adapt
 from raydal.jobs.adapt.settings import quick
 from raydal.jobs.certify.settings import CertifySettings
 from raydal.settings import dotted_keys
@@ -12,8 +14,9 @@ from raydal.settings import dotted_keys
 ROOT = Path(__file__).parents[1]
 
 
-def last_example(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[-1]
+def example(page, word):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    return next(block for block in blocks if word in block)
 
 
 def test_the_docs_name_every_setting():
@@ -26,14 +29,22 @@ def test_the_docs_name_every_setting():
 
 def test_the_topic_model_example_runs():
     names = {}
-    exec(last_example("docs/python.md"), names)
+    exec(example("docs/python.md", "topics"), names)
     assert names["found"].rank == 3
 
 
-def test_the_readmes_example_runs(monkeypatch):
-    monkeypatch.setattr(raydal, "adapt", partial(raydal.adapt, workers=0, seeds=2, settings=SMALL))
+@pytest.mark.parametrize(
+    ("page", "word"), [("README.md", "raydal.adapt("), ("docs/python.md", ".fit(")]
+)
+def test_the_examples_on_two_domains_run(page, word, monkeypatch):
+    def quickly(*data, **options):
+        return adapt(*data, **options | {"workers": 0, "seeds": 2, "settings": SMALL})
+
+    monkeypatch.setattr(raydal, "adapt", quickly)
+    monkeypatch.setattr("raydal.api.estimator.adapt", quickly)
     monkeypatch.setattr(raydal, "certify", partial(raydal.certify, workers=0))
     (x, y), (x_target, _) = shifted()
     names = {"X_source": x, "y_source": y, "X_target": x_target}
-    exec(last_example("README.md"), names)
-    assert names["result"].predictions.num_rows == len(x_target)
+    exec(example(page, word), names)
+    result = names["result"] if "result" in names else names["model"].result_
+    assert result.predictions.num_rows == len(x_target)

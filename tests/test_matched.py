@@ -115,6 +115,11 @@ def test_a_selection_from_the_source_population_keeps_the_sources_units():
     assert result.oracle_accuracy > result.oracle_source_only_accuracy - 0.03 > 0.85
 
 
+def test_members_that_all_diverge_end_the_job():
+    with pytest.raises(raydal.JobError, match="every member diverged"):
+        matched(*rescaled(), settings={"network.lr": 1e30})
+
+
 @pytest.mark.parametrize(("source", "target"), [(5000, 37), (37, 5000), (20, 20)])
 def test_very_unequal_and_very_small_domains(source, target):
     result = matched(rescaled(source)[0], rescaled(target)[1])

@@ -1,8 +1,8 @@
 """Tables, from any source that Arrow can hold."""
 
 import itertools
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raydal.data.casting import counterparts, label_column
+from raydal.data.casting import Twins, counterparts, label_column
 from raydal.data.cells import Mark
 from raydal.data.columns import Column, Feature
 from raydal.data.domain import Domain, make_domain
@@ -103,31 +103,8 @@ def _domain(
             pc.index(groups.is_null(), True).as_py(), "the group is missing"
         )
 
-    kinds: list[Kind] = ["unused"] * len(names)
-    features: dict[str, Feature] = {}
-    left_out: dict[str, list[str]] = {}
-    # Columns that only stand in the same place may be unrelated, and so hold anything.
-    related = like is not None and not (named and like.named and _renamed(names, twins, like))
-    for index, (name, twin) in enumerate(zip(names, twins, strict=True)):
-        kind = (
-            like.kinds[twin] if like and twin is not None and (related or request.batch) else None
-        )
-        if index in (label, row_id, group) or (kind is None and request.batch and any(twins)):
-            continue
-        if _is_index(index, name):
-            left_out.setdefault("an index", []).append(name)
-        elif kind == "unused":
-            left_out.setdefault("in the other table", []).append(name)
-        else:
-            for part in _unnested(columns[index]):
-                found = part.feature(kind)
-                if kind is None and isinstance(found, Feature) and np.isnan(found.values).all():
-                    found = "empty"
-                if isinstance(found, Feature):
-                    features[part.name] = found
-                    kinds[index] = "number" if found.levels is None else "text"
-                else:
-                    left_out.setdefault(found, []).append(name)
+    others = {i: column for i, column in enumerate(columns) if i not in (label, row_id, group)}
+    features, kinds, left_out = _features(others, _inherited(names, named, twins, request))
     notes += [f"{sheet.name}: left out as {why}: {listed(them)}" for why, them in left_out.items()]
     if not features:
         raise InputError(f"{sheet.name} has no columns to learn from")
@@ -138,7 +115,7 @@ def _domain(
         x[:, place] = features.pop(name).values
     layout = Layout(
         names=tuple(names),
-        kinds=tuple(kinds),
+        kinds=tuple(kinds.get(index, "unused") for index in range(len(names))),
         named=named,
         mark=sheet.mark,
         label=None if label is None else names[label],
@@ -157,9 +134,43 @@ def _domain(
     )
 
 
-def _renamed(names: Sequence[str], twins: Sequence[int | None], like: Layout) -> bool:
-    pairs = ((name, like.names[twin]) for name, twin in zip(names, twins, strict=True) if twin)
-    return any(find(name, [other]) is None for name, other in pairs)
+def _inherited(
+    names: Sequence[str], named: bool, twins: Twins, request: Request
+) -> dict[int, Kind]:
+    """The kinds that the sibling settles."""
+    like, pairs = request.like, {i: twin for i, twin in enumerate(twins) if twin is not None}
+    if not (like and pairs):
+        return {}
+    kinds = {index: like.kinds[twin] for index, twin in pairs.items()}
+    if request.batch:
+        return {index: kinds.get(index, "unused") for index in range(len(names))}
+    # Columns that only stand in the same place may be unrelated, and so hold anything.
+    renamed = any(find(names[index], [like.names[twin]]) is None for index, twin in pairs.items())
+    return {} if named and like.named and renamed else kinds
+
+
+def _features(
+    columns: Mapping[int, Column], inherited: Mapping[int, Kind]
+) -> tuple[dict[str, Feature], dict[int, Kind], dict[str, list[str]]]:
+    """The features by name, their columns' kinds, and the names left out for each cause."""
+    features: dict[str, Feature] = {}
+    kinds: dict[int, Kind] = {}
+    left_out: dict[str, list[str]] = defaultdict(list)
+    for index, column in columns.items():
+        kind = inherited.get(index)
+        if _is_index(index, column.name) or kind == "unused":
+            left_out["unused in training" if kind else "an index"].append(column.name)
+            continue
+        for part in _unnested(column):
+            found = part.feature(kind)
+            if kind is None and isinstance(found, Feature) and np.isnan(found.values).all():
+                found = "empty"
+            if isinstance(found, Feature):
+                features[part.name] = found
+                kinds[index] = "number" if found.levels is None else "text"
+            else:
+                left_out[found].append(column.name)
+    return features, kinds, left_out
 
 
 def _is_index(index: int, name: str) -> bool:

@@ -1,21 +1,19 @@
 """The `adapt` job: members of several families, WOMP-trained models, and the best of those."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from raydal.adaptation.members import Members
 from raydal.adaptation.womp import sample_margin
-from raydal.cluster.units import Tensors, Unit, arithmetic
+from raydal.cluster.units import arithmetic
 from raydal.data.domain import Domain
 from raydal.errors import InputError, JobError
 from raydal.jobs.adapt import choice, unmatched
-from raydal.jobs.adapt.matched import BASELINE, Matched
+from raydal.jobs.adapt.matched import Matched
 from raydal.jobs.adapt.problem import check, pose
 from raydal.jobs.adapt.settings import AdaptSettings
+from raydal.jobs.adapt.training import train
 from raydal.jobs.features import Features
 from raydal.jobs.job import describe
 from raydal.jobs.oracle import Oracle
@@ -61,13 +59,12 @@ class AdaptJob:
 
     def run(self, runner: Runner) -> Run:
         if self.features:
-            self.source, self.target = (
-                self.features(d, runner) for d in (self.source, self.target)
-            )
+            self.source = self.features(self.source, runner)
+            self.target = self.features(self.target, runner)
             self._pose()
         problem, target = self.problem, self.target
         matched = Matched(problem, self.settings, self.encoder)
-        panels, baseline = self._train(matched, runner)
+        panels, baseline = train(self.choice, matched, runner)
         with arithmetic(self.settings.threads):
             oracle = Oracle.of(target.labels, len(target), problem.classes)
             sampled = oracle.take(problem.rows)
@@ -82,19 +79,18 @@ class AdaptJob:
         shifted = (matched.class_weights != 1).any()
         shares = matched.shares() if shifted else probabilities.mean(0)
         fewer = min(len(problem.labels), len(target))
+        embedded = f"features of {self.settings.features}; " if self.features else ""
+        unadapted = {} if baseline is None else sampled.scores(baseline)
         summary = AdaptSummary(
             source=self.source.name,
             target=target.name,
-            protocol=f"features of {self.settings.features}; " * bool(self.features)
-            + problem.protocol,
+            protocol=embedded + problem.protocol,
             classes=sorted(classes),
             predictor=best.name,
             accuracy_floor=figures.accuracy_floor,
             accuracy_estimate=figures.accuracy_estimate,
             **oracle.summary(probabilities),
-            oracle_source_only_accuracy=None
-            if baseline is None
-            else sampled.scores(baseline)["oracle_accuracy"],
+            oracle_source_only_accuracy=unadapted.get("oracle_accuracy"),
             families=[p.family(each, models[each.name]) for p in panels for each in p.trained],
             models=list(models.values()),
             warnings=[
@@ -108,35 +104,6 @@ class AdaptJob:
         ids = np.arange(len(target)) if target.ids is None else target.ids
         tables = {"predictions": predictions_table(probabilities, classes, ids)}
         return Run(summary, self.record, tables, {"models": arrays}, predictor=record)
-
-    def _train(self, matched: Matched, runner: Runner) -> tuple[list[Panel], Tensor | None]:
-        """The panels, and the source-only probabilities, with or without target labels to judge."""
-        problem, settings, chosen = self.problem, self.settings, self.choice
-        families = [unmatched.family(name, problem, settings) for name in chosen.unmatched]
-        adapting = [name for name in chosen.matched if name != BASELINE]
-        first = {}
-        if adapting and not problem.images:
-            first["shares"] = [matched.class_weights_unit()]
-        if problem.match:
-            first[BASELINE] = matched.units(BASELINE)[: None if BASELINE in chosen.matched else 1]
-        results = _run(runner, first | {family.name: family.units(runner) for family in families})
-        if "shares" in results:
-            matched.class_weights = results["shares"][0]["weights"]
-        # The last families take longest, and should not leave one worker to finish alone.
-        results |= _run(runner, {name: matched.units(name) for name in reversed(adapting)})
-
-        ensembles = [family.gather(results[family.name], runner) for family in families]
-        trained = _run(
-            runner, {e.family: [e.womp_unit(settings)] for e in ensembles if e.jury.kept.any()}
-        )
-        panels = [e.panel(trained.get(e.family, [None])[0], settings) for e in ensembles]
-        if chosen.matched:
-            with arithmetic(settings.threads):
-                panels.insert(
-                    0, matched.panel({n: results[n] for n in chosen.matched}, chosen.doubt)
-                )
-        baseline = Members.of(results[BASELINE]).probabilities.mean(0) if problem.match else None
-        return panels, baseline if baseline is not None and baseline.isfinite().all() else None
 
     def _best(self, panels: list[Panel], models: Mapping[str, Model]) -> WompModel:
         """Where no floor beats guessing, the columns' correspondence is the best evidence left."""
@@ -160,9 +127,3 @@ class AdaptJob:
             parts=model.parts,
         )
         return record, {name: np.array(t.numpy(), order="C") for name, t in model.tensors.items()}
-
-
-def _run(runner: Runner, batches: Mapping[str, Sequence[Unit]]) -> dict[str, list[Tensors]]:
-    """All the units at once, so that no worker waits."""
-    results = iter(runner.run(list(itertools.chain(*batches.values()))))
-    return {name: [next(results) for _ in units] for name, units in batches.items()}
