@@ -20,6 +20,7 @@ TABLE_FAMILIES = [
     "self-trained",
     "combined",
 ]
+FULL_SIZE = {"network.steps": None, "network.width": 128}
 
 
 def names(result):
@@ -34,7 +35,7 @@ def digits():
 
 @pytest.fixture(scope="module")
 def result():
-    return matched(*rescaled(1000), seeds=None)
+    return matched(*rescaled(1000), settings=FULL_SIZE, seeds=None)
 
 
 def test_other_units_are_undone_and_the_floor_holds(result):
@@ -110,7 +111,7 @@ def test_a_class_missing_from_the_target_is_noticed_and_not_invented(units):
 def test_a_selection_from_the_source_population_keeps_the_sources_units():
     x, labels = load_breast_cancer(return_X_y=True)
     large = (x[:, 0] > np.median(x[:, 0])) & (np.arange(len(x)) % 2 == 0)
-    result = matched((x[~large], labels[~large]), (x[large], labels[large]))
+    result = matched((x[~large], labels[~large]), (x[large], labels[large]), None, FULL_SIZE)
     assert result.families[-2].protocol.startswith("the source's standard units")
     assert result.oracle_accuracy > result.oracle_source_only_accuracy - 0.03 > 0.85
 

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from raydal.nn.projection import chunks
+from raydal.nn.training import in_chunks
 
 _KNOTS = 512
+_VALUES_A_CHUNK = 1 << 20
 _FAR = 4.0
 """Standard deviations. Past about this many, values grow like a logarithm."""
 
@@ -38,8 +40,11 @@ class Scaling(NamedTuple):
         return cls(mean, deviation.where(deviation > 0, torch.inf), knots)
 
     def __call__(self, x: Tensor) -> Tensor:
-        standard = ((_ranks(chunk, self.knots) - self.mean) / self.deviation for chunk in chunks(x))
-        return torch.cat([(chunk / _FAR).asinh_().float() * _FAR for chunk in standard])
+        return in_chunks(self._scale, x, _VALUES_A_CHUNK)
+
+    def _scale(self, x: Tensor) -> Tensor:
+        standard = (_ranks(x, self.knots) - self.mean) / self.deviation
+        return (standard / _FAR).asinh_().float() * _FAR
 
 
 def each_by_itself(

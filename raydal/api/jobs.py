@@ -102,9 +102,9 @@ def adapt(
         shared.changes(options, seeds=seeds, features=features, encoder=named)
     )
     families = [family] if isinstance(family, str) else family or []
-    return Adaptation._of(
-        *shared.run({"": AdaptJob(source, target, settings, families, own)}, options)
-    )
+    job = AdaptJob(source, target, settings, families, own)
+    del source  # The job keeps a sample.
+    return Adaptation._of(*shared.run({"": job}, options))
 
 
 def assess(

@@ -1,6 +1,7 @@
 """A run's saved predictor, which labels its own target and any new rows alike."""
 
 import itertools
+import warnings
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -19,12 +20,12 @@ from raydal.errors import InputError
 from raydal.nn.networks import MakeEncoder, Network, built_in, seeded
 from raydal.nn.projection import Projection
 from raydal.nn.stacked import StackedMLP
-from raydal.nn.training import infer, stream
+from raydal.nn.training import in_chunks, infer, stream
 from raydal.runs.predictor import Part, PredictorRecord
 from raydal.runs.summaries import Label
 
 _STEPS: dict[str, Any] = {step.__name__: step for step in (Scaling, Projection, Framing)}
-_VALUES_A_CHUNK = 1 << 21
+_VALUES_A_CHUNK = 1 << 20
 _OTHER_RANGE = 20
 """Pixels this many times larger or smaller than the target's are in other units."""
 
@@ -101,10 +102,10 @@ class Predictor:
 
     def probabilities(self, x: NDArray[Any]) -> Tensor:
         """Of rows that have been `read`."""
-        size = max(1, _VALUES_A_CHUNK // int(np.prod(self.record.shape)))
-        return torch.cat(
-            [self._mixture(torch.tensor(x[i : i + size])) for i in range(0, len(x), size)]
-        )
+        with warnings.catch_warnings():
+            # The rows may be a caller's read-only array, and are only read.
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            return in_chunks(self._mixture, torch.from_numpy(x), _VALUES_A_CHUNK)
 
     def _mixture(self, x: Tensor) -> Tensor:
         if saved := self.record.reading.format:

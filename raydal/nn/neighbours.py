@@ -1,36 +1,46 @@
 """Exact nearest neighbours, a block of distances at a time."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
 _DISTANCES_A_BLOCK = 1 << 21
 
 
-def _closeness(
-    queries: Tensor, rows: Tensor, skip_self: bool, handicaps: Tensor
-) -> Iterator[Tensor]:
-    """Blocks of −½ (squared distance + the row's handicap), up to a constant for each query."""
+def _closest(
+    queries: Tensor, rows: Tensor, count: int, skip_self: bool, handicaps: Tensor | float = 0.0
+) -> tuple[Tensor, Tensor]:
+    """The highest −½ (squared distance + the row's handicap − the query's square), and their rows.
+
+    Nothing is allocated within the loop: small results between large blocks fragment the heap.
+    """
     offsets = (rows.square().sum(1) + handicaps) / 2
     size = max(32, _DISTANCES_A_BLOCK // len(rows))
+    block, values = (
+        rows.new_empty(min(size, len(queries)), len(rows)),
+        rows.new_empty(len(queries), count),
+    )
+    numbers = torch.empty_like(values, dtype=torch.int64)
     for start in range(0, len(queries), size):
-        closeness = torch.addmm(offsets, queries[start : start + size], rows.T, beta=-1)
+        part = slice(start, start + size)
+        closeness = block[: len(values[part])]
+        torch.addmm(offsets, queries[part], rows.T, beta=-1, out=closeness)
         if skip_self:
             closeness.diagonal(start).fill_(-torch.inf)
-        yield closeness
+        if count == 1:
+            torch.max(closeness, 1, keepdim=True, out=(values[part], numbers[part]))
+        else:
+            torch.topk(closeness, count, out=(values[part], numbers[part]))
+    return values, numbers
 
 
 def nearest(queries: Tensor, rows: Tensor, *, skip_self: bool = False) -> Tensor:
     """The number of the row nearest to each query. With `skip_self`, query i is row i."""
-    blocks = _closeness(queries, rows, skip_self, rows.new_zeros(()))
-    return torch.cat([block.argmax(1) for block in blocks])
+    return _closest(queries, rows, 1, skip_self)[1][:, 0]
 
 
 def several_nearest(queries: Tensor, rows: Tensor, count: int) -> Tensor:
     """(queries, count) row numbers."""
-    blocks = _closeness(queries, rows, False, rows.new_zeros(()))
-    return torch.cat([block.topk(min(count, len(rows))).indices for block in blocks])
+    return _closest(queries, rows, min(count, len(rows)), False)[1]
 
 
 def neighbour_graph(x: Tensor, count: int) -> Tensor:
@@ -40,9 +50,8 @@ def neighbour_graph(x: Tensor, count: int) -> Tensor:
     local scaling of Conneau et al. (2018).
     """
     count = min(count, len(x) - 1)
-    blocks = _closeness(x, x, True, x.new_zeros(()))
-    radii = x.square().sum(1) - 2 * torch.cat([b.topk(count).values.mean(1) for b in blocks])
-    ends = torch.cat([b.topk(count).indices for b in _closeness(x, x, True, -radii / 2)]).flatten()
+    radii = x.square().sum(1) - 2 * _closest(x, x, count, True)[0].mean(1)
+    ends = _closest(x, x, count, True, -radii / 2)[1].flatten()
     edges = torch.stack([torch.arange(len(x), device=x.device).repeat_interleave(count), ends])
     edges = torch.cat([edges, edges.flip(0)], dim=1)
     weights = 1 / edges[0].bincount()[edges[0]]

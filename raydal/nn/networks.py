@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from raydal.errors import InputError
+from raydal.nn.training import in_chunks
 
 MakeEncoder = Callable[[tuple[int, ...]], nn.Module]
 """From the shape of one row to a fresh encoder."""
@@ -74,17 +75,11 @@ class Network(nn.Module):
         logits: Tensor = self.head(self.encoder(x))
         return logits
 
-    @torch.no_grad()
     def latents(self, x: Tensor) -> Tensor:
-        return torch.cat([self.eval().encoder(chunk) for chunk in _chunks(x)])
+        return in_chunks(self.eval().encoder, x, _VALUES_A_CHUNK)
 
-    @torch.no_grad()
     def logits(self, x: Tensor) -> Tensor:
-        return torch.cat([self.eval()(chunk) for chunk in _chunks(x)])
-
-
-def _chunks(x: Tensor) -> tuple[Tensor, ...]:
-    return x.split(max(16, _VALUES_A_CHUNK // x[0].numel()))
+        return in_chunks(self.eval(), x, _VALUES_A_CHUNK)
 
 
 @contextlib.contextmanager

@@ -42,3 +42,18 @@ def infer(network: Callable[[Tensor], Tensor], x: Tensor, members: int) -> Tenso
     """Every member's output for the same rows: (rows, ...) → (members, rows, ...)."""
     chunks = [network(chunk.expand(members, *chunk.shape)) for chunk in x.split(_ROWS_A_CHUNK)]
     return torch.cat(chunks, dim=1)
+
+
+@torch.no_grad()
+def in_chunks(function: Callable[[Tensor], Tensor], x: Tensor, values: int) -> Tensor:
+    """A function of rows, given about this many values at a time.
+
+    The results go straight to their place: kept between large temporaries, they fragment the heap.
+    """
+    size = max(16, values // x[0].numel())
+    first = function(x[:size])
+    results = first.new_empty(len(x), *first.shape[1:])
+    results[:size] = first
+    for start in range(size, len(x), size):
+        results[start : start + size] = function(x[start : start + size])
+    return results

@@ -52,6 +52,8 @@ class AdaptJob:
 
     def _pose(self) -> None:
         self.problem = problem = pose(self.source, self.target, self.settings)
+        # The rest of the source's rows would only take up memory.
+        self.source = self.source.take(np.arange(0))
         self.choice = choice.choose(self.asked, bool(self.encoder), problem, self.settings.seed)
         if self.encoder:
             with seeded(0, torch.device("cpu")):
