@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from raydal.api.conditions import second_moment_conditions, third_moment_conditions
-from raydal.api.jobs import adapt, assess, certify, demo, predict
-from raydal.api.results import Adaptation, Assessment, Certificate, Prediction, load
+from raydal.api.jobs import adapt, assess, certify, demo, invariant, predict
+from raydal.api.results import Adaptation, Assessment, Certificate, Invariance, Prediction, load
 from raydal.data.topics import sample_topic_model
 from raydal.errors import InputError, JobError
 
@@ -17,12 +17,14 @@ __all__ = [
     "Assessment",
     "Certificate",
     "InputError",
+    "Invariance",
     "JobError",
     "Prediction",
     "adapt",
     "assess",
     "certify",
     "demo",
+    "invariant",
     "load",
     "predict",
     "sample_topic_model",

@@ -15,8 +15,8 @@ def no_outside_world(monkeypatch, tmp_path):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         closed = f"http://127.0.0.1:{unused.getsockname()[1]}/"
-    monkeypatch.setattr("raydal.data.named.MNIST_SITE", closed)
-    monkeypatch.setattr("raydal.data.named.USPS_SITE", closed)
+    for site in ("MNIST", "USPS", "SVHN"):
+        monkeypatch.setattr(f"raydal.data.named.{site}_SITE", closed)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))

@@ -77,7 +77,7 @@ def train_network(
     """
     settings, batch, device = settings.fitting(rows.x), settings.batch, rows.x.device
     steps, strength = settings.steps or 0, settings.perturbation or 0
-    discriminator = Discriminator(network.head.in_features, _DISCRIMINATOR_WIDTH, [generator])
+    discriminator = Discriminator(network.width, _DISCRIMINATOR_WIDTH, [generator])
     players = [(network.to(device).train(), settings.decay), (discriminator.to(device), 0.0)]
     optimiser = torch.optim.Adam(
         [{"params": player.parameters(), "weight_decay": decay} for player, decay in players],

@@ -1,6 +1,6 @@
 """The jobs as functions. Each command of the same name is a call to one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
@@ -9,10 +9,18 @@ import pydantic
 
 from raydal.api import options as shared
 from raydal.api.options import AnyPath, Options
-from raydal.api.results import Adaptation, Assessment, Certificate, Demo, Prediction, load
+from raydal.api.results import (
+    Adaptation,
+    Assessment,
+    Certificate,
+    Demo,
+    Invariance,
+    Prediction,
+    load,
+)
 from raydal.data.ballots import read_ballots
 from raydal.data.named import data_folder
-from raydal.data.readers import read, read_pair, require_roles
+from raydal.data.readers import read, read_domains, read_pair, require_roles
 from raydal.data.roles import Request
 from raydal.errors import InputError
 from raydal.jobs.own import find_function, split_own
@@ -107,6 +115,47 @@ def adapt(
     return Adaptation._of(*shared.run({"": job}, options))
 
 
+def invariant(
+    *domains: Any,
+    critic: str | Sequence[str] | None = None,
+    labels: int | None = None,
+    seeds: int | None = None,
+    encoder: "str | MakeEncoder | None" = None,
+    **options: Unpack[Options],
+) -> Invariance:
+    """Train one classifier for partly labelled domains, on features that do not tell them apart.
+
+    Args:
+        domains: Two or more, each in any form that `adapt` takes. Or one list of them, or a
+            mapping from their names to them. A missing label is None or NaN.
+        critic: One or more of "class", "joint", "marginal" and "none". The first predicts, and the
+            others are trained beside it. By default "class" and "none".
+        labels: Hide all but this many of each domain's labels, for experiments.
+        seeds: Models for each critic; 1 by default.
+        encoder: "mlp", "cnn", "conv-large", "resnet18", "module:function", or a function from a
+            row's shape to a fresh `nn.Module`.
+    """
+    shared.check(options)
+    given = domains[0] if len(domains) == 1 and isinstance(domains[0], list | Mapping) else domains
+    if len(given) < 2:
+        raise InputError(f"invariant needs two domains or more, not {len(given)}")
+    request = Request(options.get("label"), options.get("id"))
+    found = read_domains(given, request, data_folder(options.get("data_dir")))
+
+    from raydal.jobs.invariant.job import InvariantJob
+    from raydal.jobs.invariant.settings import PRESETS
+
+    own, named = split_own(encoder, "encoder")
+    critics = [critic] if isinstance(critic, str) else list(critic or [])
+    chosen = {"critic.kind": critics[0]} if critics else {}
+    settings = shared.preset(PRESETS, options)([each.name for each in found], found[0].images)
+    changes = shared.changes(options, labels=labels, seeds=seeds, encoder=named, **chosen)
+    if changes.get("encoder", "resnet18") != "resnet18":
+        changes.setdefault("pretrained", False)
+    job = InvariantJob(found, settings.changed(changes), critics or ["none"], own)
+    return Invariance._of(*shared.run({"": job}, options))
+
+
 def assess(
     source_predictions: Any, target_predictions: Any, **options: Unpack[Options]
 ) -> Assessment:
@@ -134,34 +183,38 @@ def assess(
 
 
 def predict(
-    run: Adaptation | AnyPath,
+    run: Adaptation | Invariance | AnyPath,
     data: Any,
     *,
     out: AnyPath | None = None,
     id: str | None = None,
     encoder: "str | MakeEncoder | None" = None,
+    with_features: bool = False,
     data_dir: AnyPath | None = None,
 ) -> Prediction:
-    """Label new rows of a run's target domain, a batch at a time and without Ray.
+    """Label new rows of a run's domains, a batch at a time and without Ray.
 
     Args:
-        run: The result of `adapt`, or its folder.
-        data: Rows like the target's, in any form that `adapt` takes.
+        run: The result of `adapt` or `invariant`, or its folder.
+        data: Rows like those of the target of `adapt`, or of any domain of `invariant`.
         out: A .csv or .parquet file to stream the predictions to, in place of keeping them.
         id: The column of row names. By default, that of the target's table.
-        encoder: The `encoder` that `adapt` was given, if any. A run never imports code by itself.
+        encoder: The run's own `encoder`, if it had one. A run never imports code by itself.
+        with_features: Add the features of `invariant`, as the columns z_0, z_1 and so on.
         data_dir: Where named data sets are kept.
     """
     result = run if isinstance(run, pydantic.BaseModel) else load(run)
-    if not isinstance(result, Adaptation):
-        raise InputError("only a run of adapt can predict")
+    if not isinstance(result, Adaptation | Invariance):
+        raise InputError("only a run of adapt or invariant can predict")
+    if with_features and not isinstance(result, Invariance):
+        raise InputError("only a run of invariant has features: one of adapt mixes many networks")
     path = None if out is None else check_export(Path(out).expanduser(), data, result.folder)
 
     from raydal.jobs.predict import Predicting
 
     own, named = split_own(encoder, "encoder")
     job = Predicting(result._run, own or (find_function(named, "encoder") if named else None))
-    tables = job.tables(data, id, data_folder(data_dir))
+    tables = job.tables(data, id, data_folder(data_dir), with_features)
     if path:
         export(tables, path)
     kept = None if path else pa.concat_tables(tables)

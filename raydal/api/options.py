@@ -21,7 +21,8 @@ S = TypeVar("S", bound=Settings)
 class Options(TypedDict, total=False):
     out: AnyPath | None
     """The run's folder, in which "{hash}" stands for the job's. None keeps nothing."""
-    preset: Literal["quick", "paper"]
+    preset: str
+    """`quick` or `paper`. `invariant` also has `table-1`, `table-2` and `table-3`."""
     seed: int | None
     settings: Mapping[str, object] | None
     """Changes to the preset, by dotted key: {"cnn.steps": 500}."""
@@ -69,10 +70,11 @@ def run(jobs: Mapping[str, "Job"], options: Options) -> Sequence["Run"]:
     """Run the jobs where the options say. Each is saved in the subfolder that its key names."""
     from raydal.cluster.placement import Placement
     from raydal.jobs.job import run_jobs
+    from raydal.report.pictures import illustrated
 
     given: Mapping[str, Any] = options
     placement = Placement().changed({k: given[k] for k in Placement.model_fields if k in given})
     out, first = options.get("out"), next(iter(jobs.values()))
     folder = None if out is None else Path(os.fspath(out).replace("{hash}", first.record.hash))
     placed = [(job, folder and folder.expanduser() / name) for name, job in jobs.items()]
-    return run_jobs(placed, placement, options.get("progress"))
+    return run_jobs(placed, placement, options.get("progress"), illustrated)

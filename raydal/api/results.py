@@ -13,6 +13,7 @@ from raydal.api.options import AnyPath
 from raydal.errors import InputError
 from raydal.runs import folder as folders
 from raydal.runs.folder import Run
+from raydal.runs.invariant import Distances, InvariantSummary
 from raydal.runs.summaries import AdaptSummary, AssessSummary, CertifySummary, Notice, Summary
 
 
@@ -111,6 +112,29 @@ class Assessment(AssessSummary, _Labelling):
     """The result of `assess`."""
 
 
+class Invariance(InvariantSummary, _Result):
+    """The result of `invariant`."""
+
+    @property
+    def predictions(self) -> pa.Table:
+        """A row for each row of each domain, with its role in training."""
+        return self._run.tables["predictions"]
+
+    @property
+    def curves(self) -> pa.Table:
+        """Each model's losses over its training."""
+        return self._run.tables["curves"]
+
+    @property
+    def umap(self) -> pa.Table | None:
+        """Where some held-out rows lie in a map of the features, before training and after."""
+        return self._run.tables.get("umap")
+
+    def __repr_args__(self) -> list[tuple[str, Any]]:
+        shown = ("predictor", "accuracy", *Distances.model_fields, "warnings")
+        return [(name, getattr(self, name)) for name in shown]
+
+
 @dataclass(frozen=True)
 class Prediction:
     """The result of `predict`."""
@@ -126,9 +150,11 @@ class Demo(NamedTuple):
     certificate: Certificate
 
 
-def load(folder: AnyPath) -> Certificate | Adaptation | Assessment:
+def load(folder: AnyPath) -> Certificate | Adaptation | Assessment | Invariance:
     """Open a saved run. Nothing in it is run as code."""
     run = folders.load(Path(folder).expanduser())
     if isinstance(run.summary, CertifySummary):
         return Certificate._of(run)
+    if isinstance(run.summary, InvariantSummary):
+        return Invariance._of(run)
     return (Adaptation if isinstance(run.summary, AdaptSummary) else Assessment)._of(run)

@@ -11,7 +11,7 @@ from cyclopts import App, Parameter
 
 import raydal
 from raydal.api.options import Options
-from raydal.cli import show_adapt, show_certify, show_demo
+from raydal.cli import show_adapt, show_certify, show_demo, show_invariant
 from raydal.cli.progress import progress_bars
 from raydal.errors import InputError
 
@@ -28,7 +28,7 @@ app = App(
 class Flags:
     out: str | None = None
     """The run's folder. By default `raydal-runs/<command>-<job hash>`."""
-    preset: Literal["quick", "paper"] = "quick"
+    preset: str = "quick"
     """`quick` (the default) suits a laptop; `paper` has the paper's settings, and wants a GPU."""
     seed: int | None = None
     """The source of all randomness; 0 by default."""
@@ -171,6 +171,32 @@ def adapt(
 
 
 @app.command(sort_key=3)
+def invariant(
+    *data: str,
+    critic: list[Literal["class", "joint", "marginal", "none"]] | None = None,
+    labels: int | None = None,
+    seeds: int | None = None,
+    encoder: str | None = None,
+    flags: Flags = _NO_FLAGS,
+) -> None:
+    """Train one classifier for several domains, on features that do not tell them apart.
+
+    Args:
+        data: Two domains or more. A row without a label has an empty cell.
+        critic: May be repeated: the first predicts, and the others are trained beside it. By
+            default `class` and `none`.
+        labels: Hide all but this many of each domain's labels, for experiments.
+        seeds: Models for each critic; 1 by default.
+        encoder: `mlp`, `cnn`, `conv-large`, `resnet18`, or your own as `module:function`.
+    """
+    with flags.options("invariant") as options:
+        result = raydal.invariant(
+            *data, critic=critic, labels=labels, seeds=seeds, encoder=encoder, **options
+        )
+    flags.report(result.summary, lambda: show_invariant.invariance(result))
+
+
+@app.command(sort_key=4)
 def predict(
     run: str,
     data: str,
@@ -179,26 +205,30 @@ def predict(
     out: str,
     id: str | None = None,
     encoder: str | None = None,
+    with_features: bool = False,
     data_dir: str | None = None,
     json: bool = False,
 ) -> None:
-    """Label new rows of a run's target domain.
+    """Label new rows with a finished run.
 
     Args:
-        run: The folder of a run of `adapt`.
-        data: Rows like the target's.
+        run: The folder of a run of `adapt` or `invariant`.
+        data: Rows like those of the target of `adapt`, or of any domain of `invariant`.
         out: A .csv or .parquet file.
         id: The column of row names. By default, that of the target's table.
-        encoder: The `--encoder` that `adapt` was given, if any.
+        encoder: The run's own `--encoder`, if it had one.
+        with_features: Add the features of `invariant`, as the columns `z_0`, `z_1` and so on.
         data_dir: Where named data sets are kept.
         json: Print the number of rows and the warnings as JSON.
     """
-    result = raydal.predict(run, data, out=out, id=id, encoder=encoder, data_dir=data_dir)
+    result = raydal.predict(
+        run, data, out=out, id=id, encoder=encoder, with_features=with_features, data_dir=data_dir
+    )
     summary = {"rows": result.rows, "warnings": [each.model_dump() for each in result.warnings]}
     Flags(json=json).report(summary, lambda: show_adapt.prediction(result, out))
 
 
-@app.command(sort_key=4)
+@app.command(sort_key=5)
 def assess(
     source_predictions: str, target_predictions: str, /, *, flags: Flags = _NO_FLAGS
 ) -> None:

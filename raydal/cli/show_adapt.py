@@ -96,7 +96,7 @@ def assessment(result: Assessment) -> None:
 
 def prediction(result: Prediction, out: str) -> None:
     say(
-        "The run's floor and estimate are for its own target rows, and are not checked on these.",
+        "The run's figures are for its own rows, and are not checked on these.",
         gap=False,
     )
     notices(result.warnings)

@@ -4,6 +4,7 @@ import os
 import tarfile
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -29,6 +30,25 @@ def archive_of(path: Path) -> Path | None:
     """The archive that `path` is, or that it names a folder in."""
     archives = (p for p in (path, *path.parents) if p.name.lower().endswith(ARCHIVES))
     return next((archive for archive in archives if archive.is_file()), None)
+
+
+def find_album(root: Path, name: str) -> Path | None:
+    """The folder of this `name` up to three levels under `root`, or else in an archive there."""
+    folders = (path for depth in range(3) for path in sorted(root.glob("*/" * depth + name)))
+    if found := next((path for path in folders if path.is_dir()), None):
+        return found
+    for archive in sorted(path for path in root.glob("*") if archive_of(path) == path):
+        try:
+            for file, _, _ in _in_archive(archive, PurePosixPath(name)):
+                if name in (parts := PurePosixPath(file).parts[:-1]) and parts[0] != "__MACOSX":
+                    return archive.joinpath(*parts[: parts.index(name) + 1])
+        except (OSError, EOFError, zlib.error, tarfile.TarError, zipfile.BadZipFile) as error:
+            raise InputError(f"cannot read {archive}: {error}") from None
+    return None
+
+
+def _in_archive(path: Path, inner: PurePosixPath) -> Entries:
+    return _in_zip(path) if path.suffix.lower() == ".zip" else _in_tar(path, inner)
 
 
 def _in_folder(root: Path) -> Entries:
@@ -77,8 +97,7 @@ def _contents(path: Path) -> tuple[dict[PurePosixPath, Callable[[], bytes]], lis
     if archive is None:
         entries, room = _in_folder(path), float("inf")
     else:
-        is_zip = archive.suffix.lower() == ".zip"
-        entries = _in_zip(archive) if is_zip else _in_tar(archive, inner)
+        entries = _in_archive(archive, inner)
         room = LARGEST_IMAGE_BYTES + LARGEST_UNPACKING * archive.stat().st_size
     images, others = {}, []
     for count, (name, size, read) in enumerate(entries):

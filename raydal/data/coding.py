@@ -1,4 +1,4 @@
-"""Make tables complete and numeric, and line up the columns that two of them share."""
+"""Make tables complete and numeric, and line up the columns that they share."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -216,3 +216,47 @@ def pair(source: Domain, target: Domain) -> Paired:
         }
         coded.append(_said(domain, coding, left_out))
     return Paired(coded[0], coded[1], coding, match)
+
+
+def pool(domains: Sequence[Domain]) -> tuple[list[Domain], Coding]:
+    """One coding for tables that must all have the same columns, by name or else by place."""
+    lead = next((domain for domain in domains if domain.named), domains[0])
+    found = [_same_columns(lead, domain) for domain in domains]
+    empty = {at.index(place) for d, at in zip(domains, found, strict=True) for place in _empty(d)}
+    kept = [place for place in range(len(lead.names)) if place not in empty]
+    if not kept:
+        raise InputError("there are no columns to learn from: each is empty in some domain")
+    codings = [
+        _coding(domain, [at[i] for i in kept], [_levels(domain, at[i]) for i in kept])
+        for domain, at in zip(domains, found, strict=True)
+    ]
+    inputs = []
+    for place, alike in zip(kept, zip(*(c.inputs for c in codings), strict=True), strict=True):
+        levels = dict.fromkeys(level for each in alike for level in each.levels or ())
+        fill = float(np.median([each.fill for each in alike]))
+        inputs.append(
+            Input(name=lead.names[place], place=place, fill=fill, levels=tuple(levels) or None)
+        )
+    coding = Coding(inputs=tuple(inputs), width=len(lead.names), named=lead.named)
+    left_out = {"empty in a domain": sorted(empty)}
+    return [_said(d, coding, left_out if d is lead else {}) for d in domains], coding
+
+
+def _same_columns(lead: Domain, domain: Domain) -> list[int]:
+    """The place in `domain` of each of the `lead`'s columns."""
+    mismatch = "the domains' columns do not match"
+    if not (lead.named and domain.named):
+        if len(domain.names) != len(lead.names):
+            raise InputError(
+                f"{mismatch}: {lead.name} has {len(lead.names):,}, "
+                f"and {domain.name} has {len(domain.names):,}"
+            )
+        return list(range(len(lead.names)))
+    lacks = []
+    for having, lacking in ((lead, domain), (domain, lead)):
+        found = zip(having.names, places(having.names, lacking.names), strict=True)
+        if absent := [name for name, place in found if place is None]:
+            lacks.append(f"{lacking.name} lacks {listed(absent)}")
+    if lacks:
+        raise InputError(f"{mismatch}: {', and '.join(lacks)}")
+    return [place for place in places(lead.names, domain.names) if place is not None]

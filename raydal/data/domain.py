@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import math
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,7 @@ from raydal.errors import InputError
 
 _MOST_CHANNELS = 4
 _LARGEST_VALUE = 1e100
+_FEWEST_DISTINCT = (20, 100)
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,12 @@ class Domain:
         seen: dict[bytes, int] = {}
         digests = (hashlib.blake2b(row.data, digest_size=16).digest() for row in self.x)
         return np.array([seen.setdefault(digest, row) for row, digest in enumerate(digests)])
+
+    def copies(self) -> NDArray[np.int64]:
+        """`originals`. But where few rows are distinct, as with categories, none is a copy."""
+        originals = self.originals()
+        enough = np.clip(math.ceil(len(self) / 4), *_FEWEST_DISTINCT)
+        return originals if len(np.unique(originals)) >= enough else np.arange(len(self))
 
     def repeats(self) -> int:
         """How many rows repeat an earlier row of another group."""

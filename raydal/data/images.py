@@ -1,14 +1,18 @@
-"""Bring two domains' images to one format."""
+"""Bring domains' images to one format."""
 
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
+_OTHER_UNITS, _BRIGHTER = 8, 2
+
 
 class Format(NamedTuple):
-    """Divide by `scale`, enlarge to `shape`, and repeat a single channel as needed."""
+    """Divide by `scale`, resize to `shape`, and repeat a single channel as needed."""
 
     scale: float
     shape: tuple[int, ...]
@@ -16,8 +20,13 @@ class Format(NamedTuple):
     def __call__(self, images: Tensor) -> Tensor:
         images = (images / self.scale).float()
         if images.shape[2:] != self.shape[1:]:
-            images = F.interpolate(images, self.shape[1:], mode="bilinear")
+            smaller = self.shape[1] < images.shape[2] or self.shape[2] < images.shape[3]
+            images = F.interpolate(images, self.shape[1:], mode="bilinear", antialias=smaller)
         return images.expand(-1, *self.shape).contiguous()
+
+
+def largest_value(images: Tensor | NDArray[Any]) -> float:
+    return max(float(images.max()), -float(images.min()))
 
 
 def common_formats(source: Tensor, target: Tensor) -> tuple[Format, Format]:
@@ -26,12 +35,28 @@ def common_formats(source: Tensor, target: Tensor) -> tuple[Format, Format]:
     most_channels = max(source.shape[1], target.shape[1])
     first, second = (
         Format(
-            max(float(x.max()), -float(x.min())) or 1.0,
+            largest_value(x) or 1.0,
             (most_channels if x.shape[1] == 1 else x.shape[1], *size),
         )
         for x in (source, target)
     )
     return first, second
+
+
+def pixel_units(largest: Iterable[float]) -> list[float]:
+    """The few scales, largest first, that serve domains with these `largest` pixel values.
+
+    They lie so far apart that new images show which is theirs.
+    """
+    scales: list[float] = []
+    for value in sorted(largest, reverse=True):
+        if not scales or value * _OTHER_UNITS < scales[-1]:
+            scales.append(value)
+    return scales
+
+
+def fitting_scale(largest: float, scales: Sequence[float]) -> float:
+    return min((scale for scale in scales if largest <= _BRIGHTER * scale), default=max(scales))
 
 
 def _extent(images: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ from raydal.errors import InputError
 MOST_VALUES = 4_000_000_000
 MOST_COLUMNS = 200_000
 MOST_IMAGES = 2_000_000
+MOST_CLASSES = 1000
 LARGEST_IMAGE_BYTES = 256 << 20
 LARGEST_UNPACKING = 1000
 """How many times its own size an archive may grow to, past `LARGEST_IMAGE_BYTES`."""

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from raydal.data.albums import find_album
 from raydal.data.download import download
 from raydal.errors import InputError
 
@@ -26,6 +27,7 @@ Arrays = tuple[NDArray[Any], NDArray[Any]]
 
 MNIST_SITE = "https://ossci-datasets.s3.amazonaws.com/mnist/"
 USPS_SITE = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/multiclass/"
+SVHN_SITE = "http://ufldl.stanford.edu/housenumbers/"
 CHECKSUMS = {
     "train-images-idx3-ubyte.gz": "f68b3c2dcbeaaa9fbdd348bbdeb94873",
     "train-labels-idx1-ubyte.gz": "d53e105ee54ea40749a09fcbcd1e9432",
@@ -33,6 +35,8 @@ CHECKSUMS = {
     "t10k-labels-idx1-ubyte.gz": "ec29112dd5afa0611ce80d1b7f02629c",
     "usps.bz2": "ec16c51db3855ca6c91edd34d0e9b197",
     "usps.t.bz2": "8ea070ee2aca1ac39742fdd1ef5ed118",
+    "train_32x32.mat": "e26dedcc434d2e4c54c9b2d4a06d8373",
+    "test_32x32.mat": "eb5a983be6a315427106f1b164d9cef3",
 }
 _USPS_ROWS = {"usps": 7291, "usps.t": 2007}
 
@@ -114,6 +118,32 @@ def _usps(parts: Sequence[str], folder: Path) -> Arrays:
     return np.concatenate(images), np.concatenate(labels)
 
 
+def _cropped_digits(content: bytes) -> Arrays:
+    """SVHN's images are (height, width, channels, rows), and its label 10 is the digit 0."""
+    import scipy.io  # slow to import
+
+    try:
+        arrays = scipy.io.loadmat(io.BytesIO(content))
+        return arrays["X"].transpose(3, 2, 0, 1), arrays["y"][:, 0].astype(np.int64) % 10
+    except (KeyError, IndexError, scipy.io.matlab.MatReadError) as error:
+        raise ValueError("not a file of SVHN") from error
+
+
+def _svhn(parts: Sequence[str], folder: Path) -> Arrays:
+    paths = _locate([f"{part}_32x32.mat" for part in parts], [folder / "SVHN", folder], SVHN_SITE)
+    images, labels = zip(*(_parse(path, _cropped_digits) for path in paths), strict=True)
+    return np.concatenate(images), np.concatenate(labels)
+
+
+def _pacs(domain: str, folder: Path) -> Path:
+    if found := find_album(folder / "PACS", domain):
+        return found
+    raise InputError(
+        f'PACS has no download site: put its folder "{domain}", or an archive that holds it, '
+        f"into {folder / 'PACS'}"
+    )
+
+
 def _digits(_folder: Path) -> Arrays:
     from sklearn.datasets import load_digits  # slow to import
 
@@ -129,6 +159,17 @@ NAMED: dict[str, Callable[[Path], Arrays]] = {
     "usps": partial(_usps, ["usps", "usps.t"]),
     "usps:train": partial(_usps, ["usps"]),
     "usps:test": partial(_usps, ["usps.t"]),
+    "svhn": partial(_svhn, ["train", "test"]),
+    "svhn:train": partial(_svhn, ["train"]),
+    "svhn:test": partial(_svhn, ["test"]),
     "colored-mnist:red": partial(_colored_mnist, 0),
     "colored-mnist:green": partial(_colored_mnist, 1),
 }
+NAMED_ALBUMS: dict[str, Callable[[Path], Path]] = {
+    "pacs:photo": partial(_pacs, "photo"),
+    "pacs:art": partial(_pacs, "art_painting"),
+    "pacs:art_painting": partial(_pacs, "art_painting"),
+    "pacs:cartoon": partial(_pacs, "cartoon"),
+    "pacs:sketch": partial(_pacs, "sketch"),
+}
+"""Where each one's class folders are."""

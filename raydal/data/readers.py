@@ -3,13 +3,14 @@
 import contextlib
 import csv
 import dataclasses
+import itertools
 import lzma
 import os
 import tarfile
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from raydal.data import albums, arrays, columnar
 from raydal.data.casting import either_label
 from raydal.data.delimited import delimited_sheet
 from raydal.data.domain import Domain, make_domain
-from raydal.data.named import NAMED
+from raydal.data.named import NAMED, NAMED_ALBUMS
 from raydal.data.roles import Request, key, places
 from raydal.data.svmlight import is_svmlight, read_svmlight
 from raydal.data.tables import Sheet, domains
@@ -62,7 +63,7 @@ _UNREAD = {
 @contextlib.contextmanager
 def _reading(path: Path) -> Iterator[None]:
     if not (path.exists() or albums.archive_of(path)):
-        raise no_such("there is no file or data set", str(path), NAMED)
+        raise no_such("there is no file or data set", str(path), [*NAMED, *NAMED_ALBUMS])
     if kind := _UNREAD.get(path.suffix.lower()):
         raise InputError(f"{path.name} is {kind}: save it as .csv, .parquet or .npz")
     try:
@@ -96,6 +97,9 @@ def batches(data: Any, name: str, request: Request, folder: Path) -> Iterator[Do
     """
     if isinstance(data, str) and data in NAMED:
         yield make_domain(data, *NAMED[data](folder))
+    elif isinstance(data, str) and data in NAMED_ALBUMS:
+        path = NAMED_ALBUMS[data](folder)
+        yield from (dataclasses.replace(part, name=data) for part in _read_path(path, request))
     elif isinstance(data, str | os.PathLike):
         yield from _read_path(Path(data).expanduser(), request)
     elif isinstance(data, tuple):
@@ -149,6 +153,33 @@ def read_pair(source: Any, target: Any, request: Request, folder: Path) -> tuple
         first = dataclasses.replace(first, notes=(*first.notes, note))
     require_roles(request, labelled=first, identified=second)
     return first, second
+
+
+def read_domains(
+    given: Sequence[Any] | Mapping[Any, Any], request: Request, folder: Path
+) -> list[Domain]:
+    """Domains that may each have labels. All are read like the first that has two classes."""
+    numbered = ((f"domain {number}", data) for number, data in enumerate(given, 1))
+    named = [(str(k), v) for k, v in given.items()] if isinstance(given, Mapping) else [*numbered]
+    seeking = dataclasses.replace(request, needs_labels=True)
+    alone = enumerate(read(data, name, seeking, folder) for name, data in named)
+    first = next(alone)
+    labelled = (each for each in itertools.chain([first], alone) if _has_classes(each[1]))
+    place, lead = next(labelled, first)
+    alike = dataclasses.replace(request, like=lead.layout, width=lead.x[0].size)
+    domains = [
+        lead if number == place else read(data, name, alike, folder)
+        for number, (name, data) in enumerate(named)
+    ]
+    identified = next((domain for domain in domains if domain.ids is not None), lead)
+    require_roles(request, labelled=lead, identified=identified)
+    if isinstance(given, Mapping):
+        return [dataclasses.replace(d, name=str(k)) for d, k in zip(domains, given, strict=True)]
+    return domains
+
+
+def _has_classes(domain: Domain) -> bool:
+    return domain.labels is not None and len(domain.labels.drop_null().unique()) > 1
 
 
 def _lacking(source: Domain, target: Domain) -> str | None:

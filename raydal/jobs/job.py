@@ -6,7 +6,7 @@ import importlib.metadata
 import json
 import platform
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -79,7 +79,10 @@ def _installed() -> dict[str, str]:
 
 
 def run_jobs(
-    jobs: Sequence[tuple[Job, Path | None]], placement: Placement, progress: Progress | None
+    jobs: Sequence[tuple[Job, Path | None]],
+    placement: Placement,
+    progress: Progress | None,
+    illustrate: Callable[[Run], Run],
 ) -> list[Run]:
     """Run the jobs in turn on one pool, and save each that comes with a folder."""
     earlier = [
@@ -90,7 +93,8 @@ def run_jobs(
     with placement.pool(max(job.settings.threads for job, _ in jobs)) as (pool, hardware):
         for (job, folder), record in zip(jobs, earlier, strict=True):
             sizes = record.group_sizes if record and record.device == hardware.device else {}
-            runs.append(_run(job, folder, pool, hardware, dict(sizes), progress, started))
+            run = illustrate(_run(job, folder, pool, hardware, dict(sizes), progress, started))
+            runs.append(folders.save(run, folder) if folder else run)
             started = time.monotonic()
     return runs
 
@@ -131,5 +135,4 @@ def _run(
         "units": UnitCount(computed=runner.computed, reused=runner.reused),
         "warnings": run.summary.warnings + [idle] * pool.idle_gpus,
     }
-    run = dataclasses.replace(run, summary=run.summary.model_copy(update=totals), record=record())
-    return folders.save(run, folder) if folder else run
+    return dataclasses.replace(run, summary=run.summary.model_copy(update=totals), record=record())

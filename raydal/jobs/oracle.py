@@ -53,9 +53,15 @@ class Oracle:
         }
 
     def summary(self, probabilities: Tensor) -> dict[str, Any]:
-        """Where some rows lack a label, with Clopper and Pearson's interval for all rows."""
-        scores, rows, interval = self.scores(probabilities), int((self.labels >= 0).sum()), None
-        if 0 < rows < len(self.labels):
-            right = round(scores["oracle_accuracy"] * rows)
-            interval = tuple(scipy.stats.binomtest(right, rows).proportion_ci(CONFIDENCE))
-        return scores | {"oracle_rows": rows, "oracle_interval": interval}
+        """Where some rows lack a label, with an interval for all rows."""
+        scores, rows = self.scores(probabilities), int((self.labels >= 0).sum())
+        sampled = scores["oracle_accuracy"] if rows < len(self.labels) else None
+        return scores | {"oracle_rows": rows, "oracle_interval": accuracy_interval(sampled, rows)}
+
+
+def accuracy_interval(accuracy: float | None, rows: int) -> tuple[float, float] | None:
+    """Clopper and Pearson's."""
+    if accuracy is None:
+        return None
+    low, high = scipy.stats.binomtest(round(accuracy * rows), rows).proportion_ci(CONFIDENCE)
+    return float(low), float(high)

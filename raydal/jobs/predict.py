@@ -35,7 +35,9 @@ class Predicting:
                 raise InputError(f"the weights of {embedder.name} have changed since the run")
         self.rows = 0
 
-    def tables(self, data: object, id: str | None, folder: Path) -> Iterator[pa.Table]:
+    def tables(
+        self, data: object, id: str | None, folder: Path, with_features: bool
+    ) -> Iterator[pa.Table]:
         record = self._predictor.record
         reading = record.reading
         size = int(np.clip(_VALUES_A_BATCH // np.prod(record.shape), 1, _MOST_ROWS_A_BATCH))
@@ -47,7 +49,12 @@ class Predicting:
             self._notes |= dict.fromkeys(domain.notes)
             ids = np.arange(len(domain)) + self.rows if domain.ids is None else domain.ids
             self.rows += len(domain)
-            yield predictions_table(self._predictor.probabilities(domain.x), record.classes, ids)
+            table = predictions_table(self._predictor.probabilities(domain.x), record.classes, ids)
+            if with_features:
+                z = self._predictor.features(domain.x).T.contiguous().numpy()
+                names = [*table.column_names, *(f"z_{number}" for number in range(len(z)))]
+                table = pa.table([*table.columns, *z], names)
+            yield table
 
     def _embedded(self, domain: Domain) -> Domain:
         if not self._features:

@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -14,9 +14,10 @@ from torch import Tensor
 
 from raydal.adaptation.scaling import Scaling
 from raydal.data.domain import Domain
-from raydal.data.images import Format, Framing
+from raydal.data.images import Format, Framing, fitting_scale, largest_value
 from raydal.data.pixels import as_pixels
 from raydal.errors import InputError
+from raydal.nn.backbones import BACKBONES
 from raydal.nn.networks import MakeEncoder, Network, built_in, seeded
 from raydal.nn.projection import Projection
 from raydal.nn.stacked import StackedMLP
@@ -66,14 +67,16 @@ class Predictor:
             )
             stack.load_state_dict(weights)
             return lambda x: infer(stack, x, 1)[0]
-        make = partial(built_in, width=part.width) if part.network == "built-in" else encoder
+        known = {"built-in": built_in, **BACKBONES}.get(part.network)
+        make = partial(known, width=part.width) if known else encoder
         if make is None:
             raise InputError("the run was trained with your own encoder: give it again, as encoder")
-        network = Network(make, self.record.shape, classes)
+        network = Network(make, self.record.shape, classes, part.hidden)
         try:
             network.load_state_dict(weights)
         except RuntimeError:
             raise InputError(f"the weights of {part.model} do not fit this encoder") from None
+        self._latents = network.latents
         return network.logits
 
     def read(self, domain: Domain) -> Domain:
@@ -91,28 +94,45 @@ class Predictor:
                 f"{domain.name} has rows of shape {domain.x.shape[1:]}, and the model reads "
                 f"images of shape {reading.format.shape}"
             )
-        largest, scale = float(np.abs(domain.x).max()), reading.format.scale
+        largest, scale = largest_value(domain.x), self._format(domain.x).scale
         alike = (domain.x.dtype == np.uint8) and reading.format.in_bytes
         if largest and not alike and not scale / _OTHER_RANGE < largest < scale * _OTHER_RANGE:
             raise InputError(
-                f"{domain.name}'s pixels reach {largest:g}, and the target's reached {scale:g}: "
+                f"{domain.name}'s pixels reach {largest:g}, and the run's reached {scale:g}: "
                 "scale them alike"
             )
         return domain
 
+    def _format(self, x: NDArray[Any]) -> Format:
+        saved = self.record.reading.format
+        assert saved
+        scale = fitting_scale(largest_value(x), [saved.scale, *saved.smaller_scales])
+        return Format(scale, saved.shape)
+
     def probabilities(self, x: NDArray[Any]) -> Tensor:
         """Of rows that have been `read`."""
+        return self._apply(self._mixture, x)
+
+    def features(self, x: NDArray[Any]) -> Tensor:
+        """Likewise, where one network predicts."""
+        (part,) = self.record.parts
+        return self._apply(lambda rows: self._latents(self._seen(part.family, rows)), x)
+
+    def _apply(self, function: Callable[[Tensor], Tensor], x: NDArray[Any]) -> Tensor:
+        format = self._format(x) if self.record.reading.format else lambda rows: rows
         with warnings.catch_warnings():
             # The rows may be a caller's read-only array, and are only read.
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            return in_chunks(self._mixture, torch.from_numpy(x), _VALUES_A_CHUNK)
+            rows = torch.from_numpy(x)
+        return in_chunks(lambda chunk: function(format(chunk)), rows, _VALUES_A_CHUNK)
+
+    def _seen(self, family: str, x: Tensor) -> Tensor:
+        return (self._steps[family](x) if family in self._steps else x).float()
 
     def _mixture(self, x: Tensor) -> Tensor:
-        if saved := self.record.reading.format:
-            x = Format(saved.scale, saved.shape)(x)
         total = torch.zeros(len(x), len(self.record.classes))
         for family, parts in itertools.groupby(self.record.parts, lambda part: part.family):
-            seen = (self._steps[family](x) if family in self._steps else x).float()
+            seen = self._seen(family, x)
             for part in parts:
                 total += part.weight * (self._networks[part](seen) / part.temperature).softmax(1)
         return total

@@ -1,8 +1,9 @@
 """Hand units to a pool, unless the store has their results, and say how far they are."""
 
 import collections
+import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from raydal.cluster.units import Hardware, Pool, Tensors, Unit
@@ -50,6 +51,11 @@ class Runner:
         """The units' results, in their order."""
         results = dict(self.each(units))
         return [results[number] for number in range(len(units))]
+
+    def wave(self, batches: Mapping[str, Sequence[Unit]]) -> dict[str, list[Tensors]]:
+        """Run several batches at once, and give each its results."""
+        results = iter(self.run(list(itertools.chain(*batches.values()))))
+        return {name: [next(results) for _ in units] for name, units in batches.items()}
 
     def each(self, units: Sequence[Unit]) -> Iterator[tuple[int, Tensors]]:
         """Each unit's number and result, as they come."""

@@ -1,4 +1,4 @@
-"""Ordinary, unstacked networks: an encoder of any make under a linear head."""
+"""Ordinary, unstacked networks: an encoder of any make under a small head."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -49,9 +49,11 @@ def built_in(shape: Sequence[int], width: int) -> nn.Module:
 
 
 class Network(nn.Module):
-    """(rows, *shape) → (rows, classes)."""
+    """(rows, *shape) → (rows, classes). The head is linear, or has a layer of `hidden` units."""
 
-    def __init__(self, make_encoder: MakeEncoder, shape: Sequence[int], classes: int) -> None:
+    def __init__(
+        self, make_encoder: MakeEncoder, shape: Sequence[int], classes: int, hidden: int = 0
+    ) -> None:
         super().__init__()
         if isinstance(make_encoder, nn.Module):
             raise InputError(
@@ -68,7 +70,12 @@ class Network(nn.Module):
             raise InputError(
                 f"the encoder fails on rows of shape {tuple(shape)}: {error}"
             ) from None
-        self.head = nn.Linear(latent, classes)
+        self.width, self.classes = latent, classes
+        self.head = (
+            nn.Sequential(nn.Linear(latent, hidden), nn.ReLU(), nn.Linear(hidden, classes))
+            if hidden
+            else nn.Linear(latent, classes)
+        )
         self.train()
 
     def forward(self, x: Tensor) -> Tensor:

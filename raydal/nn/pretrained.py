@@ -17,7 +17,7 @@ def _timm() -> ModuleType:
     try:
         import timm
     except ImportError:
-        raise InputError("pretrained features need timm: pip install 'raydal[features]'") from None
+        raise InputError("pretrained models need timm: pip install timm") from None
     return timm
 
 

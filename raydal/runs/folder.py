@@ -15,6 +15,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from raydal.errors import InputError, JobError
+from raydal.runs.invariant import InvariantSummary
 from raydal.runs.predictor import PredictorRecord
 from raydal.runs.summaries import (
     FORMAT_VERSION,
@@ -24,16 +25,17 @@ from raydal.runs.summaries import (
     JobRecord,
 )
 
-AnySummary = CertifySummary | AdaptSummary | AssessSummary
+AnySummary = CertifySummary | AdaptSummary | AssessSummary | InvariantSummary
 
 _SUMMARIES: dict[str, type[AnySummary]] = {
     "certify": CertifySummary,
     "adapt": AdaptSummary,
     "assess": AssessSummary,
+    "invariant": InvariantSummary,
 }
-_TABLES = ("trials", "axes", "predictions")
-_WEIGHTS = ("rival", "models")
-_PICTURES = ("rival",)
+_TABLES = ("trials", "axes", "predictions", "curves", "umap", "columns")
+_WEIGHTS = ("rival", "models", "relevance")
+_PICTURES = ("rival", "umap", "relevance", "responses")
 
 
 @dataclass(frozen=True)

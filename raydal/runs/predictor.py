@@ -18,6 +18,8 @@ class Embedder(Record):
 class ImageFormat(Record):
     scale: float
     """What pixels are divided by."""
+    smaller_scales: tuple[float, ...] = ()
+    """Those of further domains, whose pixels are in other units."""
     shape: tuple[int, int, int]
     """The channels, height and width that the models read."""
     in_bytes: bool
@@ -43,8 +45,10 @@ class Part(Record):
     family: str
     """The start of the names of its step's tensors."""
     step: Literal["Scaling", "Projection", "Framing"] | None
-    network: Literal["built-in", "own", "womp"]
+    network: Literal["built-in", "own", "womp", "mlp", "cnn", "conv-large", "resnet18"]
     width: int
+    hidden: int = 0
+    """The width of the head's hidden layer, if it has one."""
     temperature: float = 1.0
     weight: float = 1.0
 

@@ -1,7 +1,6 @@
 """The two domains as the families get them: checked, in one format, with no target labels."""
 
 import functools
-import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from torch import Generator, Tensor
 from raydal.data.coding import Match, pair
 from raydal.data.domain import Domain, label_key
 from raydal.data.images import common_formats
+from raydal.data.limits import MOST_CLASSES
 from raydal.data.pixels import as_pixels
 from raydal.errors import InputError, listed
 from raydal.jobs.adapt.settings import FEWEST_ROWS, AdaptSettings
@@ -26,10 +26,8 @@ from raydal.seeds import derive
 FOLDS = 5
 
 _MOST_HELD_OUT = 10_000
-_MOST_CLASSES = 1000
 _SAMPLE_ROWS = (5000, 100_000)
 _SAMPLE_VALUES, _SAMPLE_PROBABILITIES = 60_000_000, 2_000_000
-_FEWEST_DISTINCT = 100
 
 
 class Side(NamedTuple):
@@ -85,10 +83,10 @@ def check(source: Domain, target: Domain) -> None:
             raise InputError(
                 f"{domain.name} has too few {kind}: {rows}, where {FEWEST_ROWS} are the fewest"
             )
-    if len(classes) > min(labelled / 2, _MOST_CLASSES):
+    if len(classes) > min(labelled / 2, MOST_CLASSES):
         raise InputError(
             f"{source.name} has {len(classes):,} different labels in {labelled:,} rows: raydal "
-            f"takes up to {_MOST_CLASSES:,} classes, with two rows or more a class on average, "
+            f"takes up to {MOST_CLASSES:,} classes, with two rows or more a class on average, "
             "and no continuous label"
         )
 
@@ -158,14 +156,9 @@ def _sample(labels: Tensor, most: int, generator: Generator) -> Tensor:
 
 
 def _folds(sample: Domain, labels: Tensor) -> Tensor:
-    """Each class is dealt evenly. Copies of a row stay together, or they would hide its error.
-
-    Where there are few distinct rows, as with a few categories, equal rows are no copies.
-    """
-    originals = torch.from_numpy(sample.originals())
+    """Each class is dealt evenly. Copies of a row stay together, or they would hide its error."""
+    originals = torch.from_numpy(sample.copies())
     distinct = originals.unique()
-    if len(distinct) < min(_FEWEST_DISTINCT, max(FEWEST_ROWS, math.ceil(len(sample) / 4))):
-        originals = distinct = torch.arange(len(sample))
     folds = torch.empty_like(labels)
     folds[distinct[labels[distinct].argsort(stable=True)]] = torch.arange(len(distinct)) % FOLDS
     return folds[originals]

@@ -1,12 +1,9 @@
 """Train the chosen families, in as few waves of units as their needs allow."""
 
-import itertools
-from collections.abc import Mapping, Sequence
-
 from torch import Tensor
 
 from raydal.adaptation.members import Members
-from raydal.cluster.units import Tensors, Unit, arithmetic
+from raydal.cluster.units import arithmetic
 from raydal.jobs.adapt import unmatched
 from raydal.jobs.adapt.choice import Choice
 from raydal.jobs.adapt.matched import BASELINE, Matched
@@ -24,15 +21,15 @@ def train(chosen: Choice, matched: Matched, runner: Runner) -> tuple[list[Panel]
         first["shares"] = [matched.class_weights_unit()]
     if problem.match:
         first[BASELINE] = matched.units(BASELINE)[: None if BASELINE in chosen.matched else 1]
-    results = _wave(runner, first | {family.name: family.units(runner) for family in families})
+    results = runner.wave(first | {family.name: family.units(runner) for family in families})
     if "shares" in results:
         matched.class_weights = results["shares"][0]["weights"]
     # The last families take longest, and should not leave one worker to finish alone.
-    results |= _wave(runner, {name: matched.units(name) for name in reversed(adapting)})
+    results |= runner.wave({name: matched.units(name) for name in reversed(adapting)})
 
     ensembles = [family.gather(results[family.name], runner) for family in families]
     usable = [ensemble for ensemble in ensembles if ensemble.jury.kept.any()]
-    trained = _wave(runner, {each.family: [each.womp_unit(settings)] for each in usable})
+    trained = runner.wave({each.family: [each.womp_unit(settings)] for each in usable})
     panels = [each.panel(trained.get(each.family, [None])[0], settings) for each in ensembles]
     if chosen.matched:
         with arithmetic(settings.threads):
@@ -40,8 +37,3 @@ def train(chosen: Choice, matched: Matched, runner: Runner) -> tuple[list[Panel]
             panels.insert(0, matched.panel(members, chosen.doubt))
     baseline = Members.of(results[BASELINE]).probabilities.mean(0) if problem.match else None
     return panels, baseline if baseline is not None and baseline.isfinite().all() else None
-
-
-def _wave(runner: Runner, batches: Mapping[str, Sequence[Unit]]) -> dict[str, list[Tensors]]:
-    results = iter(runner.run(list(itertools.chain(*batches.values()))))
-    return {name: [next(results) for _ in units] for name, units in batches.items()}

@@ -1,0 +1,1 @@
+"""Joint Wasserstein invariance (Andéol et al. 2021)."""

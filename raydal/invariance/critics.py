@@ -1,0 +1,85 @@
+"""The domain critics of equation 9: 1-Lipschitz networks that score rows by their domain."""
+
+from typing import Annotated, Literal
+
+import torch
+from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.utils.parametrizations import spectral_norm
+
+from raydal.settings import Settings
+
+Kind = Literal["class", "joint", "marginal", "none"]
+
+
+class CriticSettings(Settings):
+    # A setting's "none" arrives as None.
+    kind: Annotated[Kind, BeforeValidator(lambda kind: kind or "none")] = "class"
+    """The critic of the model that predicts."""
+    weight: NonNegativeFloat = 0.1
+    """Of its value in the encoder's loss."""
+    width: PositiveInt = 256
+    """Of its two hidden layers."""
+    lr: PositiveFloat = 1e-4
+    """Adam's learning rate for it."""
+    balance: bool = False
+    """Whether `class` compares each class at the smaller of its two shares."""
+    labelled: bool = False
+    """Whether it also sees the rows that are drawn for their labels."""
+
+
+class Critic(nn.Module):
+    """Three linear layers, each divided by its spectral norm."""
+
+    def __init__(self, features: int, classes: int, settings: CriticSettings) -> None:
+        super().__init__()
+        self.settings = settings
+        inputs = features if settings.kind == "marginal" else features + classes
+        outputs = classes if settings.kind == "class" else 1
+        self.layers = nn.Sequential(
+            spectral_norm(nn.Linear(inputs, settings.width)),
+            nn.ReLU(),
+            spectral_norm(nn.Linear(settings.width, settings.width)),
+            nn.ReLU(),
+            spectral_norm(nn.Linear(settings.width, outputs)),
+        )
+
+    def forward(self, z: Tensor, y: Tensor, own: Tensor) -> Tensor:
+        """The mean score of the rows marked `own`, less that of the rest.
+
+        `z` is (rows, features), and `y` (rows, classes): one-hot, or the classifier's softmax.
+        The class-dependent critic has a score for each class, which counts by y (Lemma 3).
+        """
+        # With a gradient through its soft labels, the classifier would take sides in the game.
+        y, kind = y.detach(), self.settings.kind
+        scores = self.layers(z if kind == "marginal" else torch.cat([z, y], dim=1))
+        sides = torch.stack([own, ~own]).to(z.dtype)
+        sides = sides / sides.sum(1, keepdim=True)
+        if kind != "class":
+            means = sides @ scores
+        else:
+            means = sides @ (scores * y)
+            if self.settings.balance:
+                # Where the shares differ, a constant added to a score would win without limit.
+                shares = sides @ y
+                means = means * shares.amin(0) / shares.clamp_min(torch.finfo(z.dtype).tiny)
+        return (means[0] - means[1]).sum()
+
+
+def contested(domains: int) -> range:
+    """The domains that are set against the rest. Of two, the second would repeat the first."""
+    return range(1 if domains == 2 else domains)
+
+
+class Critics(nn.Module):
+    """A critic for each contested domain, or none."""
+
+    def __init__(self, domains: int, features: int, classes: int, settings: CriticSettings) -> None:
+        super().__init__()
+        wanted = () if settings.kind == "none" else contested(domains)
+        self.critics = nn.ModuleList(Critic(features, classes, settings) for _ in wanted)
+
+    def forward(self, z: Tensor, y: Tensor, domains: Tensor) -> Tensor:
+        """The sum of their values. `domains` holds the number of each row's domain."""
+        values = (critic(z, y, domains == number) for number, critic in enumerate(self.critics))
+        return sum(values, z.new_zeros(()))

@@ -1,0 +1,84 @@
+"""Layer-wise relevance propagation with the γ rule of appendix C.2.
+
+Each layer keeps its value, but takes the gradient of its γ-weighted twin, scaled to that value.
+Gradient × input is then the rule's relevance, in any network of linear layers, piecewise linear
+activations, pooling and sums.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+GAMMA = 0.25
+
+_Layer = nn.Conv2d | nn.Linear
+_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
+
+
+def gammas_by_depth(network: nn.Module, gamma: float = GAMMA) -> dict[nn.Module, float]:
+    """γ for the first half of the convolutions, or of the linear layers if there are none.
+
+    In Conv-Large those are the paper's layers 1 to 17. The others have γ = 0.
+    """
+    layers: list[nn.Module] = [m for m in network.modules() if isinstance(m, nn.Conv2d)]
+    layers = layers or [m for m in network.modules() if isinstance(m, nn.Linear)]
+    return dict.fromkeys(layers[: math.ceil(len(layers) / 2)], gamma)
+
+
+def relevance(
+    network: nn.Module, x: Tensor, classes: Tensor, gammas: Mapping[nn.Module, float]
+) -> Tensor:
+    """What each value of each row adds to the logit of the row's class. It has the shape of `x`."""
+    x = x.detach().requires_grad_()
+    with torch.enable_grad(), _with_rules(network.eval(), gammas):
+        (slope,) = torch.autograd.grad(network(x).gather(1, classes[:, None]).sum(), x)
+    return (x * slope).detach()
+
+
+def _gamma_rule(layer: _Layer, a: Tensor, weight: Tensor, bias: Tensor, gamma: float) -> Tensor:
+    linear: Callable[..., Tensor] = (
+        layer._conv_forward if isinstance(layer, nn.Conv2d) else F.linear
+    )
+    z = linear(a, weight, bias)
+    # The contributions a · w that are positive, and so those that agree with the sign of z.
+    positive = linear(a.relu(), weight.relu(), bias.relu()) + linear(
+        (-a).relu(), (-weight).relu(), None
+    )
+    favoured = z + gamma * positive.where(z > 0, z - positive)
+    return favoured * (z / favoured.where(favoured != 0, 1)).detach()
+
+
+@contextlib.contextmanager
+def _with_rules(network: nn.Module, gammas: Mapping[nn.Module, float]) -> Iterator[None]:
+    """Batch norm that directly follows one of the layers is folded into it."""
+    made: dict[Tensor, tuple[_Layer, Tensor]] = {}
+
+    def after_layer(layer: _Layer, inputs: Sequence[Tensor], _: Tensor) -> Tensor:
+        bias = layer.weight.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias
+        z = _gamma_rule(layer, inputs[0], layer.weight, bias, gammas[layer])
+        made[z] = layer, inputs[0]
+        return z
+
+    def after_norm(norm: nn.BatchNorm2d, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
+        # An activation in place returns the same tensor, at a later version.
+        if inputs[0] not in made or inputs[0]._version:
+            return output
+        if norm.running_mean is None or norm.running_var is None:
+            return output
+        layer, a = made[inputs[0]]
+        statistics = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+        folded = fuse_conv_bn_weights(layer.weight, layer.bias, *statistics)
+        return _gamma_rule(layer, a, *folded, gammas[layer])
+
+    with contextlib.ExitStack() as hooks:
+        for module in network.modules():
+            if gammas.get(module):
+                hooks.enter_context(module.register_forward_hook(after_layer))
+            elif isinstance(module, _NORMS):
+                hooks.enter_context(module.register_forward_hook(after_norm))
+        yield

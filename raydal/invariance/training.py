@@ -1,0 +1,130 @@
+"""Equation 9: one classifier for all domains, whose encoder plays against their critics."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, NamedTuple
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Generator, Tensor
+from torch.nn import functional as F
+
+from raydal.invariance.batches import Batch
+from raydal.invariance.critics import Critics, CriticSettings
+from raydal.invariance.regularisers import (
+    VATSettings,
+    entropy,
+    virtual_adversarial,
+    virtual_mixup,
+)
+from raydal.nn.discriminator import reverse_gradient
+from raydal.nn.networks import Network
+from raydal.nn.training import Tick, descend, no_tick
+from raydal.settings import Settings
+
+_WARM_UP = 0.05
+
+
+class Objective(Settings):
+    critic: CriticSettings = CriticSettings()
+    entropy: NonNegativeFloat = 0.0
+    """Weight of entropy minimisation."""
+    vat: VATSettings = VATSettings()
+    mixup: NonNegativeFloat = 0.0
+    """Weight of virtual mixup."""
+    lr: PositiveFloat = 1e-4
+    """Adam's learning rate for the encoder and the classifier."""
+    anneal: bool = False
+    """Whether that rate rises briefly, and then falls along a cosine."""
+    ramp: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """The share of the steps over which the losses without labels grow to their weights."""
+    batch: Annotated[int, Field(ge=2)] = 128
+    """Rows of each domain in a step, drawn from all of its rows."""
+    labelled_batch: PositiveInt = 32
+    """Further rows, drawn from those that have a label."""
+
+    def passes(self) -> int:
+        """How often a step takes the rows that need no label through the network."""
+        needed = self.critic.kind != "none" or self.entropy or self.vat.weight or self.mixup
+        return bool(needed) + 2 * bool(self.vat.weight) + bool(self.mixup)
+
+
+class Losses(NamedTuple):
+    """Of one step. All but the critics' value are sums over the domains, by their weights."""
+
+    classification: Tensor
+    critics: Tensor
+    entropy: Tensor
+    vat: Tensor
+    mixup: Tensor
+
+
+def losses(
+    network: Network,
+    critics: Critics,
+    batch: Batch,
+    weights: Tensor,
+    objective: Objective,
+    generator: Generator,
+) -> Losses:
+    """All domains pass in one batch, or batch norm would hide their shift in training alone."""
+    z = network.encoder(batch.x)
+    logits = network.head(z)
+    known = F.one_hot(batch.labels.clamp_min(0), network.classes)
+    y = torch.where(batch.labels[:, None] >= 0, known, logits.softmax(1))
+
+    def over_domains(values: Tensor, rows: slice) -> Tensor:
+        return (values * weights[batch.domains[rows]] * batch.shares[rows]).sum()
+
+    labelled, free, zero = batch.labelled, batch.free, z.new_zeros(())
+    errors = F.cross_entropy(logits[labelled], batch.labels[labelled], reduction="none")
+    x, logits = batch.x[free], logits[free]
+    doubt = vat = mixup = zero
+    if objective.entropy:
+        doubt = over_domains(entropy(logits), free)
+    if objective.vat.weight:
+        moved = virtual_adversarial(network, x, logits, batch.radii, objective.vat.xi, generator)
+        vat = over_domains(moved, free)
+    if objective.mixup:
+        mixup = over_domains(virtual_mixup(network, x, logits, batch.partners, generator), free)
+    seen = slice(None) if objective.critic.labelled else free
+    value = critics(reverse_gradient(z[seen]), y[seen], batch.domains[seen])
+    return Losses(over_domains(errors, labelled), value, doubt, vat, mixup)
+
+
+def train(
+    network: Network,
+    batches: Iterator[Batch],
+    weights: Sequence[float],
+    steps: int,
+    objective: Objective,
+    generator: Generator,
+    tick: Tick = no_tick,
+) -> Tensor:
+    """Train `network` in place, with a weight for each domain. The result is (steps, `Losses`)."""
+    device = next(network.train().parameters()).device
+    critics = Critics(len(weights), network.width, network.classes, objective.critic).to(device)
+    players: list[dict[str, Any]] = [
+        {"params": network.parameters()},
+        {"params": critics.parameters(), "lr": objective.critic.lr},
+    ]
+    optimiser = torch.optim.Adam(players, objective.lr, fused=True)
+    by_domain = torch.tensor(weights, device=device)
+    history = torch.zeros(steps, len(Losses._fields), device=device)
+    for step, batch in zip(range(steps), batches, strict=False):
+        if objective.anneal:
+            rise, fall = (step + 1) / (_WARM_UP * steps), math.cos(math.pi / 2 * step / steps) ** 2
+            optimiser.param_groups[0]["lr"] = objective.lr * min(1, rise) * fall
+        terms = losses(network, critics, batch, by_domain, objective, generator)
+        # The critics climb their value, and the reversed gradient makes the encoder lower it.
+        unsupervised = (
+            objective.entropy * terms.entropy
+            + objective.vat.weight * terms.vat
+            + objective.mixup * terms.mixup
+            - objective.critic.weight * terms.critics
+        )
+        grown = min(1, (step + 1) / (objective.ramp * steps)) if objective.ramp else 1
+        descend(optimiser, terms.classification + grown * unsupervised)
+        history[step] = torch.stack(terms).detach()
+        tick()
+    return history

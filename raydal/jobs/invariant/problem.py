@@ -1,0 +1,223 @@
+"""The domains as training gets them: in one format, with rows held out and labels hidden."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from raydal.adaptation.scaling import Scaling
+from raydal.data.coding import pool
+from raydal.data.domain import Domain, codes
+from raydal.data.images import fitting_scale, largest_value, pixel_units
+from raydal.data.limits import MOST_CLASSES
+from raydal.data.pixels import LARGEST_SIDE, as_pixels
+from raydal.errors import InputError, listed
+from raydal.jobs.invariant.settings import FEWEST_HELD_OUT, FEWEST_ROWS, InvariantSettings
+from raydal.jobs.job import data_notices
+from raydal.nn.training import stream
+from raydal.runs.predictor import ImageFormat, Reading
+from raydal.runs.summaries import Notice
+from raydal.seeds import derive
+
+_SCALING_ROWS = 20_000
+
+
+class Split(NamedTuple):
+    """Numbers of a domain's rows, in random order."""
+
+    train: Tensor
+    shown: Tensor
+    """Those of `train` whose labels training sees."""
+    held_out: Tensor
+    """Those with a label come first."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    domains: list[Domain]
+    splits: list[Split]
+    classes: pa.Array
+    """Those that training sees."""
+    shape: tuple[int, ...]
+    """Of a row that a network reads."""
+    scales: list[float | None]
+    """What each domain's pixels are divided by."""
+    scaling: Scaling | None
+    """Of all tables alike."""
+    reading: Reading
+    protocol: str
+    notices: list[Notice]
+
+    def x(self, domain: int, rows: Tensor) -> Tensor:
+        """A table's rows in standard units. Images stay as they are stored, which is smaller."""
+        x = torch.from_numpy(self.domains[domain].x[rows.numpy()])
+        return self.scaling(x) if self.scaling else x
+
+    def labels(self, domain: int, rows: Tensor) -> Tensor:
+        """−1 for none, and one past the classes for a label that training does not see."""
+        return torch.from_numpy(self.domains[domain].codes(self.classes))[rows]
+
+    def shown_labels(self, domain: int) -> Tensor:
+        train, shown, _ = self.splits[domain]
+        return self.labels(domain, train).where(torch.isin(train, shown), -1)
+
+
+def with_distinct_names(domains: Sequence[Domain]) -> list[Domain]:
+    """Two sites may both call their file data.csv."""
+    counts = Counter(domain.name for domain in domains)
+    return [
+        replace(domain, name=f"{domain.name} ({number})") if counts[domain.name] > 1 else domain
+        for number, domain in enumerate(domains, 1)
+    ]
+
+
+def check(domains: Sequence[Domain]) -> None:
+    for domain in domains:
+        if len(domain) < FEWEST_ROWS:
+            raise InputError(
+                f"{domain.name} has too few rows: {len(domain)}, where {FEWEST_ROWS} are the fewest"
+            )
+        if domain.images != domains[0].images:
+            images, table = sorted((domain, domains[0]), key=lambda each: not each.images)
+            raise InputError(f"{images.name} holds images, and {table.name} a table")
+    for domain in [each for each in domains if each.labels is not None] or domains:
+        domain.classes()
+
+
+def pose(domains: Sequence[Domain], settings: InvariantSettings) -> Problem:
+    lead = max(domains, key=lambda domain: bool(domain.layout and domain.layout.label))
+    scales: list[float | None] = [None] * len(domains)
+    if lead.images:
+        domains, format = _in_one_format(domains, settings.image_size)
+        units = [format.scale, *format.smaller_scales]
+        scales = [fitting_scale(largest_value(domain.x), units) for domain in domains]
+        reading, shape = Reading(pixels=format.shape, format=format), format.shape
+        protocol = "images of {} × {} × {}".format(*shape)
+    else:
+        domains, coding = pool(domains)
+        reading, shape = Reading(layout=lead.layout, coding=coding), domains[0].x.shape[1:]
+        protocol = f"{shape[0]:,} columns, in the standard units of all domains together"
+
+    splits = [_split(domain, settings, number) for number, domain in enumerate(domains)]
+    classes = _classes(domains, splits)
+    if settings.labels:
+        protocol += f"; all but {settings.labels:,} labels a domain hidden"
+    scaling = None if lead.images else _scaling(domains, splits)
+    notices = data_notices(*domains)
+    problem = Problem(domains, splits, classes, shape, scales, scaling, reading, protocol, notices)
+    return replace(problem, notices=notices + _notices(problem, settings.labels))
+
+
+def _in_one_format(domains: Sequence[Domain], side: int | None) -> tuple[list[Domain], ImageFormat]:
+    decoded = [as_pixels(domain, side or LARGEST_SIDE) for domain in domains]
+    channels, height, width = map(max, *(domain.x.shape[1:] for domain in decoded))
+    for domain in decoded:
+        if domain.x.shape[1] not in (1, channels):
+            raise InputError(
+                f"the domains' channels do not match: {domain.name} has {domain.x.shape[1]}, "
+                f"and another has {channels}"
+            )
+    scale, *smaller = pixel_units(largest_value(domain.x) or 1.0 for domain in decoded)
+    return decoded, ImageFormat(
+        scale=scale,
+        smaller_scales=tuple(smaller),
+        shape=(channels, side or height, side or width),
+        in_bytes=any(domain.x.dtype == np.uint8 for domain in decoded),
+    )
+
+
+def _split(domain: Domain, settings: InvariantSettings, number: int) -> Split:
+    """By lot. It looks at which rows have a label, and never at what the label is."""
+    order = torch.randperm(len(domain), generator=stream(derive(settings.seed, "split", number)))
+    known = torch.zeros(len(domain), dtype=torch.bool)
+    if domain.labels is not None:
+        known = torch.from_numpy(domain.labels.is_valid().to_numpy(zero_copy_only=False))
+
+    def some(rows: Tensor, fewest: int = 0) -> Tensor:
+        count = max(int(settings.held_out * len(rows)), fewest)
+        return rows[: min(count, settings.held_out_rows)]
+
+    labelled = some(order[known[order]])
+    rest = order[~known[order]]
+    if len(rest) < FEWEST_HELD_OUT - len(labelled):
+        labelled = some(order[known[order]], FEWEST_HELD_OUT)
+    held_out = torch.cat([labelled, some(rest, FEWEST_HELD_OUT - len(labelled))])
+    # A copy of a held-out row would be learned by heart, and hide that row's error.
+    copies = torch.from_numpy(domain.copies())
+    train = order[~torch.isin(copies[order], copies[held_out])]
+    if not len(train):
+        raise InputError(f"{domain.name}: every row is a copy of a held-out one: lower held_out")
+    shown = train[known[train]][: settings.labels][: settings.rows]
+    unshown = ~torch.isin(train, shown)
+    return Split(
+        train[~unshown | (unshown.cumsum(0) <= settings.rows - len(shown))], shown, held_out
+    )
+
+
+def _classes(domains: Sequence[Domain], splits: Sequence[Split]) -> pa.Array:
+    """As they first come, in the spelling of the first domain that has them."""
+    found: list[object] = []
+    for domain, split in zip(domains, splits, strict=True):
+        if domain.labels is not None:
+            labels = domain.labels.take(split.shown.numpy()).unique()
+            known = pa.array([str(label) for label in found], pa.string())
+            found += labels.filter(codes(labels, known) == len(known)).to_pylist()
+    shown = sum(len(split.shown) for split in splits)
+    if len(found) < 2:
+        raise InputError(
+            f"the {shown:,} labels to train on hold {listed(found) or 'no class'}: "
+            "it takes two classes or more"
+        )
+    if len(found) > min(max(shown / 2, FEWEST_ROWS), MOST_CLASSES):
+        raise InputError(
+            f"the domains have {len(found):,} different labels in {shown:,} rows: raydal takes up "
+            f"to {MOST_CLASSES:,} classes, with two rows or more a class, and no continuous label"
+        )
+    return pa.array(found if len(set(map(type, found))) == 1 else list(map(str, found)))
+
+
+def _scaling(domains: Sequence[Domain], splits: Sequence[Split]) -> Scaling:
+    """Each domain counts equally. One scaling for all leaves their differences to the encoder."""
+    samples = [
+        torch.from_numpy(domain.x[split.train[:_SCALING_ROWS].numpy()]).double()
+        for domain, split in zip(domains, splits, strict=True)
+    ]
+    weights = torch.cat([torch.full((len(x),), 1 / len(x)) for x in samples])
+    scaling = Scaling.of(torch.cat(samples), weights)
+    if scaling.deviation.isinf().all():
+        raise InputError("all training rows are the same")
+    return scaling
+
+
+def _notices(problem: Problem, wanted: int | None) -> list[Notice]:
+    notices = []
+
+    def warn(code: str, message: str) -> None:
+        notices.append(Notice(code=code, message=message))
+
+    for number, (domain, split) in enumerate(zip(problem.domains, problem.splits, strict=True)):
+        counts = problem.labels(number, split.shown).bincount(minlength=len(problem.classes))
+        if not len(split.shown):
+            warn(
+                "unlabelled-domain",
+                f"{domain.name} has no labels, so nothing shows whether its classes were matched "
+                "to the right ones",
+            )
+        elif absent := problem.classes.filter((counts == 0).numpy()).to_pylist():
+            warn("absent-classes", f"{domain.name} has no training label of {listed(absent)}")
+        if wanted and 0 < len(split.shown) < wanted:
+            warn("data", f"{domain.name} has only {len(split.shown):,} labels to train on")
+        strange = split.held_out[problem.labels(number, split.held_out) == len(problem.classes)]
+        if len(strange) and domain.labels is not None:
+            names = listed(domain.labels.take(strange.numpy()).unique().to_pylist())
+            warn(
+                "unseen-classes",
+                f"{len(strange):,} held-out rows of {domain.name} have a label that no training "
+                f"row has ({names}), and count as errors",
+            )
+    return notices

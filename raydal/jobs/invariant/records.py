@@ -1,0 +1,158 @@
+"""From the measured tensors to the records of the summary, and what they warn of."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from raydal.cluster.units import Tensors
+from raydal.errors import listed
+from raydal.invariance import measures
+from raydal.jobs.invariant.problem import Problem
+from raydal.jobs.invariant.training import Trained
+from raydal.jobs.oracle import accuracy_interval
+from raydal.runs.invariant import (
+    Comparison,
+    CriticRecord,
+    Distances,
+    DomainRecord,
+    Measures,
+    Model,
+    Theorem1,
+    Theorem2,
+)
+from raydal.runs.summaries import Notice
+
+_WIDE_INTERVAL = 0.2
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.fmean(known) if known else None
+
+
+def _means(records: Sequence[object], fields: Iterable[str]) -> dict[str, Any]:
+    return {name: _mean(getattr(record, name) for record in records) for name in fields}
+
+
+def _comparison(
+    domain: str, found: measures.Comparison, lipschitz: float, true: bool
+) -> Comparison:
+    figures: dict[str, Any] = found._asdict()
+    terms = {name: figures[name] for name in Theorem1.model_fields if name != "bound"}
+    second = Theorem2(risk_gap=found.risk_gap, lipschitz=lipschitz, bound=found.risk_bound)
+    return Comparison(
+        domain=domain,
+        **{name: figures[name] for name in Distances.model_fields},
+        theorem_1=Theorem1(**terms, bound=sum(terms.values())) if true else None,
+        theorem_2=second if true else None,
+    )
+
+
+class Records:
+    def __init__(self, problem: Problem, labels: Sequence[Tensor]) -> None:
+        """`labels` are those of each domain's held-out rows."""
+        self._problem = problem
+        self._names = [domain.name for domain in problem.domains]
+        self._labels = [each[each >= 0] for each in labels]
+        pairs = zip(self._names, labels, strict=True)
+        self.guessed = [name for name, each in pairs if not measures.has_true_labels(each)]
+        """The domains whose distances need predicted labels."""
+
+    def model(self, trained: Trained, measured: Tensors) -> Model:
+        identity: dict[str, Any] = {
+            "name": trained.name,
+            "critic": trained.critic,
+            "fine_tuned": trained.fine_tuned,
+            "diverged": not measured,
+            "domain_weights": trained.result["weights"].tolist(),
+        }
+        if not measured:
+            return Model(**identity, accuracy=dict.fromkeys(self._names), comparisons=[])
+        counted = zip(self._names, measured["right"].tolist(), self._labels, strict=True)
+        accuracy = {name: right / len(of) if len(of) else None for name, right, of in counted}
+        lipschitz = float(measured["lipschitz"])
+        comparisons = [
+            _comparison(name, measures.Comparison(*row), lipschitz, not self.guessed)
+            for name, row in zip(self._names, measured["comparisons"].tolist(), strict=False)
+        ]
+        return Model(
+            **identity,
+            accuracy=accuracy,
+            mean_accuracy=_mean(accuracy.values()),
+            min_accuracy=min((a for a in accuracy.values() if a is not None), default=None),
+            **_means(comparisons, Distances.model_fields),
+            probe_accuracy=float(measured["probe"]),
+            comparisons=comparisons,
+        )
+
+    def critics(self, models: Sequence[Model]) -> list[CriticRecord]:
+        records = []
+        for kind in dict.fromkeys((model.critic, model.fine_tuned) for model in models):
+            alike = [m for m in models if (m.critic, m.fine_tuned) == kind and not m.diverged]
+            least = [m.min_accuracy for m in alike if m.min_accuracy is not None]
+            records.append(
+                CriticRecord(
+                    name=kind[0],
+                    fine_tuned=kind[1],
+                    seeds=len(alike),
+                    accuracy={name: _mean(m.accuracy[name] for m in alike) for name in self._names},
+                    **_means(alike, Measures.model_fields.keys() - {"accuracy"}),
+                    min_accuracy_range=(min(least), max(least)) if least else None,
+                )
+            )
+        return records
+
+    def domains(self, predictor: Model) -> list[DomainRecord]:
+        problem = self._problem
+        return [
+            DomainRecord(
+                name=domain.name,
+                rows=len(domain),
+                training_rows=len(split.train),
+                training_labels=len(split.shown),
+                held_out_labels=len(labels),
+                accuracy_interval=accuracy_interval(predictor.accuracy[domain.name], len(labels)),
+            )
+            for domain, split, labels in zip(
+                problem.domains, problem.splits, self._labels, strict=True
+            )
+        ]
+
+    def notices(self, predictor: Model, models: Sequence[Model]) -> list[Notice]:
+        intervals = {each.name: each.accuracy_interval for each in self.domains(predictor)}
+        at_chance = [
+            name
+            for name, labels in zip(self._names, self._labels, strict=True)
+            if len(labels.unique()) > 1
+            and (predictor.accuracy[name] or 0) <= int(labels.bincount().max()) / len(labels)
+        ]
+        warnings = {
+            "diverged": (
+                [model.name for model in models if model.diverged],
+                "{} diverged in training, and count in no mean",
+            ),
+            "unmeasured-domain": (
+                [name for name, interval in intervals.items() if not interval],
+                "{} has no held-out labels, so the mean and the least accuracy leave it out",
+            ),
+            "few-held-out-labels": (
+                [name for name, i in intervals.items() if i and i[1] - i[0] > _WIDE_INTERVAL],
+                "the accuracy of {} rests on few held-out labels: see its interval",
+            ),
+            "predicted-labels": (
+                self.guessed,
+                "the distances use predicted labels for {}, and are small even if those are wrong",
+            ),
+            "accuracy-at-chance": (
+                at_chance,
+                "on {} the classifier does not beat guessing the commonest class, and features "
+                "that say nothing are invariant for free",
+            ),
+        }
+        return [
+            Notice(code=code, message=message.format(listed(names)))
+            for code, (names, message) in warnings.items()
+            if names
+        ]

@@ -1,0 +1,73 @@
+"""The encoders of `invariant`. Each ends in a linear layer, whose outputs are the features."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from raydal.nn.networks import mlp
+
+_SLOPE = 0.1
+_LARGEST_FINE_SIDE = 40
+
+
+def _block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    return [convolution, nn.BatchNorm2d(outputs), nn.LeakyReLU(_SLOPE, inplace=True)]
+
+
+def _pool() -> nn.Module:
+    return nn.MaxPool2d(2, ceil_mode=True)
+
+
+def _averaged(layers: Sequence[nn.Module], channels: int, width: int) -> nn.Module:
+    network = nn.Sequential(
+        *layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, width)
+    )
+    return network.to(memory_format=torch.channels_last)
+
+
+def table_mlp(shape: Sequence[int], width: int) -> nn.Module:
+    return nn.Sequential(mlp(shape, 2 * width), nn.Linear(2 * width, width))
+
+
+def cnn(shape: Sequence[int], width: int) -> nn.Module:
+    """Four convolutions, and one more for each doubling past 40 pixels."""
+    side = max(shape[1:])
+    layers = _block(shape[0], 16, 5, 2 if side > 16 else 1)
+    while side > _LARGEST_FINE_SIDE:
+        layers, side = layers + _block(16, 16, 3, 2), side // 2
+    layers += [*_block(16, 32), _pool(), *_block(32, 64), _pool(), *_block(64, 64)]
+    return _averaged(layers, 64, width)
+
+
+def conv_large(shape: Sequence[int], width: int) -> nn.Module:
+    """Miyato et al. (2018), with whole channels dropped."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in ((shape[0], 128), (128, 256)):
+        layers += [*_block(inputs, outputs), *_block(outputs, outputs), *_block(outputs, outputs)]
+        layers += [_pool(), nn.Dropout2d(0.5)]
+    layers += [*_block(256, 512), *_block(512, 256, 1), *_block(256, 128, 1)]
+    return _averaged(layers, 128, width)
+
+
+def resnet18(shape: Sequence[int], width: int, start: Mapping[str, Tensor] = {}) -> nn.Module:
+    """He et al. (2016), from the weights `start`. Small images get a new 3 × 3 first layer."""
+    import torchvision  # slow to import
+
+    network: nn.Module = torchvision.models.resnet18(num_classes=width)
+    network.load_state_dict({**network.state_dict(), **start})
+    if max(shape[1:]) <= _LARGEST_FINE_SIDE:
+        network.conv1 = nn.Conv2d(shape[0], 64, 3, padding=1, bias=False)
+    elif shape[0] != 3:
+        network.conv1 = nn.Conv2d(shape[0], 64, 7, stride=2, padding=3, bias=False)
+    return network.to(memory_format=torch.channels_last)
+
+
+BACKBONES: dict[str, Callable[..., nn.Module]] = {
+    "mlp": table_mlp,
+    "cnn": cnn,
+    "conv-large": conv_large,
+    "resnet18": resnet18,
+}
+"""From a row's shape and the number of features to an encoder."""

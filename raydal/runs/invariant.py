@@ -1,0 +1,90 @@
+"""The fields of `summary.json` for `invariant`."""
+
+from typing import Literal
+
+from raydal.runs.summaries import Figure, Label, Record, Summary
+
+
+class DomainRecord(Record):
+    name: str
+    rows: int
+    training_rows: int
+    training_labels: int
+    held_out_labels: int
+    accuracy_interval: tuple[float, float] | None
+    """Of the predictor, at confidence 0.95."""
+
+
+class Theorem1(Record):
+    """Terms whose sum, `bound`, is at least the distance."""
+
+    own_labels: Figure
+    classes: Figure
+    shares: Figure
+    rest_labels: Figure
+    bound: Figure
+
+
+class Theorem2(Record):
+    risk_gap: Figure
+    lipschitz: Figure
+    bound: Figure
+
+
+class Distances(Record):
+    wasserstein: Figure = None
+    wasserstein_normalised: Figure = None
+    wasserstein_floor: Figure = None
+    """What `wasserstein_normalised` would be if the domains were one."""
+
+
+class Comparison(Distances):
+    """Of one domain with the rest. The theorems are null without true labels."""
+
+    domain: str
+    theorem_1: Theorem1 | None
+    theorem_2: Theorem2 | None
+
+
+class Measures(Distances):
+    """On held-out rows. The distances are means over the comparisons."""
+
+    accuracy: dict[str, Figure]
+    mean_accuracy: Figure = None
+    min_accuracy: Figure = None
+    probe_accuracy: Figure = None
+
+
+class Model(Measures):
+    name: str
+    critic: str
+    fine_tuned: bool
+    diverged: bool
+    domain_weights: list[Figure]
+    comparisons: list[Comparison]
+
+
+class CriticRecord(Measures):
+    """Means over the seeds that did not diverge."""
+
+    name: str
+    fine_tuned: bool
+    seeds: int
+    min_accuracy_range: tuple[float, float] | None
+
+
+class InvariantSummary(Measures, Summary):
+    """Its measures are the predictor's."""
+
+    job: Literal["invariant"] = "invariant"
+    protocol: str
+    domains: list[DomainRecord]
+    classes: list[Label]
+    predictor: str
+    distance_labels: Literal["true", "predicted"]
+    comparisons: list[Comparison]
+    critics: list[CriticRecord]
+    models: list[Model]
+
+    def _files(self) -> list[str]:
+        return ["predictions.parquet", "models.safetensors", "predictor.json"]
