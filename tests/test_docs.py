@@ -9,6 +9,7 @@ import raydal
 from raydal import adapt
 from raydal.jobs.adapt.settings import quick
 from raydal.jobs.certify.settings import CertifySettings
+from raydal.jobs.invariant.settings import InvariantSettings
 from raydal.settings import dotted_keys
 
 ROOT = Path(__file__).parents[1]
@@ -22,7 +23,7 @@ def example(page, word):
 def test_the_docs_name_every_setting():
     page = (ROOT / "docs/settings.md").read_text()
     named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", page))))
-    for settings in (CertifySettings(), quick("", "")):
+    for settings in (CertifySettings(), quick("", ""), InvariantSettings()):
         parts = {part for key in dotted_keys(settings.model_dump()) for part in key.split(".")}
         assert parts - named == set()
 

@@ -5,13 +5,15 @@ import functools
 import gzip
 import hashlib
 import http.server
+import shutil
 import struct
 import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import read
+import scipy.io
+from samples import pictures, read
 
 from raydal import InputError
 from raydal.data import named
@@ -62,6 +64,33 @@ def test_usps_cut_at_a_lines_end_is_noticed():
     Path("data/usps.t").write_bytes(b"1 1:0.5 256:-1\n" * 2000)
     with pytest.raises(InputError, match="cut off"):
         read("usps:test")
+
+
+def test_svhn_has_its_rows_last_and_calls_zero_ten():
+    x = np.random.default_rng(0).integers(256, size=(32, 32, 3, 4), dtype=np.uint8)
+    Path("data").mkdir()
+    scipy.io.savemat("data/test_32x32.mat", {"X": x, "y": [[1], [10], [9], [10]]})
+    domain = read("svhn:test")
+    assert domain.labels.to_pylist() == [1, 0, 9, 0]
+    np.testing.assert_array_equal(domain.x[2, 1], x[:, :, 1, 2])
+    Path("data/test_32x32.mat").write_bytes(Path("data/test_32x32.mat").read_bytes()[:5000])
+    with pytest.raises(InputError, match="cut off"):
+        read("svhn:test")
+
+
+@pytest.mark.parametrize("packing", [None, "zip", "gztar"])
+@pytest.mark.parametrize("inner", ["", "kfold"])
+def test_pacs_is_found_in_folders_and_archives(packing, inner):
+    with pytest.raises(InputError, match=r'put its folder "art_painting".* into data/PACS'):
+        read("pacs:art")
+    root = Path("unpacked" if packing else "data/PACS")
+    pictures(root / inner / "art_painting", count=3)
+    pictures(root / inner / "photo", count=2)
+    if packing:
+        shutil.make_archive("data/PACS/all", packing, root)
+    art, photo = read("pacs:art"), read("pacs:photo")
+    assert (art.name, len(art), len(photo)) == ("pacs:art", 6, 4)
+    assert photo.labels.to_pylist() == ["across", "across", "down", "down"]
 
 
 @pytest.fixture
