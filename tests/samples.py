@@ -26,7 +26,14 @@ SMALL = {
     "map.restarts": 16,
     **{f"{family}.steps": 30 for family in ("cnn", "mlp", "orthogonal")},
 }
-SMALL_INVARIANT = {"steps": 200, "width": 16, "hidden": 16, "critic.width": 32, "umap": False}
+SMALL_INVARIANT = {
+    "steps": 200,
+    "lr": 1e-3,
+    "width": 16,
+    "hidden": 16,
+    "critic.width": 32,
+    "umap": False,
+}
 _CENTRES = np.array([[0, 0, 0, 0], [7, 0, 0, 1], [1, 8, 0, 0]])
 _SPREADS = np.array([[1, 1, 1, 1], [1, 1, 3, 1], [1, 1, 1, 3]])
 

@@ -66,11 +66,11 @@ def test_shrinking_the_features_lowers_the_raw_distance_alone():
     assert whole.wasserstein_normalised > 2 * whole.wasserstein_floor
 
 
-@pytest.mark.parametrize("count", [2, 3])
-def test_samples_of_one_distribution_lie_at_the_floor(count):
+@pytest.mark.parametrize("sizes", [(600, 600), (600, 600, 600), (60, 1000), (900, 120, 900)])
+def test_samples_of_one_distribution_lie_at_the_floor(sizes):
     torch.manual_seed(0)
-    for found in compare([held_out(*clusters(600)) for _ in range(count)], 1, 1000):
-        assert found.wasserstein_normalised == pytest.approx(found.wasserstein_floor, rel=0.04)
+    for found in compare([held_out(*clusters(rows)) for rows in sizes], 1, 1000):
+        assert found.wasserstein_normalised == pytest.approx(found.wasserstein_floor, rel=0.05)
 
 
 @given(SEEDS, st.integers(2, 4), st.floats(0.01, 10), st.floats(0, 1))

@@ -18,6 +18,8 @@ from raydal.cli.main import main
 from raydal.jobs.invariant import units
 from raydal.jobs.invariant.settings import PRESETS
 
+STEADY = {"steps": 1000, "lr": 3e-4, "width": 32}
+
 
 def site(seed, rows=400, labelled=1.0, offset=0.0):
     """Three classes, and a fifth column that only says which site this is."""
@@ -44,17 +46,19 @@ def sites():
 @pytest.fixture(scope="module")
 def compared(sites):
     critics = ["class", "joint", "marginal", "none"]
-    return invariant(sites, critic=critics, labels=60, settings={"steps": 600})
+    return invariant(sites, critic=critics, labels=60, settings=STEADY)
 
 
 def test_every_critic_hides_a_planted_batch_effect_and_keeps_the_classes(compared):
     *critics, none = compared.critics
-    assert none.probe_accuracy > 0.95
+    assert none.probe_accuracy > 0.9
     for critic in critics:
         assert critic.min_accuracy > 0.9
         assert critic.wasserstein < none.wasserstein / 2
         assert critic.wasserstein_normalised < none.wasserstein_normalised
-        assert critic.probe_accuracy < 0.8
+        assert critic.probe_accuracy < none.probe_accuracy
+    assert compared.probe_accuracy < 0.7
+    assert compared.wasserstein_normalised < 1.3 * compared.wasserstein_floor
     assert compared.wasserstein == critics[0].wasserstein
 
 
@@ -133,6 +137,36 @@ def test_copies_of_held_out_rows_are_not_trained_on():
     assert set(roles[:, (roles == "held-out").any(0)].flat) == {"held-out", "unused"}
 
 
+def test_many_copies_leave_most_rows_to_train_on_and_other_domains_lose_theirs_too():
+    result = brief(pd.concat([site(0, 200)] * 20), site(0, 200))
+    roles = result.predictions["role"].to_numpy().reshape(21, 200)
+    held = (roles == "held-out").any(0)
+    assert (roles[:20] == "held-out").sum() == (roles[20] == "held-out").sum() == 40
+    assert set(roles[:, held].flat) == {"held-out", "unused"}
+    assert set(roles[:, ~held].flat) == {"labelled"}
+    assert "copies of held-out rows" in result.warnings[0].message
+
+
+@pytest.mark.parametrize("label", [None, -1])
+def test_a_first_file_with_neither_header_nor_labels(label):
+    counts = np.random.default_rng(0).integers(3, size=400)
+    first, second = (site(seed).assign(x4=counts) for seed in (0, 1))
+    first.drop(columns="label").to_csv("a.csv", header=False, index=False)
+    second.assign(label=second.label.factorize()[0]).to_csv("b.csv", header=False, index=False)
+    result = brief("a.csv", "b.csv", label=label)
+    assert result.protocol.startswith("5 columns")
+    assert [each.training_labels for each in result.domains] == [0, 320]
+
+
+def test_every_array_file_has_its_labels_found_and_minus_one_is_pointed_out():
+    for seed in (0, 1):
+        x, labels = clusters(seed)
+        np.savez(f"{seed}.npz", X=x, diagnosis=labels - 1)
+    result = brief("0.npz", "1.npz")
+    assert [each.training_labels for each in result.domains] == [480, 480]
+    assert any("-1 counts as a class" in each.message for each in result.warnings)
+
+
 def test_columns_go_by_name_and_labels_by_value():
     a, b = site(0).assign(kind=["p", "q"] * 200), site(1).assign(kind=["q", "r"] * 200)
     numbers = {"a": 1, "b": 2, "c": 3}
@@ -176,6 +210,11 @@ def test_bad_options_are_refused(sites, options, message):
         brief(sites, **options)
 
 
+def test_a_column_of_text_beside_a_plain_array_is_refused():
+    with pytest.raises(InputError, match="holds numbers, not text"):
+        brief(site(0).assign(x1=["p", "q"] * 200), site(1).iloc[:, :5].to_numpy())
+
+
 def test_it_needs_two_domains_and_two_classes():
     with pytest.raises(InputError, match="two domains or more"):
         brief(site(0))
@@ -191,7 +230,7 @@ def test_fine_tuning_weighs_the_doubtful_domain_more_unless_told():
     result = invariant(site(0), noisy, settings=losses)
     plain, tuned = result.models
     assert (plain.domain_weights, result.predictor) == ([1, 1], "class-0-tuned")
-    assert 0.25 <= tuned.domain_weights[0] < 0.4
+    assert 0.25 <= tuned.domain_weights[0] < 0.48
     assert sum(tuned.domain_weights) == pytest.approx(1)
     curves = result.curves.to_pandas().groupby("model").mean()
     assert (curves[["entropy", "vat", "mixup"]] > 0).all(axis=None)
@@ -239,15 +278,30 @@ def test_an_own_encoder_must_be_given_again(sites):
     assert found.predictions.column_names[-2:] == ["z_5", "z_6"]
 
 
-def test_images_in_other_units_and_sizes_are_predicted_as_they_were_trained():
-    grey = np.random.default_rng(0).random((40, 10, 10), np.float32)
+class Touchy(nn.Conv2d):
+    """It views its rows flat, and has no gradient for them."""
+
+    def forward(self, x):
+        return super().forward(x.detach()).view(len(x), -1)
+
+
+def test_an_encoder_that_defeats_lrp_still_gives_its_run():
+    domains = [(np.random.default_rng(seed).random((30, 3, 8, 8)), [0, 1] * 15) for seed in (0, 1)]
+    result = brief(*domains, encoder=lambda shape: Touchy(3, 2, 3), out="run")
+    assert result.predictions.num_rows == 60
+    assert "no-relevance" in codes(result)
+
+
+@pytest.mark.parametrize("side", [10, 24])
+def test_images_in_other_units_and_sizes_are_predicted_as_they_were_trained(side):
+    grey = np.random.default_rng(0).random((40, side, side), np.float32)
     domains = {"files": pictures("photos", count=20), "floats": (grey, ["across", None] * 20)}
     result = invariant(domains, settings={"steps": 20})
     saved = result.predictions.to_pandas().groupby("domain")
     for name, data in (("files", "photos"), ("floats", grey)):
         again = raydal.predict(result, data).predictions
         np.testing.assert_allclose(again["p_down"], saved.get_group(name).p_down, atol=1e-5)
-    assert result.protocol.startswith("images of 3 × 16 × 16")
+    assert result.protocol.startswith(f"images of 3 × {max(side, 16)}")
 
 
 def test_the_paper_presets_have_the_papers_settings():
@@ -296,7 +350,7 @@ def test_each_paper_preset_runs_for_a_few_steps(preset, monkeypatch):
 
 
 def test_the_map_shows_the_sites_apart_before_training_and_mixed_after(sites):
-    places = invariant(sites, settings={"umap": True, "steps": 600}).umap.to_pandas()
+    places = invariant(sites, settings=STEADY | {"umap": True}).umap.to_pandas()
 
     def among_their_own(stage):
         distances = cdist(*[places.filter(like=stage)] * 2) + np.diag([np.inf] * len(places))

@@ -83,6 +83,25 @@ def test_in_conv_large_gamma_goes_to_layers_1_to_17():
     assert gammas_by_depth(network) == dict.fromkeys(early, 0.25)
 
 
+class PaddedConv(nn.Conv2d):
+    def forward(self, x):
+        return super().forward(nn.functional.pad(x, (1, 0, 1, 0)))
+
+
+class ActivatedNorm(nn.BatchNorm2d):
+    def forward(self, x):
+        return super().forward(x).relu()
+
+
+def test_layers_that_do_more_than_their_kind_keep_their_values():
+    torch.manual_seed(0)
+    layers = [PaddedConv(1, 2, 2, bias=False), nn.Conv2d(2, 2, 1, bias=False), ActivatedNorm(2)]
+    network, x = nn.Sequential(*layers, nn.Flatten()).eval(), torch.randn(8, 1, 3, 3)
+    classes = torch.arange(8)
+    found = relevance(network, x, classes, gammas_by_depth(network))
+    torch.testing.assert_close(found.sum((1, 2, 3)), network(x)[classes, classes].detach())
+
+
 def only(**settings):
     return AugmentSettings(**{"shift": 0, "jitter": 0, "tint": False} | settings)
 

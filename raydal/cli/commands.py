@@ -29,7 +29,8 @@ class Flags:
     out: str | None = None
     """The run's folder. By default `raydal-runs/<command>-<job hash>`."""
     preset: str = "quick"
-    """`quick` (the default) suits a laptop; `paper` has the paper's settings, and wants a GPU."""
+    """`quick` (the default) suits a laptop; `paper` has the paper's settings, and wants a GPU.
+    `invariant` also has `table-1`, `table-2` and `table-3`."""
     seed: int | None = None
     """The source of all randomness; 0 by default."""
     set: list[str] | None = None

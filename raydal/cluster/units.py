@@ -4,17 +4,23 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
 from raydal.errors import InputError, JobError
 
+T = TypeVar("T")
 Tensors = dict[str, Tensor]
 
 Report = Callable[[int, int], None]
 """Told a running unit's number, and how many ticks it has made."""
+
+
+def under(prefix: str, named: Mapping[str, T]) -> dict[str, T]:
+    """Those whose names start with `prefix`, by the rest of their names."""
+    return {k.removeprefix(prefix): v for k, v in named.items() if k.startswith(prefix)}
 
 
 @dataclass(frozen=True)

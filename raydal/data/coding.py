@@ -42,7 +42,8 @@ class Coding(pydantic.BaseModel):
 
     def __call__(self, domain: Domain) -> Domain:
         x, found = domain.x.reshape(len(domain), -1), self._places(domain)
-        if found == list(range(x.shape[1])) and not domain.levels and not _gaps(x).any():
+        numeric = not domain.levels and all(column.levels is None for column in self.inputs)
+        if numeric and found == list(range(x.shape[1])) and not _gaps(x).any():
             return replace(domain, x=x)
         names = [
             [i.name] if i.levels is None else [f"{i.name}={v}" for v in i.levels]
@@ -218,9 +219,8 @@ def pair(source: Domain, target: Domain) -> Paired:
     return Paired(coded[0], coded[1], coding, match)
 
 
-def pool(domains: Sequence[Domain]) -> tuple[list[Domain], Coding]:
-    """One coding for tables that must all have the same columns, by name or else by place."""
-    lead = next((domain for domain in domains if domain.named), domains[0])
+def pool(domains: Sequence[Domain], lead: Domain) -> tuple[list[Domain], Coding]:
+    """One coding for tables that must all have the `lead`'s columns, by name or else by place."""
     found = [_same_columns(lead, domain) for domain in domains]
     empty = {at.index(place) for d, at in zip(domains, found, strict=True) for place in _empty(d)}
     kept = [place for place in range(len(lead.names)) if place not in empty]

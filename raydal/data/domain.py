@@ -101,17 +101,26 @@ class Domain:
         parts = {name: getattr(self, name) for name in ("labels", "ids", "groups")}
         return replace(self, x=self.x[rows], **{k: v and v.take(rows) for k, v in parts.items()})
 
+    @functools.cached_property
+    def fingerprints(self) -> NDArray[np.int64]:
+        """A hash of each row."""
+        digests = (hashlib.blake2b(row.data, digest_size=8).digest() for row in self.x)
+        return np.frombuffer(bytearray().join(digests), np.int64)
+
+    @functools.cached_property
+    def varied(self) -> bool:
+        """Whether equal rows are copies. Where few differ, as with categories, they are not."""
+        enough = np.clip(math.ceil(len(self) / 4), *_FEWEST_DISTINCT)
+        return bool(len(np.unique(self.fingerprints)) >= enough)
+
     def originals(self) -> NDArray[np.int64]:
         """For each row, the number of the first that equals it."""
-        seen: dict[bytes, int] = {}
-        digests = (hashlib.blake2b(row.data, digest_size=16).digest() for row in self.x)
-        return np.array([seen.setdefault(digest, row) for row, digest in enumerate(digests)])
+        _, firsts, kinds = np.unique(self.fingerprints, return_index=True, return_inverse=True)
+        return firsts[kinds]
 
     def copies(self) -> NDArray[np.int64]:
-        """`originals`. But where few rows are distinct, as with categories, none is a copy."""
-        originals = self.originals()
-        enough = np.clip(math.ceil(len(self) / 4), *_FEWEST_DISTINCT)
-        return originals if len(np.unique(originals)) >= enough else np.arange(len(self))
+        """For each row, the number of the one that it is a copy of, or else its own."""
+        return self.originals() if self.varied else np.arange(len(self))
 
     def repeats(self) -> int:
         """How many rows repeat an earlier row of another group."""

@@ -59,29 +59,34 @@ def sizes(domain: Domain) -> Counter[tuple[int, int]]:
     return found
 
 
-def as_pixels(domain: Domain, side: int = LARGEST_SIDE, shape: tuple[int, ...] = ()) -> Domain:
-    """Its files as bytes of one `shape`.
+def image_size(domain: Domain, side: int) -> tuple[int, ...]:
+    """Height and width. For files, the commonest, reduced to at most `side`."""
+    if domain.files is None:
+        return domain.x.shape[2:]
+    found = sizes(domain)
+    (usual, count), *_ = found.most_common(1)
+    if 2 * count <= len(domain):
+        usual = (int(np.median([max(each) for each in found.elements()])),) * 2
+    return tuple(max(1, round(length * min(1, side / max(usual)))) for length in usual)
 
-    By default that is their commonest size, reduced to at most `side`, and grey if all of them are.
+
+def as_pixels(domain: Domain, side: int = LARGEST_SIDE, shape: tuple[int, ...] = ()) -> Domain:
+    """Its files as bytes of one `shape`, by default their `image_size`.
+
+    Where the shape gives no channels, they are grey if all of the files are.
     """
     if domain.files is None:
         return domain
-    notes, size = domain.notes, shape[1:]
-    if not shape:
-        found = sizes(domain)
-        (usual, count), *_ = found.most_common(1)
-        if 2 * count <= len(domain):
-            usual = (int(np.median([max(each) for each in found.elements()])),) * 2
-        size = tuple(max(1, round(length * min(1, side / max(usual)))) for length in usual)
-        if resized := len(domain) - found[size[0], size[1]]:
-            notes += (f"{domain.name}: {resized:,} images are resized to {size[0]} × {size[1]}",)
-    mode = "L" if shape[:1] == (1,) else "RGB"
+    notes, channels, size = domain.notes, shape[:-2], shape[-2:] or image_size(domain, side)
+    if not channels and (resized := len(domain) - sizes(domain)[size[0], size[1]]):
+        notes += (f"{domain.name}: {resized:,} images are resized to {size[0]} × {size[1]}",)
+    mode = "L" if channels == (1,) else "RGB"
     check_size(domain.name, (len(domain), 3, *size), 1)
     x = np.empty((len(domain), 3, *size), np.uint8)
     for row, (path, content) in zip(x, domain.files, strict=True):
         image = decode(f"{domain.name}/{path}", content, max(size)).resize((size[1], size[0]))
         row[:] = np.atleast_3d(np.asarray(image.convert(mode))).transpose(2, 0, 1)
-    grey = shape[0] == 1 if shape else (x[:, :1] == x[:, 1:]).all()
+    grey = mode == "L" if channels else (x[:, :1] == x[:, 1:]).all()
     return replace(domain, x=x[:, :1].copy() if grey else x, files=None, notes=notes)
 
 

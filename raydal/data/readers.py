@@ -165,12 +165,22 @@ def read_domains(
     alone = enumerate(read(data, name, seeking, folder) for name, data in named)
     first = next(alone)
     labelled = (each for each in itertools.chain([first], alone) if _has_classes(each[1]))
+
+    def read_like(place: int, lead: Domain) -> list[Domain]:
+        alike = dataclasses.replace(seeking, like=lead.layout, width=lead.x[0].size)
+        return [
+            lead if number == place else read(data, name, alike, folder)
+            for number, (name, data) in enumerate(named)
+        ]
+
     place, lead = next(labelled, first)
-    alike = dataclasses.replace(request, like=lead.layout, width=lead.x[0].size)
-    domains = [
-        lead if number == place else read(data, name, alike, folder)
-        for number, (name, data) in enumerate(named)
-    ]
+    domains = read_like(place, lead)
+    # Without a header, only a wider sibling shows that the "labels" were a table's last feature.
+    widths = [len(d.layout.names) if d.layout and not d.named else 0 for d in domains]
+    if widths[place] and max(widths) == widths[place] + 1:
+        name, data = named[place := widths.index(max(widths))]
+        if _has_classes(wider := read(data, name, seeking, folder)):
+            lead, domains = wider, read_like(place, wider)
     identified = next((domain for domain in domains if domain.ids is not None), lead)
     require_roles(request, labelled=lead, identified=identified)
     if isinstance(given, Mapping):

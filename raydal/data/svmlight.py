@@ -26,7 +26,7 @@ def is_svmlight(file: TextFile) -> bool:
 def read_svmlight(file: TextFile, request: Request) -> Iterator[Domain]:
     parts = _parts(file)
     for group in ([part] for part in parts) if request.batch else [list(parts)]:
-        yield _domain(file, group, request.like)
+        yield _domain(file, group, request)
 
 
 def _parse(text: str) -> tuple[Any, Any]:
@@ -55,8 +55,9 @@ def _parts(file: TextFile) -> Iterator[tuple[Any, Any]]:
         done += block.count("\n")
 
 
-def _domain(file: TextFile, parts: Sequence[tuple[Any, Any]], like: Layout | None) -> Domain:
+def _domain(file: TextFile, parts: Sequence[tuple[Any, Any]], request: Request) -> Domain:
     """A file ends at its last index that is not 0, so a sibling's indices hold for it."""
+    like = request.like
     name, labels = file.path.name, np.concatenate([labels for _, labels in parts])
     first = 0 if any((part.indices == 0).any() for part, _ in parts) else 1
     end = max(part.shape[1] for part, _ in parts)
@@ -77,4 +78,6 @@ def _domain(file: TextFile, parts: Sequence[tuple[Any, Any]], like: Layout | Non
     layout = Layout(names=names, kinds=("number",) * len(names), named=False, sparse=True)
     # The format needs a label, so files without any have one dummy.
     labelled = like is None or len(np.unique(labels)) > 1
+    if request.needs_labels and not labelled and not np.isnan(labels[0]):
+        notes.append(f"{name}: every row has the label {labels[0]:g}, which is taken for none")
     return make_domain(name, x, labels if labelled else None, layout=layout, notes=tuple(notes))

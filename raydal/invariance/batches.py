@@ -55,7 +55,6 @@ def batches(
             drawn = torch.cat([chosen, torch.randint(len(rows.x), (free,), generator=generator)])
             parts.append((rows.prepare(rows.x[drawn]), rows.labels[drawn], rows.radii[drawn]))
         x, labels, radii = (torch.cat(pieces)[order] for pieces in zip(*parts, strict=True))
-        x = x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
         yield Batch(
             x,
             labels,

@@ -3,13 +3,14 @@
 from typing import Annotated, Literal
 
 import torch
-from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
 from raydal.settings import Settings
 
 Kind = Literal["class", "joint", "marginal", "none"]
+Momentum = Annotated[float, Field(ge=0, lt=1)]
 
 
 class CriticSettings(Settings):
@@ -22,6 +23,8 @@ class CriticSettings(Settings):
     """Of its two hidden layers."""
     lr: PositiveFloat = 1e-4
     """Adam's learning rate for it."""
+    momentum: Momentum = 0.9
+    """Adam's β₁ for it. A critic that lags lets the domains swing past each other."""
     balance: bool = False
     """Whether `class` compares each class at the smaller of its two shares."""
     labelled: bool = False

@@ -27,8 +27,9 @@ class Sample(NamedTuple):
     def of(cls, z: Tensor, y: Tensor) -> "Sample":
         return cls(z.double(), y.double(), torch.full((len(z),), 1 / len(z), dtype=torch.float64))
 
-    def half(self, which: int) -> "Sample":
-        return Sample.of(self.z[which::2], self.y[which::2])
+    def halves(self, rows: int) -> list["Sample"]:
+        """Of its first `rows`."""
+        return [Sample.of(self.z[half:rows:2], self.y[half:rows:2]) for half in (0, 1)]
 
 
 def mixture(samples: Sequence[Sample]) -> Sample:
@@ -77,10 +78,11 @@ def with_unit_spread(samples: Sequence[Sample]) -> list[Sample]:
 def distance_and_floor(own: Sample, rest: Sequence[Sample]) -> tuple[float, float]:
     """The distance from a domain to the rest, and that from each of the two to itself.
 
-    Samples of one distribution lie apart, and the more so the smaller they are. The floor needs
-    two halves of each, so the distance is between halves too, and the two can be compared.
+    Samples of one distribution lie apart, and the more so the smaller they are. So both figures
+    are between halves, for which the two sides give equally many rows, and they can be compared.
     """
-    p = [own.half(which) for which in (0, 1)]
-    q = [mixture([sample.half(which) for sample in rest]) for which in (0, 1)]
+    each = max(2, min(len(own.z) // len(rest), *(len(sample.z) for sample in rest)))
+    p = own.halves(each * len(rest))
+    q = [mixture(parts) for parts in zip(*(sample.halves(each) for sample in rest), strict=True)]
     across = joint_distance(p[0], q[0]) + joint_distance(p[1], q[1])
     return across / 2, (joint_distance(*p) + joint_distance(*q)) / 2

@@ -17,7 +17,11 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 GAMMA = 0.25
 
 _Layer = nn.Conv2d | nn.Linear
-_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
+
+
+def _plain(network: nn.Module, kind: type[nn.Module]) -> list[nn.Module]:
+    """Its layers of this kind. A subclass that pads or activates as well is left to autograd."""
+    return [layer for layer in network.modules() if type(layer).forward is kind.forward]
 
 
 def gammas_by_depth(network: nn.Module, gamma: float = GAMMA) -> dict[nn.Module, float]:
@@ -25,8 +29,7 @@ def gammas_by_depth(network: nn.Module, gamma: float = GAMMA) -> dict[nn.Module,
 
     In Conv-Large those are the paper's layers 1 to 17. The others have γ = 0.
     """
-    layers: list[nn.Module] = [m for m in network.modules() if isinstance(m, nn.Conv2d)]
-    layers = layers or [m for m in network.modules() if isinstance(m, nn.Linear)]
+    layers = _plain(network, nn.Conv2d) or _plain(network, nn.Linear)
     return dict.fromkeys(layers[: math.ceil(len(layers) / 2)], gamma)
 
 
@@ -76,9 +79,9 @@ def _with_rules(network: nn.Module, gammas: Mapping[nn.Module, float]) -> Iterat
         return _gamma_rule(layer, a, *folded, gammas[layer])
 
     with contextlib.ExitStack() as hooks:
-        for module in network.modules():
-            if gammas.get(module):
-                hooks.enter_context(module.register_forward_hook(after_layer))
-            elif isinstance(module, _NORMS):
-                hooks.enter_context(module.register_forward_hook(after_norm))
+        for layer in filter(gammas.get, gammas):
+            hooks.enter_context(layer.register_forward_hook(after_layer))
+        # Batch norm of any number of axes has this one forward method.
+        for norm in _plain(network, nn.BatchNorm2d):
+            hooks.enter_context(norm.register_forward_hook(after_norm))
         yield

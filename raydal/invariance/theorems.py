@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from raydal.invariance.distance import Sample, distances, mixture, transport_cost
 
 _NO_MASS = 1e-12
+_ROWS_A_BLOCK = 512
 
 
 class Judged(NamedTuple):
@@ -53,9 +54,8 @@ def theorem_1(own: Judged, rest: Sequence[Judged]) -> Terms:
     """
     p, q = own.observed(), mixture([each.observed() for each in rest])
     everything = torch.cat([p.z, q.z])
-    costs = distances(everything, everything)
-    diameter = math.hypot(costs.max(), math.sqrt(2))
-    across = costs[: len(p.z), len(p.z) :].contiguous()
+    longest = max(distances(some, everything).max() for some in everything.split(_ROWS_A_BLOCK))
+    diameter, across = math.hypot(longest, math.sqrt(2)), distances(p.z, q.z)
     within = common = 0.0
     for ours, theirs in zip(p.y.T * p.mass, q.y.T * q.mass, strict=True):
         if (share := float(min(ours.sum(), theirs.sum()))) > _NO_MASS:

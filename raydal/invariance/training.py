@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
 from torch.nn import functional as F
 
 from raydal.invariance.batches import Batch
-from raydal.invariance.critics import Critics, CriticSettings
+from raydal.invariance.critics import Critics, CriticSettings, Momentum
 from raydal.invariance.regularisers import (
     VATSettings,
     entropy,
@@ -34,6 +34,8 @@ class Objective(Settings):
     """Weight of virtual mixup."""
     lr: PositiveFloat = 1e-4
     """Adam's learning rate for the encoder and the classifier."""
+    momentum: Momentum = 0.9
+    """Adam's β₁ for them."""
     anneal: bool = False
     """Whether that rate rises briefly, and then falls along a cosine."""
     ramp: Annotated[float, Field(ge=0, le=1)] = 0.0
@@ -104,11 +106,12 @@ def train(
     """Train `network` in place, with a weight for each domain. The result is (steps, `Losses`)."""
     device = next(network.train().parameters()).device
     critics = Critics(len(weights), network.width, network.classes, objective.critic).to(device)
-    players: list[dict[str, Any]] = [
-        {"params": network.parameters()},
-        {"params": critics.parameters(), "lr": objective.critic.lr},
-    ]
-    optimiser = torch.optim.Adam(players, objective.lr, fused=True)
+    players: list[tuple[nn.Module, Objective | CriticSettings]]
+    players = [(network, objective), (critics, objective.critic)]
+    optimiser = torch.optim.Adam(
+        [{"params": p.parameters(), "lr": s.lr, "betas": (s.momentum, 0.999)} for p, s in players],
+        fused=True,
+    )
     by_domain = torch.tensor(weights, device=device)
     history = torch.zeros(steps, len(Losses._fields), device=device)
     for step, batch in zip(range(steps), batches, strict=False):

@@ -3,6 +3,7 @@
 import itertools
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from raydal.adaptation.scaling import Scaling
+from raydal.cluster.units import under
 from raydal.data.domain import Domain
 from raydal.data.images import Format, Framing, fitting_scale, largest_value
 from raydal.data.pixels import as_pixels
@@ -45,12 +47,10 @@ class Predictor:
         encoder: MakeEncoder | None = None,
     ) -> None:
         def tensors(name: str) -> dict[str, Tensor]:
-            found = (
-                (k.partition(".")[2], v) for k, v in arrays.items() if k.startswith(name + ".")
-            )
-            return {key: torch.tensor(value) for key, value in found}
+            return {key: torch.tensor(value) for key, value in under(name + ".", arrays).items()}
 
         self.record = record
+        self._format: Format | None = None
         self._steps = {
             part.family: _STEPS[part.step](**tensors(part.family))
             for part in record.parts
@@ -59,14 +59,16 @@ class Predictor:
         with seeded(0, torch.device("cpu")):
             self._networks = {p: self._network(p, tensors(p.model), encoder) for p in record.parts}
 
-    def _network(self, part: Part, weights: dict[str, Tensor], encoder: MakeEncoder | None) -> Any:
+    def _network(
+        self, part: Part, weights: dict[str, Tensor], encoder: MakeEncoder | None
+    ) -> Network | StackedMLP:
         classes = len(self.record.classes)
         if part.network == "womp":
             stack = StackedMLP(
                 [weights["layers.0.weight"].shape[1], part.width, classes], [stream(0)]
             )
             stack.load_state_dict(weights)
-            return lambda x: infer(stack, x, 1)[0]
+            return stack
         known = {"built-in": built_in, **BACKBONES}.get(part.network)
         make = partial(known, width=part.width) if known else encoder
         if make is None:
@@ -76,8 +78,7 @@ class Predictor:
             network.load_state_dict(weights)
         except RuntimeError:
             raise InputError(f"the weights of {part.model} do not fit this encoder") from None
-        self._latents = network.latents
-        return network.logits
+        return network
 
     def read(self, domain: Domain) -> Domain:
         """Rows, or their embeddings, as the run's target was read."""
@@ -94,7 +95,16 @@ class Predictor:
                 f"{domain.name} has rows of shape {domain.x.shape[1:]}, and the model reads "
                 f"images of shape {reading.format.shape}"
             )
-        largest, scale = largest_value(domain.x), self._format(domain.x).scale
+        largest, scales = (
+            largest_value(domain.x),
+            [reading.format.scale, *reading.format.smaller_scales],
+        )
+        # The first rows settle the units for all that follow, which may be darker.
+        self._format = self._format or Format(fitting_scale(largest, scales), reading.format.shape)
+        scale = self._format.scale
+        if reading.format.smaller_scales:
+            note = f"{domain.name}: its pixels are taken to reach {scale:g}, as one domain's did"
+            domain = replace(domain, notes=(*domain.notes, note))
         alike = (domain.x.dtype == np.uint8) and reading.format.in_bytes
         if largest and not alike and not scale / _OTHER_RANGE < largest < scale * _OTHER_RANGE:
             raise InputError(
@@ -103,12 +113,6 @@ class Predictor:
             )
         return domain
 
-    def _format(self, x: NDArray[Any]) -> Format:
-        saved = self.record.reading.format
-        assert saved
-        scale = fitting_scale(largest_value(x), [saved.scale, *saved.smaller_scales])
-        return Format(scale, saved.shape)
-
     def probabilities(self, x: NDArray[Any]) -> Tensor:
         """Of rows that have been `read`."""
         return self._apply(self._mixture, x)
@@ -116,10 +120,12 @@ class Predictor:
     def features(self, x: NDArray[Any]) -> Tensor:
         """Likewise, where one network predicts."""
         (part,) = self.record.parts
-        return self._apply(lambda rows: self._latents(self._seen(part.family, rows)), x)
+        network = self._networks[part]
+        assert isinstance(network, Network)
+        return self._apply(lambda rows: network.latents(self._seen(part.family, rows)), x)
 
     def _apply(self, function: Callable[[Tensor], Tensor], x: NDArray[Any]) -> Tensor:
-        format = self._format(x) if self.record.reading.format else lambda rows: rows
+        format = self._format or (lambda rows: rows)
         with warnings.catch_warnings():
             # The rows may be a caller's read-only array, and are only read.
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
@@ -134,7 +140,9 @@ class Predictor:
         for family, parts in itertools.groupby(self.record.parts, lambda part: part.family):
             seen = self._seen(family, x)
             for part in parts:
-                total += part.weight * (self._networks[part](seen) / part.temperature).softmax(1)
+                net = self._networks[part]
+                logits = net.logits(seen) if isinstance(net, Network) else infer(net, seen, 1)[0]
+                total += part.weight * (logits / part.temperature).softmax(1)
         return total
 
 

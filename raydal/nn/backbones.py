@@ -1,19 +1,15 @@
 """The encoders of `invariant`. Each ends in a linear layer, whose outputs are the features."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from raydal.nn.networks import mlp
+from raydal.nn.networks import LARGEST_FINE_SIDE, block, mlp, stem
 
 _SLOPE = 0.1
-_LARGEST_FINE_SIDE = 40
-
-
-def _block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
-    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
-    return [convolution, nn.BatchNorm2d(outputs), nn.LeakyReLU(_SLOPE, inplace=True)]
+_block = partial(block, slope=_SLOPE)
 
 
 def _pool() -> nn.Module:
@@ -32,11 +28,7 @@ def table_mlp(shape: Sequence[int], width: int) -> nn.Module:
 
 
 def cnn(shape: Sequence[int], width: int) -> nn.Module:
-    """Four convolutions, and one more for each doubling past 40 pixels."""
-    side = max(shape[1:])
-    layers = _block(shape[0], 16, 5, 2 if side > 16 else 1)
-    while side > _LARGEST_FINE_SIDE:
-        layers, side = layers + _block(16, 16, 3, 2), side // 2
+    layers = stem(shape, 16, _SLOPE)
     layers += [*_block(16, 32), _pool(), *_block(32, 64), _pool(), *_block(64, 64)]
     return _averaged(layers, 64, width)
 
@@ -57,7 +49,7 @@ def resnet18(shape: Sequence[int], width: int, start: Mapping[str, Tensor] = {})
 
     network: nn.Module = torchvision.models.resnet18(num_classes=width)
     network.load_state_dict({**network.state_dict(), **start})
-    if max(shape[1:]) <= _LARGEST_FINE_SIDE:
+    if max(shape[1:]) <= LARGEST_FINE_SIDE:
         network.conv1 = nn.Conv2d(shape[0], 64, 3, padding=1, bias=False)
     elif shape[0] != 3:
         network.conv1 = nn.Conv2d(shape[0], 64, 7, stride=2, padding=3, bias=False)

@@ -12,30 +12,39 @@ from raydal.nn.training import in_chunks
 MakeEncoder = Callable[[tuple[int, ...]], nn.Module]
 """From the shape of one row to a fresh encoder."""
 
+LARGEST_FINE_SIDE = 40
 _VALUES_A_CHUNK = 1 << 18
-_LARGEST_FINE_SIDE = 40
 
 
 def mlp(shape: Sequence[int], width: int) -> nn.Module:
     return nn.Sequential(nn.Linear(shape[0], width), nn.ReLU(), nn.Linear(width, width), nn.ReLU())
 
 
+def block(
+    inputs: int, outputs: int, kernel: int = 3, stride: int = 1, *, slope: float = 0.0
+) -> list[nn.Module]:
+    """A convolution, batch norm, and a ReLU that leaks by `slope`."""
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    activation = nn.LeakyReLU(slope, inplace=True) if slope else nn.ReLU(inplace=True)
+    return [convolution, nn.BatchNorm2d(outputs), activation]
+
+
+def stem(shape: Sequence[int], channels: int, slope: float = 0.0) -> list[nn.Module]:
+    """One block, and one more for each doubling past 40 pixels."""
+    side = max(shape[1:])
+    layers = block(shape[0], channels, 5, 2 if side > 16 else 1, slope=slope)
+    while side > LARGEST_FINE_SIDE:
+        layers, side = layers + block(channels, channels, 3, 2, slope=slope), side // 2
+    return layers
+
+
 def small_cnn(shape: Sequence[int], width: int) -> nn.Module:
-    """Three convolutions with batch norm, and one more for each doubling past 40 pixels."""
-
-    def block(inputs: int, outputs: int, kernel: int, stride: int = 1) -> list[nn.Module]:
-        convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
-        return [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
-
-    side, thin = max(shape[1:]), max(1, width // 8)
-    layers = block(shape[0], thin, 5, 2 if side > 16 else 1)
-    while side > _LARGEST_FINE_SIDE:
-        layers, side = layers + block(thin, thin, 3, 2), side // 2
+    thin = max(1, width // 8)
     return nn.Sequential(
-        *layers,
-        *block(thin, 2 * thin, 3),
+        *stem(shape, thin),
+        *block(thin, 2 * thin),
         nn.MaxPool2d(2, ceil_mode=True),
-        *block(2 * thin, 4 * thin, 3),
+        *block(2 * thin, 4 * thin),
         nn.AdaptiveMaxPool2d(3),
         nn.Flatten(),
         nn.Linear(4 * thin * 9, width),

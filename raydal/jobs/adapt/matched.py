@@ -11,7 +11,7 @@ from raydal.adaptation.correspondence import same_units
 from raydal.adaptation.jury import Jury
 from raydal.adaptation.members import MISALIGNED, Members, sound
 from raydal.adaptation.womp import womp_mixture
-from raydal.cluster.units import Tensors, Unit
+from raydal.cluster.units import Tensors, Unit, under
 from raydal.jobs.adapt import matched_units, views
 from raydal.jobs.adapt.matched_units import WEIGHTS, Method
 from raydal.jobs.adapt.problem import FOLDS, Problem
@@ -210,8 +210,7 @@ class Matched:
                     weight=weight,
                 )
             )
-            own = {k.removeprefix(WEIGHTS): v for k, v in result.items() if k.startswith(WEIGHTS)}
-            tensors |= part_tensors(parts[-1], step, own)
+            tensors |= part_tensors(parts[-1], step, under(WEIGHTS, result))
         if family == COMBINED:
             protocol = f"a mixture of {len(parts)} of the matched members"
         else:

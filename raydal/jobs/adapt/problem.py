@@ -13,10 +13,10 @@ from torch import Generator, Tensor
 from raydal.data.coding import Match, pair
 from raydal.data.domain import Domain, label_key
 from raydal.data.images import common_formats
-from raydal.data.limits import MOST_CLASSES
+from raydal.data.limits import FEWEST_ROWS, MOST_CLASSES
 from raydal.data.pixels import as_pixels
 from raydal.errors import InputError, listed
-from raydal.jobs.adapt.settings import FEWEST_ROWS, AdaptSettings
+from raydal.jobs.adapt.settings import AdaptSettings
 from raydal.jobs.job import data_notices
 from raydal.nn.training import stream
 from raydal.runs.predictor import ImageFormat, Reading

@@ -9,11 +9,11 @@ from raydal.adaptation.classifier import ClassifierSettings
 from raydal.adaptation.maps import MapSettings
 from raydal.adaptation.network import NetworkSettings
 from raydal.adaptation.womp import WompSettings
+from raydal.data.limits import FEWEST_ROWS
 from raydal.data.pixels import LARGEST_SIDE
 from raydal.jobs.job import JobSettings
 from raydal.nn.divergence import DivergenceSettings
 
-FEWEST_ROWS = 20
 QUICK_PROBE = DivergenceSettings(steps=300, width=64, batch=64, lr=1e-3, rows=2000)
 
 

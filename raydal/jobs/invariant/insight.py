@@ -14,16 +14,16 @@ from torch import Tensor
 from raydal.cluster.units import Tensors, Unit
 from raydal.data.domain import codes
 from raydal.data.painted import COLOURS, painted_digits
-from raydal.invariance.training import Losses
 from raydal.jobs.invariant import units
 from raydal.jobs.invariant.training import Trained, Training, by_domain
 from raydal.jobs.predictor import predictions_table
 from raydal.runs.summaries import Notice
 
+Results = dict[str, list[Tensors]]
+
 _ROWS_A_UNIT, _VALUES_A_UNIT = 100_000, 1 << 26
 _EXPLAINED_IMAGES, _EXPLAINED_ROWS = 8, 200
 _MAPPED_ROWS = 3000
-_CURVE_POINTS = 100
 _ROLES = ("unused", "unlabelled", "labelled", "held-out")
 """After the first, in the order of a split's fields. Later ones win."""
 
@@ -71,13 +71,13 @@ class Insight:
                 batches[name] = [training.unit("relevance", units.explain, rows | network)]
         return batches
 
-    def tables(self, results: dict[str, list[Tensors]]) -> dict[str, pa.Table]:
+    def tables(self, results: Results) -> dict[str, pa.Table]:
         predictions = self._predictions(torch.cat([r["probabilities"] for r in results["labels"]]))
         tables = {"predictions": predictions}
-        if "umap" in results:
-            tables["umap"] = self._map(predictions, results["umap"][0])
-        if self._problem.scaling:
-            tables["columns"] = self._by_column(results["examples"][0]["relevance"])
+        if places := _made("umap", results):
+            tables["umap"] = self._map(predictions, places)
+        if self._problem.scaling and (examples := _made("examples", results)):
+            tables["columns"] = self._by_column(examples["relevance"])
         return tables
 
     def _predictions(self, probabilities: Tensor) -> pa.Table:
@@ -87,7 +87,7 @@ class Insight:
             ids = [each.cast(pa.string()) for each in ids]
         for domain, split in zip(domains, self._problem.splits, strict=True):
             roles.append(np.zeros(len(domain), int))
-            for role, rows in enumerate(split, 1):
+            for role, rows in enumerate(split[:3], 1):
                 roles[-1][rows.numpy()] = role
         table = predictions_table(probabilities, self._classes, pa.concat_arrays(ids))
         table = table.add_column(0, "domain", self._names([*map(len, domains)]))
@@ -121,38 +121,36 @@ class Insight:
             }
         )
 
-    def arrays(self, results: dict[str, list[Tensors]]) -> dict[str, dict[str, NDArray[Any]]]:
+    def arrays(self, results: Results) -> dict[str, dict[str, NDArray[Any]]]:
         """The images that were explained, and their relevance."""
-        if self._problem.scaling:
+        if self._problem.scaling or not (examples := _made("examples", results)):
             return {}
         counts = torch.tensor([*map(len, self._explained)])
         tensors = {
             "images": torch.cat(self._explained),
             "domains": torch.arange(len(counts)).repeat_interleave(counts),
-            **results["examples"][0],
+            **examples,
         }
-        if self._painted:
-            grid = {"grid": self._painted["x"], "responses": results["grid"][0]["relevance"]}
+        if self._painted and (responses := _made("grid", results)):
+            grid = {"grid": self._painted["x"], "responses": responses["relevance"]}
             tensors |= {name: x.unflatten(0, (len(COLOURS), -1)) for name, x in grid.items()}
         return {"relevance": {name: x.contiguous().numpy() for name, x in tensors.items()}}
 
-    def notices(self) -> list[Notice]:
-        message = "there is no map of the features without UMAP: pip install umap-learn"
-        missing = self._training.settings.umap and not self._can_map
-        return [Notice(code="no-umap", message=message)] * missing
-
-
-def curves(models: Sequence[Trained]) -> pa.Table:
-    """Each model's losses, as means over up to a hundred stretches of its training."""
-    tables = []
-    for model in models:
-        history = model.result["history"]
-        stretches = history.tensor_split(min(_CURVE_POINTS, len(history)))
-        means = torch.stack([stretch.mean(0) for stretch in stretches]).T.numpy()
-        columns = {
-            "model": [model.name] * len(stretches),
-            "step": np.cumsum([*map(len, stretches)]),
+    def notices(self, results: Results) -> list[Notice]:
+        causes = {
+            name: bytes(result[units.FAILURE].numpy()).decode()
+            for name, (result, *_) in results.items()
+            if units.FAILURE in result
         }
-        losses = (pa.array(values, mask=~np.isfinite(values)) for values in means)
-        tables.append(pa.table(columns | dict(zip(Losses._fields, losses, strict=True))))
-    return pa.concat_tables(tables)
+        if self._training.settings.umap and not self._can_map:
+            causes["umap"] = "it needs UMAP: pip install umap-learn"
+        lacks = [("umap", "no-umap", "map of the features"), ("examples", "no-relevance", "LRP")]
+        return [
+            Notice(code=code, message=f"there is no {what}: {causes[name]}")
+            for name, code, what in lacks
+            if name in causes
+        ]
+
+
+def _made(name: str, results: Results) -> Tensors | None:
+    return next((each for each in results.get(name, []) if units.FAILURE not in each), None)

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from raydal.cluster.units import under
 from raydal.data.domain import Domain
 from raydal.errors import JobError
-from raydal.jobs.invariant.insight import Insight, curves
+from raydal.jobs.invariant.insight import Insight
 from raydal.jobs.invariant.problem import check, pose, with_distinct_names
-from raydal.jobs.invariant.records import Records
+from raydal.jobs.invariant.records import Records, curves
 from raydal.jobs.invariant.settings import InvariantSettings
 from raydal.jobs.invariant.training import Trained, Training
-from raydal.jobs.invariant.units import NETWORK, under
+from raydal.jobs.invariant.units import NETWORK
 from raydal.jobs.job import describe
 from raydal.jobs.predictor import part_tensors
 from raydal.jobs.runner import Runner
@@ -63,7 +64,11 @@ class InvariantJob:
             comparisons=predictor.comparisons,
             critics=records.critics(models),
             models=models,
-            warnings=[*problem.notices, *records.notices(predictor, models), *insight.notices()],
+            warnings=[
+                *problem.notices,
+                *records.notices(predictor, models),
+                *insight.notices(results),
+            ],
         )
         record, arrays = self._saved(chosen)
         tables = insight.tables(results) | {"curves": curves(trained)}

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,29 +11,18 @@ from torch import Tensor
 
 from raydal.adaptation.scaling import Scaling
 from raydal.data.coding import pool
-from raydal.data.domain import Domain, codes
+from raydal.data.domain import Domain, codes, label_key
 from raydal.data.images import fitting_scale, largest_value, pixel_units
-from raydal.data.limits import MOST_CLASSES
-from raydal.data.pixels import LARGEST_SIDE, as_pixels
+from raydal.data.limits import FEWEST_ROWS, MOST_CLASSES
+from raydal.data.pixels import LARGEST_SIDE, as_pixels, image_size
 from raydal.errors import InputError, listed
-from raydal.jobs.invariant.settings import FEWEST_HELD_OUT, FEWEST_ROWS, InvariantSettings
+from raydal.jobs.invariant.settings import InvariantSettings
+from raydal.jobs.invariant.splits import Split, draw_splits
 from raydal.jobs.job import data_notices
-from raydal.nn.training import stream
 from raydal.runs.predictor import ImageFormat, Reading
 from raydal.runs.summaries import Notice
-from raydal.seeds import derive
 
 _SCALING_ROWS = 20_000
-
-
-class Split(NamedTuple):
-    """Numbers of a domain's rows, in random order."""
-
-    train: Tensor
-    shown: Tensor
-    """Those of `train` whose labels training sees."""
-    held_out: Tensor
-    """Those with a label come first."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +51,7 @@ class Problem:
         return torch.from_numpy(self.domains[domain].codes(self.classes))[rows]
 
     def shown_labels(self, domain: int) -> Tensor:
-        train, shown, _ = self.splits[domain]
+        train, shown, *_ = self.splits[domain]
         return self.labels(domain, train).where(torch.isin(train, shown), -1)
 
 
@@ -90,7 +78,7 @@ def check(domains: Sequence[Domain]) -> None:
 
 
 def pose(domains: Sequence[Domain], settings: InvariantSettings) -> Problem:
-    lead = max(domains, key=lambda domain: bool(domain.layout and domain.layout.label))
+    lead = max(domains, key=lambda d: (d.named, bool(d.layout and d.layout.label)))
     scales: list[float | None] = [None] * len(domains)
     if lead.images:
         domains, format = _in_one_format(domains, settings.image_size)
@@ -99,11 +87,11 @@ def pose(domains: Sequence[Domain], settings: InvariantSettings) -> Problem:
         reading, shape = Reading(pixels=format.shape, format=format), format.shape
         protocol = "images of {} × {} × {}".format(*shape)
     else:
-        domains, coding = pool(domains)
+        domains, coding = pool(domains, lead)
         reading, shape = Reading(layout=lead.layout, coding=coding), domains[0].x.shape[1:]
         protocol = f"{shape[0]:,} columns, in the standard units of all domains together"
 
-    splits = [_split(domain, settings, number) for number, domain in enumerate(domains)]
+    splits = draw_splits(domains, settings)
     classes = _classes(domains, splits)
     if settings.labels:
         protocol += f"; all but {settings.labels:,} labels a domain hidden"
@@ -114,8 +102,11 @@ def pose(domains: Sequence[Domain], settings: InvariantSettings) -> Problem:
 
 
 def _in_one_format(domains: Sequence[Domain], side: int | None) -> tuple[list[Domain], ImageFormat]:
-    decoded = [as_pixels(domain, side or LARGEST_SIDE) for domain in domains]
-    channels, height, width = map(max, *(domain.x.shape[1:] for domain in decoded))
+    sizes = (image_size(domain, LARGEST_SIDE) for domain in domains)
+    size = (side, side) if side else tuple(map(max, *sizes))
+    # Files go straight to that size, as they will when the run predicts.
+    decoded = [as_pixels(domain, shape=size) for domain in domains]
+    channels = max(domain.x.shape[1] for domain in decoded)
     for domain in decoded:
         if domain.x.shape[1] not in (1, channels):
             raise InputError(
@@ -126,36 +117,8 @@ def _in_one_format(domains: Sequence[Domain], side: int | None) -> tuple[list[Do
     return decoded, ImageFormat(
         scale=scale,
         smaller_scales=tuple(smaller),
-        shape=(channels, side or height, side or width),
+        shape=(channels, *size),
         in_bytes=any(domain.x.dtype == np.uint8 for domain in decoded),
-    )
-
-
-def _split(domain: Domain, settings: InvariantSettings, number: int) -> Split:
-    """By lot. It looks at which rows have a label, and never at what the label is."""
-    order = torch.randperm(len(domain), generator=stream(derive(settings.seed, "split", number)))
-    known = torch.zeros(len(domain), dtype=torch.bool)
-    if domain.labels is not None:
-        known = torch.from_numpy(domain.labels.is_valid().to_numpy(zero_copy_only=False))
-
-    def some(rows: Tensor, fewest: int = 0) -> Tensor:
-        count = max(int(settings.held_out * len(rows)), fewest)
-        return rows[: min(count, settings.held_out_rows)]
-
-    labelled = some(order[known[order]])
-    rest = order[~known[order]]
-    if len(rest) < FEWEST_HELD_OUT - len(labelled):
-        labelled = some(order[known[order]], FEWEST_HELD_OUT)
-    held_out = torch.cat([labelled, some(rest, FEWEST_HELD_OUT - len(labelled))])
-    # A copy of a held-out row would be learned by heart, and hide that row's error.
-    copies = torch.from_numpy(domain.copies())
-    train = order[~torch.isin(copies[order], copies[held_out])]
-    if not len(train):
-        raise InputError(f"{domain.name}: every row is a copy of a held-out one: lower held_out")
-    shown = train[known[train]][: settings.labels][: settings.rows]
-    unshown = ~torch.isin(train, shown)
-    return Split(
-        train[~unshown | (unshown.cumsum(0) <= settings.rows - len(shown))], shown, held_out
     )
 
 
@@ -200,6 +163,8 @@ def _notices(problem: Problem, wanted: int | None) -> list[Notice]:
     def warn(code: str, message: str) -> None:
         notices.append(Notice(code=code, message=message))
 
+    if len(problem.classes) > 2 and -1 in map(label_key, problem.classes.to_pylist()):
+        warn("data", "the label -1 counts as a class: for a row without a label, leave it empty")
     for number, (domain, split) in enumerate(zip(problem.domains, problem.splits, strict=True)):
         counts = problem.labels(number, split.shown).bincount(minlength=len(problem.classes))
         if not len(split.shown):
@@ -212,6 +177,8 @@ def _notices(problem: Problem, wanted: int | None) -> list[Notice]:
             warn("absent-classes", f"{domain.name} has no training label of {listed(absent)}")
         if wanted and 0 < len(split.shown) < wanted:
             warn("data", f"{domain.name} has only {len(split.shown):,} labels to train on")
+        if repeats := len(split.repeats):
+            warn("data", f"{domain.name}: {repeats:,} copies of held-out rows are not trained on")
         strange = split.held_out[problem.labels(number, split.held_out) == len(problem.classes)]
         if len(strange) and domain.labels is not None:
             names = listed(domain.labels.take(strange.numpy()).unique().to_pylist())

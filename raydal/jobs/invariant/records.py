@@ -4,11 +4,15 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import torch
 from torch import Tensor
 
 from raydal.cluster.units import Tensors
 from raydal.errors import listed
 from raydal.invariance import measures
+from raydal.invariance.training import Losses
 from raydal.jobs.invariant.problem import Problem
 from raydal.jobs.invariant.training import Trained
 from raydal.jobs.oracle import accuracy_interval
@@ -25,6 +29,7 @@ from raydal.runs.invariant import (
 from raydal.runs.summaries import Notice
 
 _WIDE_INTERVAL = 0.2
+_CURVE_POINTS = 100
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
@@ -156,3 +161,19 @@ class Records:
             for code, (names, message) in warnings.items()
             if names
         ]
+
+
+def curves(models: Sequence[Trained]) -> pa.Table:
+    """Each model's losses, as means over up to a hundred stretches of its training."""
+    tables = []
+    for model in models:
+        history = model.result["history"]
+        stretches = history.tensor_split(min(_CURVE_POINTS, len(history)))
+        means = torch.stack([stretch.mean(0) for stretch in stretches]).T.numpy()
+        columns = {
+            "model": [model.name] * len(stretches),
+            "step": np.cumsum([*map(len, stretches)]),
+        }
+        losses = (pa.array(values, mask=~np.isfinite(values)) for values in means)
+        tables.append(pa.table(columns | dict(zip(Losses._fields, losses, strict=True))))
+    return pa.concat_tables(tables)

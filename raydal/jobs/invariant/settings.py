@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
+from raydal.data.limits import FEWEST_ROWS
 from raydal.invariance.critics import CriticSettings
 from raydal.invariance.regularisers import VATSettings
 from raydal.invariance.training import Objective
@@ -12,7 +13,6 @@ from raydal.jobs.job import JobSettings
 from raydal.nn.augment import AugmentSettings
 from raydal.settings import Settings
 
-FEWEST_ROWS = 20
 FEWEST_HELD_OUT = 4
 """Two halves of two rows."""
 
@@ -62,10 +62,13 @@ class InvariantSettings(JobSettings, Objective):
 
 
 def quick(names: Sequence[str], images: bool) -> InvariantSettings:
-    """A small encoder, small batches, and bolder steps."""
+    """A small encoder, small batches, and a nimble critic."""
     return InvariantSettings(
-        critic=CriticSettings(weight=0.6, width=128, lr=3e-3, balance=True, labelled=True),
-        lr=3e-3,
+        critic=CriticSettings(
+            weight=0.6, width=128, lr=1e-2, momentum=0, balance=True, labelled=True
+        ),
+        # Without batch norm, a table's features would outrun the critic.
+        lr=3e-3 if images else 2e-4,
         anneal=True,
         ramp=0.3,
         batch=32,

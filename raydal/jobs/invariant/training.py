@@ -23,7 +23,7 @@ from raydal.seeds import derive
 
 _IMAGENET = "resnet18.a1_in1k"
 _QUICK_EPOCHS = 40
-_TABLE_STEPS, _IMAGE_STEPS = (1000, 5000), (1000, 8000)
+_TABLE_STEPS, _IMAGE_STEPS = (1000, 3000), (1000, 8000)
 _FINE_TUNING_RATE = 0.05
 """Of an annealed learning rate, which has come down to nothing."""
 

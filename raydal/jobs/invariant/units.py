@@ -4,15 +4,17 @@ A unit's tensors are named by what they are and by their domain, as `x.0` and `l
 network's are `network.` and their own names.
 """
 
+import functools
 import itertools
 import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
 
-from raydal.cluster.units import Tensors
+from raydal.cluster.units import Tensors, under
 from raydal.data.images import Format
 from raydal.invariance.batches import Rows, batches
 from raydal.invariance.measures import HeldOut, compare
@@ -28,6 +30,7 @@ from raydal.nn.training import Tick, in_chunks, stream
 from raydal.seeds import derive
 from raydal.settings import Settings
 
+FAILURE = "failure"
 NETWORK = "network."
 START = "start."
 """For the pretrained weights of an encoder."""
@@ -37,8 +40,18 @@ _DOUBT_ROWS = 2000
 _UMAP_NEIGHBOURS = 75
 
 
-def under(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
-    return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+def _dispensable(function: Callable[..., Tensors]) -> Callable[..., Tensors]:
+    """A picture is not worth the run. If it fails, the result is the cause, as text."""
+
+    @functools.wraps(function)
+    def attempt(*arguments: Any, **keywords: Any) -> Tensors:
+        try:
+            return function(*arguments, **keywords)
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}".encode()
+            return {FAILURE: torch.tensor(list(cause), dtype=torch.uint8)}
+
+    return attempt
 
 
 class Blueprint(Settings):
@@ -101,7 +114,9 @@ def fit(
     with seeded(derive(seed, "layers"), rows[0].x.device):
         network = blueprint.network(own, tensors)
         weights = weights or _by_doubt(blueprint, network, rows)
-        free = objective.batch * bool(objective.passes())
+        # Batch norm must meet a domain without labels even when no loss needs its rows.
+        needed = objective.passes() or any((each.labels < 0).all() for each in rows)
+        free = objective.batch * bool(needed)
         drawn = batches(rows, free, objective.labelled_batch, generator)
         history = train(network, drawn, weights, steps, objective, generator, tick)
     trained = {NETWORK + name: value for name, value in network.state_dict().items()}
@@ -175,6 +190,7 @@ def classify(
     return {"probabilities": blueprint.through(network, domain, x).softmax(1)}
 
 
+@_dispensable
 def explain(
     tick: Tick,
     /,
@@ -193,6 +209,7 @@ def explain(
     return {"relevance": found, "classes": classes}
 
 
+@_dispensable
 def map_features(
     tick: Tick, /, blueprint: Blueprint, own: MakeEncoder | None, seed: int, **tensors: Tensor
 ) -> Tensors:
