@@ -4,7 +4,16 @@ from typing import TYPE_CHECKING
 
 from raydal.api.conditions import second_moment_conditions, third_moment_conditions
 from raydal.api.jobs import adapt, assess, certify, demo, invariant, predict
-from raydal.api.results import Adaptation, Assessment, Certificate, Invariance, Prediction, load
+from raydal.api.results import (
+    Adaptation,
+    Assessment,
+    Certificate,
+    Invariance,
+    Prediction,
+    Tuning,
+    load,
+)
+from raydal.api.sweeps import tune
 from raydal.data.topics import sample_topic_model
 from raydal.errors import InputError, JobError
 
@@ -20,6 +29,7 @@ __all__ = [
     "Invariance",
     "JobError",
     "Prediction",
+    "Tuning",
     "adapt",
     "assess",
     "certify",
@@ -30,6 +40,7 @@ __all__ = [
     "sample_topic_model",
     "second_moment_conditions",
     "third_moment_conditions",
+    "tune",
 ]
 
 

@@ -1,4 +1,4 @@
-"""The two ways in which a job fails."""
+"""The ways in which a job fails."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -10,6 +10,14 @@ class InputError(ValueError):
 
 class JobError(RuntimeError):
     """The input was good, but the job could not finish."""
+
+
+class DivergedError(JobError):
+    """Training left no model with finite weights."""
+
+
+class StorageError(JobError):
+    """A file could not be written."""
 
 
 def no_such(complaint: str, name: str, known: Iterable[str]) -> InputError:

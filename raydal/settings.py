@@ -1,11 +1,13 @@
 """Validated, immutable settings, and their change by dotted key."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVar
 
 import pydantic
 
 from raydal.errors import InputError, no_such
+
+S = TypeVar("S", bound="Settings")
 
 
 class Settings(pydantic.BaseModel):
@@ -18,7 +20,7 @@ class Settings(pydantic.BaseModel):
     def changed(self, changes: Mapping[str, object]) -> Self:
         """A copy with `changes` such as {"cnn.steps": "500"}. Text is read as the key's type."""
         values = self.model_dump()
-        known = list(dotted_keys(values))
+        known = flattened(values)
         for key, value in changes.items():
             if key not in known:
                 raise no_such("there is no setting", key, known)
@@ -30,16 +32,28 @@ class Settings(pydantic.BaseModel):
         try:
             return self.model_validate(values)
         except pydantic.ValidationError as error:
-            fault = error.errors()[0]
-            key = ".".join(map(str, fault["loc"]))
-            cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-            raise InputError(f"{key} cannot be {fault['input']!r}: {cause}") from None
+            raise InputError(complaint(error)) from None
 
 
-def dotted_keys(values: Mapping[str, Any]) -> Iterator[str]:
-    """The path to every value in nested mappings."""
+def complaint(error: pydantic.ValidationError) -> str:
+    fault = error.errors()[0]
+    key = ".".join(map(str, fault["loc"]))
+    cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return f"{key} cannot be {fault['input']!r}: {cause}"
+
+
+def flattened(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Every value in nested mappings, by its dotted key."""
+    flat: dict[str, Any] = {}
     for name, value in values.items():
-        if isinstance(value, Mapping):
-            yield from (f"{name}.{key}" for key in dotted_keys(value))
-        else:
-            yield name
+        inner = flattened(value) if isinstance(value, Mapping) else None
+        flat |= (
+            {str(name): value} if inner is None else {f"{name}.{k}": v for k, v in inner.items()}
+        )
+    return flat
+
+
+def choose_preset(presets: Mapping[str, Callable[..., S]], name: str) -> Callable[..., S]:
+    if name not in presets:
+        raise InputError(f'there is no preset "{name}": choose from {", ".join(presets)}')
+    return presets[name]

@@ -112,3 +112,10 @@ def codes(result):
 def results(result):
     """The summary without what differs from one run of a job to the next."""
     return {k: v for k, v in result.summary.items() if k not in ("seconds", "units")}
+
+
+def save_shifted():
+    """The two domains as files, and the flags of a small job on them."""
+    for name, (x, y) in zip(("source", "target"), shifted(), strict=True):
+        np.savez(f"{name}.npz", X=x, y=y)
+    return [f"--set={key}={value}" for key, value in SMALL.items()]

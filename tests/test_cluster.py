@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,8 @@ from samples import adapt, certify, clusters, codes, results, shifted
 import raydal
 from raydal.cluster.placement import Placement
 from raydal.cluster.session import session
-from raydal.cluster.units import Unit
+from raydal.cluster.units import Hardware, Unit
+from raydal.jobs.runner import Runner
 
 OWN_MAPPER = """
 import os
@@ -31,9 +33,7 @@ def mapper(a, b, generator):
 
 
 def run(pool, function, *arguments):
-    units = [Unit("test", function, each) for each in arguments]
-    finished = dict(pool.run(units, lambda number, ticks: None))
-    return [finished[number] for number in range(len(units))]
+    return Runner(pool, Hardware(2, "cpu"), 1).run([Unit("test", function, a) for a in arguments])
 
 
 def test_no_workers_one_and_two_give_identical_results():
@@ -56,7 +56,7 @@ def ray():
 class TestOneSession:
     @pytest.fixture
     def pool(self):
-        with Placement(workers=2).pool(threads=1) as (pool, _):
+        with Placement(workers=2).crew(threads=1) as crew, closing(crew.pool()) as pool:
             yield pool
 
     def test_local_mode_listens_and_connects_on_loopback_only(self, pool):
@@ -93,7 +93,7 @@ class TestOneSession:
 
         marks = [{"mark": str(tmp_path / "died")}, {"mark": str(tmp_path)}]
         assert [r["done"].item() for r in run(pool, die_once, *marks)] == [1, 1]
-        with pytest.raises(raydal.JobError, match="test lost its worker 3 times"):
+        with pytest.raises(raydal.JobError, match=r"^test lost its worker 3 times: .*died"):
             run(pool, lambda tick: os._exit(1), {})
 
     def test_a_units_error_ends_the_job_with_its_cause(self, pool):
@@ -136,8 +136,8 @@ def test_workers_are_placed_on_gpus_where_there_are_any(monkeypatch):
 
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 1}')
     with session(None, 2):
-        with Placement(gpus_per_worker=0.5).pool(threads=1) as (pool, hardware):
-            assert hardware == (2, "cuda", 0.5)
+        with Placement(light=True).crew(threads=1) as crew, closing(crew.pool()) as pool:
+            assert crew.hardware == (2, "cuda", 0.5)
             assert [r["ids"].tolist() for r in run(pool, gpu, {}, {})] == [[0], [0]]
         result = certify(clusters(0), {"rival": False}, workers=2)
         assert ("gpu-unused" in codes(result)) != torch.cuda.is_available()

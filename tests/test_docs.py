@@ -10,7 +10,7 @@ from raydal import adapt
 from raydal.jobs.adapt.settings import quick
 from raydal.jobs.certify.settings import CertifySettings
 from raydal.jobs.invariant.settings import InvariantSettings
-from raydal.settings import dotted_keys
+from raydal.settings import flattened
 
 ROOT = Path(__file__).parents[1]
 
@@ -24,7 +24,7 @@ def test_the_docs_name_every_setting():
     page = (ROOT / "docs/settings.md").read_text()
     named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", page))))
     for settings in (CertifySettings(), quick("", ""), InvariantSettings()):
-        parts = {part for key in dotted_keys(settings.model_dump()) for part in key.split(".")}
+        parts = {part for key in flattened(settings.model_dump()) for part in key.split(".")}
         assert parts - named == set()
 
 

@@ -3,21 +3,22 @@
 from collections.abc import Sequence
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Generator, Tensor, nn
 
 from raydal.adaptation.classifier import CLASSIFIER_WIDTH, cross_entropy
 from raydal.nn.discriminator import ADAM_BETAS, Discriminator, reverse_gradient
 from raydal.nn.encoders import CNNEncoder, Encoder, MLPEncoder, OrthogonalEncoder
+from raydal.nn.pacing import Tick, no_tick
 from raydal.nn.stacked import StackedMLP
-from raydal.nn.training import Tick, batches, descend, no_tick
+from raydal.nn.training import batches, descend
 from raydal.settings import Settings
 
 
 class AddaSettings(Settings):
     """The adversarial game, for any encoder."""
 
-    steps: PositiveInt
+    steps: NonNegativeInt
     """Training steps."""
     batch: PositiveInt = 512
     """Rows of each domain in a step."""
@@ -126,8 +127,7 @@ def train_adda(
     )
     source_rows = batches(len(source), settings.batch, generators, source.device)
     target_rows = batches(len(target), settings.batch, generators, source.device)
-    for _ in range(settings.steps):
+    for _ in tick.steps(settings.steps, model, optimiser, *generators):
         rows = next(source_rows)
         descend(optimiser, model(source[rows], labels[rows], target[next(target_rows)]))
-        tick()
     return model

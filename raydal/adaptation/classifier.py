@@ -8,8 +8,9 @@ from torch import Generator, Tensor, nn
 from torch.nn import functional as F
 
 from raydal.nn.encoders import CNNEncoder
+from raydal.nn.pacing import Tick, no_tick
 from raydal.nn.stacked import StackedMLP
-from raydal.nn.training import Tick, batches, descend, no_tick
+from raydal.nn.training import batches, descend
 from raydal.settings import Settings
 
 CLASSIFIER_WIDTH = 128
@@ -52,9 +53,8 @@ def train_classifier(
     optimiser = torch.optim.Adam(network.parameters(), lr=settings.lr, fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, settings.steps)
     draws = batches(len(x), settings.batch, [generator], x.device)
-    for _ in range(settings.steps):
+    for _ in tick.steps(settings.steps, network, optimiser, schedule, generator):
         rows = next(draws)
         descend(optimiser, cross_entropy(network(x[rows]), labels[rows]))
         schedule.step()
-        tick()
     return network

@@ -10,7 +10,7 @@ from torch import Generator, Tensor
 from raydal.adaptation.calibration import fit_temperature, softening, tempered
 from raydal.adaptation.label_free import atc, discrepancy_bound
 from raydal.nn.divergence import DivergenceSettings, divergence
-from raydal.nn.training import Tick, no_tick
+from raydal.nn.pacing import Tick, no_tick
 
 ALIGNED_BELOW = 0.2
 """The most divergence between the two domains' class scores in a member that aligns them."""

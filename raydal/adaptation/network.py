@@ -9,9 +9,10 @@ from torch import Generator, Tensor
 from torch.nn import functional as F
 
 from raydal.nn.discriminator import Discriminator, reverse_gradient
-from raydal.nn.networks import Network
+from raydal.nn.networks import Network, global_generators
+from raydal.nn.pacing import Tick, no_tick
 from raydal.nn.perturb import perturb
-from raydal.nn.training import Tick, descend, no_tick
+from raydal.nn.training import descend
 from raydal.settings import Settings
 
 _EPOCHS = 15
@@ -87,8 +88,10 @@ def train_network(
         optimiser, settings.lr, max(steps, _SHORTEST_CYCLE), pct_start=0.15, cycle_momentum=False
     )
     draws = torch.multinomial(rows.weights.cpu(), steps * batch, True, generator=generator)
-    for step, drawn in enumerate(draws.view(steps, batch).to(device)):
-        x = rows.x[drawn]
+    draws = draws.view(steps, batch).to(device)
+    generators = generator, *global_generators(device)
+    for step in tick.steps(steps, network, discriminator, optimiser, schedule, *generators):
+        x = rows.x[drawn := draws[step]]
         if target is not None and step >= _WARM_UP * steps:
             x = torch.cat([x, target[torch.randint(len(target), (batch,), generator=generator)]])
         z = network.encoder(perturb(x, strength, generator))
@@ -98,5 +101,4 @@ def train_network(
             loss = loss + settings.adversary * discriminator(*latents, penalty_weight=1.0)
         descend(optimiser, loss)
         schedule.step()
-        tick()
     return network.eval()

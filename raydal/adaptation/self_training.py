@@ -14,7 +14,7 @@ from raydal.adaptation.familiarity import places
 from raydal.adaptation.network import Labelled, NetworkSettings, train_network
 from raydal.nn.neighbours import neighbour_graph
 from raydal.nn.networks import Network
-from raydal.nn.training import Tick, no_tick
+from raydal.nn.pacing import Tick, no_tick
 
 _MOST_ROWS = 10_000
 _NEIGHBOURS = 8

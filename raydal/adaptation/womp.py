@@ -13,8 +13,9 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Generator, Tensor
 
+from raydal.nn.pacing import Tick, no_tick
 from raydal.nn.stacked import StackedMLP
-from raydal.nn.training import Tick, batches, descend, no_tick
+from raydal.nn.training import batches, descend
 from raydal.settings import Settings
 
 CONFIDENCE = 0.95
@@ -88,12 +89,11 @@ def train_womp(
     last_factor = 0.0 if settings.anneal else 1.0
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, last_factor, settings.steps)
     draws = batches(len(x), settings.batch, [generator], x.device)
-    for _ in range(settings.steps):
+    for _ in tick.steps(settings.steps, network, optimiser, schedule, generator):
         rows = next(draws)
         losses = -(probabilities[:, rows[0]] * network(x[rows]).log_softmax(2)).sum(2).mean(1)
         descend(optimiser, losses.max())
         schedule.step()
-        tick()
     return network
 
 

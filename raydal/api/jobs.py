@@ -16,6 +16,7 @@ from raydal.api.results import (
     Demo,
     Invariance,
     Prediction,
+    Tuning,
     load,
 )
 from raydal.data.ballots import read_ballots
@@ -150,8 +151,6 @@ def invariant(
     chosen = {"critic.kind": critics[0]} if critics else {}
     settings = shared.preset(PRESETS, options)([each.name for each in found], found[0].images)
     changes = shared.changes(options, labels=labels, seeds=seeds, encoder=named, **chosen)
-    if changes.get("encoder", "resnet18") != "resnet18":
-        changes.setdefault("pretrained", False)
     job = InvariantJob(found, settings.changed(changes), critics or ["none"], own)
     return Invariance._of(*shared.run({"": job}, options))
 
@@ -183,7 +182,7 @@ def assess(
 
 
 def predict(
-    run: Adaptation | Invariance | AnyPath,
+    run: Adaptation | Invariance | Tuning | AnyPath,
     data: Any,
     *,
     out: AnyPath | None = None,
@@ -195,7 +194,7 @@ def predict(
     """Label new rows of a run's domains, a batch at a time and without Ray.
 
     Args:
-        run: The result of `adapt` or `invariant`, or its folder.
+        run: The result of `adapt` or `invariant`, or its folder. A sweep stands for its best run.
         data: Rows like those of the target of `adapt`, or of any domain of `invariant`.
         out: A .csv or .parquet file to stream the predictions to, in place of keeping them.
         id: The column of row names. By default, that of the target's table.
@@ -204,6 +203,7 @@ def predict(
         data_dir: Where named data sets are kept.
     """
     result = run if isinstance(run, pydantic.BaseModel) else load(run)
+    result = result.run() if isinstance(result, Tuning) else result
     if not isinstance(result, Adaptation | Invariance):
         raise InputError("only a run of adapt or invariant can predict")
     if with_features and not isinstance(result, Invariance):

@@ -6,10 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
 
+from raydal.cluster.session import lasting
 from raydal.errors import InputError
-from raydal.settings import Settings
+from raydal.settings import Settings, choose_preset
 
 if TYPE_CHECKING:
+    from raydal.cluster.placement import Placement
     from raydal.jobs.job import Job
     from raydal.runs.folder import Run
 
@@ -32,6 +34,8 @@ class Options(TypedDict, total=False):
     gpus_per_worker: float | None
     address: str | None
     """A Ray cluster to join, in place of a private local one."""
+    wait: bool
+    """Whether to wait for an autoscaler, and not fail, if no node can take a worker."""
     data_dir: AnyPath | None
     """Where named data sets are kept."""
     label: str | None
@@ -51,10 +55,7 @@ def check(options: Options) -> None:
 
 
 def preset(presets: Mapping[str, Callable[..., S]], options: Options) -> Callable[..., S]:
-    name = options.get("preset", "quick")
-    if name not in presets:
-        raise InputError(f'there is no preset "{name}": choose from {", ".join(presets)}')
-    return presets[name]
+    return choose_preset(presets, options.get("preset", "quick"))
 
 
 def changes(options: Options, **arguments: object) -> dict[str, object]:
@@ -66,15 +67,26 @@ def changes(options: Options, **arguments: object) -> dict[str, object]:
     return changed
 
 
+def placement(options: Options) -> "Placement":
+    from raydal.cluster.placement import Placement
+
+    given: Mapping[str, Any] = options
+    light = {"light": options.get("preset", "quick") == "quick"}
+    return Placement().changed({k: given[k] for k in Placement.model_fields if k in given} | light)
+
+
+def folder(options: Options, hash: str) -> Path | None:
+    out = options.get("out")
+    return (
+        None if out is None else lasting(Path(os.fspath(out).replace("{hash}", hash)).expanduser())
+    )
+
+
 def run(jobs: Mapping[str, "Job"], options: Options) -> Sequence["Run"]:
     """Run the jobs where the options say. Each is saved in the subfolder that its key names."""
-    from raydal.cluster.placement import Placement
     from raydal.jobs.job import run_jobs
     from raydal.report.pictures import illustrated
 
-    given: Mapping[str, Any] = options
-    placement = Placement().changed({k: given[k] for k in Placement.model_fields if k in given})
-    out, first = options.get("out"), next(iter(jobs.values()))
-    folder = None if out is None else Path(os.fspath(out).replace("{hash}", first.record.hash))
-    placed = [(job, folder and folder.expanduser() / name) for name, job in jobs.items()]
-    return run_jobs(placed, placement, options.get("progress"), illustrated)
+    root = folder(options, next(iter(jobs.values())).record.hash)
+    placed = [(job, root and root / name) for name, job in jobs.items()]
+    return run_jobs(placed, placement(options), options.get("progress"), illustrated)

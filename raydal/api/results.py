@@ -15,6 +15,7 @@ from raydal.runs import folder as folders
 from raydal.runs.folder import Run
 from raydal.runs.invariant import Distances, InvariantSummary
 from raydal.runs.summaries import AdaptSummary, AssessSummary, CertifySummary, Notice, Summary
+from raydal.runs.sweep import TuneSummary
 
 
 class _Result(Summary):
@@ -43,7 +44,11 @@ class _Result(Summary):
 
     def save(self, folder: AnyPath) -> None:
         """Write the run to a new or empty folder, or to one that holds the same job."""
-        self._run = folders.save(self._run, Path(folder).expanduser())
+        with folders.claim(path := Path(folder).expanduser(), self._run.record):
+            self._save(path)
+
+    def _save(self, folder: Path) -> None:
+        self._run = folders.save(self._run, folder)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Result) and self.summary == other.summary
@@ -135,6 +140,40 @@ class Invariance(InvariantSummary, _Result):
         return [(name, getattr(self, name)) for name in shown]
 
 
+class Tuning(TuneSummary, _Result):
+    """The result of `tune`. The trials' runs stay on disk, in a temporary folder without `out`."""
+
+    _scratch: object = pydantic.PrivateAttr(None)
+
+    @property
+    def table(self) -> pa.Table:
+        """A row for each trial."""
+        return self._run.tables["trials"]
+
+    def run(self, trial: int | None = None) -> "AnyResult":
+        """The run of the trial with this number, or else the `best_run`."""
+        runs = {each.number: each.run for each in self.trials}
+        if not (name := self.best_run if trial is None else runs.get(trial)):
+            raise InputError(f"the sweep has no {'best run' if trial is None else 'such run'}")
+        return load(self._inner(name))
+
+    def _inner(self, name: str) -> Path:
+        assert self.folder
+        return self.folder / name
+
+    def _save(self, folder: Path) -> None:
+        folders.write_record(folder, self._run.record)
+        for name in self._runs():
+            folders.save(folders.load(self._inner(name)), folder / name)
+        super()._save(folder)
+
+    def __repr_args__(self) -> list[tuple[str, Any]]:
+        return [(name, getattr(self, name)) for name in ("best", "best_trial", "warnings")]
+
+
+AnyResult = Certificate | Adaptation | Assessment | Invariance | Tuning
+
+
 @dataclass(frozen=True)
 class Prediction:
     """The result of `predict`."""
@@ -150,11 +189,16 @@ class Demo(NamedTuple):
     certificate: Certificate
 
 
-def load(folder: AnyPath) -> Certificate | Adaptation | Assessment | Invariance:
+_RESULTS: dict[str, type[AnyResult]] = {
+    "certify": Certificate,
+    "adapt": Adaptation,
+    "assess": Assessment,
+    "invariant": Invariance,
+    "tune": Tuning,
+}
+
+
+def load(folder: AnyPath) -> AnyResult:
     """Open a saved run. Nothing in it is run as code."""
     run = folders.load(Path(folder).expanduser())
-    if isinstance(run.summary, CertifySummary):
-        return Certificate._of(run)
-    if isinstance(run.summary, InvariantSummary):
-        return Invariance._of(run)
-    return (Adaptation if isinstance(run.summary, AdaptSummary) else Assessment)._of(run)
+    return _RESULTS[run.summary.job]._of(run)

@@ -11,7 +11,7 @@ from cyclopts import App, Parameter
 
 import raydal
 from raydal.api.options import Options
-from raydal.cli import show_adapt, show_certify, show_demo, show_invariant
+from raydal.cli import show_adapt, show_certify, show_demo, show_invariant, show_tune
 from raydal.cli.progress import progress_bars
 from raydal.errors import InputError
 
@@ -28,7 +28,7 @@ app = App(
 class Flags:
     out: str | None = None
     """The run's folder. By default `raydal-runs/<command>-<job hash>`."""
-    preset: str = "quick"
+    preset: str | None = None
     """`quick` (the default) suits a laptop; `paper` has the paper's settings, and wants a GPU.
     `invariant` also has `table-1`, `table-2` and `table-3`."""
     seed: int | None = None
@@ -43,6 +43,8 @@ class Flags:
     """The share of a GPU for each actor; 1 by default."""
     address: str | None = None
     """A Ray cluster to join, in place of a private local one."""
+    wait: bool = False
+    """Wait for an autoscaler, and do not fail, if no node can take a worker."""
     data_dir: str | None = None
     """Where named data sets are kept. By default `RAYDAL_DATA`, or `~/.cache/raydal`."""
     label: str | None = None
@@ -56,20 +58,21 @@ class Flags:
     def options(self, command: str) -> Iterator[Options]:
         """The flags as the Python functions take them, with progress bars while the job runs."""
         with progress_bars() as progress:
-            yield Options(
+            options = Options(
                 out=self.out or f"raydal-runs/{command}-{{hash}}",
-                preset=self.preset,
                 seed=self.seed,
                 settings=dict(map(_change, self.set or [])),
                 workers=self.workers,
                 device=self.device,
                 gpus_per_worker=self.gpus_per_worker,
                 address=self.address,
+                wait=self.wait,
                 data_dir=self.data_dir,
                 label=self.label,
                 id=self.id,
                 progress=progress,
             )
+            yield options | Options(preset=self.preset) if self.preset else options
 
     def report(self, summary: dict[str, Any], in_words: Callable[[], None]) -> None:
         if self.json:
@@ -198,6 +201,18 @@ def invariant(
 
 
 @app.command(sort_key=4)
+def tune(config: str, /, *, flags: Flags = _NO_FLAGS) -> None:
+    """Search the settings of adapt, certify or invariant with Ray Tune, and no target labels.
+
+    Args:
+        config: A YAML file that names the job, its data and the settings to vary.
+    """
+    with flags.options("tune") as options:
+        result = raydal.tune(config, **options)
+    flags.report(result.summary, lambda: show_tune.tuning(result))
+
+
+@app.command(sort_key=5)
 def predict(
     run: str,
     data: str,
@@ -213,7 +228,7 @@ def predict(
     """Label new rows with a finished run.
 
     Args:
-        run: The folder of a run of `adapt` or `invariant`.
+        run: The folder of a run of `adapt` or `invariant`, or of a sweep of them.
         data: Rows like those of the target of `adapt`, or of any domain of `invariant`.
         out: A .csv or .parquet file.
         id: The column of row names. By default, that of the target's table.
@@ -229,7 +244,7 @@ def predict(
     Flags(json=json).report(summary, lambda: show_adapt.prediction(result, out))
 
 
-@app.command(sort_key=5)
+@app.command(sort_key=6)
 def assess(
     source_predictions: str, target_predictions: str, /, *, flags: Flags = _NO_FLAGS
 ) -> None:

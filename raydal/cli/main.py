@@ -22,7 +22,7 @@ def main(tokens: Sequence[str]) -> int:
     except (cyclopts.CycloptsError, InputError) as error:
         return _fail(2, str(error))
     except KeyboardInterrupt:
-        return _fail(130, "interrupted; the same command goes on from the finished units")
+        return _fail(130, "interrupted; the same command goes on where this one stopped")
     except BrokenPipeError:
         # The reader has gone. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

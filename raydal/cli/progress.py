@@ -37,7 +37,7 @@ def progress_bars() -> Iterator[Progress]:
         bars.update(starting, visible=False)
         if stage not in tasks:
             tasks[stage] = bars.add_task(stage)
-        bars.update(tasks[stage], completed=done, total=total)
+        bars.update(tasks[stage], completed=done, total=total, visible=done < total)
 
     with bars:
         yield update
@@ -46,15 +46,17 @@ def progress_bars() -> Iterator[Progress]:
 def _lines() -> Progress:
     # Time left is judged from a stage's first sign of life, since it may wait behind another.
     first: dict[str, tuple[float, int]] = {}
+    finished: set[str] = set()
     last_line = time.monotonic()
 
     def update(stage: str, done: int, total: int) -> None:
         nonlocal last_line
-        if not done:
+        if not done or stage in finished:
             return
         now = time.monotonic()
         since, done_then = first.setdefault(stage, (now, done))
         if done == total:
+            finished.add(stage)
             print(f"{stage}: done", file=sys.stderr)
         elif now - last_line > _SECONDS_A_LINE and done > done_then:
             left = datetime.timedelta(

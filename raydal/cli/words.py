@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.table import Column, Table
 
-from raydal import Adaptation, Assessment, Certificate, Invariance
+from raydal.api.results import AnyResult
 from raydal.runs.summaries import Notice
 
 _WIDEST = 100
@@ -58,7 +58,7 @@ def last_line(text: str) -> None:
     _console().print("\n" + printable(text), style="dim", soft_wrap=True)
 
 
-def ending(result: Certificate | Adaptation | Assessment | Invariance) -> None:
+def ending(result: AnyResult) -> None:
     notices(result.warnings)
     reused = f", reusing {result.units.reused} units" if result.units.reused else ""
     last_line(f"Done in {result.seconds:.0f} s{reused}. Saved in {result.folder}")

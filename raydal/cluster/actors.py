@@ -2,204 +2,220 @@
 
 import collections
 import contextlib
-import sys
-from collections.abc import Callable, Iterator, Sequence
+import math
+import pickle
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import ray
 import torch
 from numpy.typing import NDArray
+from torch.utils.weak import WeakIdKeyDictionary
 
-from raydal.cluster.units import Hardware, Report, Tensors, Unit, arithmetic, execute, failure
-from raydal.errors import InputError, JobError
+from raydal.cluster import capacity
+from raydal.cluster.shipping import pack
+from raydal.cluster.units import Ending, Outcome, Place, Report, Task, execute, failure
+from raydal.errors import JobError
+from raydal.tensors import Tensors
 
-_ATTEMPTS = 3
-_POLL_SECONDS = 0.5
+Arrays = dict[str, NDArray[Any]]
+
+ATTEMPTS = 3
+_POLL_SECONDS, _SURVEY_SECONDS = 0.5, 2.0
 
 
-def survey(
-    workers: int | None, device: str, gpus_per_worker: float | None, threads: int
-) -> Hardware:
-    """What to ask of the running Ray. A request that no node can meet would wait for ever."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    if device == "auto":
-        device = "cuda" if gpus_per_worker or any(node.get("GPU") for node in nodes) else "cpu"
-    gpus = (gpus_per_worker or 1.0) if device == "cuda" else 0.0
+def _arrays(tensors: Tensors) -> Arrays:
+    return {name: tensor.numpy() for name, tensor in tensors.items()}
 
-    def fits(node: dict[str, float]) -> int:
-        by_cpu = int(node.get("CPU", 0) // threads)
-        return min(by_cpu, int(node.get("GPU", 0)) * int(1 / gpus + 1e-9)) if gpus else by_cpu
 
-    room = sum(map(fits, nodes))
-    if not room:
-        needs = f"{threads} CPU" + (f" and {gpus:g} GPU" if gpus else "")
-        raise InputError(f"no node has what one worker needs ({needs})")
-    return Hardware(min(workers or room, room), device, gpus)
+def _tensors(arrays: Arrays) -> Tensors:
+    """An array from the object store is shared memory that a tensor could write to: copy it."""
+    return {name: torch.from_numpy(np.array(array)) for name, array in arrays.items()}
 
 
 class _Worker:
-    """Runs one unit at a time. A second thread answers for its progress."""
+    """Runs one task at a time. A second thread answers for its progress."""
 
     def __init__(self, threads: int) -> None:
-        self._threads = threads
-        self._progress = (-1, 0)
+        self._threads, self._ticks = threads, 0
         # An actor without a GPU still sees them all, so ask Ray.
-        self._device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
+        gpu = next(map(str, ray.get_gpu_ids()), None)
+        self._place = Place(ray.get_runtime_context().get_node_id(), gpu)
+        self._device = "cuda" if gpu and torch.cuda.is_available() else "cpu"
 
-    def ready(self) -> bool:
-        """Whether it can use the GPU that it was given, if any."""
-        return self._device == "cuda" or not ray.get_gpu_ids()
+    def ready(self) -> tuple[Place, bool]:
+        """Where it is, and whether it can use the GPU that it was given, if any."""
+        return self._place, self._device == "cuda" or self._place.gpu is None
 
-    def progress(self) -> tuple[int, int]:
-        return self._progress
+    def progress(self) -> int:
+        return self._ticks
 
-    def run(
-        self, call: int, function: Callable[..., Tensors], plain: dict[str, Any], /, **arrays: Any
-    ) -> dict[str, NDArray[Any]]:
-        self._progress = (call, 0)
+    def run(self, packed: bytes, checkpoint: Arrays, /, **arrays: Any) -> tuple[Ending, Arrays]:
+        def report(number: int, ticks: int) -> None:
+            self._ticks = ticks
 
-        def tick() -> None:
-            self._progress = (call, self._progress[1] + 1)
-
-        # An array from the object store is shared memory that a tensor could write to: copy it.
-        tensors = {name: torch.from_numpy(np.array(array)) for name, array in arrays.items()}
-        with arithmetic(self._threads):
-            result = execute(function, plain | tensors, self._device, tick)
-        return {name: value.numpy() for name, value in result.items()}
+        self._ticks, task = 0, pickle.loads(packed)
+        unit = replace(task.unit, arguments=task.unit.arguments | _tensors(arrays))
+        task = replace(task, unit=unit, checkpoint=_tensors(checkpoint))
+        ending, tensors = execute(task, self._device, self._threads, report)
+        if ending == "out of memory":
+            torch.cuda.empty_cache()
+        return ending, _arrays(tensors)
 
 
 class ActorPool:
-    """Deals units to whichever actor is free, and repeats those whose actor died.
+    """Deals tasks to whichever actor is free, and repeats those whose actor died.
 
     `ray.util.ActorPool` would lose them in silence.
     """
 
-    def __init__(self, hardware: Hardware, threads: int) -> None:
-        resources = {"num_cpus": threads, "num_gpus": hardware.gpus_per_worker}
-        self._class = ray.remote(max_concurrency=2, **resources)(_Worker)  # type: ignore[call-overload]
-        self._threads = threads
-        self._most = hardware.workers
+    def __init__(
+        self, threads: int, gpus: float, most: int | None, *, wait: bool = False, pools: int = 1
+    ) -> None:
+        """It grows with the cluster, which it shares with the other `pools`, up to `most` actors.
+
+        With `wait` it asks for actors that no node has room for, which an autoscaler answers.
+        """
+        options = {"num_cpus": threads, "num_gpus": gpus, "scheduling_strategy": "SPREAD"}
+        self._class = ray.remote(max_concurrency=2, **options)(_Worker)  # type: ignore[call-overload]
+        self._threads, self._gpus = threads, gpus
+        self._most, self._wait, self._pools = most or math.inf, wait, pools
+        self._room, self._surveyed = 0, -math.inf
+        self._places: dict[Any, Place] = {}
+        """Of every actor, whether it is starting, idle or busy."""
         self._starting: dict[ray.ObjectRef, Any] = {}
         self._idle: list[Any] = []
-        self._actors: list[Any] = []
-        self._stored: dict[torch.Tensor, ray.ObjectRef] = {}
+        self._stored = WeakIdKeyDictionary()
         self._failed_starts = 0
-        self._calls = 0
         self.idle_gpus = False
 
     def close(self) -> None:
-        for actor in self._actors:
-            ray.kill(actor)
+        for actor in list(self._places):
+            self._bury(actor)
 
-    def _grow(self, wanted: int) -> None:
-        """Start actors until there are `wanted`, or as many as the pool may have."""
-        while len(self._actors) < min(wanted, self._most):
-            actor = self._class.remote(self._threads)
-            self._actors.append(actor)
-            self._starting[actor.ready.remote()] = actor
-
-    def run(self, units: Sequence[Unit], report: Report) -> Iterator[tuple[int, Tensors]]:
-        waiting = collections.deque(range(len(units)))
+    def run(self, tasks: collections.deque[Task], report: Report) -> Iterator[Outcome]:
+        running: dict[ray.ObjectRef, tuple[Any, Task]] = {}
+        polls: dict[ray.ObjectRef, ray.ObjectRef] = {}
         deaths = collections.Counter[int]()
-        running: dict[ray.ObjectRef, tuple[Any, int]] = {}
-        polls: dict[ray.ObjectRef, Any] = {}
-        first_call, self._calls = self._calls, self._calls + len(units)
-
-        while waiting or running:
-            self._grow(len(waiting) + len(running))
-            while waiting and self._idle:
-                actor, number = self._idle.pop(), waiting.popleft()
-                started = _submit(actor, first_call + number, units[number], self._stored)
-                running[started] = actor, number
-            done, _ = ray.wait([*running, *self._starting], timeout=_POLL_SECONDS)
-            if not done:
-                for call, ticks in _poll([actor for actor, _ in running.values()], polls):
-                    if call - first_call in (number for _, number in running.values()):
-                        report(call - first_call, ticks)
-            elif done[0] in self._starting:
-                self._welcome(done[0])
-            else:
-                actor, number = running.pop(done[0])
-                try:
-                    arrays = ray.get(done[0])
-                except ray.exceptions.RayTaskError as error:
-                    raise failure(units[number], error.cause) from error
-                except ray.exceptions.RayError as error:
-                    self._bury(actor)
-                    deaths[number] += 1
-                    if deaths[number] == _ATTEMPTS:
-                        raise JobError(
-                            f"{units[number].stage} lost its worker {_ATTEMPTS} times: {error}"
-                        ) from error
-                    waiting.appendleft(number)
+        try:
+            while tasks or running:
+                self._grow(len(tasks) + len(running))
+                while tasks and self._idle:
+                    actor = self._free_actor([self._places[busy] for busy, _ in running.values()])
+                    task = tasks.popleft()
+                    running[self._submit(actor, task)] = actor, task
+                done, _ = ray.wait([*running, *self._starting], timeout=_POLL_SECONDS)
+                if not done:
+                    _poll(running, polls, report)
+                elif done[0] in self._starting:
+                    self._welcome(done[0])
+                elif isinstance(outcome := self._collect(done[0], *running.pop(done[0])), Outcome):
+                    del deaths[outcome.task.number]
+                    yield outcome
                 else:
-                    self._idle.append(actor)
-                    yield number, {k: torch.from_numpy(np.array(v)) for k, v in arrays.items()}
+                    task, cause = outcome
+                    deaths[task.number] += 1
+                    if deaths[task.number] == ATTEMPTS:
+                        stage = task.unit.stage
+                        raise JobError(f"{stage} lost its worker {ATTEMPTS} times: {cause}")
+                    tasks.appendleft(task)
+        finally:
+            for actor, _ in running.values():
+                self._bury(actor)
+
+    def _grow(self, tasks: int) -> None:
+        if time.monotonic() - self._surveyed > _SURVEY_SECONDS:
+            self._room = capacity.room(capacity.nodes(), self._threads, self._gpus)
+            self._surveyed = time.monotonic()
+        if not (self._room or self._wait):
+            raise JobError(f"a node was lost, and {capacity.needs(self._threads, self._gpus)}")
+        fitting = max(1, self._room // self._pools)
+        # Actors that share GPUs start all together, or the first GPU would get them all.
+        wanted = max(tasks, fitting if 0 < self._gpus < 1 else 0)
+        while len(self._places) < min(wanted, self._most, math.inf if self._wait else fitting):
+            self._vet(self._class.remote(self._threads))
+
+    def _vet(self, actor: Any) -> None:
+        self._places[actor] = Place()
+        self._starting[actor.ready.remote()] = actor
 
     def _welcome(self, started: ray.ObjectRef) -> None:
         actor = self._starting.pop(started)
         try:
-            self.idle_gpus |= not ray.get(started)
+            self._places[actor], usable = ray.get(started)
         except ray.exceptions.RayError as error:
             self._bury(actor)
             self._failed_starts += 1
-            if self._failed_starts >= _ATTEMPTS * self._most:
-                raise JobError(f"workers keep failing to start: {error}") from error
+            if self._failed_starts >= ATTEMPTS * max(1, self._room):
+                raise JobError(f"workers keep failing to start: {_cause(error)}") from error
         else:
             self._failed_starts = 0
+            self.idle_gpus |= not usable
             self._idle.append(actor)
 
-    def _bury(self, actor: Any) -> None:
-        self._actors.remove(actor)
-        ray.kill(actor)
+    def _free_actor(self, busy: list[Place]) -> Any:
+        """The idle one whose GPU or node has the least to do."""
+        load = collections.Counter(busy)
+        return min(self._idle, key=lambda actor: load[self._places[actor]])
 
+    def _submit(self, actor: Any, task: Task) -> ray.ObjectRef:
+        """Each tensor goes into the object store once, however many tasks take it."""
+        plain, arrays = {}, {}
+        for name, value in task.unit.arguments.items():
+            if not isinstance(value, torch.Tensor):
+                plain[name] = value
+            else:
+                if value not in self._stored:
+                    self._stored[value] = ray.put(value.numpy())
+                arrays[name] = self._stored[value]
+        bare = Task(task.number, replace(task.unit, arguments=plain), task.seconds)
+        packed = pack(task.unit.stage, bare, plain.values())
+        self._idle.remove(actor)
+        started: ray.ObjectRef = actor.run.remote(packed, _arrays(task.checkpoint), **arrays)
+        return started
 
-def _submit(
-    actor: Any, call: int, unit: Unit, stored: dict[torch.Tensor, ray.ObjectRef]
-) -> ray.ObjectRef:
-    """Start a unit. Each tensor goes into the object store once, however many units take it."""
-    plain, arrays = {}, {}
-    for name, value in unit.arguments.items():
-        if not isinstance(value, torch.Tensor):
-            plain[name] = value
-        else:
-            if value not in stored:
-                stored[value] = ray.put(value.numpy())
-            arrays[name] = stored[value]
-    with _by_value([value for value in plain.values() if callable(value)]):
+    def _collect(self, done: ray.ObjectRef, actor: Any, task: Task) -> Outcome | tuple[Task, str]:
+        """The outcome, or else the task and the cause of its actor's death."""
         try:
-            started: ray.ObjectRef = actor.run.remote(call, unit.function, plain, **arrays)
-        except TypeError as error:
-            cause = error.__cause__ or error
-            raise InputError(f"{unit.stage} cannot be sent to a worker: {cause}") from error
-    return started
+            ending, arrays = ray.get(done)
+        except ray.exceptions.RayTaskError as error:
+            self._idle.append(actor)
+            raise failure(task.unit, error.cause) from error
+        except ray.exceptions.RayError as error:
+            self._bury(actor)
+            # If its node is gone, idle actors may be dead too, and must not use up attempts.
+            while self._idle:
+                self._vet(self._idle.pop())
+            return task, _cause(error)
+        self._idle.append(actor)
+        return Outcome(task, ending, _tensors(arrays), self._places[actor])
+
+    def _bury(self, actor: Any) -> None:
+        del self._places[actor]
+        if ray.is_initialized():
+            ray.kill(actor)
 
 
-@contextlib.contextmanager
-def _by_value(functions: Sequence[Callable[..., Any]]) -> Iterator[None]:
-    """Send users' own functions with their code, since a worker may not find their files."""
-    names = {getattr(getattr(f, "func", f), "__module__", "") for f in functions}
-    modules = [
-        module
-        for module in map(sys.modules.get, names - {"__main__"})
-        if (path := getattr(module, "__file__", None))
-        and not any(folder in path for folder in ("site-packages", "dist-packages"))
-    ]
-    for module in modules:
-        ray.cloudpickle.register_pickle_by_value(module)
-    try:
-        yield
-    finally:
-        for module in modules:
-            ray.cloudpickle.unregister_pickle_by_value(module)
+def _cause(error: Exception) -> str:
+    """Ray's message, without its lines of ids and addresses."""
+    lines = [line for line in str(error).splitlines() if line and not line[0].isspace()]
+    said = lines[0] if isinstance(error, ray.exceptions.OutOfMemoryError) else lines[-1]
+    return said.partition(" Some common causes")[0].partition(" There are some potential")[0]
 
 
-def _poll(actors: Sequence[Any], polls: dict[ray.ObjectRef, Any]) -> Iterator[tuple[int, int]]:
-    """The answers that have come to earlier questions about progress. Asks again where it can."""
+def _poll(
+    running: Mapping[ray.ObjectRef, tuple[Any, Task]],
+    polls: dict[ray.ObjectRef, ray.ObjectRef],
+    report: Report,
+) -> None:
+    """Report the answers to earlier questions about progress, and ask again."""
     answered, _ = ray.wait(list(polls), num_returns=len(polls), timeout=0) if polls else ([], [])
     for answer in answered:
-        del polls[answer]
-        with contextlib.suppress(ray.exceptions.RayError):
-            yield ray.get(answer)
-    polls.update({a.progress.remote(): a for a in actors if a not in polls.values()})
+        if (call := polls.pop(answer)) in running:
+            with contextlib.suppress(ray.exceptions.RayError):
+                report(running[call][1].number, ray.get(answer))
+    for call in running.keys() - polls.values():
+        polls[running[call][0].progress.remote()] = call

@@ -1,9 +1,9 @@
-"""Where a job runs, and the pool that follows from it."""
+"""Where a job runs, and the pools that follow from it."""
 
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import torch
 from pydantic import Field, NonNegativeInt
@@ -13,6 +13,8 @@ from raydal.cluster.units import Hardware, InProcess, Pool
 from raydal.errors import InputError
 from raydal.settings import Settings
 
+_LIGHT_UNITS_A_GPU = 4
+
 
 class Placement(Settings):
     workers: NonNegativeInt | None = None
@@ -21,9 +23,14 @@ class Placement(Settings):
     gpus_per_worker: Annotated[float, Field(gt=0, le=1)] | None = None
     address: str | None = None
     """A Ray cluster's address. Unset, `RAY_ADDRESS`, or else a private Ray on this machine."""
+    wait: bool = False
+    """Whether to wait for nodes that an autoscaler may add."""
+    light: bool = False
+    """Whether the units are too small for one to keep a GPU busy."""
 
     @contextlib.contextmanager
-    def pool(self, threads: int) -> Iterator[tuple[Pool, Hardware]]:
+    def crew(self, threads: int) -> Iterator["Crew"]:
+        """It starts or joins Ray, unless there are to be no workers."""
         if self.workers == 0 and self.address:
             raise InputError("workers=0 runs without Ray, so it cannot use an address")
         if self.device == "cpu" and self.gpus_per_worker:
@@ -32,17 +39,52 @@ class Placement(Settings):
             has_gpu = self.device != "cpu" and torch.cuda.is_available()
             if self.device == "cuda" and not has_gpu:
                 raise InputError("the device is cuda, but PyTorch finds no GPU")
-            device = "cuda" if has_gpu else "cpu"
-            yield InProcess(device, threads), Hardware(1, device)
+            yield Crew(self, Hardware(1, "cuda" if has_gpu else "cpu"), threads)
             return
 
         address = self.address or os.environ.get("RAY_ADDRESS")
         # To Ray, "local" means a new instance with its outward-facing defaults.
-        with session(
-            None if address == "local" else address, self.workers and self.workers * threads
-        ):
-            from raydal.cluster.actors import ActorPool, survey
+        address = None if address == "local" else address
+        with session(address, self.workers and self.workers * threads) as private:
+            from raydal.cluster import capacity
 
-            hardware = survey(self.workers, self.device, self.gpus_per_worker, threads)
-            with contextlib.closing(ActorPool(hardware, threads)) as pool:
-                yield pool, hardware
+            if private and self.wait:
+                raise InputError("wait needs a cluster: no node can join a private Ray")
+            sharing = _LIGHT_UNITS_A_GPU if self.light else 1
+            found = capacity.survey(
+                self.workers, self.device, self.gpus_per_worker, threads, sharing
+            )
+            if self.wait:
+                found = found._replace(workers=self.workers or max(1, found.workers))
+            if not found.workers:
+                raise InputError(capacity.needs(threads, found.gpus_per_worker))
+            yield Crew(self, found, threads)
+
+
+class Crew(NamedTuple):
+    """The workers that one job may have."""
+
+    placement: Placement
+    hardware: Hardware
+    threads: int
+    jobs: int = 1
+    """How many jobs have such a crew at once."""
+
+    @property
+    def on_ray(self) -> bool:
+        return self.placement.workers != 0
+
+    def shared(self, jobs: int) -> "Crew":
+        """For each of so many jobs, or of fewer if there are too few workers."""
+        jobs = min(jobs, self.hardware.workers)
+        hardware = self.hardware._replace(workers=self.hardware.workers // jobs)
+        return self._replace(hardware=hardware, jobs=jobs)
+
+    def pool(self) -> Pool:
+        if not self.on_ray:
+            return InProcess(self.hardware.device, self.threads)
+        from raydal.cluster.actors import ActorPool
+
+        most = self.placement.workers and self.placement.workers // self.jobs
+        gpus, wait = self.hardware.gpus_per_worker, self.placement.wait
+        return ActorPool(self.threads, gpus, most, wait=wait, pools=self.jobs)

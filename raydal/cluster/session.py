@@ -1,6 +1,8 @@
 """Start a private Ray, or join one. Ray is imported here first, once its environment is set."""
 
 import contextlib
+import importlib
+import json
 import logging
 import os
 import secrets
@@ -30,21 +32,36 @@ _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False
 _LONGEST_TEMP_PATH = 20
 """Ray's socket paths add 80 characters or so, and a socket's path has at most 107."""
 _CONNECT_SECONDS = 10
+_SUBMITTED = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+
+
+def lasting(folder: Path) -> Path:
+    """`ray job submit` runs in a temporary folder, so there a relative path starts at home."""
+    return Path.home() / folder if _SUBMITTED in os.environ else folder
 
 
 @contextlib.contextmanager
-def session(address: str | None, cpus: int | None) -> Iterator[None]:
-    """A running Ray: the caller's own, else the cluster at `address`, else a private one."""
+def session(address: str | None, cpus: int | None) -> Iterator[bool]:
+    """A running Ray: the caller's own, else the cluster at `address`, else a private one.
+
+    It gives whether the Ray is private.
+    """
     running = sys.modules.get("ray")
     if running is not None and running.is_initialized():
-        yield
+        yield False
     else:
         with _cluster(address) if address else _private(cpus):
-            yield
+            yield not address
+
+
+def import_ray() -> None:
+    """For a caller that needs its code and no running Ray."""
+    with environment(_NO_SURPRISES):
+        importlib.import_module("ray")
 
 
 @contextlib.contextmanager
-def _environment(changes: Mapping[str, str]) -> Iterator[None]:
+def environment(changes: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in changes}
     os.environ.update(changes)
     try:
@@ -60,8 +77,8 @@ def _environment(changes: Mapping[str, str]) -> Iterator[None]:
 @contextlib.contextmanager
 def _configured(changes: Mapping[str, str], **constants: bool) -> Iterator[None]:
     """Ray under these variables, even if the caller imported it earlier, and as it was after."""
-    with _environment(_NO_SURPRISES):
-        import ray
+    import_ray()
+    import ray
     from ray._private import ray_constants
 
     def reread() -> None:
@@ -73,7 +90,7 @@ def _configured(changes: Mapping[str, str], **constants: bool) -> Iterator[None]
     before = {name: getattr(ray_constants, name) for name in constants}
     terminate = signal.getsignal(signal.SIGTERM)
     try:
-        with _environment({**_NO_SURPRISES, **changes}), warnings.catch_warnings():
+        with environment({**_NO_SURPRISES, **changes}), warnings.catch_warnings():
             warnings.filterwarnings("ignore", module=r"ray\b")
             vars(ray_constants).update(constants)
             reread()
@@ -89,33 +106,43 @@ def _configured(changes: Mapping[str, str], **constants: bool) -> Iterator[None]
 
 
 @contextlib.contextmanager
-def _private(cpus: int | None) -> Iterator[None]:
-    """A Ray that listens on loopback alone, asks for a token, and contacts nobody."""
+def on_loopback() -> Iterator[Path]:
+    """A Ray that starts in here, with HOME at the given folder, keeps to this machine.
+
+    It listens on loopback alone, asks for a token, and contacts nobody.
+    """
     temp = tempfile.gettempdir()
-    parent = temp if len(temp) <= _LONGEST_TEMP_PATH else "/tmp"
+    parent = temp if len(os.fsencode(temp)) <= _LONGEST_TEMP_PATH and " " not in temp else "/tmp"
     private = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        # Packages from `pip install --user` would be lost with HOME.
+        "PYTHONUSERBASE": site.getuserbase(),
     }
     # Ray makes its own folder world-writable, so that goes inside one that is not.
     with (
         tempfile.TemporaryDirectory(prefix="rd", dir=parent, ignore_cleanup_errors=True) as home,
-        _configured(private, ENABLE_RAY_CLUSTER=False),
+        _configured(private | {"RAY_TMPDIR": home}, ENABLE_RAY_CLUSTER=False),
     ):
-        import ray
-
         # Only this file stops Ray from asking cloud metadata addresses where it runs.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        yield Path(home)
+
+
+@contextlib.contextmanager
+def _private(cpus: int | None) -> Iterator[None]:
+    with on_loopback() as home:
+        import ray
+
         workers = {"env_vars": {"HOME": str(Path.home())}}
-        # Packages from `pip install --user` would be lost with HOME.
-        with _environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
+        with environment({"HOME": str(home)}):
             ray.init(
                 address="local",
                 include_dashboard=False,
                 num_cpus=cpus,
                 runtime_env=workers,
-                _temp_dir=str(Path(home, "r")),
+                _temp_dir=str(home / "r"),
                 **_QUIET,
             )
         yield
@@ -128,7 +155,9 @@ def _cluster(address: str) -> Iterator[None]:
     with _configured({}):
         import ray
 
-        package = {"py_modules": [str(Path(__file__).parents[1])]}
+        # Ray refuses a second list of modules in a submitted job, whose own list must then serve.
+        job = json.loads(os.environ.get(_SUBMITTED, "{}")).get("runtime_env") or {}
+        package = {} if job.get("py_modules") else {"py_modules": [str(Path(__file__).parents[1])]}
         try:
             ray.init(address=address, runtime_env=package, **_QUIET)
         except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:

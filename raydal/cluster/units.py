@@ -1,26 +1,24 @@
 """The unit of work, and the pool that runs units in this process."""
 
+import collections
 import contextlib
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Literal, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from raydal.errors import InputError, JobError
-
-T = TypeVar("T")
-Tensors = dict[str, Tensor]
+from raydal.nn.pacing import Paused, Tick
+from raydal.tensors import Tensors
 
 Report = Callable[[int, int], None]
-"""Told a running unit's number, and how many ticks it has made."""
+"""Told a running task's number, and how many ticks it has made."""
 
-
-def under(prefix: str, named: Mapping[str, T]) -> dict[str, T]:
-    """Those whose names start with `prefix`, by the rest of their names."""
-    return {k.removeprefix(prefix): v for k, v in named.items() if k.startswith(prefix)}
+Ending = Literal["finished", "paused", "out of memory"]
 
 
 @dataclass(frozen=True)
@@ -36,17 +34,51 @@ class Unit:
     function: Callable[..., Tensors]
     arguments: Mapping[str, Any]
     ticks: int = 1
-    """About how often it calls `tick`."""
+    """About how many steps it takes."""
     stored: bool = True
-    """Whether its result is kept for a later run of the job."""
+    """Whether its checkpoints and its result are kept for a later run of the job."""
+
+    def halves(self) -> list["Unit"]:
+        """Of a group, whose members have the `seeds` and a row each in every result. Else none."""
+        seeds = self.arguments.get("seeds", [])
+        parts = [seeds[: len(seeds) // 2], seeds[len(seeds) // 2 :]] if len(seeds) > 1 else []
+        return [replace(self, arguments={**self.arguments, "seeds": part}) for part in parts]
+
+
+@dataclass(frozen=True)
+class Task:
+    """A unit's next stretch of work."""
+
+    number: int
+    unit: Unit
+    seconds: float = math.inf
+    """After which it pauses."""
+    checkpoint: Tensors = field(default_factory=dict)
+
+
+class Place(NamedTuple):
+    """Where a worker is, by Ray's names."""
+
+    node: str = ""
+    gpu: str | None = None
+
+
+class Outcome(NamedTuple):
+    task: Task
+    ending: Ending
+    tensors: Tensors
+    """The result, or the checkpoint."""
+    place: Place = Place()
 
 
 class Pool(Protocol):
     idle_gpus: bool
     """Whether a worker was given a GPU that its PyTorch cannot use."""
 
-    def run(self, units: Sequence[Unit], report: Report) -> Iterator[tuple[int, Tensors]]:
-        """Each unit's number and result, as they finish."""
+    def run(self, tasks: collections.deque[Task], report: Report) -> Iterator[Outcome]:
+        """Take tasks from the left until none remain. The caller may add some as it goes."""
+
+    def close(self) -> None: ...
 
 
 class Hardware(NamedTuple):
@@ -58,16 +90,19 @@ class Hardware(NamedTuple):
     gpus_per_worker: float = 0.0
 
 
-def execute(
-    function: Callable[..., Tensors],
-    arguments: Mapping[str, Any],
-    device: str,
-    tick: Callable[[], None],
-) -> Tensors:
-    placed = {k: v.to(device) if isinstance(v, Tensor) else v for k, v in arguments.items()}
-    with torch.enable_grad():
-        result = function(tick, **placed)
-    return {name: value.detach().cpu().contiguous() for name, value in result.items()}
+def execute(task: Task, device: str, threads: int, report: Report) -> tuple[Ending, Tensors]:
+    tick = Tick(partial(report, task.number), task.seconds, task.checkpoint)
+    arguments = task.unit.arguments.items()
+    try:
+        placed = {k: v.to(device) if isinstance(v, Tensor) else v for k, v in arguments}
+        # A checkpoint may set the global generator, which in this process is the caller's.
+        with arithmetic(threads), torch.enable_grad(), torch.random.fork_rng([]):
+            result = task.unit.function(tick, **placed)
+    except Paused as pause:
+        return "paused", pause.checkpoint
+    except torch.OutOfMemoryError:
+        return "out of memory", {}
+    return "finished", {name: value.detach().cpu().contiguous() for name, value in result.items()}
 
 
 def failure(unit: Unit, error: BaseException) -> Exception:
@@ -100,16 +135,14 @@ class InProcess:
     threads: int
     idle_gpus: bool = False
 
-    def run(self, units: Sequence[Unit], report: Report) -> Iterator[tuple[int, Tensors]]:
-        for number, unit in enumerate(units):
-            yield number, self._run(number, unit, report)
+    def run(self, tasks: collections.deque[Task], report: Report) -> Iterator[Outcome]:
+        while tasks:
+            task = tasks.popleft()
+            try:
+                ending, tensors = execute(task, self.device, self.threads, report)
+            except Exception as error:
+                raise failure(task.unit, error) from error
+            yield Outcome(task, ending, tensors)
 
-    def _run(self, number: int, unit: Unit, report: Report) -> Tensors:
-        ticks = itertools.count(1)
-        try:
-            with arithmetic(self.threads):
-                return execute(
-                    unit.function, unit.arguments, self.device, lambda: report(number, next(ticks))
-                )
-        except Exception as error:
-            raise failure(unit, error) from error
+    def close(self) -> None:
+        """It holds nothing."""

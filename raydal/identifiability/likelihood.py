@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from raydal.identifiability.mixture import Mixture, Sample, fit_mixture
 from raydal.nn.orthogonal import polar
-from raydal.nn.training import Tick, no_tick
+from raydal.nn.pacing import Tick, no_tick
 
 _ROUNDS = 12
 _MAY_TRAIL_BY = (2.0, 1.0, 0.5, 0.25, 0.12, 0.06)

@@ -17,7 +17,8 @@ from raydal.nn.discriminator import ADAM_BETAS, Discriminator, reverse_gradient
 from raydal.nn.divergence import DivergenceSettings, divergence
 from raydal.nn.encoders import OrthogonalEncoder
 from raydal.nn.orthogonal import polar
-from raydal.nn.training import Tick, batches, descend, no_tick
+from raydal.nn.pacing import Tick, no_tick
+from raydal.nn.training import batches, descend
 from raydal.settings import Settings
 
 
@@ -100,12 +101,11 @@ class AdversarialMapper(Settings):
         optimiser = torch.optim.Adam(players, betas=ADAM_BETAS, fused=True)
         a_rows, b_rows = (batches(len(x), self.batch, generators, a.device) for x in (a, b))
         average = maps.weight.detach().clone()
-        for _ in range(self.steps):
+        for _ in tick.steps(self.steps, maps, discriminator, average, optimiser, *generators):
             mapped = reverse_gradient(maps(a[next(a_rows)]))
             game = discriminator(b[next(b_rows)], mapped, self.gradient_penalty)
             descend(optimiser, game + maps.penalty())
             average.lerp_(maps.weight.detach(), 1 - self.average_decay)
-            tick()
         fixed = b.expand(len(generators), *b.shape)
         scores = -divergence(fixed, a @ average, self.divergence, generators, tick)
         return Candidates(average.mT, scores)
@@ -119,7 +119,8 @@ class AdversarialMapper(Settings):
         generator: Generator,
         tick: Tick = no_tick,
     ) -> Tensor:
-        top = found.ranked().maps[: math.ceil(self.top_share * len(found.maps))]
+        count = math.ceil(self.top_share * len(found.maps))
+        top = found.take(found.finite()).ranked().maps[:count]
         mean = top.double().mean(0)
         return polar(mean) if mean.isfinite().all() else mean
 

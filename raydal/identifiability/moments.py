@@ -39,6 +39,9 @@ class Candidates(NamedTuple):
     maps: Tensor
     scores: Tensor
 
+    def finite(self) -> Tensor:
+        return self.scores.isfinite() & self.maps.isfinite().flatten(1).all(1)
+
     def ranked(self) -> "Candidates":
         """Best first. Maps that failed come last."""
         order = self.scores.nan_to_num(nan=-torch.inf).argsort(descending=True, stable=True)

@@ -10,7 +10,6 @@ from torch.nn.utils.parametrizations import spectral_norm
 from raydal.settings import Settings
 
 Kind = Literal["class", "joint", "marginal", "none"]
-Momentum = Annotated[float, Field(ge=0, lt=1)]
 
 
 class CriticSettings(Settings):
@@ -23,7 +22,7 @@ class CriticSettings(Settings):
     """Of its two hidden layers."""
     lr: PositiveFloat = 1e-4
     """Adam's learning rate for it."""
-    momentum: Momentum = 0.9
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     """Adam's β₁ for it. A critic that lags lets the domains swing past each other."""
     balance: bool = False
     """Whether `class` compares each class at the smaller of its two shares."""

@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
-from torch import Generator, Tensor, nn
+from torch import Generator, Tensor
 from torch.nn import functional as F
 
 from raydal.invariance.batches import Batch
-from raydal.invariance.critics import Critics, CriticSettings, Momentum
+from raydal.invariance.critics import Critics, CriticSettings
 from raydal.invariance.regularisers import (
     VATSettings,
     entropy,
@@ -18,8 +18,9 @@ from raydal.invariance.regularisers import (
     virtual_mixup,
 )
 from raydal.nn.discriminator import reverse_gradient
-from raydal.nn.networks import Network
-from raydal.nn.training import Tick, descend, no_tick
+from raydal.nn.networks import Network, global_generators
+from raydal.nn.pacing import Tick, no_tick
+from raydal.nn.training import descend
 from raydal.settings import Settings
 
 _WARM_UP = 0.05
@@ -34,8 +35,6 @@ class Objective(Settings):
     """Weight of virtual mixup."""
     lr: PositiveFloat = 1e-4
     """Adam's learning rate for the encoder and the classifier."""
-    momentum: Momentum = 0.9
-    """Adam's β₁ for them."""
     anneal: bool = False
     """Whether that rate rises briefly, and then falls along a cosine."""
     ramp: Annotated[float, Field(ge=0, le=1)] = 0.0
@@ -106,15 +105,17 @@ def train(
     """Train `network` in place, with a weight for each domain. The result is (steps, `Losses`)."""
     device = next(network.train().parameters()).device
     critics = Critics(len(weights), network.width, network.classes, objective.critic).to(device)
-    players: list[tuple[nn.Module, Objective | CriticSettings]]
-    players = [(network, objective), (critics, objective.critic)]
-    optimiser = torch.optim.Adam(
-        [{"params": p.parameters(), "lr": s.lr, "betas": (s.momentum, 0.999)} for p, s in players],
-        fused=True,
-    )
+    critic = {"lr": objective.critic.lr, "betas": (objective.critic.momentum, 0.999)}
+    players: list[dict[str, Any]] = [
+        {"params": network.parameters()},
+        {"params": critics.parameters(), **critic},
+    ]
+    optimiser = torch.optim.Adam(players, objective.lr, fused=True)
     by_domain = torch.tensor(weights, device=device)
     history = torch.zeros(steps, len(Losses._fields), device=device)
-    for step, batch in zip(range(steps), batches, strict=False):
+    generators = generator, *global_generators(device)
+    numbers = tick.steps(steps, network, critics, optimiser, history, *generators)
+    for step, batch in zip(numbers, batches, strict=False):
         if objective.anneal:
             rise, fall = (step + 1) / (_WARM_UP * steps), math.cos(math.pi / 2 * step / steps) ** 2
             optimiser.param_groups[0]["lr"] = objective.lr * min(1, rise) * fall
@@ -129,5 +130,4 @@ def train(
         grown = min(1, (step + 1) / (objective.ramp * steps)) if objective.ramp else 1
         descend(optimiser, terms.classification + grown * unsupervised)
         history[step] = torch.stack(terms).detach()
-        tick()
     return history

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from raydal.adaptation.jury import Jury
 from raydal.adaptation.members import Members, Outputs, measure
-from raydal.cluster.units import Tensors, Unit
+from raydal.cluster.units import Unit
 from raydal.data.ballots import Ballots
 from raydal.jobs.adapt.problem import check
 from raydal.jobs.adapt.settings import QUICK_PROBE
@@ -16,10 +16,12 @@ from raydal.jobs.panel import Panel, Seat, floor_notices, merit, share_notices
 from raydal.jobs.predictor import predictions_table
 from raydal.jobs.runner import Runner
 from raydal.nn.divergence import DivergenceSettings
-from raydal.nn.training import Tick, stream
+from raydal.nn.pacing import Tick
+from raydal.nn.training import stream
 from raydal.runs.folder import Run
 from raydal.runs.summaries import AssessSummary
 from raydal.seeds import derive
+from raydal.tensors import Tensors
 
 _LEAST_PROBABILITY = 1e-6
 

@@ -9,15 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from raydal.cluster.units import Tensors, Unit
+from raydal.cluster.units import Unit
 from raydal.data.domain import Domain
 from raydal.data.named import cache_folder
 from raydal.data.pixels import as_files, decode
 from raydal.jobs.runner import Runner
+from raydal.nn.pacing import Tick
 from raydal.nn.pretrained import Embedding, pretrained_weights
-from raydal.nn.training import Tick
 from raydal.runs.feature_cache import FeatureCache
 from raydal.runs.predictor import Embedder
+from raydal.tensors import Tensors
 
 _IMAGES_A_UNIT = 128
 _UNITS_A_WORKER = 4
@@ -74,7 +75,6 @@ class Features:
             for number, result in quiet.each(list(map(unit, wave))):
                 yield dict(zip(wave[number], result["features"].numpy(), strict=True))
                 done += len(wave[number])
-                runner.computed += 1
                 if runner.progress:
                     runner.progress(stage, done, len(keys))
 

@@ -1,5 +1,6 @@
 """What all jobs share: their identity, and the way from a checked job to a saved run."""
 
+import contextlib
 import dataclasses
 import hashlib
 import importlib.metadata
@@ -8,21 +9,22 @@ import platform
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from raydal.cluster.placement import Placement
 from raydal.cluster.units import Hardware, Pool
 from raydal.data.domain import Domain
 from raydal.jobs.runner import Progress, Runner
 from raydal.runs import folder as folders
+from raydal.runs.files import Shelf
 from raydal.runs.folder import Run
 from raydal.runs.store import Store
-from raydal.runs.summaries import DataRecord, JobRecord, Notice, UnitCount
+from raydal.runs.summaries import DataRecord, GroupSizes, JobRecord, Notice, UnitCount
 from raydal.settings import Settings
 
-_NOT_IDENTITY = {"threads", "group_size", "seeds"}
+_NOT_IDENTITY = {"threads", "group_size", "checkpoint_seconds", "seeds"}
 _LIBRARIES = ("raydal", "torch", "ray", "numpy", "tensorly")
 
 
@@ -33,6 +35,8 @@ class JobSettings(Settings):
     """PyTorch's threads, and the CPUs reserved, for each worker."""
     group_size: PositiveInt | None = None
     """Restarts or members that train as one stacked model. Unset, it follows the hardware."""
+    checkpoint_seconds: NonNegativeFloat = 120
+    """How long a unit trains before it hands in a checkpoint."""
 
 
 class Job(Protocol):
@@ -46,8 +50,13 @@ class Job(Protocol):
     def run(self, runner: Runner) -> Run: ...
 
 
-def describe(command: str, settings: JobSettings, *data: tuple[Domain, bool]) -> JobRecord:
-    """The record of a job on `data`: pairs of a domain and whether its labels count."""
+def describe(
+    command: str, settings: JobSettings, *data: tuple[Domain, bool], **more: object
+) -> JobRecord:
+    """The record of a job on `data`: pairs of a domain and whether its labels count.
+
+    `more` stands among the settings, and tells jobs apart too.
+    """
     records = [
         DataRecord(
             name=domain.name,
@@ -57,11 +66,12 @@ def describe(command: str, settings: JobSettings, *data: tuple[Domain, bool]) ->
         )
         for domain, labels in data
     ]
-    identity = [command, settings.model_dump(exclude=_NOT_IDENTITY), [r.sha256 for r in records]]
+    chosen = settings.model_dump(exclude=_NOT_IDENTITY) | more
+    identity = [command, chosen, [r.sha256 for r in records]]
     return JobRecord(
         job=command,
         hash=hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12],
-        settings=settings.model_dump(),
+        settings=settings.model_dump() | more,
         data=records,
         versions={"python": platform.python_version(), **_installed()},
     )
@@ -85,54 +95,70 @@ def run_jobs(
     illustrate: Callable[[Run], Run],
 ) -> list[Run]:
     """Run the jobs in turn on one pool, and save each that comes with a folder."""
-    earlier = [
-        folders.earlier_record(folder, job.record) if folder else None for job, folder in jobs
-    ]
-    started = time.monotonic()
-    runs = []
-    with placement.pool(max(job.settings.threads for job, _ in jobs)) as (pool, hardware):
+    started, runs = time.monotonic(), []
+    with contextlib.ExitStack() as stack:
+        earlier = [
+            stack.enter_context(folders.claim(folder, job.record)) if folder else None
+            for job, folder in jobs
+        ]
+        crew = stack.enter_context(placement.crew(max(job.settings.threads for job, _ in jobs)))
+        pool = stack.enter_context(contextlib.closing(crew.pool()))
         for (job, folder), record in zip(jobs, earlier, strict=True):
-            sizes = record.group_sizes if record and record.device == hardware.device else {}
-            run = illustrate(_run(job, folder, pool, hardware, dict(sizes), progress, started))
+            keeping = _keeping(job, folder, record, crew.hardware.device) if folder else Keeping()
+            run = illustrate(run_job(job, pool, crew.hardware, keeping, progress, started))
             runs.append(folders.save(run, folder) if folder else run)
             started = time.monotonic()
     return runs
 
 
-def _run(
+@dataclasses.dataclass(frozen=True)
+class Keeping:
+    """What lets a job go on where it stopped."""
+
+    shelf: Shelf | None = None
+    group_sizes: GroupSizes = dataclasses.field(default_factory=dict)
+    on_group_sizes: Callable[[GroupSizes], None] = lambda sizes: None
+
+
+def _keeping(job: Job, folder: Path, earlier: JobRecord | None, device: str) -> Keeping:
+    def note(sizes: GroupSizes) -> None:
+        # A finished run keeps its own record until the new result replaces it.
+        record = earlier if earlier and (folder / "summary.json").exists() else job.record
+        changes = {"device": device, "group_sizes": sizes}
+        if record is job.record or record.device == device:
+            folders.write_record(folder, record.model_copy(update=changes))
+
+    sizes = earlier.group_sizes if earlier and earlier.device == device else {}
+    note(sizes)
+    return Keeping(Shelf(folder / "units"), sizes, note)
+
+
+def run_job(
     job: Job,
-    folder: Path | None,
     pool: Pool,
     hardware: Hardware,
-    group_sizes: dict[str, int],
+    keeping: Keeping,
     progress: Progress | None,
     started: float,
 ) -> Run:
-    def record() -> JobRecord:
-        return job.record.model_copy(update={"device": hardware.device, "group_sizes": group_sizes})
-
-    def note_group_sizes() -> None:
-        # A finished run keeps its own record until the new result replaces it.
-        if folder and not (folder / "summary.json").exists():
-            folders.write_record(folder, record())
-
-    note_group_sizes()
-    settings, store = job.settings, Store(folder / "units") if folder else None
+    settings = job.settings
     runner = Runner(
         pool,
         hardware,
         settings.threads,
         settings.group_size,
-        group_sizes,
-        note_group_sizes,
-        store,
+        dict(keeping.group_sizes),
+        keeping.on_group_sizes,
+        settings.checkpoint_seconds,
+        Store(keeping.shelf) if keeping.shelf else None,
         progress,
     )
     run = job.run(runner)
-    idle = Notice(code="gpu-unused", message="PyTorch could not use a worker's GPU, so its CPU ran")
-    totals: dict[str, Any] = {
+    totals = {
         "seconds": round(time.monotonic() - started, 2),
-        "units": UnitCount(computed=runner.computed, reused=runner.reused),
-        "warnings": run.summary.warnings + [idle] * pool.idle_gpus,
+        "units": UnitCount(computed=runner.computed.total(), reused=runner.reused),
+        "warnings": run.summary.warnings + runner.notices(),
     }
-    return dataclasses.replace(run, summary=run.summary.model_copy(update=totals), record=record())
+    how = {"device": hardware.device, "group_sizes": runner.group_sizes}
+    record = job.record.model_copy(update=how | {"workers": runner.workers()})
+    return dataclasses.replace(run, summary=run.summary.model_copy(update=totals), record=record)

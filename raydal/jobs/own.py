@@ -19,13 +19,15 @@ def split_own(given: object, role: str) -> tuple[Callable[..., Any] | None, str 
     return given, f"{named.__module__}:{named.__qualname__}"
 
 
-def find_function(path: str, role: str, other_choices: str = "") -> Callable[..., Any]:
-    """Import `module:function`, which the caller named as its `role`."""
+def find_function(
+    path: str, role: str, other_choices: str = "", home: Path = Path()
+) -> Callable[..., Any]:
+    """Import `module:function`, which the caller named as its `role`, from `home` if need be."""
     module, _, name = path.partition(":")
     if not (module and name):
         raise InputError(f'the {role} must be {other_choices}module:function, not "{path}"')
     # A console script, unlike `python -m`, does not look in the current folder.
-    sys.path.append(str(Path.cwd()))
+    sys.path.append(str(home.absolute()))
     try:
         found: Callable[..., Any] = getattr(importlib.import_module(module), name)
     except Exception as error:

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from raydal.adaptation.scaling import Scaling
-from raydal.cluster.units import under
 from raydal.data.domain import Domain
 from raydal.data.images import Format, Framing, fitting_scale, largest_value
 from raydal.data.pixels import as_pixels
@@ -26,6 +25,7 @@ from raydal.nn.stacked import StackedMLP
 from raydal.nn.training import in_chunks, infer, stream
 from raydal.runs.predictor import Part, PredictorRecord
 from raydal.runs.summaries import Label
+from raydal.tensors import under
 
 _STEPS: dict[str, Any] = {step.__name__: step for step in (Scaling, Projection, Framing)}
 _VALUES_A_CHUNK = 1 << 20

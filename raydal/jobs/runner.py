@@ -4,16 +4,22 @@ import collections
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from raydal.cluster.units import Hardware, Pool, Tensors, Unit
+import torch
+
+from raydal.cluster.units import Hardware, Place, Pool, Task, Unit
+from raydal.errors import JobError, listed
 from raydal.runs.store import Store
+from raydal.runs.summaries import GroupSizes, Notice, WorkerRecord
+from raydal.tensors import Tensors
 
 Progress = Callable[[str, int, int], None]
 """Told a stage's name, how much of it is done, and how much there is."""
 
 _FEWEST_CPU_GROUPS = 4
 _GPU_GROUPS_LARGER_BY = 16
+_CHECKPOINT = ".checkpoint"
 
 
 @dataclass
@@ -23,29 +29,38 @@ class Runner:
     threads: int
     group_size: int | None = None
     """The user's choice, for every stage."""
-    group_sizes: dict[str, int] = field(default_factory=dict)
-    """Those chosen so far, by stage. A job that is run again starts with its earlier ones."""
-    on_group_sizes: Callable[[], None] = lambda: None
+    group_sizes: GroupSizes = field(default_factory=dict)
+    """Those chosen so far. A job that is run again starts with its earlier ones."""
+    on_group_sizes: Callable[[GroupSizes], None] = lambda sizes: None
+    checkpoint_seconds: float = math.inf
     store: Store | None = None
     progress: Progress | None = None
-    computed: int = 0
     reused: int = 0
+    computed: collections.Counter[Place] = field(default_factory=collections.Counter)
+    _split: dict[str, None] = field(default_factory=dict)
+    """The stages that ran out of memory."""
 
     def groups(self, stage: str, count: int, *, most: int, copies: int = 1) -> list[list[int]]:
         """Cut `count` members, of each of `copies` problems, into groups that train together.
 
         `most` is the largest group that pays on a CPU. Up to four CPU workers get the same
-        groups, and so the same result to the last digit.
+        groups, and so the same result to the last digit. More members leave the earlier groups
+        as they were.
         """
-        if self.group_size or stage not in self.group_sizes:
-            on_gpu = self.hardware.device == "cuda"
-            shares = max(self.hardware.workers, 1 if on_gpu else _FEWEST_CPU_GROUPS)
-            most *= _GPU_GROUPS_LARGER_BY if on_gpu else 1
-            even = math.ceil(count / math.ceil(shares / copies))
-            self.group_sizes[stage] = self.group_size or min(most, even)
-            self.on_group_sizes()
-        size = self.group_sizes[stage]
-        return [list(range(start, min(start + size, count))) for start in range(0, count, size)]
+        on_gpu = self.hardware.device == "cuda"
+        shares = max(self.hardware.workers, 1 if on_gpu else _FEWEST_CPU_GROUPS)
+        even = math.ceil(count / math.ceil(shares / copies))
+        size = self.group_size or min(even, most * (_GPU_GROUPS_LARGER_BY if on_gpu else 1))
+        sizes = self.group_sizes.get(stage, [])
+        if self.group_size and sizes[:1] != [size]:
+            sizes = []
+        while sum(sizes) < count:
+            sizes = [*sizes, min(sizes[0] if sizes else size, count - sum(sizes))]
+        if sizes != self.group_sizes.get(stage):
+            self.group_sizes[stage] = sizes
+            self.on_group_sizes(self.group_sizes)
+        edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        return [list(range(start, min(end, count))) for start, end in edges if start < count]
 
     def run(self, units: Sequence[Unit]) -> list[Tensors]:
         """The units' results, in their order."""
@@ -59,25 +74,46 @@ class Runner:
 
     def each(self, units: Sequence[Unit]) -> Iterator[tuple[int, Tensors]]:
         """Each unit's number and result, as they come."""
-        keys = [self._key(unit) for unit in units]
-        todo = []
-        for number, key in enumerate(keys):
-            if self.store and key and (result := self.store.get(key)) is not None:
+        keys, tasks = [self._key(unit) for unit in units], collections.deque[Task]()
+        for number, (unit, key) in enumerate(zip(units, keys, strict=True)):
+            if (result := self._get(key)) is not None:
                 self.reused += 1
                 yield number, result
             else:
-                todo.append(number)
+                # A user's code may have state that no checkpoint holds.
+                seconds = self.checkpoint_seconds if unit.stored else math.inf
+                tasks.append(Task(number, unit, seconds, self._get(key, _CHECKPOINT) or {}))
 
-        pending = [units[number] for number in todo]
-        report = _reporter(pending, self.progress)
-        for place, result in self.pool.run(
-            pending, lambda place, ticks: report(place, ticks, False)
-        ):
-            if self.store and (key := keys[todo[place]]):
-                self.store.put(key, result)
-            self.computed += 1
-            report(place, 0, True)
-            yield todo[place], result
+        meter, too_large = _Meter(tasks, self.progress), []
+        for task, ending, tensors, place in self.pool.run(tasks, meter.advance):
+            key = keys[task.number]
+            if ending == "paused":
+                if self.store and key:
+                    self.store.put(key + _CHECKPOINT, tensors)
+                tasks.appendleft(replace(task, checkpoint=tensors))
+            elif ending == "out of memory":
+                too_large.append(task)
+            else:
+                if self.store and key:
+                    self.store.put(key, tensors)
+                    self.store.remove(key + _CHECKPOINT)
+                self.computed[place] += 1
+                meter.finish(task.number)
+                yield task.number, tensors
+        if too_large:
+            yield from self._in_halves(too_large)
+
+    def _in_halves(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Tensors]]:
+        for unit in (task.unit for task in tasks):
+            if not unit.halves():
+                raise JobError(
+                    f"{unit.stage} ran out of GPU memory, even with one model: lower its batch, "
+                    "or give each worker a whole GPU with --gpus-per-worker 1"
+                )
+            self._split[unit.stage] = None
+        results = self.run([half for task in tasks for half in task.unit.halves()])
+        for task, first, second in zip(tasks, results[::2], results[1::2], strict=True):
+            yield task.number, {name: torch.cat([first[name], second[name]]) for name in first}
 
     def _key(self, unit: Unit) -> str | None:
         if not (self.store and unit.stored):
@@ -85,22 +121,52 @@ class Runner:
         function = f"{unit.function.__module__}.{unit.function.__qualname__}"
         return self.store.key(function, unit.arguments, self.hardware.device, self.threads)
 
+    def _get(self, key: str | None, suffix: str = "") -> Tensors | None:
+        return self.store.get(key + suffix) if self.store and key else None
 
-def _reporter(units: Sequence[Unit], progress: Progress | None) -> Callable[[int, int, bool], None]:
-    """Sums the units' ticks by stage. A unit's last tick counts only when its result is in."""
-    totals, done = collections.Counter[str](), collections.Counter[str]()
-    counted = [0] * len(units)
-    for unit in units:
-        totals[unit.stage] += unit.ticks
+    def workers(self) -> list[WorkerRecord]:
+        """Nodes get numbers, since their names say nothing once the cluster is gone."""
+        nodes = list(dict.fromkeys(place.node for place in self.computed))
+        return [
+            WorkerRecord(node=nodes.index(node), gpu=gpu, units=count)
+            for (node, gpu), count in self.computed.items()
+        ]
 
-    def report(number: int, ticks: int, finished: bool) -> None:
-        unit = units[number]
-        ticks = unit.ticks if finished else min(ticks, unit.ticks - 1)
-        done[unit.stage] += ticks - counted[number]
-        counted[number] = ticks
-        if progress:
-            progress(unit.stage, done[unit.stage], totals[unit.stage])
+    def notices(self) -> list[Notice]:
+        damaged = self.store.damaged if self.store else 0
+        messages = {
+            "gpu-unused": self.pool.idle_gpus
+            and "PyTorch could not use a worker's GPU, so its CPU ran",
+            "groups-split": self._split
+            and f"groups of {listed([*self._split])} ran out of GPU memory and were split, so the "
+            "rounding differs from a run that does not: a smaller group_size avoids that",
+            "damaged-units": damaged
+            and f"{damaged:,} kept units were cut off or damaged, and were computed again",
+        }
+        return [Notice(code=code, message=text) for code, text in messages.items() if text]
 
-    for number in {unit.stage: number for number, unit in enumerate(units)}.values():
-        report(number, 0, False)
-    return report
+
+class _Meter:
+    """Sums the tasks' ticks by stage. A unit's last tick counts only when its result is in."""
+
+    def __init__(self, tasks: Sequence[Task], progress: Progress | None) -> None:
+        self._units, self._progress = {task.number: task.unit for task in tasks}, progress
+        self._totals, self._done = collections.Counter[str](), collections.Counter[str]()
+        self._counted = dict.fromkeys(self._units, 0)
+        for unit in self._units.values():
+            self._totals[unit.stage] += unit.ticks
+        for number in {unit.stage: number for number, unit in self._units.items()}.values():
+            self._count(number, 0)
+
+    def advance(self, number: int, ticks: int) -> None:
+        self._count(number, min(ticks, self._units[number].ticks - 1))
+
+    def finish(self, number: int) -> None:
+        self._count(number, self._units[number].ticks)
+
+    def _count(self, number: int, ticks: int) -> None:
+        stage, ticks = self._units[number].stage, max(ticks, self._counted[number])
+        self._done[stage] += ticks - self._counted[number]
+        self._counted[number] = ticks
+        if self._progress:
+            self._progress(stage, self._done[stage], self._totals[stage])

@@ -8,7 +8,8 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Generator, Tensor
 
 from raydal.nn.discriminator import Discriminator
-from raydal.nn.training import Tick, batches, descend, no_tick
+from raydal.nn.pacing import Tick, no_tick
+from raydal.nn.training import batches, descend
 from raydal.settings import Settings
 
 _CHECK_EVERY = 10
@@ -54,14 +55,13 @@ def divergence(
 
     best = torch.full((len(a),), math.inf, device=a.device)
     test_loss = torch.full_like(best, math.nan)
-    for step in range(1, settings.steps + 1):
+    for step in tick.steps(settings.steps, probe, optimiser, best, test_loss, *generators):
         descend(optimiser, probe(a_train[member, next(a_rows)], b_train[member, next(b_rows)]))
-        tick()
-        if step % _CHECK_EVERY == 0 or step == settings.steps:
+        if (step + 1) % _CHECK_EVERY == 0 or step + 1 == settings.steps:
             with torch.no_grad():
                 validation_loss = probe(a_validation, b_validation)
                 better = validation_loss < best
                 if better.any():
-                    best = torch.where(better, validation_loss, best)
-                    test_loss = torch.where(better, probe(a_test, b_test), test_loss)
+                    best[better] = validation_loss[better]
+                    test_loss[better] = probe(a_test, b_test)[better]
     return math.log(2) - test_loss

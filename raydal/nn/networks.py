@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
 from raydal.errors import InputError
 from raydal.nn.training import in_chunks
@@ -96,6 +96,12 @@ class Network(nn.Module):
 
     def logits(self, x: Tensor) -> Tensor:
         return in_chunks(self.eval(), x, _VALUES_A_CHUNK)
+
+
+def global_generators(device: torch.device) -> list[Generator]:
+    """Those from which layers such as dropout draw."""
+    on_gpu = [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
+    return [torch.default_generator, *on_gpu]
 
 
 @contextlib.contextmanager

@@ -5,15 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Generator, Tensor
 
-Tick = Callable[[], None]
-"""Called once a training step, so that a caller can show progress."""
+from raydal.nn.pacing import STEPS_A_DRAW
 
-_STEPS_A_DRAW = 64
 _ROWS_A_CHUNK = 1024
-
-
-def no_tick() -> None:
-    """The tick of a caller that shows no progress."""
 
 
 def stream(seed: int) -> Generator:
@@ -26,7 +20,7 @@ def batches(
 ) -> Iterator[Tensor]:
     """Endless (members, size) row numbers, drawn with replacement from each member's stream."""
     while True:
-        draws = [torch.randint(rows, (_STEPS_A_DRAW, size), generator=g) for g in generators]
+        draws = [torch.randint(rows, (STEPS_A_DRAW, size), generator=g) for g in generators]
         yield from torch.stack(draws, dim=1).to(device)
 
 

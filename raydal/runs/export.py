@@ -10,7 +10,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from raydal.errors import InputError
-from raydal.runs.folder import whole_file
+from raydal.runs.files import whole_file
 
 _FORMULA = r"^[=+\-@\t\r]"
 _NUMBER = r"^[-+]?[\d.]+([eE][-+]?\d+)?$"

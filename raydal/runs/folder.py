@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -14,7 +14,8 @@ import pydantic
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from raydal.errors import InputError, JobError
+from raydal.errors import InputError
+from raydal.runs.files import is_scratch, locked, write_together, write_whole
 from raydal.runs.invariant import InvariantSummary
 from raydal.runs.predictor import PredictorRecord
 from raydal.runs.summaries import (
@@ -24,14 +25,16 @@ from raydal.runs.summaries import (
     CertifySummary,
     JobRecord,
 )
+from raydal.runs.sweep import TuneSummary
 
-AnySummary = CertifySummary | AdaptSummary | AssessSummary | InvariantSummary
+AnySummary = CertifySummary | AdaptSummary | AssessSummary | InvariantSummary | TuneSummary
 
 _SUMMARIES: dict[str, type[AnySummary]] = {
     "certify": CertifySummary,
     "adapt": AdaptSummary,
     "assess": AssessSummary,
     "invariant": InvariantSummary,
+    "tune": TuneSummary,
 }
 _TABLES = ("trials", "axes", "predictions", "curves", "umap", "columns")
 _WEIGHTS = ("rival", "models", "relevance")
@@ -47,27 +50,6 @@ class Run:
     pictures: Mapping[str, bytes] = field(default_factory=dict)
     predictor: PredictorRecord | None = None
     folder: Path | None = None
-
-
-@contextlib.contextmanager
-def whole_file(path: Path) -> Iterator[BinaryIO]:
-    """A file of which a reader finds all or none, whenever the writer is stopped."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            yield file
-        partial.replace(path)
-    except OSError as error:
-        raise JobError(f"cannot write {path}: {error.strerror}") from error
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    with whole_file(path) as file:
-        file.write(content)
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -88,14 +70,16 @@ def _validated(kind: Any, path: Path) -> Any:
         raise InputError(f"{path} is damaged, or was not written by raydal") from None
 
 
-def earlier_record(folder: Path, record: JobRecord) -> JobRecord | None:
+def _earlier_record(folder: Path, record: JobRecord) -> JobRecord | None:
     """What `folder` knows of this job. A folder that holds anything else is refused."""
     try:
         if (folder / "job.json").is_file():
             earlier: JobRecord = _validated(JobRecord, folder / "job.json")
             if earlier.hash != record.hash:
                 raise InputError(f"{folder} holds a different job: choose another folder")
-        elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        elif folder.exists() and (
+            not folder.is_dir() or not all(map(is_scratch, folder.iterdir()))
+        ):
             raise InputError(f"{folder} is neither a run nor an empty folder: choose another")
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     except OSError as error:
@@ -119,21 +103,24 @@ def _parquet(table: pa.Table) -> bytes:
     return bytes(sink.getvalue())
 
 
+@contextlib.contextmanager
+def claim(folder: Path, record: JobRecord) -> Iterator[JobRecord | None]:
+    """Lock the folder for this job, and give what it knows of the job already."""
+    _earlier_record(folder, record)
+    with locked(folder):
+        # Another job may have come and gone since the first look.
+        yield _earlier_record(folder, record)
+
+
 def save(run: Run, folder: Path) -> Run:
-    earlier_record(folder, run.record)
+    """Into a folder that has been claimed."""
     files = {f"{name}.parquet": _parquet(table) for name, table in run.tables.items()}
     files |= {f"{k}.safetensors": safetensors.numpy.save(v) for k, v in run.weights.items()}
     files |= {f"{name}.png": picture for name, picture in run.pictures.items()}
     files |= {"predictor.json": _json(run.predictor)} if run.predictor else {}
-    # The summary goes first and returns last, so it never stands beside another result's files.
-    (folder / "summary.json").unlink(missing_ok=True)
-    write_record(folder, run.record)
-    for name in _file_names():
-        if name in files:
-            write_whole(folder / name, files[name])
-        else:
-            (folder / name).unlink(missing_ok=True)
-    write_whole(folder / "summary.json", _json(run.summary))
+    files |= {"job.json": _json(run.record), "summary.json": _json(run.summary)}
+    names = ["job.json", *_file_names(), "summary.json"]
+    write_together({folder / name: files.get(name) for name in names})
     return replace(run, folder=folder)
 
 

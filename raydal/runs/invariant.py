@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from raydal.runs.summaries import Figure, Label, Record, Summary
 
 
@@ -53,6 +55,8 @@ class Measures(Distances):
     mean_accuracy: Figure = None
     min_accuracy: Figure = None
     probe_accuracy: Figure = None
+    validation_accuracy: dict[str, Figure] = Field(default_factory=dict)
+    """On the training labels that the setting `validation` set aside."""
 
 
 class Model(Measures):

@@ -1,5 +1,6 @@
-"""Finished units, kept under a hash of all that their result depends on."""
+"""Units' results and checkpoints, kept under a hash of all that they depend on."""
 
+import contextlib
 import functools
 import hashlib
 import weakref
@@ -11,8 +12,11 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from raydal.runs.folder import write_whole
+from raydal.runs.files import Shelf
 from raydal.settings import Settings
+from raydal.tensors import Tensors, as_text, from_text
+
+_CHECKSUM = "checksum"
 
 
 @functools.cache
@@ -25,8 +29,9 @@ def code_version() -> str:
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, shelf: Shelf) -> None:
+        self._shelf = shelf
+        self.damaged = 0
         self._digests: dict[int, bytes] = {}
 
     def key(self, *parts: Any) -> str:
@@ -61,13 +66,22 @@ class Store:
             weakref.finalize(tensor, self._digests.pop, id(tensor))
         return self._digests[id(tensor)]
 
-    def get(self, key: str) -> dict[str, Tensor] | None:
-        """The result, unless it is missing or damaged."""
-        try:
-            return safetensors.torch.load((self._folder / f"{key}.safetensors").read_bytes())
-        except (OSError, safetensors.SafetensorError):
+    def get(self, key: str) -> Tensors | None:
+        """The tensors, unless they are missing or damaged."""
+        if (content := self._shelf.read(f"{key}.safetensors")) is None:
             return None
+        with contextlib.suppress(safetensors.SafetensorError):
+            tensors = safetensors.torch.load(content)
+            checksum = tensors.pop(_CHECKSUM, None)
+            if checksum is not None and as_text(checksum) == self.key(tensors):
+                return tensors
+        self.damaged += 1
+        return None
 
-    def put(self, key: str, result: Mapping[str, Tensor]) -> None:
-        separate = {name: tensor.clone() for name, tensor in result.items()}
-        write_whole(self._folder / f"{key}.safetensors", safetensors.torch.save(separate))
+    def put(self, key: str, tensors: Tensors) -> None:
+        separate = {name: tensor.clone() for name, tensor in tensors.items()}
+        separate[_CHECKSUM] = from_text(self.key(separate))
+        self._shelf.write(f"{key}.safetensors", safetensors.torch.save(separate))
+
+    def remove(self, key: str) -> None:
+        self._shelf.remove(f"{key}.safetensors")

@@ -12,6 +12,8 @@ Figure = Annotated[
     pydantic.AfterValidator(lambda value: value if value is None or math.isfinite(value) else None),
 ]
 Label = bool | int | str
+GroupSizes = dict[str, list[int]]
+"""For each stage, the number of members in each of its groups."""
 
 
 class Record(pydantic.BaseModel):
@@ -191,6 +193,14 @@ class DataRecord(Record):
     sha256: str
 
 
+class WorkerRecord(Record):
+    """How many units a node, or one of its GPUs, computed."""
+
+    node: int
+    gpu: str | None
+    units: int
+
+
 class JobRecord(Record):
     """`job.json`: what was run, on what, and with what."""
 
@@ -201,4 +211,5 @@ class JobRecord(Record):
     data: list[DataRecord]
     versions: dict[str, str]
     device: str | None = None
-    group_sizes: dict[str, int] = {}
+    group_sizes: GroupSizes = {}
+    workers: list[WorkerRecord] = []

@@ -8,7 +8,7 @@ import torch
 from raydal.adaptation.womp import sample_margin
 from raydal.cluster.units import arithmetic
 from raydal.data.domain import Domain
-from raydal.errors import InputError, JobError
+from raydal.errors import DivergedError, InputError
 from raydal.jobs.adapt import choice, unmatched
 from raydal.jobs.adapt.matched import Matched
 from raydal.jobs.adapt.problem import check, pose
@@ -111,7 +111,7 @@ class AdaptJob:
         """Where no floor beats guessing, the columns' correspondence is the best evidence left."""
         finalists = [panel.trained[-1] for panel in panels if panel.trained]
         if not finalists:
-            raise JobError("every member diverged in training: lower the learning rates")
+            raise DivergedError("every member diverged in training: lower the learning rates")
 
         def rank(finalist: WompModel) -> tuple[float, bool, float]:
             floor, risk = merit(models[finalist.name], self.problem.shares)

@@ -11,7 +11,7 @@ from raydal.adaptation.correspondence import same_units
 from raydal.adaptation.jury import Jury
 from raydal.adaptation.members import MISALIGNED, Members, sound
 from raydal.adaptation.womp import womp_mixture
-from raydal.cluster.units import Tensors, Unit, under
+from raydal.cluster.units import Unit
 from raydal.jobs.adapt import matched_units, views
 from raydal.jobs.adapt.matched_units import WEIGHTS, Method
 from raydal.jobs.adapt.problem import FOLDS, Problem
@@ -21,6 +21,7 @@ from raydal.jobs.predictor import part_tensors
 from raydal.nn.networks import MakeEncoder
 from raydal.runs.predictor import Part
 from raydal.seeds import derive
+from raydal.tensors import Tensors, under
 
 BASELINE = "source-only"
 COMBINED = "combined"

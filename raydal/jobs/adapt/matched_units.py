@@ -15,11 +15,12 @@ from raydal.adaptation.scaling import Scaling
 from raydal.adaptation.self_training import self_train
 from raydal.adaptation.shares import Evidence, target_shares
 from raydal.adaptation.transport import barycentric_map, linear_map
-from raydal.cluster.units import Tensors
 from raydal.nn.divergence import DivergenceSettings
 from raydal.nn.networks import MakeEncoder, Network, built_in, seeded
-from raydal.nn.training import Tick, stream
+from raydal.nn.pacing import Tick
+from raydal.nn.training import stream
 from raydal.seeds import derive
+from raydal.tensors import Tensors
 
 Method = Literal["plain", "linear", "transport", "adversarial", "self-training"]
 

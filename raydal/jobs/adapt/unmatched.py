@@ -9,8 +9,8 @@ from raydal.adaptation.adda import AddaSettings, CNNSettings
 from raydal.adaptation.jury import Jury
 from raydal.adaptation.maps import POOR_SCORE, near_ties
 from raydal.adaptation.members import Members
-from raydal.cluster.units import Tensors, Unit
-from raydal.errors import JobError
+from raydal.cluster.units import Unit
+from raydal.errors import DivergedError
 from raydal.identifiability.moments import Candidates
 from raydal.jobs.adapt import unmatched_units, views
 from raydal.jobs.adapt.problem import Problem
@@ -20,6 +20,7 @@ from raydal.jobs.predictor import part_tensors
 from raydal.jobs.runner import Runner
 from raydal.runs.predictor import Part
 from raydal.seeds import derive
+from raydal.tensors import Tensors
 
 NAMES = ("map", "cnn", "orthogonal", "mlp")
 
@@ -53,7 +54,7 @@ class Ensemble(NamedTuple):
         family, step, models = self.family, self.view.step, []
         if trained is not None:
             if not (probabilities := trained.pop("probabilities")).isfinite().all():
-                raise JobError("the WOMP-trained model diverged: lower womp.lr")
+                raise DivergedError("the WOMP-trained model diverged: lower womp.lr")
             part = Part(
                 model=f"{family}-womp",
                 family=family,

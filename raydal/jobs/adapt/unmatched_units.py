@@ -9,10 +9,11 @@ from raydal.adaptation.classifier import ClassifierSettings, train_classifier
 from raydal.adaptation.maps import MapSettings
 from raydal.adaptation.members import Outputs, measure
 from raydal.adaptation.womp import WompSettings, train_womp
-from raydal.cluster.units import Tensors
 from raydal.nn.divergence import DivergenceSettings
-from raydal.nn.training import Tick, infer, stream
+from raydal.nn.pacing import Tick
+from raydal.nn.training import infer, stream
 from raydal.seeds import derive
+from raydal.tensors import Tensors
 
 
 def adda_group(

@@ -7,15 +7,17 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from raydal.cluster.units import Tensors, Unit
+from raydal.cluster.units import Unit
 from raydal.identifiability.margin import margins
 from raydal.identifiability.rival import class_moves
 from raydal.identifiability.second_moments import check_second_moments
 from raydal.identifiability.third_moments import check_third_moments
 from raydal.jobs.runner import Runner
-from raydal.nn.training import Tick, stream
+from raydal.nn.pacing import Tick
+from raydal.nn.training import stream
 from raydal.runs.summaries import ClassSwap, Diagnostics, SecondMoments, ThirdMoments
 from raydal.seeds import derive
+from raydal.tensors import Tensors
 
 _MOMENT_ROWS = 20_000
 _RESAMPLES = 40

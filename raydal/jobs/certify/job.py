@@ -96,7 +96,7 @@ class CertifyJob:
             **_margins(labelled and labelled.margins(runner), findings.bound),
             evidence=rival and _evidence(rival.evidence, swaps),
             diagnostics=diagnostics,
-            warnings=self.notices + _notices(findings, mapping.errors),
+            warnings=self.notices + _notices(findings, mapping),
         )
         weights, pictures = {}, {}
         if saved:
@@ -213,11 +213,14 @@ def _trials_table(findings: verdict.Findings, rival: rivals.Rival | None) -> pa.
     return pa.table({"trial": range(count), **figures})
 
 
-def _notices(findings: verdict.Findings, mapper_errors: list[str]) -> list[Notice]:
+def _notices(findings: verdict.Findings, mapping: Mapping) -> list[Notice]:
     notices = [
         Notice(code="mapper-failed", message=f"the mapper raised {error}")
-        for error in dict.fromkeys(mapper_errors)
+        for error in dict.fromkeys(mapping.errors)
     ]
+    if mapping.diverged:
+        message = f"{mapping.diverged:,} of the mapper's restarts diverged, and are left out"
+        notices.append(Notice(code="diverged", message=message))
     if not findings.lossless and not findings.whiten_each:
         message = (
             "dimensions were dropped by one PCA, which can hide a symmetry of the raw data: "

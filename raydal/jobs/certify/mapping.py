@@ -8,15 +8,17 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
-from raydal.cluster.units import Tensors, Unit
+from raydal.cluster.units import Unit
 from raydal.errors import InputError
 from raydal.identifiability.mappers import Mapper, MomentMapper
 from raydal.identifiability.moments import Candidates
 from raydal.jobs.certify.settings import CertifySettings
 from raydal.jobs.own import find_function
 from raydal.jobs.runner import Runner
-from raydal.nn.training import Tick, stream
+from raydal.nn.pacing import Tick
+from raydal.nn.training import stream
 from raydal.seeds import derive
+from raydal.tensors import Tensors, as_text, from_text
 
 OwnMapper = Callable[[Tensor, Tensor, Generator], Any]
 """From two samples and a generator to the matrix T for which a · Tᵀ is distributed as b."""
@@ -50,8 +52,8 @@ def own_trial(tick: Tick, mapper: OwnMapper, a: Tensor, b: Tensor, seed: int) ->
     try:
         returned = mapper(a.clone(), b.clone(), stream(seed))
     except Exception as error:
-        cause = f"{type(error).__name__}: {error}".encode(errors="replace")
-        return {"map": torch.full((dim, dim), math.nan), "error": torch.tensor(list(cause))}
+        cause = from_text(f"{type(error).__name__}: {error}")
+        return {"map": torch.full((dim, dim), math.nan), "error": cause}
     try:
         found = torch.tensor(
             returned.tolist() if hasattr(returned, "tolist") else returned
@@ -72,6 +74,8 @@ class Mapping:
     settings: CertifySettings
     errors: list[str] = field(default_factory=list)
     """What a user's mapper raised."""
+    diverged: int = 0
+    """How many restarts came to no finite map."""
 
     def restarts(
         self, stage: str, mapper: Mapper, a: Tensor, others: Sequence[Tensor]
@@ -94,7 +98,9 @@ class Mapping:
             for group in groups
         ]
         results = iter(self.runner.run(units))
-        return [Candidates.joined(Candidates(**next(results)) for _ in groups) for _ in others]
+        found = [Candidates.joined(Candidates(**next(results)) for _ in groups) for _ in others]
+        self.diverged += sum(int((~each.finite()).sum()) for each in found)
+        return found
 
     def solve(self, stage: str, a: Tensor, others: Sequence[Tensor]) -> list[Tensor]:
         trials = [
@@ -112,7 +118,7 @@ class Mapping:
             # The store could not tell when a user's code has changed.
             units = [Unit(f"{stage}: your mapper", own_trial, t, stored=False) for t in trials]
         results = self.runner.run(units)
-        self.errors += [bytes(r["error"].tolist()).decode() for r in results if "error" in r]
+        self.errors += [as_text(r["error"]) for r in results if "error" in r]
         return [result["map"] for result in results]
 
     def seed(self, *path: str | int) -> int:

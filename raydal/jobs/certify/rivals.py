@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from raydal.cluster.units import Tensors, Unit
+from raydal.cluster.units import Unit
 from raydal.identifiability.features import Features
 from raydal.identifiability.moments import Candidates
 from raydal.identifiability.pairing import Pairing
@@ -23,8 +23,10 @@ from raydal.identifiability.rival import (
 )
 from raydal.jobs.certify.mapping import Mapping
 from raydal.jobs.certify.splits import Split
+from raydal.nn.pacing import Tick
 from raydal.nn.projection import Projection
-from raydal.nn.training import Tick, stream
+from raydal.nn.training import stream
+from raydal.tensors import Tensors
 
 _STAGE = "rival search"
 _MOST_ROWS = 20_000

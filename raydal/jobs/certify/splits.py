@@ -6,16 +6,18 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from raydal.cluster.units import Tensors, Unit
+from raydal.cluster.units import Unit
 from raydal.data.deform import deform
 from raydal.data.domain import Domain
 from raydal.errors import InputError
 from raydal.identifiability.certificate import split_count, split_rows
 from raydal.jobs.certify.settings import CertifySettings
 from raydal.jobs.runner import Runner
-from raydal.nn.training import Tick, stream
+from raydal.nn.pacing import Tick
+from raydal.nn.training import stream
 from raydal.runs.summaries import Notice
 from raydal.seeds import derive
+from raydal.tensors import Tensors
 
 _FEWEST_ROWS = 10
 _VALUES_A_UNIT = 1 << 24

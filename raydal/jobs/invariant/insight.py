@@ -11,20 +11,21 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from raydal.cluster.units import Tensors, Unit
+from raydal.cluster.units import Unit
 from raydal.data.domain import codes
 from raydal.data.painted import COLOURS, painted_digits
 from raydal.jobs.invariant import units
 from raydal.jobs.invariant.training import Trained, Training, by_domain
 from raydal.jobs.predictor import predictions_table
 from raydal.runs.summaries import Notice
+from raydal.tensors import Tensors, as_text
 
 Results = dict[str, list[Tensors]]
 
 _ROWS_A_UNIT, _VALUES_A_UNIT = 100_000, 1 << 26
 _EXPLAINED_IMAGES, _EXPLAINED_ROWS = 8, 200
 _MAPPED_ROWS = 3000
-_ROLES = ("unused", "unlabelled", "labelled", "held-out")
+_ROLES = ("unused", "unlabelled", "labelled", "held-out", "validation")
 """After the first, in the order of a split's fields. Later ones win."""
 
 
@@ -87,7 +88,7 @@ class Insight:
             ids = [each.cast(pa.string()) for each in ids]
         for domain, split in zip(domains, self._problem.splits, strict=True):
             roles.append(np.zeros(len(domain), int))
-            for role, rows in enumerate(split[:3], 1):
+            for role, rows in enumerate(split[:4], 1):
                 roles[-1][rows.numpy()] = role
         table = predictions_table(probabilities, self._classes, pa.concat_arrays(ids))
         table = table.add_column(0, "domain", self._names([*map(len, domains)]))
@@ -138,7 +139,7 @@ class Insight:
 
     def notices(self, results: Results) -> list[Notice]:
         causes = {
-            name: bytes(result[units.FAILURE].numpy()).decode()
+            name: as_text(result[units.FAILURE])
             for name, (result, *_) in results.items()
             if units.FAILURE in result
         }

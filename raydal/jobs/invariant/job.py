@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from raydal.cluster.units import under
 from raydal.data.domain import Domain
-from raydal.errors import JobError
+from raydal.errors import DivergedError
 from raydal.jobs.invariant.insight import Insight
 from raydal.jobs.invariant.problem import check, pose, with_distinct_names
 from raydal.jobs.invariant.records import Records, curves
@@ -22,6 +21,7 @@ from raydal.nn.networks import MakeEncoder
 from raydal.runs.folder import Run
 from raydal.runs.invariant import InvariantSummary, Measures
 from raydal.runs.predictor import Part, PredictorRecord
+from raydal.tensors import under
 
 
 class InvariantJob:
@@ -53,7 +53,7 @@ class InvariantJob:
         models = list(map(records.model, trained, results["measures"]))
         predictor = next(model for model in models if model.name == chosen.name)
         if predictor.diverged:
-            raise JobError(f"{chosen.name} diverged in training: lower the learning rate")
+            raise DivergedError(f"{chosen.name} diverged in training: lower the learning rate")
         summary = InvariantSummary(
             **{name: getattr(predictor, name) for name in Measures.model_fields},
             protocol=f"{problem.protocol}; {training.blueprint.encoder}, {training.steps:,} steps",
@@ -82,7 +82,7 @@ class InvariantJob:
             finite = all(tensor.isfinite().all() for tensor in model.network.values())
             if (model.critic, model.fine_tuned) == wanted and finite:
                 return model
-        raise JobError("every seed diverged in training: lower the learning rate")
+        raise DivergedError("every seed diverged in training: lower the learning rate")
 
     def _saved(self, model: Trained) -> tuple[PredictorRecord, dict[str, NDArray[Any]]]:
         problem, blueprint = self.problem, self.training.blueprint

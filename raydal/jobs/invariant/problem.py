@@ -175,7 +175,7 @@ def _notices(problem: Problem, wanted: int | None) -> list[Notice]:
             )
         elif absent := problem.classes.filter((counts == 0).numpy()).to_pylist():
             warn("absent-classes", f"{domain.name} has no training label of {listed(absent)}")
-        if wanted and 0 < len(split.shown) < wanted:
+        if wanted and 0 < len(split.shown) + len(split.validation) < wanted:
             warn("data", f"{domain.name} has only {len(split.shown):,} labels to train on")
         if repeats := len(split.repeats):
             warn("data", f"{domain.name}: {repeats:,} copies of held-out rows are not trained on")

@@ -9,7 +9,6 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from raydal.cluster.units import Tensors
 from raydal.errors import listed
 from raydal.invariance import measures
 from raydal.invariance.training import Losses
@@ -27,8 +26,10 @@ from raydal.runs.invariant import (
     Theorem2,
 )
 from raydal.runs.summaries import Notice
+from raydal.tensors import Tensors
 
 _WIDE_INTERVAL = 0.2
+_BY_DOMAIN = {"accuracy", "validation_accuracy"}
 _CURVE_POINTS = 100
 
 
@@ -88,6 +89,9 @@ class Records:
             mean_accuracy=_mean(accuracy.values()),
             min_accuracy=min((a for a in accuracy.values() if a is not None), default=None),
             **_means(comparisons, Distances.model_fields),
+            validation_accuracy=dict(
+                zip(self._names, measured["validation"].tolist(), strict=True)
+            ),
             probe_accuracy=float(measured["probe"]),
             comparisons=comparisons,
         )
@@ -102,12 +106,15 @@ class Records:
                     name=kind[0],
                     fine_tuned=kind[1],
                     seeds=len(alike),
-                    accuracy={name: _mean(m.accuracy[name] for m in alike) for name in self._names},
-                    **_means(alike, Measures.model_fields.keys() - {"accuracy"}),
+                    **{field: self._domain_means(alike, field) for field in _BY_DOMAIN},
+                    **_means(alike, Measures.model_fields.keys() - _BY_DOMAIN),
                     min_accuracy_range=(min(least), max(least)) if least else None,
                 )
             )
         return records
+
+    def _domain_means(self, models: Sequence[Model], field: str) -> Any:
+        return {name: _mean(getattr(m, field)[name] for m in models) for name in self._names}
 
     def domains(self, predictor: Model) -> list[DomainRecord]:
         problem = self._problem

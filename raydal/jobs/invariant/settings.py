@@ -1,7 +1,7 @@
 """The settings of `invariant`, and its presets."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
@@ -37,6 +37,8 @@ class InvariantSettings(JobSettings, Objective):
     """The share of each domain's rows that only measure the result."""
     held_out_rows: Annotated[int, Field(ge=FEWEST_HELD_OUT)] = 2000
     """The most labelled rows of a domain to hold out, and the most unlabelled ones."""
+    validation: Annotated[float, Field(ge=0, le=0.5)] = 0
+    """The share of the training labels that is set aside, so that a sweep can score the model."""
     transport_rows: Annotated[int, Field(ge=FEWEST_HELD_OUT)] = 1000
     """The most of a domain's held-out rows in a distance."""
     rows: Annotated[int, Field(ge=FEWEST_ROWS)] = 100_000
@@ -59,6 +61,11 @@ class InvariantSettings(JobSettings, Objective):
     fine_tune: FineTuneSettings = FineTuneSettings()
     umap: bool = True
     """Whether to map the features before and after training."""
+
+    def changed(self, changes: Mapping[str, object]) -> Self:
+        """Another encoder does not inherit a preset's pretrained weights."""
+        other = changes.get("encoder", "resnet18") != "resnet18"
+        return super().changed({"pretrained": False, **changes} if other else changes)
 
 
 def quick(names: Sequence[str], images: bool) -> InvariantSettings:

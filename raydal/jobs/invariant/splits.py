@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from raydal.data.domain import Domain
@@ -22,6 +23,8 @@ class Split(NamedTuple):
     """Those of `train` whose labels training sees."""
     held_out: Tensor
     """Those with a label come first."""
+    validation: Tensor
+    """Rows whose labels training could have seen, and that are not in `train`."""
     repeats: Tensor
     """Copies of held-out rows. Learned by heart, they would hide those rows' errors."""
 
@@ -64,7 +67,11 @@ def _held_out(domain: Domain, order: Tensor, settings: InvariantSettings) -> Ten
 
 
 def _split(
-    domain: Domain, order: Tensor, held_out: Tensor, marks: np.ndarray, settings: InvariantSettings
+    domain: Domain,
+    order: Tensor,
+    held_out: Tensor,
+    marks: NDArray[np.int64],
+    settings: InvariantSettings,
 ) -> Split:
     """`marks` are the fingerprints of all domains' held-out rows."""
     order = order[~torch.isin(order, held_out)]
@@ -73,6 +80,9 @@ def _split(
     if not len(train):
         raise InputError(f"{domain.name}: every row is a copy of a held-out one: lower held_out")
     shown = train[_known(domain)[train]][: settings.labels][: settings.rows]
+    validation = shown[: min(int(settings.validation * len(shown)), settings.held_out_rows)]
+    copies = torch.from_numpy(domain.copies())
+    train, shown = (rows[~torch.isin(copies[rows], copies[validation])] for rows in (train, shown))
     unshown = ~torch.isin(train, shown)
     kept = ~unshown | (unshown.cumsum(0) <= settings.rows - len(shown))
-    return Split(train[kept], shown, held_out, order[repeats])
+    return Split(train[kept], shown, held_out, validation, order[repeats])

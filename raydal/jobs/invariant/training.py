@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from raydal.cluster.units import Tensors, Unit
+from raydal.cluster.units import Unit
 from raydal.errors import InputError
 from raydal.invariance.training import Objective
 from raydal.jobs.invariant import units
@@ -20,6 +20,7 @@ from raydal.nn.backbones import BACKBONES
 from raydal.nn.networks import MakeEncoder, seeded
 from raydal.nn.pretrained import pretrained_weights
 from raydal.seeds import derive
+from raydal.tensors import Tensors
 
 _IMAGENET = "resnet18.a1_in1k"
 _QUICK_EPOCHS = 40
@@ -187,13 +188,21 @@ class Training:
             "labels": [self.problem.labels(*each) for each in rows],
         }
 
+    @functools.cached_property
+    def _validation(self) -> dict[str, list[Tensor]]:
+        rows = list(enumerate(split.validation for split in self.problem.splits))
+        return {
+            "validation_x": [self.problem.x(*each) for each in rows],
+            "validation_labels": [self.problem.labels(*each) for each in rows],
+        }
+
     def measuring(self, model: Trained) -> Unit:
         arguments = {
             "labelled": tuple(len(each.shown) / len(each.train) for each in self.problem.splits),
             "most": self.settings.transport_rows,
             "seed": derive(self.settings.seed, "probe"),
         }
-        tensors = by_domain(**self.held_out) | model.network
+        tensors = by_domain(**self.held_out, **self._validation) | model.network
         return self.unit("measuring", units.measure, arguments | tensors)
 
 

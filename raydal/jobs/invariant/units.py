@@ -14,7 +14,6 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
-from raydal.cluster.units import Tensors, under
 from raydal.data.images import Format
 from raydal.invariance.batches import Rows, batches
 from raydal.invariance.measures import HeldOut, compare
@@ -26,9 +25,11 @@ from raydal.invariance.training import Objective, train
 from raydal.nn.augment import AugmentSettings, augment
 from raydal.nn.backbones import BACKBONES
 from raydal.nn.networks import MakeEncoder, Network, seeded
-from raydal.nn.training import Tick, in_chunks, stream
+from raydal.nn.pacing import Tick
+from raydal.nn.training import in_chunks, stream
 from raydal.seeds import derive
 from raydal.settings import Settings
+from raydal.tensors import Tensors, from_text, under
 
 FAILURE = "failure"
 NETWORK = "network."
@@ -48,8 +49,7 @@ def _dispensable(function: Callable[..., Tensors]) -> Callable[..., Tensors]:
         try:
             return function(*arguments, **keywords)
         except Exception as error:
-            cause = f"{type(error).__name__}: {error}".encode()
-            return {FAILURE: torch.tensor(list(cause), dtype=torch.uint8)}
+            return {FAILURE: from_text(f"{type(error).__name__}: {error}")}
 
     return attempt
 
@@ -167,8 +167,16 @@ def measure(
         if not logits.isfinite().all():
             return {}
         domains.append(HeldOut(z.cpu(), logits, labels, labelled[domain]))
+
+    def validated(domain: int) -> float:
+        x, labels = (tensors[f"validation_{kind}.{domain}"] for kind in ("x", "labels"))
+        if not len(x):
+            return torch.nan
+        return int((blueprint.through(network, domain, x).argmax(1) == labels).sum()) / len(x)
+
     lipschitz = lipschitz_bound(network.head)
     figures = {
+        "validation": list(map(validated, range(len(domains)))),
         "right": [int((each.logits.argmax(1) == each.labels).sum()) for each in domains],
         "comparisons": compare(domains, lipschitz, most),
         "lipschitz": lipschitz,

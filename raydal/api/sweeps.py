@@ -1,0 +1,51 @@
+"""`tune`, whose job, data and settings come from a config."""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Unpack
+
+from raydal.api import options as shared
+from raydal.api.options import AnyPath, Options
+from raydal.api.results import Tuning
+from raydal.data.named import data_folder
+from raydal.data.roles import Request
+from raydal.jobs.own import split_own
+from raydal.jobs.tune.config import read_config
+
+
+def tune(config: AnyPath | Mapping[str, Any], **options: Unpack[Options]) -> Tuning:
+    """Search the settings of `adapt`, `certify` or `invariant` with Ray Tune, and no target labels.
+
+    Args:
+        config: A YAML file, or a mapping with the same keys, whose `data` may also be in memory.
+            The options override it.
+    """
+    shared.check(options)
+    given, home = read_config(config)
+
+    from raydal.jobs.tune.job import Sweep
+    from raydal.jobs.tune.plan import Plan
+    from raydal.jobs.tune.subjects import SUBJECTS
+    from raydal.report.pictures import illustrated
+
+    shared_keys = given.model_dump(include={"preset", "label", "id", "data_dir"}, exclude_none=True)
+    merged: Any = shared_keys | {key: value for key, value in options.items() if value is not None}
+    kind, changes = SUBJECTS[given.job], given.settings | shared.changes(merged)
+    own, name = split_own(changes.get(kind.ROLE), kind.ROLE)
+    changes |= {kind.ROLE: name} if own else {}
+
+    request = Request(merged.get("label"), merged.get("id"), given.group)
+    domains = kind.read(given.data, request, data_folder(merged.get("data_dir")))
+    settings = kind.preset(merged.get("preset", "quick"), domains, changes)
+    subject = kind(domains, settings, given.family, {name: own} if own and name else {})
+    sweep = Sweep(given, Plan.of(given.model_copy(update={"settings": changes}), subject, home))
+
+    folder, scratch = shared.folder(merged, sweep.record.hash), None
+    if folder is None:
+        scratch = tempfile.TemporaryDirectory(prefix="raydal-")
+        folder = Path(scratch.name)
+    run = sweep.run(folder, shared.placement(merged), merged.get("progress"), illustrated)
+    result = Tuning._of(run)
+    result._scratch = scratch
+    return result

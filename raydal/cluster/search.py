@@ -1,0 +1,140 @@
+"""Tune's searchers and ASHA, resumed from the driver's book.
+
+`Tuner.restore` would unpickle files from the run's folder, and may repeat a finished trial.
+"""
+
+import collections
+import itertools
+import logging
+import math
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search import Searcher
+from ray.tune.search.variant_generator import generate_variants
+
+from raydal.cluster.space import Book, Point, Range, Space
+from raydal.seeds import derive
+
+_WORST = 1e6
+"""ASHA's percentile of infinite scores is NaN, and then it stops nothing."""
+
+
+def metrics(space: Space, rung: int, score: float) -> dict[str, float]:
+    """What a trial reports."""
+    return {"score": min(score, _WORST), "budget": space.reduction**rung}
+
+
+def _distributions(space: Space) -> dict[str, Any]:
+    def distribution(axis: list[Any] | Range) -> Any:
+        if isinstance(axis, list):
+            return (tune.grid_search if space.method == "grid" else tune.choice)(
+                [*range(len(axis))]
+            )
+        if axis.whole:
+            return (tune.lograndint if axis.log else tune.randint)(
+                int(axis.low), int(axis.high) + 1
+            )
+        return (tune.loguniform if axis.log else tune.uniform)(axis.low, axis.high)
+
+    return {key: distribution(axis) for key, axis in space.axes.items()}
+
+
+def _planned(space: Space) -> Iterator[Point]:
+    """Without end, and alike however many are taken."""
+    generator = np.random.default_rng(derive(space.seed, "search"))
+    while True:
+        for _, point in generate_variants(_distributions(space), random_state=generator):
+            yield point
+
+
+class _Unsaved:
+    """A `Tuner` pickles its searcher and its scheduler, and nothing reads that."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+class Search(_Unsaved, Searcher):
+    """It suggests the book's unfinished trials, and then adds new ones."""
+
+    def __init__(self, space: Space, book: Book) -> None:
+        super().__init__("score", "min")
+        self._book, standings = book, book.standings()[: space.size]
+        self._unfinished = collections.deque(n for n, s in enumerate(standings) if not s.over)
+        self._fresh = iter(range(len(standings), space.size))
+        self.remaining = len(self._unfinished) + space.size - len(standings)
+        self._numbers: dict[str, int] = {}
+        self._asked: set[str] = set()
+        self._planned = itertools.islice(_planned(space), len(standings), None)
+        self._optuna = _optuna(space, len(standings)) if space.method == "optuna" else None
+        self._space = space
+        for number in (n for n, standing in enumerate(standings) if standing.over):
+            self._tell(number)
+
+    def suggest(self, trial_id: str) -> dict[str, int]:
+        if self._unfinished:
+            number = self._unfinished.popleft()
+        else:
+            number = next(self._fresh)
+            self._book.add(self._optuna.suggest(trial_id) if self._optuna else next(self._planned))
+            self._asked.add(trial_id)
+        self._numbers[trial_id] = number
+        return {"number": number}
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        number = self._numbers[trial_id]
+        if error:
+            self._book.fail(number, "its process kept dying")
+        self._tell(number, trial_id)
+
+    def _tell(self, number: int, trial_id: str = "") -> None:
+        if self._optuna:
+            point, scores, _ = self._book.standings()[number]
+            result = metrics(self._space, 0, scores[-1] if scores else math.inf)
+            if trial_id in self._asked:
+                self._optuna.on_trial_complete(trial_id, result)
+            else:
+                self._optuna.add_evaluated_point(point, result["score"])
+
+
+def _optuna(space: Space, earlier: int) -> Any:
+    import optuna  # an extra
+    from ray.tune.search.optuna import OptunaSearch
+
+    optuna.logging.set_verbosity(logging.WARNING)
+    # With the same seed, a resumed search would make its first random guesses again.
+    seed = derive(space.seed, "search", earlier) % 2**32
+    distributions = OptunaSearch.convert_search_space(_distributions(space))
+    return OptunaSearch(distributions, "score", "min", seed=seed)
+
+
+class Halving(_Unsaved, ASHAScheduler):
+    """It remembers the scores of the book's finished trials, and notes those that it stops."""
+
+    def __init__(self, space: Space, book: Book) -> None:
+        last = space.reduction ** (space.rungs - 1)
+        super().__init__("budget", "score", "min", max_t=last, reduction_factor=space.reduction)
+        self._book = book
+        for number, standing in enumerate(book.standings()):
+            if standing.over:
+                self.on_trial_add(None, trial := stand_in(number))  # type: ignore[arg-type]
+                for rung, score in enumerate(standing.scores):
+                    super().on_trial_result(None, trial, metrics(space, rung, score))  # type: ignore[arg-type]
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        decision = super().on_trial_result(tune_controller, trial, result)
+        if decision == self.STOP:
+            self._book.stop(trial.config["number"])
+        return decision
+
+
+def stand_in(number: int) -> Any:
+    """All that a scheduler reads of a trial."""
+    return SimpleNamespace(trial_id=f"trial {number}", config={"number": number})

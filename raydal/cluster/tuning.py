@@ -1,0 +1,115 @@
+"""Run a sweep's trials under a `Tuner`, or in turn in this process. Import Ray before this."""
+
+import contextlib
+import logging
+import pickle
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ray import tune
+
+from raydal.cluster.exchange import Proxy, Server
+from raydal.cluster.placement import Crew
+from raydal.cluster.search import Halving, Search, metrics, stand_in
+from raydal.cluster.session import environment
+from raydal.cluster.shipping import pack
+from raydal.cluster.space import Book, RunTrial, Space
+from raydal.cluster.units import Pool
+
+_RESTARTS = 3
+_TRIAL = {"memory": 2.0**20}
+"""A trial mostly waits for its actors, so it holds no CPU. Tune insists on something."""
+_TUNE = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
+}
+
+_kept: dict[str, Pool] = {}
+"""In a trial's process: its actors, which the next trial there takes over."""
+
+
+def sweep(space: Space, book: Book, trial: RunTrial, own: Iterable[object], crew: Crew) -> None:
+    """Run what the book lacks. `own` are the user's functions that `trial` holds."""
+    search, halving = Search(space, book), Halving(space, book)
+    if not crew.on_ray:
+        for _ in range(search.remaining):
+            _in_process(space, book, trial, search, halving, crew.pool())
+    elif search.remaining:
+        packed, server = pack("the sweep", trial, own), Server(book)
+        trainable = tune.with_parameters(
+            _trainable, packed=packed, book=server.proxy, space=space, crew=crew
+        )
+        with server.running(), _quietly() as scratch:
+            tune.Tuner(
+                tune.with_resources(trainable, _TRIAL),
+                tune_config=tune.TuneConfig(
+                    search_alg=search,
+                    scheduler=halving,
+                    num_samples=search.remaining,
+                    max_concurrent_trials=crew.jobs,
+                    reuse_actors=True,
+                ),
+                run_config=tune.RunConfig(
+                    name="sweep",
+                    storage_path=scratch,
+                    verbose=0,
+                    stop=_OnError(server),
+                    failure_config=tune.FailureConfig(max_failures=_RESTARTS),
+                ),
+            ).fit()
+        # Tune catches Ctrl-C, and returns as if all were done.
+        if sum(standing.over for standing in book.standings()[: space.size]) < space.size:
+            raise KeyboardInterrupt
+
+
+def _in_process(
+    space: Space, book: Book, run: RunTrial, search: Search, halving: Halving, pool: Pool
+) -> None:
+    trial_id = uuid.uuid4().hex
+    trial = stand_in(number := search.suggest(trial_id)["number"])
+    halving.on_trial_add(None, trial)  # type: ignore[arg-type]
+    for rung, score in enumerate(run(book, number, pool)):
+        if halving.on_trial_result(None, trial, metrics(space, rung, score)) == halving.STOP:
+            break
+    search.on_trial_complete(trial_id)
+
+
+def _trainable(
+    config: dict[str, int], packed: bytes, book: Proxy, space: Space, crew: Crew
+) -> None:
+    if "pool" not in _kept:
+        _kept["pool"] = crew.pool()
+    for rung, score in enumerate(pickle.loads(packed)(book, config["number"], _kept["pool"])):
+        tune.report(metrics(space, rung, score))
+
+
+class _OnError(tune.Stopper):
+    """A full disk on the driver ends the sweep, and is no fault of a trial."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return self._server.error is not None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[str]:
+    """A folder for Tune's own files. Its log speaks of those, and of restoring from them."""
+    logger = logging.getLogger("ray.tune")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        with environment(_TUNE), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            yield scratch
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,1 @@
+"""The `tune` job: a sweep whose trials are runs of another job."""

@@ -1,0 +1,145 @@
+"""From a plan to a finished sweep: its trials, and the best of them."""
+
+import contextlib
+import hashlib
+import json
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from raydal.cluster.placement import Crew, Placement
+from raydal.cluster.session import import_ray
+from raydal.jobs.job import Job, Keeping, data_notices, describe, run_job
+from raydal.jobs.runner import Progress
+from raydal.jobs.tune.book import Book
+from raydal.jobs.tune.config import Config
+from raydal.jobs.tune.plan import Plan
+from raydal.runs import folder as folders
+from raydal.runs.folder import Run
+from raydal.runs.store import code_version
+from raydal.runs.summaries import Notice
+from raydal.runs.sweep import Trial, TuneSummary
+
+_WORKERS_A_TRIAL = 4
+_FINAL = "certificate"
+
+
+class Sweep:
+    """Its constructor checks the data against one trial, so that Ray need not start in vain."""
+
+    def __init__(self, config: Config, plan: Plan) -> None:
+        self._config, self._plan, subject = config, plan, plan.subject
+        subject.job(plan.first_values())
+        search = {
+            "job": config.job,
+            "family": config.family,
+            "space": {
+                k: a if isinstance(a, list) else a._asdict() for k, a in plan.space.axes.items()
+            },
+            "search": config.search,
+            "asha": config.asha and config.asha.model_dump(),
+            "score": plan.score,
+        }
+        target = subject.domains[-1] if config.job == "adapt" else None
+        data = ((domain, domain is not target) for domain in subject.domains)
+        self.record = describe("tune", subject.settings, *data, sweep=search)
+
+    def _edition(self, device: str) -> str:
+        """All that a finished trial's run depends on, beyond what makes the job."""
+        subject = self._plan.subject
+        settings = subject.settings.model_dump(exclude={"checkpoint_seconds"})
+        rows = [
+            (d.name, d.digest(labels=True), d.ids and d.ids.to_pylist()) for d in subject.domains
+        ]
+        parts = [code_version(), self._plan.own_code(), device, settings, rows]
+        return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
+
+    def run(
+        self,
+        folder: Path,
+        placement: Placement,
+        progress: Progress | None,
+        illustrate: Callable[[Run], Run],
+    ) -> Run:
+        plan, started = self._plan, time.monotonic()
+        with (
+            folders.claim(folder, self.record) as earlier,
+            placement.crew(plan.subject.settings.threads) as crew,
+        ):
+            import_ray()
+            from raydal.cluster.tuning import sweep
+
+            if not earlier:
+                folders.write_record(folder, self.record)
+            device = crew.hardware.device
+            book = Book(folder, plan.space, self._edition(device), illustrate, progress)
+            at_once = self._config.parallel or max(1, crew.hardware.workers // _WORKERS_A_TRIAL)
+            each = crew.shared(min(at_once, plan.space.size))
+            sweep(
+                plan.space, book, partial(plan.run, each.hardware), plan.subject.own.values(), each
+            )
+
+            trials = book.trials()
+            done = [trial for trial in trials if trial.status == "done"]
+            best = min(done, key=lambda trial: trial.score or 0.0, default=None)
+            values = best and best.settings | plan.rungs[-1]
+            if final := plan.subject.final(values) if values else None:
+                _run_final(final, folder / _FINAL, crew, book, progress)
+            summary = TuneSummary(
+                seconds=round(time.monotonic() - started, 2),
+                units=book.units(),
+                warnings=data_notices(*plan.subject.domains) + _notices(trials),
+                tuned=self._config.job,
+                scored_by=plan.score,
+                best=values,
+                best_trial=best and best.number,
+                best_run=_FINAL if final else best and best.run,
+                trials=trials,
+            )
+            record = self.record.model_copy(update={"device": device})
+            tables = {"trials": _table(trials, plan.subject.SCORES)}
+            return folders.save(Run(summary, record, tables), folder)
+
+
+def _run_final(job: Job, folder: Path, crew: Crew, book: Book, progress: Progress | None) -> None:
+    with contextlib.closing(crew.pool()) as pool:
+        run = run_job(job, pool, crew.hardware, Keeping(book), progress, time.monotonic())
+    book.count(folders.save(run, folder).summary.units)
+
+
+def _notices(trials: Sequence[Trial]) -> list[Notice]:
+    failed = [trial for trial in trials if trial.status == "failed"]
+    messages = {
+        "failed-trials": failed
+        and f"{len(failed)} of {len(trials)} trials failed, and the same command tries them "
+        f"again. Trial {failed[0].number}: {failed[0].reason}",
+        "no-best-trial": all(trial.status != "done" for trial in trials)
+        and "no trial ended without a fault, so there is no best one",
+    }
+    return [Notice(code=code, message=text) for code, text in messages.items() if text]
+
+
+def _table(trials: Sequence[Trial], scores: Sequence[str]) -> pa.Table:
+    def column(values: list[Any]) -> pa.Array:
+        try:
+            return pa.array(values)
+        except pa.ArrowException:
+            return pa.array([v if isinstance(v, str) else json.dumps(v) for v in values])
+
+    def figures(values: Iterable[float | None]) -> pa.Array:
+        return pa.array(values, pa.float64())
+
+    return pa.table(
+        {
+            "trial": [trial.number for trial in trials],
+            **{key: column([t.settings[key] for t in trials]) for key in trials[0].settings},
+            "status": [trial.status for trial in trials],
+            "score": figures(trial.score for trial in trials),
+            **{name: figures(trial.scores.get(name) for trial in trials) for name in scores},
+            "oracle_accuracy": figures(trial.oracle_accuracy for trial in trials),
+        }
+    )

@@ -1,0 +1,131 @@
+"""Write files so that a crash, a full disk or a second driver spoils none."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+import filelock
+
+from raydal.errors import InputError, StorageError
+
+_LOCK = ".lock"
+_PARTIAL = re.compile(r"\..+\.\d+\.partial")
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{os.getpid()}.partial")
+
+
+def is_scratch(path: Path) -> bool:
+    """Whether it is only left over from writing."""
+    return path.name == _LOCK or bool(_PARTIAL.fullmatch(path.name))
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"cannot write {path}: {error.strerror}") from error
+
+
+@contextlib.contextmanager
+def _draft(path: Path) -> Iterator[BinaryIO]:
+    with _writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with _partial(path).open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _discard(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
+
+
+@contextlib.contextmanager
+def whole_file(path: Path) -> Iterator[BinaryIO]:
+    """A file of which a reader finds all or none, whenever the writer is stopped."""
+    try:
+        with _draft(path) as file:
+            yield file
+        with _writing(path):
+            _partial(path).replace(path)
+    finally:
+        _discard(_partial(path))
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    with whole_file(path) as file:
+        file.write(content)
+
+
+def write_together(files: Mapping[Path, bytes | None]) -> None:
+    """Replace the files, or remove those that are None, once all have found room on the disk.
+
+    The last is gone while the others change, so it never stands beside another result's files.
+    """
+    try:
+        for path, content in files.items():
+            if content is not None:
+                with _draft(path) as file:
+                    file.write(content)
+        for path, content in [(list(files)[-1], None), *files.items()]:
+            with _writing(path):
+                if content is None:
+                    path.unlink(missing_ok=True)
+                else:
+                    _partial(path).replace(path)
+    finally:
+        for path in files:
+            _discard(_partial(path))
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The folder, for this driver alone. The system frees the lock of one that is killed."""
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
+    lock = filelock.FileLock(folder / _LOCK)
+    try:
+        with _writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire(blocking=False)
+            except filelock.Timeout:
+                message = "is in use by another raydal: wait for it, or choose another folder"
+                raise InputError(f"{folder} {message}") from None
+        for path in folder.rglob(".*.partial"):
+            if is_scratch(path):
+                _discard(path)
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            # A job that wrote nothing leaves nothing.
+            if lock.is_locked and all(map(is_scratch, folder.iterdir())):
+                (folder / _LOCK).unlink()
+                for path in made:
+                    path.rmdir()
+        lock.release()
+
+
+class Shelf:
+    """A folder of named files. A trial of a sweep reaches the driver's through a proxy."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            return (self._folder / name).read_bytes()
+        except OSError:
+            return None
+
+    def write(self, name: str, content: bytes) -> None:
+        write_whole(self._folder / name, content)
+
+    def remove(self, name: str) -> None:
+        _discard(self._folder / name)

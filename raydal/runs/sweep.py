@@ -1,0 +1,47 @@
+"""The fields of `summary.json` for `tune`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from raydal.runs.summaries import Figure, Record, Summary
+
+Fault = Literal["diverged", "collapsed", "unaligned", "failed"]
+Status = Literal["done", "stopped", Fault]
+Inner = Annotated[str, Field(pattern=r"^\w+(/\w+)?$")]
+"""A path that cannot lead out of the sweep's folder."""
+
+
+class Trial(Record):
+    number: int
+    settings: dict[str, Any]
+    """Those that the sweep varies."""
+    status: Status
+    reason: str | None = None
+    """Of a fault."""
+    score: Figure = None
+    """Lower is better. Null, which is the worst, after a fault."""
+    scores: dict[str, Figure] = Field(default_factory=dict)
+    """Every score that the job has, whichever the sweep goes by and whatever the status."""
+    oracle_accuracy: Figure = None
+    run: Inner | None = None
+    """Its folder, within the sweep's."""
+
+
+class TuneSummary(Summary):
+    job: Literal["tune"] = "tune"
+    tuned: str
+    """The trials' command."""
+    scored_by: str
+    best: dict[str, Any] | None
+    """The settings of the `done` trial with the lowest score."""
+    best_trial: int | None
+    best_run: Inner | None
+    """That trial's folder. For `certify`, that of a certificate of all rows with its settings."""
+    trials: list[Trial]
+
+    def _runs(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, [*(t.run for t in self.trials), self.best_run])))
+
+    def _files(self) -> list[str]:
+        return ["trials.parquet"]

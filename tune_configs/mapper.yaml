@@ -1,0 +1,14 @@
+# The adversarial mapper, tuned on the first split alone. The best settings then certify all rows.
+job: certify
+data: mnist
+search: random
+samples: 8
+settings:
+  mapper: adversarial
+  whiten: once
+  dim: 8
+asha: {setting: restarts, rungs: [32, 128]}
+space:
+  adversarial.lr: {low: 5e-4, high: 2e-2, log: true}
+  adversarial.discriminator_lr: {low: 5e-4, high: 2e-2, log: true}
+  adversarial.gradient_penalty: [0.1, 1, 10]
