@@ -1,24 +1,25 @@
 """Domain adaptation that says how far its result can be trusted."""
 
+import importlib
 from typing import TYPE_CHECKING
 
-from raydal.api.conditions import second_moment_conditions, third_moment_conditions
-from raydal.api.jobs import adapt, assess, certify, demo, invariant, predict
-from raydal.api.results import (
-    Adaptation,
-    Assessment,
-    Certificate,
-    Invariance,
-    Prediction,
-    Tuning,
-    load,
-)
-from raydal.api.sweeps import tune
-from raydal.data.topics import sample_topic_model
 from raydal.errors import InputError, JobError
 
 if TYPE_CHECKING:
+    from raydal.api.conditions import second_moment_conditions, third_moment_conditions
     from raydal.api.estimator import AdaptClassifier
+    from raydal.api.jobs import adapt, assess, certify, demo, invariant, predict
+    from raydal.api.results import (
+        Adaptation,
+        Assessment,
+        Certificate,
+        Invariance,
+        Prediction,
+        Tuning,
+        load,
+    )
+    from raydal.api.sweeps import tune
+    from raydal.data.topics import sample_topic_model
 
 __all__ = [
     "AdaptClassifier",
@@ -42,12 +43,16 @@ __all__ = [
     "third_moment_conditions",
     "tune",
 ]
+_HOMES = ("api.results", "api.jobs", "api.sweeps", "api.conditions", "data.topics", "api.estimator")
 
 
-def __getattr__(name: str) -> "type[AdaptClassifier]":
-    """scikit-learn is slow to import, and only the estimator needs it at once."""
-    if name != "AdaptClassifier":
-        raise AttributeError(f"module 'raydal' has no attribute {name!r}")
-    from raydal.api.estimator import AdaptClassifier
+def __getattr__(name: str) -> object:
+    """Names load when they are first used, so that `raydal --help` and workers start quickly."""
+    for home in _HOMES if name in __all__ else ():
+        if hasattr(module := importlib.import_module(f"raydal.{home}"), name):
+            return getattr(module, name)
+    raise AttributeError(f"module 'raydal' has no attribute {name!r}")
 
-    return AdaptClassifier
+
+def __dir__() -> list[str]:
+    return __all__

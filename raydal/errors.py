@@ -30,3 +30,8 @@ def listed(names: Sequence[object], most: int = 5) -> str:
     """The first few of the `names`, in quotes, for a message."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(f'"{name}"' for name in names[:most]) + more
+
+
+def printable(text: object) -> str:
+    """Control characters in a label or a file's name must not reach the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))

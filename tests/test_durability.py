@@ -70,10 +70,10 @@ def test_an_interrupted_unit_goes_on_from_its_checkpoint(monkeypatch):
         if done == 140:
             raise KeyboardInterrupt
 
-    whole, steps, descend = run(), [], adda.descend
+    whole, steps, back = run(), [], adda.Adda.back
     with pytest.raises(KeyboardInterrupt):
         run(out="run", progress=interrupt)
-    monkeypatch.setattr(adda, "descend", lambda *given: steps.append(1) or descend(*given))
+    monkeypatch.setattr(adda.Adda, "back", lambda *given: steps.append(1) or back(*given))
     assert results(run(out="run")) == results(whole)
     assert len(steps) == 150 - 128
     assert not list(Path("run/units").glob("*checkpoint*"))
@@ -90,7 +90,9 @@ def test_more_seeds_train_only_the_new_ones(first, then, monkeypatch):
     assert [m.divergence for m in more.models[:first]] == [m.divergence for m in few.models[:first]]
 
 
-@pytest.mark.parametrize("spoil", [lambda b: b[:-9], lambda b: b"", lambda b: b[:-200] + bytes(200)])
+@pytest.mark.parametrize(
+    "spoil", [lambda b: b[:-9], lambda b: b"", lambda b: b[:-200] + bytes(200)]
+)
 def test_a_damaged_unit_is_noticed_and_computed_again(spoil):
     whole = adapt(*shifted(), "mlp", out="run")
     for path in (max(Path("run/units").iterdir(), key=os.path.getsize), Path("run/summary.json")):

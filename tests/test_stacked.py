@@ -12,12 +12,17 @@ from torch.nn import functional as F
 
 from raydal.adaptation.adda import Adda, train_adda
 from raydal.jobs.adapt.settings import quick
+from raydal.nn.adam import Adam
 from raydal.nn.divergence import DivergenceSettings, divergence
 from raydal.nn.encoders import CNNEncoder, OrthogonalEncoder
 from raydal.nn.orthogonal import haar
 from raydal.nn.stacked import StackedConv2d, StackedLinear
 
 SHAPES = {"orthogonal": (6,), "mlp": (6,), "cnn": (2, 9, 7)}
+
+
+def channels_first(kernels):
+    return kernels.movedim(3, 1)
 
 
 def plain(stacked, member, pairs):
@@ -32,8 +37,8 @@ def plain(stacked, member, pairs):
         if isinstance(part, StackedLinear):
             layer, shaped = nn.Linear(*part.weight.shape[1:]), torch.t
         elif isinstance(part, StackedConv2d):
-            outputs, inputs = part.weight.shape[1:3]
-            layer, shaped = nn.Conv2d(inputs, outputs, 5, stride=2, padding=2), torch.clone
+            layer = nn.Conv2d(part.weight.shape[4], part.weight.shape[1], 5, stride=2, padding=2)
+            shaped = channels_first
         else:
             continue
         layer.weight.data = shaped(part.weight.data[member]).clone()
@@ -49,14 +54,14 @@ def plain(stacked, member, pairs):
 @given(members=st.integers(1, 3), rows=st.integers(1, 5), seed=st.integers(0, 1000))
 def test_outputs_and_gradients_equal_those_of_plain_members(family, members, rows, seed):
     torch.manual_seed(seed)
-    settings = getattr(quick("", ""), family)
+    settings = getattr(quick("", ""), family).changed({"gradient_penalty": seed % 3})
     model = Adda(SHAPES[family], 3, settings, streams(members)).double()
     for weight in model.parameters():
         weight.data += 0.05 * torch.randn_like(weight)
     source, target = torch.randn(2, members, rows, *SHAPES[family], dtype=torch.float64)
     labels = torch.randint(3, (members, rows))
-    losses = model(source, labels, target)
-    losses.sum().backward()
+    with torch.no_grad():
+        model.back(source, labels, target)
 
     for member in range(members):
         players, critic = [], []
@@ -76,7 +81,10 @@ def test_outputs_and_gradients_equal_those_of_plain_members(family, members, row
             own += sum(
                 0.1 * (e.weight @ e.weight.T - torch.eye(6)).square().sum() for e in encoders
             )
-        torch.testing.assert_close(losses[member], own + game + penalty)
+        latents = z_source.expand(members, -1, -1), z_target.expand(members, -1, -1)
+        with_penalty = model.discriminator(*latents, settings.gradient_penalty)
+        torch.testing.assert_close(with_penalty[member], game + penalty)
+        torch.testing.assert_close(model.discriminator.loss(*latents)[member], game)
 
         for loss, pairs in [(own - game, players), (game + penalty, critic)]:
             gradients = torch.autograd.grad(loss, [w for w, _ in pairs], retain_graph=True)
@@ -111,3 +119,18 @@ def test_divergence_approaches_the_jensen_shannon_divergence():
     # Between N(0, 1) and N(2, 1) the best logit is 2 − 2x.
     between = math.log(2) - F.softplus(2 * torch.randn(10**6) - 2).mean()
     torch.testing.assert_close(found, torch.tensor([0, between, math.log(2)]), atol=0.03, rtol=0)
+
+
+def test_a_probe_that_stops_early_finds_the_same_in_any_group(monkeypatch):
+    torch.manual_seed(0)
+    a, b = torch.randn(2, 200, 20), torch.randn(2, 200, 20) + torch.tensor([0.3, 3])[:, None, None]
+    settings, steps = DivergenceSettings(steps=300, width=16, lr=3e-3), []
+    patient = divergence(a, b, settings, streams(2))
+    settings = settings.changed({"patience": 50})
+    together = divergence(a, b, settings, with_others := streams(2))
+    monkeypatch.setattr(Adam, "step", lambda adam, step=Adam.step: steps.append(step(adam)))
+    alone = divergence(a[:1], b[:1], settings, by_itself := streams(1))
+    assert len(steps) < 150
+    torch.testing.assert_close(together, patient)
+    torch.testing.assert_close(alone, together[:1], atol=1e-4, rtol=0)
+    assert with_others[0].get_state().equal(by_itself[0].get_state())

@@ -104,7 +104,9 @@ def test_ctrl_c_and_sigkill_then_the_same_command(name, undisturbed):
     folder = Path("my runs", "one")
 
     def start():
-        return Command([RAYDAL, *COMMANDS[name], f"--out={folder}", "--workers=2"], TMPDIR=str(temp))
+        return Command(
+            [RAYDAL, *COMMANDS[name], f"--out={folder}", "--workers=2"], TMPDIR=str(temp)
+        )
 
     def checkpoints():
         return set(folder.glob("units/*.checkpoint.safetensors"))
@@ -143,7 +145,9 @@ def test_two_jobs_at_once_of_which_one_fails_and_neither_leaves_loopback():
     failing.ends_with(2)
     sweep.ends_with(0)
     if traced:
-        addresses = re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"(.*?)"', Path("trace").read_text())
+        addresses = re.findall(
+            r'inet_(?:addr\(|pton\(AF_INET6, )"(.*?)"', Path("trace").read_text()
+        )
         assert len(addresses) > 20
         for address in map(ipaddress.ip_address, set(addresses)):
             assert (getattr(address, "ipv4_mapped", None) or address).is_loopback

@@ -214,7 +214,9 @@ def test_invariant_is_scored_without_held_out_or_hidden_labels(score):
         role = own.role.to_numpy()
         assert ((role == "validation").sum(), (role == "labelled").sum()) == (40, 160)
         errors.append((own.label.to_numpy() != frame.label)[role == "validation"].mean())
-        changed.append(frame.assign(label=frame.label.where(np.isin(role, ["validation", "labelled"]), 0)))
+        changed.append(
+            frame.assign(label=frame.label.where(np.isin(role, ["validation", "labelled"]), 0))
+        )
     assert result.trials[1].scores["error"] == pytest.approx(max(errors))
     assert [t.scores for t in sweep(changed).trials] == [t.scores for t in result.trials]
 

@@ -1,17 +1,20 @@
 """ADDA as in B.2: two separate encoders, a classifier and a discriminator, trained jointly."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Generator, Tensor, nn
 
-from raydal.adaptation.classifier import CLASSIFIER_WIDTH, cross_entropy
-from raydal.nn.discriminator import ADAM_BETAS, Discriminator, reverse_gradient
+from raydal.adaptation.classifier import CLASSIFIER_WIDTH, cross_entropy_slope
+from raydal.nn.adam import Adam, Player
+from raydal.nn.discriminator import ADAM_BETAS, Discriminator
 from raydal.nn.encoders import CNNEncoder, Encoder, MLPEncoder, OrthogonalEncoder
 from raydal.nn.pacing import Tick, no_tick
 from raydal.nn.stacked import StackedMLP
-from raydal.nn.training import batches, descend
+from raydal.nn.stepping import Step
+from raydal.nn.training import batches, take
 from raydal.settings import Settings
 
 
@@ -40,6 +43,13 @@ class AddaSettings(Settings):
     def encoder(self, shape: Sequence[int], generators: Sequence[Generator]) -> Encoder:
         """Fresh encoders for rows of this shape, one a generator."""
         raise NotImplementedError
+
+    def values(self, shape: Sequence[int]) -> int:
+        """About how many numbers a member's step touches."""
+        encoder = self.encoder(shape, [Generator()])
+        weights = 2 * sum(map(torch.numel, encoder.parameters()))
+        own = 4 * (weights + encoder.latent * CLASSIFIER_WIDTH + self.batch * math.prod(shape))
+        return own + Discriminator.values(encoder.latent, self.discriminator_width, self.batch)
 
 
 class VectorSettings(AddaSettings):
@@ -93,14 +103,16 @@ class Adda(nn.Module):
         self.discriminator = Discriminator(latent, settings.discriminator_width, generators)
         self.gradient_penalty = settings.gradient_penalty
 
-    def forward(self, source: Tensor, labels: Tensor, target: Tensor) -> Tensor:
-        """Each member's loss. Its gradient moves every player in its own direction."""
-        z_source, z_target = self.source_encoder(source), self.target_encoder(target)
-        game: Tensor = self.discriminator(
-            reverse_gradient(z_source), reverse_gradient(z_target), self.gradient_penalty
-        )
-        penalties = self.source_encoder.penalty() + self.target_encoder.penalty()
-        return cross_entropy(self.classifier(z_source), labels) + game + penalties
+    def back(self, source: Tensor, labels: Tensor, target: Tensor) -> None:
+        """Set every player's gradient. The encoders climb the discriminator's loss."""
+        z_source, source_back = self.source_encoder.ahead(source)
+        z_target, target_back = self.target_encoder.ahead(target)
+        logits, classifier_back = self.classifier.ahead(z_source, inputs=True)
+        z = torch.cat([z_source, z_target], dim=1)
+        game = self.discriminator.back(z, self.gradient_penalty, inputs=True)
+        source_game, target_game = game.chunk(2, dim=1)
+        source_back(classifier_back(cross_entropy_slope(logits, labels)).sub_(source_game))
+        target_back(-target_game)
 
 
 def train_adda(
@@ -115,19 +127,19 @@ def train_adda(
     """Train one member a generator. `source` and `target` are (rows, ...), alike past the rows."""
     model = Adda(source.shape[1:], classes, settings, generators).to(source.device)
     encoders = nn.ModuleList([model.source_encoder, model.target_encoder])
-    players = [
-        (encoders, settings.encoder_lr, 0.0),
-        (model.classifier, settings.classifier_lr, settings.classifier_decay),
-        (model.discriminator, settings.discriminator_lr, settings.discriminator_decay),
-    ]
-    optimiser = torch.optim.Adam(
-        [{"params": p.parameters(), "lr": lr, "weight_decay": decay} for p, lr, decay in players],
+    optimiser = Adam(
+        Player(encoders, settings.encoder_lr),
+        Player(model.classifier, settings.classifier_lr, settings.classifier_decay),
+        Player(model.discriminator, settings.discriminator_lr, settings.discriminator_decay),
         betas=ADAM_BETAS,
-        fused=True,
     )
-    source_rows = batches(len(source), settings.batch, generators, source.device)
-    target_rows = batches(len(target), settings.batch, generators, source.device)
-    for _ in tick.steps(settings.steps, model, optimiser, *generators):
-        rows = next(source_rows)
-        descend(optimiser, model(source[rows], labels[rows], target[next(target_rows)]))
+
+    def learn(rows: Tensor, target_rows: Tensor) -> None:
+        model.back(take(source, rows), take(labels, rows), take(target, target_rows))
+        optimiser.step()
+
+    step = Step(learn, tick)
+    draws = [batches(len(x), settings.batch, generators, x.device) for x in (source, target)]
+    for _ in tick.steps(settings.steps, model, *optimiser.state, *generators):
+        step(*map(next, draws))
     return model

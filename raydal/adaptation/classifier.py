@@ -1,16 +1,14 @@
 """Plain supervised training on the source."""
 
-from collections.abc import Sequence
-
 import torch
 from pydantic import PositiveFloat, PositiveInt
-from torch import Generator, Tensor, nn
-from torch.nn import functional as F
+from torch import Generator, Tensor
 
-from raydal.nn.encoders import CNNEncoder
+from raydal.nn.adam import Adam, Player, falling
 from raydal.nn.pacing import Tick, no_tick
 from raydal.nn.stacked import StackedMLP
-from raydal.nn.training import batches, descend
+from raydal.nn.stepping import Step
+from raydal.nn.training import batches, take
 from raydal.settings import Settings
 
 CLASSIFIER_WIDTH = 128
@@ -27,17 +25,12 @@ class ClassifierSettings(Settings):
     """Adam's first learning rate, which falls linearly to 0."""
 
 
-def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    """Each member's mean loss: (members, rows, classes) and (members, rows) → (members,)."""
-    return F.cross_entropy(logits.mT, labels, reduction="none").mean(1)
-
-
-def _network(shape: Sequence[int], classes: int, generator: Generator) -> nn.Module:
-    if len(shape) == 1:
-        return StackedMLP([shape[0], CLASSIFIER_WIDTH, classes], [generator])
-    encoder = CNNEncoder(shape, 2, [generator])
-    head = StackedMLP([encoder.latent, CLASSIFIER_WIDTH, classes], [generator])
-    return nn.Sequential(encoder, head)
+def cross_entropy_slope(logits: Tensor, labels: Tensor) -> Tensor:
+    """Of each member's mean loss, for (members, rows, classes) and (members, rows)."""
+    # A CPU's softmax is many times faster across long rows than along short ones.
+    slope = logits.mT.softmax(1)
+    known = labels[:, None] == torch.arange(slope.shape[1], device=slope.device)[:, None]
+    return slope.sub_(known.to(slope.dtype)).div_(labels.shape[1]).mT
 
 
 def train_classifier(
@@ -47,14 +40,18 @@ def train_classifier(
     settings: ClassifierSettings,
     generator: Generator,
     tick: Tick = no_tick,
-) -> nn.Module:
-    """ADDA's classifier as a stack of one, behind its CNN encoder where `x` holds images."""
-    network = _network(x.shape[1:], classes, generator).to(x.device)
-    optimiser = torch.optim.Adam(network.parameters(), lr=settings.lr, fused=True)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, settings.steps)
+) -> StackedMLP:
+    """ADDA's classifier, as a stack of one."""
+    network = StackedMLP([x.shape[1], CLASSIFIER_WIDTH, classes], [generator]).to(x.device)
+    optimiser = Adam(Player(network, settings.lr))
+
+    def learn(rows: Tensor, rate: Tensor) -> None:
+        logits, back = network.ahead(take(x, rows))
+        back(cross_entropy_slope(logits, take(labels, rows)))
+        optimiser.step(rate)
+
+    step, rates = Step(learn, tick), falling(settings.lr, settings.steps, x.device)
     draws = batches(len(x), settings.batch, [generator], x.device)
-    for _ in tick.steps(settings.steps, network, optimiser, schedule, generator):
-        rows = next(draws)
-        descend(optimiser, cross_entropy(network(x[rows]), labels[rows]))
-        schedule.step()
+    for number in tick.steps(settings.steps, network, *optimiser.state, generator):
+        step(next(draws), rates[number])
     return network

@@ -12,7 +12,7 @@ from raydal.nn.discriminator import Discriminator, reverse_gradient
 from raydal.nn.networks import Network, global_generators
 from raydal.nn.pacing import Tick, no_tick
 from raydal.nn.perturb import perturb
-from raydal.nn.training import descend
+from raydal.nn.training import descend, stream_on
 from raydal.settings import Settings
 
 _EPOCHS = 15
@@ -89,11 +89,13 @@ def train_network(
     )
     draws = torch.multinomial(rows.weights.cpu(), steps * batch, True, generator=generator)
     draws = draws.view(steps, batch).to(device)
+    generator = stream_on(device, generator)
     generators = generator, *global_generators(device)
     for step in tick.steps(steps, network, discriminator, optimiser, schedule, *generators):
         x = rows.x[drawn := draws[step]]
         if target is not None and step >= _WARM_UP * steps:
-            x = torch.cat([x, target[torch.randint(len(target), (batch,), generator=generator)]])
+            more = torch.randint(len(target), (batch,), generator=generator, device=device)
+            x = torch.cat([x, target[more]])
         z = network.encoder(perturb(x, strength, generator))
         loss = F.cross_entropy(network.head(z[:batch]), rows.labels[drawn])
         if len(z) > batch:

@@ -13,9 +13,11 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Generator, Tensor
 
+from raydal.nn.adam import Adam, Player, falling
 from raydal.nn.pacing import Tick, no_tick
 from raydal.nn.stacked import StackedMLP
-from raydal.nn.training import batches, descend
+from raydal.nn.stepping import Step
+from raydal.nn.training import batches, descend, take
 from raydal.settings import Settings
 
 CONFIDENCE = 0.95
@@ -85,15 +87,20 @@ def train_womp(
     """Minimise the worst cross-entropy over the members' `probabilities` for the rows `x`."""
     widths = [x[0].numel(), settings.width, probabilities.shape[2]]
     network = StackedMLP(widths, [generator]).to(x.device)
-    optimiser = torch.optim.Adam(network.parameters(), lr=settings.lr, fused=True)
-    last_factor = 0.0 if settings.anneal else 1.0
-    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, last_factor, settings.steps)
+    optimiser = Adam(Player(network, settings.lr))
+    x, by_row = x.flatten(1), probabilities.transpose(0, 1).contiguous()
+
+    def learn(rows: Tensor, rate: Tensor) -> None:
+        logits, back = network.ahead(take(x, rows))
+        votes, logs = take(by_row, rows[0]), logits.mT.log_softmax(1).mT
+        worst = (votes * logs[0, :, None]).sum(0).sum(1).argmin(0, keepdim=True)
+        back(logs.exp_().sub_(votes.index_select(1, worst)[:, 0]).div_(settings.batch))
+        optimiser.step(rate)
+
+    step, rates = Step(learn, tick), falling(settings.lr, settings.steps, x.device)
     draws = batches(len(x), settings.batch, [generator], x.device)
-    for _ in tick.steps(settings.steps, network, optimiser, schedule, generator):
-        rows = next(draws)
-        losses = -(probabilities[:, rows[0]] * network(x[rows]).log_softmax(2)).sum(2).mean(1)
-        descend(optimiser, losses.max())
-        schedule.step()
+    for number in tick.steps(settings.steps, network, *optimiser.state, generator):
+        step(next(draws), rates[number * settings.anneal])
     return network
 
 

@@ -1,6 +1,7 @@
 """The jobs as functions. Each command of the same name is a call to one."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
@@ -60,21 +61,21 @@ def certify(
     request = Request(
         options.get("label"), options.get("id"), group if isinstance(group, str) else None
     )
-    domain = read(data, "the data", request, data_folder(options.get("data_dir")))
-    require_roles(request, labelled=domain, identified=domain)
-    if not isinstance(group, str | None):
-        domain = domain.grouped(group)
+    with shared.loaded(options, partial(read, data, "the data", request)) as domain:
+        require_roles(request, labelled=domain, identified=domain)
+        if not isinstance(group, str | None):
+            domain = domain.grouped(group)
 
-    from raydal.jobs.certify.job import CertifyJob
-    from raydal.jobs.certify.settings import PRESETS
+        from raydal.jobs.certify.job import CertifyJob
+        from raydal.jobs.certify.settings import PRESETS
 
-    own, named = split_own(mapper, "mapper")
-    changes = shared.changes(
-        options, dim=dim, delta=delta, restarts=restarts, mapper=named, whiten=whiten
-    )
-    augmented = changes.get("augment") not in (None, "none")
-    job = CertifyJob(domain, shared.preset(PRESETS, options)(augmented).changed(changes), own)
-    return Certificate._of(*shared.run({"": job}, options))
+        own, named = split_own(mapper, "mapper")
+        changes = shared.changes(
+            options, dim=dim, delta=delta, restarts=restarts, mapper=named, whiten=whiten
+        )
+        augmented = changes.get("augment") not in (None, "none")
+        job = CertifyJob(domain, shared.preset(PRESETS, options)(augmented).changed(changes), own)
+        return Certificate._of(*shared.run({"": job}, options))
 
 
 def adapt(
@@ -100,20 +101,19 @@ def adapt(
     """
     shared.check(options)
     request = Request(options.get("label"), options.get("id"))
-    source, target = read_pair(source, target, request, data_folder(options.get("data_dir")))
+    with shared.loaded(options, partial(read_pair, source, target, request)) as (source, target):
+        from raydal.jobs.adapt.job import AdaptJob
+        from raydal.jobs.adapt.settings import PRESETS
 
-    from raydal.jobs.adapt.job import AdaptJob
-    from raydal.jobs.adapt.settings import PRESETS
-
-    own, named = split_own(encoder, "encoder")
-    settings = shared.preset(PRESETS, options)(source.name, target.name)
-    settings = settings.changed(
-        shared.changes(options, seeds=seeds, features=features, encoder=named)
-    )
-    families = [family] if isinstance(family, str) else family or []
-    job = AdaptJob(source, target, settings, families, own)
-    del source  # The job keeps a sample.
-    return Adaptation._of(*shared.run({"": job}, options))
+        own, named = split_own(encoder, "encoder")
+        settings = shared.preset(PRESETS, options)(source.name, target.name)
+        settings = settings.changed(
+            shared.changes(options, seeds=seeds, features=features, encoder=named)
+        )
+        families = [family] if isinstance(family, str) else family or []
+        job = AdaptJob(source, target, settings, families, own)
+        del source  # The job keeps a sample.
+        return Adaptation._of(*shared.run({"": job}, options))
 
 
 def invariant(
@@ -141,18 +141,17 @@ def invariant(
     if len(given) < 2:
         raise InputError(f"invariant needs two domains or more, not {len(given)}")
     request = Request(options.get("label"), options.get("id"))
-    found = read_domains(given, request, data_folder(options.get("data_dir")))
+    with shared.loaded(options, partial(read_domains, given, request)) as found:
+        from raydal.jobs.invariant.job import InvariantJob
+        from raydal.jobs.invariant.settings import PRESETS
 
-    from raydal.jobs.invariant.job import InvariantJob
-    from raydal.jobs.invariant.settings import PRESETS
-
-    own, named = split_own(encoder, "encoder")
-    critics = [critic] if isinstance(critic, str) else list(critic or [])
-    chosen = {"critic.kind": critics[0]} if critics else {}
-    settings = shared.preset(PRESETS, options)([each.name for each in found], found[0].images)
-    changes = shared.changes(options, labels=labels, seeds=seeds, encoder=named, **chosen)
-    job = InvariantJob(found, settings.changed(changes), critics or ["none"], own)
-    return Invariance._of(*shared.run({"": job}, options))
+        own, named = split_own(encoder, "encoder")
+        critics = [critic] if isinstance(critic, str) else list(critic or [])
+        chosen = {"critic.kind": critics[0]} if critics else {}
+        settings = shared.preset(PRESETS, options)([each.name for each in found], found[0].images)
+        changes = shared.changes(options, labels=labels, seeds=seeds, encoder=named, **chosen)
+        job = InvariantJob(found, settings.changed(changes), critics or ["none"], own)
+        return Invariance._of(*shared.run({"": job}, options))
 
 
 def assess(

@@ -1,12 +1,16 @@
 """The options that every job takes."""
 
+import concurrent.futures
+import contextlib
 import difflib
 import os
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
 
 from raydal.cluster.session import lasting
+from raydal.data.named import data_folder
 from raydal.errors import InputError
 from raydal.settings import Settings, choose_preset
 
@@ -18,6 +22,9 @@ if TYPE_CHECKING:
 AnyPath = str | os.PathLike[str]
 Progress = Callable[[str, int, int], None]
 S = TypeVar("S", bound=Settings)
+T = TypeVar("T")
+
+_SLOW_READ_SECONDS = 2.0
 
 
 class Options(TypedDict, total=False):
@@ -80,6 +87,36 @@ def folder(options: Options, hash: str) -> Path | None:
     return (
         None if out is None else lasting(Path(os.fspath(out).replace("{hash}", hash)).expanduser())
     )
+
+
+@contextlib.contextmanager
+def loaded(options: Options, read: Callable[[Path], T]) -> Iterator[T]:
+    """What `read` makes of the data folder. If that takes a while, Ray starts meanwhile.
+
+    Waiting first spares most bad input the start of Ray.
+    """
+    folder = data_folder(options.get("data_dir"))
+    if options.get("workers") == 0:
+        yield read(folder)
+        return
+    reading = concurrent.futures.Future[list[T]]()
+
+    def work() -> None:
+        try:
+            reading.set_result([read(folder)])
+        except BaseException as error:
+            reading.set_exception(error)
+
+    # An executor's thread would hold up the exit after Ctrl-C.
+    threading.Thread(target=work, daemon=True).start()
+    with contextlib.ExitStack() as stack:
+        if not concurrent.futures.wait([reading], _SLOW_READ_SECONDS).done:
+            from raydal.jobs.job import JobSettings
+
+            threads = {"threads": (options.get("settings") or {}).get("threads", 1)}
+            stack.enter_context(placement(options).crew(JobSettings().changed(threads).threads))
+        # Nothing here may keep the rows, of which a job may want only a sample.
+        yield reading.result().pop()
 
 
 def run(jobs: Mapping[str, "Job"], options: Options) -> Sequence["Run"]:

@@ -2,13 +2,13 @@
 
 import tempfile
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
 from raydal.api import options as shared
 from raydal.api.options import AnyPath, Options
 from raydal.api.results import Tuning
-from raydal.data.named import data_folder
 from raydal.data.roles import Request
 from raydal.jobs.own import split_own
 from raydal.jobs.tune.config import read_config
@@ -36,16 +36,16 @@ def tune(config: AnyPath | Mapping[str, Any], **options: Unpack[Options]) -> Tun
     changes |= {kind.ROLE: name} if own else {}
 
     request = Request(merged.get("label"), merged.get("id"), given.group)
-    domains = kind.read(given.data, request, data_folder(merged.get("data_dir")))
-    settings = kind.preset(merged.get("preset", "quick"), domains, changes)
-    subject = kind(domains, settings, given.family, {name: own} if own and name else {})
-    sweep = Sweep(given, Plan.of(given.model_copy(update={"settings": changes}), subject, home))
+    with shared.loaded(merged, partial(kind.read, given.data, request)) as domains:
+        settings = kind.preset(merged.get("preset", "quick"), domains, changes)
+        subject = kind(domains, settings, given.family, {name: own} if own and name else {})
+        sweep = Sweep(given, Plan.of(given.model_copy(update={"settings": changes}), subject, home))
 
-    folder, scratch = shared.folder(merged, sweep.record.hash), None
-    if folder is None:
-        scratch = tempfile.TemporaryDirectory(prefix="raydal-")
-        folder = Path(scratch.name)
-    run = sweep.run(folder, shared.placement(merged), merged.get("progress"), illustrated)
+        folder, scratch = shared.folder(merged, sweep.record.hash), None
+        if folder is None:
+            scratch = tempfile.TemporaryDirectory(prefix="raydal-")
+            folder = Path(scratch.name)
+        run = sweep.run(folder, shared.placement(merged), merged.get("progress"), illustrated)
     result = Tuning._of(run)
     result._scratch = scratch
     return result

@@ -1,24 +1,30 @@
-"""The commands and their flags."""
+"""The commands and their flags. Each imports what it needs, so that help comes at once."""
 
 import contextlib
-import importlib.metadata
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from cyclopts import App, Parameter
 
 import raydal
-from raydal.api.options import Options
-from raydal.cli import show_adapt, show_certify, show_demo, show_invariant, show_tune
-from raydal.cli.progress import progress_bars
 from raydal.errors import InputError
+
+if TYPE_CHECKING:
+    from raydal.api.options import Options
+
+
+def _version() -> str:
+    import importlib.metadata
+
+    return importlib.metadata.version("raydal")
+
 
 app = App(
     name="raydal",
     help="Domain adaptation that says how far its result can be trusted.",
-    version=lambda: importlib.metadata.version("raydal"),
+    version=_version,
     default_parameter=Parameter(negative=(), show_default=False),
 )
 
@@ -40,7 +46,7 @@ class Flags:
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """By default GPUs, where there are any."""
     gpus_per_worker: float | None = None
-    """The share of a GPU for each actor; 1 by default."""
+    """The share of a GPU for each actor. By default 1, or down to a quarter at `quick`."""
     address: str | None = None
     """A Ray cluster to join, in place of a private local one."""
     wait: bool = False
@@ -55,8 +61,11 @@ class Flags:
     """Print the summary as JSON."""
 
     @contextlib.contextmanager
-    def options(self, command: str) -> Iterator[Options]:
+    def options(self, command: str) -> Iterator["Options"]:
         """The flags as the Python functions take them, with progress bars while the job runs."""
+        from raydal.api.options import Options
+        from raydal.cli.progress import progress_bars
+
         with progress_bars() as progress:
             options = Options(
                 out=self.out or f"raydal-runs/{command}-{{hash}}",
@@ -94,6 +103,8 @@ _NO_FLAGS = Flags()
 @app.command(sort_key=0)
 def demo(*, flags: Flags = _NO_FLAGS) -> None:
     """Adapt and certify on bundled data, offline."""
+    from raydal.cli import show_demo
+
     with flags.options("demo") as options:
         adaptation, certificate = raydal.demo(**options)
     summaries = {"adapt": adaptation.summary, "certify": certificate.summary}
@@ -124,6 +135,8 @@ def certify(
         whiten: `each` (the default) for a verdict, or `once` for Algorithm 1 as printed.
         group: The column that says which rows are related. They stay in one split.
     """
+    from raydal.cli import show_certify
+
     with flags.options("certify") as options:
         result = raydal.certify(
             data,
@@ -161,6 +174,8 @@ def adapt(
         features: For images: `pixels` (the default), or a timm model such as `resnet18.a1_in1k`.
         encoder: Your own encoder as `module:function`. It adds the family `own`.
     """
+    from raydal.cli import show_adapt
+
     with flags.options("adapt") as options:
         result = raydal.adapt(
             source,
@@ -193,6 +208,8 @@ def invariant(
         seeds: Models for each critic; 1 by default.
         encoder: `mlp`, `cnn`, `conv-large`, `resnet18`, or your own as `module:function`.
     """
+    from raydal.cli import show_invariant
+
     with flags.options("invariant") as options:
         result = raydal.invariant(
             *data, critic=critic, labels=labels, seeds=seeds, encoder=encoder, **options
@@ -207,6 +224,8 @@ def tune(config: str, /, *, flags: Flags = _NO_FLAGS) -> None:
     Args:
         config: A YAML file that names the job, its data and the settings to vary.
     """
+    from raydal.cli import show_tune
+
     with flags.options("tune") as options:
         result = raydal.tune(config, **options)
     flags.report(result.summary, lambda: show_tune.tuning(result))
@@ -237,6 +256,8 @@ def predict(
         data_dir: Where named data sets are kept.
         json: Print the number of rows and the warnings as JSON.
     """
+    from raydal.cli import show_adapt
+
     result = raydal.predict(
         run, data, out=out, id=id, encoder=encoder, with_features=with_features, data_dir=data_dir
     )
@@ -255,6 +276,8 @@ def assess(
             column of predicted labels, or columns of probabilities called `MODEL:CLASS`.
         target_predictions: The same models' predictions for the target.
     """
+    from raydal.cli import show_adapt
+
     with flags.options("assess") as options:
         result = raydal.assess(source_predictions, target_predictions, **options)
     flags.report(result.summary, lambda: show_adapt.assessment(result))

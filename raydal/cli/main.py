@@ -9,8 +9,7 @@ from collections.abc import Sequence
 import cyclopts
 
 from raydal.cli.commands import app
-from raydal.cli.words import printable
-from raydal.errors import InputError, JobError
+from raydal.errors import InputError, JobError, printable
 
 
 def main(tokens: Sequence[str]) -> int:

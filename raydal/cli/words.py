@@ -8,6 +8,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 
 from raydal.api.results import AnyResult
+from raydal.errors import printable
 from raydal.runs.summaries import Notice
 
 _WIDEST = 100
@@ -17,11 +18,6 @@ def _console() -> Console:
     console = Console(markup=False, highlight=False, emoji=False)
     console.width = min(console.width, _WIDEST)
     return console
-
-
-def printable(text: object) -> str:
-    """Control characters in a label or a file's name must not reach the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
 def say(text: str, style: str | None = None, *, gap: bool = True) -> None:

@@ -53,17 +53,19 @@ class _Worker:
     def progress(self) -> int:
         return self._ticks
 
-    def run(self, packed: bytes, checkpoint: Arrays, /, **arrays: Any) -> tuple[Ending, Arrays]:
+    def run(
+        self, packed: bytes, checkpoint: Arrays, /, **arrays: Any
+    ) -> tuple[Ending, Arrays, str]:
         def report(number: int, ticks: int) -> None:
             self._ticks = ticks
 
         self._ticks, task = 0, pickle.loads(packed)
         unit = replace(task.unit, arguments=task.unit.arguments | _tensors(arrays))
         task = replace(task, unit=unit, checkpoint=_tensors(checkpoint))
-        ending, tensors = execute(task, self._device, self._threads, report)
+        ending, tensors, capture_failure = execute(task, self._device, self._threads, report)
         if ending == "out of memory":
             torch.cuda.empty_cache()
-        return ending, _arrays(tensors)
+        return ending, _arrays(tensors), capture_failure
 
 
 class ActorPool:
@@ -171,7 +173,7 @@ class ActorPool:
                 if value not in self._stored:
                     self._stored[value] = ray.put(value.numpy())
                 arrays[name] = self._stored[value]
-        bare = Task(task.number, replace(task.unit, arguments=plain), task.seconds)
+        bare = replace(task, unit=replace(task.unit, arguments=plain), checkpoint={})
         packed = pack(task.unit.stage, bare, plain.values())
         self._idle.remove(actor)
         started: ray.ObjectRef = actor.run.remote(packed, _arrays(task.checkpoint), **arrays)
@@ -180,7 +182,7 @@ class ActorPool:
     def _collect(self, done: ray.ObjectRef, actor: Any, task: Task) -> Outcome | tuple[Task, str]:
         """The outcome, or else the task and the cause of its actor's death."""
         try:
-            ending, arrays = ray.get(done)
+            ending, arrays, capture_failure = ray.get(done)
         except ray.exceptions.RayTaskError as error:
             self._idle.append(actor)
             raise failure(task.unit, error.cause) from error
@@ -191,7 +193,7 @@ class ActorPool:
                 self._vet(self._idle.pop())
             return task, _cause(error)
         self._idle.append(actor)
-        return Outcome(task, ending, _tensors(arrays), self._places[actor])
+        return Outcome(task, ending, _tensors(arrays), capture_failure, self._places[actor])
 
     def _bury(self, actor: Any) -> None:
         del self._places[actor]

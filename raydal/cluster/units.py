@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from raydal.errors import InputError, JobError
-from raydal.nn.pacing import Paused, Tick
+from raydal.nn.pacing import Paused, Precision, Tick
 from raydal.tensors import Tensors
 
 Report = Callable[[int, int], None]
@@ -54,6 +54,7 @@ class Task:
     seconds: float = math.inf
     """After which it pauses."""
     checkpoint: Tensors = field(default_factory=dict)
+    precision: Precision = "float32"
 
 
 class Place(NamedTuple):
@@ -68,6 +69,7 @@ class Outcome(NamedTuple):
     ending: Ending
     tensors: Tensors
     """The result, or the checkpoint."""
+    capture_failure: str
     place: Place = Place()
 
 
@@ -90,8 +92,15 @@ class Hardware(NamedTuple):
     gpus_per_worker: float = 0.0
 
 
-def execute(task: Task, device: str, threads: int, report: Report) -> tuple[Ending, Tensors]:
-    tick = Tick(partial(report, task.number), task.seconds, task.checkpoint)
+def gpu_memory(tick: Tick, here: Tensor) -> Tensors:
+    """A unit, since the driver may have no GPU like its workers'."""
+    total = torch.cuda.get_device_properties(here.device).total_memory if here.is_cuda else 0
+    return {"bytes": torch.tensor(total)}
+
+
+def execute(task: Task, device: str, threads: int, report: Report) -> tuple[Ending, Tensors, str]:
+    """The middle of an `Outcome`."""
+    tick = Tick(partial(report, task.number), task.seconds, task.checkpoint, task.precision)
     arguments = task.unit.arguments.items()
     try:
         placed = {k: v.to(device) if isinstance(v, Tensor) else v for k, v in arguments}
@@ -99,10 +108,11 @@ def execute(task: Task, device: str, threads: int, report: Report) -> tuple[Endi
         with arithmetic(threads), torch.enable_grad(), torch.random.fork_rng([]):
             result = task.unit.function(tick, **placed)
     except Paused as pause:
-        return "paused", pause.checkpoint
+        return "paused", pause.checkpoint, tick.capture_failure
     except torch.OutOfMemoryError:
-        return "out of memory", {}
-    return "finished", {name: value.detach().cpu().contiguous() for name, value in result.items()}
+        return "out of memory", {}, ""
+    tensors = {name: value.detach().cpu().contiguous() for name, value in result.items()}
+    return "finished", tensors, tick.capture_failure
 
 
 def failure(unit: Unit, error: BaseException) -> Exception:
@@ -139,10 +149,10 @@ class InProcess:
         while tasks:
             task = tasks.popleft()
             try:
-                ending, tensors = execute(task, self.device, self.threads, report)
+                ended = execute(task, self.device, self.threads, report)
             except Exception as error:
                 raise failure(task.unit, error) from error
-            yield Outcome(task, ending, tensors)
+            yield Outcome(task, *ended)
 
     def close(self) -> None:
         """It holds nothing."""

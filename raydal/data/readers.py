@@ -101,7 +101,7 @@ def batches(data: Any, name: str, request: Request, folder: Path) -> Iterator[Do
         path = NAMED_ALBUMS[data](folder)
         yield from (dataclasses.replace(part, name=data) for part in _read_path(path, request))
     elif isinstance(data, str | os.PathLike):
-        yield from _read_path(Path(data).expanduser(), request)
+        yield from _read_path(request.path(data), request)
     elif isinstance(data, tuple):
         if len(data) != 2:
             raise InputError(f"{name}: a tuple must be (rows, labels), not {len(data)} items")
@@ -125,7 +125,7 @@ def read(data: Any, name: str, request: Request, folder: Path) -> Domain:
         and request.width is None
         and str(request.label).lower().endswith(".npy")
     ):
-        with _reading(path := Path(str(request.label)).expanduser()):
+        with _reading(path := request.path(str(request.label))):
             return domain.labelled(np.array(arrays.load_npy(path)))
     return domain
 
@@ -136,7 +136,7 @@ def read_sheet(data: Any, name: str, request: Request) -> tuple[Sheet, pa.Table]
         return (sheet := columnar.frame_sheet(name, data)), sheet.whole()
     if not isinstance(data, str | os.PathLike):
         raise InputError(f"{name} must be a table: a path or a data frame")
-    with _reading(path := Path(data).expanduser()):
+    with _reading(path := request.path(data)):
         reader = _SHEETS.get(path.suffix.lower())
         sheet = reader(path, request) if reader else delimited_sheet(TextFile.of(path), request)
         return sheet, sheet.whole()

@@ -1,9 +1,11 @@
 """Which of a table's columns hold the labels, the ids and the groups."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 import pydantic
@@ -74,12 +76,19 @@ class Request:
     """How many features the sibling has, even if it is no table."""
     batch: int | None = None
     """About how many rows to yield at a time. Columns that the sibling lacks are then skipped."""
+    home: str | None = field(default_factory=lambda: os.environ.get("HOME"))
+    """Noted beforehand, since HOME is elsewhere while Ray starts."""
 
     def __post_init__(self) -> None:
         # In Python a column's name or number may come as an integer.
         for role in ("label", "id"):
             if getattr(self, role) is not None:
                 object.__setattr__(self, role, str(getattr(self, role)))
+
+    def path(self, given: str | os.PathLike[str]) -> Path:
+        parts = Path(given).parts
+        at_home = self.home and parts[:1] == ("~",)
+        return Path(self.home or "", *parts[1:]) if at_home else Path(given).expanduser()
 
     def likely_names(self) -> set[str]:
         known = self.like.names if self.like and self.like.named else ()

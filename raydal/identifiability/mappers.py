@@ -13,12 +13,14 @@ from torch import Generator, Tensor
 
 from raydal.identifiability.likelihood import refine
 from raydal.identifiability.moments import Candidates, Landscape
-from raydal.nn.discriminator import ADAM_BETAS, Discriminator, reverse_gradient
+from raydal.nn.adam import Adam, Player
+from raydal.nn.discriminator import ADAM_BETAS, Discriminator
 from raydal.nn.divergence import DivergenceSettings, divergence
 from raydal.nn.encoders import OrthogonalEncoder
 from raydal.nn.orthogonal import polar
 from raydal.nn.pacing import Tick, no_tick
-from raydal.nn.training import batches, descend
+from raydal.nn.stepping import Step
+from raydal.nn.training import batches, take
 from raydal.settings import Settings
 
 
@@ -33,6 +35,10 @@ class MomentMapper(Settings):
     @property
     def restart_ticks(self) -> int:
         return 1
+
+    def values(self, dim: int) -> int:
+        """How many numbers a restart touches in a step. The moments are shared."""
+        return 4 * dim**2
 
     def restart(
         self, a: Tensor, b: Tensor, generators: Sequence[Generator], tick: Tick = no_tick
@@ -84,28 +90,35 @@ class AdversarialMapper(Settings):
     def restart_ticks(self) -> int:
         return self.steps + self.divergence.steps
 
+    def values(self, dim: int) -> int:
+        return Discriminator.values(dim, self.width, self.batch)
+
     def restart(
         self, a: Tensor, b: Tensor, generators: Sequence[Generator], tick: Tick = no_tick
     ) -> Candidates:
         dim = a.shape[1]
         maps = OrthogonalEncoder(dim, dim, generators).to(a.device)
         discriminator = Discriminator(dim, self.width, generators).to(a.device)
-        players = [
-            {"params": maps.parameters(), "lr": self.lr},
-            {
-                "params": discriminator.parameters(),
-                "lr": self.discriminator_lr,
-                "weight_decay": self.discriminator_decay,
-            },
-        ]
-        optimiser = torch.optim.Adam(players, betas=ADAM_BETAS, fused=True)
-        a_rows, b_rows = (batches(len(x), self.batch, generators, a.device) for x in (a, b))
+        optimiser = Adam(
+            Player(maps, self.lr),
+            Player(discriminator, self.discriminator_lr, self.discriminator_decay),
+            betas=ADAM_BETAS,
+        )
         average = maps.weight.detach().clone()
-        for _ in tick.steps(self.steps, maps, discriminator, average, optimiser, *generators):
-            mapped = reverse_gradient(maps(a[next(a_rows)]))
-            game = discriminator(b[next(b_rows)], mapped, self.gradient_penalty)
-            descend(optimiser, game + maps.penalty())
-            average.lerp_(maps.weight.detach(), 1 - self.average_decay)
+
+        def learn(a_rows: Tensor, b_rows: Tensor) -> None:
+            mapped, back = maps.ahead(take(a, a_rows))
+            x = torch.cat([take(b, b_rows), mapped], dim=1)
+            back(-discriminator.back(x, self.gradient_penalty, inputs=True)[:, self.batch :])
+            optimiser.step()
+            average.lerp_(maps.weight, 1 - self.average_decay)
+
+        step = Step(learn, tick)
+        a_rows, b_rows = (batches(len(x), self.batch, generators, a.device) for x in (a, b))
+        for _ in tick.steps(
+            self.steps, maps, discriminator, average, *optimiser.state, *generators
+        ):
+            step(next(a_rows), next(b_rows))
         fixed = b.expand(len(generators), *b.shape)
         scores = -divergence(fixed, a @ average, self.divergence, generators, tick)
         return Candidates(average.mT, scores)

@@ -138,6 +138,9 @@ class Landscape:
             gradients.append(half_b.view(len(t), dim, -1) @ half_a.view(len(t), dim, -1).mT)
         return torch.cat(gradients)
 
+    def step(self, maps: Tensor) -> Tensor:
+        return polar(self._gradient(maps))
+
     def climb(self, starts: Tensor, steps: int) -> Candidates:
         """Replace each map by the polar factor of its gradient, until it settles."""
         maps = starts.clone()

@@ -1,6 +1,7 @@
 """Draw each step's rows, equally many of every domain whatever its size."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -39,7 +40,7 @@ def batches(
 ) -> Iterator[Batch]:
     """Endless batches, drawn with replacement. A domain without labels gives free rows alone."""
     device = domains[0].x.device
-    known = [(rows.labels >= 0).nonzero()[:, 0].cpu() for rows in domains]
+    known = [(rows.labels >= 0).nonzero()[:, 0] for rows in domains]
     sizes = [(labelled * bool(len(numbers)), free) for numbers in known]
     # Rows are prepared domain by domain, and then the labelled ones are moved to the front.
     counts = torch.tensor(sizes).flatten()
@@ -48,11 +49,12 @@ def batches(
     numbering, shares = (draws // 2).to(device)[order], (1 / counts[draws]).to(device)[order]
     front = sum(size for size, _ in sizes)
     partners = torch.arange(len(domains) * free).view(len(domains), free).roll(1, 1).flatten()
+    partners, draw = partners.to(device), partial(torch.randint, generator=generator, device=device)
     while True:
         parts = []
         for rows, numbers, (size, _) in zip(domains, known, sizes, strict=True):
-            chosen = numbers[torch.randint(max(1, len(numbers)), (size,), generator=generator)]
-            drawn = torch.cat([chosen, torch.randint(len(rows.x), (free,), generator=generator)])
+            chosen = numbers[draw(max(1, len(numbers)), (size,))]
+            drawn = torch.cat([chosen, draw(len(rows.x), (free,))])
             parts.append((rows.prepare(rows.x[drawn]), rows.labels[drawn], rows.radii[drawn]))
         x, labels, radii = (torch.cat(pieces)[order] for pieces in zip(*parts, strict=True))
         yield Batch(
@@ -63,5 +65,5 @@ def batches(
             slice(front),
             slice(front, None),
             radii[front:],
-            partners.to(device),
+            partners,
         )

@@ -67,7 +67,7 @@ def virtual_adversarial(
     generator: Generator,
 ) -> Tensor:
     """How far the worst change of length `radii` moves the prediction, by one power iteration."""
-    noise = torch.randn(x.shape, generator=generator).to(x.device)
+    noise = torch.randn(x.shape, generator=generator, device=x.device)
     change = _of_length(noise, xi or radii).requires_grad_()
     with _frozen_statistics(network):
         (slope,) = torch.autograd.grad(_divergence(logits, network(x + change)).sum(), change)
@@ -95,7 +95,7 @@ def virtual_mixup(
     network: nn.Module, x: Tensor, logits: Tensor, partners: Tensor, generator: Generator
 ) -> Tensor:
     """How far the logits of a blend of two rows are from the blend of theirs (Mao et al. 2019)."""
-    shares = torch.rand(len(x), generator=generator).to(x.device)
+    shares = torch.rand(len(x), generator=generator, device=x.device)
 
     def blend(rows: Tensor) -> Tensor:
         return rows.lerp(rows[partners], shares.view(-1, *[1] * (rows.ndim - 1)))

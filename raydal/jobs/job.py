@@ -17,6 +17,7 @@ from raydal.cluster.placement import Placement
 from raydal.cluster.units import Hardware, Pool
 from raydal.data.domain import Domain
 from raydal.jobs.runner import Progress, Runner
+from raydal.nn.pacing import Precision
 from raydal.runs import folder as folders
 from raydal.runs.files import Shelf
 from raydal.runs.folder import Run
@@ -35,6 +36,8 @@ class JobSettings(Settings):
     """PyTorch's threads, and the CPUs reserved, for each worker."""
     group_size: PositiveInt | None = None
     """Restarts or members that train as one stacked model. Unset, it follows the hardware."""
+    precision: Precision = "tf32"
+    """Of the products in a stacked model's training steps. To a CPU, `tf32` is `float32`."""
     checkpoint_seconds: NonNegativeFloat = 120
     """How long a unit trains before it hands in a checkpoint."""
 
@@ -149,6 +152,7 @@ def run_job(
         settings.group_size,
         dict(keeping.group_sizes),
         keeping.on_group_sizes,
+        settings.precision,
         settings.checkpoint_seconds,
         Store(keeping.shelf) if keeping.shelf else None,
         progress,

@@ -1,6 +1,7 @@
 """Hand units to a pool, unless the store has their results, and say how far they are."""
 
 import collections
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,6 +11,8 @@ import torch
 
 from raydal.cluster.units import Hardware, Place, Pool, Task, Unit
 from raydal.errors import JobError, listed
+from raydal.jobs.groups import Groups
+from raydal.nn.pacing import Precision
 from raydal.runs.store import Store
 from raydal.runs.summaries import GroupSizes, Notice, WorkerRecord
 from raydal.tensors import Tensors
@@ -17,8 +20,6 @@ from raydal.tensors import Tensors
 Progress = Callable[[str, int, int], None]
 """Told a stage's name, how much of it is done, and how much there is."""
 
-_FEWEST_CPU_GROUPS = 4
-_GPU_GROUPS_LARGER_BY = 16
 _CHECKPOINT = ".checkpoint"
 
 
@@ -32,6 +33,7 @@ class Runner:
     group_sizes: GroupSizes = field(default_factory=dict)
     """Those chosen so far. A job that is run again starts with its earlier ones."""
     on_group_sizes: Callable[[GroupSizes], None] = lambda sizes: None
+    precision: Precision = "float32"
     checkpoint_seconds: float = math.inf
     store: Store | None = None
     progress: Progress | None = None
@@ -40,27 +42,12 @@ class Runner:
     _split: dict[str, None] = field(default_factory=dict)
     """The stages that ran out of memory."""
 
-    def groups(self, stage: str, count: int, *, most: int, copies: int = 1) -> list[list[int]]:
-        """Cut `count` members, of each of `copies` problems, into groups that train together.
+    _capture_failure: str = ""
 
-        `most` is the largest group that pays on a CPU. Up to four CPU workers get the same
-        groups, and so the same result to the last digit. More members leave the earlier groups
-        as they were.
-        """
-        on_gpu = self.hardware.device == "cuda"
-        shares = max(self.hardware.workers, 1 if on_gpu else _FEWEST_CPU_GROUPS)
-        even = math.ceil(count / math.ceil(shares / copies))
-        size = self.group_size or min(even, most * (_GPU_GROUPS_LARGER_BY if on_gpu else 1))
-        sizes = self.group_sizes.get(stage, [])
-        if self.group_size and sizes[:1] != [size]:
-            sizes = []
-        while sum(sizes) < count:
-            sizes = [*sizes, min(sizes[0] if sizes else size, count - sum(sizes))]
-        if sizes != self.group_sizes.get(stage):
-            self.group_sizes[stage] = sizes
-            self.on_group_sizes(self.group_sizes)
-        edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-        return [list(range(start, min(end, count))) for start, end in edges if start < count]
+    @functools.cached_property
+    def groups(self) -> Groups:
+        sizes = self.group_size, self.group_sizes, self.on_group_sizes
+        return Groups(self.pool, self.hardware, *sizes)
 
     def run(self, units: Sequence[Unit]) -> list[Tensors]:
         """The units' results, in their order."""
@@ -82,11 +69,12 @@ class Runner:
             else:
                 # A user's code may have state that no checkpoint holds.
                 seconds = self.checkpoint_seconds if unit.stored else math.inf
-                tasks.append(Task(number, unit, seconds, self._get(key, _CHECKPOINT) or {}))
+                checkpoint = self._get(key, _CHECKPOINT) or {}
+                tasks.append(Task(number, unit, seconds, checkpoint, self.precision))
 
         meter, too_large = _Meter(tasks, self.progress), []
-        for task, ending, tensors, place in self.pool.run(tasks, meter.advance):
-            key = keys[task.number]
+        for task, ending, tensors, failure, place in self.pool.run(tasks, meter.advance):
+            key, self._capture_failure = keys[task.number], failure or self._capture_failure
             if ending == "paused":
                 if self.store and key:
                     self.store.put(key + _CHECKPOINT, tensors)
@@ -119,7 +107,8 @@ class Runner:
         if not (self.store and unit.stored):
             return None
         function = f"{unit.function.__module__}.{unit.function.__qualname__}"
-        return self.store.key(function, unit.arguments, self.hardware.device, self.threads)
+        arithmetic = self.hardware.device, self.threads, self.precision
+        return self.store.key(function, unit.arguments, *arithmetic)
 
     def _get(self, key: str | None, suffix: str = "") -> Tensors | None:
         return self.store.get(key + suffix) if self.store and key else None
@@ -137,6 +126,9 @@ class Runner:
         messages = {
             "gpu-unused": self.pool.idle_gpus
             and "PyTorch could not use a worker's GPU, so its CPU ran",
+            "no-graph": self._capture_failure
+            and "a training step could not be captured as a CUDA graph, and so ran more slowly: "
+            + self._capture_failure,
             "groups-split": self._split
             and f"groups of {listed([*self._split])} ran out of GPU memory and were split, so the "
             "rounding differs from a run that does not: a smaller group_size avoids that",

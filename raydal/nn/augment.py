@@ -34,8 +34,8 @@ def augment(
     """`grey` says that the images' channels are copies of one."""
 
     def uniform(low: float, high: float, channels: int = 1) -> Tensor:
-        draws = torch.rand(len(images), channels, 1, 1, generator=generator)
-        return (low + (high - low) * draws).to(images.device)
+        draws = torch.rand(len(images), channels, 1, 1, generator=generator, device=images.device)
+        return low + (high - low) * draws
 
     if settings.operations:
         images = _rand_augment(images, settings.operations, settings.magnitude)
@@ -60,8 +60,10 @@ def _shift(images: Tensor, most: int, generator: Generator) -> Tensor:
     """The edge is repeated into what comes into view."""
     count, _, height, width = images.shape
     windows = F.pad(images, [most] * 4, mode="replicate").unfold(2, height, 1).unfold(3, width, 1)
-    down, across = torch.randint(2 * most + 1, (2, count), generator=generator)
-    return windows[torch.arange(count), :, down, across]
+    down, across = torch.randint(
+        2 * most + 1, (2, count), generator=generator, device=images.device
+    )
+    return windows[torch.arange(count, device=images.device), :, down, across]
 
 
 def _rand_augment(images: Tensor, operations: int, magnitude: int) -> Tensor:

@@ -7,10 +7,11 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional as F
 
-from raydal.nn.stacked import StackedLinear
+from raydal.nn.stacked import StackedLinear, set_gradient, where_active
 
 ADAM_BETAS = (0.5, 0.99)
 """For every player of the game (Gulrajani and Hashimoto 2022, B.2)."""
+_VALUES_A_CHUNK, _FEWEST_ROWS_A_CHUNK = 1 << 17, 256
 
 
 class Discriminator(nn.Module):
@@ -21,6 +22,11 @@ class Discriminator(nn.Module):
         self.first = StackedLinear(inputs, width, generators)
         self.second = StackedLinear(width, width, generators)
         self.last = StackedLinear(width, 1, generators)
+
+    @staticmethod
+    def values(inputs: int, width: int, batch: int) -> int:
+        """About how many numbers a member's step touches: weights, Adam's state, and layers."""
+        return 4 * width * (inputs + width) + 8 * batch * (inputs + width)
 
     def forward(self, a: Tensor, b: Tensor, penalty_weight: float = 0.0) -> Tensor:
         """Each member's balanced cross-entropy, plus `penalty_weight` × mean ‖∇ logit‖² over `a`.
@@ -38,6 +44,58 @@ class Discriminator(nn.Module):
         active1, active2 = (h.detach()[:, :rows].sign() for h in (hidden1, hidden2))
         slope = (active2 * self.last.weight.mT) @ self.second.weight.mT * active1
         return loss + penalty_weight * (slope @ self.first.weight.mT).square().sum(2).mean(1)
+
+    def _layers(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        hidden1 = self.first.ahead(x).relu_()
+        hidden2 = self.second.ahead(hidden1).relu_()
+        return hidden1, hidden2, self.last.ahead(hidden2)
+
+    @torch.no_grad()
+    def loss(self, a: Tensor, b: Tensor) -> Tensor:
+        """`forward` without the penalty, on any number of rows."""
+        size = max(_FEWEST_ROWS_A_CHUNK, _VALUES_A_CHUNK // self.second.bias.numel())
+
+        def mean(x: Tensor, sign: int) -> Tensor:
+            logits = torch.cat([self._layers(rows)[2] for rows in x.split(size, dim=1)], dim=1)
+            return F.softplus(sign * logits).mean((1, 2))
+
+        return (mean(a, -1) + mean(b, 1)) / 2
+
+    def back(self, x: Tensor, penalty_weight: float = 0.0, *, inputs: bool) -> Tensor:
+        """Set the gradients of `forward` on the two halves of the rows `x`, which it changes.
+
+        With `inputs`, the result is the slope of `x`. A row has one logit, so the loss and the
+        penalty both pass back along ∂ logit / ∂ layer. What they bring to a layer is added before
+        it meets that: three products with the middle matrix, where autograd takes four and a half.
+        """
+        first, second, last = self.first, self.second, self.last
+        rows, outgoing = x.shape[1] // 2, last.weight.mT
+        hidden1, hidden2, logits = self._layers(x)
+        pull = logits.to(outgoing.dtype).sigmoid_()  # ∂ loss / ∂ logit
+        pull[:, :rows].sub_(1)
+        pull.div_(2 * rows)
+
+        active2 = hidden2.sign_()
+        along1 = where_active(hidden1, (active2 * outgoing).bmm(second.weight.mT))
+        along0 = along1.bmm(first.weight.mT) if inputs or penalty_weight else x
+        x.mul_(pull)
+        if penalty_weight:
+            stretch = along0[:, :rows] * (2 * penalty_weight / rows)
+            x[:, :rows].add_(stretch)
+            stretch = where_active(hidden1[:, :rows], stretch.bmm(first.weight))
+            hidden1.mul_(pull)[:, :rows].add_(stretch)
+        else:
+            hidden1.mul_(pull)
+
+        by_weight, by_bias = hidden1.mT.bmm(active2), pull.mT.bmm(active2)
+        by_unit = (second.weight * by_weight).sum(1, keepdim=True).addcmul_(second.bias, by_bias)
+        set_gradient(last.weight, by_unit.mT)
+        set_gradient(last.bias, pull.sum(1, keepdim=True))
+        set_gradient(second.weight, by_weight.mul_(outgoing))
+        set_gradient(second.bias, by_bias.mul_(outgoing))
+        set_gradient(first.weight, x.mT.bmm(along1))
+        set_gradient(first.bias, pull.mT.bmm(along1))
+        return along0.mul_(pull) if inputs else x
 
 
 class _Reversal(torch.autograd.Function):

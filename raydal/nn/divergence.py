@@ -1,15 +1,18 @@
 """The held-out adversarial divergence (Gulrajani and Hashimoto 2022, B.3)."""
 
+import copy
 import math
 from collections.abc import Sequence
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
 
+from raydal.nn.adam import Adam, Player
 from raydal.nn.discriminator import Discriminator
 from raydal.nn.pacing import Tick, no_tick
-from raydal.nn.training import batches, descend
+from raydal.nn.stepping import Step
+from raydal.nn.training import batches, take
 from raydal.settings import Settings
 
 _CHECK_EVERY = 10
@@ -28,6 +31,8 @@ class DivergenceSettings(Settings):
     """Adam's learning rate."""
     rows: PositiveInt | None = None
     """The most rows of each sample to use."""
+    patience: PositiveInt | None = None
+    """It stops after this many steps without a better validation loss."""
 
 
 def divergence(
@@ -48,20 +53,49 @@ def divergence(
         for x in (a[:, : settings.rows], b[:, : settings.rows])
     )
     probe = Discriminator(a.shape[2], settings.width, generators).to(a.device)
-    optimiser = torch.optim.Adam(probe.parameters(), lr=settings.lr, fused=True)
-    member = torch.arange(len(a), device=a.device)[:, None]
-    a_rows = batches(a_train.shape[1], settings.batch, generators, a.device)
-    b_rows = batches(b_train.shape[1], settings.batch, generators, a.device)
+    optimiser, best = Adam(Player(probe, settings.lr)), _Best(probe, settings.patience)
+    # All members' training rows stand in one table, so that a step gathers once.
+    table = torch.cat([a_train, b_train], dim=1)
+    starts = table.shape[1] * torch.arange(len(a), device=a.device)[:, None]
 
-    best = torch.full((len(a),), math.inf, device=a.device)
-    test_loss = torch.full_like(best, math.nan)
-    for step in tick.steps(settings.steps, probe, optimiser, best, test_loss, *generators):
-        descend(optimiser, probe(a_train[member, next(a_rows)], b_train[member, next(b_rows)]))
-        if (step + 1) % _CHECK_EVERY == 0 or step + 1 == settings.steps:
-            with torch.no_grad():
-                validation_loss = probe(a_validation, b_validation)
-                better = validation_loss < best
-                if better.any():
-                    best[better] = validation_loss[better]
-                    test_loss[better] = probe(a_test, b_test)[better]
-    return math.log(2) - test_loss
+    def learn(a_rows: Tensor, b_rows: Tensor) -> None:
+        rows = torch.cat([a_rows, b_rows + a_train.shape[1]], dim=1) + starts
+        probe.back(take(table.flatten(0, 1), rows), inputs=False)
+        optimiser.step()
+
+    step = Step(learn, tick)
+    draws = [batches(x.shape[1], settings.batch, generators, a.device) for x in (a_train, b_train)]
+    for number in tick.steps(settings.steps, probe, *optimiser.state, best, *generators):
+        # Drawing on after the end keeps a member's stream apart from when its group stopped.
+        rows = [next(draw) for draw in draws]
+        if not best.settled():
+            step(*rows)
+            if (number + 1) % _CHECK_EVERY == 0 or number + 1 == settings.steps:
+                best.update(probe, probe.loss(a_validation, b_validation))
+    return math.log(2) - best.probe.loss(a_test, b_test).where(best.loss.isfinite(), math.nan)
+
+
+class _Best(nn.Module):
+    """Each member's probe as it was at its best validation loss, until its patience ran out."""
+
+    def __init__(self, probe: Discriminator, patience: int | None) -> None:
+        super().__init__()
+        self.probe = copy.deepcopy(probe).requires_grad_(False)
+        self._patience = patience or math.inf
+        members = probe.last.bias.flatten()
+        self.loss = nn.Buffer(torch.full_like(members, math.inf))
+        self.waited = nn.Buffer(torch.zeros_like(members))
+        self.over = nn.Buffer(torch.tensor(False, device="cpu"))
+
+    def settled(self) -> bool:
+        return bool(self.over)
+
+    @torch.no_grad()
+    def update(self, probe: Discriminator, loss: Tensor) -> None:
+        better = (loss < self.loss) & (self.waited < self._patience)
+        torch.where(better, loss, self.loss, out=self.loss)
+        self.waited.add_(_CHECK_EVERY).masked_fill_(better, 0)
+        for kept, now in zip(self.probe.parameters(), probe.parameters(), strict=True):
+            torch.where(better[:, None, None], now, kept, out=kept)
+        if self._patience < math.inf:
+            self.over.copy_((self.waited >= self._patience).all())

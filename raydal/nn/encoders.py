@@ -7,7 +7,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from raydal.nn.orthogonal import haar
-from raydal.nn.stacked import StackedConv2d, StackedMLP
+from raydal.nn.stacked import Back, Chain, StackedConv2d, StackedMLP, set_gradient, where_active
 
 ORTHOGONALITY_WEIGHT = 0.1
 
@@ -17,9 +17,9 @@ class Encoder(nn.Module):
 
     latent: int
 
-    def penalty(self) -> Tensor | float:
-        """What each member adds to its loss to stay inside its family."""
-        return 0.0
+    def ahead(self, x: Tensor) -> tuple[Tensor, Back]:
+        """The latents, and their way back, which adds any penalty that keeps it in its family."""
+        raise NotImplementedError
 
 
 class OrthogonalEncoder(Encoder):
@@ -34,10 +34,14 @@ class OrthogonalEncoder(Encoder):
     def forward(self, x: Tensor) -> Tensor:
         return x @ self.weight
 
-    def penalty(self) -> Tensor:
-        tall = self.weight if self.weight.shape[1] >= self.latent else self.weight.mT
-        identity = torch.eye(tall.shape[2], device=tall.device)
-        return ORTHOGONALITY_WEIGHT * (tall.mT @ tall - identity).square().sum((1, 2))
+    def ahead(self, x: Tensor) -> tuple[Tensor, Back]:
+        def back(slope: Tensor) -> Tensor:
+            # The gradient of ‖WᵀW − I‖², and of ‖WWᵀ − I‖² too, is 4 (WWᵀW − W).
+            excess = self.weight.bmm(self.weight.mT.bmm(self.weight)) - self.weight
+            set_gradient(self.weight, x.mT.bmm(slope).add(excess, alpha=4 * ORTHOGONALITY_WEIGHT))
+            return slope
+
+        return x.bmm(self.weight), back
 
 
 class MLPEncoder(Encoder):
@@ -52,6 +56,9 @@ class MLPEncoder(Encoder):
         z: Tensor = self.network(x)
         return z
 
+    def ahead(self, x: Tensor) -> tuple[Tensor, Back]:
+        return self.network.ahead(x)
+
 
 class CNNEncoder(Encoder):
     """5 × 5 convolutions of stride 2 and widths 16, 32, 64, …, with no pooling or linear layer."""
@@ -60,7 +67,7 @@ class CNNEncoder(Encoder):
         super().__init__()
         channels, height, width = shape
         widths = [channels, *(16 << layer for layer in range(layers))]
-        self.layers = nn.ModuleList(
+        self.network = Chain(
             StackedConv2d(inputs, outputs, 5, 2, generators)
             for inputs, outputs in itertools.pairwise(widths)
         )
@@ -68,6 +75,20 @@ class CNNEncoder(Encoder):
         self.latent = widths[-1] * -(-height // shrink) * -(-width // shrink)
 
     def forward(self, x: Tensor) -> Tensor:
-        for layer in self.layers:
-            x = layer(x).relu()
-        return x.flatten(2)
+        return _by_member(self.network(_grouped(x)).relu_(), len(x)).flatten(2)
+
+    def ahead(self, x: Tensor) -> tuple[Tensor, Back]:
+        y, network_back = self.network.ahead(_grouped(x))
+        z = _by_member(y.relu_(), len(x))
+        return z.flatten(2), lambda slope: network_back(
+            where_active(y, _grouped(slope.unflatten(2, z.shape[2:]).to(y.dtype)))
+        )
+
+
+def _grouped(x: Tensor) -> Tensor:
+    """(members, rows, channels, ...) as the layers take it."""
+    return x.transpose(0, 1).flatten(1, 2).contiguous(memory_format=torch.channels_last)
+
+
+def _by_member(y: Tensor, members: int) -> Tensor:
+    return y.unflatten(1, (members, -1)).transpose(0, 1)

@@ -8,6 +8,7 @@ import json
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
+from typing import Literal
 
 import torch
 from torch import Generator, Tensor, nn
@@ -19,6 +20,7 @@ from raydal.tensors import Tensors, as_text, from_text, under
 STEPS_A_DRAW = 64
 """A loop pauses only after a multiple of this many steps, so it may draw that far ahead."""
 
+Precision = Literal["float32", "tf32", "bfloat16"]
 Product = nn.Module | Tensor | Generator
 """What a loop changes that is read after it."""
 Means = Optimizer | LRScheduler
@@ -33,14 +35,18 @@ class Paused(BaseException):
 
 
 class Tick:
-    """It reports the number of a unit's steps, and pauses its loops after `seconds`."""
+    """A unit's line to its worker. It reports steps, and pauses the loops after `seconds`."""
 
     def __init__(
         self,
         report: Callable[[int], None] = lambda ticks: None,
         seconds: float = math.inf,
         checkpoint: Mapping[str, Tensor] = {},
+        precision: Precision = "float32",
     ) -> None:
+        self.precision = precision
+        self.capture_failure = ""
+        """Why a step could not become a CUDA graph."""
         self._report, self._seconds, self._kept = report, seconds, dict(checkpoint)
         self._ticks = self._loops = 0
         self._deadline: float | None = None

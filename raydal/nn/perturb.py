@@ -18,22 +18,26 @@ def perturb(x: Tensor, strength: float, generator: Generator) -> Tensor:
 
 def _noise(x: Tensor, spread: float, generator: Generator) -> Tensor:
     # Uniform noise is several times cheaper to draw than normal noise.
-    uniform = torch.rand(x.shape, generator=generator).to(x.device)
+    uniform = torch.rand(x.shape, generator=generator, device=x.device)
     return x.add(uniform.sub_(0.5), alpha=spread * math.sqrt(12))
+
+
+def _ends(images: Tensor, axis: int) -> Tensor:
+    return torch.stack([images.select(axis, 0), images.select(axis, -1)], axis)
 
 
 def _affine(images: Tensor, strength: float, generator: Generator) -> Tensor:
     """Turn, shear, zoom and shift each image, and scale each of its channels."""
 
     def uniform(limit: float, *shape: int) -> Tensor:
-        draws = torch.rand(len(images), *shape, generator=generator).to(images.device)
+        draws = torch.rand(len(images), *shape, generator=generator, device=images.device)
         return (2 * draws - 1) * limit * strength
 
     linear = torch.eye(2, device=images.device) + uniform(_SHEAR, 2, 2)
     frames = torch.cat([linear * uniform(_LOG_ZOOM, 1, 1).exp(), uniform(_SHIFT, 2, 1)], dim=2)
     grid = F.affine_grid(frames, list(images.shape), align_corners=False)
     # Reflecting or repeating the edge would smear a figure that touches it.
-    edge = (images[:, :, [0, -1]].mean((2, 3)) + images[..., [0, -1]].mean((2, 3))) / 2
+    edge = (_ends(images, 2).mean((2, 3)) + _ends(images, 3).mean((2, 3))) / 2
     background = edge[:, :, None, None]
     moved = F.grid_sample(images - background, grid, align_corners=False) + background
     return moved * uniform(_LOG_GAIN, images.shape[1], 1, 1).exp()

@@ -2,22 +2,44 @@
 
 Inputs and outputs are (members, rows, ...). Each member is initialised from its own generator,
 so it starts the same whichever group it is in.
+
+`forward` is the plain version. Training takes `ahead` and `back`, which need no autograd: they
+work in place, and compute no gradient that nobody reads. A *slope* is the gradient of the loss
+with respect to a layer's input or output.
 """
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Generator, Tensor, nn
-from torch.nn import functional as F
+
+Back = Callable[[Tensor], Tensor]
+"""Given the slope of an output, which it may change, it sets the weights' gradients."""
+
+_VALUES_A_VECTOR = 16
+"""A CPU's product is slow if its rows are shorter, so a layer with fewer outputs is transposed."""
 
 
-def _uniform(shape: Sequence[int], fan_in: int, generators: Sequence[Generator]) -> nn.Parameter:
+def _uniform(shape: Sequence[int], fan_in: int, generators: Sequence[Generator]) -> Tensor:
     """The initial law of torch.nn's linear and convolutional layers, once a member."""
     limit = 1 / math.sqrt(fan_in)
     draws = [torch.empty(*shape).uniform_(-limit, limit, generator=g) for g in generators]
-    return nn.Parameter(torch.stack(draws))
+    return torch.stack(draws)
+
+
+def set_gradient(weight: Tensor, gradient: Tensor) -> None:
+    """The fused Adam takes it to have its weight's type and layout."""
+    if gradient.dtype != weight.dtype or gradient.stride() != weight.stride():
+        gradient = gradient.to(weight.dtype).reshape(-1).view_as(weight)
+    weight.grad = gradient
+
+
+def where_active(hidden: Tensor, x: Tensor) -> Tensor:
+    """`x`, changed in place to 0 wherever a ReLU's output `hidden` is."""
+    masked: Tensor = torch.ops.aten.threshold_backward.grad_input(x, hidden, 0, grad_input=x)
+    return masked
 
 
 class StackedLinear(nn.Module):
@@ -25,54 +47,94 @@ class StackedLinear(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, generators: Sequence[Generator]) -> None:
         super().__init__()
-        self.weight = _uniform((inputs, outputs), inputs, generators)
-        self.bias = _uniform((1, outputs), inputs, generators)
+        self.weight = nn.Parameter(_uniform((inputs, outputs), inputs, generators))
+        self.bias = nn.Parameter(_uniform((1, outputs), inputs, generators))
+        self._thin = outputs < _VALUES_A_VECTOR
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.baddbmm(self.bias, x, self.weight)
 
+    def ahead(self, x: Tensor) -> Tensor:
+        y = x.bmm(self.weight) if not self._thin else self.weight.mT.bmm(x.mT).mT
+        return y.add_(self.bias)
+
+    def back(self, x: Tensor, slope: Tensor, *, inputs: bool) -> Tensor:
+        """Set the gradients. With `inputs`, the result is the slope of `x`."""
+        set_gradient(self.weight, slope.mT.bmm(x).mT if self._thin else x.mT.bmm(slope))
+        set_gradient(self.bias, slope.sum(1, keepdim=True))
+        return slope.bmm(self.weight.mT) if inputs else slope
+
 
 class StackedConv2d(nn.Module):
-    """(members, rows, channels, height, width) → the same axes; padded by half the kernel."""
+    """(rows, members × channels, height, width) → the same axes; padded by half the kernel.
+
+    Members are groups of channels, which lie last in memory, as those of the weights do. No layer
+    then copies either.
+    """
 
     def __init__(
         self, inputs: int, outputs: int, kernel: int, stride: int, generators: Sequence[Generator]
     ) -> None:
         super().__init__()
         fan_in = inputs * kernel**2
-        self.weight = _uniform((outputs, inputs, kernel, kernel), fan_in, generators)
-        self.bias = _uniform((outputs,), fan_in, generators)
-        self.stride = stride
+        weight = _uniform((outputs, inputs, kernel, kernel), fan_in, generators)
+        self.weight = nn.Parameter(weight.movedim(2, 4).contiguous())
+        self.bias = nn.Parameter(_uniform((outputs,), fan_in, generators))
+        self._form = [stride] * 2, [kernel // 2] * 2, [1, 1], False, [0, 0], len(generators)
+
+    def _kernels(self) -> Tensor:
+        return self.weight.flatten(0, 1).movedim(3, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        members = len(x)
-        # Members become channel groups. The result is a view that the next layer need not copy.
-        grouped = x.transpose(0, 1).flatten(1, 2).contiguous(memory_format=torch.channels_last)
-        y = F.conv2d(
-            grouped,
-            self.weight.flatten(0, 1),
-            self.bias.flatten(),
-            stride=self.stride,
-            padding=self.weight.shape[-1] // 2,
-            groups=members,
+        return torch.convolution(x, self._kernels(), self.bias.flatten(), *self._form)
+
+    ahead = forward
+
+    def back(self, x: Tensor, slope: Tensor, *, inputs: bool) -> Tensor:
+        given = slope, x.to(slope.dtype), self._kernels().to(slope.dtype), [self.bias.numel()]
+        before, kernels, bias = torch.ops.aten.convolution_backward(
+            *given, *self._form, [inputs, True, True]
         )
-        return y.unflatten(1, (members, -1)).transpose(0, 1)
+        set_gradient(self.weight, kernels.movedim(1, 3))
+        set_gradient(self.bias, bias.view_as(self.bias))
+        return before if inputs else slope
 
 
-class StackedMLP(nn.Module):
-    """Linear layers through `widths`, with a ReLU between each two. Images are flattened."""
+class Chain(nn.Module):
+    """Layers with a ReLU between each two."""
 
-    def __init__(self, widths: Sequence[int], generators: Sequence[Generator]) -> None:
+    def __init__(self, layers: Iterable[StackedLinear | StackedConv2d]) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(
-            StackedLinear(inputs, outputs, generators)
-            for inputs, outputs in itertools.pairwise(widths)
-        )
+        self._order = list(layers)
+        self.layers = nn.ModuleList(self._order)
 
     def forward(self, x: Tensor) -> Tensor:
         *hidden, last = self.layers
-        x = x.flatten(2)
         for layer in hidden:
             x = layer(x).relu_()
-        logits: Tensor = last(x)
-        return logits
+        y: Tensor = last(x)
+        return y
+
+    def ahead(self, x: Tensor, *, inputs: bool = False) -> tuple[Tensor, Back]:
+        """The output, and its way back. With `inputs`, that gives the slope of `x`."""
+        *hidden, last = self._order
+        seen = [x]
+        for layer in hidden:
+            seen.append(layer.ahead(seen[-1]).relu_())
+
+        def back(slope: Tensor) -> Tensor:
+            for layer, hidden in zip(self._order[:0:-1], seen[:0:-1], strict=True):
+                slope = where_active(hidden, layer.back(hidden, slope, inputs=True))
+            return self._order[0].back(x, slope, inputs=inputs)
+
+        return last.ahead(seen[-1]), back
+
+
+class StackedMLP(Chain):
+    """Linear layers through `widths`. Images are flattened."""
+
+    def __init__(self, widths: Sequence[int], generators: Sequence[Generator]) -> None:
+        super().__init__(StackedLinear(*sizes, generators) for sizes in itertools.pairwise(widths))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.flatten(2))

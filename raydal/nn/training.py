@@ -11,8 +11,15 @@ _ROWS_A_CHUNK = 1024
 
 
 def stream(seed: int) -> Generator:
-    """A generator on the CPU, so that a seed draws the same numbers for every device."""
+    """A generator on the CPU, so that a seed gives the same start on every device."""
     return Generator().manual_seed(seed)
+
+
+def stream_on(device: torch.device, generator: Generator) -> Generator:
+    """One that draws on the device: the given one on the CPU, and else one that it seeds."""
+    if device.type == "cpu":
+        return generator
+    return Generator(device).manual_seed(int(torch.randint(1 << 62, (), generator=generator)))
 
 
 def batches(
@@ -20,12 +27,20 @@ def batches(
 ) -> Iterator[Tensor]:
     """Endless (members, size) row numbers, drawn with replacement from each member's stream."""
     while True:
-        draws = [torch.randint(rows, (STEPS_A_DRAW, size), generator=g) for g in generators]
-        yield from torch.stack(draws, dim=1).to(device)
+        streams = (stream_on(device, generator) for generator in generators)
+        shape = STEPS_A_DRAW, size
+        yield from torch.stack(
+            [torch.randint(rows, shape, generator=g, device=device) for g in streams], dim=1
+        )
+
+
+def take(x: Tensor, rows: Tensor) -> Tensor:
+    """`x[rows]`, which on a CPU copies value by value, where this copies whole rows."""
+    return x.index_select(0, rows.flatten()).unflatten(0, rows.shape)
 
 
 def descend(optimiser: torch.optim.Optimizer, losses: Tensor) -> None:
-    """One step on each member's own loss. Summing keeps the members' gradients apart."""
+    """One step on the sum of the `losses`."""
     optimiser.zero_grad()
     losses.sum().backward()
     optimiser.step()

@@ -14,7 +14,7 @@ from raydal.data.pixels import LARGEST_SIDE
 from raydal.jobs.job import JobSettings
 from raydal.nn.divergence import DivergenceSettings
 
-QUICK_PROBE = DivergenceSettings(steps=300, width=64, batch=64, lr=1e-3, rows=2000)
+QUICK_PROBE = DivergenceSettings(steps=300, width=64, batch=64, lr=1e-3, rows=2000, patience=100)
 
 
 class AdaptSettings(JobSettings):

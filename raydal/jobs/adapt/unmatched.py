@@ -96,7 +96,7 @@ class AddaFamily:
 
     def units(self, runner: Runner) -> list[Unit]:
         settings, rows = self.settings, _rows(self.problem, self.view, self.settings)
-        most = 2 if self.name == "cnn" else 4
+        values = self.adda.values(rows["source"].shape[1:])
         return [
             Unit(
                 f"{self.name}: members",
@@ -108,7 +108,7 @@ class AddaFamily:
                 },
                 self.adda.steps + 2 * settings.divergence.steps,
             )
-            for group in runner.groups(self.name, settings.seeds or _ADDA_SEEDS, most=most)
+            for group in runner.groups(self.name, settings.seeds or _ADDA_SEEDS, values=values)
         ]
 
     def gather(self, results: Sequence[Tensors], runner: Runner) -> Ensemble:

@@ -10,7 +10,7 @@ from torch import Generator, Tensor
 
 from raydal.cluster.units import Unit
 from raydal.errors import InputError
-from raydal.identifiability.mappers import Mapper, MomentMapper
+from raydal.identifiability.mappers import Mapper
 from raydal.identifiability.moments import Candidates
 from raydal.jobs.certify.settings import CertifySettings
 from raydal.jobs.own import find_function
@@ -80,8 +80,10 @@ class Mapping:
     def restarts(
         self, stage: str, mapper: Mapper, a: Tensor, others: Sequence[Tensor]
     ) -> list[Candidates]:
-        most = 128 if isinstance(mapper, MomentMapper) else 16
-        groups = self.runner.groups(stage, self.settings.restarts, most=most, copies=len(others))
+        values = mapper.values(a.shape[1])
+        groups = self.runner.groups(
+            stage, self.settings.restarts, values=values, copies=len(others)
+        )
         units = [
             Unit(
                 f"{stage}: restarts",

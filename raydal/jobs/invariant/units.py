@@ -26,7 +26,7 @@ from raydal.nn.augment import AugmentSettings, augment
 from raydal.nn.backbones import BACKBONES
 from raydal.nn.networks import MakeEncoder, Network, seeded
 from raydal.nn.pacing import Tick
-from raydal.nn.training import in_chunks, stream
+from raydal.nn.training import in_chunks, stream, stream_on
 from raydal.seeds import derive
 from raydal.settings import Settings
 from raydal.tensors import Tensors, from_text, under
@@ -104,7 +104,7 @@ def fit(
     **tensors: Tensor,
 ) -> Tensors:
     """Train a fresh network, or go on with the given one. Without `weights`, they follow doubt."""
-    generator = stream(seed)
+    generator = stream_on(tensors["x.0"].device, stream(seed))
     rows = [
         Rows(x, labels, radii, _augmenting(blueprint, domain, augmentation, generator))
         for domain, (x, labels, radii) in enumerate(

@@ -1,0 +1,79 @@
+"""The step of a stacked model, at the job's precision, and on a GPU replayed as one CUDA graph.
+
+A step is a function of tensors that changes its state in place. It must do the same operations
+every time, and read no tensor's value on the host.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from raydal.nn.pacing import Precision, Tick
+
+_EAGER_STEPS = 3
+"""They make the libraries' workspaces, which a graph must find ready."""
+
+Replay = Callable[[], None]
+
+
+class Step:
+    def __init__(self, function: Callable[..., None], tick: Tick) -> None:
+        self._function, self._tick = function, tick
+        self._taken = 0
+        self._replay: Replay | None = None
+        self._inputs: Sequence[Tensor] = ()
+        """Where the graph reads them."""
+
+    def __call__(self, *inputs: Tensor) -> None:
+        if self._taken == _EAGER_STEPS and can_capture(inputs[0].device):
+            self._capture(inputs)
+        self._taken += 1
+        if self._replay:
+            for place, value in zip(self._inputs, inputs, strict=True):
+                place.copy_(value)
+            self._replay()
+        else:
+            self._run(inputs)
+
+    def _run(self, inputs: Sequence[Tensor]) -> None:
+        with torch.inference_mode(), _at(self._tick.precision, inputs[0].device):
+            self._function(*inputs)
+
+    def _capture(self, inputs: Sequence[Tensor]) -> None:
+        """Capturing computes nothing, so the model is as it was if that fails."""
+        self._inputs = [value.clone() for value in inputs]
+        try:
+            self._replay = capture(lambda: self._run(self._inputs))
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            self._tick.capture_failure = str(error).strip().partition("\n")[0]
+
+
+def can_capture(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+def capture(work: Callable[[], None]) -> Replay:
+    graph = torch.cuda.CUDAGraph()
+    # A failed capture would leave its own stream as the current one.
+    with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
+        work()
+    return graph.replay
+
+
+@contextlib.contextmanager
+def _at(precision: Precision, device: torch.device) -> Iterator[None]:
+    products = torch.backends.cuda.matmul
+    before = products.fp32_precision
+    products.fp32_precision = "ieee" if precision == "float32" else "tf32"
+    try:
+        if precision == "bfloat16":
+            with torch.autocast(device.type, torch.bfloat16, cache_enabled=False):
+                yield
+        else:
+            yield
+    finally:
+        products.fp32_precision = before
