@@ -67,7 +67,7 @@ def test_an_interrupted_unit_goes_on_from_its_checkpoint(monkeypatch):
         return adapt(*shifted(), "mlp", LONG | AT_ONCE, seeds=1, **options)
 
     def interrupt(stage, done, total):
-        if done == 140:
+        if (stage, done) == ("mlp: members", 140):
             raise KeyboardInterrupt
 
     whole, steps, back = run(), [], adda.Adda.back

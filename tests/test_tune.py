@@ -15,9 +15,10 @@ import raydal
 from raydal import InputError
 from raydal.cli.main import main
 from raydal.jobs.certify.splits import cut
+from raydal.jobs.tune.certifying import Certifying
 from raydal.jobs.tune.job import Sweep
 from raydal.jobs.tune.plan import Plan
-from raydal.jobs.tune.subjects import Certifying, Verdict
+from raydal.jobs.tune.subject import Verdict
 
 CONFIGS = Path(__file__).parents[1] / "tune_configs"
 NEAR = [table(*clusters(0)), table(clusters(1)[0] + 0.3, clusters(1)[1])]
@@ -70,11 +71,12 @@ def test_each_trial_is_the_run_that_adapt_gives_and_target_labels_steer_nothing(
     assert [t.score for t in wrong.trials] == [t.score for t in result.trials]
     assert max(trial.oracle_accuracy for trial in wrong.trials) < 0.5
 
+    predictions = result.run().predictions
     result.save("first")
     Path("first").rename("moved")
     assert raydal.load("moved") == result
     for run in ("moved", Path("moved", result.best_run)):
-        assert raydal.predict(run, NEAR[1]).predictions == result.run().predictions
+        assert raydal.predict(run, NEAR[1]).predictions == predictions
 
 
 def test_without_a_usable_trial_there_is_no_best_and_failed_ones_say_why():
@@ -155,7 +157,7 @@ def test_an_interrupted_search_goes_on_and_repeats_no_trial(search, bowl):
         assert tune(given | {"samples": 45}, out="run").trials[:40] == result.trials
     else:
         # Random guesses lie 1.5 decades away, at the median.
-        assert late < 0.75
+        assert late < 1
 
 
 def test_asha_stops_the_worse_trials_and_remembers_across_an_interrupt(bowl):

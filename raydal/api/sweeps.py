@@ -25,8 +25,7 @@ def tune(config: AnyPath | Mapping[str, Any], **options: Unpack[Options]) -> Tun
     given, home = read_config(config)
 
     from raydal.jobs.tune.job import Sweep
-    from raydal.jobs.tune.plan import Plan
-    from raydal.jobs.tune.subjects import SUBJECTS
+    from raydal.jobs.tune.plan import SUBJECTS, Plan
     from raydal.report.pictures import illustrated
 
     shared_keys = given.model_dump(include={"preset", "label", "id", "data_dir"}, exclude_none=True)

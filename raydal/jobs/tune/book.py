@@ -11,7 +11,7 @@ import pydantic
 from raydal.cluster.space import Point, Space, Standing
 from raydal.errors import InputError
 from raydal.jobs.runner import Progress
-from raydal.jobs.tune.subjects import Verdict
+from raydal.jobs.tune.subject import Verdict
 from raydal.runs import folder as folders
 from raydal.runs.files import Shelf
 from raydal.runs.folder import Run

@@ -89,6 +89,9 @@ def _checked(name: str, content: Mapping[str, Any]) -> Config:
 
     content = {key: value for key, value in content.items() if value is not None}
     check_keys(content, Config)
+    # To certify, a tuple is (rows, labels).
+    if isinstance(content.get("data"), tuple) and content.get("job") != "certify":
+        content["data"] = list(content["data"])
     if isinstance(content.get("asha"), Mapping):
         check_keys(content["asha"], Asha, ": asha")
     if isinstance(content.get("settings"), Mapping):

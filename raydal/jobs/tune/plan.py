@@ -14,10 +14,19 @@ from raydal.cluster.units import Hardware, Pool
 from raydal.errors import DivergedError, InputError, JobError, StorageError, listed
 from raydal.jobs.job import Keeping, run_job
 from raydal.jobs.own import find_function, split_own
+from raydal.jobs.tune.adapting import Adapting
 from raydal.jobs.tune.book import Book
+from raydal.jobs.tune.certifying import Certifying
 from raydal.jobs.tune.config import Bounds, Config
-from raydal.jobs.tune.subjects import Adapting, Subject, Values, Verdict
+from raydal.jobs.tune.pooling import Pooling
+from raydal.jobs.tune.subject import Subject, Values, Verdict
 from raydal.settings import flattened
+
+SUBJECTS: dict[str, type[Subject]] = {
+    "adapt": Adapting,
+    "certify": Certifying,
+    "invariant": Pooling,
+}
 
 _SAMPLES = 10
 _FIXED = dict.fromkeys(["threads", "checkpoint_seconds"], "it is the same for all workers")
