@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from raydal.api.conditions import second_moment_conditions, third_moment_conditions
     from raydal.api.estimator import AdaptClassifier
     from raydal.api.jobs import adapt, assess, certify, demo, invariant, predict
+    from raydal.api.reports import report
     from raydal.api.results import (
         Adaptation,
         Assessment,
@@ -38,12 +39,21 @@ __all__ = [
     "invariant",
     "load",
     "predict",
+    "report",
     "sample_topic_model",
     "second_moment_conditions",
     "third_moment_conditions",
     "tune",
 ]
-_HOMES = ("api.results", "api.jobs", "api.sweeps", "api.conditions", "data.topics", "api.estimator")
+_HOMES = (
+    "api.results",
+    "api.jobs",
+    "api.reports",
+    "api.sweeps",
+    "api.conditions",
+    "data.topics",
+    "api.estimator",
+)
 
 
 def __getattr__(name: str) -> object:

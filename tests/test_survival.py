@@ -25,7 +25,7 @@ import raydal
 from raydal.cluster.session import environment, on_loopback
 
 RAYDAL = Path(sys.executable).with_name("raydal")
-SLOW = {"mlp.steps": 1000, "mlp.batch": 32, "checkpoint_seconds": 0.3}
+SLOW = {"mlp.steps": 1000, "mlp.batch": 32, "checkpoint_seconds": 0.1}
 SWEEP = {
     "job": "adapt",
     "data": ["source.npz", "target.npz"],
@@ -73,6 +73,8 @@ class Command:
                 stderr=file,
                 env=os.environ | variables,
                 start_new_session=True,
+                # A shell's background job, as the tests may be, hands on an ignored SIGINT.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
         self.family = set()
 
@@ -83,9 +85,9 @@ class Command:
                 self.family |= set(self.process.children(recursive=True))
             time.sleep(0.05)
 
-    def ends_with(self, status):
+    def ends_with(self, status, seconds=30):
         self.until()
-        _, alive = psutil.wait_procs([self.process, *self.family], timeout=30)
+        _, alive = psutil.wait_procs([self.process, *self.family], timeout=seconds)
         left = []
         for process in alive:
             with contextlib.suppress(psutil.Error):
@@ -113,16 +115,18 @@ def test_ctrl_c_and_sigkill_then_the_same_command(name, undisturbed):
 
     first = start()
     first.until(checkpoints)
+    first.process.suspend()
     with pytest.raises(raydal.InputError, match="in use by another raydal"):
         job(name, out=folder, workers=0)
     os.killpg(first.process.pid, signal.SIGINT)
+    first.process.resume()
     first.ends_with(130)
     assert first.errors.read_text().splitlines()[-1].startswith("raydal: interrupted")
 
     second, earlier = start(), checkpoints()
     second.until(lambda: checkpoints() - earlier)
     second.process.kill()
-    second.ends_with(-signal.SIGKILL)
+    second.until()
 
     folder = folder.rename("moved here")
     third = start()
@@ -130,6 +134,8 @@ def test_ctrl_c_and_sigkill_then_the_same_command(name, undisturbed):
     assert all(line.endswith(("done", "left")) for line in third.errors.read_text().splitlines())
     assert raydal.load(folder).units.reused
     assert outcome(raydal.load(folder)) == undisturbed[name]
+    # Ray's agents take a minute to give up on a node that was killed.
+    second.ends_with(-signal.SIGKILL, seconds=180)
 
 
 def test_two_jobs_at_once_of_which_one_fails_and_neither_leaves_loopback():
@@ -160,6 +166,7 @@ def cluster():
         from ray.cluster_utils import Cluster
 
         checks = {"health_check_period_ms": 1000, "health_check_initial_delay_ms": 1000}
+        (home / "ray").mkdir()
         nodes = Cluster(shutdown_at_exit=False)
         try:
             nodes.add_node(

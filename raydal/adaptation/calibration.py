@@ -39,9 +39,15 @@ def softening(probabilities: Tensor, by: float) -> float:
     return low
 
 
+def bins_of(confidence: Tensor, count: int = _BINS) -> Tensor:
+    """Each includes its upper edge."""
+    return ((confidence * count).ceil().long() - 1).clamp(0, count - 1)
+
+
 def calibration_error(probabilities: Tensor, labels: Tensor) -> float:
     """The mean gap between confidence and accuracy, over ten equal bins of confidence."""
     confidence, predicted = probabilities.double().max(1)
-    bins = ((confidence * _BINS).ceil().long() - 1).clamp(0, _BINS - 1)
-    gaps = bins.bincount(confidence - (predicted == labels).double(), minlength=_BINS)
+    gaps = bins_of(confidence).bincount(
+        confidence - (predicted == labels).double(), minlength=_BINS
+    )
     return float(gaps.abs().sum() / len(labels))

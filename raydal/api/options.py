@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
 
+from raydal.api.reports import illustrated
 from raydal.cluster.session import lasting
 from raydal.data.named import data_folder
 from raydal.errors import InputError
@@ -122,7 +123,6 @@ def loaded(options: Options, read: Callable[[Path], T]) -> Iterator[T]:
 def run(jobs: Mapping[str, "Job"], options: Options) -> Sequence["Run"]:
     """Run the jobs where the options say. Each is saved in the subfolder that its key names."""
     from raydal.jobs.job import run_jobs
-    from raydal.report.pictures import illustrated
 
     root = folder(options, next(iter(jobs.values())).record.hash)
     placed = [(job, root and root / name) for name, job in jobs.items()]

@@ -10,6 +10,7 @@ import pydantic
 from numpy.typing import ArrayLike, NDArray
 
 from raydal.api.options import AnyPath
+from raydal.api.reports import illustrated
 from raydal.errors import InputError
 from raydal.runs import folder as folders
 from raydal.runs.folder import Run
@@ -48,7 +49,7 @@ class _Result(Summary):
             self._save(path)
 
     def _save(self, folder: Path) -> None:
-        self._run = folders.save(self._run, folder)
+        self._run = folders.save(illustrated(self._run), folder)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Result) and self.summary == other.summary
@@ -164,7 +165,7 @@ class Tuning(TuneSummary, _Result):
     def _save(self, folder: Path) -> None:
         folders.write_record(folder, self._run.record)
         for name in self._runs():
-            folders.save(folders.load(self._inner(name)), folder / name)
+            folders.save(illustrated(folders.load(self._inner(name))), folder / name)
         super()._save(folder)
 
     def __repr_args__(self) -> list[tuple[str, Any]]:

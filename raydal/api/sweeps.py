@@ -8,6 +8,7 @@ from typing import Any, Unpack
 
 from raydal.api import options as shared
 from raydal.api.options import AnyPath, Options
+from raydal.api.reports import illustrated
 from raydal.api.results import Tuning
 from raydal.data.roles import Request
 from raydal.jobs.own import split_own
@@ -26,7 +27,6 @@ def tune(config: AnyPath | Mapping[str, Any], **options: Unpack[Options]) -> Tun
 
     from raydal.jobs.tune.job import Sweep
     from raydal.jobs.tune.plan import SUBJECTS, Plan
-    from raydal.report.pictures import illustrated
 
     shared_keys = given.model_dump(include={"preset", "label", "id", "data_dir"}, exclude_none=True)
     merged: Any = shared_keys | {key: value for key, value in options.items() if value is not None}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from cyclopts import App, Parameter
 
 import raydal
-from raydal.errors import InputError
+from raydal.errors import InputError, printable
 
 if TYPE_CHECKING:
     from raydal.api.options import Options
@@ -281,3 +281,17 @@ def assess(
     with flags.options("assess") as options:
         result = raydal.assess(source_predictions, target_predictions, **options)
     flags.report(result.summary, lambda: show_adapt.assessment(result))
+
+
+@app.command(sort_key=7)
+def report(
+    run: str, /, *, figures: str | None = None, format: Literal["pdf", "svg", "png"] = "pdf"
+) -> None:
+    """Write a finished run's report.html anew, with no training.
+
+    Args:
+        run: The run's folder.
+        figures: A folder that gets each figure as a file of its own, for a paper.
+        format: Of those files; `pdf` by default.
+    """
+    print(printable(raydal.report(run, figures=figures, format=format)))

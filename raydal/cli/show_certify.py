@@ -1,107 +1,23 @@
 """A certificate in words."""
 
-from collections.abc import Iterable, Sequence
-
 from raydal import Certificate
-from raydal.cli.words import ending, figure, say, share, table
+from raydal.cli.terminal import ending, say, table
+from raydal.reports.words import certify as words
 
 _COLOURS = {"identifiable": "green", "ambiguous": "red", "undecided": "yellow"}
 
 
 def certificate(result: Certificate) -> None:
-    kept = f", {result.variance_kept:.0%} of the variance" if result.dimensions_dropped else ""
-    rows = f"{result.rows:,} {'deformed ' * result.augmented}rows in {result.splits} splits"
     say(f"{result.data}: {result.verdict}", f"bold {_COLOURS[result.verdict]}", gap=False)
     say(result.reason, gap=False)
-    say(
-        f"{rows}; {result.dim} dimensions{kept}. Bounds hold at confidence {result.confidence:.4g}."
-    )
-    table(_bounds(result))
-    if evidence := result.evidence:
-        say(
-            f"Held-out rows are told from mapped ones with accuracy {evidence.near_accuracy:.3f} "
-            f"under a map near the identity, and {evidence.far_accuracy:.3f} under the best far "
-            "map (0.5 is a perfect alignment). This is evidence, not a certificate."
-        )
+    say(words.extent(result))
+    table(words.bounds(result))
+    if result.evidence:
+        say(words.evidence(result))
     if result.rival:
-        swaps = evidence.swaps if evidence else None
-        moves = ", ".join(f"{s.label} → {s.becomes} ({s.share:.0%})" for s in swaps or [])
-        effect = (
-            "" if swaps is None else f" It takes {moves}." if moves else " It swaps no classes."
-        )
-        pictured = result.folder and (result.folder / "rival.png").exists()
-        files = "rival.safetensors" + ", and pictured in rival.png" * bool(pictured)
-        say(f"That map is in {files}.{effect}", gap=False)
+        say(f"That map is in rival.safetensors. {words.swaps(result)}", gap=False)
     if result.diagnostics:
         say("Moment conditions, which are diagnostics and not certificates:")
-        table(_conditions(result))
-    say(f"Not covered: {'; '.join(result.not_covered)}.")
+        table(words.conditions(result))
+    say(words.not_covered(result))
     ending(result)
-
-
-def _bounds(result: Certificate) -> Iterable[Sequence[str]]:
-    each = result.whiten == "each"
-    meaning = (
-        f"on ‖S − I‖₂ for every {'affine' if each else 'orthogonal'} symmetry S of the features"
-    )
-    if result.bound is None or result.bound >= 2:
-        meaning = "not certified: a bound of 2 or more says nothing"
-    elif each:
-        meaning += "; below √3 there is none"
-    yield "bound", figure(result.bound), meaning
-    yield (
-        "column bound",
-        figure(result.column_bound),
-        "Algorithm 1's own figure" + ", for comparison" * each,
-    )
-    if each and result.dimensions_dropped:
-        yield (
-            "projection bound",
-            figure(result.projection_bound),
-            "how far a raw orthogonal symmetry can move the features; passes up to 0.5",
-        )
-        yield (
-            "direction bound",
-            figure(result.direction_bound),
-            "the same for the worst single direction; passes up to 1",
-        )
-    if result.margin is not None:
-        yield (
-            "margin",
-            figure(result.margin),
-            "median distance to the nearest unit-norm row with another label",
-        )
-        yield (
-            "beyond the bound",
-            share(result.share_beyond_bound),
-            "of rows: no symmetry carries them onto a row with another label",
-        )
-        yield (
-            "beyond twice it",
-            share(result.share_beyond_twice_bound),
-            "of rows: no symmetry changes their nearest neighbour's label",
-        )
-
-
-def _conditions(result: Certificate) -> Iterable[Sequence[str]]:
-    assert result.diagnostics
-    second, third = result.diagnostics.second_moments, result.diagnostics.third_moments
-    states = {True: "holds", False: "not shown"}
-    yield (
-        "Proposition 3.2",
-        states[second.holds],
-        (
-            f"{second.distinct_gaps} of {second.gaps} eigenvalue gaps and the skew of "
-            f"{second.skewed_axes} of {second.axes} axes stand out from the noise"
-        ),
-    )
-    if not third.rank:
-        finding = "the third moment does not stand out from the noise"
-    elif not third.unique:
-        finding = "no unique CP decomposition was found (condition 2)"
-    else:
-        weights = (
-            "distinct weights" if third.distinct_weights else "tied weights (condition 3 fails)"
-        )
-        finding = f"a unique CP decomposition with {weights} pins {third.pinned_dim} dimensions"
-    yield "Proposition 3.3", states[third.holds], f"rank {third.rank} of {result.dim}; {finding}"

@@ -1,9 +1,9 @@
 """The demo's two results in words."""
 
 from raydal import Adaptation, Certificate
-from raydal.cli.show_adapt import accuracies, proviso
 from raydal.cli.show_certify import certificate
-from raydal.cli.words import ending, say, table
+from raydal.cli.terminal import ending, say, table
+from raydal.reports.words.adapt import accuracies, proviso
 
 
 def demo(adapted: Adaptation, certified: Certificate) -> None:
@@ -13,7 +13,7 @@ def demo(adapted: Adaptation, certified: Certificate) -> None:
         gap=False,
     )
     say("1. Adapt: label the rotated half", "bold")
-    table(accuracies(adapted))
+    table(accuracies(adapted, adapted.predictions))
     say(proviso(adapted))
     ending(adapted)
     say("2. Certify: could another map align the digits just as well?", "bold")

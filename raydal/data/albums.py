@@ -1,11 +1,12 @@
 """Folders and archives of image files. An archive is read where it lies, and never unpacked."""
 
+import collections
 import os
 import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
 
@@ -139,10 +140,19 @@ def _labels(name: str, files: Sequence[PurePosixPath], needed: bool) -> pa.Array
     return pa.array(labels, pa.string()) if any(labels) else None
 
 
-def read_album(path: Path, request: Request) -> Iterator[Domain]:
+def commonest_classes(path: Path, count: int) -> list[str]:
+    """Of class folders. Ties go by name."""
+    sizes = collections.Counter(file.parent.name for file in _contents(path)[0])
+    return [name for name, _ in sizes.most_common(count)]
+
+
+def read_album(path: Path, request: Request, classes: Collection[str] = ()) -> Iterator[Domain]:
+    """With `classes`, only the images in folders of those names."""
     name = path.resolve().name
     images, others = _contents(path)
-    files = list(images)
+    files = [file for file in images if not classes or file.parent.name in classes]
+    if lacking := sorted({*classes} - {file.parent.name for file in files}):
+        raise InputError(f"{path} has no images of {listed(lacking)}")
     labels = _labels(name, files, request.needs_labels)
     notes = (f"{name}: left out as no images: {listed(others)}",) * bool(others)
     size = request.batch or len(files)

@@ -18,12 +18,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from raydal.data.albums import find_album
+from raydal.data.albums import commonest_classes, find_album
 from raydal.data.download import download
 from raydal.errors import InputError
 
 Arrays = tuple[NDArray[Any], NDArray[Any]]
 """Images and their labels."""
+Album = tuple[Path, Sequence[str]]
+"""Where the class folders are, and which of them to read if not all."""
 
 MNIST_SITE = "https://ossci-datasets.s3.amazonaws.com/mnist/"
 USPS_SITE = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/multiclass/"
@@ -135,13 +137,19 @@ def _svhn(parts: Sequence[str], folder: Path) -> Arrays:
     return np.concatenate(images), np.concatenate(labels)
 
 
-def _pacs(domain: str, folder: Path) -> Path:
-    if found := find_album(folder / "PACS", domain):
-        return found
+def _album(name: str, domain: str, folder: Path) -> Album:
+    if found := find_album(folder / name, domain):
+        return found, ()
     raise InputError(
-        f'PACS has no download site: put its folder "{domain}", or an archive that holds it, '
-        f"into {folder / 'PACS'}"
+        f'raydal does not download {name}: put its folder "{domain}", or an archive that holds '
+        f"it, into {folder / name}"
     )
+
+
+def _domainnet_10(domain: str, folder: Path) -> Album:
+    """The classes with the most real photos. QuickDraw has equally many drawings of each."""
+    (path, _), (real, _) = (_album("DomainNet", each, folder) for each in (domain, "real"))
+    return path, commonest_classes(real, 10)
 
 
 def _digits(_folder: Path) -> Arrays:
@@ -165,11 +173,11 @@ NAMED: dict[str, Callable[[Path], Arrays]] = {
     "colored-mnist:red": partial(_colored_mnist, 0),
     "colored-mnist:green": partial(_colored_mnist, 1),
 }
-NAMED_ALBUMS: dict[str, Callable[[Path], Path]] = {
-    "pacs:photo": partial(_pacs, "photo"),
-    "pacs:art": partial(_pacs, "art_painting"),
-    "pacs:art_painting": partial(_pacs, "art_painting"),
-    "pacs:cartoon": partial(_pacs, "cartoon"),
-    "pacs:sketch": partial(_pacs, "sketch"),
+_PACS = ("photo", "art_painting", "cartoon", "sketch")
+_DOMAINNET = ("real", "quickdraw", "clipart", "infograph", "painting", "sketch")
+NAMED_ALBUMS: dict[str, Callable[[Path], Album]] = {
+    "pacs:art": partial(_album, "PACS", "art_painting"),
+    **{f"pacs:{domain}": partial(_album, "PACS", domain) for domain in _PACS},
+    **{f"domainnet:{domain}": partial(_album, "DomainNet", domain) for domain in _DOMAINNET},
+    **{f"domainnet-10:{domain}": partial(_domainnet_10, domain) for domain in _DOMAINNET},
 }
-"""Where each one's class folders are."""

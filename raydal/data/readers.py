@@ -74,11 +74,11 @@ def _reading(path: Path) -> Iterator[None]:
         raise InputError(f"cannot read {path.name}: {error}") from None
 
 
-def _read_path(path: Path, request: Request) -> Iterator[Domain]:
+def _read_path(path: Path, request: Request, classes: Sequence[str] = ()) -> Iterator[Domain]:
     suffix = path.suffix.lower()
     with _reading(path):
         if path.is_dir() or albums.archive_of(path):
-            yield from albums.read_album(path, request)
+            yield from albums.read_album(path, request, classes)
         elif suffix in _ARRAYS:
             yield from _ARRAYS[suffix](path, request)
         elif suffix in _SHEETS:
@@ -98,8 +98,9 @@ def batches(data: Any, name: str, request: Request, folder: Path) -> Iterator[Do
     if isinstance(data, str) and data in NAMED:
         yield make_domain(data, *NAMED[data](folder))
     elif isinstance(data, str) and data in NAMED_ALBUMS:
-        path = NAMED_ALBUMS[data](folder)
-        yield from (dataclasses.replace(part, name=data) for part in _read_path(path, request))
+        path, classes = NAMED_ALBUMS[data](folder)
+        parts = _read_path(path, request, classes)
+        yield from (dataclasses.replace(part, name=data) for part in parts)
     elif isinstance(data, str | os.PathLike):
         yield from _read_path(request.path(data), request)
     elif isinstance(data, tuple):

@@ -15,6 +15,7 @@ from raydal.nn.pacing import Tick, no_tick
 
 _ROUNDS = 12
 _MAY_TRAIL_BY = (2.0, 1.0, 0.5, 0.25, 0.12, 0.06)
+_ROWS_A_GLANCE = 1000
 _SETTLED = 1e-3
 _DAMPING = 0.02
 _LONGEST_STEP = 0.5
@@ -50,8 +51,8 @@ def _newton_step(forms: Tensor, scatter: Tensor, orthogonal: bool) -> Tensor:
     That is −½ Σₖ tr(Fₖ H Sₖ Hᵀ) + log det H, for H = I + E and the mean scatter Sₖ of the mapped
     rows. The last row of E is 0. An orthogonal E is skew, and has no shift.
     """
-
-    side_by_side, parts = forms.flatten(0, 1).T.float(), scatter.float()
+    # With the parts in the middle axis, the sum over them is two plain products.
+    by_row, stacked = forms.transpose(0, 1).flatten(0, 1).float(), scatter.flatten(0, 1).float()
 
     def allowed(change: Tensor) -> Tensor:
         if orthogonal:
@@ -59,7 +60,7 @@ def _newton_step(forms: Tensor, scatter: Tensor, orthogonal: bool) -> Tensor:
         return F.pad(change[:-1], (0, 0, 0, 1))
 
     def curvature(change: Tensor) -> Tensor:
-        bent = side_by_side @ (change @ parts).flatten(0, 1)
+        bent = (by_row @ change).view(len(change), -1) @ stacked
         return allowed(bent + allowed(change.T) + _DAMPING * change)
 
     gradient = allowed(torch.eye(forms.shape[1]).to(forms) - (forms @ scatter).sum(0))
@@ -73,16 +74,15 @@ class _Step(NamedTuple):
     """The mean over the rows, before the step."""
 
 
+def _affine(t: Tensor) -> Tensor:
+    return torch.block_diag(t.double(), t.new_ones(1, 1).double())
+
+
 def _ascent(mixture: Mixture, sample: Sample, start: Tensor, orthogonal: bool) -> Iterator[_Step]:
     """Newton steps on the likelihood of the mapped sample, until they settle."""
-    dim = len(start)
-    affine = torch.block_diag(start.double(), start.new_ones(1, 1).double())
+    dim, affine = len(start), _affine(start)
     for _ in range(_ROUNDS):
-        # Pulling the mixture back through the map saves mapping the rows.
-        pulled_back = Mixture(
-            affine.T @ mixture.forms @ affine, mixture.log_weights + affine.slogdet().logabsdet
-        )
-        log_likelihood, _, scatter = pulled_back.expect(sample)
+        log_likelihood, _, scatter = mixture.pulled_back(affine).expect(sample)
         if not math.isfinite(log_likelihood):
             yield _Step(start.double(), -math.inf)
             return
@@ -128,6 +128,15 @@ def by_likelihood(mixture: Mixture, sample: Sample, starts: Iterable[Tensor]) ->
     return _race([[_ascent(mixture, sample, t, orthogonal=False)] for t in starts], _MAY_TRAIL_BY)
 
 
+def _contenders(starts: Tensor, mixture: Mixture, x: Tensor) -> Tensor:
+    """Without those that a glance at some rows shows to lose the race's first round."""
+    if len(x) < 2 * _ROWS_A_GLANCE:
+        return starts
+    glance = Sample(x[:: len(x) // _ROWS_A_GLANCE])
+    scores = torch.tensor([mixture.pulled_back(_affine(t)).log_likelihood(glance) for t in starts])
+    return starts[~(scores < scores.max() - 1.5 * _MAY_TRAIL_BY[0])]
+
+
 def refine(
     a: Tensor,
     b: Tensor,
@@ -149,6 +158,7 @@ def refine(
         [fit_mixture(sample, parts, generator) for _ in range(mixtures)]
         for sample in (sample_a, sample_b)
     )
+    starts = _contenders(starts, of_b[0], a)
     # Held orthogonal and judged both ways, a wrong map cannot stretch to suit one mixture's errors.
     both_ways = [
         [_ascent(of_b[0], sample_a, t, True), _ascent(of_a[0], sample_b, t.T, True)] for t in starts

@@ -23,14 +23,17 @@ from raydal.nn.stepping import Step
 from raydal.nn.training import batches, take
 from raydal.settings import Settings
 
+_CHEAP_DIM = 16
+"""On MNIST at 32, a second mixture doubles the refinement and takes 6% off the error."""
+
 
 class MomentMapper(Settings):
     """Match third moments, search around the best match, and refine it by likelihood."""
 
     steps: PositiveInt = 30
     """The most steps of a climb."""
-    mixtures: NonNegativeInt = 2
-    """Mixtures fitted to each sample for the refinement; 0 leaves it out."""
+    mixtures: NonNegativeInt | None = None
+    """Fitted to each sample for the refinement; 0 leaves it out. Unset, 2 if that is cheap."""
 
     @property
     def restart_ticks(self) -> int:
@@ -57,10 +60,11 @@ class MomentMapper(Settings):
     ) -> Tensor:
         landscape = Landscape(a, b)
         found = landscape.search(found, self.steps, generator)
-        if not self.mixtures:
+        if self.mixtures == 0:
             return found.maps[0]
         finalists = landscape.finalists(found, generator)
-        return refine(a, b, finalists, self.mixtures, orthogonal, generator, tick)
+        mixtures = self.mixtures or (2 if a.shape[1] <= _CHEAP_DIM else 1)
+        return refine(a, b, finalists, mixtures, orthogonal, generator, tick)
 
 
 class AdversarialMapper(Settings):

@@ -34,16 +34,16 @@ class Sample:
 
     def _multiply(self, chunk: Tensor) -> Tensor:
         padded = F.pad(chunk, (0, 1), value=1.0).T.contiguous()
-        return torch.cat([padded[i] * padded[i:] for i in range(self.size)]).T
+        return torch.cat([padded[i] * padded[i:] for i in range(self.size)])
 
     def products(self) -> Iterator[Tensor]:
-        """(rows, products) for each chunk."""
+        """(products, rows) for each chunk. A CPU is fastest along the long axis."""
         return iter(self._kept or map(self._multiply, self.chunks))
 
     def fold(self, forms: Tensor) -> Tensor:
-        """The (products, parts) weights that turn products into [x, 1]ᵀ F [x, 1] for each F."""
+        """The (parts, products) weights that turn products into [x, 1]ᵀ F [x, 1] for each F."""
         doubled = 2 * forms - forms.diagonal(dim1=1, dim2=2).diag_embed()
-        return doubled[:, *self._upper].T.to(self.x)
+        return doubled[:, *self._upper].to(self.x)
 
     def unfold(self, sums: Tensor) -> Tensor:
         """Sums of products as symmetric matrices: (parts, products) → (parts, d+1, d+1)."""
@@ -69,25 +69,42 @@ class Mixture(NamedTuple):
     log_weights: Tensor
     """(parts,): the log of each part's share over the root of its determinant."""
 
+    def _chunks(self, sample: Sample) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Each chunk's products, and for each part and row ν + distance² and the log-density."""
+        folded, log_weights = sample.fold(self.forms), self.log_weights.to(sample.x)[:, None]
+        for products in sample.products():
+            spread = (folded @ products).clamp_(min=0).add_(_FREEDOM)
+            yield products, spread, spread.log().mul_(-_exponent(sample) / 2).add_(log_weights)
+
+    def log_likelihood(self, sample: Sample) -> float:
+        """That of `expect`, at half the cost."""
+        sums = (joint.logsumexp(0).sum(dtype=torch.float64) for *_, joint in self._chunks(sample))
+        return float(sum(sums)) / len(sample.x)
+
     def expect(self, sample: Sample) -> Expectation:
         """The E step."""
-        exponent = _FREEDOM + sample.size - 1
-        folded, log_weights = sample.fold(self.forms), self.log_weights.to(sample.x)
         log_likelihood, counts = self.forms.new_zeros(()), torch.zeros_like(self.log_weights)
-        sums = self.forms.new_zeros(folded.T.shape)
-        for products in sample.products():
-            spread = (products @ folded).clamp_(min=0).add_(_FREEDOM)
-            joint = spread.log().mul_(-exponent / 2).add_(log_weights)
-            peak = joint.amax(1, keepdim=True)
+        sums = self.forms.new_zeros(len(counts), sample.size * (sample.size + 1) // 2)
+        for products, spread, joint in self._chunks(sample):
+            peak = joint.amax(0)
             # The floor keeps out subnormal numbers, which slow a CPU's products many times over.
             shares = joint.sub_(peak).clamp_(min=-30).exp_()
-            total = shares.sum(1, keepdim=True)
+            total = shares.sum(0)
             log_likelihood += (peak + total.log()).sum(dtype=torch.float64)
-            counts += shares.div_(total).sum(0)
-            sums += shares.div_(spread).T @ products
-        return Expectation(
-            float(log_likelihood) / len(sample.x), counts, sample.unfold(sums * exponent)
+            counts += shares.div_(total).sum(1)
+            sums += shares.div_(spread) @ products.T
+        scatter = sample.unfold(sums * _exponent(sample))
+        return Expectation(float(log_likelihood) / len(sample.x), counts, scatter)
+
+    def pulled_back(self, affine: Tensor) -> "Mixture":
+        """The law of the rows that `affine` takes to this one. It saves mapping the rows."""
+        return Mixture(
+            affine.T @ self.forms @ affine, self.log_weights + affine.slogdet().logabsdet
         )
+
+
+def _exponent(sample: Sample) -> float:
+    return _FREEDOM + sample.size - 1
 
 
 def _maximise(counts: Tensor, scatter: Tensor) -> Mixture:
@@ -125,7 +142,7 @@ def fit_mixture(sample: Sample, parts: int, generator: Generator) -> Mixture:
     """Fit `parts` components to a roughly whitened sample, starting from k-means."""
     nearest = _k_means(sample.x, parts, generator)
     pieces = zip(nearest.split(len(sample.chunks[0])), sample.products(), strict=True)
-    sums = [F.one_hot(rows, parts).to(products).T @ products for rows, products in pieces]
+    sums = [(products @ F.one_hot(rows, parts).to(products)).T for rows, products in pieces]
     scatter = sample.unfold(torch.stack(sums).sum(0, dtype=torch.float64))
     mixture = _maximise(scatter[:, -1, -1], scatter)
     for _ in range(_EM_STEPS):

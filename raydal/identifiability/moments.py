@@ -17,8 +17,8 @@ SAME_OPTIMUM_WITHIN = 1.0
 MOST_DIM = 128
 """A step costs d⁴: beyond this a search takes hours."""
 
-_ROWS_A_CHUNK = 1024
-_VALUES_IN_CACHE = 1 << 15
+_VALUES_IN_CACHE = 1 << 17
+_FEWEST_ROWS_A_CHUNK = 128
 _DAMPING = 0.3
 _SETTLED = 1e-6
 _HAAR_SHARE = 0.15
@@ -71,8 +71,9 @@ def third_moment(x: Tensor, y: Tensor | None = None, z: Tensor | None = None) ->
     """The mean of x ⊗ y ⊗ z over the rows, (d, d, d). One view stands for all three."""
     y, z = x if y is None else y, x if z is None else z
     total = x.new_zeros(x.shape[1] ** 2, x.shape[1])
-    for xs, ys, zs in zip(*(view.split(_ROWS_A_CHUNK) for view in (x, y, z)), strict=True):
-        total += (xs[:, :, None] * ys[:, None]).flatten(1).T @ zs
+    rows = max(_FEWEST_ROWS_A_CHUNK, _VALUES_IN_CACHE // len(total))
+    for xs, ys, zs in zip(*(view.split(rows) for view in (x, y, z)), strict=True):
+        total.addmm_((xs[:, :, None] * ys[:, None]).flatten(1).T, zs)
     return total.unflatten(0, (x.shape[1], -1)) / len(x)
 
 
@@ -126,20 +127,16 @@ class Landscape:
 
         return torch.stack([start(g) for g in generators]).to(self.a)
 
-    def _gradient(self, maps: Tensor) -> Tensor:
+    def gradient(self, maps: Tensor) -> Tensor:
         """A third of the score's gradient: G_ia = Σ B_ijk T_jb T_kc A_abc."""
         dim = self.dim
         gradients = []
         # A few maps at a time keep the intermediate tensors in the cache.
         for t in maps.split(max(1, _VALUES_IN_CACHE // dim**3)):
-            transposed = t.mT.contiguous()
-            half_a = self.a.view(-1, dim) @ transposed  # a b k
-            half_b = transposed[:, None] @ self.b  # i b k
-            gradients.append(half_b.view(len(t), dim, -1) @ half_a.view(len(t), dim, -1).mT)
+            half_a = t.flatten(0, 1) @ self.a.view(dim, -1)  # k b a, since A is symmetric
+            half_b = self.b.view(1, -1, dim).expand(len(t), -1, -1).bmm(t)  # i k b
+            gradients.append(half_b.view(len(t), dim, -1).bmm(half_a.view(len(t), -1, dim)))
         return torch.cat(gradients)
-
-    def step(self, maps: Tensor) -> Tensor:
-        return polar(self._gradient(maps))
 
     def climb(self, starts: Tensor, steps: int) -> Candidates:
         """Replace each map by the polar factor of its gradient, until it settles."""
@@ -147,7 +144,7 @@ class Landscape:
         scores = torch.full((len(maps),), -torch.inf).to(maps)
         moving = torch.arange(len(maps), device=maps.device)
         for step in range(steps + 1):
-            gradient = self._gradient(maps[moving])
+            gradient = self.gradient(maps[moving])
             reached = (gradient * maps[moving]).sum((1, 2))
             unsettled = (reached - scores[moving]).abs() > _SETTLED
             scores[moving] = reached

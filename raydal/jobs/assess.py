@@ -10,6 +10,7 @@ from raydal.cluster.units import Unit
 from raydal.data.ballots import Ballots
 from raydal.jobs.adapt.problem import check
 from raydal.jobs.adapt.settings import QUICK_PROBE
+from raydal.jobs.evidence import evidence
 from raydal.jobs.job import JobSettings, data_notices, describe
 from raydal.jobs.oracle import Oracle
 from raydal.jobs.panel import Panel, Seat, floor_notices, merit, share_notices
@@ -100,4 +101,4 @@ class AssessJob:
         )
         ids = np.arange(len(target)) if target.ids is None else target.ids
         table = predictions_table(members.probabilities[best], summary.classes, ids)
-        return Run(summary, self.record, {"predictions": table})
+        return Run(summary, self.record, {"predictions": table, **evidence([panel], oracle)})

@@ -108,8 +108,8 @@ def run_jobs(
         pool = stack.enter_context(contextlib.closing(crew.pool()))
         for (job, folder), record in zip(jobs, earlier, strict=True):
             keeping = _keeping(job, folder, record, crew.hardware.device) if folder else Keeping()
-            run = illustrate(run_job(job, pool, crew.hardware, keeping, progress, started))
-            runs.append(folders.save(run, folder) if folder else run)
+            run = run_job(job, pool, crew.hardware, keeping, progress, started)
+            runs.append(folders.save(illustrate(run), folder) if folder else run)
             started = time.monotonic()
     return runs
 

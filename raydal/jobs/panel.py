@@ -47,17 +47,25 @@ class Panel:
     given: Tensor | None = None
     """The members' probabilities before temperature scaling, if it is those that are scored."""
 
+    def probabilities(self) -> dict[str, Tensor]:
+        """Those that are scored, of every model that did not diverge."""
+        members = self.jury.members
+        scored = members.probabilities if self.given is None else self.given
+        seated = zip(
+            self._names(members.finite()), itertools.compress(scored, members.finite()), strict=True
+        )
+        return dict(seated) | {model.name: model.probabilities for model in self.trained}
+
     def models(self, oracle: Oracle, margin: float = 0.0) -> list[Model]:
         """The members, then the WOMP-trained models. `margin` is taken off their floors."""
-        members, models = self.jury.members, []
-        scored = members.probabilities if self.given is None else self.given
-        for index, (seat, finite) in enumerate(zip(self.seats, members.finite(), strict=True)):
+        members, scored, models = self.jury.members, self.probabilities(), []
+        for index, seat in enumerate(self.seats):
             figures = {}
-            if finite:
+            if seat.name in scored:
                 measured = ("divergence", "score_divergence", "atc", "discrepancy_bound")
                 figures = {name: float(getattr(members, name)[index]) for name in measured}
                 figures["source_accuracy"] = 1 - float(members.source_error[index])
-                figures |= self._scores(scored[index], oracle, margin)
+                figures |= self._scores(scored[seat.name], oracle, margin)
             kept = bool(self.jury.kept[index])
             models.append(Model(**seat._asdict(), kind="member", kept=kept, **figures))
         for model in self.trained:

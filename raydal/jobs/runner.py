@@ -43,6 +43,7 @@ class Runner:
     """The stages that ran out of memory."""
 
     _capture_failure: str = ""
+    _riders: list[tuple[Sequence[Unit], list[Tensors]]] = field(default_factory=list)
 
     @functools.cached_property
     def groups(self) -> Groups:
@@ -51,8 +52,24 @@ class Runner:
 
     def run(self, units: Sequence[Unit]) -> list[Tensors]:
         """The units' results, in their order."""
-        results = dict(self.each(units))
-        return [results[number] for number in range(len(units))]
+        riders, self._riders = self._riders, []
+        everything = [*(unit for batch, _ in riders for unit in batch), *units]
+        found = dict(self.each(everything))
+        results = (found[number] for number in range(len(everything)))
+        for batch, place in riders:
+            place.extend(itertools.islice(results, len(batch)))
+        return list(results)
+
+    def later(self, units: Sequence[Unit]) -> Callable[[], list[Tensors]]:
+        """The way to the results of units that ride with the next wave, and keep workers busy."""
+        self._riders.append((units, results := list[Tensors]()))
+
+        def collect() -> list[Tensors]:
+            if len(results) < len(units):
+                self.run([])
+            return results
+
+        return collect
 
     def wave(self, batches: Mapping[str, Sequence[Unit]]) -> dict[str, list[Tensors]]:
         """Run several batches at once, and give each its results."""

@@ -59,7 +59,7 @@ def in_chunks(function: Callable[[Tensor], Tensor], x: Tensor, values: int) -> T
 
     The results go straight to their place: kept between large temporaries, they fragment the heap.
     """
-    size = max(16, values // x[0].numel())
+    size = max(16, values // x.shape[1:].numel())
     first = function(x[:size])
     results = first.new_empty(len(x), *first.shape[1:])
     results[:size] = first

@@ -29,6 +29,8 @@ from raydal.runs.sweep import TuneSummary
 
 AnySummary = CertifySummary | AdaptSummary | AssessSummary | InvariantSummary | TuneSummary
 
+REPORT = "report.html"
+
 _SUMMARIES: dict[str, type[AnySummary]] = {
     "certify": CertifySummary,
     "adapt": AdaptSummary,
@@ -36,7 +38,11 @@ _SUMMARIES: dict[str, type[AnySummary]] = {
     "invariant": InvariantSummary,
     "tune": TuneSummary,
 }
-_TABLES = ("trials", "axes", "predictions", "curves", "umap", "columns")
+_TABLES = (
+    *("trials", "axes", "margins", "examples"),
+    *("predictions", "calibration", "disagreement"),
+    *("curves", "umap", "columns"),
+)
 _WEIGHTS = ("rival", "models", "relevance")
 _PICTURES = ("rival", "umap", "relevance", "responses")
 
@@ -49,6 +55,8 @@ class Run:
     weights: Mapping[str, dict[str, NDArray[Any]]] = field(default_factory=dict)
     pictures: Mapping[str, bytes] = field(default_factory=dict)
     predictor: PredictorRecord | None = None
+    report: bytes | None = None
+    """The page. A run that is loaded leaves it on the disk."""
     folder: Path | None = None
 
 
@@ -119,7 +127,8 @@ def save(run: Run, folder: Path) -> Run:
     files |= {f"{name}.png": picture for name, picture in run.pictures.items()}
     files |= {"predictor.json": _json(run.predictor)} if run.predictor else {}
     files |= {"job.json": _json(run.record), "summary.json": _json(run.summary)}
-    names = ["job.json", *_file_names(), "summary.json"]
+    files |= {REPORT: run.report} if run.report else {}
+    names = ["job.json", *_file_names(), REPORT, "summary.json"]
     write_together({folder / name: files.get(name) for name in names})
     return replace(run, folder=folder)
 
@@ -157,4 +166,4 @@ def load(folder: Path) -> Run:
     weights = read(".safetensors", safetensors.numpy.load)
     saved = files.get("predictor.json")
     predictor = _validated(PredictorRecord, saved) if saved else None
-    return Run(summary, record, tables, weights, read(".png", bytes), predictor, folder)
+    return Run(summary, record, tables, weights, read(".png", bytes), predictor, folder=folder)

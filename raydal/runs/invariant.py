@@ -91,4 +91,4 @@ class InvariantSummary(Measures, Summary):
     models: list[Model]
 
     def _files(self) -> list[str]:
-        return ["predictions.parquet", "models.safetensors", "predictor.json"]
+        return ["predictions.parquet", "curves.parquet", "models.safetensors", "predictor.json"]

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 import pydantic
 
 FORMAT_VERSION = 1
+CALIBRATION_BINS = 10
+"""Each model's rows in `calibration.parquet`."""
 
 Figure = Annotated[
     float | None,
@@ -112,7 +114,8 @@ class CertifySummary(Summary):
     diagnostics: Diagnostics | None
 
     def _files(self) -> list[str]:
-        return ["trials.parquet", *["rival.safetensors"] * (self.verdict == "ambiguous")]
+        rival = ["rival.safetensors"] * (self.verdict == "ambiguous")
+        return ["trials.parquet", *rival, *["axes.parquet"] * bool(self.diagnostics)]
 
 
 class Family(Record):
@@ -167,6 +170,9 @@ class Judgement(Summary):
     oracle_ece: Figure
     models: list[Model]
 
+    def _files(self) -> list[str]:
+        return ["predictions.parquet", "calibration.parquet", "disagreement.parquet"]
+
 
 class AdaptSummary(Judgement):
     job: Literal["adapt"] = "adapt"
@@ -176,14 +182,11 @@ class AdaptSummary(Judgement):
     families: list[Family]
 
     def _files(self) -> list[str]:
-        return ["predictions.parquet", "models.safetensors", "predictor.json"]
+        return [*super()._files(), "models.safetensors", "predictor.json"]
 
 
 class AssessSummary(Judgement):
     job: Literal["assess"] = "assess"
-
-    def _files(self) -> list[str]:
-        return ["predictions.parquet"]
 
 
 class DataRecord(Record):

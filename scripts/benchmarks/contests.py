@@ -20,6 +20,7 @@ from raydal.nn.backbones import cnn
 from raydal.nn.discriminator import Discriminator
 from raydal.nn.divergence import divergence
 from raydal.nn.networks import Network
+from raydal.nn.orthogonal import polar
 from raydal.nn.pacing import Tick
 from raydal.nn.training import stream, stream_on
 
@@ -109,7 +110,7 @@ def _moments(mapper: Any, device: str) -> Contest:
         return lambda count, tick: _for_ever(partial(step, landscape.starts(_streams(count))), tick)
 
     steps = {
-        "raydal": landscape.step,
+        "raydal": lambda maps: polar(landscape.gradient(maps)),
         "loop": lambda maps: [climb(t) for t in maps],
         "vmap": torch.func.vmap(climb),
     }

@@ -1,4 +1,4 @@
-"""Tables 1 to 3 of the invariance paper at `quick`, a table example, and an ablation."""
+"""The cost of `invariant`, an ablation, and a table example. `scripts/reproduce` has the rest."""
 
 import argparse
 import os
@@ -19,12 +19,7 @@ _DIGITS = "mnist svhn --labels 1000"
 _GAS = " ".join(f"{{data}}/gas_sensor_drift/batch{number}.dat" for number in (1, 2, 6, 9))
 COMMANDS = {
     "class": _DIGITS,
-    "others": f"{_DIGITS} --critic joint --critic marginal",
-    "vat": f"{_DIGITS} --set vat.weight=1 --set vat.radius=2.5 --set entropy=1 "
-    "--set fine_tune.epochs=1 --set fine_tune.weights=0.25,0.75",
     "apart": f"{_DIGITS} --encoder invariance:DomainsApart --set augment.tint=false",
-    "pacs": "pacs:art pacs:cartoon pacs:photo pacs:sketch --labels 500 --set vat.weight=1 "
-    "--critic class --critic marginal --critic none",
     "gas": f"{_GAS} --labels 20 --seeds 3",
 }
 _FIGURES = (

@@ -14,6 +14,7 @@ from raydal.jobs.adapt.matched import Matched
 from raydal.jobs.adapt.problem import check, pose
 from raydal.jobs.adapt.settings import AdaptSettings
 from raydal.jobs.adapt.training import train
+from raydal.jobs.evidence import evidence
 from raydal.jobs.features import Features
 from raydal.jobs.job import describe
 from raydal.jobs.oracle import Oracle
@@ -105,6 +106,7 @@ class AdaptJob:
         )
         ids = np.arange(len(target)) if target.ids is None else target.ids
         tables = {"predictions": predictions_table(probabilities, classes, ids)}
+        tables |= evidence(panels, sampled)
         return Run(summary, self.record, tables, {"models": arrays}, predictor=record)
 
     def _best(self, panels: list[Panel], models: Mapping[str, Model]) -> WompModel:

@@ -1,6 +1,6 @@
 """What stands beside a certificate: the moment conditions, the margin, and the swapped classes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -46,14 +46,18 @@ def margin_block(tick: Tick, **tensors: Tensor) -> Tensors:
 
 def moment_conditions(
     parts: Iterable[Tensor], unwhiten: Tensor, seed: int, runner: Runner
-) -> tuple[Diagnostics, pa.Table]:
+) -> Callable[[], tuple[Diagnostics, pa.Table]]:
     """Propositions 3.2 and 3.3 on independent whitened rows, and the former's figures by axis."""
     z = torch.cat([part[:_MOMENT_ROWS].clone() for part in parts])[:_MOMENT_ROWS]
     units = [
         Unit("moment conditions", function, {"x": x, "seed": derive(seed, function.__name__)})
         for function, x in [(third_moments, z), (second_moments, z @ unwhiten.T)]
     ]
-    third, second = runner.run(units)
+    results = runner.later(units)
+    return lambda: _conditions(z, *results())
+
+
+def _conditions(z: Tensor, third: Tensors, second: Tensors) -> tuple[Diagnostics, pa.Table]:
     distinct, skewed = second["distinct"], second["skewed"]
     diagnostics = Diagnostics(
         rows=len(z),
@@ -95,14 +99,15 @@ class Labelled(NamedTuple):
         queries = torch.randperm(len(rows), generator=stream(derive(seed, "queries")))[:_QUERIES]
         return cls(rows, z if len(rows) == len(z) else z[rows], labels[rows], queries)
 
-    def margins(self, runner: Runner) -> Tensor:
+    def margins(self, runner: Runner) -> Callable[[], Tensor]:
         queries = {"queries": self.z[self.queries], "query_labels": self.labels[self.queries]}
         blocks = zip(self.z.split(_ROWS_A_UNIT), self.labels.split(_ROWS_A_UNIT), strict=True)
         units = [
             Unit("margins", margin_block, {**queries, "rows": rows, "labels": labels})
             for rows, labels in blocks
         ]
-        return torch.stack([result["margins"] for result in runner.run(units)]).amin(0)
+        results = runner.later(units)
+        return lambda: torch.stack([result["margins"] for result in results()]).amin(0)
 
     def swaps(self, mapped: Tensor, classes: Sequence[int | str]) -> list[ClassSwap]:
         """The classes whose rows, once `mapped`, land in another class more than in their own."""

@@ -17,7 +17,7 @@ from raydal.identifiability.certificate import TrialError, column_bound, run_tri
 from raydal.identifiability.features import Features, buffered, choose_features
 from raydal.identifiability.pairing import Pairing
 from raydal.identifiability.rival import Evidence
-from raydal.jobs.certify import rivals, splits, verdict
+from raydal.jobs.certify import exhibits, rivals, splits, verdict
 from raydal.jobs.certify.diagnostics import Labelled, moment_conditions
 from raydal.jobs.certify.mapping import Mapping, OwnMapper, find_mapper
 from raydal.jobs.certify.settings import CertifySettings
@@ -63,22 +63,26 @@ class CertifyJob:
             else self.prepared
         )
         whitened = [features.kept.whitening()(part.x) for part in parts]
+        labelled, conditions = self._labelled(parts, whitened), None
+        if settings.diagnostics:
+            rows = (z[part.independent] for z, part in zip(whitened, parts, strict=True))
+            conditions = moment_conditions(rows, _unwhitening(features), settings.seed, runner)
+        measured = labelled and labelled.margins(runner)
         findings = self._certify(parts, whitened, features, mapping)
 
         rival = _rival(parts, features, mapping) if settings.rival and not findings.passed else None
         decision, reason = verdict.decide(findings, rival and rival.evidence)
         saved = rival if decision == "ambiguous" else None
 
-        tables, diagnostics = {"trials": _trials_table(findings, rival)}, None
-        if settings.diagnostics:
-            rows = (z[part.independent] for z, part in zip(whitened, parts, strict=True))
-            unwhiten = _unwhitening(features)
-            diagnostics, tables["axes"] = moment_conditions(rows, unwhiten, settings.seed, runner)
-
-        labelled, swaps = self._labelled(parts, whitened), None
+        tables, diagnostics, swaps = {"trials": _trials_table(findings, rival)}, None, None
+        if conditions:
+            diagnostics, tables["axes"] = conditions()
         if saved and labelled and self.classes:
             mapped = torch.cat([saved.read(part.x).float() for part in parts])
             swaps = labelled.swaps(mapped, self.classes.to_pylist())
+        margins = measured() if measured else None
+        if margins is not None:
+            tables["margins"] = _quantiles(margins)
         summary = CertifySummary(
             data=self.domain.name,
             verdict=decision,
@@ -93,16 +97,18 @@ class CertifyJob:
             dimensions_dropped=not features.lossless,
             variance_kept=features.variance_kept,
             **_bounds(findings),
-            **_margins(labelled and labelled.margins(runner), findings.bound),
+            **_margins(margins, findings.bound),
             evidence=rival and _evidence(rival.evidence, swaps),
             diagnostics=diagnostics,
             warnings=self.notices + _notices(findings, mapping),
         )
         weights, pictures = {}, {}
         if saved:
-            weights["rival"] = rivals.weights(saved, features)
+            weights["rival"] = exhibits.weights(saved, features)
         if saved and self.domain.images:
-            pictures["rival"] = rivals.picture(saved, features, parts[0].x)
+            pictures["rival"] = exhibits.picture(saved, features, parts[0].x)
+        elif saved:
+            tables["examples"] = exhibits.examples(saved, features, parts[0], self.domain.columns)
         return Run(summary, self.record, tables, weights, pictures)
 
     def _certify(
@@ -192,6 +198,13 @@ def _margins(margins: Tensor | None, bound: float) -> dict[str, Any]:
         return dict.fromkeys(names)
     figures = [margins.quantile(0.5), *((margins > k * bound).double().mean() for k in (1, 2))]
     return dict(zip(names, map(float, figures), strict=True))
+
+
+def _quantiles(margins: Tensor) -> pa.Table:
+    shares = torch.arange(101).double() / 100
+    return pa.table(
+        {"quantile": shares.numpy(), "margin": margins.double().quantile(shares).numpy()}
+    )
 
 
 def _trials_table(findings: verdict.Findings, rival: rivals.Rival | None) -> pa.Table:

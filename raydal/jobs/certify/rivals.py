@@ -1,13 +1,9 @@
-"""The search for a rival map, run as units, and what is saved of one."""
+"""The search for a rival map, run as units."""
 
-import io
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
-from PIL import Image
 from torch import Tensor
 
 from raydal.cluster.units import Unit
@@ -30,8 +26,6 @@ from raydal.tensors import Tensors
 
 _STAGE = "rival search"
 _MOST_ROWS = 20_000
-_PICTURED = 12
-_PICTURE_ROW_PIXELS = 84
 
 
 def propose_far(
@@ -124,35 +118,3 @@ def search(
     accuracies = torch.stack([result["accuracies"] for result in mapping.runner.run(units)])
     best = int(accuracies[:, 1].argmin())
     return Rival(Evidence.of(accuracies, len(held_out)), accuracies, reads[best]["far"])
-
-
-def weights(rival: Rival, features: Features) -> dict[str, NDArray[Any]]:
-    """x ↦ offset + (x − mean) · read · write, on flattened rows."""
-    parts = {
-        "mean": rival.read.mean,
-        "read": rival.read.matrix,
-        "write": features.kept.colouring().T,
-        "offset": features.kept.mean,
-    }
-    return {name: np.ascontiguousarray(part.numpy()) for name, part in parts.items()}
-
-
-def picture(rival: Rival, features: Features, images: Tensor) -> bytes:
-    """A PNG of three rows: some images, what the features keep of them, and the rival map's."""
-    images, kept = images[:_PICTURED].double(), features.kept
-    rebuilt = [
-        (kept.mean + read(images) @ kept.colouring().T).view_as(images)
-        for read in (kept.whitening(), rival.read)
-    ]
-    grid = (torch.stack([images, *rebuilt]) - images.min()) / (images.max() - images.min())
-    grid = torch.nn.functional.pad(grid.clamp(0, 1), (1, 1, 1, 1), value=0.5)
-    if grid.shape[2] != 3:
-        grid = grid.amax(2, keepdim=True).expand(-1, -1, 3, -1, -1)
-    pixels = (grid.permute(0, 3, 1, 4, 2).flatten(0, 1).flatten(1, 2) * 255).byte()
-    image = Image.fromarray(pixels.contiguous().numpy())
-    zoom = max(1, _PICTURE_ROW_PIXELS // images.shape[2])
-    file = io.BytesIO()
-    image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST).save(
-        file, "PNG"
-    )
-    return file.getvalue()

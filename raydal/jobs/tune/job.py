@@ -88,7 +88,8 @@ class Sweep:
             best = min(done, key=lambda trial: trial.score or 0.0, default=None)
             values = best and best.settings | plan.rungs[-1]
             if final := plan.subject.final(values) if values else None:
-                _run_final(final, folder / _FINAL, crew, book, progress)
+                certificate = illustrate(_run_final(final, crew, book, progress))
+                book.count(folders.save(certificate, folder / _FINAL).summary.units)
             summary = TuneSummary(
                 seconds=round(time.monotonic() - started, 2),
                 units=book.units(),
@@ -102,13 +103,12 @@ class Sweep:
             )
             record = self.record.model_copy(update={"device": device})
             tables = {"trials": _table(trials, plan.subject.SCORES)}
-            return folders.save(Run(summary, record, tables), folder)
+            return folders.save(illustrate(Run(summary, record, tables)), folder)
 
 
-def _run_final(job: Job, folder: Path, crew: Crew, book: Book, progress: Progress | None) -> None:
+def _run_final(job: Job, crew: Crew, book: Book, progress: Progress | None) -> Run:
     with contextlib.closing(crew.pool()) as pool:
-        run = run_job(job, pool, crew.hardware, Keeping(book), progress, time.monotonic())
-    book.count(folders.save(run, folder).summary.units)
+        return run_job(job, pool, crew.hardware, Keeping(book), progress, time.monotonic())
 
 
 def _notices(trials: Sequence[Trial]) -> list[Notice]:

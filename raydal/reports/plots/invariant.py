@@ -1,63 +1,33 @@
-"""The maps of features and of relevance, as in Figures 4 and 5 of the invariance paper."""
+"""The losses, and the maps of features and of relevance as in the paper's Figures 4 and 5."""
 
-import io
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import matplotlib
 import numpy as np
 import pyarrow as pa
-from matplotlib.axes import Axes
+import pyarrow.compute as pc
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
-from raydal.runs.folder import Run
+from raydal.reports.plots.style import colours, legend, panel, short
 
-_STYLE: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 9}
-_MOST_IN_A_LEGEND = 20
 _MOST_COLUMNS = 20
-_LONGEST_NAME = 28
 
 
-def pictures(run: Run) -> dict[str, bytes]:
-    """PNG files by their names. Users' names are never read as formulas."""
-    assert run.predictor
-    domains = [record.name for record in run.record.data]
-    figures = {}
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        if "umap" in run.tables:
-            figures["umap"] = feature_map(run.tables["umap"])
-        if "columns" in run.tables:
-            figures["relevance"] = column_relevance(run.tables["columns"], domains)
-        if arrays := run.weights.get("relevance"):
-            figures["relevance"] = image_relevance(arrays, domains, run.predictor.classes)
-            if "grid" in arrays:
-                figures["responses"] = response_grid(arrays["grid"], arrays["responses"])
-        return {name: _png(figure) for name, figure in figures.items()}
-
-
-def _png(figure: Figure) -> bytes:
-    figure.savefig(content := io.BytesIO(), format="png", dpi=130)
-    return content.getvalue()
-
-
-def _short(name: object) -> str:
-    text = " ".join(str(name).split())
-    return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 1]}…"
-
-
-def _colours(count: int) -> NDArray[Any]:
-    palette = matplotlib.colormaps["tab10" if count <= 10 else "tab20"]
-    return np.asarray(palette(np.arange(count) % palette.N))
-
-
-def _legend(axes: Axes, names: Sequence[object], **place: Any) -> None:
-    if len(names) <= _MOST_IN_A_LEGEND:
-        marks = [Line2D([], [], color=c, marker="o", linestyle="") for c in _colours(len(names))]
-        axes.legend(marks, map(_short, names), frameon=False, **place)
+def curves(table: pa.Table, loss: str) -> Figure:
+    """A colour for each critic. Fine-tuning goes on from the last step of its model."""
+    figure, axes = panel(xlabel="step", ylabel=loss)
+    models = table["model"].unique().to_pylist()
+    critics = list(dict.fromkeys(model.partition("-")[0] for model in models))
+    last = 0
+    for model in models:
+        own = table.filter(pc.equal(table["model"], model))
+        steps = own["step"].to_numpy()
+        steps, last = (steps + last, last) if model.endswith("-tuned") else (steps, steps[-1])
+        colour = colours(len(critics))[critics.index(model.partition("-")[0])]
+        axes.plot(steps, own[loss].to_numpy(), color=colour, linewidth=1.2)
+    legend(axes, critics)
+    return figure
 
 
 def feature_map(table: pa.Table) -> Figure:
@@ -72,10 +42,10 @@ def feature_map(table: pa.Table) -> Figure:
     for axes, (stage, by, title) in zip(figure.subplots(1, 3), panels, strict=True):
         names, numbers = np.unique(table[by].to_pylist(), return_inverse=True)
         places = (table[f"{stage}_{axis}"].to_numpy() for axis in "xy")
-        axes.scatter(*places, c=_colours(len(names))[numbers], s=7, alpha=0.7, linewidths=0)
+        axes.scatter(*places, c=colours(len(names))[numbers], s=7, alpha=0.7, linewidths=0)
         axes.set(title=title, xticks=[], yticks=[])
-        columns = 5 if max(len(_short(name)) for name in names) < 8 else 2
-        _legend(axes, names.tolist(), loc="upper center", bbox_to_anchor=(0.5, 0), ncols=columns)
+        columns = 5 if max(len(short(name)) for name in names) < 8 else 2
+        legend(axes, names.tolist(), loc="upper center", bbox_to_anchor=(0.5, 0), ncols=columns)
     return figure
 
 
@@ -84,14 +54,14 @@ def column_relevance(table: pa.Table, domains: Sequence[str]) -> Figure:
     top = np.argsort(-shares.mean(0), kind="stable")[:_MOST_COLUMNS]
     figure = Figure((8, 1.5 + 0.25 * max(len(top), len(domains))), layout="constrained")
     axes, places = figure.subplots(), np.arange(len(top))
-    for share, colour in zip(shares, _colours(len(domains)), strict=True):
+    for share, colour in zip(shares, colours(len(domains)), strict=True):
         axes.plot(share[top], places, "o", color=colour, alpha=0.8)
-    axes.set_yticks(places, [_short(name) for name in table["column"].take(top).to_pylist()])
+    axes.set_yticks(places, [short(name) for name in table["column"].take(top).to_pylist()])
     axes.set(title="The columns that the predictions rest on", xlabel="share of the relevance")
     axes.set_xlim(left=0)
     axes.invert_yaxis()
     axes.grid(axis="y", alpha=0.3)
-    _legend(axes, domains, loc="upper left", bbox_to_anchor=(1, 1))
+    legend(axes, domains, loc="upper left", bbox_to_anchor=(1, 1))
     return figure
 
 
@@ -118,10 +88,10 @@ def image_relevance(
         axes.set(xticks=[], yticks=[], frame_on=False)
     for domain, name in enumerate(domains):
         above, below = grid[2 * domain : 2 * domain + 2]
-        above[0].set_ylabel(_short(name))
+        above[0].set_ylabel(short(name))
         for column, row in enumerate(np.flatnonzero(arrays["domains"] == domain)):
             above[column].imshow(_visible(arrays["images"][row]))
-            above[column].set_title(_short(classes[arrays["classes"][row]]))
+            above[column].set_title(short(classes[arrays["classes"][row]]))
             below[column].imshow(_signed(arrays["relevance"][row].sum(0)), "bwr", vmin=-1, vmax=1)
     return figure
 

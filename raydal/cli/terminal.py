@@ -1,6 +1,5 @@
 """Lines and tables on standard output. Users' text is never read as markup."""
 
-import math
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
@@ -21,7 +20,8 @@ def _console() -> Console:
 
 
 def say(text: str, style: str | None = None, *, gap: bool = True) -> None:
-    _console().print("\n" * gap + printable(text), style=style)
+    if text:
+        _console().print("\n" * gap + printable(text), style=style)
 
 
 def table(rows: Iterable[Sequence[str]], header: Sequence[str] = ()) -> None:
@@ -29,17 +29,9 @@ def table(rows: Iterable[Sequence[str]], header: Sequence[str] = ()) -> None:
     grid = Table(*columns, box=None, show_header=bool(header), pad_edge=False)
     for row in rows:
         grid.add_row(*map(printable, row))
-    _console().line()
-    _console().print(Padding.indent(grid, 2))
-
-
-def figure(value: float | None) -> str:
-    return "none" if value is None else f"{value:.3f}"
-
-
-def share(value: float | None) -> str:
-    """Rounded down, so that 100% means every row."""
-    return "none" if value is None else f"{math.floor(value * 1000) / 10}%"
+    if grid.rows:
+        _console().line()
+        _console().print(Padding.indent(grid, 2))
 
 
 def notices(found: Sequence[Notice]) -> None:
@@ -57,4 +49,6 @@ def last_line(text: str) -> None:
 def ending(result: AnyResult) -> None:
     notices(result.warnings)
     reused = f", reusing {result.units.reused} units" if result.units.reused else ""
-    last_line(f"Done in {result.seconds:.0f} s{reused}. Saved in {result.folder}")
+    drawn = all(warning.code != "no-report" for warning in result.warnings)
+    where = f"{result.folder}" + ", with report.html" * drawn
+    last_line(f"Done in {result.seconds:.0f} s{reused}. Saved in {where}")

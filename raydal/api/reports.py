@@ -1,0 +1,44 @@
+"""`report`, and the drawing that every saved run gets. matplotlib is slow to import."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from raydal.errors import InputError, listed
+from raydal.runs import folder as folders
+from raydal.runs.files import write_whole
+from raydal.runs.folder import Run
+
+
+def illustrated(run: Run) -> Run:
+    from raydal.reports import page
+
+    return page.illustrated(run)
+
+
+def report(
+    run: str | os.PathLike[str],
+    *,
+    figures: str | os.PathLike[str] | None = None,
+    format: Literal["pdf", "svg", "png"] = "pdf",
+) -> Path:
+    """Write a saved run's `report.html` anew, with no training, and give its path.
+
+    Args:
+        run: The run's folder.
+        figures: A folder that gets each figure as a file of its own, for a paper.
+        format: Of those files.
+    """
+    folder = Path(run).expanduser()
+    loaded = folders.load(folder)
+
+    from raydal.reports import page
+    from raydal.reports.plots.style import FORMATS
+
+    if format not in FORMATS:
+        raise InputError(f'there is no format "{format}": use {listed(FORMATS)}')
+    # The figures come first, since a shared run's own folder may be read-only.
+    for name, content in page.figures(loaded, format).items() if figures is not None else ():
+        write_whole(Path(figures or "", name).expanduser(), content)
+    write_whole(folder / folders.REPORT, page.page(loaded))
+    return folder / folders.REPORT

@@ -1,1 +1,0 @@
-"""Pictures of a finished run. It only draws."""

@@ -1,0 +1,92 @@
+"""The page of `adapt`, and of `assess`."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from raydal.reports.outline import Outline, Plot, Section, Table
+from raydal.reports.plots import adapt as plots
+from raydal.reports.words import adapt as words
+from raydal.reports.words.numbers import figure, share
+from raydal.runs.folder import Run
+from raydal.runs.summaries import AdaptSummary, Judgement
+
+_LEAST_CERTAIN = 15
+_REASSURING_FROM = 0.7
+
+
+def outline(summary: Judgement, run: Run) -> Outline:
+    floor, estimate = summary.accuracy_floor, summary.accuracy_estimate
+    rows = f"{len(run.tables['predictions']):,} target rows"
+    if floor is None:
+        answer = f"Nothing vouches for the labels of the {rows}: there is no floor, for a reason "
+        answer += "given below."
+    else:
+        answer = (
+            f"At least {share(floor)} of the {rows} are labelled correctly, if one member of the "
+            f"ensemble errs no more on the target than on the source. The best guess is "
+            f"{share(estimate)}."
+        )
+    doubted = any(warning.code != "data" for warning in summary.warnings)
+    tone = "bad" if floor is None else "open" if doubted or floor < _REASSURING_FROM else "good"
+    title = f"{summary.source} → {summary.target}"
+    return Outline(title, answer, tone, list(_sections(summary, run)))
+
+
+def _sections(summary: Judgement, run: Run) -> Iterator[Section]:
+    predictions, checked = run.tables["predictions"], summary.oracle_accuracy is not None
+    parts: list[str | Table] = [
+        f"The predictor is {summary.predictor}.",
+        Table(words.accuracies(summary, predictions)),
+        words.proviso(summary),
+    ]
+    if isinstance(summary, AdaptSummary):
+        parts += [Table(*words.families(summary)), f"Protocol: {summary.protocol}."]
+    yield Section("Floor and estimate", parts)
+
+    marks = "Filled marks are the worst-case set, and stars are trained against it."
+    line = " The bound holds for those above the dashed line." * checked
+    blind = "A low divergence says that the domains are aligned, and not that the labels are right."
+    scores = [
+        Plot(score, caption, partial(plots.by_model, summary.models, score))
+        for score, caption in [("womp", marks + line), ("divergence", blind)]
+    ]
+    rows, header = words.models(summary)
+    yield Section("The models", [*scores, Table(rows, header, f"All {len(summary.models)} models")])
+
+    text = (
+        "Each row and column is a model. Where two that align the domains disagree, the data "
+        "cannot say which is right, and the floor counts those rows as wrong."
+    )
+    draw = partial(plots.disagreement, run.tables["disagreement"], summary.models)
+    yield Section("Disagreement", [text, Plot("disagreement", "Darker pairs differ more.", draw)])
+    yield Section("Confidence", list(_calibration(summary, run.tables["calibration"])))
+    text = "Labelling these by hand would tell the most. predictions.parquet has every row."
+    yield Section("The least certain rows", [text, _least_certain(summary, predictions)])
+
+
+def _calibration(summary: Judgement, table: pa.Table) -> Iterator[Plot]:
+    family = next(model.family for model in summary.models if model.name == summary.predictor)
+    members = [model for model in summary.models if model.kind == "member" and model.kept]
+    names = [model.name for model in members if model.family == family]
+    names = names or [model.name for model in members]
+    curves = [(summary.predictor, plots.of_models(table, [summary.predictor]))]
+    curves += [(f"{len(names)} kept members", plots.of_models(table, names))] * bool(names)
+    caption = "Whiskers are standard deviations over the members."
+    yield Plot("confidence", caption, partial(plots.confidences, curves))
+    if summary.oracle_accuracy is not None:
+        caption = "Below the dashed line a model is too sure. Bins of under ten rows are left out."
+        yield Plot("reliability", caption, partial(plots.reliability, curves))
+
+
+def _least_certain(summary: Judgement, predictions: pa.Table) -> Table:
+    chosen = np.argsort(predictions["confidence"].to_numpy(), kind="stable")[:_LEAST_CERTAIN]
+    rows = []
+    for row in predictions.take(chosen).to_pylist():
+        others = {label: row[f"p_{label}"] for label in summary.classes if label != row["label"]}
+        second = max(others, key=others.__getitem__)
+        guesses = row["label"], figure(row["confidence"]), second, figure(others[second])
+        rows.append([str(cell) for cell in (row["id"], *guesses)])
+    return Table(rows, ["id", "label", "confidence", "runner-up", "its probability"])

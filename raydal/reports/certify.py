@@ -1,0 +1,73 @@
+"""The page of `certify`."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+from raydal.reports.outline import Outline, Plot, Section, Table
+from raydal.reports.plots import certify as plots
+from raydal.reports.words import certify as words
+from raydal.runs.folder import Run
+from raydal.runs.summaries import CertifySummary
+
+_TONES = {"identifiable": "good", "ambiguous": "bad", "undecided": "open"}
+_ANSWERS = {
+    "identifiable": "At most one affine map can align another domain with these features.",
+    "ambiguous": "A second map seems to align the data as well, so an alignment may be wrong.",
+    "undecided": "It could not be shown that the alignment has only one answer.",
+}
+_NO_SYMMETRY_UP_TO = math.sqrt(3) / (2 + math.sqrt(3))
+"""The ε at which the bound 2ε / (1 − ε) reaches √3."""
+
+
+def outline(summary: CertifySummary, run: Run) -> Outline:
+    title, verdict = f"{summary.data}: {summary.verdict}", summary.verdict
+    answer = f"{_ANSWERS[verdict]} {summary.reason}"
+    return Outline(title, answer, _TONES[verdict], list(_sections(summary, run)))
+
+
+def _sections(summary: CertifySummary, run: Run) -> Iterator[Section]:
+    table = Table(words.bounds(summary))
+    yield Section("The certificate", [words.extent(summary), table, words.not_covered(summary)])
+
+    each, trials = summary.whiten == "each", run.tables["trials"]
+    limits = {"operator_error": ("‖T − I‖₂", _NO_SYMMETRY_UP_TO if each else None)}
+    if each and summary.dimensions_dropped:
+        limits |= {"projection_error": ("projection", 0.25), "direction_error": ("direction", 0.5)}
+    caption = "The worst trial sets each bound." + " A dashed line is its limit." * each
+    plotted = [Plot("trials", caption, partial(plots.trials, trials, limits))]
+    if margins := run.tables.get("margins"):
+        caption = "A symmetry moves no row further than the bound, at unit norm."
+        plotted.append(Plot("margins", caption, partial(plots.margins, margins, summary.bound)))
+    text = (
+        "Each trial hides a random rotation of one split, and the mapper must find it. With a "
+        "symmetry it would miss at least every other time."
+    )
+    yield Section("The trials" + " and the margin" * bool(margins), [text, *plotted])
+
+    if summary.evidence:
+        yield Section("The rival map", list(_rival(summary, run)))
+    if summary.diagnostics:
+        axes = run.tables["axes"]
+        text = "These are diagnostics, and not certificates. Either would rule out a symmetry."
+        gaps = "Distinct eigenvalues rule out rotations.", partial(plots.eigenvalue_gaps, axes)
+        skews = "Skewed axes rule out reflections.", partial(plots.odd_moments, axes)
+        drawn = [*[Plot("eigenvalue-gaps", *gaps)] * (len(axes) > 1), Plot("odd-moments", *skews)]
+        yield Section("Moment conditions", [text, Table(words.conditions(summary)), *drawn])
+
+
+def _rival(summary: CertifySummary, run: Run) -> Iterator[str | Table | Plot]:
+    yield words.evidence(summary)
+    if swaps := words.swaps(summary):
+        yield swaps
+    if picture := run.pictures.get("rival"):
+        caption = "From the top: some images, what the features keep of them, and the rival map's."
+        yield Plot("rival", caption, picture)
+    if examples := run.tables.get("examples"):
+        yield "Some rows as the features keep them → as the map leaves them, where it moves most:"
+        cells: dict[int, dict[str, str]] = {}
+        for cell in examples.to_pylist():
+            change = f"{cell['before']:.3g} → {cell['after']:.3g}"
+            cells.setdefault(cell["row"], {})[cell["column"]] = change
+        rows = [[str(row), *columns.values()] for row, columns in cells.items()]
+        yield Table(rows, ["row", *examples["column"].unique().to_pylist()])

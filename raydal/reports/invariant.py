@@ -1,0 +1,74 @@
+"""The page of `invariant`."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from raydal.reports.outline import Outline, Plot, Section, Table
+from raydal.reports.plots import invariant as plots
+from raydal.reports.words import invariant as words
+from raydal.reports.words.numbers import figure, share
+from raydal.runs.folder import Run
+from raydal.runs.invariant import InvariantSummary
+
+_LOSSES = {
+    "classification": "The loss on the labelled rows.",
+    "critics": "The critics' value, which the encoder lowers. It is no distance.",
+    "entropy": "The entropy of the predictions.",
+    "vat": "The virtual adversarial loss.",
+    "mixup": "The virtual mixup loss.",
+}
+
+
+def outline(summary: InvariantSummary, run: Run) -> Outline:
+    known = {name: value for name, value in summary.accuracy.items() if value is not None}
+    answer = "No domain has held-out labels, so the accuracy is unknown."
+    if known:
+        worst = min(known, key=known.__getitem__)
+        among = "" if len(known) == len(summary.domains) else " of those with labels"
+        answer = (
+            f"On held-out rows the classifier is right {share(known[worst])} of the time in the "
+            f"worst domain{among}, {worst}, and {share(summary.mean_accuracy)} on average."
+        )
+    plain = [critic for critic in summary.critics if critic.name == "none"]
+    answer += (
+        f" The normalised distance between the domains is {figure(summary.wasserstein_normalised)}"
+    )
+    if plain and not summary.predictor.startswith("none"):
+        answer += f", against {figure(plain[-1].wasserstein_normalised)} without a critic"
+    answer += f"; for one domain it would be {figure(summary.wasserstein_floor)}."
+    title = f"One classifier for {len(summary.domains)} domains"
+    return Outline(title, answer, "open", list(_sections(summary, run)))
+
+
+def _sections(summary: InvariantSummary, run: Run) -> Iterator[Section]:
+    protocol = f"The predictor is {summary.predictor}. Protocol: {summary.protocol}."
+    yield Section("Accuracy", [protocol, Table(*words.domains(summary))])
+    rows, header = words.theorems(summary)
+    critics = Table(*words.critics(summary)), words.distances(summary)
+    yield Section("What the critic bought", [*critics, *[Table(rows, header)] * bool(rows)])
+    curves = run.tables["curves"]
+    drawn = (loss for loss in _LOSSES if any(curves[loss].to_pylist()))
+    yield Section(
+        "Training", [Plot(k, _LOSSES[k], partial(plots.curves, curves, k)) for k in drawn]
+    )
+    if found := list(insights(run)):
+        yield Section("The features, and what the predictions rest on", found)
+
+
+def insights(run: Run) -> Iterator[Plot]:
+    """The pictures that also stand in the run's folder."""
+    assert run.predictor
+    domains = [record.name for record in run.record.data]
+    if umap := run.tables.get("umap"):
+        caption = "UMAP of held-out rows. Domains that mix within each class are aligned."
+        yield Plot("umap", caption, partial(plots.feature_map, umap))
+    caption = "Layer-wise relevance propagation, LRP-γ, on held-out rows."
+    if columns := run.tables.get("columns"):
+        yield Plot("relevance", caption, partial(plots.column_relevance, columns, domains))
+    if arrays := run.weights.get("relevance"):
+        draw = partial(plots.image_relevance, arrays, domains, run.predictor.classes)
+        yield Plot("relevance", caption, draw)
+        if "grid" in arrays:
+            caption = "An invariant model responds to the digit, and alike in every colour."
+            draw = partial(plots.response_grid, arrays["grid"], arrays["responses"])
+            yield Plot("responses", caption, draw)

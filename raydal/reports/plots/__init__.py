@@ -1,0 +1,1 @@
+"""The figures. All take a run's tables, and none reads or writes a file."""

@@ -1,0 +1,113 @@
+"""Models by their scores, their disagreement, and their calibration."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from raydal.reports.plots.style import GUIDE, below, colours, legend, panel, short
+from raydal.runs.summaries import CALIBRATION_BINS, Model
+
+_NAMES = {"womp": "WOMP, a bound on the error", "divergence": "divergence between the domains"}
+_MIDDLES = (np.arange(CALIBRATION_BINS) + 0.5) / CALIBRATION_BINS
+_FEWEST_IN_A_BIN = 10
+
+
+def by_model(models: Sequence[Model], score: str) -> Figure:
+    """The paper's Figure 2, or without evaluation labels a row of marks for each family."""
+    figure, axes = panel(xlabel=_NAMES[score])
+    families = list(dict.fromkeys(map(_group, models)))
+    checked = any(model.oracle_accuracy is not None for model in models)
+    for model in (model for model in models if getattr(model, score) is not None):
+        number, trained = families.index(_group(model)), model.kind == "womp-trained"
+        axes.plot(
+            getattr(model, score),
+            model.oracle_accuracy or 0 if checked else number,
+            "*" if trained else "o",
+            color=colours(len(families))[number],
+            markersize=13 if trained else 6,
+            markeredgecolor="black" if trained else None,
+            markeredgewidth=0.5 if trained else 1,
+            fillstyle="full" if model.kept else "none",
+            alpha=0.8,
+            zorder=2 + trained,
+        )
+    if not checked:
+        axes.set_yticks(range(len(families)), map(short, families))
+        axes.set_ylim(len(families) - 0.5, -0.5)
+        return figure
+    if score == "womp":
+        seen = {"xlim": axes.get_xlim(), "ylim": axes.get_ylim()}
+        axes.axline((0, 1), (1, 0), **GUIDE)
+        axes.set(**seen)
+    axes.set_ylabel("true accuracy on the target")
+    legend(axes, families)
+    return figure
+
+
+def _group(model: Model) -> str:
+    return model.name if model.family == "assessed" else model.family
+
+
+def disagreement(table: pa.Table, models: Sequence[Model]) -> Figure:
+    groups = {model.name: _group(model) for model in models}
+    names = table["model"].unique().to_pylist()
+    figure = Figure((4.8, 4), layout="constrained")
+    axes = figure.add_subplot()
+    image = axes.imshow(table["share"].to_numpy().reshape(len(names), -1), "magma_r", vmin=0)
+    figure.colorbar(image, label="share of the rows labelled differently", shrink=0.8)
+    runs = [(name, len([*run])) for name, run in itertools.groupby(map(groups.get, names))]
+    ends = np.cumsum([size for _, size in runs]) - 0.5
+    middles, labels = ends - [size / 2 for _, size in runs], [short(name) for name, _ in runs]
+    axes.set_yticks(middles, labels)
+    axes.set_xticks(middles, labels, rotation=40, ha="right", rotation_mode="anchor")
+    for end, line in itertools.product(ends[:-1], (axes.axhline, axes.axvline)):
+        line(end, color="white", linewidth=1)
+    return figure
+
+
+Curves = Sequence[tuple[str, pa.Table]]
+"""Names, each with rows of `calibration.parquet`. Several models give a mean and a deviation."""
+
+
+def of_models(table: pa.Table, names: Sequence[str]) -> pa.Table:
+    return table.filter(pc.is_in(table["model"], pa.array(names, pa.string())))
+
+
+def _binned(table: pa.Table, column: str) -> NDArray[np.float64]:
+    return np.array(table[column].to_numpy(), float).reshape(-1, CALIBRATION_BINS)
+
+
+def confidences(curves: Curves) -> Figure:
+    figure, axes = panel(xlabel="confidence", ylabel="share of the rows", xlim=(0, 1))
+    width = 0.9 / CALIBRATION_BINS / len(curves)
+    for number, (_, table) in enumerate(curves):
+        rows = _binned(table, "rows")
+        shares = rows / rows.sum(1, keepdims=True)
+        places = _MIDDLES + (number + 0.5 - len(curves) / 2) * width
+        spread = shares.std(0) if len(rows) > 1 else None
+        axes.bar(places, shares.mean(0), width, yerr=spread, error_kw={"linewidth": 0.8})
+    axes.set_ylim(0)
+    legend(axes, [name for name, _ in curves])
+    return figure
+
+
+def reliability(curves: Curves) -> Figure:
+    figure, axes = panel(xlabel="confidence", ylabel="true accuracy", xlim=(0, 1), ylim=(0, 1.02))
+    axes.axline((0, 0), (1, 1), **GUIDE)
+    marks = []
+    for _, table in curves:
+        thin = _binned(table, "oracle_rows") < _FEWEST_IN_A_BIN
+        x, y = (
+            np.ma.array(_binned(table, column), mask=thin)[:, ~thin.all(0)]
+            for column in ("oracle_confidence", "oracle_accuracy")
+        )
+        marks.append(
+            axes.errorbar(x.mean(0), y.mean(0), y.std(0), fmt="o-", markersize=4, elinewidth=0.8)[0]
+        )
+    below(axes, marks, [short(name) for name, _ in curves])
+    return figure

@@ -1,0 +1,93 @@
+"""What all figures share. Users' names are never read as formulas."""
+
+import contextlib
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import matplotlib
+import matplotlib.style
+import matplotlib.ticker
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from numpy.typing import NDArray
+
+from raydal.errors import printable
+
+FORMATS = ("pdf", "svg", "png")
+PANEL = 4.4, 3.3
+"""Inches. It fits a phone, and two fit across a page."""
+GUIDE: dict[str, Any] = {"color": "0.35", "linestyle": "--", "linewidth": 1}
+
+_STYLE: dict[str, Any] = {
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+    # A browser has fonts for scripts that matplotlib's lacks.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "raydal",
+}
+_UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
+_MOST_IN_A_LEGEND = 20
+_LONGEST_NAME = 28
+
+
+@contextlib.contextmanager
+def styled() -> Iterator[None]:
+    """Figures are made and saved in here, whatever the user's own style."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def panel(**labels: Any) -> tuple[Figure, Axes]:
+    figure = Figure(PANEL, layout="constrained")
+    return figure, figure.add_subplot(**labels)
+
+
+def content(figure: Figure, format: str) -> bytes:
+    figure.savefig(file := io.BytesIO(), format=format, dpi=130, metadata=_UNDATED[format])
+    return file.getvalue()
+
+
+def short(name: object) -> str:
+    text = printable(" ".join(str(name).split()))
+    return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 1]}…"
+
+
+def colours(count: int) -> NDArray[Any]:
+    palette = matplotlib.colormaps["tab10" if count <= 10 else "tab20"]
+    return np.asarray(palette(np.arange(count) % palette.N))
+
+
+def legend(axes: Axes, names: Sequence[object], **place: Any) -> None:
+    """For marks in the `colours`. By default it stands below the axes."""
+    if len(names) <= _MOST_IN_A_LEGEND:
+        marks = [Line2D([], [], color=c, marker="o", linestyle="") for c in colours(len(names))]
+        labels = list(map(short, names))
+        if place:
+            axes.legend(marks, labels, **place)
+        else:
+            below(axes, marks, labels)
+
+
+def below(axes: Axes, marks: Sequence[Any], labels: Sequence[str]) -> None:
+    columns = max(1, 64 // (8 + max(map(len, labels), default=0)))
+    axes.figure.legend(marks, labels, loc="outside lower center", ncols=columns, handletextpad=0.4)
+
+
+def logarithmic(axes: Axes, axis: str) -> None:
+    """With plain numbers, since matplotlib's own labels for it are formulas."""
+    axes.set(**{f"{axis}scale": "log"})
+    ticks = axes.xaxis if axis == "x" else axes.yaxis
+    low, high = ticks.get_view_interval()
+    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 4 * low else range(1, 10)
+    ticks.set_major_locator(matplotlib.ticker.LogLocator(subs=list(steps)))
+    ticks.set_major_formatter("{x:g}")
+    ticks.set_minor_formatter("")

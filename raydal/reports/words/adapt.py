@@ -1,0 +1,82 @@
+"""The results of `adapt` and `assess` in words."""
+
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raydal.reports.words.numbers import Tabled, figure, share
+from raydal.runs.summaries import AdaptSummary, Judgement
+
+_CONFIDENT = 0.9
+_CONDITION = (
+    "It holds if one of them errs no more on the target than on the source. A shift in class "
+    "shares can break that, and so can a mistake that all of them share."
+)
+
+
+def accuracies(result: Judgement, predictions: pa.Table) -> Iterable[Sequence[str]]:
+    yield "accuracy floor", figure(result.accuracy_floor), "computed without target labels"
+    yield "accuracy estimate", figure(result.accuracy_estimate), "likewise; a guess, not a bound"
+    confident = pc.mean(pc.greater(predictions["confidence"], _CONFIDENT)).as_py()
+    yield "confident rows", share(confident), f"have a confidence above {_CONFIDENT}"
+    if result.oracle_accuracy is not None:
+        origin = "the target's labels"
+        if interval := result.oracle_interval:
+            low, high = map(figure, interval)
+            origin = f"{result.oracle_rows:,} labelled rows (95% interval {low} to {high})"
+        meaning = f"from {origin}, which steered nothing; ECE {figure(result.oracle_ece)}"
+        yield "oracle accuracy", figure(result.oracle_accuracy), meaning
+    if isinstance(result, AdaptSummary) and result.oracle_source_only_accuracy is not None:
+        yield (
+            "oracle, source only",
+            figure(result.oracle_source_only_accuracy),
+            "with no adaptation",
+        )
+
+
+def proviso(result: Judgement) -> str:
+    """What the floor rests on, if there is one."""
+    if result.accuracy_floor is None:
+        return ""
+    if not isinstance(result, AdaptSummary):
+        return (
+            f"The floor is the worst case over the models marked *. {_CONDITION} It also needs "
+            "source rows that no model trained on, and models that align the domains in ways of "
+            "their own: seeds of one recipe agree for nothing."
+        )
+    family = next(each for each in result.families if f"{each.name}-womp" == result.predictor)
+    heard = {*family.worst_case_set, *family.witnesses}
+    names = dict.fromkeys(model.family for model in result.models if model.name in heard)
+    return (
+        f"The floor is the worst case over {len(heard)} members of {', '.join(names)}. {_CONDITION}"
+    )
+
+
+def families(result: AdaptSummary) -> Tabled:
+    checked = result.oracle_accuracy is not None
+    rows = [
+        [family.name, figure(family.accuracy_floor), figure(family.accuracy_estimate)]
+        + [figure(family.oracle_accuracy)] * checked
+        + [family.protocol]
+        for family in result.families
+    ]
+    return rows, ["family", "floor", "estimate", *["oracle"] * checked, "sees"]
+
+
+def models(result: Judgement) -> Tabled:
+    """Those of a worst-case set have a star."""
+    columns = {
+        "source": "source_accuracy",
+        "WOMP": "womp",
+        "floor": "accuracy_floor",
+        "estimate": "accuracy_estimate",
+        "ATC": "atc",
+        "vote": "agreement",
+    } | ({} if result.oracle_accuracy is None else {"oracle": "oracle_accuracy"})
+    rows = [
+        [model.name + " *" * (model.kept and model.kind == "member")]
+        + [figure(getattr(model, field)) for field in columns.values()]
+        for model in result.models
+    ]
+    return rows, ["model", *columns]

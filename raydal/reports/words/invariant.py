@@ -1,0 +1,59 @@
+"""The result of `invariant` in words."""
+
+from raydal.reports.words.numbers import Tabled, figure
+from raydal.runs.invariant import CriticRecord, DomainRecord, InvariantSummary
+
+
+def domains(result: InvariantSummary) -> Tabled:
+    rows = [_domain(domain, result.accuracy[domain.name]) for domain in result.domains]
+    return rows, [
+        "domain",
+        "rows",
+        "training labels",
+        "held-out labels",
+        "accuracy",
+        "95% interval",
+    ]
+
+
+def critics(result: InvariantSummary) -> Tabled:
+    header = ["critic", "mean accuracy", "least", "distance", "normalised", "its floor", "probe"]
+    return list(map(_critic, result.critics)), header
+
+
+def distances(result: InvariantSummary) -> str:
+    seeds = max(critic.seeds for critic in result.critics)
+    return f"Each row is a mean over {seeds} seeds. " * (seeds > 1) + (
+        "The distance between the domains shrinks with the features, so judge by the normalised "
+        "one. Its floor is that between two halves of one domain. The probe is how often a fresh "
+        "network tells a row's domain from its features, where guessing gets "
+        f"{1 / len(result.domains):.2f}."
+    )
+
+
+def theorems(result: InvariantSummary) -> Tabled:
+    proved = [
+        [each.domain, *map(figure, (each.wasserstein, first.bound, second.risk_gap, second.bound))]
+        for each in result.comparisons
+        if (first := each.theorem_1) and (second := each.theorem_2)
+    ]
+    return proved, ["against the rest", "distance", "≤ Theorem 1", "gap in risk", "≤ Theorem 2"]
+
+
+def _domain(domain: DomainRecord, accuracy: float | None) -> list[str]:
+    counts = domain.rows, domain.training_labels, domain.held_out_labels
+    interval = " to ".join(map(figure, domain.accuracy_interval or ()))
+    return [domain.name, *(f"{count:,}" for count in counts), figure(accuracy), interval]
+
+
+def _critic(critic: CriticRecord) -> list[str]:
+    least = figure(critic.min_accuracy)
+    if critic.seeds > 1 and critic.min_accuracy_range:
+        least += f" ({' to '.join(map(figure, critic.min_accuracy_range))})"
+    distances = critic.wasserstein, critic.wasserstein_normalised, critic.wasserstein_floor
+    return [
+        critic.name + ", fine-tuned" * critic.fine_tuned,
+        figure(critic.mean_accuracy),
+        least,
+        *map(figure, (*distances, critic.probe_accuracy)),
+    ]

@@ -1,0 +1,17 @@
+"""How a figure is written."""
+
+import math
+from collections.abc import Sequence
+
+Rows = list[list[str]]
+Tabled = tuple[Rows, Sequence[str]]
+"""Rows and their header."""
+
+
+def figure(value: float | None) -> str:
+    return "none" if value is None else f"{value:.3f}"
+
+
+def share(value: float | None) -> str:
+    """Rounded down, so that 100% means every row."""
+    return "none" if value is None else f"{math.floor(value * 1000) / 10}%"

@@ -1,0 +1,57 @@
+"""The result of `tune` in words."""
+
+from raydal.reports.words.numbers import Tabled, figure
+from raydal.runs.sweep import TuneSummary
+
+_SCORES = {
+    ("adapt", "womp"): "the predictor's WOMP, a bound on its error",
+    ("adapt", "divergence"): "the mean divergence of the kept members",
+    ("certify", "error"): "the mapper's worst error within the first split",
+    ("invariant", "error"): "the worst domain's error on training labels that were set aside",
+    ("invariant", "divergence"): "how well a probe tells the domains apart, from 0 to 1",
+}
+
+
+def setting(value: object) -> str:
+    if isinstance(value, list):
+        return "+".join(map(str, value))
+    return f"{value:.3g}" if isinstance(value, float) else "none" if value is None else str(value)
+
+
+def best(result: TuneSummary) -> str:
+    return ", ".join(f"{key}={setting(value)}" for key, value in (result.best or {}).items())
+
+
+def score(result: TuneSummary) -> str:
+    return f"The score is {_SCORES[result.tuned, result.scored_by]}. Lower is better."
+
+
+def _checked(result: TuneSummary) -> bool:
+    return any(trial.oracle_accuracy is not None for trial in result.trials)
+
+
+def trials(result: TuneSummary) -> Tabled:
+    checked = _checked(result)
+    rows = [
+        [
+            f"{trial.number}" + " *" * (trial.number == result.best_trial),
+            *map(setting, trial.settings.values()),
+            trial.status,
+            figure(trial.score),
+            *[figure(trial.oracle_accuracy)] * checked,
+        ]
+        for trial in result.trials
+    ]
+    return rows, [
+        "trial",
+        *result.trials[0].settings,
+        "status",
+        "score",
+        *["true accuracy"] * checked,
+    ]
+
+
+def remarks(result: TuneSummary) -> list[str]:
+    oracle = "The true accuracy uses evaluation labels, and played no part in the choice."
+    faults = [f"Trial {trial.number}: {trial.reason}." for trial in result.trials if trial.reason]
+    return [oracle] * _checked(result) + faults

@@ -1,0 +1,90 @@
+"""The experiments of Andéol et al. (2021)."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from bench import Bench, spread, table
+
+import raydal
+from raydal.runs.invariant import CriticRecord
+
+DIGITS = ("mnist", "svhn")
+PACS = ("pacs:art", "pacs:cartoon", "pacs:photo", "pacs:sketch")
+_SEMI_SUPERVISED = {"vat.weight": 1, "vat.radius": 2.5, "entropy": 1}
+_FINE_TUNED = {"fine_tune.epochs": 1, "fine_tune.weights": "0.25,0.75"}
+
+
+def _run(
+    bench: Bench, name: str, preset: str, data: Sequence[str], quick: Mapping[str, Any], **more: Any
+) -> Any:
+    """`quick` has what that preset needs to stand in for the paper's."""
+    chosen = {"settings": quick} if bench.preset == "quick" else {"preset": preset}
+    chosen["settings"] = {**chosen.get("settings", {}), **more.pop("settings", {})}
+    return bench.run(name, raydal.invariant, *data, **chosen, **more)
+
+
+def _table(rows: Mapping[str, Sequence[CriticRecord]]) -> None:
+    """A row's records are those of its seeds."""
+    fields = ["mean_accuracy", "min_accuracy", "wasserstein", "wasserstein_normalised"]
+    fields += ["wasserstein_floor", "probe_accuracy"]
+    domains = list(next(iter(rows.values()))[0].accuracy)
+    table(
+        ["", "Seeds", *domains, "Mean", "Least", "Distance", "Normalised", "Its floor", "Probe"],
+        (
+            [name, len(records)]
+            + [spread(record.accuracy[domain] for record in records) for domain in domains]
+            + [spread(getattr(record, field) for record in records) for field in fields]
+            for name, records in rows.items()
+        ),
+    )
+
+
+def _digits(bench: Bench, seed: int, *critics: str, **settings: Any) -> Any:
+    name = f"digits-{'-'.join(critics)}-{seed}"
+    options = {"critic": critics, "seed": seed, "settings": settings}
+    return _run(bench, name, "table-1", DIGITS, {"labels": 1000}, **options)
+
+
+def table_1(bench: Bench) -> None:
+    runs = [_digits(bench, seed, "class", "none", umap=not seed) for seed in bench.seeds(3)]
+    runs.append(_digits(bench, 0, "joint", "marginal", umap=False))
+    records = [critic for run in runs for critic in run.critics]
+    kinds = ("class", "joint", "marginal", "none")
+    _table({kind: [each for each in records if each.name == kind] for kind in kinds})
+
+
+def _table_2(bench: Bench) -> dict[str, Any]:
+    quick = {"labels": 1000, **_SEMI_SUPERVISED, **_FINE_TUNED}
+    plain = {"vat.weight": 0, "entropy": 0, "fine_tune.epochs": 0}
+    rows = {
+        "supervised": {"critic": "none", "settings": plain},
+        "semi-supervised": {"critic": "none", "settings": {"fine_tune.epochs": 0}},
+        "class": {"critic": "class"},
+    }
+    return {k: _run(bench, f"vat-{k}", "table-2", DIGITS, quick, **row) for k, row in rows.items()}
+
+
+def table_2(bench: Bench) -> None:
+    runs = _table_2(bench).items()
+    _table({k + ", fine-tuned" * c.fine_tuned: [c] for k, run in runs for c in run.critics})
+
+
+def table_3(bench: Bench) -> None:
+    options = {"critic": ["class", "marginal", "none"], "settings": {"umap": False}}
+    result = _run(bench, "pacs", "table-3", PACS, {"labels": 500, "vat.weight": 1}, **options)
+    _table({critic.name: [critic] for critic in result.critics})
+
+
+def _pictures(bench: Bench, result: Any) -> None:
+    folder = bench.folder / f"{bench.name}-{result.folder.name}"
+    raydal.report(result.folder, figures=folder)
+    print(f"Saved its figures in {folder}")
+
+
+def figure_4(bench: Bench) -> None:
+    _pictures(bench, _digits(bench, 0, "class", "none"))
+
+
+def figure_5(bench: Bench) -> None:
+    for result in _table_2(bench).values():
+        _pictures(bench, result)

@@ -1,0 +1,53 @@
+"""Reproduce a table or figure of the two papers. A finished run in the folder is not repeated."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import idea
+import identifiability
+import invariance
+from bench import Bench
+
+import raydal
+from raydal.reports.plots.style import styled
+
+EXPERIMENTS = {
+    "figure-1": idea.figure_1,
+    "proposition-4.2": idea.proposition_4_2,
+    "table-1": identifiability.table_1,
+    "figure-2": identifiability.figure_2,
+    "figure-3": identifiability.figure_3,
+    "figure-4": identifiability.figure_4,
+    "figure-4-domainnet": identifiability.figure_4_domainnet,
+    "figure-4-pacs": identifiability.figure_4_pacs,
+    "figure-5": identifiability.figure_5,
+    "figure-6": identifiability.figure_6,
+    "invariance-table-1": invariance.table_1,
+    "invariance-table-2": invariance.table_2,
+    "invariance-table-3": invariance.table_3,
+    "invariance-figure-4": invariance.figure_4,
+    "invariance-figure-5": invariance.figure_5,
+}
+
+
+def main(words: list[str]) -> int:
+    parser = argparse.ArgumentParser("scripts/reproduce", description=__doc__)
+    parser.add_argument("name", choices=EXPERIMENTS, metavar="NAME", help=", ".join(EXPERIMENTS))
+    parser.add_argument("--preset", choices=["quick", "paper"], default="quick")
+    parser.add_argument("--trials", type=int, help="in place of the experiment's own number")
+    parser.add_argument("--out", type=Path, default=Path("raydal-runs/reproductions"))
+    parser.add_argument("--workers", type=int)
+    flags = parser.parse_args(words)
+    bench = Bench(flags.name, flags.out / flags.preset, flags.preset, flags.trials, flags.workers)
+    try:
+        with styled():
+            EXPERIMENTS[flags.name](bench)
+    except (raydal.InputError, raydal.JobError) as error:
+        print(f"reproduce: {error}", file=sys.stderr)
+        return 2 if isinstance(error, raydal.InputError) else 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
