@@ -11,8 +11,11 @@ from planted import skewed
 
 import raydal
 from raydal.adaptation.members import Members
+from raydal.api import options as shared
 from raydal.data import readers
 from raydal.data.roles import Request
+from raydal.jobs.job import JobSettings
+from raydal.settings import Settings, flattened
 
 SMALL = {
     "classifier.steps": 300,
@@ -119,3 +122,19 @@ def save_shifted():
     for name, (x, y) in zip(("source", "target"), shifted(), strict=True):
         np.savez(f"{name}.npz", X=x, y=y)
     return [f"--set={key}={value}" for key, value in SMALL.items()]
+
+
+def tiny_jobs(monkeypatch, more=None):
+    """Whatever a job's own settings say, it takes a few steps, in this process."""
+    changed, placement = Settings.changed, shared.placement
+    tiny = SMALL | SMALL_INVARIANT | {"restarts": 8, "diagnostics": False, "rival": False}
+    tiny |= {"steps": 10, "womp.steps": 20, "cnn.steps": 3, "network.steps": 30, **(more or {})}
+
+    def shrunk(settings, changes):
+        known = flattened(settings.model_dump()) if isinstance(settings, JobSettings) else {}
+        fitting = {k: v for k, v in tiny.items() if k in known}
+        seeds = {"seeds": 2} if "rounds" in known and known["seeds"] is None else {}
+        return changed(settings, {**seeds, **changes, **fitting})
+
+    monkeypatch.setattr(Settings, "changed", shrunk)
+    monkeypatch.setattr(shared, "placement", lambda given: placement({**given, "workers": 0}))

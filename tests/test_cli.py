@@ -1,6 +1,9 @@
+import contextlib
 import json
 import subprocess
 import sys
+import threading
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +11,12 @@ import pytest
 from planted import skewed
 from samples import SMALL, shifted
 
+from raydal.api import options
 from raydal.cli.main import main
+from raydal.cluster.placement import Placement
+from raydal.cluster.session import environment
+from raydal.data import readers
+from raydal.data.roles import Request
 
 QUICKLY = [part for key, value in SMALL.items() for part in ("--set", f"{key}={value}")]
 
@@ -50,6 +58,7 @@ def test_bad_input_gets_one_line_and_status_2_before_ray_starts(
     files, command, cause, capsys, monkeypatch
 ):
     monkeypatch.setattr("raydal.cluster.session._configured", lambda *a, **k: pytest.fail("Ray"))
+    monkeypatch.setattr(options, "_SLOW_READ_SECONDS", 60)
     assert main(command.split()) == 2
     output, errors = capsys.readouterr()
     assert (output, errors.count("\n")) == ("", 1)
@@ -90,3 +99,32 @@ def test_the_demo_adapts_and_owns_up_to_its_few_rows(capsys):
 def test_importing_raydal_loads_neither_pytorch_nor_ray():
     check = "import sys, raydal.cli.main; print({'torch', 'ray'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
+
+
+def test_help_loads_no_heavy_library():
+    check = "import sys, raydal.cli.main as m; m.main(['adapt', '--help']); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", check], text=True).split()
+    assert not {"numpy", "pydantic", "pyarrow"} & set(loaded)
+
+
+def test_ray_starts_while_slow_data_loads_and_a_path_at_home_still_holds(files, monkeypatch):
+    started, read = threading.Event(), readers._read_path
+
+    @contextlib.contextmanager
+    def crew(placement, threads):
+        with environment({"HOME": "elsewhere"}):
+            started.set()
+            yield
+
+    def slowly(*given):
+        assert started.wait(60)
+        return read(*given)
+
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    monkeypatch.setattr(options, "_SLOW_READ_SECONDS", 0)
+    monkeypatch.setattr(Placement, "crew", crew)
+    monkeypatch.setattr(readers, "_read_path", slowly)
+    with options.loaded(
+        {}, partial(readers.read_pair, "~/source.npz", "~/target.npz", Request())
+    ) as pair:
+        assert [len(domain) for domain in pair] == [600, 600]

@@ -1,51 +1,98 @@
+"""The docs' commands and code, run on small stand-ins for the data that they name."""
+
 import re
-from functools import partial
+import shlex
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
-from samples import SMALL, shifted
+import timm
+from samples import clusters, pictures, shifted, table, tiny_jobs
 
 import raydal
-from raydal import adapt
+from raydal.cli.commands import app
+from raydal.cli.main import main
 from raydal.jobs.adapt.settings import quick
 from raydal.jobs.certify.settings import CertifySettings
 from raydal.jobs.invariant.settings import InvariantSettings
 from raydal.settings import flattened
 
 ROOT = Path(__file__).parents[1]
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
 
-def example(page, word):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    return next(block for block in blocks if word in block)
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
+
+
+def with_blocks(language):
+    return [page for page in PAGES if blocks(page, language)]
+
+
+@pytest.fixture
+def stand_ins(monkeypatch):
+    create = timm.create_model
+    tiny_jobs(monkeypatch)
+
+    def images(folder):
+        x, labels = clusters(0, 200)
+        return np.tile(x.reshape(-1, 2, 2), (4, 4)) + 3, labels
+
+    monkeypatch.setattr(
+        timm, "create_model", lambda name, **more: create("test_resnet", num_classes=0)
+    )
+    for name in ("mnist", "colored-mnist:red", "colored-mnist:green"):
+        monkeypatch.setitem(raydal.data.named.NAMED, name, images)
+    for seed, name in enumerate(["source", "target", "new", "site_a", "site_b", "site_c"]):
+        frame = table(*clusters(seed, 300)).rename(columns={"label": "diagnosis"})
+        frame.to_csv(f"{name}.csv", index=False)
+        labels = frame.diagnosis
+        votes = {"label": labels, "forest": labels.mask(frame.x2 > 2, 0), "net": labels}
+        frame[[]].assign(**votes).to_csv(f"{name}_predictions.csv", index=False)
+    pictures("photos"), pictures("paintings", seed=1)
+    shutil.copytree(ROOT / "tune_configs", "tune_configs")
+    Path("sweep.yaml").write_text(blocks("tune.md", "yaml")[0].replace("samples: 20", "samples: 2"))
+
+
+@pytest.mark.parametrize("page", with_blocks("sh"))
+def test_the_commands_run(page, stand_ins, capsys):
+    for line in "".join(blocks(page, "sh")).splitlines():
+        words = shlex.split(line, comments=True)
+        if "--address" in words or words[:1] == ["ray"]:
+            # test_survival.py runs such commands on a cluster.
+            assert app.parse_args(words[words.index("raydal") + 1 :], exit_on_error=False)
+        elif words[:1] == ["raydal"]:
+            assert main(words[1:]) == 0, f"{line}: {capsys.readouterr().err}"
+        elif words and "/" in words[0]:
+            assert (ROOT / words[0]).is_file()
+
+
+@pytest.mark.parametrize("page", with_blocks("python"))
+def test_the_code_runs(page, stand_ins):
+    (x, y), (x_target, _) = shifted()
+    names = {"X_source": x, "y_source": y, "X_target": x_target}
+    for block in blocks(page, "python"):
+        exec(block, names)
+    if "mapper" in names:
+        assert raydal.certify(x, mapper=names["mapper"]).trials["operator_error"].null_count == 0
 
 
 def test_the_docs_name_every_setting():
-    page = (ROOT / "docs/settings.md").read_text()
-    named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", page))))
+    named = set(
+        re.findall(r"\w+", " ".join(re.findall("`([^`]+)`", PAGES["settings.md"].read_text())))
+    )
     for settings in (CertifySettings(), quick("", ""), InvariantSettings()):
         parts = {part for key in flattened(settings.model_dump()) for part in key.split(".")}
         assert parts - named == set()
 
 
-def test_the_topic_model_example_runs():
-    names = {}
-    exec(example("docs/python.md", "topics"), names)
-    assert names["found"].rank == 3
-
-
-@pytest.mark.parametrize(
-    ("page", "word"), [("README.md", "raydal.adapt("), ("docs/python.md", ".fit(")]
-)
-def test_the_examples_on_two_domains_run(page, word, monkeypatch):
-    def quickly(*data, **options):
-        return adapt(*data, **options | {"workers": 0, "seeds": 2, "settings": SMALL})
-
-    monkeypatch.setattr(raydal, "adapt", quickly)
-    monkeypatch.setattr("raydal.api.estimator.adapt", quickly)
-    monkeypatch.setattr(raydal, "certify", partial(raydal.certify, workers=0))
-    (x, y), (x_target, _) = shifted()
-    names = {"X_source": x, "y_source": y, "X_target": x_target}
-    exec(example(page, word), names)
-    result = names["result"] if "result" in names else names["model"].result_
-    assert result.predictions.num_rows == len(x_target)
+@pytest.mark.parametrize("page", PAGES)
+def test_every_link_leads_somewhere(page):
+    for link in re.findall(r"\]\((?!http)(.*?)\)", PAGES[page].read_text()):
+        file, _, anchor = link.partition("#")
+        target = PAGES[page].parent / (file or page)
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall("^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in (re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings), link

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.io
+from PIL import Image
 from samples import pictures, read
 
 from raydal import InputError
@@ -133,3 +134,18 @@ def test_the_real_data_sets(real_data):
     assert mnist.labels[:5].to_pylist() == [5, 0, 4, 1, 9]
     assert usps.labels[:5].to_pylist() == [6, 5, 4, 7, 3]
     assert (usps.x.min(), usps.x.max()) == (0, 1)
+
+
+def test_domainnet_10_has_the_classes_with_the_most_real_photos():
+    sizes = {f"class {number}": 1 + (7 * number) % 12 for number in range(12)}
+    for name, size in sizes.items():
+        for domain, count in [("real", size), ("quickdraw", 2)]:
+            Path("all", domain, name).mkdir(parents=True)
+            for number in range(count):
+                Image.new("L", (8, 8), number).save(Path("all", domain, name, f"{number}.png"))
+    for domain in ("real", "quickdraw"):
+        shutil.make_archive(f"data/DomainNet/{domain}", "zip", "all", domain)
+    wanted = {name for name, size in sizes.items() if size > 2}
+    real, drawn = read("domainnet-10:real"), read("domainnet-10:quickdraw")
+    assert set(real.labels.to_pylist()) == set(drawn.labels.to_pylist()) == wanted
+    assert (len(real), len(drawn), len(read("domainnet:real"))) == (75, 20, 78)

@@ -91,7 +91,7 @@ def test_it_opens_with_the_answer(runs):
     said = float(re.match(r"At least ([\d.]+)% of the 600 target rows", answer("adapt"))[1])
     assert 0 <= 100 * floor - said < 0.1
     assert answer("unlabelled").startswith("Nothing vouches")
-    assert answer("ambiguous").startswith("A second map")
+    assert answer("ambiguous").startswith("A map far from the identity")
     assert "network.lr=0.001" in answer("tune")
     assert "true accuracy" not in words_in_figures(page(runs / "unlabelled"))
     assert "true accuracy" in words_in_figures(page(runs / "adapt"))

@@ -124,7 +124,9 @@ def test_ctrl_c_and_sigkill_then_the_same_command(name, undisturbed):
     assert first.errors.read_text().splitlines()[-1].startswith("raydal: interrupted")
 
     second, earlier = start(), checkpoints()
-    second.until(lambda: checkpoints() - earlier)
+    second.until(
+        lambda: checkpoints() - earlier and set(folder.glob(f"units/{'?' * 32}.safetensors"))
+    )
     second.process.kill()
     second.until()
 
@@ -252,7 +254,7 @@ class TestThreeNodes:
             run()
         joining = threading.Timer(4, lambda: cluster.add_node(num_cpus=3))
         joining.start()
-        assert run(wait=True).units.computed == 2
+        assert run(wait=True).units.computed == 3
         joining.join()
         cluster.remove_node(next(iter(cluster.worker_nodes)))
 

@@ -17,6 +17,9 @@ from raydal.adaptation.womp import (
     womp_mixture,
     worst_errors,
 )
+from raydal.jobs.adapt.settings import quick
+from raydal.jobs.adapt.unmatched import Ensemble
+from raydal.jobs.adapt.views import View
 
 
 def test_womp_by_hand():
@@ -178,3 +181,21 @@ def test_an_extra_error_lowers_the_confidence_and_the_floor_by_as_much():
     )
     first, second = (jury.floor(jury.labels[0]) for jury in juries)
     assert first - second == pytest.approx(0.1)
+
+
+def test_witnesses_lower_the_confidence_that_members_agreeing_by_chance_would_give():
+    torch.manual_seed(0)
+    probabilities = torch.eye(10)[torch.randint(10, (16, 3000))] * 0.99 + 0.001
+    kept, shares = torch.arange(16) < 8, torch.full((10,), 0.1)
+    jury = Jury.of_restarts(flawless(probabilities), kept, ~kept, shares)
+    ensemble, vote = Ensemble("mlp", View(None, None, "", None), jury), jury.vote
+
+    def confidence(calibrate):
+        settings = quick("", "").changed({"womp.calibrate": calibrate})
+        (model,) = ensemble.panel({"probabilities": vote}, settings).trained
+        assert model.probabilities.argmax(1).equal(vote.argmax(1))
+        return float(model.probabilities.amax(1).mean())
+
+    # Any guess at labels that were drawn by lot is right one time in ten.
+    assert confidence(False) > 0.25
+    assert confidence(True) == pytest.approx(0.1, abs=0.02)

@@ -12,10 +12,12 @@ _MOST_SOFTENING = 4.0
 def fit_temperature(logits: Tensor, labels: Tensor) -> Tensor:
     """Each member's likeliest temperature: (members, rows, classes) and (rows,) → (members,).
 
+    The labels may also be (rows, classes) probabilities.
     The loss is convex in 1 / temperature, so its slope's sign leads to the minimum.
     """
     logits = logits.double()
-    right = logits[:, torch.arange(len(labels)), labels]
+    soft = labels.is_floating_point()
+    right = (logits * labels).sum(2) if soft else logits[:, torch.arange(len(labels)), labels]
     low, high = (logits.new_full((len(logits),), end) for end in _LOG_TEMPERATURES)
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2

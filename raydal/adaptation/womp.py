@@ -40,6 +40,8 @@ class WompSettings(Settings):
     """Adam's learning rate."""
     anneal: bool = False
     """Whether that falls linearly to 0."""
+    calibrate: bool = False
+    """Whether its confidence is lowered to suit the sound members that it was not trained on."""
 
 
 def womp(predicted: Tensor, member_labels: Tensor, source_errors: Tensor) -> float:

@@ -17,7 +17,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from raydal.cluster import capacity
 from raydal.cluster.shipping import pack
-from raydal.cluster.units import Ending, Outcome, Place, Report, Task, execute, failure
+from raydal.cluster.units import Outcome, Place, Report, Stretch, Task, execute, failure
 from raydal.errors import JobError
 from raydal.tensors import Tensors
 
@@ -53,19 +53,17 @@ class _Worker:
     def progress(self) -> int:
         return self._ticks
 
-    def run(
-        self, packed: bytes, checkpoint: Arrays, /, **arrays: Any
-    ) -> tuple[Ending, Arrays, str]:
+    def run(self, packed: bytes, checkpoint: Arrays, /, **arrays: Any) -> tuple[Stretch, Arrays]:
         def report(number: int, ticks: int) -> None:
             self._ticks = ticks
 
         self._ticks, task = 0, pickle.loads(packed)
         unit = replace(task.unit, arguments=task.unit.arguments | _tensors(arrays))
         task = replace(task, unit=unit, checkpoint=_tensors(checkpoint))
-        ending, tensors, capture_failure = execute(task, self._device, self._threads, report)
-        if ending == "out of memory":
+        stretch = execute(task, self._device, self._threads, report)
+        if stretch.ending == "out of memory":
             torch.cuda.empty_cache()
-        return ending, _arrays(tensors), capture_failure
+        return stretch._replace(tensors={}), _arrays(stretch.tensors)
 
 
 class ActorPool:
@@ -182,7 +180,7 @@ class ActorPool:
     def _collect(self, done: ray.ObjectRef, actor: Any, task: Task) -> Outcome | tuple[Task, str]:
         """The outcome, or else the task and the cause of its actor's death."""
         try:
-            ending, arrays, capture_failure = ray.get(done)
+            stretch, arrays = ray.get(done)
         except ray.exceptions.RayTaskError as error:
             self._idle.append(actor)
             raise failure(task.unit, error.cause) from error
@@ -193,7 +191,7 @@ class ActorPool:
                 self._vet(self._idle.pop())
             return task, _cause(error)
         self._idle.append(actor)
-        return Outcome(task, ending, _tensors(arrays), capture_failure, self._places[actor])
+        return Outcome(task, stretch._replace(tensors=_tensors(arrays)), self._places[actor])
 
     def _bury(self, actor: Any) -> None:
         del self._places[actor]

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import math
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -64,12 +65,19 @@ class Place(NamedTuple):
     gpu: str | None = None
 
 
-class Outcome(NamedTuple):
-    task: Task
+class Stretch(NamedTuple):
+    """What a worker made of a task."""
+
     ending: Ending
     tensors: Tensors
     """The result, or the checkpoint."""
+    seconds: float
     capture_failure: str
+
+
+class Outcome(NamedTuple):
+    task: Task
+    stretch: Stretch
     place: Place = Place()
 
 
@@ -98,21 +106,21 @@ def gpu_memory(tick: Tick, here: Tensor) -> Tensors:
     return {"bytes": torch.tensor(total)}
 
 
-def execute(task: Task, device: str, threads: int, report: Report) -> tuple[Ending, Tensors, str]:
-    """The middle of an `Outcome`."""
+def execute(task: Task, device: str, threads: int, report: Report) -> Stretch:
     tick = Tick(partial(report, task.number), task.seconds, task.checkpoint, task.precision)
-    arguments = task.unit.arguments.items()
+    started, arguments = time.monotonic(), task.unit.arguments.items()
+    ending: Ending = "finished"
     try:
         placed = {k: v.to(device) if isinstance(v, Tensor) else v for k, v in arguments}
         # A checkpoint may set the global generator, which in this process is the caller's.
         with arithmetic(threads), torch.enable_grad(), torch.random.fork_rng([]):
             result = task.unit.function(tick, **placed)
     except Paused as pause:
-        return "paused", pause.checkpoint, tick.capture_failure
+        ending, result = "paused", pause.checkpoint
     except torch.OutOfMemoryError:
-        return "out of memory", {}, ""
+        ending, result = "out of memory", {}
     tensors = {name: value.detach().cpu().contiguous() for name, value in result.items()}
-    return "finished", tensors, tick.capture_failure
+    return Stretch(ending, tensors, time.monotonic() - started, tick.capture_failure)
 
 
 def failure(unit: Unit, error: BaseException) -> Exception:
@@ -149,10 +157,10 @@ class InProcess:
         while tasks:
             task = tasks.popleft()
             try:
-                ended = execute(task, self.device, self.threads, report)
+                stretch = execute(task, self.device, self.threads, report)
             except Exception as error:
                 raise failure(task.unit, error) from error
-            yield Outcome(task, *ended)
+            yield Outcome(task, stretch)
 
     def close(self) -> None:
         """It holds nothing."""

@@ -65,4 +65,4 @@ class Groups:
         task = Task(0, Unit("measuring the GPU", gpu_memory, {"here": torch.zeros(())}))
         (outcome,) = self.pool.run(collections.deque([task]), lambda number, ticks: None)
         share = _SHARE_OF_GPU_MEMORY * (self.hardware.gpus_per_worker or 1)
-        return share * int(outcome.tensors["bytes"])
+        return share * int(outcome.stretch.tensors["bytes"])

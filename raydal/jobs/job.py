@@ -164,5 +164,6 @@ def run_job(
         "warnings": run.summary.warnings + runner.notices(),
     }
     how = {"device": hardware.device, "group_sizes": runner.group_sizes}
-    record = job.record.model_copy(update=how | {"workers": runner.workers()})
+    work = {"workers": runner.workers(), "waited": round(runner.waited, 2)}
+    record = job.record.model_copy(update=how | work)
     return dataclasses.replace(run, summary=run.summary.model_copy(update=totals), record=record)

@@ -4,6 +4,7 @@ import collections
 import functools
 import itertools
 import math
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -38,10 +39,13 @@ class Runner:
     store: Store | None = None
     progress: Progress | None = None
     reused: int = 0
+    waited: float = 0.0
+    """Seconds from the handing out of waves to their last results."""
     computed: collections.Counter[Place] = field(default_factory=collections.Counter)
     _split: dict[str, None] = field(default_factory=dict)
     """The stages that ran out of memory."""
 
+    _busy: dict[Place, float] = field(default_factory=dict)
     _capture_failure: str = ""
     _riders: list[tuple[Sequence[Unit], list[Tensors]]] = field(default_factory=list)
 
@@ -89,8 +93,9 @@ class Runner:
                 checkpoint = self._get(key, _CHECKPOINT) or {}
                 tasks.append(Task(number, unit, seconds, checkpoint, self.precision))
 
-        meter, too_large = _Meter(tasks, self.progress), []
-        for task, ending, tensors, failure, place in self.pool.run(tasks, meter.advance):
+        meter, too_large, started = _Meter(tasks, self.progress), [], time.monotonic()
+        for task, (ending, tensors, seconds, failure), place in self.pool.run(tasks, meter.advance):
+            self._busy[place] = self._busy.get(place, 0.0) + seconds
             key, self._capture_failure = keys[task.number], failure or self._capture_failure
             if ending == "paused":
                 if self.store and key:
@@ -105,6 +110,7 @@ class Runner:
                 self.computed[place] += 1
                 meter.finish(task.number)
                 yield task.number, tensors
+        self.waited += time.monotonic() - started
         if too_large:
             yield from self._in_halves(too_large)
 
@@ -132,10 +138,15 @@ class Runner:
 
     def workers(self) -> list[WorkerRecord]:
         """Nodes get numbers, since their names say nothing once the cluster is gone."""
-        nodes = list(dict.fromkeys(place.node for place in self.computed))
+        nodes = list(dict.fromkeys(place.node for place in self._busy))
         return [
-            WorkerRecord(node=nodes.index(node), gpu=gpu, units=count)
-            for (node, gpu), count in self.computed.items()
+            WorkerRecord(
+                node=nodes.index(place.node),
+                gpu=place.gpu,
+                units=self.computed[place],
+                seconds=round(seconds, 2),
+            )
+            for place, seconds in self._busy.items()
         ]
 
     def notices(self) -> list[Notice]:

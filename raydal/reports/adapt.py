@@ -25,8 +25,8 @@ def outline(summary: Judgement, run: Run) -> Outline:
         answer += "given below."
     else:
         answer = (
-            f"At least {share(floor)} of the {rows} are labelled correctly, if one member of the "
-            f"ensemble errs no more on the target than on the source. The best guess is "
+            f"At least {share(floor)} of the {rows} are labelled correctly (95% confidence), if "
+            f"one member errs no more on the target than on the source. The best guess is "
             f"{share(estimate)}."
         )
     doubted = any(warning.code != "data" for warning in summary.warnings)

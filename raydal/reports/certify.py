@@ -11,19 +11,13 @@ from raydal.runs.folder import Run
 from raydal.runs.summaries import CertifySummary
 
 _TONES = {"identifiable": "good", "ambiguous": "bad", "undecided": "open"}
-_ANSWERS = {
-    "identifiable": "At most one affine map can align another domain with these features.",
-    "ambiguous": "A second map seems to align the data as well, so an alignment may be wrong.",
-    "undecided": "It could not be shown that the alignment has only one answer.",
-}
 _NO_SYMMETRY_UP_TO = math.sqrt(3) / (2 + math.sqrt(3))
 """The ε at which the bound 2ε / (1 − ε) reaches √3."""
 
 
 def outline(summary: CertifySummary, run: Run) -> Outline:
     title, verdict = f"{summary.data}: {summary.verdict}", summary.verdict
-    answer = f"{_ANSWERS[verdict]} {summary.reason}"
-    return Outline(title, answer, _TONES[verdict], list(_sections(summary, run)))
+    return Outline(title, summary.reason, _TONES[verdict], list(_sections(summary, run)))
 
 
 def _sections(summary: CertifySummary, run: Run) -> Iterator[Section]:

@@ -45,7 +45,9 @@ def _sections(summary: InvariantSummary, run: Run) -> Iterator[Section]:
     yield Section("Accuracy", [protocol, Table(*words.domains(summary))])
     rows, header = words.theorems(summary)
     critics = Table(*words.critics(summary)), words.distances(summary)
-    yield Section("What the critic bought", [*critics, *[Table(rows, header)] * bool(rows)])
+    yield Section(
+        "How alike the domains have become", [*critics, *[Table(rows, header)] * bool(rows)]
+    )
     curves = run.tables["curves"]
     drawn = (loss for loss in _LOSSES if any(curves[loss].to_pylist()))
     yield Section(

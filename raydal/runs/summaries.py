@@ -202,6 +202,8 @@ class WorkerRecord(Record):
     node: int
     gpu: str | None
     units: int
+    seconds: float = 0.0
+    """Of computing, summed over its workers."""
 
 
 class JobRecord(Record):
@@ -216,3 +218,5 @@ class JobRecord(Record):
     device: str | None = None
     group_sizes: GroupSizes = {}
     workers: list[WorkerRecord] = []
+    waited: float = 0.0
+    """Seconds that the driver waited for them."""

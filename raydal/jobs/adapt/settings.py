@@ -69,7 +69,7 @@ def quick(source: str, target: str) -> AdaptSettings:
             reframe=True,
         ),
         divergence=QUICK_PROBE,
-        womp=WompSettings(steps=2000, batch=256, lr=2e-3, anneal=True),
+        womp=WompSettings(steps=2000, batch=256, lr=2e-3, anneal=True, calibrate=True),
     )
 
 

@@ -30,9 +30,9 @@ def train(chosen: Choice, matched: Matched, runner: Runner) -> tuple[list[Panel]
     ensembles = [family.gather(results[family.name], runner) for family in families]
     usable = [ensemble for ensemble in ensembles if ensemble.jury.kept.any()]
     trained = runner.wave({each.family: [each.womp_unit(settings)] for each in usable})
-    panels = [each.panel(trained.get(each.family, [None])[0], settings) for each in ensembles]
-    if chosen.matched:
-        with arithmetic(settings.threads):
+    with arithmetic(settings.threads):
+        panels = [each.panel(trained.get(each.family, [None])[0], settings) for each in ensembles]
+        if chosen.matched:
             members = {name: results[name] for name in chosen.matched}
             panels.insert(0, matched.panel(members, chosen.doubt))
     baseline = Members.of(results[BASELINE]).probabilities.mean(0) if problem.match else None

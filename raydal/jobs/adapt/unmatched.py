@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from raydal.adaptation.adda import AddaSettings, CNNSettings
+from raydal.adaptation.calibration import fit_temperature, tempered
 from raydal.adaptation.jury import Jury
 from raydal.adaptation.maps import POOR_SCORE, near_ties
 from raydal.adaptation.members import Members
@@ -27,6 +29,7 @@ NAMES = ("map", "cnn", "orthogonal", "mlp")
 _ADDA_SEEDS = 16
 _RESAMPLES = 8
 _SEARCHES = 4
+_ROWS_TO_CALIBRATE_BY = 10_000
 
 
 class Ensemble(NamedTuple):
@@ -49,18 +52,30 @@ class Ensemble(NamedTuple):
             "WOMP-trained models", unmatched_units.womp_model, arguments, settings.womp.steps
         )
 
+    def _temperature(self, probabilities: Tensor) -> float:
+        """A few members agree on some rows by chance. The witnesses show how many."""
+        heard = self.jury.members.probabilities[self.jury.witnesses, :_ROWS_TO_CALIBRATE_BY]
+        if len(heard) < 2:
+            return 1.0
+        logits = probabilities[None, :_ROWS_TO_CALIBRATE_BY].clamp(min=1e-30).log()
+        return max(1.0, float(fit_temperature(logits, heard.mean(0))))
+
     def panel(self, trained: Tensors | None, settings: AdaptSettings) -> Panel:
         """`trained` is the result of `womp_unit`, if there were members to run it for."""
         family, step, models = self.family, self.view.step, []
         if trained is not None:
             if not (probabilities := trained.pop("probabilities")).isfinite().all():
                 raise DivergedError("the WOMP-trained model diverged: lower womp.lr")
+            temperature = self._temperature(probabilities) if settings.womp.calibrate else 1.0
+            if temperature > 1:
+                probabilities = tempered(probabilities, temperature)
             part = Part(
                 model=f"{family}-womp",
                 family=family,
                 step=step and type(step).__name__,
                 network="womp",
                 width=settings.womp.width,
+                temperature=temperature,
             )
             tensors = part_tensors(part, step, trained)
             models = [WompModel(family, self.view.protocol, probabilities, [part], tensors)]

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from matplotlib.figure import Figure
 
-from raydal.reports.plots.style import GUIDE, below, logarithmic, panel
+from raydal.reports.plots.style import GUIDE, below, crossed_out, logarithmic, panel
 
 
 def trials(table: pa.Table, limits: Mapping[str, tuple[str, float | None]]) -> Figure:
@@ -20,8 +20,7 @@ def trials(table: pa.Table, limits: Mapping[str, tuple[str, float | None]]) -> F
             axes.axhline(limit, **GUIDE).set_color(dots.get_color())
     failed = numbers[np.isnan(table["operator_error"].to_numpy())]
     if len(failed):
-        top = axes.get_xaxis_transform()
-        axes.plot(failed, [0.97] * len(failed), "x", color="C3", label="failed", transform=top)
+        crossed_out(axes, failed).set_label("failed")
     axes.set(xticks=numbers[:: 1 + len(numbers) // 16], ylim=(0, None))
     below(axes, *axes.get_legend_handles_labels())
     return figure

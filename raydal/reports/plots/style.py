@@ -82,12 +82,20 @@ def below(axes: Axes, marks: Sequence[Any], labels: Sequence[str]) -> None:
     axes.figure.legend(marks, labels, loc="outside lower center", ncols=columns, handletextpad=0.4)
 
 
+def crossed_out(axes: Axes, places: Any) -> Line2D:
+    """Marks for missing values. They stand above the axes, where none is read as a value."""
+    above, heights = axes.get_xaxis_transform(), np.full(len(places), 1.05)
+    return axes.plot(places, heights, "x", color="C3", transform=above, clip_on=False)[0]
+
+
 def logarithmic(axes: Axes, axis: str) -> None:
     """With plain numbers, since matplotlib's own labels for it are formulas."""
     axes.set(**{f"{axis}scale": "log"})
     ticks = axes.xaxis if axis == "x" else axes.yaxis
     low, high = ticks.get_view_interval()
     steps = (1,) if high > 300 * low else (1, 2, 5) if high > 4 * low else range(1, 10)
-    ticks.set_major_locator(matplotlib.ticker.LogLocator(subs=list(steps)))
+    ticks.set_major_locator(
+        matplotlib.ticker.LogLocator(subs=list(steps), numticks=None if len(steps) > 1 else 6)
+    )
     ticks.set_major_formatter("{x:g}")
     ticks.set_minor_formatter("")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from raydal.reports.plots.style import below, logarithmic, panel, short
+from raydal.reports.plots.style import below, crossed_out, logarithmic, panel, short
 from raydal.reports.words.tune import setting
 from raydal.runs.sweep import Trial
 
@@ -14,7 +14,7 @@ _LOGARITHMIC_FROM = 8
 def against(
     trials: Sequence[Trial], key: str, values: Sequence[float | None], name: str, best: int | None
 ) -> Figure:
-    """One of the `values` for each trial. Those without one stand at the top edge."""
+    """One of the `values` for each trial."""
     figure, axes = panel(xlabel=short(key), ylabel=name)
     places = [trial.settings[key] for trial in trials]
     numeric = all(type(place) in (int, float) for place in places)
@@ -26,8 +26,7 @@ def against(
     marks = {}
     for trial, place, value in zip(trials, places, values, strict=True):
         if value is None:
-            edge = axes.get_xaxis_transform()
-            (marks["no figure"],) = axes.plot(place, 0.97, "x", color="0.4", transform=edge)
+            marks["no figure"] = crossed_out(axes, [place])
         elif trial.number == best:
             (marks["best"],) = axes.plot(place, value, "*", color="C1", markersize=14, zorder=3)
         else:

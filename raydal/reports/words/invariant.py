@@ -8,11 +8,11 @@ def domains(result: InvariantSummary) -> Tabled:
     rows = [_domain(domain, result.accuracy[domain.name]) for domain in result.domains]
     return rows, [
         "domain",
+        "accuracy",
+        "95% interval",
         "rows",
         "training labels",
         "held-out labels",
-        "accuracy",
-        "95% interval",
     ]
 
 
@@ -43,7 +43,7 @@ def theorems(result: InvariantSummary) -> Tabled:
 def _domain(domain: DomainRecord, accuracy: float | None) -> list[str]:
     counts = domain.rows, domain.training_labels, domain.held_out_labels
     interval = " to ".join(map(figure, domain.accuracy_interval or ()))
-    return [domain.name, *(f"{count:,}" for count in counts), figure(accuracy), interval]
+    return [domain.name, figure(accuracy), interval, *(f"{count:,}" for count in counts)]
 
 
 def _critic(critic: CriticRecord) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import idea
 import identifiability
-import invariance
+import wasserstein
 from bench import Bench
 
 import raydal
@@ -23,11 +23,11 @@ EXPERIMENTS = {
     "figure-4-pacs": identifiability.figure_4_pacs,
     "figure-5": identifiability.figure_5,
     "figure-6": identifiability.figure_6,
-    "invariance-table-1": invariance.table_1,
-    "invariance-table-2": invariance.table_2,
-    "invariance-table-3": invariance.table_3,
-    "invariance-figure-4": invariance.figure_4,
-    "invariance-figure-5": invariance.figure_5,
+    "invariance-table-1": wasserstein.table_1,
+    "invariance-table-2": wasserstein.table_2,
+    "invariance-table-3": wasserstein.table_3,
+    "invariance-figure-4": wasserstein.figure_4,
+    "invariance-figure-5": wasserstein.figure_5,
 }
 
 
