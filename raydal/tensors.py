@@ -9,6 +9,9 @@ from torch import Tensor
 T = TypeVar("T")
 Tensors = dict[str, Tensor]
 
+NETWORK = "network."
+"""What the names of a network's own tensors start with, among a unit's."""
+
 
 def under(prefix: str, named: Mapping[str, T]) -> dict[str, T]:
     """Those whose names start with `prefix`, by the rest of their names."""

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 from raydal.adaptation.adda import train_adda
 from raydal.adaptation.classifier import ClassifierSettings, train_classifier
 from raydal.adaptation.womp import WompSettings, train_womp
-from raydal.cluster.units import Hardware, InProcess
+from raydal.cluster.units import Hardware, InProcess, arithmetic
 from raydal.identifiability.mappers import AdversarialMapper
 from raydal.jobs.adapt.settings import quick
 from raydal.jobs.runner import Runner
@@ -208,3 +208,15 @@ def test_a_cuda_graph_trains_as_eager_steps_do(name, precision, monkeypatch):
     monkeypatch.setattr(stepping, "can_capture", lambda device: False)
     eager = LOOPS[name](Tick(precision=precision), "cuda")
     torch.testing.assert_close(captured, eager, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("precision", "mode"), [("float32", "ieee"), ("tf32", "tf32")])
+def test_a_gpus_precision_is_set_for_the_step_alone(precision, mode):
+    def modes():
+        return torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.conv.fp32_precision
+
+    before = modes()
+    for _ in range(2):
+        with arithmetic(1), stepping.products_at(precision, torch.device("cuda")):
+            assert modes() == (mode, mode)
+    assert modes() == before

@@ -105,6 +105,26 @@ def test_finished_trials_are_kept_unless_damaged_and_more_seeds_reuse_their_memb
         tune(config({"network.width": [8, 16]}), out="run")
 
 
+def test_functions_of_one_name_stay_apart_and_their_trials_are_never_kept():
+    def sweep(*widths):
+        encoders = [lambda shape, w=width: torch.nn.Linear(shape[0], w) for width in widths]
+        result = tune(config({"encoder": encoders}), out="run")
+        weights = (result.run(trial)._run.weights["models"] for trial in (0, 1))
+        return [len(each["own-0.encoder.0.bias"]) for each in weights]
+
+    assert sweep(7, 9) == [7, 9]
+    assert sweep(5, 6) == [5, 6]
+
+
+def test_an_interrupted_second_run_leaves_no_summary_of_the_trials_that_it_replaced():
+    given = config({"network.width": [8, 32]})
+    tune(given, out="run")
+    with pytest.raises(KeyboardInterrupt):
+        tune(given, out="run", settings={"seeds": 3}, progress=interrupted_after(1))
+    with pytest.raises(InputError, match="unfinished run"):
+        raydal.load("run")
+
+
 @pytest.fixture
 def bowl(monkeypatch):
     """Trials that train nothing, and score by their distance from a planted rate of 0.01."""
@@ -249,6 +269,8 @@ GOOD = "job: adapt\ndata: [digits, digits]\n"
         (GOOD + "space: {rounds: [1]}\nsearch: bayes", "search cannot be 'bayes'"),
         (GOOD + "space: [rounds", "sweep.yaml, line 3"),
         (GOOD + "space: !!python/object:os.system {}", "could not determine a constructor"),
+        (GOOD + "space: {seeds: [2, 8]}", "few members disagree less"),
+        (GOOD + "space: {divergence.steps: [1, 9]}", "a weaker probe would score better"),
         (GOOD, 'lacks the key "space"'),
         ("job: adapt\ndata: digits\nspace: {rounds: [1]}", "a source and a target"),
         ("job: certify\ndata: digits\nspace: {seed: [1, 2]}", "cannot vary seed"),

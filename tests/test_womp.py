@@ -193,7 +193,8 @@ def test_witnesses_lower_the_confidence_that_members_agreeing_by_chance_would_gi
     def confidence(calibrate):
         settings = quick("", "").changed({"womp.calibrate": calibrate})
         (model,) = ensemble.panel({"probabilities": vote}, settings).trained
-        assert model.probabilities.argmax(1).equal(vote.argmax(1))
+        chosen = vote.gather(1, model.probabilities.argmax(1, keepdim=True))
+        torch.testing.assert_close(chosen[:, 0], vote.amax(1))
         return float(model.probabilities.amax(1).mean())
 
     # Any guess at labels that were drawn by lot is right one time in ten.

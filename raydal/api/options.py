@@ -13,6 +13,7 @@ from raydal.api.reports import illustrated
 from raydal.cluster.session import lasting
 from raydal.data.named import data_folder
 from raydal.errors import InputError
+from raydal.jobs.progress import Progress
 from raydal.settings import Settings, choose_preset
 
 if TYPE_CHECKING:
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from raydal.runs.folder import Run
 
 AnyPath = str | os.PathLike[str]
-Progress = Callable[[str, int, int], None]
 S = TypeVar("S", bound=Settings)
 T = TypeVar("T")
 

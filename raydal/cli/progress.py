@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import rich.progress
 from rich.console import Console
 
-from raydal.api.options import Progress
+from raydal.jobs.progress import Progress
 
 _SECONDS_A_LINE = 30
 

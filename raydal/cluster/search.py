@@ -97,7 +97,8 @@ class Search(_Unsaved, Searcher):
     def _tell(self, number: int, trial_id: str = "") -> None:
         if self._optuna:
             point, scores, _ = self._book.standings()[number]
-            result = metrics(self._space, 0, scores[-1] if scores else math.inf)
+            # Scores grow with the members, so only those of the first rung can all be compared.
+            result = metrics(self._space, 0, scores[0] if scores else math.inf)
             if trial_id in self._asked:
                 self._optuna.on_trial_complete(trial_id, result)
             else:

@@ -16,7 +16,8 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from raydal.cluster.placement import Placement
 from raydal.cluster.units import Hardware, Pool
 from raydal.data.domain import Domain
-from raydal.jobs.runner import Progress, Runner
+from raydal.jobs.progress import Progress
+from raydal.jobs.runner import Runner
 from raydal.nn.pacing import Precision
 from raydal.runs import folder as folders
 from raydal.runs.files import Shelf

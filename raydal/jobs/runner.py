@@ -13,13 +13,11 @@ import torch
 from raydal.cluster.units import Hardware, Place, Pool, Task, Unit
 from raydal.errors import JobError, listed
 from raydal.jobs.groups import Groups
+from raydal.jobs.progress import Progress
 from raydal.nn.pacing import Precision
 from raydal.runs.store import Store
 from raydal.runs.summaries import GroupSizes, Notice, WorkerRecord
 from raydal.tensors import Tensors
-
-Progress = Callable[[str, int, int], None]
-"""Told a stage's name, how much of it is done, and how much there is."""
 
 _CHECKPOINT = ".checkpoint"
 

@@ -6,6 +6,7 @@ every time, and read no tensor's value on the host.
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -38,7 +39,7 @@ class Step:
             self._run(inputs)
 
     def _run(self, inputs: Sequence[Tensor]) -> None:
-        with torch.inference_mode(), _at(self._tick.precision, inputs[0].device):
+        with torch.inference_mode(), products_at(self._tick.precision, inputs[0].device):
             self._function(*inputs)
 
     def _capture(self, inputs: Sequence[Tensor]) -> None:
@@ -65,15 +66,18 @@ def capture(work: Callable[[], None]) -> Replay:
 
 
 @contextlib.contextmanager
-def _at(precision: Precision, device: torch.device) -> Iterator[None]:
-    products = torch.backends.cuda.matmul
-    before = products.fp32_precision
-    products.fp32_precision = "ieee" if precision == "float32" else "tf32"
+def products_at(precision: Precision, device: torch.device) -> Iterator[None]:
+    backends: Any = torch.backends
+    kinds = [backends.cuda.matmul, backends.cudnn.conv] if device.type == "cuda" else []
+    before = [kind.fp32_precision for kind in kinds]
     try:
+        for kind in kinds:
+            kind.fp32_precision = "ieee" if precision == "float32" else "tf32"
         if precision == "bfloat16":
             with torch.autocast(device.type, torch.bfloat16, cache_enabled=False):
                 yield
         else:
             yield
     finally:
-        products.fp32_precision = before
+        for kind, earlier in zip(kinds, before, strict=True):
+            kind.fp32_precision = earlier

@@ -47,7 +47,7 @@ def _sections(summary: Judgement, run: Run) -> Iterator[Section]:
     yield Section("Floor and estimate", parts)
 
     marks = "Filled marks are the worst-case set, and stars are trained against it."
-    line = " The bound holds for those above the dashed line." * checked
+    line = " Above the dashed line, WOMP is at least the true error." * checked
     blind = "A low divergence says that the domains are aligned, and not that the labels are right."
     scores = [
         Plot(score, caption, partial(plots.by_model, summary.models, score))

@@ -43,7 +43,10 @@ def _sections(summary: CertifySummary, run: Run) -> Iterator[Section]:
         yield Section("The rival map", list(_rival(summary, run)))
     if summary.diagnostics:
         axes = run.tables["axes"]
-        text = "These are diagnostics, and not certificates. Either would rule out a symmetry."
+        text = (
+            "These are diagnostics, and not certificates. Proposition 3.2 would rule out "
+            "orthogonal symmetries, and Proposition 3.3 linear ones."
+        )
         gaps = "Distinct eigenvalues rule out rotations.", partial(plots.eigenvalue_gaps, axes)
         skews = "Skewed axes rule out reflections.", partial(plots.odd_moments, axes)
         drawn = [*[Plot("eigenvalue-gaps", *gaps)] * (len(axes) > 1), Plot("odd-moments", *skews)]

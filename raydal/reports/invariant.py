@@ -29,13 +29,14 @@ def outline(summary: InvariantSummary, run: Run) -> Outline:
             f"On held-out rows the classifier is right {share(known[worst])} of the time in the "
             f"worst domain{among}, {worst}, and {share(summary.mean_accuracy)} on average."
         )
-    plain = [critic for critic in summary.critics if critic.name == "none"]
-    answer += (
-        f" The normalised distance between the domains is {figure(summary.wasserstein_normalised)}"
-    )
-    if plain and not summary.predictor.startswith("none"):
-        answer += f", against {figure(plain[-1].wasserstein_normalised)} without a critic"
-    answer += f"; for one domain it would be {figure(summary.wasserstein_floor)}."
+    distance, floor = map(figure, (summary.wasserstein_normalised, summary.wasserstein_floor))
+    labels = ", by predicted labels," * (summary.distance_labels == "predicted")
+    answer += f" The normalised distance between the domains{labels} is {distance}"
+    twin = f"none-{summary.predictor.partition('-')[2]}"
+    for model in summary.models:
+        if model.name == twin != summary.predictor and not model.diverged:
+            answer += f", against {figure(model.wasserstein_normalised)} without a critic"
+    answer += f"; for one domain it would be {floor}."
     title = f"One classifier for {len(summary.domains)} domains"
     return Outline(title, answer, "open", list(_sections(summary, run)))
 

@@ -133,6 +133,10 @@ def save(run: Run, folder: Path) -> Run:
     return replace(run, folder=folder)
 
 
+def unfinish(folder: Path) -> None:
+    write_together({folder / REPORT: None, folder / "summary.json": None})
+
+
 def _file_names() -> list[str]:
     kinds = {"parquet": _TABLES, "safetensors": _WEIGHTS, "png": _PICTURES, "json": ["predictor"]}
     return [f"{name}.{suffix}" for suffix, names in kinds.items() for name in names]

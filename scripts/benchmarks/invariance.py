@@ -19,7 +19,8 @@ _DIGITS = "mnist svhn --labels 1000"
 _GAS = " ".join(f"{{data}}/gas_sensor_drift/batch{number}.dat" for number in (1, 2, 6, 9))
 COMMANDS = {
     "class": _DIGITS,
-    "apart": f"{_DIGITS} --encoder invariance:DomainsApart --set augment.tint=false",
+    "apart": f"{_DIGITS} --encoder invariance:DomainsApart --set augment.tint=false "
+    "--set steps=3000 --set umap=false",
     "gas": f"{_GAS} --labels 20 --seeds 3",
 }
 _FIGURES = (

@@ -22,6 +22,7 @@ from torch.utils.flop_counter import flop_registry
 from raydal.cluster.units import Hardware, InProcess, arithmetic
 from raydal.jobs.runner import Runner
 from raydal.nn.pacing import Precision, Tick
+from raydal.nn.stepping import products_at
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _WARM_STEPS = 5
@@ -38,12 +39,17 @@ def now() -> float:
     return time.perf_counter()
 
 
+def _all_at(precision: Precision) -> contextlib.AbstractContextManager[None]:
+    """Every trainer and the rate get TF32 alike. bfloat16 is raydal's alone."""
+    return products_at("float32" if precision == "float32" else "tf32", torch.device(DEVICE))
+
+
 def until(train: Train, members: int, enough: Callable[[int], bool], precision: Precision) -> None:
     def report(steps: int) -> None:
         if enough(steps):
             raise _Enough
 
-    with contextlib.suppress(_Enough):
+    with contextlib.suppress(_Enough), _all_at(precision):
         train(members, tick := Tick(report, precision=precision))
     if tick.capture_failure:
         print(f"no CUDA graph: {tick.capture_failure}")
@@ -98,7 +104,7 @@ def megabytes(train: Train, members: int, precision: Precision) -> float:
 
 
 def product_rate() -> float:
-    """float32 operations a second, on two large square matrices."""
+    """Operations a second, on two large square matrices."""
     a, b = torch.randn(2, _SIDE, _SIDE, device=DEVICE)
     times = []
     for _ in range(8):
@@ -114,7 +120,8 @@ def compare(contest: Contest, flags: argparse.Namespace) -> list[str]:
     size = len(runner.groups("", contest.members, values=contest.values)[0])
     rounds = collections.defaultdict[str, list[float]](list)
     for _ in range(flags.rounds):
-        rounds["rate"].append(product_rate())
+        with _all_at(flags.precision):
+            rounds["rate"].append(product_rate())
         for name, train in contest.trainers.items():
             rounds[name].append(seconds(train, size, flags.precision, flags.seconds))
     median = {name: statistics.median(values) for name, values in rounds.items()}

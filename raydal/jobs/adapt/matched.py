@@ -13,7 +13,7 @@ from raydal.adaptation.members import MISALIGNED, Members, sound
 from raydal.adaptation.womp import womp_mixture
 from raydal.cluster.units import Unit
 from raydal.jobs.adapt import matched_units, views
-from raydal.jobs.adapt.matched_units import WEIGHTS, Method
+from raydal.jobs.adapt.matched_units import Method
 from raydal.jobs.adapt.problem import FOLDS, Problem
 from raydal.jobs.adapt.settings import AdaptSettings
 from raydal.jobs.panel import Panel, Seat, WompModel
@@ -21,7 +21,7 @@ from raydal.jobs.predictor import part_tensors
 from raydal.nn.networks import MakeEncoder
 from raydal.runs.predictor import Part
 from raydal.seeds import derive
-from raydal.tensors import Tensors, under
+from raydal.tensors import NETWORK, Tensors, under
 
 BASELINE = "source-only"
 COMBINED = "combined"
@@ -211,7 +211,7 @@ class Matched:
                     weight=weight,
                 )
             )
-            tensors |= part_tensors(parts[-1], step, under(WEIGHTS, result))
+            tensors |= part_tensors(parts[-1], step, under(NETWORK, result))
         if family == COMBINED:
             protocol = f"a mixture of {len(parts)} of the matched members"
         else:

@@ -20,11 +20,10 @@ from raydal.nn.networks import MakeEncoder, Network, built_in, seeded
 from raydal.nn.pacing import Tick
 from raydal.nn.training import stream
 from raydal.seeds import derive
-from raydal.tensors import Tensors
+from raydal.tensors import NETWORK, Tensors
 
 Method = Literal["plain", "linear", "transport", "adversarial", "self-training"]
 
-WEIGHTS = "network."
 """The start of the names of a member's own tensors in its result."""
 SHARE_FOLDS = 3
 
@@ -84,7 +83,7 @@ def member(
         weights=weights[held_out],
     )
     measured = measured._replace(extra_error=extra[None])
-    return measured._asdict() | {WEIGHTS + k: v for k, v in network.state_dict().items()}
+    return measured._asdict() | {NETWORK + k: v for k, v in network.state_dict().items()}
 
 
 def class_weights(

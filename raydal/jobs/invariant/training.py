@@ -20,7 +20,7 @@ from raydal.nn.backbones import BACKBONES
 from raydal.nn.networks import MakeEncoder, seeded
 from raydal.nn.pretrained import pretrained_weights
 from raydal.seeds import derive
-from raydal.tensors import Tensors
+from raydal.tensors import NETWORK, Tensors
 
 _IMAGENET = "resnet18.a1_in1k"
 _QUICK_EPOCHS = 40
@@ -42,7 +42,7 @@ class Trained(NamedTuple):
 
     @property
     def network(self) -> Tensors:
-        return {k: v for k, v in self.result.items() if k.startswith(units.NETWORK)}
+        return {k: v for k, v in self.result.items() if k.startswith(NETWORK)}
 
 
 class Training:

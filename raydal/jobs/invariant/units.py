@@ -29,10 +29,9 @@ from raydal.nn.pacing import Tick
 from raydal.nn.training import in_chunks, stream, stream_on
 from raydal.seeds import derive
 from raydal.settings import Settings
-from raydal.tensors import Tensors, from_text, under
+from raydal.tensors import NETWORK, Tensors, from_text, under
 
 FAILURE = "failure"
-NETWORK = "network."
 START = "start."
 """For the pretrained weights of an encoder."""
 

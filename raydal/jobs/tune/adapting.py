@@ -21,6 +21,7 @@ from raydal.settings import choose_preset
 
 class Adapting(Subject):
     SCORES = ("womp", "divergence")
+    FIXED = dict.fromkeys(["divergence.*"], "a weaker probe would score better")
 
     @staticmethod
     def read(data: Any, request: Request, folder: Path) -> Sequence[Domain]:

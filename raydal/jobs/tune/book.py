@@ -10,7 +10,7 @@ import pydantic
 
 from raydal.cluster.space import Point, Space, Standing
 from raydal.errors import InputError
-from raydal.jobs.runner import Progress
+from raydal.jobs.progress import Progress
 from raydal.jobs.tune.subject import Verdict
 from raydal.runs import folder as folders
 from raydal.runs.files import Shelf
@@ -121,6 +121,8 @@ class Book(Shelf):
     ) -> None:
         name = f"trials/{number:03}" if run else None
         if run and name:
+            # An earlier result of the sweep would speak of the run that this replaces.
+            folders.unfinish(self._root)
             folders.save(self._illustrate(run), self._root / name)
         with self._lock:
             entry = self._entries[number]

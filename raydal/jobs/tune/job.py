@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import secrets
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -14,7 +15,7 @@ import pyarrow as pa
 from raydal.cluster.placement import Crew, Placement
 from raydal.cluster.session import import_ray
 from raydal.jobs.job import Job, Keeping, data_notices, describe, run_job
-from raydal.jobs.runner import Progress
+from raydal.jobs.progress import Progress
 from raydal.jobs.tune.book import Book
 from raydal.jobs.tune.config import Config
 from raydal.jobs.tune.plan import Plan
@@ -51,11 +52,13 @@ class Sweep:
     def _edition(self, device: str) -> str:
         """All that a finished trial's run depends on, beyond what makes the job."""
         subject = self._plan.subject
+        if subject.own:
+            return secrets.token_hex()  # Nothing can tell whether a user's code has changed.
         settings = subject.settings.model_dump(exclude={"checkpoint_seconds"})
         rows = [
             (d.name, d.digest(labels=True), d.ids and d.ids.to_pylist()) for d in subject.domains
         ]
-        parts = [code_version(), self._plan.own_code(), device, settings, rows]
+        parts = [code_version(), device, settings, rows]
         return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
 
     def run(

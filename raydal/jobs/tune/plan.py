@@ -1,11 +1,11 @@
 """A config checked against its job, and the way to run each of its trials."""
 
 import importlib.util
-import inspect
 import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, Self
 
@@ -61,8 +61,11 @@ class Plan:
                 or (key == "family" and config.family)
             ):
                 raise InputError(f"{key} is given twice: the sweep cannot both fix and vary it")
-            if reason := (_FIXED | dict(subject.FIXED)).get(key):
+            fixed = (_FIXED | dict(subject.FIXED)).items()
+            if reason := next((why for name, why in fixed if fnmatch(key, name)), None):
                 raise InputError(f"a sweep of {config.job} cannot vary {key}: {reason}")
+        if "seeds" in config.space:
+            raise InputError("seeds can grow with asha, but not vary: few members disagree less")
         for rung in rungs:
             subject.resolve(rung)
 
@@ -81,11 +84,6 @@ class Plan:
     def first_values(self) -> Values:
         """Those of one trial that it could have."""
         return {key: axis[0] for key, axis in self.space.axes.items()} | self.rungs[-1]
-
-    def own_code(self) -> list[str]:
-        modules = map(inspect.getmodule, self.subject.own.values())
-        paths = (getattr(module, "__file__", None) for module in modules)
-        return [Path(path).read_text(errors="replace") for path in paths if path]
 
     def run(self, hardware: Hardware, book: Book, number: int, pool: Pool) -> Iterator[float]:
         """A trial's score at each rung. A fault ends it, and not the sweep."""
@@ -120,7 +118,10 @@ def _axis(key: str, given: list[Any] | Bounds, subject: Subject) -> list[Any] | 
     def resolved(value: object) -> Any:
         if key == subject.ROLE:
             own, value = split_own(value, key)
-            subject.own |= {str(value): own} if own else {}
+            if own:
+                # Partials, lambdas and closures share a name.
+                while subject.own.setdefault(str(value), own) is not own:
+                    value = f"{value}'"
         return flattened(subject.resolve({key: value}).model_dump(mode="json")).get(key, value)
 
     if isinstance(given, list):

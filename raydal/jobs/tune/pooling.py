@@ -25,7 +25,10 @@ class Pooling(Subject):
     """Trials of `invariant` set some training labels aside. Held-out labels steer nothing."""
 
     SCORES = ("error", "divergence")
-    FIXED = dict.fromkeys(["validation", "held_out"], "it decides which rows give the score")
+    FIXED = dict.fromkeys(
+        ["validation", "held_out*", "seed", "labels", "rows"],
+        "it decides which rows give the score",
+    )
 
     @staticmethod
     def read(data: Any, request: Request, folder: Path) -> Sequence[Domain]:

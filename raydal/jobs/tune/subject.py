@@ -32,7 +32,7 @@ class Subject:
     ROLE: ClassVar[str] = "encoder"
     """The setting that may name a user's function."""
     FIXED: ClassVar[Mapping[str, str]] = {}
-    """The settings that must not vary, with the reasons."""
+    """Patterns of the settings that must not vary, with the reasons."""
 
     domains: Sequence[Domain]
     settings: Any

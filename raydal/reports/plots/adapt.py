@@ -12,7 +12,10 @@ from numpy.typing import NDArray
 from raydal.reports.plots.style import GUIDE, below, colours, legend, panel, short
 from raydal.runs.summaries import CALIBRATION_BINS, Model
 
-_NAMES = {"womp": "WOMP, a bound on the error", "divergence": "divergence between the domains"}
+_NAMES = {
+    "womp": "WOMP, the worst case over the kept members",
+    "divergence": "divergence between the domains",
+}
 _MIDDLES = (np.arange(CALIBRATION_BINS) + 0.5) / CALIBRATION_BINS
 _FEWEST_IN_A_BIN = 10
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raydal.reports.words.numbers import Tabled, figure, share
+from raydal.reports.words.numbers import Tabled, at_least, figure, share
 from raydal.runs.summaries import AdaptSummary, Judgement
 
 _CONFIDENT = 0.9
@@ -16,7 +16,7 @@ _CONDITION = (
 
 
 def accuracies(result: Judgement, predictions: pa.Table) -> Iterable[Sequence[str]]:
-    yield "accuracy floor", figure(result.accuracy_floor), "computed without target labels"
+    yield "accuracy floor", at_least(result.accuracy_floor), "computed without target labels"
     yield "accuracy estimate", figure(result.accuracy_estimate), "likewise; a guess, not a bound"
     confident = pc.mean(pc.greater(predictions["confidence"], _CONFIDENT)).as_py()
     yield "confident rows", share(confident), f"have a confidence above {_CONFIDENT}"
@@ -56,7 +56,7 @@ def proviso(result: Judgement) -> str:
 def families(result: AdaptSummary) -> Tabled:
     checked = result.oracle_accuracy is not None
     rows = [
-        [family.name, figure(family.accuracy_floor), figure(family.accuracy_estimate)]
+        [family.name, at_least(family.accuracy_floor), figure(family.accuracy_estimate)]
         + [figure(family.oracle_accuracy)] * checked
         + [family.protocol]
         for family in result.families
@@ -76,7 +76,7 @@ def models(result: Judgement) -> Tabled:
     } | ({} if result.oracle_accuracy is None else {"oracle": "oracle_accuracy"})
     rows = [
         [model.name + " *" * (model.kept and model.kind == "member")]
-        + [figure(getattr(model, field)) for field in columns.values()]
+        + [(at_least if k == "floor" else figure)(getattr(model, f)) for k, f in columns.items()]
         for model in result.models
     ]
     return rows, ["model", *columns]

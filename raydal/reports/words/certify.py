@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from raydal.reports.words.numbers import figure, share
+from raydal.reports.words.numbers import at_most, figure, share
 from raydal.runs.summaries import CertifySummary
 
 
@@ -45,21 +45,21 @@ def bounds(result: CertifySummary) -> Iterable[Sequence[str]]:
         meaning = "not certified: a bound of 2 or more says nothing"
     elif each:
         meaning += "; below √3 there is none"
-    yield "bound", figure(result.bound), meaning
+    yield "bound", at_most(result.bound), meaning
     yield (
         "column bound",
-        figure(result.column_bound),
+        at_most(result.column_bound),
         "Algorithm 1's own figure" + ", for comparison" * each,
     )
     if each and result.dimensions_dropped:
         yield (
             "projection bound",
-            figure(result.projection_bound),
+            at_most(result.projection_bound),
             "how far a raw orthogonal symmetry can move the features; passes up to 0.5",
         )
         yield (
             "direction bound",
-            figure(result.direction_bound),
+            at_most(result.direction_bound),
             "the same for the worst single direction; passes up to 1",
         )
     if result.margin is not None:

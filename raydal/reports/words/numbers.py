@@ -12,6 +12,14 @@ def figure(value: float | None) -> str:
     return "none" if value is None else f"{value:.3f}"
 
 
+def at_least(value: float | None) -> str:
+    return figure(value and math.floor(value * 1000 + 1e-6) / 1000)
+
+
+def at_most(value: float | None) -> str:
+    return figure(value and math.ceil(value * 1000 - 1e-6) / 1000)
+
+
 def share(value: float | None) -> str:
     """Rounded down, so that 100% means every row."""
     return "none" if value is None else f"{math.floor(value * 1000) / 10}%"

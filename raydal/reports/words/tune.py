@@ -4,7 +4,7 @@ from raydal.reports.words.numbers import Tabled, figure
 from raydal.runs.sweep import TuneSummary
 
 _SCORES = {
-    ("adapt", "womp"): "the predictor's WOMP, a bound on its error",
+    ("adapt", "womp"): "the predictor's WOMP, which bounds its error if one member is right",
     ("adapt", "divergence"): "the mean divergence of the kept members",
     ("certify", "error"): "the mapper's worst error within the first split",
     ("invariant", "error"): "the worst domain's error on training labels that were set aside",
@@ -54,4 +54,11 @@ def trials(result: TuneSummary) -> Tabled:
 def remarks(result: TuneSummary) -> list[str]:
     oracle = "The true accuracy uses evaluation labels, and played no part in the choice."
     faults = [f"Trial {trial.number}: {trial.reason}." for trial in result.trials if trial.reason]
-    return [oracle] * _checked(result) + faults
+    early = "A stopped trial's score is from an early rung, and is not comparable."
+    chosen = (
+        "The best of many floors is more often too high than a single one: run the best settings "
+        "again under another seed."
+    )
+    stopped = any(trial.status == "stopped" for trial in result.trials)
+    picked = result.tuned == "adapt" and bool(result.best) and len(result.trials) > 1
+    return [oracle] * _checked(result) + [early] * stopped + [chosen] * picked + faults
