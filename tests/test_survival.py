@@ -66,10 +66,11 @@ class Command:
 
     def __init__(self, words, **variables):
         self.errors = Path(f"errors-{time.monotonic_ns()}")
-        with self.errors.open("w") as file:
+        self.output = self.errors.with_suffix(".out")
+        with self.errors.open("w") as file, self.output.open("w") as output:
             self.process = psutil.Popen(
                 words,
-                stdout=subprocess.DEVNULL,
+                stdout=output,
                 stderr=file,
                 env=os.environ | variables,
                 start_new_session=True,
@@ -152,6 +153,7 @@ def test_two_jobs_at_once_of_which_one_fails_and_neither_leaves_loopback():
     sweep = Command([*strace * bool(traced), RAYDAL, "tune", "sweep.yaml", *flags, "--workers=1"])
     failing.ends_with(2)
     sweep.ends_with(0)
+    assert sweep.output.read_text().startswith("Best of 1 trials")
     if traced:
         addresses = re.findall(
             r'inet_(?:addr\(|pton\(AF_INET6, )"(.*?)"', Path("trace").read_text()

@@ -22,6 +22,8 @@ _RESTARTS = 3
 _TRIAL = {"memory": 2.0**20}
 """A trial mostly waits for its actors, so it holds no CPU. Tune insists on something."""
 _TUNE = {
+    # The newer output prints a banner to standard output, however quiet it is told to be.
+    "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",

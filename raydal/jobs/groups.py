@@ -13,7 +13,7 @@ from raydal.cluster.units import Hardware, Pool, Task, Unit, gpu_memory
 from raydal.runs.summaries import GroupSizes
 
 _FEWEST_CPU_GROUPS = 4
-_CACHE_BYTES = 12 << 20
+_CACHE_BYTES = 16 << 20
 """About a core's share of the last cache. It is fixed, so that machines make equal groups."""
 _SHARE_OF_GPU_MEMORY = 0.25
 """The rest is for the data, the probes, and a CUDA graph's own copy of the temporaries."""

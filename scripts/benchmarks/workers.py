@@ -19,7 +19,7 @@ from raydal.cluster.units import arithmetic
 from raydal.jobs.adapt.settings import paper as paper_adapt
 from raydal.jobs.certify.settings import paper as paper_certify
 
-JOB = "adapt colored-mnist:red colored-mnist:green --family cnn --family mlp --seeds 8"
+JOB = "adapt colored-mnist:red colored-mnist:green --family mlp --family orthogonal"
 _START_SECONDS = 20
 
 

@@ -42,7 +42,9 @@ def table_1(bench: Bench) -> None:
 def _adda(bench: Bench, pair: str, family: str, seed: int = 0) -> Any:
     settings: dict[str, object] = {"image_size": 32}
     if pair == "usps":
+        # The paper's protocol, at either preset.
         settings |= {"rows": 1800, "orthogonal.whiten": False, "mlp.whiten": False}
+        settings |= {"cnn.reframe": False}
     name = f"{pair}-{family}-{seed}"
     return bench.run(name, raydal.adapt, *PAIRS[pair], family=family, seed=seed, settings=settings)
 

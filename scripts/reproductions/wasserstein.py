@@ -71,7 +71,8 @@ def table_2(bench: Bench) -> None:
 
 def table_3(bench: Bench) -> None:
     options = {"critic": ["class", "marginal", "none"], "settings": {"umap": False}}
-    result = _run(bench, "pacs", "table-3", PACS, {"labels": 500, "vat.weight": 1}, **options)
+    quick = {"labels": 500, "vat.weight": 1, "steps": 1000}
+    result = _run(bench, "pacs", "table-3", PACS, quick, **options)
     _table({critic.name: [critic] for critic in result.critics})
 
 
