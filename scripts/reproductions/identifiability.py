@@ -115,8 +115,8 @@ def figure_3(bench: Bench) -> None:
         for layers, models in members.items():
             x, y = ([getattr(m, field) for m in models] for field in (score, "oracle_accuracy"))
             means, errors = (map(f, (x, y)) for f in (statistics.fmean, statistics.stdev))
-            axes.errorbar(*means, *reversed([*errors]), "o", label=f"{layers} layers")
-        axes.legend()
+            axes.errorbar(*means, *reversed([*errors]), "o", label=str(layers))
+        axes.legend(title="layers")
         bench.save(figure, score)
 
 
