@@ -14,9 +14,9 @@ from sklearn.decomposition import PCA
 from raydal.identifiability.certificate import (
     NO_SYMMETRY_BELOW,
     TrialError,
+    Trials,
     column_bound,
     operator_bound,
-    run_trials,
     split_count,
     split_rows,
 )
@@ -52,11 +52,9 @@ def test_a_trial_returns_the_symmetry_that_the_mapper_slipped_in(whiten_each):
     symmetry = torch.tensor([[1.0, 0], [2 * whiten_each, -1]]).double()
     first, other = torch.randn(2, 50, 2).double()
     other = (other - other.mean(0)) @ torch.tensor([[2, 1], [0, 0.5]]).double()
-
-    def solve(a, others):
-        return [torch.linalg.lstsq(other, b.double()).solution.T @ symmetry for b in others]
-
-    (t,) = run_trials([first, other], solve, whiten_each, streams(1)[0])
+    trials = Trials([first, other], whiten_each, streams(1)[0])
+    exact = torch.linalg.lstsq(other, trials.others[0].double()).solution.T
+    (t,) = trials.undisguised([exact @ symmetry])
     torch.testing.assert_close(t, symmetry, atol=1e-6, rtol=0)
 
 
@@ -64,26 +62,20 @@ def test_a_trial_returns_the_symmetry_that_the_mapper_slipped_in(whiten_each):
 def test_what_the_mapper_sees_of_an_affinely_moved_split_differs_by_a_rotation(seed):
     torch.manual_seed(seed)
     x, matrix, shift = (torch.randn(*shape).double() for shape in [(30, 3), (3, 3), (3,)])
-    seen = []
-    run_trials(
-        [x, x, x @ matrix + shift],
-        lambda a, bs: [seen.append(b) or a[:3] for b in bs],
-        True,
-        streams(1)[0],
-    )
+    seen = Trials([x, x, x @ matrix + shift], True, streams(1)[0]).others
     torch.testing.assert_close(seen[0] @ seen[0].T, seen[1] @ seen[1].T, atol=1e-4, rtol=0)
 
 
 def test_a_mapper_that_shrinks_its_answer_gains_nothing_under_one_whitening():
     x = torch.randn(20, 3, generator=streams(1)[0]).double()
-    (t,) = run_trials([x, x], lambda a, bs: [0.1 * torch.eye(3)], False, streams(1)[0])
+    (t,) = Trials([x, x], False, streams(1)[0]).undisguised([0.1 * torch.eye(3)])
     torch.testing.assert_close(t @ t.T, torch.eye(3).double())
 
 
 def test_failed_trials_and_singular_splits_have_infinite_error():
     x = torch.randn(20, 2, generator=streams(1)[0]).double()
     answers = [torch.full((2, 2), torch.nan), torch.eye(2)]
-    trials = run_trials([x, x, x[:, [0, 0]]], lambda a, bs: answers, True, streams(1)[0])
+    trials = Trials([x, x, x[:, [0, 0]]], True, streams(1)[0]).undisguised(answers)
     assert [TrialError.of(t) for t in trials] == [(math.inf, math.inf)] * 2
 
 

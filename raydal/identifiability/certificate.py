@@ -5,7 +5,7 @@ land within ε of the identity, then, at confidence 1 − 2⁻ᵐ, some T has S�
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -16,9 +16,6 @@ from raydal.nn.projection import Projection, Spread
 
 NO_SYMMETRY_BELOW = math.sqrt(3)
 """Any symmetry but the identity has a power at least this far from the identity."""
-
-Solve = Callable[[Tensor, Sequence[Tensor]], Sequence[Tensor]]
-"""MAP for all trials at once: the matrices that carry one sample onto each of the others."""
 
 
 def split_count(delta: float) -> int:
@@ -38,31 +35,30 @@ def split_rows(groups: Tensor, count: int, generator: Generator) -> list[Tensor]
     return list(order.tensor_split(edges)[:count])
 
 
-def run_trials(
-    splits: Sequence[Tensor], solve: Solve, whiten_each: bool, generator: Generator
-) -> list[Tensor]:
-    """Algorithm 1: disguise each later split, have MAP undo that, and return each trial's T.
+class Trials:
+    """Algorithm 1: MAP is to carry `first` onto each of the `others`, which are in disguise."""
 
-    `splits` are (rows, d), in coordinates that whiten the first. A failed trial's T is NaN.
-    """
-    first, *others = splits
-    dim = first.shape[1]
-    disguises = []
-    for split in others:
-        mean, matrix = _whitening(split) if whiten_each else _unchanged(dim)
-        disguises.append(Projection(mean, matrix @ haar(dim, generator).T))
-    disguised = [disguise(x).float() for disguise, x in zip(disguises, others, strict=True)]
-    maps = solve(first.float(), disguised)
+    def __init__(self, splits: Sequence[Tensor], whiten_each: bool, generator: Generator) -> None:
+        """`splits` are (rows, d), in coordinates that whiten the first."""
+        first, *later = splits
+        self._dim, self._whiten_each = first.shape[1], whiten_each
+        self._disguises, self.first, self.others = [], first.float(), []
+        for split in later:
+            mean, matrix = _whitening(split) if whiten_each else _unchanged(self._dim)
+            self._disguises.append(matrix @ haar(self._dim, generator).T)
+            self.others.append(Projection(mean, self._disguises[-1])(split).float())
 
-    trials = []
-    for disguise, found in zip(disguises, maps, strict=True):
-        if not (found.isfinite().all() and torch.linalg.matrix_rank(disguise.matrix) == dim):
-            trials.append(torch.full((dim, dim), math.nan, dtype=torch.float64))
-        else:
-            # Proposition 3.5 is about orthogonal maps, whatever the mapper returned.
-            found = found.double() if whiten_each else polar(found.double())
-            trials.append(torch.linalg.solve(disguise.matrix.T, found))
-    return trials
+    def undisguised(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        """Each trial's T, from what MAP found. A failed trial's T is NaN."""
+        return [self._undo(*trial) for trial in zip(self._disguises, maps, strict=True)]
+
+    def _undo(self, disguise: Tensor, found: Tensor) -> Tensor:
+        if not (found.isfinite().all() and torch.linalg.matrix_rank(disguise) == self._dim):
+            return torch.full_like(disguise, math.nan)
+        # Proposition 3.5 is about orthogonal maps, whatever the mapper returned.
+        found = found.double() if self._whiten_each else polar(found.double())
+        t: Tensor = torch.linalg.solve(disguise.T, found)
+        return t
 
 
 def _unchanged(dim: int) -> Projection:

@@ -1,5 +1,6 @@
 """Proposition 3.3 of Gulrajani and Hashimoto (2022), checked on a sample by the bootstrap."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -125,13 +126,16 @@ def _shortest_decomposition(
     rank = len(core)
     # Beyond (3r − 2) / 2 terms Kruskal's condition cannot hold.
     most = max(rank, min(rank + _EXTRA_TERMS, (3 * rank - 2) // 2))
-    fits = []
-    for terms in range(rank, most + 1):
-        starts = [_start(core, terms, generator) for _ in range(_STARTS)]
-        fits.append(min((_decompose(core, start) for start in starts), key=lambda fit: fit[2]))
-        if fits[-1][2] <= noise:
-            return fits[-1]
-    return fits[0]
+    lengths = range(rank, most + 1)
+    starts = {terms: [_start(core, terms, generator) for _ in range(_STARTS)] for terms in lengths}
+
+    @functools.cache
+    def best(terms: int) -> tuple[Tensor, Tensor, float]:
+        return min((_decompose(core, start) for start in starts[terms]), key=lambda fit: fit[2])
+
+    if best(rank)[2] <= noise or best(most)[2] > noise:
+        return best(rank)
+    return next(fit for fit in map(best, lengths) if fit[2] <= noise)
 
 
 def _start(core: Tensor, terms: int, generator: Generator) -> Tensor:

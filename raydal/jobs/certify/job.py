@@ -1,8 +1,8 @@
 """The `certify` job: the trials, the projection check, the rival search, and what they come to."""
 
+import itertools
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -13,7 +13,7 @@ from raydal.data.coding import complete_rows
 from raydal.data.domain import Domain
 from raydal.data.pixels import as_pixels
 from raydal.errors import InputError
-from raydal.identifiability.certificate import TrialError, column_bound, run_trials
+from raydal.identifiability.certificate import TrialError, Trials, column_bound
 from raydal.identifiability.features import Features, buffered, choose_features
 from raydal.identifiability.pairing import Pairing
 from raydal.identifiability.rival import Evidence
@@ -116,18 +116,20 @@ class CertifyJob:
     ) -> verdict.Findings:
         whiten_each = self.settings.whiten == "each"
 
-        def trials(stage: str, samples: list[Tensor]) -> list[Tensor]:
+        def trials(stage: str, samples: list[Tensor]) -> dict[str, Trials]:
             rotations = stream(derive(self.settings.seed, "rotations", stage))
-            return run_trials(samples, partial(mapping.solve, stage), whiten_each, rotations)
+            return {stage: Trials(samples, whiten_each, rotations)}
 
-        errors = [TrialError.of(t) for t in trials("trials", whitened)]
-        movements = []
+        stages, pairings = trials("trials", whitened), []
         if whiten_each and not features.lossless:
             pairings = _pairings(parts, features)
             own = [pairings[0].first, *(pairing.other for pairing in pairings)]
             samples = [pca.whitening()(part.x) for pca, part in zip(own, parts, strict=True)]
-            maps = trials("projection check", samples)
-            movements = [pairing.movement(t) for pairing, t in zip(pairings, maps, strict=True)]
+            stages |= trials("projection check", samples)
+        maps, *checks = mapping.solve(stages)
+        errors = [TrialError.of(t) for t in maps]
+        checked = zip(pairings, itertools.chain(*checks), strict=True)
+        movements = [pairing.movement(t) for pairing, t in checked]
         rows = len(parts[0].independent)
         return verdict.Findings(
             errors, movements, whiten_each, features.lossless, features.dim, rows

@@ -10,6 +10,7 @@ from torch import Generator, Tensor
 
 from raydal.cluster.units import Unit
 from raydal.errors import InputError
+from raydal.identifiability.certificate import Trials
 from raydal.identifiability.mappers import Mapper
 from raydal.identifiability.moments import Candidates
 from raydal.jobs.certify.settings import CertifySettings
@@ -79,7 +80,8 @@ class Mapping:
 
     def restarts(
         self, stage: str, mapper: Mapper, a: Tensor, others: Sequence[Tensor]
-    ) -> list[Candidates]:
+    ) -> Callable[[], list[Candidates]]:
+        """They ride with the next wave."""
         values = mapper.values(a.shape[1])
         groups = self.runner.groups(
             stage, self.settings.restarts, values=values, copies=len(others)
@@ -99,29 +101,47 @@ class Mapping:
             for t, b in enumerate(others)
             for group in groups
         ]
-        results = iter(self.runner.run(units))
-        found = [Candidates.joined(Candidates(**next(results)) for _ in groups) for _ in others]
-        self.diverged += sum(int((~each.finite()).sum()) for each in found)
-        return found
+        later = self.runner.later(units)
 
-    def solve(self, stage: str, a: Tensor, others: Sequence[Tensor]) -> list[Tensor]:
-        trials = [
-            {"mapper": self.mapper, "a": a, "b": b, "seed": self.seed(stage, trial)}
-            for trial, b in enumerate(others)
-        ]
+        def collect() -> list[Candidates]:
+            results = iter(later())
+            found = [Candidates.joined(Candidates(**next(results)) for _ in groups) for _ in others]
+            self.diverged += sum(int((~each.finite()).sum()) for each in found)
+            return found
+
+        return collect
+
+    def solve(self, stages: dict[str, Trials]) -> list[list[Tensor]]:
+        """The T of every trial, by stage. The stages share their waves, so that none idles."""
         if isinstance(self.mapper, Mapper):
-            shared = {"orthogonal": self.settings.whiten == "once"}
-            found = self.restarts(stage, self.mapper, a, others)
-            units = [
-                Unit(f"{stage}: refining", finish_trial, trial | shared | candidates._asdict(), 3)
-                for trial, candidates in zip(trials, found, strict=True)
-            ]
+            restarts = {
+                stage: self.restarts(stage, self.mapper, trials.first, trials.others)
+                for stage, trials in stages.items()
+            }
+            units = {k: self._refinements(k, trials, restarts[k]()) for k, trials in stages.items()}
         else:
-            # The store could not tell when a user's code has changed.
-            units = [Unit(f"{stage}: your mapper", own_trial, t, stored=False) for t in trials]
-        results = self.runner.run(units)
-        self.errors += [as_text(r["error"]) for r in results if "error" in r]
-        return [result["map"] for result in results]
+            units = {stage: self._own_units(stage, trials) for stage, trials in stages.items()}
+        results = self.runner.wave(units)
+        self.errors += [as_text(r["error"]) for rs in results.values() for r in rs if "error" in r]
+        return [trials.undisguised([r["map"] for r in results[k]]) for k, trials in stages.items()]
+
+    def _refinements(self, stage: str, trials: Trials, found: Sequence[Candidates]) -> list[Unit]:
+        shared = {"orthogonal": self.settings.whiten == "once"}
+        return [
+            Unit(f"{stage}: refining", finish_trial, trial | shared | candidates._asdict(), 3)
+            for trial, candidates in zip(self._arguments(stage, trials), found, strict=True)
+        ]
+
+    def _own_units(self, stage: str, trials: Trials) -> list[Unit]:
+        """The store could not tell when a user's code has changed."""
+        arguments = self._arguments(stage, trials)
+        return [Unit(f"{stage}: your mapper", own_trial, each, stored=False) for each in arguments]
+
+    def _arguments(self, stage: str, trials: Trials) -> list[dict[str, Any]]:
+        return [
+            {"mapper": self.mapper, "a": trials.first, "b": b, "seed": self.seed(stage, trial)}
+            for trial, b in enumerate(trials.others)
+        ]
 
     def seed(self, *path: str | int) -> int:
         return derive(self.settings.seed, "mapper", *path)

@@ -86,7 +86,7 @@ def _fit(splits: Sequence[Split], pairings: Sequence[Pairing], mapping: Mapping)
         return mapping.runner.run(units)
 
     mapper = mapping.settings.moments
-    restarts = mapping.restarts(_STAGE, mapper, a, others)
+    restarts = mapping.restarts(_STAGE, mapper, a, others)()
     found = [{"steps": mapper.steps, **candidates._asdict()} for candidates in restarts]
     proposed = list(zip(pairings, each_trial("proposing", propose_far, found), strict=True))
     # A symmetry is the same in every trial, so one that missed it may start from another's find.
