@@ -1,4 +1,4 @@
-"""The cost of `invariant`, an ablation, and a table example. `scripts/reproduce` has the rest."""
+"""The cost of `invariant`, two ablations, and a table example. `scripts/reproduce` has the rest."""
 
 import argparse
 import os
@@ -21,6 +21,7 @@ COMMANDS = {
     "class": _DIGITS,
     "apart": f"{_DIGITS} --encoder invariance:DomainsApart --set augment.tint=false "
     "--set steps=3000 --set umap=false",
+    "vat": f"{_DIGITS} --set vat.weight=1 --set vat.radius=2.5 --set entropy=1 --set umap=false",
     "gas": f"{_GAS} --labels 20 --seeds 3",
 }
 _FIGURES = (

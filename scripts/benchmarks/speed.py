@@ -8,6 +8,7 @@ import collections
 import contextlib
 import itertools
 import math
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -137,6 +138,7 @@ def compare(contest: Contest, flags: argparse.Namespace) -> list[str]:
 
 
 def main() -> None:
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler talks across the table
     known = dict(contests())
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"parts of {', '.join(known)}; all by default")
