@@ -65,10 +65,15 @@ class Spread(NamedTuple):
         # Counting from one of the rows makes a constant column exactly 0, whatever its value.
         origin = x[0].flatten().double()
         offset = torch.stack([(chunk - origin).sum(0) for chunk in chunks(x)]).sum(0) / len(x)
-        covariance = origin.new_zeros(len(origin), len(origin))
+        # Such columns, as in an image's borders or an unused channel, are left out of the products.
+        differing = torch.stack([(chunk != x[0].flatten()).any(0) for chunk in chunks(x)]).any(0)
+        varying = differing.nonzero()[:, 0]
+        products = origin.new_zeros(len(varying), len(varying))
         for chunk in chunks(x):
-            centred = chunk - origin - offset
-            covariance.addmm_(centred.T, centred)
+            centred = chunk[:, varying] - origin[varying] - offset[varying]
+            products.addmm_(centred.T, centred)
+        covariance = origin.new_zeros(len(origin), len(origin))
+        covariance[varying[:, None], varying] = products
         return cls(origin + offset, covariance / len(x))
 
     def deviations(self) -> Tensor:
