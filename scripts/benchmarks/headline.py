@@ -19,11 +19,12 @@ _CERTIFY = (
 )
 _ADAPT = ("accuracy_floor", "accuracy_estimate", "oracle_accuracy")
 _WINE, _PACS = "{data}/wine_quality/winequality", "{data}/PACS/pacs_64.tar.gz/PACS"
+_ONCE = "certify mnist --whiten once --set moments.mixtures=2"
 COMMANDS = {
     "demo": "demo",
     "each": "certify mnist",
-    "once": "certify mnist --whiten once",
-    "million": "certify mnist --whiten once --set augment=1000000",
+    "once": _ONCE,
+    "million": f"{_ONCE} --set augment=1000000",
     "colored": "adapt colored-mnist:red colored-mnist:green --family map",
     "usps": "adapt mnist usps",
     "usps-adda": "adapt mnist usps --family cnn --family mlp",

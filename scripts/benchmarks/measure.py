@@ -31,15 +31,18 @@ def _memory(root: psutil.Process) -> int:
     return total
 
 
-def measure(*arguments: object, out: Path | None = None) -> Measured:
-    """Without `out` the run goes to a fresh folder, so that no unit is reused."""
+def measure(*arguments: object, out: Path | None = None, every: float = 1) -> Measured:
+    """Without `out` the run goes to a fresh folder, so that no unit is reused.
+
+    The memory is read `every` so many seconds, which takes time from the cores.
+    """
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as output:
         command = [sys.executable, "-m", "raydal", *arguments, "--json", "--out", out or scratch]
         started, peak = time.monotonic(), 0
         process = psutil.Popen(list(map(str, command)), stdout=output)
         while True:
             with contextlib.suppress(psutil.TimeoutExpired):
-                if status := process.wait(1):
+                if status := process.wait(every):
                     raise SystemExit(status)
                 break
             peak = max(peak, _memory(process))

@@ -19,7 +19,7 @@ from raydal.cluster.units import arithmetic
 from raydal.jobs.adapt.settings import paper as paper_adapt
 from raydal.jobs.certify.settings import paper as paper_certify
 
-JOB = "adapt colored-mnist:red colored-mnist:green --family mlp --family orthogonal"
+JOB = "adapt colored-mnist:red colored-mnist:green --family mlp --family orthogonal --seeds 32"
 _START_SECONDS = 20
 
 
@@ -37,14 +37,15 @@ def scaling() -> None:
     seconds = []
     for workers in (1, 2):
         with tempfile.TemporaryDirectory() as folder:
-            run = measure(*JOB.split(), "--workers", workers, out=Path(folder))
+            run = measure(*JOB.split(), "--workers", workers, out=Path(folder), every=30)
             record = json.loads(Path(folder, "job.json").read_text())
         computing = sum(each["seconds"] for each in record["workers"]) / workers
         lost = record["waited"] - computing
         seconds.append(run.seconds)
         print(
-            f"{workers} workers: {run.cost()}. Each computes for {computing:.0f} s. Starting "
-            f"actors, scheduling, transfer and idling take {lost:.1f} s, {lost / run.seconds:.1%}.",
+            f"{workers} workers: {run.seconds:.0f} s. Each computes for {computing:.0f} s. "
+            f"Starting actors, scheduling, transfer and idling take {lost:.1f} s, "
+            f"{lost / run.seconds:.1%}.",
             flush=True,
         )
     print(f"Two are {seconds[0] / seconds[1]:.2f} times as fast as one.")
