@@ -115,6 +115,15 @@ def test_principal_components_are_scikit_learns():
     np.testing.assert_allclose(abs(theirs.components_ @ ours.axes.numpy()), np.eye(5), atol=1e-7)
 
 
+@pytest.mark.parametrize("constant", [[], [0, 3], [0, 1, 2, 3]])
+def test_a_covariance_is_numpys_with_exact_zeros_for_constant_columns(constant):
+    x = np.random.default_rng(0).normal(size=(50, 4))
+    x[:, constant] = 0.1
+    covariance = Spread.of(torch.tensor(x)).covariance
+    np.testing.assert_allclose(covariance, np.cov(x.T, bias=True), atol=1e-12)
+    assert not covariance[constant].any()
+
+
 def test_the_dimension_rule():
     assert choose_dim(rank=700, rows=70_000 // 6) == 32
     assert choose_dim(rank=5, rows=10_000) == 5

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from raydal.data.columns import Column
-from raydal.data.roles import LABEL_NAMES, Layout, Request, find, in_other_places, places
+from raydal.data.roles import LABEL_NAMES, Layout, Request, find, in_other_places, namesakes
 from raydal.errors import InputError
 
 Twins = list[int | None]
@@ -17,8 +17,7 @@ def counterparts(columns: Sequence[Column], named: bool, like: Layout | None) ->
     if like is None:
         return list(none)
     by_names = named and like.named
-    found = places(names, like.names)
-    if by_names and 2 * sum(at is not None for at in found) > min(len(names), len(like.names)):
+    if by_names and (found := namesakes(names, like.names)):
         return found
 
     def fits(index: int, twin: int) -> bool:

@@ -9,7 +9,7 @@ import pydantic
 from numpy.typing import NDArray
 
 from raydal.data.domain import Domain
-from raydal.data.roles import in_other_places, places
+from raydal.data.roles import in_other_places, namesakes, places
 from raydal.errors import InputError, listed, no_such
 
 Match = Literal["name", "place"] | None
@@ -184,10 +184,8 @@ class Paired(NamedTuple):
 
 def _pairs(source: Domain, target: Domain) -> tuple[dict[int, int], Match]:
     if source.named and target.named:
-        found = enumerate(places(source.names, target.names))
-        pairs = {ours: theirs for ours, theirs in found if theirs is not None}
-        if 2 * len(pairs) > min(len(source.names), len(target.names)):
-            return pairs, "name"
+        if found := namesakes(source.names, target.names):
+            return {ours: theirs for ours, theirs in enumerate(found) if theirs is not None}, "name"
         if in_other_places(source.names, target.names):
             return {}, None
     texts = [[name in d.levels for name in d.names] for d in (source, target)]

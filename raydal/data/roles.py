@@ -44,6 +44,13 @@ def places(wanted: Iterable[str], names: Sequence[str]) -> list[int | None]:
     ]
 
 
+def namesakes(wanted: Sequence[str], names: Sequence[str]) -> list[int | None] | None:
+    """The `places`, if most of the shorter list's names match, so that the tables go by name."""
+    found = places(wanted, names)
+    matching = sum(place is not None for place in found)
+    return found if 2 * matching > min(len(wanted), len(names)) else None
+
+
 class Layout(pydantic.BaseModel):
     """How one table was read, so that its sibling is read alike."""
 

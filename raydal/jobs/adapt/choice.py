@@ -39,7 +39,7 @@ def choose(asked: Sequence[str], own: bool, problem: Problem, seed: int) -> Choi
     names = list(asked)
     if not asked:
         if problem.match == "name" or not unrelated:
-            names += [name for name in _recipes(problem) if name != "own"]
+            names += [name for name in matched.recipes(problem) if name != "own"]
         # Names vouch for columns that are too few or too unconnected to speak for themselves.
         sure = problem.match == "name" if alike is None else alike >= _ALIKE_FROM
         fitting = [name for name in ("map", "cnn", "orthogonal") if not _misfit(name, problem)]
@@ -59,10 +59,6 @@ def choose(asked: Sequence[str], own: bool, problem: Problem, seed: int) -> Choi
     )
 
 
-def _recipes(problem: Problem) -> dict[str, matched.Recipe]:
-    return matched.IMAGES if problem.images else matched.TABLES
-
-
 def _kinship(problem: Problem, seed: int) -> float | None:
     source, target = problem.source.x[:_FEW_ROWS], problem.target.x[:_FEW_ROWS]
     target = Framing.of(target, like=source)(target) if problem.images else target
@@ -79,4 +75,4 @@ def _misfit(name: str, problem: Problem) -> str | None:
         return None if fits else f"takes rows of up to {views.MOST_COLUMNS:,} values, not {width:,}"
     if not problem.match:
         return "needs the same columns or channels in both domains"
-    return None if name in _recipes(problem) else "needs tables, or images with --features"
+    return None if name in matched.recipes(problem) else "needs tables, or images with --features"

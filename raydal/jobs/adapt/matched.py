@@ -62,12 +62,16 @@ _DOING = {
 }
 
 
+def recipes(problem: Problem) -> dict[str, Recipe]:
+    return IMAGES if problem.images else TABLES
+
+
 class Matched:
     """All of one job's matched families, which share their views and the source rows' weights."""
 
     def __init__(self, problem: Problem, settings: AdaptSettings, encoder: MakeEncoder | None):
         self.problem, self.settings, self.encoder = problem, settings, encoder
-        self.recipes = IMAGES if problem.images else TABLES
+        self.recipes = recipes(problem)
         self.network = settings.network.fitting(problem.source.x[problem.source.train()])
         self.class_weights = torch.ones(len(problem.classes))
         """Each class's share in the target over that in the source, once it has been estimated."""
