@@ -19,7 +19,10 @@ from raydal.cluster.units import arithmetic
 from raydal.jobs.adapt.settings import paper as paper_adapt
 from raydal.jobs.certify.settings import paper as paper_certify
 
-JOB = "adapt colored-mnist:red colored-mnist:green --family mlp --family orthogonal --seeds 32"
+JOBS = (
+    "certify mnist --mapper adversarial --whiten once",
+    "adapt colored-mnist:red colored-mnist:green --family mlp --family orthogonal --seeds 32",
+)
 _START_SECONDS = 20
 
 
@@ -34,10 +37,16 @@ def start() -> None:
 
 
 def scaling() -> None:
+    for job in JOBS:
+        print(f"raydal {job}")
+        _two_against_one(job)
+
+
+def _two_against_one(job: str) -> None:
     seconds = []
     for workers in (1, 2):
         with tempfile.TemporaryDirectory() as folder:
-            run = measure(*JOB.split(), "--workers", workers, out=Path(folder), every=30)
+            run = measure(*job.split(), "--workers", workers, out=Path(folder), every=30)
             record = json.loads(Path(folder, "job.json").read_text())
         computing = sum(each["seconds"] for each in record["workers"]) / workers
         lost = record["waited"] - computing
