@@ -70,8 +70,10 @@ def proposition_4_2(bench: Bench) -> None:
     )
     members, rows = [model for model in result.models if model.kind == "member"], []
     for family in families:
-        aligned = [m for m in members if m.family == family and m.divergence < 0.05]
-        rows.append([family, len(aligned), sum(m.oracle_accuracy > 0.95 for m in aligned)])
+        for answer, right in [("right", True), ("wrong", False)]:
+            own = (m for m in members if m.family == family and (m.oracle_accuracy > 0.95) == right)
+            if found := [model.divergence for model in own]:
+                rows.append([family, answer, len(found), min(found), max(found)])
     print(f"The clusters are {verdict}.")
-    table(["Encoders", "Of 16, with a divergence under 0.05", "Of those, over 95% right"], rows)
+    table(["Encoders", "Labels", "Members", "Least divergence", "Greatest"], rows)
     bench.save(by_model(members, "divergence"))
