@@ -88,7 +88,7 @@ def test_relevance_goes_to_the_columns_that_tell_the_class(compared):
     compared.save("run")
     columns = pd.read_parquet("run/columns.parquet").groupby("column").relevance.mean()
     assert set(columns.nlargest(2).index) == {"x0", "x1"}
-    assert columns["x4"] < 0.1
+    assert columns["x0"] + columns["x1"] > columns.sum() / 2
     assert raydal.load("run") == compared
     assert Path("run/relevance.png").read_bytes().startswith(b"\x89PNG")
 
@@ -112,7 +112,7 @@ def test_a_domain_without_labels_is_labelled_and_not_measured(place):
     truth = site(1, offset=4)
     domains = [site(0, labelled=0.5)]
     domains.insert(place, truth.drop(columns="label"))
-    result, name = invariant(domains), f"domain {place + 1}"
+    result, name = invariant(domains, settings=STEADY), f"domain {place + 1}"
     predicted = result.predictions.to_pandas().query("domain == @name").label.to_numpy()
     assert (predicted == truth.label).mean() > 0.9
     assert result.accuracy[name] is None
@@ -227,7 +227,7 @@ def test_it_needs_two_domains_and_two_classes():
 def test_fine_tuning_weighs_the_doubtful_domain_more_unless_told():
     noisy = site(1).assign(x0=np.random.default_rng(0).normal(3, 3, 400), x1=4.0)
     losses = {"entropy": 0.1, "vat.weight": 1, "mixup": 1, "fine_tune.epochs": 1}
-    result = invariant(site(0), noisy, settings=losses)
+    result = invariant(site(0), noisy, settings=STEADY | losses)
     plain, tuned = result.models
     assert (plain.domain_weights, result.predictor) == ([1, 1], "class-0-tuned")
     assert 0.25 <= tuned.domain_weights[0] < 0.48

@@ -137,7 +137,7 @@ def test_features_are_timms_own_and_are_computed_once(hub):
     expected = hub(prepare(Image.open("photos/down/01.png"))[None])[0].detach()
     np.testing.assert_allclose(first[13], expected, atol=1e-4)
     np.testing.assert_array_equal(first, second)
-    assert runner.computed == 1
+    assert runner.computed.total() == 1
     next(Path("cache").rglob("*.sqlite")).write_text("damaged" * 100)
     again = Features(TINY)(domain, runner)
     np.testing.assert_array_equal(again.x, first)
