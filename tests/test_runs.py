@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from samples import adapt, certify, clusters, results, shifted
+from samples import adapt, certify, clusters, codes, results, shifted
 
 import raydal
 
@@ -30,7 +30,9 @@ def test_a_second_run_reuses_every_unit_but_a_damaged_one():
     min(Path("run/units").iterdir()).write_bytes(b"cut")
     second = certify(clusters(0), {"diagnostics": True}, out="run")
     assert (second.units.computed, second.units.reused) == (1, first.units.computed - 1)
-    assert results(second) == results(first) == results(raydal.load("run"))
+    assert codes(second) == ["damaged-units"]
+    assert results(second) | {"warnings": []} == results(first)
+    assert results(second) == results(raydal.load("run"))
 
 
 def test_more_seeds_train_only_the_new_members():

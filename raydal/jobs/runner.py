@@ -159,7 +159,7 @@ class Runner:
             and f"groups of {listed([*self._split])} ran out of GPU memory and were split, so the "
             "rounding differs from a run that does not: a smaller group_size avoids that",
             "damaged-units": damaged
-            and f"{damaged:,} kept units were cut off or damaged, and were computed again",
+            and f"the run folder had {damaged:,} of its units damaged, which were computed again",
         }
         return [Notice(code=code, message=text) for code, text in messages.items() if text]
 
