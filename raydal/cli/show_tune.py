@@ -15,7 +15,7 @@ def tuning(result: Tuning) -> None:
     if result.best_run and result.folder:
         path = result.folder / result.best_run
         if isinstance(run := result.run(), Certificate):
-            say(f"With these settings all rows are certified {run.verdict}: see {path}")
+            say(f"With these settings the verdict on all rows is {run.verdict}: see {path}")
         else:
             say(f"The best trial is an ordinary run, which raydal predict opens: {path}")
     ending(result)
