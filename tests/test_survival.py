@@ -141,6 +141,19 @@ def test_ctrl_c_and_sigkill_then_the_same_command(name, undisturbed):
     second.ends_with(-signal.SIGKILL, seconds=180)
 
 
+@pytest.mark.parametrize("name", COMMANDS)
+def test_sigterm_ends_a_job_as_ctrl_c_does(name):
+    save_shifted()
+    Path("sweep.yaml").write_text(yaml.safe_dump(SWEEP))
+    command = Command([RAYDAL, *COMMANDS[name], "--out=run", "--workers=2"])
+    command.until(lambda: any(Path("run").glob("units/*.safetensors")))
+    command.process.terminate()
+    command.ends_with(130)
+    *progress, last = command.errors.read_text().splitlines()
+    assert all(line.endswith(("done", "left")) for line in progress)
+    assert last.startswith("raydal: interrupted")
+
+
 def test_two_jobs_at_once_of_which_one_fails_and_neither_leaves_loopback():
     flags = [flag for flag in save_shifted() if "mlp" in flag or "womp" in flag]
     config = SWEEP | {"samples": 1, "family": "mlp", "settings": {"seeds": 2}}

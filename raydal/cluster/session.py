@@ -28,7 +28,6 @@ _NO_SURPRISES = {
     # Under `uv run`, Ray would build a new environment for its workers.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
-_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 _LONGEST_TEMP_PATH = 20
 """Ray's socket paths add 80 characters or so, and a socket's path has at most 107."""
 _CONNECT_SECONDS = 10
@@ -130,20 +129,27 @@ def on_loopback() -> Iterator[Path]:
         yield Path(home)
 
 
+def _init(**options: Any) -> None:
+    """A program that handles SIGTERM keeps it: Ray's handler aborts a slow shutdown."""
+    import ray
+
+    terminate = signal.getsignal(signal.SIGTERM)
+    ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+    if callable(terminate) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, terminate)
+
+
 @contextlib.contextmanager
 def _private(cpus: int | None) -> Iterator[None]:
     with on_loopback() as home:
-        import ray
-
         workers = {"env_vars": {"HOME": str(Path.home())}}
         with environment({"HOME": str(home)}):
-            ray.init(
+            _init(
                 address="local",
                 include_dashboard=False,
                 num_cpus=cpus,
                 runtime_env=workers,
                 _temp_dir=str(home / "r"),
-                **_QUIET,
             )
         yield
 
@@ -159,7 +165,7 @@ def _cluster(address: str) -> Iterator[None]:
         job = json.loads(os.environ.get(_SUBMITTED, "{}")).get("runtime_env") or {}
         package = {} if job.get("py_modules") else {"py_modules": [str(Path(__file__).parents[1])]}
         try:
-            ray.init(address=address, runtime_env=package, **_QUIET)
+            _init(address=address, runtime_env=package)
         except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
             raise JobError(f"could not join the Ray cluster at {address}: {error}") from error
         yield
