@@ -274,6 +274,8 @@ class TestThreeNodes:
         cluster.remove_node(next(iter(cluster.worker_nodes)))
 
     def test_a_node_that_joins_in_mid_run_gets_work(self, cluster, monkeypatch):
+        for node in list(cluster.worker_nodes):
+            cluster.remove_node(node)
         monkeypatch.setenv("RAY_ADDRESS", cluster.address)
         progress, _ = midway(lambda: cluster.add_node(num_cpus=1))
 
