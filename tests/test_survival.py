@@ -42,9 +42,13 @@ COMMANDS = {
 }
 
 
-def job(name, **options):
+def save_inputs():
     save_shifted()
     Path("sweep.yaml").write_text(yaml.safe_dump(SWEEP))
+
+
+def job(name, **options):
+    save_inputs()
     if name == "tune":
         return raydal.tune("sweep.yaml", **options)
     return adapt("source.npz", "target.npz", "mlp", SLOW, **options)
@@ -101,8 +105,7 @@ class Command:
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_ctrl_c_and_sigkill_then_the_same_command(name, undisturbed):
-    save_shifted()
-    Path("sweep.yaml").write_text(yaml.safe_dump(SWEEP))
+    save_inputs()
     (temp := Path("long " * 20).absolute()).mkdir()
     folder = Path("my runs", "one")
 
@@ -143,8 +146,7 @@ def test_ctrl_c_and_sigkill_then_the_same_command(name, undisturbed):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_sigterm_ends_a_job_as_ctrl_c_does(name):
-    save_shifted()
-    Path("sweep.yaml").write_text(yaml.safe_dump(SWEEP))
+    save_inputs()
     command = Command([RAYDAL, *COMMANDS[name], "--out=run", "--workers=2"])
     command.until(lambda: any(Path("run").glob("units/*.safetensors")))
     command.process.terminate()
