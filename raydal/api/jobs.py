@@ -20,8 +20,8 @@ from raydal.api.results import (
     Tuning,
     load,
 )
-from raydal.data.ballots import read_ballots
 from raydal.data.named import data_folder
+from raydal.data.prediction_tables import read_prediction_tables
 from raydal.data.readers import read, read_domains, read_pair, require_roles
 from raydal.data.roles import Request
 from raydal.errors import InputError
@@ -168,7 +168,7 @@ def assess(
     """
     shared.check(options)
     request = Request(options.get("label"), options.get("id"))
-    source, target = read_ballots(source_predictions, target_predictions, request)
+    source, target = read_prediction_tables(source_predictions, target_predictions, request)
 
     from raydal.jobs.assess import PRESETS, AssessJob
 

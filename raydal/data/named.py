@@ -18,13 +18,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from raydal.data.albums import commonest_classes, find_album
 from raydal.data.download import download
+from raydal.data.image_folders import commonest_classes, find_image_folder
 from raydal.errors import InputError
 
 Arrays = tuple[NDArray[Any], NDArray[Any]]
 """Images and their labels."""
-Album = tuple[Path, Sequence[str]]
+ImageFolder = tuple[Path, Sequence[str]]
 """Where the class folders are, and which of them to read if not all."""
 
 MNIST_SITE = "https://ossci-datasets.s3.amazonaws.com/mnist/"
@@ -137,8 +137,8 @@ def _svhn(parts: Sequence[str], folder: Path) -> Arrays:
     return np.concatenate(images), np.concatenate(labels)
 
 
-def _album(name: str, domain: str, folder: Path) -> Album:
-    if found := find_album(folder / name, domain):
+def _image_folder(name: str, domain: str, folder: Path) -> ImageFolder:
+    if found := find_image_folder(folder / name, domain):
         return found, ()
     raise InputError(
         f'raydal does not download {name}: put its folder "{domain}", or an archive that holds '
@@ -146,9 +146,9 @@ def _album(name: str, domain: str, folder: Path) -> Album:
     )
 
 
-def _domainnet_10(domain: str, folder: Path) -> Album:
+def _domainnet_10(domain: str, folder: Path) -> ImageFolder:
     """The classes with the most real photos. QuickDraw has equally many drawings of each."""
-    (path, _), (real, _) = (_album("DomainNet", each, folder) for each in (domain, "real"))
+    (path, _), (real, _) = (_image_folder("DomainNet", each, folder) for each in (domain, "real"))
     return path, commonest_classes(real, 10)
 
 
@@ -175,9 +175,9 @@ NAMED: dict[str, Callable[[Path], Arrays]] = {
 }
 _PACS = ("photo", "art_painting", "cartoon", "sketch")
 _DOMAINNET = ("real", "quickdraw", "clipart", "infograph", "painting", "sketch")
-NAMED_ALBUMS: dict[str, Callable[[Path], Album]] = {
-    "pacs:art": partial(_album, "PACS", "art_painting"),
-    **{f"pacs:{domain}": partial(_album, "PACS", domain) for domain in _PACS},
-    **{f"domainnet:{domain}": partial(_album, "DomainNet", domain) for domain in _DOMAINNET},
+NAMED_IMAGE_FOLDERS: dict[str, Callable[[Path], ImageFolder]] = {
+    "pacs:art": partial(_image_folder, "PACS", "art_painting"),
+    **{f"pacs:{domain}": partial(_image_folder, "PACS", domain) for domain in _PACS},
+    **{f"domainnet:{domain}": partial(_image_folder, "DomainNet", domain) for domain in _DOMAINNET},
     **{f"domainnet-10:{domain}": partial(_domainnet_10, domain) for domain in _DOMAINNET},
 }

@@ -17,11 +17,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from raydal.data import albums, arrays, columnar
-from raydal.data.casting import either_label
+from raydal.data import arrays, columnar, image_folders
+from raydal.data.column_matching import either_label
 from raydal.data.delimited import delimited_sheet
 from raydal.data.domain import Domain, make_domain
-from raydal.data.named import NAMED, NAMED_ALBUMS
+from raydal.data.named import NAMED, NAMED_IMAGE_FOLDERS
 from raydal.data.roles import Request, key, places
 from raydal.data.svmlight import is_svmlight, read_svmlight
 from raydal.data.tables import Sheet, domains
@@ -62,8 +62,8 @@ _UNREAD = {
 
 @contextlib.contextmanager
 def _reading(path: Path) -> Iterator[None]:
-    if not (path.exists() or albums.archive_of(path)):
-        raise no_such("there is no file or data set", str(path), [*NAMED, *NAMED_ALBUMS])
+    if not (path.exists() or image_folders.archive_of(path)):
+        raise no_such("there is no file or data set", str(path), [*NAMED, *NAMED_IMAGE_FOLDERS])
     if kind := _UNREAD.get(path.suffix.lower()):
         raise InputError(f"{path.name} is {kind}: save it as .csv, .parquet or .npz")
     try:
@@ -77,8 +77,8 @@ def _reading(path: Path) -> Iterator[None]:
 def _read_path(path: Path, request: Request, classes: Sequence[str] = ()) -> Iterator[Domain]:
     suffix = path.suffix.lower()
     with _reading(path):
-        if path.is_dir() or albums.archive_of(path):
-            yield from albums.read_album(path, request, classes)
+        if path.is_dir() or image_folders.archive_of(path):
+            yield from image_folders.read_image_folder(path, request, classes)
         elif suffix in _ARRAYS:
             yield from _ARRAYS[suffix](path, request)
         elif suffix in _SHEETS:
@@ -97,8 +97,8 @@ def batches(data: Any, name: str, request: Request, folder: Path) -> Iterator[Do
     """
     if isinstance(data, str) and data in NAMED:
         yield make_domain(data, *NAMED[data](folder))
-    elif isinstance(data, str) and data in NAMED_ALBUMS:
-        path, classes = NAMED_ALBUMS[data](folder)
+    elif isinstance(data, str) and data in NAMED_IMAGE_FOLDERS:
+        path, classes = NAMED_IMAGE_FOLDERS[data](folder)
         parts = _read_path(path, request, classes)
         yield from (dataclasses.replace(part, name=data) for part in parts)
     elif isinstance(data, str | os.PathLike):

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raydal.data.casting import Twins, counterparts, label_column
 from raydal.data.cells import Mark
+from raydal.data.column_matching import Twins, counterparts, label_column
 from raydal.data.columns import Column, Feature
 from raydal.data.domain import Domain, make_domain
 from raydal.data.limits import check_size

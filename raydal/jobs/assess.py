@@ -7,7 +7,7 @@ from torch import Tensor
 from raydal.adaptation.jury import Jury
 from raydal.adaptation.members import Members, Outputs, measure
 from raydal.cluster.units import Unit
-from raydal.data.ballots import Ballots
+from raydal.data.prediction_tables import PredictionTable
 from raydal.jobs.adapt.problem import check
 from raydal.jobs.adapt.settings import QUICK_PROBE
 from raydal.jobs.evidence import evidence
@@ -50,7 +50,9 @@ def measure_model(
 
 
 class AssessJob:
-    def __init__(self, source: Ballots, target: Ballots, settings: AssessSettings) -> None:
+    def __init__(
+        self, source: PredictionTable, target: PredictionTable, settings: AssessSettings
+    ) -> None:
         check(source.domain, target.domain)
         self.source, self.target, self.settings = source, target, settings
         self.record = describe("assess", settings, (source.domain, True), (target.domain, False))

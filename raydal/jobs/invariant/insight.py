@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from raydal.cluster.units import Unit
+from raydal.data.colored_digits import COLOURS, colored_digits
 from raydal.data.domain import codes
-from raydal.data.painted import COLOURS, painted_digits
 from raydal.jobs.invariant import units
 from raydal.jobs.invariant.training import Trained, Training, by_domain
 from raydal.jobs.predictor import predictions_table
@@ -38,13 +38,13 @@ class Insight:
         held_out = enumerate(training.held_out["x"])
         self._explained = [training.blueprint.prepare(domain, x[:most]) for domain, x in held_out]
         self._mapped = [x[: _MAPPED_ROWS // len(training.domains)] for x in training.held_out["x"]]
-        self._painted = self._painted_digits()
+        self._digit_grid = self._colored_digits()
 
-    def _painted_digits(self) -> Tensors | None:
+    def _colored_digits(self) -> Tensors | None:
         shape, digits = self._problem.shape, codes(pa.array(range(10)), self._problem.classes)
         if len(shape) != 3 or shape[0] != 3 or (digits == len(self._classes)).any():
             return None
-        images = torch.from_numpy(painted_digits(*shape[1:])).flatten(0, 1)
+        images = torch.from_numpy(colored_digits(*shape[1:])).flatten(0, 1)
         return {"x": images / 255, "classes": torch.from_numpy(digits).repeat(len(COLOURS))}
 
     def units(self) -> dict[str, list[Unit]]:
@@ -66,7 +66,10 @@ class Insight:
             for rows in torch.arange(len(domain)).split(size)
         ]
         x = torch.cat(self._explained)
-        asked = {"examples": {"x": x, "classes": torch.full((len(x),), -1)}, "grid": self._painted}
+        asked = {
+            "examples": {"x": x, "classes": torch.full((len(x),), -1)},
+            "grid": self._digit_grid,
+        }
         for name, rows in asked.items():
             if rows:
                 batches[name] = [training.unit("relevance", units.explain, rows | network)]
@@ -132,8 +135,8 @@ class Insight:
             "domains": torch.arange(len(counts)).repeat_interleave(counts),
             **examples,
         }
-        if self._painted and (responses := _made("grid", results)):
-            grid = {"grid": self._painted["x"], "responses": responses["relevance"]}
+        if self._digit_grid and (responses := _made("grid", results)):
+            grid = {"grid": self._digit_grid["x"], "responses": responses["relevance"]}
             tensors |= {name: x.unflatten(0, (len(COLOURS), -1)) for name, x in grid.items()}
         return {"relevance": {name: x.contiguous().numpy() for name, x in tensors.items()}}
 

@@ -9,7 +9,7 @@ import pydantic
 import yaml
 from pydantic import BeforeValidator, Field, PositiveInt
 
-from raydal.data.named import NAMED, NAMED_ALBUMS
+from raydal.data.named import NAMED, NAMED_IMAGE_FOLDERS
 from raydal.errors import InputError, no_such
 from raydal.settings import Settings, complaint, flattened
 
@@ -122,7 +122,7 @@ def _anchored(config: Config, folder: Path) -> Config:
         return str(folder / Path(str(given)).expanduser())
 
     def data(given: object) -> str:
-        return str(given) if given in (*NAMED, *NAMED_ALBUMS) else path(given)
+        return str(given) if given in (*NAMED, *NAMED_IMAGE_FOLDERS) else path(given)
 
     named = config.data if isinstance(config.data, dict) else None
     changes = {

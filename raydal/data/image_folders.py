@@ -33,7 +33,7 @@ def archive_of(path: Path) -> Path | None:
     return next((archive for archive in archives if archive.is_file()), None)
 
 
-def find_album(root: Path, name: str) -> Path | None:
+def find_image_folder(root: Path, name: str) -> Path | None:
     """The folder of this `name` up to three levels under `root`, or else in an archive there."""
     folders = (path for depth in range(3) for path in sorted(root.glob("*/" * depth + name)))
     if found := next((path for path in folders if path.is_dir()), None):
@@ -146,7 +146,9 @@ def commonest_classes(path: Path, count: int) -> list[str]:
     return [name for name, _ in sizes.most_common(count)]
 
 
-def read_album(path: Path, request: Request, classes: Collection[str] = ()) -> Iterator[Domain]:
+def read_image_folder(
+    path: Path, request: Request, classes: Collection[str] = ()
+) -> Iterator[Domain]:
     """With `classes`, only the images in folders of those names."""
     name = path.resolve().name
     images, others = _contents(path)

@@ -19,7 +19,7 @@ COLOURS = (
 _CANVAS = 128
 
 
-def painted_digits(height: int, width: int) -> NDArray[np.uint8]:
+def colored_digits(height: int, width: int) -> NDArray[np.uint8]:
     """(colours, 10, 3, height, width)."""
     font, images = ImageFont.load_default(_CANVAS), []
     for (figure, ground), digit in itertools.product(COLOURS, "0123456789"):

@@ -14,7 +14,7 @@ import yaml
 
 from raydal.cli.commands import app
 
-DEPLOY = Path(__file__).parents[1] / "deploy"
+DEPLOY = Path(__file__).parents[2] / "deploy"
 
 
 def flags_of(words):

@@ -18,7 +18,7 @@ from raydal.jobs.certify.settings import CertifySettings
 from raydal.jobs.invariant.settings import InvariantSettings
 from raydal.settings import flattened
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
 

@@ -25,7 +25,7 @@ def test_it_prints_a_table_or_saves_figures(name, shared, monkeypatch, capsys):
         ], labels
 
     tiny_jobs(monkeypatch, {"labels": 50, "dim": 2, "augment": None, "fine_tune.weights": None})
-    for data in (*raydal.data.named.NAMED, *raydal.data.named.NAMED_ALBUMS):
+    for data in (*raydal.data.named.NAMED, *raydal.data.named.NAMED_IMAGE_FOLDERS):
         monkeypatch.setitem(raydal.data.named.NAMED, data, images)
     assert main([name, "--out", str(shared), "--trials", "2"]) == 0
     printed = capsys.readouterr().out

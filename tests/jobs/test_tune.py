@@ -20,7 +20,7 @@ from raydal.jobs.tune.job import Sweep
 from raydal.jobs.tune.plan import Plan
 from raydal.jobs.tune.subject import Verdict
 
-CONFIGS = Path(__file__).parents[1] / "tune_configs"
+CONFIGS = Path(__file__).parents[2] / "tune_configs"
 NEAR = [table(*clusters(0)), table(clusters(1)[0] + 0.3, clusters(1)[1])]
 
 

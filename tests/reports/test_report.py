@@ -28,7 +28,7 @@ def named(seed):
     return table(x + seed / 3, CLASSES[labels]).rename(columns={"x1": COLUMN})
 
 
-def ballots(seed):
+def predictions(seed):
     rng, labels = np.random.default_rng(seed), CLASSES[clusters(seed)[1]]
     votes = (np.where(rng.random(600) < 0.9, labels, rng.permutation(labels)) for _ in range(3))
     return pd.DataFrame(dict(zip([COLUMN, "_b", "c"], votes, strict=True)) | {"label": labels})
@@ -41,7 +41,7 @@ def runs(tmp_path_factory):
     source = x, CLASSES[y]
     adapt(source, (x_target, CLASSES[y_target]), ["map", "mlp"], out=root / "adapt")
     adapt(source, x_target, "mlp", out=root / "unlabelled")
-    raydal.assess(ballots(0), ballots(1), out=root / "assess")
+    raydal.assess(predictions(0), predictions(1), out=root / "assess")
     certify(clusters(0, 6000), {"diagnostics": True}, out=root / "certify")
     x = skewed(rng, 9000, 2)
     x[:, 1] = (x[:, 1] + 3) * rng.choice([-1, 1], 9000)
@@ -119,7 +119,9 @@ def test_the_evidence_agrees_with_the_predictions(runs):
     )
 
     pairs = pd.read_parquet(runs / "assess/disagreement.parquet").set_index(["model", "other"])
-    assert pairs.share["_b", "c"] == pytest.approx((ballots(1)["_b"] != ballots(1).c).mean())
+    assert pairs.share["_b", "c"] == pytest.approx(
+        (predictions(1)["_b"] != predictions(1).c).mean()
+    )
 
     moves = pd.read_parquet(runs / "ambiguous/examples.parquet")
     mirrored = moves[moves.column == COLUMN]
@@ -135,7 +137,7 @@ def test_figures_can_be_saved_for_a_paper(runs, format, start):
 
 
 def test_a_result_that_is_saved_later_has_its_page_and_a_failed_drawing_loses_nothing(monkeypatch):
-    result = raydal.assess(ballots(0), ballots(1))
+    result = raydal.assess(predictions(0), predictions(1))
     result.save("later")
     assert result.predictor in html.unescape(page(Path("later")))
     monkeypatch.setattr("raydal.reports.plots.adapt.confidences", lambda curves: 1 / 0)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from raydal.data.casting import label_column
+from raydal.data.column_matching import label_column
 from raydal.data.columns import Column, Feature
 from raydal.data.domain import Domain, as_labels, codes, label_key, make_domain
 from raydal.data.readers import read_sheet
@@ -24,20 +24,24 @@ Probabilities = NDArray[np.float64]
 """(rows, classes)."""
 
 
-class Ballots(NamedTuple):
+class PredictionTable(NamedTuple):
     domain: Domain
     """Its columns are each model's class probabilities, model after model."""
     models: list[str]
     classes: pa.Array
 
 
-def read_ballots(source: Any, target: Any, request: Request) -> tuple[Ballots, Ballots]:
+def read_prediction_tables(
+    source: Any, target: Any, request: Request
+) -> tuple[PredictionTable, PredictionTable]:
     first = _read(source, "the source", dataclasses.replace(request, needs_labels=True), None)
     layout = first.domain.layout
     return first, _read(target, "the target", dataclasses.replace(request, like=layout), first)
 
 
-def _read(data: Any, name: str, request: Request, source: Ballots | None) -> Ballots:
+def _read(
+    data: Any, name: str, request: Request, source: PredictionTable | None
+) -> PredictionTable:
     sheet, table = read_sheet(data, name, request)
     name, names, notes = sheet.name, sheet.names(), list(sheet.notes)
     if sheet.header is None:
@@ -84,7 +88,7 @@ def _read(data: Any, name: str, request: Request, source: Ballots | None) -> Bal
         ),
         notes=tuple(notes),
     )
-    return Ballots(domain, models, classes)
+    return PredictionTable(domain, models, classes)
 
 
 def _check_same(truth: Column, blocks: NDArray[np.int64]) -> None:

@@ -8,7 +8,7 @@ import pytest
 
 import raydal
 
-FIXTURES = Path(__file__).with_name("fixtures")
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 RUNS = [path.parent for path in sorted(FIXTURES.glob("format-*/*/job.json"))]
 
 
