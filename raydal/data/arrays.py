@@ -3,10 +3,11 @@
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from raydal.data.domain import Domain, make_domain
 from raydal.data.limits import check_size
@@ -19,7 +20,8 @@ Shapes = Mapping[str, tuple[int, ...]]
 _ROW_NAMES = ("X", "features", "fts", "fea", "data", "embeddings", "images")
 
 
-def load_npy(path: Path) -> Any:
+def load_npy(path: Path) -> NDArray[Any]:
+    """The array of an .npy file, mapped into memory."""
     with path.open("rb") as file:
         _header(path.name, file)
     return np.load(path, mmap_mode="r", allow_pickle=False)
@@ -38,7 +40,7 @@ def read_npy(path: Path, request: Request) -> Iterator[Domain]:
         yield make_domain(path.name, np.array(array))
 
 
-def _header(name: str, file: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+def _header(name: str, file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
     formats = np.lib.format
     old = formats.read_magic(file) == (1, 0)
     shape, _, dtype = (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(
@@ -59,7 +61,7 @@ def read_npz(path: Path, request: Request) -> Iterator[Domain]:
             yield make_domain(path.name, scipy.sparse.load_npz(path))
             return
 
-        def load(name: str) -> Any:
+        def load(name: str) -> NDArray[Any]:
             shape, dtype = _header(f'{path.name}, array "{name}"', archive.open(f"{name}.npy"))
             check_size(path.name, shape, dtype.itemsize)
             return arrays[name]
@@ -76,7 +78,7 @@ def read_npz(path: Path, request: Request) -> Iterator[Domain]:
 def read_mat(path: Path, request: Request) -> Iterator[Domain]:
     import scipy.io  # slow to import
 
-    def load(name: str) -> Any:
+    def load(name: str) -> NDArray[Any]:
         check_size(path.name, shapes[name])
         array = scipy.io.loadmat(path, variable_names=[name])[name]
         if array.dtype.kind == "O":
@@ -95,8 +97,10 @@ def read_mat(path: Path, request: Request) -> Iterator[Domain]:
         raise InputError(f"cannot read {path.name}: {error}") from None
 
 
-def _assemble(file: str, shapes: Shapes, load: Callable[[str], Any], request: Request) -> Domain:
-    """The rows and their labels, by their usual names, or else as the only arrays that fit."""
+def _assemble(
+    file: str, shapes: Shapes, load: Callable[[str], NDArray[Any]], request: Request
+) -> Domain:
+    """The domain in a file of arrays, found by their usual names or else by their shapes."""
     names, notes = list(shapes), []
 
     def named(*choices: str | None) -> str | None:
@@ -131,5 +135,5 @@ def _assemble(file: str, shapes: Shapes, load: Callable[[str], Any], request: Re
     return make_domain(file, x, y, row_ids, row_groups, notes=tuple(notes))
 
 
-def _vector(array: Any) -> Any:
+def _vector(array: NDArray[Any]) -> NDArray[Any]:
     return array[0] if array.ndim == 2 and array.shape[0] == 1 else array

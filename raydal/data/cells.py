@@ -1,4 +1,4 @@
-"""Text cells as numbers, however people and spreadsheets spell them."""
+"""Parse text cells as numbers: decimal commas, thousands separators, signs and units."""
 
 import re
 from typing import Literal, NamedTuple
@@ -72,7 +72,7 @@ def _marks(bare: pa.Array) -> dict[Mark, int]:
 
 
 def decimal_mark(cells: pa.Array) -> Mark | None:
-    """The mark that these cells show, if they show one more than the other."""
+    """The decimal mark that more of the cells use, or None for a tie."""
     return _commoner(_marks(_bare(cells)[0]))
 
 
@@ -81,7 +81,7 @@ def _commoner(counts: dict[Mark, int]) -> Mark | None:
 
 
 def look_like_numbers(cells: pa.Array) -> pa.Array:
-    """Under either mark, and with any unit."""
+    """A mask of the cells that are numbers, with either decimal mark and any unit."""
     bare = _bare(cells)[0]
     return pc.or_(_spelled(bare, "."), _spelled(bare, ",")).fill_null(False)
 
@@ -94,7 +94,7 @@ class Parsed(NamedTuple):
 
 
 def parse(cells: pa.Array, usual: Mark | None) -> Parsed:
-    """`cells` are `blanked`. The `usual` mark decides where they themselves do not."""
+    """The `blanked` cells as floats. `usual` is the decimal mark where they show none."""
     if usual != ",":
         try:
             return Parsed(cells.cast(pa.float64()))

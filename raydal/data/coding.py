@@ -1,4 +1,4 @@
-"""Make tables complete and numeric, and line up the columns that they share."""
+"""The numeric coding of tables: imputation, one-hot categories and matching columns."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ import pydantic
 from numpy.typing import NDArray
 
 from raydal.data.domain import Domain
-from raydal.data.roles import in_other_places, namesakes, places
+from raydal.data.roles import in_other_places, match_by_name, places
 from raydal.errors import InputError, listed, no_such
 
 Match = Literal["name", "place"] | None
@@ -26,13 +26,13 @@ class Input(pydantic.BaseModel):
     name: str
     place: int
     fill: float = 0.0
-    """What stands for a missing number."""
+    """The value that a missing number is imputed with."""
     levels: tuple[str, ...] | None = None
-    """Of a text column. Each becomes a column of 0 and 1, and any other text is 0 in all."""
+    """A text column's categories, each coded one-hot. Any other value is 0 in all."""
 
 
 class Coding(pydantic.BaseModel):
-    """From a table like the one that it was made for, to finite numbers."""
+    """The map from a table's columns to finite numbers, stored with a run."""
 
     model_config = pydantic.ConfigDict(frozen=True)
 
@@ -135,27 +135,29 @@ def _coding(
     return Coding(inputs=tuple(inputs), width=x.shape[1], named=domain.named)
 
 
-def _notes(domain: Domain, said: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
-    return tuple(f"{domain.name}: {what}: {listed(them)}" for what, them in said.items() if them)
+def _notes(domain: Domain, remarks: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
+    return tuple(f"{domain.name}: {what}: {listed(them)}" for what, them in remarks.items() if them)
 
 
-def _said(domain: Domain, coding: Coding, left_out: dict[str, list[int]]) -> Domain:
-    """The coded domain, with notes of what that took."""
-    said = {f"left out as {why}": [domain.names[i] for i in them] for why, them in left_out.items()}
-    return coding(replace(domain, notes=domain.notes + _notes(domain, said)))
+def _coded_with_notes(domain: Domain, coding: Coding, left_out: dict[str, list[int]]) -> Domain:
+    """The coded domain, with a note on each column that was left out."""
+    remarks = {
+        f"left out as {why}": [domain.names[i] for i in them] for why, them in left_out.items()
+    }
+    return coding(replace(domain, notes=domain.notes + _notes(domain, remarks)))
 
 
 def _empty(domain: Domain) -> list[int]:
     return np.flatnonzero(_gaps(domain.x.reshape(len(domain), -1)) == len(domain)).tolist()
 
 
-def _by_itself(domain: Domain) -> tuple[Domain, Coding]:
+def _coded_alone(domain: Domain) -> tuple[Domain, Coding]:
     empty = _empty(domain)
     chosen = sorted(set(range(len(domain.names))) - set(empty))
     if not chosen:
         raise InputError(f"{domain.name} has no columns to learn from: all are empty")
     coding = _coding(domain, chosen, [_levels(domain, place) for place in chosen])
-    return _said(domain, coding, {"empty": empty}), coding
+    return _coded_with_notes(domain, coding, {"empty": empty}), coding
 
 
 def complete_rows(domain: Domain) -> Domain:
@@ -171,20 +173,20 @@ def complete_rows(domain: Domain) -> Domain:
             raise InputError(f"{domain.name}: most rows lack a number: fill or remove {where}")
         note = f"{domain.name}: {len(domain) - len(whole):,} rows are left out for gaps in {where}"
         domain = replace(domain.take(whole), notes=(*domain.notes, note))
-    return _by_itself(domain)[0]
+    return _coded_alone(domain)[0]
 
 
 class Paired(NamedTuple):
     source: Domain
     target: Domain
     coding: Coding
-    """The target's."""
+    """The target's coding, which `predict` applies to new rows."""
     match: Match
 
 
 def _pairs(source: Domain, target: Domain) -> tuple[dict[int, int], Match]:
     if source.named and target.named:
-        if found := namesakes(source.names, target.names):
+        if found := match_by_name(source.names, target.names):
             return {ours: theirs for ours, theirs in enumerate(found) if theirs is not None}, "name"
         if in_other_places(source.names, target.names):
             return {}, None
@@ -193,12 +195,12 @@ def _pairs(source: Domain, target: Domain) -> tuple[dict[int, int], Match]:
 
 
 def pair(source: Domain, target: Domain) -> Paired:
-    """With a match, both come to have the same columns in the same order."""
+    """Both domains coded. Where their columns match, they get the same ones in one order."""
     shared, match = _pairs(source, target)
     empty = set(_empty(source)), set(_empty(target))
     pairs = {a: b for a, b in shared.items() if a not in empty[0] and b not in empty[1]}
     if not pairs:
-        return Paired(_by_itself(source)[0], *_by_itself(target), None)
+        return Paired(_coded_alone(source)[0], *_coded_alone(target), None)
     if match == "place" and source.named and target.named:
         note = f"the columns of {target.name} have other names, and are paired by their places"
         target = replace(target, notes=(*target.notes, note))
@@ -213,15 +215,15 @@ def pair(source: Domain, target: Domain) -> Paired:
             "absent from the other domain": sorted(set(range(coding.width)) - set(known)),
             "empty in a domain": sorted(set(known) - set(chosen)),
         }
-        coded.append(_said(domain, coding, left_out))
+        coded.append(_coded_with_notes(domain, coding, left_out))
     return Paired(coded[0], coded[1], coding, match)
 
 
-def pool(domains: Sequence[Domain], lead: Domain) -> tuple[list[Domain], Coding]:
-    """One coding for tables that must all have the `lead`'s columns, by name or else by place."""
-    found = [_same_columns(lead, domain) for domain in domains]
+def pool(domains: Sequence[Domain], reference: Domain) -> tuple[list[Domain], Coding]:
+    """One coding for tables that all have the `reference` columns, by name or by position."""
+    found = [_same_columns(reference, domain) for domain in domains]
     empty = {at.index(place) for d, at in zip(domains, found, strict=True) for place in _empty(d)}
-    kept = [place for place in range(len(lead.names)) if place not in empty]
+    kept = [place for place in range(len(reference.names)) if place not in empty]
     if not kept:
         raise InputError("there are no columns to learn from: each is empty in some domain")
     codings = [
@@ -233,28 +235,30 @@ def pool(domains: Sequence[Domain], lead: Domain) -> tuple[list[Domain], Coding]
         levels = dict.fromkeys(level for each in alike for level in each.levels or ())
         fill = float(np.median([each.fill for each in alike]))
         inputs.append(
-            Input(name=lead.names[place], place=place, fill=fill, levels=tuple(levels) or None)
+            Input(name=reference.names[place], place=place, fill=fill, levels=tuple(levels) or None)
         )
-    coding = Coding(inputs=tuple(inputs), width=len(lead.names), named=lead.named)
+    coding = Coding(inputs=tuple(inputs), width=len(reference.names), named=reference.named)
     left_out = {"empty in a domain": sorted(empty)}
-    return [_said(d, coding, left_out if d is lead else {}) for d in domains], coding
+    return [
+        _coded_with_notes(d, coding, left_out if d is reference else {}) for d in domains
+    ], coding
 
 
-def _same_columns(lead: Domain, domain: Domain) -> list[int]:
-    """The place in `domain` of each of the `lead`'s columns."""
+def _same_columns(reference: Domain, domain: Domain) -> list[int]:
+    """The place in `domain` of each of the `reference`'s columns."""
     mismatch = "the domains' columns do not match"
-    if not (lead.named and domain.named):
-        if len(domain.names) != len(lead.names):
+    if not (reference.named and domain.named):
+        if len(domain.names) != len(reference.names):
             raise InputError(
-                f"{mismatch}: {lead.name} has {len(lead.names):,}, "
+                f"{mismatch}: {reference.name} has {len(reference.names):,}, "
                 f"and {domain.name} has {len(domain.names):,}"
             )
-        return list(range(len(lead.names)))
+        return list(range(len(reference.names)))
     lacks = []
-    for having, lacking in ((lead, domain), (domain, lead)):
+    for having, lacking in ((reference, domain), (domain, reference)):
         found = zip(having.names, places(having.names, lacking.names), strict=True)
         if absent := [name for name, place in found if place is None]:
             lacks.append(f"{lacking.name} lacks {listed(absent)}")
     if lacks:
         raise InputError(f"{mismatch}: {', and '.join(lacks)}")
-    return [place for place in places(lead.names, domain.names) if place is not None]
+    return [place for place in places(reference.names, domain.names) if place is not None]

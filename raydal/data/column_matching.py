@@ -1,30 +1,30 @@
-"""Cast a table's columns in their roles, by their names, their places and what they hold."""
+"""Match a table's columns with a reference table's, and find its label column."""
 
 import re
 from collections.abc import Sequence
 
 from raydal.data.columns import Column
-from raydal.data.roles import LABEL_NAMES, Layout, Request, find, in_other_places, namesakes
+from raydal.data.roles import LABEL_NAMES, Layout, Request, find, in_other_places, match_by_name
 from raydal.errors import InputError
 
-Twins = list[int | None]
-"""For each column, its place in the sibling."""
+Matches = list[int | None]
+"""For each column, the position of its counterpart in the reference table."""
 
 
-def counterparts(columns: Sequence[Column], named: bool, like: Layout | None) -> Twins:
-    """By name if most names match. Else by place, with or without the sibling's label and ids."""
+def counterparts(columns: Sequence[Column], named: bool, like: Layout | None) -> Matches:
+    """Match by name if most names match, or else by position, with or without label and ids."""
     names, none = [column.name for column in columns], [None] * len(columns)
     if like is None:
         return list(none)
     by_names = named and like.named
-    if by_names and (found := namesakes(names, like.names)):
+    if by_names and (found := match_by_name(names, like.names)):
         return found
 
-    def fits(index: int, twin: int) -> bool:
+    def fits(index: int, match: int) -> bool:
         column = columns[index]
-        if like.names[twin] == like.label:
+        if like.names[match] == like.label:
             return not column.is_continuous()
-        if like.kinds[twin] == "unused":
+        if like.kinds[match] == "unused":
             return len(like.names) == len(names) or not (
                 column.is_continuous() or column.holds_classes()
             )
@@ -44,26 +44,26 @@ def label_column(
     table: str,
     columns: Sequence[Column],
     named: bool,
-    twins: Twins,
+    matches: Matches,
     request: Request,
     notes: list[str],
 ) -> int | None:
-    """A target's labels are sought as well, or they would be trained on."""
+    """The label column's position. A target's is sought too, or it would be trained on."""
     names, like = [column.name for column in columns], request.like
     number = int(request.label or 0) if re.fullmatch(r"-?\d+", request.label or "") else None
     if named and request.label in names:
         return names.index(request.label)
     for name in (number is None and request.label, like and like.named and like.label, "label"):
         index = find(name, names) if name and named else None
-        if index is not None and (name != "label" or _is_free(index, twins, request)):
+        if index is not None and (name != "label" or _may_be_label(index, matches, request)):
             return index
     at = number % (len(names) + 1) - 1 if number and abs(number) <= len(names) else None
     if request.width is None and request.label:
         return at
 
-    if like and any(twin is not None for twin in twins):
+    if like and any(match is not None for match in matches):
         guesses = [
-            i for i, at in enumerate(twins) if at is not None and like.names[at] == like.label
+            i for i, at in enumerate(matches) if at is not None and like.names[at] == like.label
         ]
     else:
         if request.width == len(names) or not (request.needs_labels or request.width):
@@ -79,11 +79,11 @@ def label_column(
     return guesses[0] if guesses else None
 
 
-def _is_free(index: int, twins: Twins, request: Request) -> bool:
+def _may_be_label(index: int, matches: Matches, request: Request) -> bool:
     """Whether a column called "label" may be the labels, and is not just a feature of that name."""
-    like, twin = request.like, twins[index]
-    if like and twin is not None:
-        return like.kinds[twin] == "unused"
+    like, match = request.like, matches[index]
+    if like and match is not None:
+        return like.kinds[match] == "unused"
     return request.width is not None or request.label is None or request.label.lower() == "label"
 
 

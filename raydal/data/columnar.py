@@ -25,7 +25,7 @@ def parquet_sheet(path: Path, request: Request) -> Sheet:
 
 
 def arrow_sheet(path: Path, request: Request) -> Sheet:
-    """Arrow's file format, which Feather is, or its stream format."""
+    """The cells of a file in Arrow's file format (Feather) or stream format."""
     raw = pa.OSFile(str(path))
     if raw.read_at(6, 0) != b"ARROW1":
         raw.seek(0)
@@ -37,14 +37,14 @@ def arrow_sheet(path: Path, request: Request) -> Sheet:
 
 
 def _checked(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
-    """Arrow trusts a file's offsets, and would read a damaged one past its end."""
+    """The batches, validated: Arrow would read a damaged file past its end."""
     for batch in batches:
         batch.validate(full=True)
         yield pa.table(batch)
 
 
 def frame_sheet(name: str, frame: Any) -> Sheet:
-    """A data frame of any library that speaks Arrow."""
+    """The cells of a data frame that has Arrow's stream interface."""
     unnamed = False
     if hasattr(frame, "reset_index"):
         unnamed = list(frame.columns) == list(range(frame.shape[1]))

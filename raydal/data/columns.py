@@ -44,7 +44,7 @@ class Column:
 
     @property
     def cells(self) -> pa.Array:
-        """Joined anew each time, so that a table is never in memory twice."""
+        """The cells as one array. Not cached, so that a table is never in memory twice."""
         return (
             self.pieces.combine_chunks()
             if isinstance(self.pieces, pa.ChunkedArray)
@@ -55,7 +55,7 @@ class Column:
         return InputError(f'{self.where(row)}, column "{self.name}": {cause}')
 
     def feature(self, kind: Kind | None) -> Feature | str:
-        """Its values, or why it is left out. Without a `kind`, the cells decide."""
+        """The column's values, or why it is left out. Without a `kind`, it is inferred."""
         cells = self.cells
         if pa.types.is_temporal(cells.type):
             return "dates"
@@ -81,7 +81,7 @@ class Column:
         return "ids" if kind is None and _are_ids(self.name, values) else Feature(values)
 
     def names(self, *, as_numbers: bool = True) -> pa.Array:
-        """As ids or groups. A part of a column cannot tell whether all of it is numbers."""
+        """The cells as ids or groups: integers if `as_numbers` and all are, or else text."""
         cells = blanked(self.cells, ("",)) if is_text(self.cells) else self.cells
         return _as_written(cells) if is_text(cells) and as_numbers else cells
 
@@ -124,13 +124,13 @@ def _merges(cells: pa.Array, numbers: pa.Array) -> bool:
 
 
 def _as_written(cells: pa.Array) -> pa.Array:
-    """Whole numbers, if nothing of the spelling is lost by it."""
+    """The cells as integers if that keeps their spelling, or else unchanged."""
     plain = pc.all(pc.match_substring_regex(cells, r"^(0|-?[1-9]\d{0,17})$")).as_py()
     return cells.cast(pa.int64()) if plain else cells
 
 
 def _are_categories(cells: pa.Array, words: pa.Array) -> bool:
-    """Rather than numbers with typing errors. Such are 2, 3 and "more"; yes, no and "maybe"."""
+    """Whether the cells are categories, such as 2, 3 and "more", and not mistyped numbers."""
     share = words.true_count / max(1, len(cells) - cells.null_count)
     if share > 0.5 or (share and not pc.match_substring_regex(cells, r"\d").true_count):
         return True
@@ -152,7 +152,7 @@ def _categories(cells: pa.Array, *, judge: bool) -> Feature | str:
 
 
 def _are_ids(name: str, values: NDArray[np.float64]) -> bool:
-    """A row counter gives away the labels of a sorted file, and says nothing of another file."""
+    """Whether the values are row ids, which would leak the labels of a sorted file."""
     if len(values) < _FEWEST_ROWS_TO_JUDGE or (values[:100] % 1).any():
         return False
     if _ID_NAME.search(name):

@@ -1,4 +1,4 @@
-"""CSV and its kin, as people and spreadsheets save them."""
+"""CSV and other delimited text, as people and spreadsheets save it."""
 
 import io
 import itertools

@@ -1,4 +1,4 @@
-"""The rows of one domain, checked once so that nothing later need doubt them."""
+"""One domain's rows, labels, ids and groups, validated when they are read."""
 
 import functools
 import hashlib
@@ -41,11 +41,11 @@ class Files:
 @dataclass(frozen=True)
 class Domain:
     name: str
-    """What to call it in messages. Never a whole path, since it is saved in runs."""
+    """Its name in messages. Never a whole path, since it is saved in runs."""
     x: NDArray[Any]
     """(rows, columns) or (rows, channels, height, width). Until a table is coded, NaN is a gap."""
     labels: pa.Array | None = None
-    """Null for a row without one."""
+    """Each row's label, null where it has none."""
     ids: pa.Array | None = None
     groups: pa.Array | None = None
     columns: tuple[str, ...] | None = None
@@ -55,7 +55,7 @@ class Domain:
     notes: tuple[str, ...] = ()
     """What was guessed, filled in or left out."""
     files: Files | None = None
-    """If there are any, `x` holds their hashes."""
+    """Undecoded image files. If there are any, `x` holds their hashes."""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -70,7 +70,7 @@ class Domain:
 
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
-        """Of the flattened rows' columns."""
+        """The names of the flattened rows' columns."""
         return self.columns or tuple(map(str, range(self.x[0].size)))
 
     def column(self, index: int) -> str:
@@ -91,10 +91,10 @@ class Domain:
     def codes(self, classes: pa.Array) -> NDArray[np.int64]:
         return np.full(len(self), -1) if self.labels is None else codes(self.labels, classes)
 
-    def labelled(self, labels: Any) -> "Domain":
+    def labelled(self, labels: object) -> "Domain":
         return replace(self, labels=as_labels(self.name, labels, len(self)))
 
-    def grouped(self, groups: Any) -> "Domain":
+    def grouped(self, groups: object) -> "Domain":
         return replace(self, groups=_groups(self.name, groups, len(self)))
 
     def take(self, rows: NDArray[np.int64]) -> "Domain":
@@ -109,7 +109,7 @@ class Domain:
 
     @functools.cached_property
     def varied(self) -> bool:
-        """Whether equal rows are copies. Where few differ, as with categories, they are not."""
+        """Whether so many rows are distinct that equal rows must be duplicates."""
         enough = np.clip(math.ceil(len(self) / 4), *_FEWEST_DISTINCT)
         return bool(len(np.unique(self.fingerprints)) >= enough)
 
@@ -119,7 +119,7 @@ class Domain:
         return firsts[kinds]
 
     def copies(self) -> NDArray[np.int64]:
-        """For each row, the number of the one that it is a copy of, or else its own."""
+        """For each row, the number of the row that it duplicates, or else its own."""
         return self.originals() if self.varied else np.arange(len(self))
 
     def repeats(self) -> int:
@@ -128,7 +128,7 @@ class Domain:
         return int((groups[self.originals()] != groups).sum())
 
     def digest(self, *, labels: bool) -> str:
-        """A hash of the rows, and of the labels where they may count."""
+        """A hash of the rows and the groups, and of the labels if `labels`."""
         parts = [self.groups, self.labels if labels else None]
         texts = [None if part is None else part.cast(pa.string()).to_pylist() for part in parts]
         digest = hashlib.sha256(json.dumps([self.x.shape, self.x.dtype.str, texts]).encode())
@@ -137,7 +137,7 @@ class Domain:
 
 
 def label_key(label: object) -> str | float:
-    """What is left of a label without its spelling: "Cat" is "cat", and "+1" is 1.0 and true."""
+    """A label normalised for comparison: "Cat" is "cat", and "+1" is 1.0 and true."""
     text = unicodedata.normalize("NFKC", str(label)).strip().casefold()
     try:
         return float({"true": "1", "false": "0"}.get(text, text))
@@ -158,10 +158,10 @@ def codes(labels: pa.Array, classes: pa.Array) -> NDArray[np.int64]:
 
 def make_domain(
     name: str,
-    x: Any,
-    labels: Any = None,
-    ids: Any = None,
-    groups: Any = None,
+    x: object,
+    labels: object = None,
+    ids: object = None,
+    groups: object = None,
     *,
     first_row: int = 0,
     **more: Any,
@@ -250,7 +250,7 @@ def _column(name: str, role: str, values: Any, rows: int) -> pa.Array:
     return text if pa.types.is_null(values.type) else values
 
 
-def _groups(name: str, values: Any, rows: int) -> pa.Array:
+def _groups(name: str, values: object, rows: int) -> pa.Array:
     groups = _column(name, "groups", values, rows)
     if groups.null_count:
         row = pc.index(groups.is_null(), True).as_py()
@@ -258,8 +258,8 @@ def _groups(name: str, values: Any, rows: int) -> pa.Array:
     return groups
 
 
-def as_labels(name: str, values: Any, rows: int) -> pa.Array:
-    """Labels such as 3.0 become integers, so that they match those of a file that says 3."""
+def as_labels(name: str, values: object, rows: int) -> pa.Array:
+    """One label a row. Labels such as 3.0 become integers, to match a file that says 3."""
     labels = _column(name, "labels", values, rows)
     if pa.types.is_floating(labels.type) or pa.types.is_decimal(labels.type):
         try:

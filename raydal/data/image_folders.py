@@ -1,4 +1,4 @@
-"""Folders and archives of image files. An archive is read where it lies, and never unpacked."""
+"""Folders and archives of image files. An archive is read in place, never unpacked."""
 
 import collections
 import os
@@ -23,7 +23,7 @@ Entries = Iterator[tuple[str, int, Callable[[], bytes]]]
 ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
 _IMAGES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
-_LITTER = ("__macosx", "thumbs.db", "desktop.ini")
+_SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini")
 _NO_CLASS = ("unlabelled", "unlabeled")
 
 
@@ -110,7 +110,7 @@ def _contents(path: Path) -> tuple[dict[PurePosixPath, Callable[[], bytes]], lis
             )
         if file.is_absolute() or ".." in file.parts:
             raise InputError(f"{path.name} holds a path that leads outside it: {file}")
-        hidden = any(part[0] == "." or part.lower() in _LITTER for part in file.parts)
+        hidden = any(part[0] == "." or part.lower() in _SYSTEM_FILES for part in file.parts)
         if file.is_relative_to(inner) and not hidden:
             if _is_image(name):
                 images[file.relative_to(inner)] = read
@@ -123,7 +123,7 @@ def _contents(path: Path) -> tuple[dict[PurePosixPath, Callable[[], bytes]], lis
 
 
 def _labels(name: str, files: Sequence[PurePosixPath], needed: bool) -> pa.Array | None:
-    """The first folder in which the paths differ. Files beside those folders have no label."""
+    """Each file's label: its first folder in which the paths differ, or null without one."""
     top = os.path.commonpath([file.parent for file in files])
     folders = [file.relative_to(top).parts[:-1] for file in files]
     inner = {parts[:2] for parts in folders if len(parts) > 1}
@@ -141,7 +141,7 @@ def _labels(name: str, files: Sequence[PurePosixPath], needed: bool) -> pa.Array
 
 
 def commonest_classes(path: Path, count: int) -> list[str]:
-    """Of class folders. Ties go by name."""
+    """The names of the `count` class folders with the most images. Ties go by name."""
     sizes = collections.Counter(file.parent.name for file in _contents(path)[0])
     return [name for name, _ in sizes.most_common(count)]
 
@@ -149,7 +149,7 @@ def commonest_classes(path: Path, count: int) -> list[str]:
 def read_image_folder(
     path: Path, request: Request, classes: Collection[str] = ()
 ) -> Iterator[Domain]:
-    """With `classes`, only the images in folders of those names."""
+    """The images as domains, in batches. With `classes`, only those folders' images."""
     name = path.resolve().name
     images, others = _contents(path)
     files = [file for file in images if not classes or file.parent.name in classes]

@@ -30,7 +30,7 @@ def largest_value(images: Tensor | NDArray[Any]) -> float:
 
 
 def common_formats(source: Tensor, target: Tensor) -> tuple[Format, Format]:
-    """Each domain's values come to lie within ±1, and the smaller images grow to the larger."""
+    """Each domain's format: values scaled to within ±1, and the larger of the two sizes."""
     size = tuple(map(max, source.shape[2:], target.shape[2:]))
     most_channels = max(source.shape[1], target.shape[1])
     first, second = (
@@ -44,9 +44,9 @@ def common_formats(source: Tensor, target: Tensor) -> tuple[Format, Format]:
 
 
 def pixel_units(largest: Iterable[float]) -> list[float]:
-    """The few scales, largest first, that serve domains with these `largest` pixel values.
+    """The distinct pixel scales of domains with these `largest` values, largest first.
 
-    They lie so far apart that new images show which is theirs.
+    They differ so much that the scale of new images can be told from their values.
     """
     scales: list[float] = []
     for value in sorted(largest, reverse=True):
@@ -82,7 +82,7 @@ class Framing(NamedTuple):
     frame: Tensor
     """(2, 3), as `affine_grid` takes it."""
     background: Tensor
-    """(channels, 1, 1): what comes into view."""
+    """(channels, 1, 1): the value that pads the images."""
 
     @classmethod
     def of(cls, images: Tensor, like: Tensor) -> "Framing":

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from raydal.errors import InputError
 
 FEWEST_ROWS = 20
-"""Of a domain that a classifier learns from."""
+"""The fewest rows of a domain that a classifier learns from."""
 MOST_VALUES = 4_000_000_000
 MOST_COLUMNS = 200_000
 MOST_IMAGES = 2_000_000

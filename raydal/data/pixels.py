@@ -34,7 +34,7 @@ def _opened(name: str, content: bytes) -> Iterator[Image.Image]:
 
 
 def decode(name: str, content: bytes, least_side: int) -> Image.Image:
-    """Upright and in RGB, on white where it is transparent. A JPEG may come reduced, for speed."""
+    """The image upright, in RGB and on white. A JPEG may come reduced, for speed."""
     with _opened(name, content) as file:
         file.draft("RGB", (2 * least_side, 2 * least_side))
         image = ImageOps.exif_transpose(file)
@@ -60,7 +60,7 @@ def sizes(domain: Domain) -> Counter[tuple[int, int]]:
 
 
 def image_size(domain: Domain, side: int) -> tuple[int, ...]:
-    """Height and width. For files, the commonest, reduced to at most `side`."""
+    """The images' height and width: of files the commonest, reduced to at most `side`."""
     if domain.files is None:
         return domain.x.shape[2:]
     found = sizes(domain)

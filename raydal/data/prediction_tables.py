@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -32,7 +32,7 @@ class PredictionTable(NamedTuple):
 
 
 def read_prediction_tables(
-    source: Any, target: Any, request: Request
+    source: object, target: object, request: Request
 ) -> tuple[PredictionTable, PredictionTable]:
     first = _read(source, "the source", dataclasses.replace(request, needs_labels=True), None)
     layout = first.domain.layout
@@ -40,7 +40,7 @@ def read_prediction_tables(
 
 
 def _read(
-    data: Any, name: str, request: Request, source: PredictionTable | None
+    data: object, name: str, request: Request, source: PredictionTable | None
 ) -> PredictionTable:
     sheet, table = read_sheet(data, name, request)
     name, names, notes = sheet.name, sheet.names(), list(sheet.notes)
@@ -48,7 +48,7 @@ def _read(
         raise InputError(f"{name} needs a header that names its models")
     columns = {n: sheet.column(table, index, n) for index, n in enumerate(names)}
     at = label_column(name, list(columns.values()), True, [None] * len(names), request, notes)
-    truth, ids, voters = (
+    truth, ids, model_column = (
         None if index is None else columns.pop(names[index])
         for index in (at, find(request.id or "id", names), find("model", names))
     )
@@ -62,11 +62,11 @@ def _read(
         raise InputError(f"{name} has fewer than two classes")
 
     found, rows = _models(name, columns, classes, notes), np.arange(table.num_rows)
-    if voters:
+    if model_column:
         if len(found) > 1:
             several = f"several predictions a row: {listed(list(found))}"
             raise InputError(f'{name} has a column "model", and {several}')
-        (stacked,), blocks = found.values(), _blocks(voters, ids)
+        (stacked,), blocks = found.values(), _blocks(model_column, ids)
         found = {model: stacked[own] for model, own in blocks.items()}
         rows = next(iter(blocks.values()))
         if truth:
@@ -97,15 +97,15 @@ def _check_same(truth: Column, blocks: NDArray[np.int64]) -> None:
         raise truth.refusal(int(blocks[differ][0]), "another model has another label for this row")
 
 
-def _blocks(voters: Column, ids: Column | None) -> dict[str, NDArray[np.int64]]:
+def _blocks(model_column: Column, ids: Column | None) -> dict[str, NDArray[np.int64]]:
     """In a long table, each model's rows, in the order of the first model's ids."""
-    names = voters.names().cast(pa.string())
+    names = model_column.names().cast(pa.string())
     if names.null_count:
-        raise voters.refusal(pc.index(names.is_null(), True).as_py(), "the model is missing")
+        raise model_column.refusal(pc.index(names.is_null(), True).as_py(), "the model is missing")
     blocks = {m.as_py(): np.flatnonzero(pc.equal(names, m)) for m in names.unique()}
     (first, wanted), *others = blocks.items()
     for model, rows in others:
-        order: Any = np.arange(len(rows))
+        order = np.arange(len(rows))
         if ids:
             order = (
                 pc.index_in(ids.names().take(wanted), ids.names().take(rows))
@@ -113,7 +113,7 @@ def _blocks(voters: Column, ids: Column | None) -> dict[str, NDArray[np.int64]]:
                 .to_numpy()
             )
         if len(rows) != len(wanted) or not np.array_equal(np.sort(order), np.arange(len(rows))):
-            raise voters.refusal(
+            raise model_column.refusal(
                 rows[0], f'"{model}" and "{first}" do not have the same rows, once each'
             )
         blocks[model] = rows[order]
@@ -130,11 +130,11 @@ def _models(
             rest = {name: column for name, column in rest.items() if name not in group}
     for name, column in rest.items():
         # A model's labels say nothing more beside its probabilities.
-        idle = key(name) in ("prediction", "pred", "confidence") and found
+        redundant = key(name) in ("prediction", "pred", "confidence") and found
         probabilities = (
             None
-            if idle or name.startswith(("unnamed ", "__index"))
-            else _alone(column, classes, notes.append)
+            if redundant or name.startswith(("unnamed ", "__index"))
+            else _single_column(column, classes, notes.append)
         )
         if probabilities is None:
             unused.append(name)
@@ -166,7 +166,7 @@ def _numbers(column: Column) -> NDArray[np.float64] | None:
 
 
 def _probabilities(group: Sequence[Column], classes: int) -> Probabilities | None:
-    """None if the columns are separate models that happen to be numbered like the classes."""
+    """One model's probabilities, or None if the columns are models numbered like classes."""
     values = [v for v in map(_numbers, group) if v is not None]
     if len(values) < len(group):
         return None
@@ -181,8 +181,10 @@ def _probabilities(group: Sequence[Column], classes: int) -> Probabilities | Non
     raise group[0].refusal(int(good.argmin()), "it and its kin are not probabilities that sum to 1")
 
 
-def _alone(column: Column, classes: pa.Array, note: Callable[[str], None]) -> Probabilities | None:
-    """Predicted labels, or the probability of class 1 of two. None for anything else."""
+def _single_column(
+    column: Column, classes: pa.Array, note: Callable[[str], None]
+) -> Probabilities | None:
+    """Probabilities from one column of labels or of P(class 1). None for anything else."""
     if pa.types.is_nested(column.cells.type):
         return None
     labels = as_labels(column.name, column.labels(), len(column.cells))

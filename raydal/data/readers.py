@@ -89,7 +89,7 @@ def _read_path(path: Path, request: Request, classes: Sequence[str] = ()) -> Ite
             yield from domains(delimited_sheet(file, request), request)
 
 
-def batches(data: Any, name: str, request: Request, folder: Path) -> Iterator[Domain]:
+def batches(data: object, name: str, request: Request, folder: Path) -> Iterator[Domain]:
     """Read a data set's name, a path, a table, an array or a pair (rows, labels).
 
     Data in memory is called `name` in messages. Named data sets are kept in `folder`. There is one
@@ -117,7 +117,7 @@ def batches(data: Any, name: str, request: Request, folder: Path) -> Iterator[Do
         yield make_domain(name, data)
 
 
-def read(data: Any, name: str, request: Request, folder: Path) -> Domain:
+def read(data: object, name: str, request: Request, folder: Path) -> Domain:
     (domain,) = batches(data, name, dataclasses.replace(request, batch=None), folder)
     if request.group is not None and domain.groups is None:
         raise InputError(f'{domain.name} has no column "{request.group}" to group its rows by')
@@ -131,8 +131,8 @@ def read(data: Any, name: str, request: Request, folder: Path) -> Domain:
     return domain
 
 
-def read_sheet(data: Any, name: str, request: Request) -> tuple[Sheet, pa.Table]:
-    """A table's cells, for a caller to whom they are not features."""
+def read_sheet(data: object, name: str, request: Request) -> tuple[Sheet, pa.Table]:
+    """A table's raw cells, for a caller that does not take them for features."""
     if hasattr(data, "__arrow_c_stream__"):
         return (sheet := columnar.frame_sheet(name, data)), sheet.whole()
     if not isinstance(data, str | os.PathLike):
@@ -143,7 +143,9 @@ def read_sheet(data: Any, name: str, request: Request) -> tuple[Sheet, pa.Table]
         return sheet, sheet.whole()
 
 
-def read_pair(source: Any, target: Any, request: Request, folder: Path) -> tuple[Domain, Domain]:
+def read_pair(
+    source: object, target: object, request: Request, folder: Path
+) -> tuple[Domain, Domain]:
     """The labelled source, and the target read alike."""
     first = read(source, "the source", dataclasses.replace(request, needs_labels=True), folder)
     alike = dataclasses.replace(request, like=first.layout, width=first.x[0].size)
@@ -157,7 +159,7 @@ def read_pair(source: Any, target: Any, request: Request, folder: Path) -> tuple
 
 
 def read_domains(
-    given: Sequence[Any] | Mapping[Any, Any], request: Request, folder: Path
+    given: Sequence[object] | Mapping[Any, object], request: Request, folder: Path
 ) -> list[Domain]:
     """Domains that may each have labels. All are read like the first that has two classes."""
     numbered = ((f"domain {number}", data) for number, data in enumerate(given, 1))
@@ -167,23 +169,23 @@ def read_domains(
     first = next(alone)
     labelled = (each for each in itertools.chain([first], alone) if _has_classes(each[1]))
 
-    def read_like(place: int, lead: Domain) -> list[Domain]:
-        alike = dataclasses.replace(seeking, like=lead.layout, width=lead.x[0].size)
+    def read_like(place: int, reference: Domain) -> list[Domain]:
+        alike = dataclasses.replace(seeking, like=reference.layout, width=reference.x[0].size)
         return [
-            lead if number == place else read(data, name, alike, folder)
+            reference if number == place else read(data, name, alike, folder)
             for number, (name, data) in enumerate(named)
         ]
 
-    place, lead = next(labelled, first)
-    domains = read_like(place, lead)
-    # Without a header, only a wider sibling shows that the "labels" were a table's last feature.
+    place, reference = next(labelled, first)
+    domains = read_like(place, reference)
+    # Without a header, only a wider table shows that the "labels" were a table's last feature.
     widths = [len(d.layout.names) if d.layout and not d.named else 0 for d in domains]
     if widths[place] and max(widths) == widths[place] + 1:
         name, data = named[place := widths.index(max(widths))]
         if _has_classes(wider := read(data, name, seeking, folder)):
-            lead, domains = wider, read_like(place, wider)
-    identified = next((domain for domain in domains if domain.ids is not None), lead)
-    require_roles(request, labelled=lead, identified=identified)
+            reference, domains = wider, read_like(place, wider)
+    identified = next((domain for domain in domains if domain.ids is not None), reference)
+    require_roles(request, labelled=reference, identified=identified)
     if isinstance(given, Mapping):
         return [dataclasses.replace(d, name=str(k)) for d, k in zip(domains, given, strict=True)]
     return domains

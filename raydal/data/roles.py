@@ -17,7 +17,7 @@ LABEL_NAMES = ("label", "labels", "class", "target", "y")
 
 
 def key(name: str) -> str:
-    """What is left of a column's name without its letter case, spaces and separators."""
+    """A column's name normalised for comparison: no letter case, spaces or separators."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     return re.sub(r"""[\s_.\-"'\ufeff]""", "", folded) or folded
 
@@ -44,7 +44,7 @@ def places(wanted: Iterable[str], names: Sequence[str]) -> list[int | None]:
     ]
 
 
-def namesakes(wanted: Sequence[str], names: Sequence[str]) -> list[int | None] | None:
+def match_by_name(wanted: Sequence[str], names: Sequence[str]) -> list[int | None] | None:
     """The `places`, if most of the shorter list's names match, so that the tables go by name."""
     found = places(wanted, names)
     matching = sum(place is not None for place in found)
@@ -52,12 +52,12 @@ def namesakes(wanted: Sequence[str], names: Sequence[str]) -> list[int | None] |
 
 
 class Layout(pydantic.BaseModel):
-    """How one table was read, so that its sibling is read alike."""
+    """How one table was read, so that other tables can be read in the same way."""
 
     model_config = pydantic.ConfigDict(frozen=True, use_attribute_docstrings=True)
 
     names: tuple[str, ...]
-    """Of all its columns. Those of a table without a header are numbers."""
+    """The names of all its columns: numbers, where the table has no header."""
     kinds: tuple[Kind, ...]
     named: bool
     label: str | None = None
@@ -70,7 +70,7 @@ class Layout(pydantic.BaseModel):
 
 @dataclass(frozen=True)
 class Request:
-    """What a caller wants of a reader."""
+    """The options of a reader."""
 
     label: str | None = None
     id: str | None = None
@@ -78,13 +78,13 @@ class Request:
     needs_labels: bool = False
     """Whether the labels' column may be guessed."""
     like: Layout | None = None
-    """A sibling, whose kinds and roles hold for the columns that the two share."""
+    """A reference table, whose kinds and roles hold for the columns that the two share."""
     width: int | None = None
-    """How many features the sibling has, even if it is no table."""
+    """How many features the reference domain has, even if it is no table."""
     batch: int | None = None
-    """About how many rows to yield at a time. Columns that the sibling lacks are then skipped."""
+    """About how many rows to yield at a time. Columns not in `like` are then skipped."""
     home: str | None = field(default_factory=lambda: os.environ.get("HOME"))
-    """Noted beforehand, since HOME is elsewhere while Ray starts."""
+    """The home folder, read early since HOME is elsewhere while Ray starts."""
 
     def __post_init__(self) -> None:
         # In Python a column's name or number may come as an integer.

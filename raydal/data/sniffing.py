@@ -119,7 +119,7 @@ def _could_name(row: Row, width: int) -> bool:
 
 
 def _fitness(row: Row, names: Collection[str]) -> tuple[int, int]:
-    """Of a header against a row of units or of group headings."""
+    """A score that ranks a header above a row of units or of group headings."""
     keys = {key(cell) for cell in row.cells if cell}
     return len(keys & set(names)), len(keys)
 
@@ -151,7 +151,7 @@ def _heading_rows(
         )
 
     def numbered(cells: list[str]) -> bool:
-        """As pandas numbers its columns, or with the very numbers that head the sibling's."""
+        """As pandas numbers its columns, or with the very numbers of the reference header."""
         return (
             cells in (counting[0], ["", *counting[0][:-1]])
             or (cells == counting[1] and width > 3)

@@ -56,7 +56,7 @@ def _parts(file: TextFile) -> Iterator[tuple[Any, Any]]:
 
 
 def _domain(file: TextFile, parts: Sequence[tuple[Any, Any]], request: Request) -> Domain:
-    """A file ends at its last index that is not 0, so a sibling's indices hold for it."""
+    """The dense rows. A file omits trailing zeros, so it takes the reference's indices."""
     like = request.like
     name, labels = file.path.name, np.concatenate([labels for _, labels in parts])
     first = 0 if any((part.indices == 0).any() for part, _ in parts) else 1

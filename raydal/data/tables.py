@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raydal.data.cells import Mark
-from raydal.data.column_matching import Twins, counterparts, label_column
+from raydal.data.column_matching import Matches, counterparts, label_column
 from raydal.data.columns import Column, Feature
 from raydal.data.domain import Domain, make_domain
 from raydal.data.limits import check_size
@@ -21,7 +21,7 @@ from raydal.errors import InputError, listed, no_such
 
 @dataclass(frozen=True)
 class Sheet:
-    """A table's cells, before anything is made of them."""
+    """A table's raw cells, before their types are inferred."""
 
     name: str
     header: Sequence[str] | None
@@ -89,11 +89,11 @@ def _domain(
     """Every column without a role is a feature, unless it holds nothing to learn from."""
     names, named, notes = sheet.names(), sheet.header is not None, list(sheet.notes)
     columns = [sheet.column(table, index, name, first_row) for index, name in enumerate(names)]
-    like, twins = request.like, counterparts(columns, named, request.like)
-    label = label_column(sheet.name, columns, named, twins, request, notes)
+    like, matches = request.like, counterparts(columns, named, request.like)
+    label = label_column(sheet.name, columns, named, matches, request, notes)
     row_id = find(request.id or (like and like.named and like.id) or "id", names)
     if row_id is None and not request.id and like and like.id:
-        row_id = next((i for i, at in enumerate(twins) if at == like.names.index(like.id)), None)
+        row_id = next((i for i, at in enumerate(matches) if at == like.names.index(like.id)), None)
     group = None if request.group is None else find(request.group, names)
     if request.group is not None and group is None:
         raise no_such(f"{sheet.name} has no column", request.group, names)
@@ -104,7 +104,7 @@ def _domain(
         )
 
     others = {i: column for i, column in enumerate(columns) if i not in (label, row_id, group)}
-    features, kinds, left_out = _features(others, _inherited(names, named, twins, request))
+    features, kinds, left_out = _features(others, _inherited(names, named, matches, request))
     notes += [f"{sheet.name}: left out as {why}: {listed(them)}" for why, them in left_out.items()]
     if not features:
         raise InputError(f"{sheet.name} has no columns to learn from")
@@ -135,17 +135,17 @@ def _domain(
 
 
 def _inherited(
-    names: Sequence[str], named: bool, twins: Twins, request: Request
+    names: Sequence[str], named: bool, matches: Matches, request: Request
 ) -> dict[int, Kind]:
-    """The kinds that the sibling settles."""
-    like, pairs = request.like, {i: twin for i, twin in enumerate(twins) if twin is not None}
+    """The columns' kinds that the reference table settles."""
+    like, pairs = request.like, {i: match for i, match in enumerate(matches) if match is not None}
     if not (like and pairs):
         return {}
-    kinds = {index: like.kinds[twin] for index, twin in pairs.items()}
+    kinds = {index: like.kinds[match] for index, match in pairs.items()}
     if request.batch:
         return {index: kinds.get(index, "unused") for index in range(len(names))}
     # Columns that only stand in the same place may be unrelated, and so hold anything.
-    renamed = any(find(names[index], [like.names[twin]]) is None for index, twin in pairs.items())
+    renamed = any(find(names[index], [like.names[match]]) is None for index, match in pairs.items())
     return {} if named and like.named and renamed else kinds
 
 

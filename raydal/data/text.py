@@ -14,7 +14,11 @@ from typing import IO, Any, Self
 from raydal.data.limits import LONGEST_LINE
 from raydal.errors import InputError
 
-PACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+DECOMPRESSORS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
 
 _CHARACTERS_A_BLOCK = 8 << 20
 _HEAD_BYTES = 1 << 16
@@ -79,7 +83,7 @@ def blocks(lines: Iterator[str]) -> Iterator[str]:
 
 
 def _raw(path: Path) -> IO[bytes]:
-    raw: IO[bytes] = PACKERS.get(path.suffix.lower(), open)(path, "rb")
+    raw: IO[bytes] = DECOMPRESSORS.get(path.suffix.lower(), open)(path, "rb")
     return raw
 
 
