@@ -1,13 +1,15 @@
 """Validated, immutable settings, and their change by dotted key."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Self, TypeVar
+from typing import Literal, Self, TypeVar
 
 import pydantic
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from raydal.errors import InputError, no_such
 
 S = TypeVar("S", bound="Settings")
+Precision = Literal["float32", "tf32", "bfloat16"]
 
 
 class Settings(pydantic.BaseModel):
@@ -35,16 +37,32 @@ class Settings(pydantic.BaseModel):
             raise InputError(complaint(error)) from None
 
 
+class JobSettings(Settings):
+    """The settings that every job has."""
+
+    seed: NonNegativeInt = 0
+    """The source of all randomness."""
+    threads: PositiveInt = 1
+    """PyTorch's threads, and the CPUs reserved, for each worker."""
+    group_size: PositiveInt | None = None
+    """Restarts or members that train as one stacked model. Unset, it follows the hardware."""
+    precision: Precision = "tf32"
+    """Of the products in a stacked model's training steps. To a CPU, `tf32` is `float32`."""
+    checkpoint_seconds: NonNegativeFloat = 120
+    """How long a unit trains before it returns a checkpoint."""
+
+
 def complaint(error: pydantic.ValidationError) -> str:
+    """The first validation error, as one line."""
     fault = error.errors()[0]
     key = ".".join(map(str, fault["loc"]))
     cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     return f"{key} cannot be {fault['input']!r}: {cause}"
 
 
-def flattened(values: Mapping[str, Any]) -> dict[str, Any]:
+def flattened(values: Mapping[str, object]) -> dict[str, object]:
     """Every value in nested mappings, by its dotted key."""
-    flat: dict[str, Any] = {}
+    flat: dict[str, object] = {}
     for name, value in values.items():
         inner = flattened(value) if isinstance(value, Mapping) else None
         flat |= (

@@ -3,19 +3,26 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 T = TypeVar("T")
 Tensors = dict[str, Tensor]
 
-NETWORK = "network."
-"""What the names of a network's own tensors start with, among a unit's."""
-
 
 def under(prefix: str, named: Mapping[str, T]) -> dict[str, T]:
-    """Those whose names start with `prefix`, by the rest of their names."""
+    """The entries whose names start with `prefix`, by the rest of their names."""
     return {k.removeprefix(prefix): v for k, v in named.items() if k.startswith(prefix)}
+
+
+def prefixed(prefix: str, named: Mapping[str, T]) -> dict[str, T]:
+    return {prefix + name: value for name, value in named.items()}
+
+
+def as_arrays(tensors: Tensors) -> dict[str, np.ndarray]:
+    """Contiguous copies, as a run saves them."""
+    return {name: np.array(x.numpy(), order="C") for name, x in tensors.items()}
 
 
 def from_text(text: str) -> Tensor:

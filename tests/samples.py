@@ -10,7 +10,7 @@ from PIL import Image
 from planted import skewed
 
 import raydal
-from raydal.adaptation.members import Members
+from raydal.ensemble.members import Members
 from raydal.api import options as shared
 from raydal.data import readers
 from raydal.data.roles import Request

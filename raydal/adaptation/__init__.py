@@ -1,1 +1,1 @@
-"""ADDA ensembles and the worst case over maps (Gulrajani and Hashimoto 2022, section 4)."""
+"""What several families share: the problem, its views, class priors, and the networks."""

@@ -7,19 +7,19 @@ import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Generator, Tensor, nn
 
-from raydal.adaptation.classifier import CLASSIFIER_WIDTH, cross_entropy_slope
-from raydal.nn.adam import Adam, Player
+from raydal.adaptation.classifier import CLASSIFIER_WIDTH, cross_entropy_gradient
+from raydal.nn.adam import Adam, ParameterGroup
+from raydal.nn.checkpoints import State
 from raydal.nn.discriminator import ADAM_BETAS, Discriminator
-from raydal.nn.encoders import CNNEncoder, Encoder, MLPEncoder, OrthogonalEncoder
-from raydal.nn.pacing import Tick, no_tick
+from raydal.nn.encoders import Encoder
 from raydal.nn.stacked import StackedMLP
-from raydal.nn.stepping import Step
+from raydal.nn.stepping import train_stacked
 from raydal.nn.training import batches, take
 from raydal.settings import Settings
 
 
 class AddaSettings(Settings):
-    """The adversarial game, for any encoder."""
+    """The settings of ADDA, for any encoder."""
 
     steps: NonNegativeInt
     """Training steps."""
@@ -29,11 +29,11 @@ class AddaSettings(Settings):
     """Adam's learning rate for both encoders."""
     classifier_lr: PositiveFloat
     """Adam's learning rate for the classifier."""
-    discriminator_lr: PositiveFloat
+    discriminator_lr: PositiveFloat = 1e-3
     """Adam's learning rate for the discriminator."""
     discriminator_width: PositiveInt = 512
     """Width of the discriminator's two hidden layers."""
-    gradient_penalty: NonNegativeFloat
+    gradient_penalty: NonNegativeFloat = 10.0
     """Weight of the discriminator's gradient penalty."""
     classifier_decay: NonNegativeFloat = 0.0
     """Adam's weight decay for the classifier."""
@@ -63,28 +63,6 @@ class VectorSettings(AddaSettings):
     """Size of the latent space."""
 
 
-class OrthogonalSettings(VectorSettings):
-    def encoder(self, shape: Sequence[int], generators: Sequence[Generator]) -> Encoder:
-        return OrthogonalEncoder(shape[0], min(self.latent, shape[0]), generators)
-
-
-class MLPSettings(VectorSettings):
-    def encoder(self, shape: Sequence[int], generators: Sequence[Generator]) -> Encoder:
-        return MLPEncoder(shape[0], self.latent, generators)
-
-
-class CNNSettings(AddaSettings):
-    """ADDA on pixels."""
-
-    layers: PositiveInt = 2
-    """Convolutional layers."""
-    reframe: bool = False
-    """Whether the target's images are first zoomed and shifted to be framed like the source's."""
-
-    def encoder(self, shape: Sequence[int], generators: Sequence[Generator]) -> Encoder:
-        return CNNEncoder(shape, self.layers, generators)
-
-
 class Adda(nn.Module):
     """A group of members. No two members, and no member's two encoders, share a start."""
 
@@ -103,16 +81,18 @@ class Adda(nn.Module):
         self.discriminator = Discriminator(latent, settings.discriminator_width, generators)
         self.gradient_penalty = settings.gradient_penalty
 
-    def back(self, source: Tensor, labels: Tensor, target: Tensor) -> None:
-        """Set every player's gradient. The encoders climb the discriminator's loss."""
-        z_source, source_back = self.source_encoder.ahead(source)
-        z_target, target_back = self.target_encoder.ahead(target)
-        logits, classifier_back = self.classifier.ahead(z_source, inputs=True)
+    def manual_backward(self, source: Tensor, labels: Tensor, target: Tensor) -> None:
+        """Set all gradients. The encoders maximise the discriminator's loss."""
+        z_source, source_backward = self.source_encoder.manual_forward(source)
+        z_target, target_backward = self.target_encoder.manual_forward(target)
+        logits, classifier_backward = self.classifier.manual_forward(z_source, inputs=True)
         z = torch.cat([z_source, z_target], dim=1)
-        game = self.discriminator.back(z, self.gradient_penalty, inputs=True)
+        game = self.discriminator.manual_backward(z, self.gradient_penalty, inputs=True)
         source_game, target_game = game.chunk(2, dim=1)
-        source_back(classifier_back(cross_entropy_slope(logits, labels)).sub_(source_game))
-        target_back(-target_game)
+        source_backward(
+            classifier_backward(cross_entropy_gradient(logits, labels)).sub_(source_game)
+        )
+        target_backward(-target_game)
 
 
 def train_adda(
@@ -122,24 +102,24 @@ def train_adda(
     classes: int,
     settings: AddaSettings,
     generators: Sequence[Generator],
-    tick: Tick = no_tick,
 ) -> Adda:
     """Train one member a generator. `source` and `target` are (rows, ...), alike past the rows."""
     model = Adda(source.shape[1:], classes, settings, generators).to(source.device)
     encoders = nn.ModuleList([model.source_encoder, model.target_encoder])
     optimiser = Adam(
-        Player(encoders, settings.encoder_lr),
-        Player(model.classifier, settings.classifier_lr, settings.classifier_decay),
-        Player(model.discriminator, settings.discriminator_lr, settings.discriminator_decay),
+        ParameterGroup(encoders, settings.encoder_lr),
+        ParameterGroup(model.classifier, settings.classifier_lr, settings.classifier_decay),
+        ParameterGroup(
+            model.discriminator, settings.discriminator_lr, settings.discriminator_decay
+        ),
         betas=ADAM_BETAS,
     )
 
     def learn(rows: Tensor, target_rows: Tensor) -> None:
-        model.back(take(source, rows), take(labels, rows), take(target, target_rows))
+        model.manual_backward(take(source, rows), take(labels, rows), take(target, target_rows))
         optimiser.step()
 
-    step = Step(learn, tick)
     draws = [batches(len(x), settings.batch, generators, x.device) for x in (source, target)]
-    for _ in tick.steps(settings.steps, model, *optimiser.state, *generators):
-        step(*map(next, draws))
+    state: list[State] = [model, *optimiser.state, *generators]
+    train_stacked(learn, lambda _: [next(draw) for draw in draws], settings.steps, state)
     return model

@@ -4,10 +4,10 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Generator, Tensor
 
-from raydal.nn.adam import Adam, Player, falling
-from raydal.nn.pacing import Tick, no_tick
+from raydal.nn.adam import Adam, ParameterGroup, falling
+from raydal.nn.checkpoints import State
 from raydal.nn.stacked import StackedMLP
-from raydal.nn.stepping import Step
+from raydal.nn.stepping import train_stacked
 from raydal.nn.training import batches, take
 from raydal.settings import Settings
 
@@ -25,12 +25,12 @@ class ClassifierSettings(Settings):
     """Adam's first learning rate, which falls linearly to 0."""
 
 
-def cross_entropy_slope(logits: Tensor, labels: Tensor) -> Tensor:
-    """Of each member's mean loss, for (members, rows, classes) and (members, rows)."""
+def cross_entropy_gradient(logits: Tensor, labels: Tensor) -> Tensor:
+    """The gradient of each member's mean loss in its (members, rows, classes) `logits`."""
     # A CPU's softmax is many times faster across long rows than along short ones.
-    slope = logits.mT.softmax(1)
-    known = labels[:, None] == torch.arange(slope.shape[1], device=slope.device)[:, None]
-    return slope.sub_(known.to(slope.dtype)).div_(labels.shape[1]).mT
+    gradient = logits.mT.softmax(1)
+    known = labels[:, None] == torch.arange(gradient.shape[1], device=gradient.device)[:, None]
+    return gradient.sub_(known.to(gradient.dtype)).div_(labels.shape[1]).mT
 
 
 def train_classifier(
@@ -39,19 +39,18 @@ def train_classifier(
     classes: int,
     settings: ClassifierSettings,
     generator: Generator,
-    tick: Tick = no_tick,
 ) -> StackedMLP:
-    """ADDA's classifier, as a stack of one."""
+    """ADDA's classifier trained on `x` alone, as a stacked model with one member."""
     network = StackedMLP([x.shape[1], CLASSIFIER_WIDTH, classes], [generator]).to(x.device)
-    optimiser = Adam(Player(network, settings.lr))
+    optimiser = Adam(ParameterGroup(network, settings.lr))
 
     def learn(rows: Tensor, rate: Tensor) -> None:
-        logits, back = network.ahead(take(x, rows))
-        back(cross_entropy_slope(logits, take(labels, rows)))
+        logits, backward = network.manual_forward(take(x, rows))
+        backward(cross_entropy_gradient(logits, take(labels, rows)))
         optimiser.step(rate)
 
-    step, rates = Step(learn, tick), falling(settings.lr, settings.steps, x.device)
+    rates = falling(settings.lr, settings.steps, x.device)
     draws = batches(len(x), settings.batch, [generator], x.device)
-    for number in tick.steps(settings.steps, network, *optimiser.state, generator):
-        step(next(draws), rates[number])
+    state: list[State] = [network, *optimiser.state, generator]
+    train_stacked(learn, lambda step: (next(draws), rates[step]), settings.steps, state)
     return network

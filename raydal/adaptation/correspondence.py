@@ -5,26 +5,22 @@ import math
 import torch
 from torch import Generator, Tensor
 
-from raydal.adaptation.scaling import Scaling
+from raydal.constants import SameColumns, SameUnits
+from raydal.nn.scaling import Scaling
 
 _MOST_ROWS = 5000
 _MOST_COLUMNS = 400
-_FEWEST_COLUMNS = 6
-_STANDARD_ERRORS = 4
-_HALF = 200
-_NEIGHBOURS = 5
-_AT_HOME, _NEARER_BY, _FAR = 0.05, 0.7, 0.4
 
 
 def _correlations(x: Tensor) -> Tensor:
-    """Those between different columns, less their mean, which any order of columns shares."""
+    """The rank correlations between columns, less their mean, which any order of them shares."""
     ranks = Scaling.of(x, ranks=True)(x)
     ranks = torch.nn.functional.normalize(ranks - ranks.mean(0), dim=0)
     above = (ranks.T @ ranks)[tuple(torch.triu_indices(x.shape[1], x.shape[1], 1))]
     return (above - above.mean()).double()
 
 
-def kinship(source: Tensor, target: Tensor, generator: Generator) -> float | None:
+def correlation_similarity(source: Tensor, target: Tensor, generator: Generator) -> float | None:
     """The cosine between the domains' correlations: 1 if alike, about 0 for unrelated columns.
 
     The rows are in random order. Each norm is taken between two halves, so that noise does not add
@@ -36,19 +32,19 @@ def kinship(source: Tensor, target: Tensor, generator: Generator) -> float | Non
         return 0.0
     either = (varying[0] | varying[1]).nonzero()[:, 0]
     columns = either[torch.randperm(len(either), generator=generator)[:_MOST_COLUMNS]]
-    if len(columns) < _FEWEST_COLUMNS:
+    if len(columns) < SameColumns.FEWEST_COLUMNS:
         return None
     halves = [[_correlations(x[start::2, columns]) for start in (0, 1)] for x in (source, target)]
     signals = [float(a @ b) for a, b in halves]
     clear = [
-        signal > _STANDARD_ERRORS * float(a.norm() * b.norm()) / math.sqrt(len(a))
+        signal > SameColumns.STANDARD_ERRORS * float(a.norm() * b.norm()) / math.sqrt(len(a))
         for signal, (a, b) in zip(signals, halves, strict=True)
     ]
     shared = float((halves[0][0] + halves[0][1]) @ (halves[1][0] + halves[1][1])) / 4
     if all(clear):
         return shared / math.sqrt(signals[0] * signals[1])
     # Strong correlations in one domain would show in the other, unless it has few rows.
-    if any(clear) and min(len(source), len(target)) >= 2 * _HALF:
+    if any(clear) and min(len(source), len(target)) >= SameColumns.FEWEST_ROWS:
         return shared / max(signals)
     return None
 
@@ -67,10 +63,10 @@ def same_units(source: Tensor, target: Tensor) -> bool:
     gaps = torch.cdist(known, known)
     # Rows of categories have neighbours at no distance.
     least = gaps.mean() / 100
-    spacing = gaps.topk(_NEIGHBOURS + 1, largest=False).values[:, 1:].mean(1)
+    spacing = gaps.topk(SameUnits.NEIGHBOURS + 1, largest=False).values[:, 1:].mean(1)
 
     def remoteness(x: Tensor) -> float:
-        distances, neighbours = torch.cdist(x, known).topk(_NEIGHBOURS, largest=False)
+        distances, neighbours = torch.cdist(x, known).topk(SameUnits.NEIGHBOURS, largest=False)
         return float(
             ((distances.mean(1) + least) / (spacing[neighbours].mean(1) + least)).log().median()
         )
@@ -79,4 +75,6 @@ def same_units(source: Tensor, target: Tensor) -> bool:
         abs(remoteness(each(target)) - remoteness(held_out))
         for each in (scaling, Scaling.of(target))
     )
-    return as_given < max(_AT_HOME, min(_NEARER_BY * standardised, _FAR))
+    return as_given < max(
+        SameUnits.ALIKE_WITHIN, min(SameUnits.NEARER_BY * standardised, SameUnits.FAR_FROM)
+    )

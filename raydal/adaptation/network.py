@@ -1,4 +1,4 @@
-"""Train one network for both domains, which so keeps the correspondence between their columns."""
+"""Train one network for both domains, which keeps the correspondence between their columns."""
 
 import math
 from typing import Annotated, NamedTuple, Self
@@ -8,19 +8,16 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Generator, Tensor
 from torch.nn import functional as F
 
+from raydal.constants import Networks
+from raydal.nn.checkpoints import State
 from raydal.nn.discriminator import Discriminator, reverse_gradient
 from raydal.nn.networks import Network, global_generators
-from raydal.nn.pacing import Tick, no_tick
 from raydal.nn.perturb import perturb
-from raydal.nn.training import descend, stream_on
+from raydal.nn.training import minimise, stream_on
 from raydal.settings import Settings
 
-_EPOCHS = 15
-_TABLE_STEPS, _IMAGE_STEPS = (400, 3000), (500, 1000)
-_MOST_DECAY, _MOST_NOISE = 0.02, 1.5
 _SHORTEST_CYCLE = 20
 _DISCRIMINATOR_WIDTH = 64
-_WARM_UP = 0.3
 
 
 class NetworkSettings(Settings):
@@ -44,13 +41,13 @@ class NetworkSettings(Settings):
     def fitting(self, source: Tensor) -> Self:
         """These settings, with values that suit the `source` rows for the unset ones."""
         if source.ndim == 2:
-            # Many columns are redundant, and few rows are soon learned by heart.
+            # Many columns are redundant, and few rows are soon memorised.
             crowding = math.sqrt(min(1.0, source.shape[1] / len(source)))
-            spread = min(math.sqrt(source.shape[1] / 400), 2 * crowding, _MOST_NOISE)
-            (fewest, most), decay = _TABLE_STEPS, _MOST_DECAY * crowding
+            spread = min(math.sqrt(source.shape[1] / 400), 2 * crowding, Networks.MOST_NOISE)
+            (fewest, most), decay = Networks.TABLE_STEPS, Networks.MOST_DECAY * crowding
         else:
-            (fewest, most), decay, spread = _IMAGE_STEPS, 2e-4, 1.0
-        steps = min(max(_EPOCHS * len(source) // self.batch, fewest), most)
+            (fewest, most), decay, spread = Networks.IMAGE_STEPS, 2e-4, 1.0
+        steps = min(max(Networks.EPOCHS * len(source) // self.batch, fewest), most)
         suited = {"steps": steps, "decay": decay, "perturbation": spread}
         return self.model_copy(update={k: v for k, v in suited.items() if getattr(self, k) is None})
 
@@ -68,20 +65,19 @@ def train_network(
     rows: Labelled,
     settings: NetworkSettings,
     generator: Generator,
-    tick: Tick = no_tick,
     *,
     target: Tensor | None = None,
 ) -> Network:
-    """Fit perturbed `rows`. With a `target`, go on to play ADDA's game with a shared encoder.
+    """Fit perturbed `rows`. With a `target`, go on to align it by ADDA with a shared encoder.
 
     Both domains pass in one batch, so that batch norm cannot hide the shift between them.
     """
     settings, batch, device = settings.fitting(rows.x), settings.batch, rows.x.device
     steps, strength = settings.steps or 0, settings.perturbation or 0
     discriminator = Discriminator(network.width, _DISCRIMINATOR_WIDTH, [generator])
-    players = [(network.to(device).train(), settings.decay), (discriminator.to(device), 0.0)]
+    groups = [(network.to(device).train(), settings.decay), (discriminator.to(device), 0.0)]
     optimiser = torch.optim.Adam(
-        [{"params": player.parameters(), "weight_decay": decay} for player, decay in players],
+        [{"params": module.parameters(), "weight_decay": decay} for module, decay in groups],
         fused=True,
     )
     schedule = torch.optim.lr_scheduler.OneCycleLR(
@@ -90,17 +86,20 @@ def train_network(
     draws = torch.multinomial(rows.weights.cpu(), steps * batch, True, generator=generator)
     draws = draws.view(steps, batch).to(device)
     generator = stream_on(device, generator)
-    generators = generator, *global_generators(device)
-    for step in tick.steps(steps, network, discriminator, optimiser, schedule, *generators):
+
+    def loss(step: int) -> Tensor:
         x = rows.x[drawn := draws[step]]
-        if target is not None and step >= _WARM_UP * steps:
+        if target is not None and step >= Networks.WARM_UP * steps:
             more = torch.randint(len(target), (batch,), generator=generator, device=device)
             x = torch.cat([x, target[more]])
         z = network.encoder(perturb(x, strength, generator))
-        loss = F.cross_entropy(network.head(z[:batch]), rows.labels[drawn])
-        if len(z) > batch:
-            latents = reverse_gradient(z)[None].split(batch, dim=1)
-            loss = loss + settings.adversary * discriminator(*latents, penalty_weight=1.0)
-        descend(optimiser, loss)
-        schedule.step()
+        error = F.cross_entropy(network.head(z[:batch]), rows.labels[drawn])
+        if len(z) == batch:
+            return error
+        latents = reverse_gradient(z)[None].split(batch, dim=1)
+        adversarial: Tensor = discriminator(*latents, penalty_weight=1.0)
+        return error + settings.adversary * adversarial
+
+    state: list[State] = [network, discriminator, schedule, generator, *global_generators(device)]
+    minimise(loss, optimiser, steps, state=state, after_step=schedule.step)
     return network.eval()

@@ -1,9 +1,9 @@
 """The jobs as functions. Each command of the same name is a call to one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack, cast
 
 import pyarrow as pa
 import pydantic
@@ -25,7 +25,7 @@ from raydal.data.prediction_tables import read_prediction_tables
 from raydal.data.readers import read, read_domains, read_pair, require_roles
 from raydal.data.roles import Request
 from raydal.errors import InputError
-from raydal.jobs.own import find_function, split_own
+from raydal.jobs.user_code import find_function, split_function
 from raydal.runs.export import check_export, export
 
 if TYPE_CHECKING:
@@ -66,10 +66,10 @@ def certify(
         if not isinstance(group, str | None):
             domain = domain.grouped(group)
 
+        from raydal.identifiability.settings import PRESETS
         from raydal.jobs.certify.job import CertifyJob
-        from raydal.jobs.certify.settings import PRESETS
 
-        own, named = split_own(mapper, "mapper")
+        own, named = split_function(mapper, "mapper")
         changes = shared.changes(
             options, dim=dim, delta=delta, restarts=restarts, mapper=named, whiten=whiten
         )
@@ -102,16 +102,15 @@ def adapt(
     shared.check(options)
     request = Request(options.get("label"), options.get("id"))
     with shared.loaded(options, partial(read_pair, source, target, request)) as (source, target):
+        from raydal.families.settings import PRESETS
         from raydal.jobs.adapt.job import AdaptJob
-        from raydal.jobs.adapt.settings import PRESETS
 
-        own, named = split_own(encoder, "encoder")
+        own, named = split_function(encoder, "encoder")
         settings = shared.preset(PRESETS, options)(source.name, target.name)
         settings = settings.changed(
             shared.changes(options, seeds=seeds, features=features, encoder=named)
         )
-        families = [family] if isinstance(family, str) else family or []
-        job = AdaptJob(source, target, settings, families, own)
+        job = AdaptJob(source, target, settings, _listed(family), own)
         del source  # The job keeps a sample.
         return Adaptation._of(*shared.run({"": job}, options))
 
@@ -142,10 +141,10 @@ def invariant(
         raise InputError(f"invariant needs two domains or more, not {len(given)}")
     request = Request(options.get("label"), options.get("id"))
     with shared.loaded(options, partial(read_domains, given, request)) as found:
+        from raydal.invariance.settings import PRESETS
         from raydal.jobs.invariant.job import InvariantJob
-        from raydal.jobs.invariant.settings import PRESETS
 
-        own, named = split_own(encoder, "encoder")
+        own, named = split_function(encoder, "encoder")
         critics = [critic] if isinstance(critic, str) else list(critic or [])
         chosen = {"critic.kind": critics[0]} if critics else {}
         settings = shared.preset(PRESETS, options)([each.name for each in found], found[0].images)
@@ -195,7 +194,7 @@ def predict(
     Args:
         run: The result of `adapt` or `invariant`, or its folder. A sweep stands for its best run.
         data: Rows like those of the target of `adapt`, or of any domain of `invariant`.
-        out: A .csv or .parquet file to stream the predictions to, in place of keeping them.
+        out: A .csv or .parquet file to stream the predictions to, in place of resumption them.
         id: The column of row names. By default, that of the target's table.
         encoder: The run's own `encoder`, if it had one. A run never imports code by itself.
         with_features: Add the features of `invariant`, as the columns z_0, z_1 and so on.
@@ -209,10 +208,10 @@ def predict(
         raise InputError("only a run of invariant has features: one of adapt mixes many networks")
     path = None if out is None else check_export(Path(out).expanduser(), data, result.folder)
 
-    from raydal.jobs.predict import Predicting
+    from raydal.jobs.predict import PredictJob
 
-    own, named = split_own(encoder, "encoder")
-    job = Predicting(result._run, own or (find_function(named, "encoder") if named else None))
+    own, named = split_function(encoder, "encoder")
+    job = PredictJob(result._run, own or (find_function(named, "encoder") if named else None))
     tables = job.tables(data, id, data_folder(data_dir), with_features)
     if path:
         export(tables, path)
@@ -235,3 +234,11 @@ def demo(**options: Unpack[Options]) -> Demo:
     jobs = demo_jobs(shared.preset(PRESETS, options)().changed(changes))
     adaptation, certificate = shared.run(jobs, options)
     return Demo(Adaptation._of(adaptation), Certificate._of(certificate))
+
+
+def _listed(family: object) -> list[object]:
+    """One family, several or none, as a list. Forests and pipelines are iterable too."""
+    several = isinstance(family, Iterable) and not (
+        isinstance(family, str) or hasattr(family, "fit")
+    )
+    return list(cast(Iterable[object], family)) if several else [] if family is None else [family]

@@ -13,8 +13,8 @@ from raydal.api.reports import illustrated
 from raydal.cluster.session import lasting
 from raydal.data.named import data_folder
 from raydal.errors import InputError
-from raydal.jobs.progress import Progress
-from raydal.settings import Settings, choose_preset
+from raydal.progress import ProgressCallback
+from raydal.settings import JobSettings, Settings, choose_preset
 
 if TYPE_CHECKING:
     from raydal.cluster.placement import Placement
@@ -50,7 +50,7 @@ class Options(TypedDict, total=False):
     """The column of labels."""
     id: str | None
     """The column of row names."""
-    progress: Progress | None
+    progress: ProgressCallback | None
     """Called with a stage's name, how much of it is done, and how much there is."""
 
 
@@ -112,10 +112,10 @@ def loaded(options: Options, read: Callable[[Path], T]) -> Iterator[T]:
     threading.Thread(target=work, daemon=True).start()
     with contextlib.ExitStack() as stack:
         if not concurrent.futures.wait([reading], _SLOW_READ_SECONDS).done:
-            from raydal.jobs.job import JobSettings
-
             threads = {"threads": (options.get("settings") or {}).get("threads", 1)}
-            stack.enter_context(placement(options).crew(JobSettings().changed(threads).threads))
+            stack.enter_context(
+                placement(options).workers_for(JobSettings().changed(threads).threads)
+            )
         # Nothing here may keep the rows, of which a job may want only a sample.
         yield reading.result().pop()
 

@@ -11,8 +11,8 @@ from raydal.api.options import AnyPath, Options
 from raydal.api.reports import illustrated
 from raydal.api.results import Tuning
 from raydal.data.roles import Request
-from raydal.jobs.own import split_own
-from raydal.jobs.tune.config import read_config
+from raydal.jobs.user_code import split_function
+from raydal.runs.sweep_config import read_config
 
 
 def tune(config: AnyPath | Mapping[str, Any], **options: Unpack[Options]) -> Tuning:
@@ -26,19 +26,19 @@ def tune(config: AnyPath | Mapping[str, Any], **options: Unpack[Options]) -> Tun
     given, home = read_config(config)
 
     from raydal.jobs.tune.job import Sweep
-    from raydal.jobs.tune.plan import SUBJECTS, Plan
+    from raydal.jobs.tune.plan import TUNABLE_JOBS, Plan
 
     shared_keys = given.model_dump(include={"preset", "label", "id", "data_dir"}, exclude_none=True)
     merged: Any = shared_keys | {key: value for key, value in options.items() if value is not None}
-    kind, changes = SUBJECTS[given.job], given.settings | shared.changes(merged)
-    own, name = split_own(changes.get(kind.ROLE), kind.ROLE)
+    kind, changes = TUNABLE_JOBS[given.job], given.settings | shared.changes(merged)
+    own, name = split_function(changes.get(kind.ROLE), kind.ROLE)
     changes |= {kind.ROLE: name} if own else {}
 
     request = Request(merged.get("label"), merged.get("id"), given.group)
     with shared.loaded(merged, partial(kind.read, given.data, request)) as domains:
         settings = kind.preset(merged.get("preset", "quick"), domains, changes)
-        subject = kind(domains, settings, given.family, {name: own} if own and name else {})
-        sweep = Sweep(given, Plan.of(given.model_copy(update={"settings": changes}), subject, home))
+        tunable = kind(domains, settings, given.family, {name: own} if own and name else {})
+        sweep = Sweep(given, Plan.of(given.model_copy(update={"settings": changes}), tunable, home))
 
         folder, scratch = shared.folder(merged, sweep.record.hash), None
         if folder is None:

@@ -9,13 +9,13 @@ from collections.abc import Iterator
 import rich.progress
 from rich.console import Console
 
-from raydal.jobs.progress import Progress
+from raydal.progress import ProgressCallback
 
 _SECONDS_A_LINE = 30
 
 
 @contextlib.contextmanager
-def progress_bars() -> Iterator[Progress]:
+def progress_bars() -> Iterator[ProgressCallback]:
     if not sys.stderr.isatty():
         yield _lines()
         return
@@ -43,8 +43,8 @@ def progress_bars() -> Iterator[Progress]:
         yield update
 
 
-def _lines() -> Progress:
-    # Time left is judged from a stage's first sign of life, since it may wait behind another.
+def _lines() -> ProgressCallback:
+    # Time left is measured from a stage's first step, since it may wait behind another.
     first: dict[str, tuple[float, int]] = {}
     finished: set[str] = set()
     last_line = time.monotonic()

@@ -6,22 +6,22 @@ import math
 import pickle
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import ray
 import torch
-from numpy.typing import NDArray
+from ray.actor import ActorHandle
 from torch.utils.weak import WeakIdKeyDictionary
 
 from raydal.cluster import capacity
 from raydal.cluster.shipping import pack
-from raydal.cluster.units import Outcome, Place, Report, Stretch, Task, execute, failure
+from raydal.cluster.units import FAILURE, Execution, Outcome, Place, Report, Task, execute, failure
 from raydal.errors import JobError
-from raydal.tensors import Tensors
+from raydal.tensors import Tensors, from_text
+from raydal.units import map_arguments
 
-Arrays = dict[str, NDArray[Any]]
+Arrays = dict[str, np.ndarray]
 
 ATTEMPTS = 3
 _POLL_SECONDS, _SURVEY_SECONDS = 0.5, 2.0
@@ -31,16 +31,27 @@ def _arrays(tensors: Tensors) -> Arrays:
     return {name: tensor.numpy() for name, tensor in tensors.items()}
 
 
+def _tensor(array: np.ndarray) -> torch.Tensor:
+    """A copy, since an array from the object store is shared memory that a tensor could change."""
+    return torch.from_numpy(np.array(array))
+
+
 def _tensors(arrays: Arrays) -> Tensors:
-    """An array from the object store is shared memory that a tensor could write to: copy it."""
-    return {name: torch.from_numpy(np.array(array)) for name, array in arrays.items()}
+    return {name: _tensor(array) for name, array in arrays.items()}
+
+
+@dataclass
+class _Stored:
+    """In place of a tensor argument: its number among the arrays from the object store."""
+
+    number: int
 
 
 class _Worker:
     """Runs one task at a time. A second thread answers for its progress."""
 
     def __init__(self, threads: int) -> None:
-        self._threads, self._ticks = threads, 0
+        self._threads, self._steps = threads, 0
         # An actor without a GPU still sees them all, so ask Ray.
         gpu = next(map(str, ray.get_gpu_ids()), None)
         self._place = Place(ray.get_runtime_context().get_node_id(), gpu)
@@ -51,23 +62,28 @@ class _Worker:
         return self._place, self._device == "cuda" or self._place.gpu is None
 
     def progress(self) -> int:
-        return self._ticks
+        return self._steps
 
-    def run(self, packed: bytes, checkpoint: Arrays, /, **arrays: Any) -> tuple[Stretch, Arrays]:
-        def report(number: int, ticks: int) -> None:
-            self._ticks = ticks
+    def run(
+        self, packed: bytes, checkpoint: Arrays, *arrays: np.ndarray
+    ) -> tuple[Execution, Arrays]:
+        def report(number: int, steps: int) -> None:
+            self._steps = steps
 
-        self._ticks, task = 0, pickle.loads(packed)
-        unit = replace(task.unit, arguments=task.unit.arguments | _tensors(arrays))
+        def fetched(value: object) -> object:
+            return _tensor(arrays[value.number]) if isinstance(value, _Stored) else value
+
+        self._steps, task = 0, pickle.loads(packed)
+        unit = replace(task.unit, call=map_arguments(fetched, task.unit.call))
         task = replace(task, unit=unit, checkpoint=_tensors(checkpoint))
-        stretch = execute(task, self._device, self._threads, report)
-        if stretch.ending == "out of memory":
+        execution = execute(task, self._device, self._threads, report)
+        if execution.ending == "out of memory":
             torch.cuda.empty_cache()
-        return stretch._replace(tensors={}), _arrays(stretch.tensors)
+        return execution._replace(tensors={}), _arrays(execution.tensors)
 
 
 class ActorPool:
-    """Deals tasks to whichever actor is free, and repeats those whose actor died.
+    """Sends tasks to whichever actor is free, and repeats those whose actor died.
 
     `ray.util.ActorPool` would lose them in silence.
     """
@@ -84,20 +100,20 @@ class ActorPool:
         self._threads, self._gpus = threads, gpus
         self._most, self._wait, self._pools = most or math.inf, wait, pools
         self._room, self._surveyed = 0, -math.inf
-        self._places: dict[Any, Place] = {}
+        self._places: dict[ActorHandle, Place] = {}
         """Of every actor, whether it is starting, idle or busy."""
-        self._starting: dict[ray.ObjectRef, Any] = {}
-        self._idle: list[Any] = []
+        self._starting: dict[ray.ObjectRef, ActorHandle] = {}
+        self._idle: list[ActorHandle] = []
         self._stored = WeakIdKeyDictionary()
         self._failed_starts = 0
         self.idle_gpus = False
 
     def close(self) -> None:
         for actor in list(self._places):
-            self._bury(actor)
+            self._kill(actor)
 
     def run(self, tasks: collections.deque[Task], report: Report) -> Iterator[Outcome]:
-        running: dict[ray.ObjectRef, tuple[Any, Task]] = {}
+        running: dict[ray.ObjectRef, tuple[ActorHandle, Task]] = {}
         polls: dict[ray.ObjectRef, ray.ObjectRef] = {}
         deaths = collections.Counter[int]()
         try:
@@ -111,20 +127,25 @@ class ActorPool:
                 if not done:
                     _poll(running, polls, report)
                 elif done[0] in self._starting:
-                    self._welcome(done[0])
+                    self._register(done[0])
                 elif isinstance(outcome := self._collect(done[0], *running.pop(done[0])), Outcome):
                     del deaths[outcome.task.number]
                     yield outcome
                 else:
                     task, cause = outcome
                     deaths[task.number] += 1
-                    if deaths[task.number] == ATTEMPTS:
-                        stage = task.unit.stage
-                        raise JobError(f"{stage} lost its worker {ATTEMPTS} times: {cause}")
-                    tasks.appendleft(task)
+                    cause = f"lost its worker {ATTEMPTS} times: {cause}"
+                    if deaths[task.number] < ATTEMPTS:
+                        tasks.appendleft(task)
+                    elif task.unit.may_fail:
+                        yield Outcome(
+                            task, Execution("failed", {FAILURE: from_text(f"it {cause}")})
+                        )
+                    else:
+                        raise JobError(f"{task.unit.stage} {cause}")
         finally:
             for actor, _ in running.values():
-                self._bury(actor)
+                self._kill(actor)
 
     def _grow(self, tasks: int) -> None:
         if time.monotonic() - self._surveyed > _SURVEY_SECONDS:
@@ -136,18 +157,18 @@ class ActorPool:
         # Actors that share GPUs start all together, or the first GPU would get them all.
         wanted = max(tasks, fitting if 0 < self._gpus < 1 else 0)
         while len(self._places) < min(wanted, self._most, math.inf if self._wait else fitting):
-            self._vet(self._class.remote(self._threads))
+            self._start(self._class.remote(self._threads))
 
-    def _vet(self, actor: Any) -> None:
+    def _start(self, actor: ActorHandle) -> None:
         self._places[actor] = Place()
         self._starting[actor.ready.remote()] = actor
 
-    def _welcome(self, started: ray.ObjectRef) -> None:
+    def _register(self, started: ray.ObjectRef) -> None:
         actor = self._starting.pop(started)
         try:
             self._places[actor], usable = ray.get(started)
         except ray.exceptions.RayError as error:
-            self._bury(actor)
+            self._kill(actor)
             self._failed_starts += 1
             if self._failed_starts >= ATTEMPTS * max(1, self._room):
                 raise JobError(f"workers keep failing to start: {_cause(error)}") from error
@@ -156,44 +177,48 @@ class ActorPool:
             self.idle_gpus |= not usable
             self._idle.append(actor)
 
-    def _free_actor(self, busy: list[Place]) -> Any:
-        """The idle one whose GPU or node has the least to do."""
+    def _free_actor(self, busy: list[Place]) -> ActorHandle:
+        """The idle actor whose GPU or node has the least to do."""
         load = collections.Counter(busy)
         return min(self._idle, key=lambda actor: load[self._places[actor]])
 
-    def _submit(self, actor: Any, task: Task) -> ray.ObjectRef:
+    def _submit(self, actor: ActorHandle, task: Task) -> ray.ObjectRef:
         """Each tensor goes into the object store once, however many tasks take it."""
-        plain, arrays = {}, {}
-        for name, value in task.unit.arguments.items():
+        arrays: list[ray.ObjectRef] = []
+
+        def stored(value: object) -> object:
             if not isinstance(value, torch.Tensor):
-                plain[name] = value
-            else:
-                if value not in self._stored:
-                    self._stored[value] = ray.put(value.numpy())
-                arrays[name] = self._stored[value]
-        bare = replace(task, unit=replace(task.unit, arguments=plain), checkpoint={})
-        packed = pack(task.unit.stage, bare, plain.values())
+                return value
+            if value not in self._stored:
+                self._stored[value] = ray.put(value.numpy())
+            arrays.append(self._stored[value])
+            return _Stored(len(arrays) - 1)
+
+        unit = replace(task.unit, call=map_arguments(stored, task.unit.call), halves=())
+        packed = pack(unit.stage, replace(task, unit=unit, checkpoint={}))
         self._idle.remove(actor)
-        started: ray.ObjectRef = actor.run.remote(packed, _arrays(task.checkpoint), **arrays)
+        started: ray.ObjectRef = actor.run.remote(packed, _arrays(task.checkpoint), *arrays)
         return started
 
-    def _collect(self, done: ray.ObjectRef, actor: Any, task: Task) -> Outcome | tuple[Task, str]:
+    def _collect(
+        self, done: ray.ObjectRef, actor: ActorHandle, task: Task
+    ) -> Outcome | tuple[Task, str]:
         """The outcome, or else the task and the cause of its actor's death."""
         try:
-            stretch, arrays = ray.get(done)
+            execution, arrays = ray.get(done)
         except ray.exceptions.RayTaskError as error:
             self._idle.append(actor)
             raise failure(task.unit, error.cause) from error
         except ray.exceptions.RayError as error:
-            self._bury(actor)
+            self._kill(actor)
             # If its node is gone, idle actors may be dead too, and must not use up attempts.
             while self._idle:
-                self._vet(self._idle.pop())
+                self._start(self._idle.pop())
             return task, _cause(error)
         self._idle.append(actor)
-        return Outcome(task, stretch._replace(tensors=_tensors(arrays)), self._places[actor])
+        return Outcome(task, execution._replace(tensors=_tensors(arrays)), self._places[actor])
 
-    def _bury(self, actor: Any) -> None:
+    def _kill(self, actor: ActorHandle) -> None:
         del self._places[actor]
         if ray.is_initialized():
             ray.kill(actor)
@@ -207,7 +232,7 @@ def _cause(error: Exception) -> str:
 
 
 def _poll(
-    running: Mapping[ray.ObjectRef, tuple[Any, Task]],
+    running: Mapping[ray.ObjectRef, tuple[ActorHandle, Task]],
     polls: dict[ray.ObjectRef, ray.ObjectRef],
     report: Report,
 ) -> None:

@@ -29,8 +29,8 @@ class Placement(Settings):
     """Whether the units are too small for one to keep a GPU busy."""
 
     @contextlib.contextmanager
-    def crew(self, threads: int) -> Iterator["Crew"]:
-        """It starts or joins Ray, unless there are to be no workers."""
+    def workers_for(self, threads: int) -> Iterator["Workers"]:
+        """The workers that fit, after starting or joining Ray unless there are to be none."""
         if self.workers == 0 and self.address:
             raise InputError("workers=0 runs without Ray, so it cannot use an address")
         if self.device == "cpu" and self.gpus_per_worker:
@@ -39,7 +39,7 @@ class Placement(Settings):
             has_gpu = self.device != "cpu" and torch.cuda.is_available()
             if self.device == "cuda" and not has_gpu:
                 raise InputError("the device is cuda, but PyTorch finds no GPU")
-            yield Crew(self, Hardware(1, "cuda" if has_gpu else "cpu"), threads)
+            yield Workers(self, Hardware(1, "cuda" if has_gpu else "cpu"), threads)
             return
 
         address = self.address or os.environ.get("RAY_ADDRESS")
@@ -58,24 +58,24 @@ class Placement(Settings):
                 found = found._replace(workers=self.workers or max(1, found.workers))
             if not found.workers:
                 raise InputError(capacity.needs(threads, found.gpus_per_worker))
-            yield Crew(self, found, threads)
+            yield Workers(self, found, threads)
 
 
-class Crew(NamedTuple):
+class Workers(NamedTuple):
     """The workers that one job may have."""
 
     placement: Placement
     hardware: Hardware
     threads: int
     jobs: int = 1
-    """How many jobs have such a crew at once."""
+    """How many jobs run at once, each with as many."""
 
     @property
     def on_ray(self) -> bool:
         return self.placement.workers != 0
 
-    def shared(self, jobs: int) -> "Crew":
-        """For each of so many jobs, or of fewer if there are too few workers."""
+    def shared(self, jobs: int) -> "Workers":
+        """The workers for each of so many jobs, or of fewer if there are too few workers."""
         jobs = min(jobs, self.hardware.workers)
         hardware = self.hardware._replace(workers=self.hardware.workers // jobs)
         return self._replace(hardware=hardware, jobs=jobs)

@@ -1,4 +1,4 @@
-"""Tune's searchers and ASHA, resumed from the driver's book.
+"""Tune's searchers and ASHA, resumed from the driver's trial store.
 
 `Tuner.restore` would unpickle files from the run's folder, and may repeat a finished trial.
 """
@@ -17,7 +17,8 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 from ray.tune.search.variant_generator import generate_variants
 
-from raydal.cluster.space import Book, Point, Range, Space
+from raydal.cluster.space import Point, Range, Space
+from raydal.cluster.trial_store import TrialStore
 from raydal.seeds import derive
 
 _WORST = 1e6
@@ -60,20 +61,20 @@ class _Unsaved:
 
 
 class Search(_Unsaved, Searcher):
-    """It suggests the book's unfinished trials, and then adds new ones."""
+    """It suggests the store's unfinished trials, and then adds new ones."""
 
-    def __init__(self, space: Space, book: Book) -> None:
+    def __init__(self, space: Space, store: TrialStore) -> None:
         super().__init__("score", "min")
-        self._book, standings = book, book.standings()[: space.size]
-        self._unfinished = collections.deque(n for n, s in enumerate(standings) if not s.over)
-        self._fresh = iter(range(len(standings), space.size))
-        self.remaining = len(self._unfinished) + space.size - len(standings)
+        self._store, states = store, store.states()[: space.size]
+        self._unfinished = collections.deque(n for n, s in enumerate(states) if not s.over)
+        self._fresh = iter(range(len(states), space.size))
+        self.remaining = len(self._unfinished) + space.size - len(states)
         self._numbers: dict[str, int] = {}
         self._asked: set[str] = set()
-        self._planned = itertools.islice(_planned(space), len(standings), None)
-        self._optuna = _optuna(space, len(standings)) if space.method == "optuna" else None
+        self._planned = itertools.islice(_planned(space), len(states), None)
+        self._optuna = _optuna(space, len(states)) if space.method == "optuna" else None
         self._space = space
-        for number in (n for n, standing in enumerate(standings) if standing.over):
+        for number in (n for n, state in enumerate(states) if state.over):
             self._tell(number)
 
     def suggest(self, trial_id: str) -> dict[str, int]:
@@ -81,7 +82,7 @@ class Search(_Unsaved, Searcher):
             number = self._unfinished.popleft()
         else:
             number = next(self._fresh)
-            self._book.add(self._optuna.suggest(trial_id) if self._optuna else next(self._planned))
+            self._store.add(self._optuna.suggest(trial_id) if self._optuna else next(self._planned))
             self._asked.add(trial_id)
         self._numbers[trial_id] = number
         return {"number": number}
@@ -91,12 +92,12 @@ class Search(_Unsaved, Searcher):
     ) -> None:
         number = self._numbers[trial_id]
         if error:
-            self._book.fail(number, "its process kept dying")
+            self._store.fail(number, "its process kept dying")
         self._tell(number, trial_id)
 
     def _tell(self, number: int, trial_id: str = "") -> None:
         if self._optuna:
-            point, scores, _ = self._book.standings()[number]
+            point, scores, _ = self._store.states()[number]
             # Scores grow with the members, so only those of the first rung can all be compared.
             result = metrics(self._space, 0, scores[0] if scores else math.inf)
             if trial_id in self._asked:
@@ -117,25 +118,25 @@ def _optuna(space: Space, earlier: int) -> Any:
 
 
 class Halving(_Unsaved, ASHAScheduler):
-    """It remembers the scores of the book's finished trials, and notes those that it stops."""
+    """It remembers the scores of the store's finished trials, and notes those that it stops."""
 
-    def __init__(self, space: Space, book: Book) -> None:
+    def __init__(self, space: Space, store: TrialStore) -> None:
         last = space.reduction ** (space.rungs - 1)
         super().__init__("budget", "score", "min", max_t=last, reduction_factor=space.reduction)
-        self._book = book
-        for number, standing in enumerate(book.standings()):
-            if standing.over:
-                self.on_trial_add(None, trial := stand_in(number))  # type: ignore[arg-type]
-                for rung, score in enumerate(standing.scores):
+        self._store = store
+        for number, state in enumerate(store.states()):
+            if state.over:
+                self.on_trial_add(None, trial := placeholder(number))  # type: ignore[arg-type]
+                for rung, score in enumerate(state.scores):
                     super().on_trial_result(None, trial, metrics(space, rung, score))  # type: ignore[arg-type]
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         decision = super().on_trial_result(tune_controller, trial, result)
         if decision == self.STOP:
-            self._book.stop(trial.config["number"])
+            self._store.stop(trial.config["number"])
         return decision
 
 
-def stand_in(number: int) -> Any:
+def placeholder(number: int) -> Any:
     """All that a scheduler reads of a trial."""
     return SimpleNamespace(trial_id=f"trial {number}", config={"number": number})

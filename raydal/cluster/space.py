@@ -1,10 +1,7 @@
-"""What a sweep searches and how, in words that need no Ray."""
+"""What a sweep searches and how, in types that need no Ray."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple, Protocol
-
-from raydal.cluster.units import Pool
+from typing import Any, Literal, NamedTuple
 
 Point = dict[str, int | float]
 """For each axis, a number in its range or the place of one of its choices."""
@@ -41,24 +38,8 @@ class Space(NamedTuple):
         }
 
 
-class Standing(NamedTuple):
+class TrialState(NamedTuple):
     point: Point
     scores: list[float]
     """One for each rung that it reached. Lower is better, and infinity is the worst."""
     over: bool
-
-
-class Book(Protocol):
-    """The driver's record of the trials, which are numbered as they are added."""
-
-    def standings(self) -> Sequence[Standing]: ...
-
-    def add(self, point: Point) -> None: ...
-
-    def stop(self, number: int) -> None: ...
-
-    def fail(self, number: int, cause: str) -> None: ...
-
-
-RunTrial = Callable[[Any, int, Pool], Iterator[float]]
-"""Given the book or a proxy for it, a trial's number and a pool, it yields the trial's scores."""

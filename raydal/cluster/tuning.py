@@ -5,18 +5,22 @@ import logging
 import pickle
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ray import tune
 
 from raydal.cluster.exchange import Proxy, Server
-from raydal.cluster.placement import Crew
-from raydal.cluster.search import Halving, Search, metrics, stand_in
+from raydal.cluster.placement import Workers
+from raydal.cluster.search import Halving, Search, metrics, placeholder
 from raydal.cluster.session import environment
 from raydal.cluster.shipping import pack
-from raydal.cluster.space import Book, RunTrial, Space
+from raydal.cluster.space import Space
+from raydal.cluster.trial_store import TrialStore
 from raydal.cluster.units import Pool
+
+RunTrial = Callable[[TrialStore, int, Pool], Iterator[float]]
+"""Given the store or a proxy for it, a trial's number and a pool, it yields the scores."""
 
 _RESTARTS = 3
 _TRIAL = {"memory": 2.0**20}
@@ -33,16 +37,16 @@ _kept: dict[str, Pool] = {}
 """In a trial's process: its actors, which the next trial there takes over."""
 
 
-def sweep(space: Space, book: Book, trial: RunTrial, own: Iterable[object], crew: Crew) -> None:
-    """Run what the book lacks. `own` are the user's functions that `trial` holds."""
-    search, halving = Search(space, book), Halving(space, book)
-    if not crew.on_ray:
+def sweep(space: Space, store: TrialStore, trial: RunTrial, workers: Workers) -> None:
+    """Run the trials that the store has not finished."""
+    search, halving = Search(space, store), Halving(space, store)
+    if not workers.on_ray:
         for _ in range(search.remaining):
-            _in_process(space, book, trial, search, halving, crew.pool())
+            _in_process(space, store, trial, search, halving, workers.pool())
     elif search.remaining:
-        packed, server = pack("the sweep", trial, own), Server(book)
+        packed, server = pack("the sweep", trial), Server(store)
         trainable = tune.with_parameters(
-            _trainable, packed=packed, book=server.proxy, space=space, crew=crew
+            _trainable, packed=packed, store=server.proxy, space=space, workers=workers
         )
         with server.running(), _quietly() as scratch:
             tune.Tuner(
@@ -51,7 +55,7 @@ def sweep(space: Space, book: Book, trial: RunTrial, own: Iterable[object], crew
                     search_alg=search,
                     scheduler=halving,
                     num_samples=search.remaining,
-                    max_concurrent_trials=crew.jobs,
+                    max_concurrent_trials=workers.jobs,
                     reuse_actors=True,
                 ),
                 run_config=tune.RunConfig(
@@ -63,28 +67,28 @@ def sweep(space: Space, book: Book, trial: RunTrial, own: Iterable[object], crew
                 ),
             ).fit()
         # Tune catches Ctrl-C, and returns as if all were done.
-        if sum(standing.over for standing in book.standings()[: space.size]) < space.size:
+        if sum(state.over for state in store.states()[: space.size]) < space.size:
             raise KeyboardInterrupt
 
 
 def _in_process(
-    space: Space, book: Book, run: RunTrial, search: Search, halving: Halving, pool: Pool
+    space: Space, store: TrialStore, run: RunTrial, search: Search, halving: Halving, pool: Pool
 ) -> None:
     trial_id = uuid.uuid4().hex
-    trial = stand_in(number := search.suggest(trial_id)["number"])
+    trial = placeholder(number := search.suggest(trial_id)["number"])
     halving.on_trial_add(None, trial)  # type: ignore[arg-type]
-    for rung, score in enumerate(run(book, number, pool)):
+    for rung, score in enumerate(run(store, number, pool)):
         if halving.on_trial_result(None, trial, metrics(space, rung, score)) == halving.STOP:
             break
     search.on_trial_complete(trial_id)
 
 
 def _trainable(
-    config: dict[str, int], packed: bytes, book: Proxy, space: Space, crew: Crew
+    config: dict[str, int], packed: bytes, store: Proxy, space: Space, workers: Workers
 ) -> None:
     if "pool" not in _kept:
-        _kept["pool"] = crew.pool()
-    for rung, score in enumerate(pickle.loads(packed)(book, config["number"], _kept["pool"])):
+        _kept["pool"] = workers.pool()
+    for rung, score in enumerate(pickle.loads(packed)(store, config["number"], _kept["pool"])):
         tune.report(metrics(space, rung, score))
 
 

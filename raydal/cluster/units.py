@@ -1,59 +1,40 @@
-"""The unit of work, and the pool that runs units in this process."""
+"""How a worker executes a unit, and the pool that does so in this process."""
 
 import collections
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from raydal.errors import InputError, JobError
-from raydal.nn.pacing import Paused, Precision, Tick
-from raydal.tensors import Tensors
+from raydal.nn.checkpoints import Paused, Progress
+from raydal.settings import Precision
+from raydal.tensors import Tensors, from_text
+from raydal.units import Unit, flatten, map_arguments
 
 Report = Callable[[int, int], None]
-"""Told a running task's number, and how many ticks it has made."""
+"""Called with a running task's number, and the steps that it has taken."""
 
-Ending = Literal["finished", "paused", "out of memory"]
+Ending = Literal["finished", "paused", "failed", "out of memory"]
 
-
-@dataclass(frozen=True)
-class Unit:
-    """A pure function with its arguments: it may run anywhere, and more than once.
-
-    It is called as `function(tick, **arguments)`, with its tensors on the worker's device. It must
-    not change them, since other units share them.
-    """
-
-    stage: str
-    """What it does, in the words of the progress bar."""
-    function: Callable[..., Tensors]
-    arguments: Mapping[str, Any]
-    ticks: int = 1
-    """About how many steps it takes."""
-    stored: bool = True
-    """Whether its checkpoints and its result are kept for a later run of the job."""
-
-    def halves(self) -> list["Unit"]:
-        """Of a group, whose members have the `seeds` and a row each in every result. Else none."""
-        seeds = self.arguments.get("seeds", [])
-        parts = [seeds[: len(seeds) // 2], seeds[len(seeds) // 2 :]] if len(seeds) > 1 else []
-        return [replace(self, arguments={**self.arguments, "seeds": part}) for part in parts]
+FAILURE = "failure"
+"""The name of the one tensor, which is text, that a failed execution returns."""
 
 
 @dataclass(frozen=True)
 class Task:
-    """A unit's next stretch of work."""
+    """A unit, to run from its last checkpoint until it ends or pauses."""
 
     number: int
-    unit: Unit
+    unit: Unit[object]
     seconds: float = math.inf
-    """After which it pauses."""
+    """The time after which it pauses."""
     checkpoint: Tensors = field(default_factory=dict)
     precision: Precision = "float32"
 
@@ -65,19 +46,19 @@ class Place(NamedTuple):
     gpu: str | None = None
 
 
-class Stretch(NamedTuple):
-    """What a worker made of a task."""
+class Execution(NamedTuple):
+    """How a task ended on a worker."""
 
     ending: Ending
     tensors: Tensors
-    """The result, or the checkpoint."""
-    seconds: float
-    capture_failure: str
+    """The flattened result, or the checkpoint."""
+    seconds: float = 0.0
+    capture_failure: str = ""
 
 
 class Outcome(NamedTuple):
     task: Task
-    stretch: Stretch
+    execution: Execution
     place: Place = Place()
 
 
@@ -100,30 +81,42 @@ class Hardware(NamedTuple):
     gpus_per_worker: float = 0.0
 
 
-def gpu_memory(tick: Tick, here: Tensor) -> Tensors:
-    """A unit, since the driver may have no GPU like its workers'."""
-    total = torch.cuda.get_device_properties(here.device).total_memory if here.is_cuda else 0
-    return {"bytes": torch.tensor(total)}
+def gpu_memory(here: Tensor) -> int:
+    """The bytes of the GPU that holds `here`. The driver may have none like its workers'."""
+    return torch.cuda.get_device_properties(here.device).total_memory if here.is_cuda else 0
 
 
-def execute(task: Task, device: str, threads: int, report: Report) -> Stretch:
-    tick = Tick(partial(report, task.number), task.seconds, task.checkpoint, task.precision)
-    started, arguments = time.monotonic(), task.unit.arguments.items()
+def execute(task: Task, device: str, threads: int, report: Report) -> Execution:
+    def placed(value: object) -> object:
+        if isinstance(value, Generator):
+            return Generator().set_state(value.get_state())
+        return value.to(device) if isinstance(value, Tensor) else value
+
+    progress = Progress(partial(report, task.number), task.seconds, task.checkpoint, task.precision)
+    unit, started = task.unit, time.monotonic()
     ending: Ending = "finished"
     try:
-        placed = {k: v.to(device) if isinstance(v, Tensor) else v for k, v in arguments}
         # A checkpoint may set the global generator, which in this process is the caller's.
-        with arithmetic(threads), torch.enable_grad(), torch.random.fork_rng([]):
-            result = task.unit.function(tick, **placed)
+        with (
+            arithmetic(threads),
+            torch.enable_grad(),
+            torch.random.fork_rng([]),
+            progress.current(),
+        ):
+            result = flatten(map_arguments(placed, unit.call)(), unit.result_type)
     except Paused as pause:
         ending, result = "paused", pause.checkpoint
     except torch.OutOfMemoryError:
         ending, result = "out of memory", {}
+    except Exception as error:
+        if not unit.may_fail or isinstance(error, InputError):
+            raise
+        ending, result = "failed", {FAILURE: from_text(f"{type(error).__name__}: {error}")}
     tensors = {name: value.detach().cpu().contiguous() for name, value in result.items()}
-    return Stretch(ending, tensors, time.monotonic() - started, tick.capture_failure)
+    return Execution(ending, tensors, time.monotonic() - started, progress.capture_failure)
 
 
-def failure(unit: Unit, error: BaseException) -> Exception:
+def failure(unit: Unit[object], error: BaseException) -> Exception:
     """The error with which a job ends when one of its units raises."""
     if isinstance(error, InputError):
         return InputError(str(error))
@@ -132,7 +125,7 @@ def failure(unit: Unit, error: BaseException) -> Exception:
 
 @contextlib.contextmanager
 def arithmetic(threads: int) -> Iterator[None]:
-    """The state of PyTorch that a unit's last digits depend on, the same on every worker."""
+    """Set the state of PyTorch that a unit's last digits depend on, the same on every worker."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     # Weight decay drives idle weights into subnormal numbers, which a CPU handles very slowly.
@@ -157,10 +150,10 @@ class InProcess:
         while tasks:
             task = tasks.popleft()
             try:
-                stretch = execute(task, self.device, self.threads, report)
+                execution = execute(task, self.device, self.threads, report)
             except Exception as error:
                 raise failure(task.unit, error) from error
-            yield Outcome(task, stretch)
+            yield Outcome(task, execution)
 
     def close(self) -> None:
         """It holds nothing."""

@@ -5,7 +5,7 @@ land within ε of the identity, then, at confidence 1 − 2⁻ᵐ, some T has S�
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -19,7 +19,7 @@ NO_SYMMETRY_BELOW = math.sqrt(3)
 
 
 def split_count(delta: float) -> int:
-    """The paper's k, rounded up."""
+    """The number of splits for a confidence of 1 − δ: the paper's k, rounded up."""
     return 1 + math.ceil(-math.log2(delta))
 
 
@@ -35,35 +35,34 @@ def split_rows(groups: Tensor, count: int, generator: Generator) -> list[Tensor]
     return list(order.tensor_split(edges)[:count])
 
 
-class Trials:
-    """Algorithm 1: MAP is to carry `first` onto each of the `others`, which are in disguise."""
-
-    def __init__(self, splits: Sequence[Tensor], whiten_each: bool, generator: Generator) -> None:
-        """`splits` are (rows, d), in coordinates that whiten the first."""
-        first, *later = splits
-        self._dim, self._whiten_each = first.shape[1], whiten_each
-        self._disguises, self.first, self.others = [], first.float(), []
-        for split in later:
-            mean, matrix = _whitening(split) if whiten_each else _unchanged(self._dim)
-            self._disguises.append(matrix @ haar(self._dim, generator).T)
-            self.others.append(Projection(mean, self._disguises[-1])(split).float())
-
-    def undisguised(self, maps: Sequence[Tensor]) -> list[Tensor]:
-        """Each trial's T, from what MAP found. A failed trial's T is NaN."""
-        return [self._undo(*trial) for trial in zip(self._disguises, maps, strict=True)]
-
-    def _undo(self, disguise: Tensor, found: Tensor) -> Tensor:
-        if not (found.isfinite().all() and torch.linalg.matrix_rank(disguise) == self._dim):
-            return torch.full_like(disguise, math.nan)
-        # Proposition 3.5 is about orthogonal maps, whatever the mapper returned.
-        found = found.double() if self._whiten_each else polar(found.double())
-        t: Tensor = torch.linalg.solve(disguise.T, found)
-        return t
+FindMaps = Callable[[Tensor, Sequence[Tensor]], Sequence[Tensor]]
+"""MAP: given `a` and several `b`, for each b the T for which a · Tᵀ is distributed as b."""
 
 
-def _unchanged(dim: int) -> Projection:
-    identity = torch.eye(dim, dtype=torch.float64)
-    return Projection(identity.new_zeros(dim), identity)
+def algorithm_1(
+    splits: Sequence[Tensor], find_maps: FindMaps, generator: Generator, *, whiten_each: bool
+) -> list[Tensor]:
+    """CERTIFY's trials: for each later split, the map T that MAP finds from the first onto it.
+
+    `splits` are (rows, d), in coordinates that whiten the first. MAP sees each later one under a
+    random rotation, and so cannot favour the identity. A failed trial's T is NaN. The certificate
+    is `column_bound` or `operator_bound` of the trials' errors.
+    """
+    first, *later = splits
+    dim = first.shape[1]
+    unchanged = Projection(first.new_zeros(dim), torch.eye(dim).to(first))
+    whitenings = [_whitening(x) if whiten_each else unchanged for x in later]
+    rotations = [Projection(mean, w @ haar(dim, generator).T) for mean, w in whitenings]
+    rotated = [rotate(x).float() for rotate, x in zip(rotations, later, strict=True)]
+    maps = []
+    for (_, rotation), found in zip(rotations, find_maps(first.float(), rotated), strict=True):
+        if found.isfinite().all() and torch.linalg.matrix_rank(rotation) == dim:
+            # Proposition 3.5 is about orthogonal maps, whatever the mapper returned.
+            found = found.double() if whiten_each else polar(found.double())
+            maps.append(torch.linalg.solve(rotation.T, found))
+        else:
+            maps.append(torch.full_like(rotation, math.nan))
+    return maps
 
 
 def _whitening(split: Tensor) -> Projection:
@@ -96,5 +95,5 @@ def operator_bound(errors: Sequence[TrialError], whiten_each: bool) -> float:
 
 
 def column_bound(errors: Sequence[TrialError], dim: int) -> float:
-    """What Algorithm 1 returns."""
+    """The bound that Algorithm 1 returns: 2 √d times the largest error of a column."""
     return 2 * math.sqrt(dim) * max(error.column for error in errors)

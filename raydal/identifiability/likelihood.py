@@ -10,12 +10,12 @@ from torch import Generator, Tensor
 from torch.nn import functional as F
 
 from raydal.identifiability.mixture import Mixture, Sample, fit_mixture
+from raydal.nn.checkpoints import current_progress
 from raydal.nn.orthogonal import polar
-from raydal.nn.pacing import Tick, no_tick
 
 _ROUNDS = 12
 _MAY_TRAIL_BY = (2.0, 1.0, 0.5, 0.25, 0.12, 0.06)
-_ROWS_A_GLANCE = 1000
+_SCREENING_ROWS = 1000
 _SETTLED = 1e-3
 _DAMPING = 0.02
 _LONGEST_STEP = 0.5
@@ -102,38 +102,40 @@ def maximise_likelihood(
     return last.map
 
 
-def _race(
-    runners: Sequence[Sequence[Iterator[_Step]]], allowances: Sequence[float]
+def _pruned_ascents(
+    candidates: Sequence[Sequence[Iterator[_Step]]], allowances: Sequence[float]
 ) -> list[Tensor]:
-    """Step each runner's ascents while it trails by no more than allowed. Maps, likeliest first.
+    """Step each candidate while it trails by no more than allowed. Returns maps, best first.
 
-    A runner's score is the mean over its ascents, and its map is that of the first.
+    A candidate's score is the mean over its ascents, and its map is that of the first.
     """
-    steps = [[next(ascent) for ascent in ascents] for ascents in runners]
+    steps = [[next(ascent) for ascent in ascents] for ascents in candidates]
 
     def score(index: int) -> float:
         return statistics.fmean(step.log_likelihood for step in steps[index])
 
-    everyone = range(len(runners))
+    everyone = range(len(candidates))
     for allowance in allowances:
         needed = max(map(score, everyone)) - allowance
-        racing = [index for index in everyone if score(index) >= needed]
-        for index in racing if len(racing) > 1 else []:
-            steps[index] = list(map(next, runners[index], steps[index]))
+        leading = [index for index in everyone if score(index) >= needed]
+        for index in leading if len(leading) > 1 else []:
+            steps[index] = list(map(next, candidates[index], steps[index]))
     return [steps[index][0].map for index in sorted(everyone, key=score, reverse=True)]
 
 
 def by_likelihood(mixture: Mixture, sample: Sample, starts: Iterable[Tensor]) -> list[Tensor]:
     """The `starts`, each a little improved as an affine map, likeliest first."""
-    return _race([[_ascent(mixture, sample, t, orthogonal=False)] for t in starts], _MAY_TRAIL_BY)
+    return _pruned_ascents(
+        [[_ascent(mixture, sample, t, orthogonal=False)] for t in starts], _MAY_TRAIL_BY
+    )
 
 
-def _contenders(starts: Tensor, mixture: Mixture, x: Tensor) -> Tensor:
-    """Without those that a glance at some rows shows to lose the race's first round."""
-    if len(x) < 2 * _ROWS_A_GLANCE:
+def _screened(starts: Tensor, mixture: Mixture, x: Tensor) -> Tensor:
+    """The `starts`, less those that a sample of the rows shows to trail in the first round."""
+    if len(x) < 2 * _SCREENING_ROWS:
         return starts
-    glance = Sample(x[:: len(x) // _ROWS_A_GLANCE])
-    scores = torch.tensor([mixture.pulled_back(_affine(t)).log_likelihood(glance) for t in starts])
+    few = Sample(x[:: len(x) // _SCREENING_ROWS])
+    scores = torch.tensor([mixture.pulled_back(_affine(t)).log_likelihood(few) for t in starts])
     return starts[~(scores < scores.max() - 1.5 * _MAY_TRAIL_BY[0])]
 
 
@@ -144,7 +146,6 @@ def refine(
     mixtures: int,
     orthogonal: bool,
     generator: Generator,
-    tick: Tick = no_tick,
 ) -> Tensor:
     """The mean of the likeliest maps from `a` onto `b`, under `mixtures` fits to each sample.
 
@@ -158,16 +159,16 @@ def refine(
         [fit_mixture(sample, parts, generator) for _ in range(mixtures)]
         for sample in (sample_a, sample_b)
     )
-    starts = _contenders(starts, of_b[0], a)
-    # Held orthogonal and judged both ways, a wrong map cannot stretch to suit one mixture's errors.
+    starts = _screened(starts, of_b[0], a)
+    # Held orthogonal and scored both ways, a wrong map cannot stretch to suit one mixture's errors.
     both_ways = [
         [_ascent(of_b[0], sample_a, t, True), _ascent(of_a[0], sample_b, t.T, True)] for t in starts
     ]
-    start = _race(both_ways, _MAY_TRAIL_BY[:3])[0]
+    start = _pruned_ascents(both_ways, _MAY_TRAIL_BY[:3])[0]
     maps = []
     for onto_a, onto_b in zip(of_a, of_b, strict=True):
         maps.append(maximise_likelihood(onto_b, sample_a, start, orthogonal))
         maps.append(maximise_likelihood(onto_a, sample_b, start.inverse(), orthogonal).inverse())
-        tick()
+        current_progress().advance()
     mean = torch.stack(maps).mean(0)
     return polar(mean) if orthogonal else mean

@@ -97,7 +97,7 @@ def _tamed_moment(x: Tensor) -> Tensor:
     return third_moment(x * (1 + x.square().mean(1, keepdim=True)).rsqrt())
 
 
-class Landscape:
+class MomentObjective:
     """The score of every orthogonal map from whitened sample `a` onto `b`."""
 
     def __init__(self, a: Tensor, b: Tensor) -> None:
@@ -138,7 +138,7 @@ class Landscape:
             gradients.append(half_b.view(len(t), dim, -1).bmm(half_a.view(len(t), -1, dim)))
         return torch.cat(gradients)
 
-    def climb(self, starts: Tensor, steps: int) -> Candidates:
+    def ascend(self, starts: Tensor, steps: int) -> Candidates:
         """Replace each map by the polar factor of its gradient, until it settles."""
         maps = starts.clone()
         scores = torch.full((len(maps),), -torch.inf).to(maps)
@@ -194,7 +194,7 @@ class Landscape:
         found = found.ranked()
         for _ in range(_MOST_ROUNDS):
             best = found.scores[0]
-            tried = keep(self.climb(self.neighbours(found.maps[0], generator), steps))
+            tried = keep(self.ascend(self.neighbours(found.maps[0], generator), steps))
             found = Candidates.joined([found, tried]).ranked()
             if found.scores[0] < best + _REAL_GAIN:
                 break

@@ -13,15 +13,21 @@ from torch import Generator, Tensor
 
 from raydal.identifiability.likelihood import by_likelihood, maximise_likelihood, parts_for
 from raydal.identifiability.mixture import Mixture, Sample, fit_mixture
-from raydal.identifiability.moments import Candidates, Landscape
+from raydal.identifiability.moments import Candidates, MomentObjective
 from raydal.identifiability.pairing import Pairing
 from raydal.nn.neighbours import nearest
+from raydal.nn.projection import Projection
 
 NEAR_ALIGNS_AT = 0.6
 AS_GOOD_WITHIN = 0.03
 
 COMPARISONS = 12_000
 _MOST_ROUNDS = 8
+
+
+class NearAndFar(NamedTuple):
+    near: Tensor
+    far: Tensor
 
 
 def propose(
@@ -31,29 +37,29 @@ def propose(
 
     `a` and `b` are the whitened splits of `pairing`, and `found` holds the restarts' optima.
     """
-    landscape, identity = Landscape(a, b), pairing.identity().to(a)
+    objective, identity = MomentObjective(a, b), pairing.identity().to(a)
 
     def far_ones(candidates: Candidates) -> Candidates:
         return candidates.take([i for i, t in enumerate(candidates.maps) if pairing.is_far(t)])
 
-    around = landscape.climb(landscape.neighbours(identity, generator), steps)
+    around = objective.ascend(objective.neighbours(identity, generator), steps)
     far = far_ones(Candidates.joined([found, around]))
     starts = [-identity]  # Third moments cannot find negation: data with that symmetry have none.
     if len(far.maps):
-        far = landscape.search(far, steps, generator, keep=far_ones)
-        starts += filter(pairing.is_far, landscape.finalists(far, generator))
+        far = objective.search(far, steps, generator, keep=far_ones)
+        starts += filter(pairing.is_far, objective.finalists(far, generator))
     ranked = by_likelihood(_mixture(b, generator), Sample(a), starts)
     return next(filter(pairing.is_far, ranked), -identity.double())
 
 
 def near_and_far(
     a: Tensor, b: Tensor, pairing: Pairing, proposals: Tensor, generator: Generator
-) -> tuple[Tensor, Tensor]:
+) -> NearAndFar:
     """The best map near the identity, and the best far one that any of the `proposals` leads to."""
     mixture, sample, identity = _mixture(b, generator), Sample(a), pairing.identity().to(a.device)
     refined = functools.partial(maximise_likelihood, mixture, sample, orthogonal=False)
     far = map(refined, by_likelihood(mixture, sample, proposals))
-    return refined(identity), next(filter(pairing.is_far, far), -identity)
+    return NearAndFar(refined(identity), next(filter(pairing.is_far, far), -identity))
 
 
 def _mixture(x: Tensor, generator: Generator) -> Mixture:
@@ -88,7 +94,7 @@ class Evidence(NamedTuple):
     near: float
     far: float
     standard_error: float
-    """Of their difference."""
+    """The standard error of their difference."""
 
     @classmethod
     def of(cls, accuracies: Tensor, rows: int) -> "Evidence":
@@ -102,6 +108,16 @@ class Evidence(NamedTuple):
     def ambiguous(self) -> bool:
         as_good = self.far - self.near + 2 * self.standard_error <= AS_GOOD_WITHIN
         return self.near <= NEAR_ALIGNS_AT and as_good
+
+
+class Rival(NamedTuple):
+    """The outcome of the search."""
+
+    evidence: Evidence
+    accuracies: Tensor
+    """(trials, 2): near and far."""
+    read: Projection
+    """The far map that aligns best: from raw rows to their images in whitened features."""
 
 
 def class_moves(z: Tensor, labels: Tensor, queries: Tensor, mapped: Tensor) -> Tensor:

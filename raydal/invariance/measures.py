@@ -17,7 +17,7 @@ from raydal.invariance.distance import (
     others,
     with_unit_spread,
 )
-from raydal.invariance.theorems import Judged, Terms, theorem_1, theorem_2
+from raydal.invariance.theorems import Scored, Terms, theorem_1, theorem_2
 
 ENOUGH_LABELS = 20
 
@@ -32,12 +32,12 @@ class HeldOut(NamedTuple):
     labelled: float
     """The share of the domain's training rows that have a label."""
 
-    def judged(self, most: int) -> Judged:
+    def scored(self, most: int) -> Scored:
         count = int((self.labels >= 0).sum()) if has_true_labels(self.labels) else len(self.z)
         z, logits, labels = (each[: min(count, most)] for each in self[:3])
         y = F.one_hot(labels.where(labels >= 0, logits.argmax(1)), logits.shape[1] + 1)
         log_probabilities = F.pad(logits.double().log_softmax(1), (0, 1), value=-math.inf)
-        return Judged(Sample.of(z, y), log_probabilities, self.labelled)
+        return Scored(Sample.of(z, y), log_probabilities, self.labelled)
 
 
 def has_true_labels(labels: Tensor) -> bool:
@@ -61,16 +61,16 @@ class Comparison(NamedTuple):
 
 def compare(domains: Sequence[HeldOut], lipschitz: float, most: int) -> list[Comparison]:
     """For each contested domain, on at most `most` rows of each."""
-    judged = [domain.judged(most) for domain in domains]
-    samples = [each.sample for each in judged]
+    scored = [domain.scored(most) for domain in domains]
+    samples = [each.sample for each in scored]
     normalised = with_unit_spread(samples)
     comparisons = []
     for own in contested(len(domains)):
         distance = joint_distance(samples[own], mixture(others(samples, own)))
         terms, risks = Terms(*[torch.nan] * len(Terms._fields)), (torch.nan, torch.nan)
         if all(has_true_labels(domain.labels) for domain in domains):
-            terms = theorem_1(judged[own], others(judged, own))
-            risks = theorem_2(judged[own], others(judged, own), distance, lipschitz)
+            terms = theorem_1(scored[own], others(scored, own))
+            risks = theorem_2(scored[own], others(scored, own), distance, lipschitz)
         halves = distance_and_floor(normalised[own], others(normalised, own))
         comparisons.append(Comparison(distance, *halves, *terms, *risks))
     return comparisons

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from raydal.nn.networks import Network, mlp, seeded
-from raydal.nn.training import descend
+from raydal.nn.training import minimise
 
 _STEPS, _BATCH, _WIDTH = 300, 32, 128
 _LR, _DECAY = 2e-3, 1e-3
@@ -35,7 +35,10 @@ def _trained(features: Sequence[Tensor]) -> Network:
     probe = Network(partial(mlp, width=_WIDTH), features[0].shape[1:], len(features))
     optimiser = torch.optim.Adam(probe.parameters(), _LR, weight_decay=_DECAY, fused=True)
     domains = torch.arange(len(features)).repeat_interleave(_BATCH)
-    for _ in range(_STEPS):
+
+    def loss(step: int) -> Tensor:
         batch = torch.cat([z[torch.randint(len(z), (_BATCH,))] for z in features])
-        descend(optimiser, F.cross_entropy(probe(batch), domains))
+        return F.cross_entropy(probe(batch), domains)
+
+    minimise(loss, optimiser, _STEPS)
     return probe

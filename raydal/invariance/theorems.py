@@ -13,7 +13,7 @@ _NO_MASS = 1e-12
 _ROWS_A_BLOCK = 512
 
 
-class Judged(NamedTuple):
+class Scored(NamedTuple):
     """A domain's sample with true labels, and what the classifier makes of it."""
 
     sample: Sample
@@ -45,7 +45,7 @@ class Terms(NamedTuple):
     rest_labels: float
 
 
-def theorem_1(own: Judged, rest: Sequence[Judged]) -> Terms:
+def theorem_1(own: Scored, rest: Sequence[Scored]) -> Terms:
     """Equation 7, with its middle term in two parts.
 
     As printed, that term is infinite unless the class shares are equal. Here the mass that a
@@ -74,7 +74,7 @@ def lipschitz_bound(head: nn.Module) -> float:
 
 
 def theorem_2(
-    own: Judged, rest: Sequence[Judged], distance: float, lipschitz: float
+    own: Scored, rest: Sequence[Scored], distance: float, lipschitz: float
 ) -> tuple[float, float]:
     """The gap in risk, and its bound √(λ² + 1) · W₁: equation 10 without the sampling term."""
     gap = abs(own.risk() - sum(each.risk() for each in rest) / len(rest))

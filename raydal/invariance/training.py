@@ -17,10 +17,10 @@ from raydal.invariance.regularisers import (
     virtual_adversarial,
     virtual_mixup,
 )
+from raydal.nn.checkpoints import State
 from raydal.nn.discriminator import reverse_gradient
 from raydal.nn.networks import Network, global_generators
-from raydal.nn.pacing import Tick, no_tick
-from raydal.nn.training import descend
+from raydal.nn.training import minimise
 from raydal.settings import Settings
 
 _WARM_UP = 0.05
@@ -51,7 +51,7 @@ class Objective(Settings):
 
 
 class Losses(NamedTuple):
-    """Of one step. All but the critics' value are sums over the domains, by their weights."""
+    """One step's losses. All but the critics' value are weighted sums over the domains."""
 
     classification: Tensor
     critics: Tensor
@@ -68,7 +68,7 @@ def losses(
     objective: Objective,
     generator: Generator,
 ) -> Losses:
-    """All domains pass in one batch, or batch norm would hide their shift in training alone."""
+    """The losses of a batch. All domains pass together, or batch norm would hide their shift."""
     z = network.encoder(batch.x)
     logits = network.head(z)
     known = F.one_hot(batch.labels.clamp_min(0), network.classes)
@@ -80,9 +80,9 @@ def losses(
     labelled, free, zero = batch.labelled, batch.free, z.new_zeros(())
     errors = F.cross_entropy(logits[labelled], batch.labels[labelled], reduction="none")
     x, logits = batch.x[free], logits[free]
-    doubt = vat = mixup = zero
+    uncertainty = vat = mixup = zero
     if objective.entropy:
-        doubt = over_domains(entropy(logits), free)
+        uncertainty = over_domains(entropy(logits), free)
     if objective.vat.weight:
         moved = virtual_adversarial(network, x, logits, batch.radii, objective.vat.xi, generator)
         vat = over_domains(moved, free)
@@ -90,7 +90,7 @@ def losses(
         mixup = over_domains(virtual_mixup(network, x, logits, batch.partners, generator), free)
     seen = slice(None) if objective.critic.labelled else free
     value = critics(reverse_gradient(z[seen]), y[seen], batch.domains[seen])
-    return Losses(over_domains(errors, labelled), value, doubt, vat, mixup)
+    return Losses(over_domains(errors, labelled), value, uncertainty, vat, mixup)
 
 
 def train(
@@ -100,27 +100,25 @@ def train(
     steps: int,
     objective: Objective,
     generator: Generator,
-    tick: Tick = no_tick,
 ) -> Tensor:
     """Train `network` in place, with a weight for each domain. The result is (steps, `Losses`)."""
     device = next(network.train().parameters()).device
     critics = Critics(len(weights), network.width, network.classes, objective.critic).to(device)
     critic = {"lr": objective.critic.lr, "betas": (objective.critic.momentum, 0.999)}
-    players: list[dict[str, Any]] = [
+    groups: list[dict[str, Any]] = [
         {"params": network.parameters()},
         {"params": critics.parameters(), **critic},
     ]
-    optimiser = torch.optim.Adam(players, objective.lr, fused=True)
+    optimiser = torch.optim.Adam(groups, objective.lr, fused=True)
     by_domain = torch.tensor(weights, device=device)
     history = torch.zeros(steps, len(Losses._fields), device=device)
-    generators = generator, *global_generators(device)
-    numbers = tick.steps(steps, network, critics, optimiser, history, *generators)
-    for step, batch in zip(numbers, batches, strict=False):
+
+    def loss(step: int) -> Tensor:
         if objective.anneal:
             rise, fall = (step + 1) / (_WARM_UP * steps), math.cos(math.pi / 2 * step / steps) ** 2
             optimiser.param_groups[0]["lr"] = objective.lr * min(1, rise) * fall
-        terms = losses(network, critics, batch, by_domain, objective, generator)
-        # The critics climb their value, and the reversed gradient makes the encoder lower it.
+        terms = losses(network, critics, next(batches), by_domain, objective, generator)
+        # The critics maximise their value, and the reversed gradient makes the encoder lower it.
         unsupervised = (
             objective.entropy * terms.entropy
             + objective.vat.weight * terms.vat
@@ -128,6 +126,9 @@ def train(
             - objective.critic.weight * terms.critics
         )
         grown = min(1, (step + 1) / (objective.ramp * steps)) if objective.ramp else 1
-        descend(optimiser, terms.classification + grown * unsupervised)
         history[step] = torch.stack(terms).detach()
+        return terms.classification + grown * unsupervised
+
+    state: list[State] = [network, critics, history, generator, *global_generators(device)]
+    minimise(loss, optimiser, steps, state=state)
     return history

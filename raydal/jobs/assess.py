@@ -1,28 +1,28 @@
-"""The `assess` job: judge models that were trained elsewhere by their predictions alone."""
+"""The `assess` job: score models that were trained elsewhere by their predictions alone."""
+
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from raydal.adaptation.jury import Jury
-from raydal.adaptation.members import Members, Outputs, measure
-from raydal.cluster.units import Unit
+from raydal.cluster.runner import Runner
 from raydal.data.prediction_tables import PredictionTable
-from raydal.jobs.adapt.problem import check
-from raydal.jobs.adapt.settings import QUICK_PROBE
-from raydal.jobs.evidence import evidence
-from raydal.jobs.job import JobSettings, data_notices, describe
-from raydal.jobs.oracle import Oracle
-from raydal.jobs.panel import Panel, Seat, floor_notices, merit, share_notices
-from raydal.jobs.predictor import predictions_table
-from raydal.jobs.runner import Runner
-from raydal.nn.divergence import DivergenceSettings
-from raydal.nn.pacing import Tick
+from raydal.ensemble.comparison import comparison_tables
+from raydal.ensemble.ensemble import Ensemble, MemberId, floor_notices, merit, prior_notices
+from raydal.ensemble.members import Members, Outputs, measure
+from raydal.ensemble.oracle import Oracle
+from raydal.ensemble.worst_case import WorstCaseSet
+from raydal.jobs.job import describe
+from raydal.nn.divergence import QUICK_PROBE, DivergenceSettings
 from raydal.nn.training import stream
+from raydal.predictor import predictions_table
+from raydal.preparation.pair import check
 from raydal.runs.folder import Run
-from raydal.runs.summaries import AssessSummary
+from raydal.runs.summaries import AssessSummary, data_notices
 from raydal.seeds import derive
-from raydal.tensors import Tensors
+from raydal.settings import JobSettings
+from raydal.units import Unit
 
 _LEAST_PROBABILITY = 1e-6
 
@@ -35,9 +35,9 @@ PRESETS = {"quick": lambda: AssessSettings(divergence=QUICK_PROBE), "paper": Ass
 
 
 def measure_model(
-    tick: Tick, source: Tensor, labels: Tensor, target: Tensor, probe: DivergenceSettings, seed: int
-) -> Tensors:
-    """`source` and `target` are its probabilities, in any order. They stand for its latents too."""
+    source: Tensor, labels: Tensor, target: Tensor, probe: DivergenceSettings, seed: int
+) -> Members:
+    """A model's measurements, from its probabilities in any order, which stand for its latents."""
     generator = stream(seed)
     held, order = (torch.randperm(len(x), generator=generator) for x in (source, target))
     sides = (
@@ -45,8 +45,8 @@ def measure_model(
         for x in (source[held], target[order])
     )
     first, second = sides
-    found = measure(first, labels[held], second, second.logits, probe, [generator], tick)
-    return found._replace(probabilities=found.probabilities[:, order.argsort()])._asdict()
+    found = measure(first, labels[held], second, second.logits, probe, [generator])
+    return found._replace(probabilities=found.probabilities[:, order.argsort()])
 
 
 class AssessJob:
@@ -66,23 +66,24 @@ class AssessJob:
         )
         held_out, labels = held_out[:, labels >= 0], labels[labels >= 0]
         probe, seed = self.settings.divergence, derive(self.settings.seed, "assess")
-        shared = {"labels": labels, "probe": probe, "seed": seed}
         units = [
-            Unit("models", measure_model, shared | {"source": a, "target": b}, 2 * probe.steps)
+            Unit("models", partial(measure_model, a, labels, b, probe, seed), 2 * probe.steps)
             for a, b in zip(held_out, given, strict=True)
         ]
-        members = Members.of(runner.run(units))
+        members = Members.joined(runner.run(units))
 
         # Models that label every row alike are one model.
         _, methods = (
             torch.cat([held_out, given], dim=1).argmax(2).unique(dim=0, return_inverse=True)
         )
-        shares = labels.bincount().double() / len(labels)
-        jury = Jury.of_methods(members, methods, shares, "it needs two models that differ")
-        panel = Panel("the models", [Seat("assessed", name) for name in names], jury, [], given)
+        priors = labels.bincount().double() / len(labels)
+        worst = WorstCaseSet.of_methods(members, methods, priors, "it needs two models that differ")
+        ensemble = Ensemble(
+            "the models", [MemberId("assessed", name) for name in names], worst, [], given
+        )
         oracle = Oracle.of(target.labels, len(target), classes)
-        models = panel.models(oracle)
-        best = max(range(len(models)), key=lambda index: merit(models[index], shares))
+        models = ensemble.models(oracle)
+        best = max(range(len(models)), key=lambda index: merit(models[index], priors))
         floor, fewer = models[best].accuracy_floor, min(len(labels), len(target))
         summary = AssessSummary(
             source=source.name,
@@ -96,11 +97,13 @@ class AssessJob:
             warnings=[
                 *data_notices(source, target),
                 *oracle.notices,
-                *panel.notices(),
-                *share_notices(shares, jury.vote.mean(0), fewer, classes.to_pylist()),
-                *floor_notices(floor, shares),
+                *ensemble.notices(),
+                *prior_notices(priors, worst.vote.mean(0), fewer, classes.to_pylist()),
+                *floor_notices(floor, priors),
             ],
         )
         ids = np.arange(len(target)) if target.ids is None else target.ids
         table = predictions_table(members.probabilities[best], summary.classes, ids)
-        return Run(summary, self.record, {"predictions": table, **evidence([panel], oracle)})
+        return Run(
+            summary, self.record, {"predictions": table, **comparison_tables([ensemble], oracle)}
+        )

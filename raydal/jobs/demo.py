@@ -7,12 +7,12 @@ import torch
 
 from raydal.data.domain import make_domain
 from raydal.data.named import NAMED
+from raydal.families.settings import PRESETS as ADAPT_PRESETS
+from raydal.families.settings import AllSettings
+from raydal.identifiability.settings import PRESETS as CERTIFY_PRESETS
+from raydal.identifiability.settings import CertifySettings
 from raydal.jobs.adapt.job import AdaptJob
-from raydal.jobs.adapt.settings import PRESETS as ADAPT_PRESETS
-from raydal.jobs.adapt.settings import AdaptSettings
 from raydal.jobs.certify.job import CertifyJob
-from raydal.jobs.certify.settings import PRESETS as CERTIFY_PRESETS
-from raydal.jobs.certify.settings import CertifySettings
 from raydal.jobs.job import Job
 from raydal.nn.orthogonal import haar
 from raydal.nn.training import stream
@@ -21,7 +21,7 @@ from raydal.settings import Settings
 
 
 class DemoSettings(Settings):
-    adapt: AdaptSettings
+    adapt: AllSettings
     certify: CertifySettings
 
 

@@ -3,37 +3,36 @@
 import dataclasses
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
-from raydal.cluster.units import Unit
+from raydal.cluster.runner import Runner
 from raydal.data.domain import Domain
 from raydal.data.named import cache_folder
 from raydal.data.pixels import as_files, decode
-from raydal.jobs.runner import Runner
-from raydal.nn.pacing import Tick
 from raydal.nn.pretrained import Embedding, pretrained_weights
 from raydal.runs.feature_cache import FeatureCache
 from raydal.runs.predictor import Embedder
 from raydal.tensors import Tensors
+from raydal.units import Unit
+
+T = TypeVar("T")
 
 _IMAGES_A_UNIT = 128
 _UNITS_A_WORKER = 4
-"""In one wave. Only a wave's files are in memory."""
+"""Sent at once. Only their files are in memory."""
 
 
-def embed_files(
-    tick: Tick, /, model: str, files: Sequence[tuple[str, bytes]], **weights: Tensor
-) -> Tensors:
+def embed_files(model: str, weights: Tensors, files: Sequence[tuple[str, bytes]]) -> Tensor:
     embedding = Embedding(model, weights)
-    return {"features": embedding(decode(name, file, embedding.side) for name, file in files)}
+    return embedding(decode(name, file, embedding.side) for name, file in files)
 
 
 class Features:
-    """The driver fetches the weights and hands them on, so that workers need no network."""
+    """An embedding of images. The driver fetches its weights, so that workers need no network."""
 
     def __init__(self, name: str) -> None:
         self._weights = {k: v.contiguous() for k, v in pretrained_weights(name).items()}
@@ -59,25 +58,25 @@ class Features:
 
     def _embed(
         self, domain: Domain, rows: Mapping[bytes, int], runner: Runner
-    ) -> Iterator[dict[bytes, NDArray[Any]]]:
+    ) -> Iterator[dict[bytes, np.ndarray]]:
         assert domain.files
         paths, readers, keys = domain.files.paths, domain.files.readers, list(rows)
         stage, quiet = f"{domain.name}: features", dataclasses.replace(runner, progress=None)
 
-        def unit(group: Sequence[bytes]) -> Unit:
+        def unit(group: Sequence[bytes]) -> Unit[Tensor]:
             files = [(f"{domain.name}/{paths[rows[key]]}", readers[rows[key]]()) for key in group]
-            arguments = {"model": self.embedder.name, "files": files, **self._weights}
-            return Unit(stage, embed_files, arguments, stored=False)
+            call = partial(embed_files, self.embedder.name, self._weights, files)
+            return Unit(stage, call, stored=False)
 
         groups = _pieces(keys, _IMAGES_A_UNIT)
         done = 0
-        for wave in _pieces(groups, _UNITS_A_WORKER * runner.hardware.workers):
-            for number, result in quiet.each(list(map(unit, wave))):
-                yield dict(zip(wave[number], result["features"].numpy(), strict=True))
-                done += len(wave[number])
+        for batch in _pieces(groups, _UNITS_A_WORKER * runner.hardware.workers):
+            for number, result in quiet.each(list(map(unit, batch))):
+                yield dict(zip(batch[number], result.numpy(), strict=True))
+                done += len(batch[number])
                 if runner.progress:
                     runner.progress(stage, done, len(keys))
 
 
-def _pieces(items: list[Any], size: int) -> list[list[Any]]:
+def _pieces(items: list[T], size: int) -> list[list[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]

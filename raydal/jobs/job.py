@@ -1,4 +1,4 @@
-"""What all jobs share: their identity, and the way from a checked job to a saved run."""
+"""What all jobs share: their identity, and how a checked job becomes a saved run."""
 
 import contextlib
 import dataclasses
@@ -11,36 +11,20 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
-
 from raydal.cluster.placement import Placement
+from raydal.cluster.runner import Runner
 from raydal.cluster.units import Hardware, Pool
 from raydal.data.domain import Domain
-from raydal.jobs.progress import Progress
-from raydal.jobs.runner import Runner
-from raydal.nn.pacing import Precision
+from raydal.progress import ProgressCallback
 from raydal.runs import folder as folders
-from raydal.runs.files import Shelf
+from raydal.runs.files import FileStore
 from raydal.runs.folder import Run
 from raydal.runs.store import Store
-from raydal.runs.summaries import DataRecord, GroupSizes, JobRecord, Notice, UnitCount
-from raydal.settings import Settings
+from raydal.runs.summaries import DataRecord, GroupSizes, JobRecord, UnitCount
+from raydal.settings import JobSettings
 
 _NOT_IDENTITY = {"threads", "group_size", "checkpoint_seconds", "seeds"}
 _LIBRARIES = ("raydal", "torch", "ray", "numpy", "tensorly")
-
-
-class JobSettings(Settings):
-    seed: NonNegativeInt = 0
-    """The source of all randomness."""
-    threads: PositiveInt = 1
-    """PyTorch's threads, and the CPUs reserved, for each worker."""
-    group_size: PositiveInt | None = None
-    """Restarts or members that train as one stacked model. Unset, it follows the hardware."""
-    precision: Precision = "tf32"
-    """Of the products in a stacked model's training steps. To a CPU, `tf32` is `float32`."""
-    checkpoint_seconds: NonNegativeFloat = 120
-    """How long a unit trains before it hands in a checkpoint."""
 
 
 class Job(Protocol):
@@ -81,12 +65,6 @@ def describe(
     )
 
 
-def data_notices(*domains: Domain) -> list[Notice]:
-    """What the readers guessed, filled in or left out."""
-    notes = dict.fromkeys(note for domain in domains for note in domain.notes)
-    return [Notice(code="data", message=note) for note in notes]
-
-
 def _installed() -> dict[str, str]:
     found = {name: importlib.metadata.distributions(name=name) for name in _LIBRARIES}
     return {name: match.version for name, matches in found.items() for match in matches}
@@ -95,7 +73,7 @@ def _installed() -> dict[str, str]:
 def run_jobs(
     jobs: Sequence[tuple[Job, Path | None]],
     placement: Placement,
-    progress: Progress | None,
+    progress: ProgressCallback | None,
     illustrate: Callable[[Run], Run],
 ) -> list[Run]:
     """Run the jobs in turn on one pool, and save each that comes with a folder."""
@@ -105,26 +83,32 @@ def run_jobs(
             stack.enter_context(folders.claim(folder, job.record)) if folder else None
             for job, folder in jobs
         ]
-        crew = stack.enter_context(placement.crew(max(job.settings.threads for job, _ in jobs)))
-        pool = stack.enter_context(contextlib.closing(crew.pool()))
+        workers = stack.enter_context(
+            placement.workers_for(max(job.settings.threads for job, _ in jobs))
+        )
+        pool = stack.enter_context(contextlib.closing(workers.pool()))
         for (job, folder), record in zip(jobs, earlier, strict=True):
-            keeping = _keeping(job, folder, record, crew.hardware.device) if folder else Keeping()
-            run = run_job(job, pool, crew.hardware, keeping, progress, started)
+            resumption = (
+                _resumption(job, folder, record, workers.hardware.device)
+                if folder
+                else Resumption()
+            )
+            run = run_job(job, pool, workers.hardware, resumption, progress, started)
             runs.append(folders.save(illustrate(run), folder) if folder else run)
             started = time.monotonic()
     return runs
 
 
 @dataclasses.dataclass(frozen=True)
-class Keeping:
-    """What lets a job go on where it stopped."""
+class Resumption:
+    """What a job needs to resume: its stored units, and the sizes of its groups."""
 
-    shelf: Shelf | None = None
+    files: FileStore | None = None
     group_sizes: GroupSizes = dataclasses.field(default_factory=dict)
     on_group_sizes: Callable[[GroupSizes], None] = lambda sizes: None
 
 
-def _keeping(job: Job, folder: Path, earlier: JobRecord | None, device: str) -> Keeping:
+def _resumption(job: Job, folder: Path, earlier: JobRecord | None, device: str) -> Resumption:
     def note(sizes: GroupSizes) -> None:
         # A finished run keeps its own record until the new result replaces it.
         record = earlier if earlier and (folder / "summary.json").exists() else job.record
@@ -134,15 +118,15 @@ def _keeping(job: Job, folder: Path, earlier: JobRecord | None, device: str) -> 
 
     sizes = earlier.group_sizes if earlier and earlier.device == device else {}
     note(sizes)
-    return Keeping(Shelf(folder / "units"), sizes, note)
+    return Resumption(FileStore(folder / "units"), sizes, note)
 
 
 def run_job(
     job: Job,
     pool: Pool,
     hardware: Hardware,
-    keeping: Keeping,
-    progress: Progress | None,
+    resumption: Resumption,
+    progress: ProgressCallback | None,
     started: float,
 ) -> Run:
     settings = job.settings
@@ -151,11 +135,11 @@ def run_job(
         hardware,
         settings.threads,
         settings.group_size,
-        dict(keeping.group_sizes),
-        keeping.on_group_sizes,
+        dict(resumption.group_sizes),
+        resumption.on_group_sizes,
         settings.precision,
         settings.checkpoint_seconds,
-        Store(keeping.shelf) if keeping.shelf else None,
+        Store(resumption.files) if resumption.files else None,
         progress,
     )
     run = job.run(runner)

@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from raydal.cluster.runner import Runner
 from raydal.cluster.units import Hardware, InProcess
 from raydal.data.domain import Domain
 from raydal.data.readers import batches, require_roles
 from raydal.data.roles import Request
 from raydal.errors import InputError
 from raydal.jobs.features import Features
-from raydal.jobs.predictor import Predictor, predictions_table
-from raydal.jobs.runner import Runner
 from raydal.nn.networks import MakeEncoder
+from raydal.predictor import Predictor, predictions_table
 from raydal.runs.folder import Run
 from raydal.runs.summaries import Notice
 
@@ -23,10 +23,11 @@ _VALUES_A_BATCH = 1 << 22
 _MOST_ROWS_A_BATCH = 1 << 16
 
 
-class Predicting:
+class PredictJob:
     def __init__(self, run: Run, encoder: MakeEncoder | None) -> None:
         assert run.predictor
-        self._predictor = Predictor(run.predictor, run.weights["models"], encoder)
+        tensors = {name: torch.tensor(x) for name, x in run.weights["models"].items()}
+        self._predictor = Predictor(run.predictor, tensors, encoder)
         self._notes: dict[str, None] = {}
         self._features = None
         if embedder := run.predictor.reading.embedder:

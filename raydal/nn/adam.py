@@ -11,16 +11,16 @@ from torch import Tensor, nn
 _kernel: Any = torch._fused_adam_
 
 
-class Player(NamedTuple):
+class ParameterGroup(NamedTuple):
     module: nn.Module
     lr: float
     decay: float = 0.0
 
 
 class Adam:
-    def __init__(self, *players: Player, betas: tuple[float, float] = (0.9, 0.999)) -> None:
-        self._players, self._betas = players, betas
-        self._weights = [list(player.module.parameters()) for player in players]
+    def __init__(self, *groups: ParameterGroup, betas: tuple[float, float] = (0.9, 0.999)) -> None:
+        self._groups, self._betas = groups, betas
+        self._weights = [list(group.module.parameters()) for group in groups]
         self._means, self._squares = (
             [list(map(torch.zeros_like, weights)) for weights in self._weights] for _ in range(2)
         )
@@ -29,10 +29,10 @@ class Adam:
         """All that a step changes but the weights."""
 
     def step(self, rate: Tensor | None = None) -> None:
-        """A `rate` that changes is a tensor, since a CUDA graph keeps a number as it first was."""
+        """One step. A `rate` that changes is a tensor, since a CUDA graph would freeze a number."""
         self._count.add_(1)
-        groups = zip(self._players, self._weights, self._means, self._squares, strict=True)
-        for player, weights, means, squares in groups:
+        parts = zip(self._groups, self._weights, self._means, self._squares, strict=True)
+        for group, weights, means, squares in parts:
             _kernel(
                 weights,
                 [weight.grad for weight in weights],
@@ -40,10 +40,10 @@ class Adam:
                 squares,
                 [],
                 [self._count] * len(weights),
-                lr=player.lr if rate is None else rate,
+                lr=group.lr if rate is None else rate,
                 beta1=self._betas[0],
                 beta2=self._betas[1],
-                weight_decay=player.decay,
+                weight_decay=group.decay,
                 eps=1e-8,
                 amsgrad=False,
                 maximize=False,

@@ -1,7 +1,6 @@
 """The network that tells two samples apart, and its adversarial game."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Generator, Tensor, nn
@@ -42,13 +41,13 @@ class Discriminator(nn.Module):
             return loss
         # The gradient of a ReLU network is a product of weights and masks: no double backward.
         active1, active2 = (h.detach()[:, :rows].sign() for h in (hidden1, hidden2))
-        slope = (active2 * self.last.weight.mT) @ self.second.weight.mT * active1
-        return loss + penalty_weight * (slope @ self.first.weight.mT).square().sum(2).mean(1)
+        gradient = (active2 * self.last.weight.mT) @ self.second.weight.mT * active1
+        return loss + penalty_weight * (gradient @ self.first.weight.mT).square().sum(2).mean(1)
 
     def _layers(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        hidden1 = self.first.ahead(x).relu_()
-        hidden2 = self.second.ahead(hidden1).relu_()
-        return hidden1, hidden2, self.last.ahead(hidden2)
+        hidden1 = self.first.manual_forward(x).relu_()
+        hidden2 = self.second.manual_forward(hidden1).relu_()
+        return hidden1, hidden2, self.last.manual_forward(hidden2)
 
     @torch.no_grad()
     def loss(self, a: Tensor, b: Tensor) -> Tensor:
@@ -61,10 +60,10 @@ class Discriminator(nn.Module):
 
         return (mean(a, -1) + mean(b, 1)) / 2
 
-    def back(self, x: Tensor, penalty_weight: float = 0.0, *, inputs: bool) -> Tensor:
+    def manual_backward(self, x: Tensor, penalty_weight: float = 0.0, *, inputs: bool) -> Tensor:
         """Set the gradients of `forward` on the two halves of the rows `x`, which it changes.
 
-        With `inputs`, the result is the slope of `x`. A row has one logit, so the loss and the
+        With `inputs`, it returns the gradient of `x`. A row has one logit, so the loss and the
         penalty both pass back along ∂ logit / ∂ layer. What they bring to a layer is added before
         it meets that: three products with the middle matrix, where autograd takes four and a half.
         """
@@ -100,15 +99,15 @@ class Discriminator(nn.Module):
 
 class _Reversal(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
+    def forward(ctx: object, x: Tensor) -> Tensor:
         return x.view_as(x)
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> Tensor:
+    def backward(ctx: object, *gradients: Tensor) -> Tensor:
         return -gradients[0]
 
 
 def reverse_gradient(x: Tensor) -> Tensor:
-    """`x` itself, but whatever made it climbs the loss that the discriminator descends."""
+    """`x` itself, but whatever made it maximises the loss that the discriminator minimises."""
     same: Tensor = _Reversal.apply(x)
     return same

@@ -8,10 +8,10 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Generator, Tensor, nn
 
-from raydal.nn.adam import Adam, Player
+from raydal.nn.adam import Adam, ParameterGroup
+from raydal.nn.checkpoints import State
 from raydal.nn.discriminator import Discriminator
-from raydal.nn.pacing import Tick, no_tick
-from raydal.nn.stepping import Step
+from raydal.nn.stepping import train_stacked
 from raydal.nn.training import batches, take
 from raydal.settings import Settings
 
@@ -35,12 +35,14 @@ class DivergenceSettings(Settings):
     """It stops after this many steps without a better validation loss."""
 
 
+QUICK_PROBE = DivergenceSettings(steps=300, width=64, batch=64, lr=1e-3, rows=2000, patience=100)
+
+
 def divergence(
     a: Tensor,
     b: Tensor,
     settings: DivergenceSettings,
     generators: Sequence[Generator],
-    tick: Tick = no_tick,
 ) -> Tensor:
     """log 2 minus the test loss of a fresh discriminator, at its best validation loss.
 
@@ -53,25 +55,28 @@ def divergence(
         for x in (a[:, : settings.rows], b[:, : settings.rows])
     )
     probe = Discriminator(a.shape[2], settings.width, generators).to(a.device)
-    optimiser, best = Adam(Player(probe, settings.lr)), _Best(probe, settings.patience)
+    optimiser, best = Adam(ParameterGroup(probe, settings.lr)), _Best(probe, settings.patience)
     # All members' training rows stand in one table, so that a step gathers once.
     table = torch.cat([a_train, b_train], dim=1)
     starts = table.shape[1] * torch.arange(len(a), device=a.device)[:, None]
 
     def learn(a_rows: Tensor, b_rows: Tensor) -> None:
         rows = torch.cat([a_rows, b_rows + a_train.shape[1]], dim=1) + starts
-        probe.back(take(table.flatten(0, 1), rows), inputs=False)
+        probe.manual_backward(take(table.flatten(0, 1), rows), inputs=False)
         optimiser.step()
 
-    step = Step(learn, tick)
-    draws = [batches(x.shape[1], settings.batch, generators, a.device) for x in (a_train, b_train)]
-    for number in tick.steps(settings.steps, probe, *optimiser.state, best, *generators):
+    def inputs(number: int) -> list[Tensor] | None:
         # Drawing on after the end keeps a member's stream apart from when its group stopped.
         rows = [next(draw) for draw in draws]
-        if not best.settled():
-            step(*rows)
-            if (number + 1) % _CHECK_EVERY == 0 or number + 1 == settings.steps:
-                best.update(probe, probe.loss(a_validation, b_validation))
+        return None if best.stopped else rows
+
+    def validate(number: int) -> None:
+        if (number + 1) % _CHECK_EVERY == 0 or number + 1 == settings.steps:
+            best.update(probe, probe.loss(a_validation, b_validation))
+
+    draws = [batches(x.shape[1], settings.batch, generators, a.device) for x in (a_train, b_train)]
+    state: list[State] = [probe, *optimiser.state, best, *generators]
+    train_stacked(learn, inputs, settings.steps, state, validate)
     return math.log(2) - best.probe.loss(a_test, b_test).where(best.loss.isfinite(), math.nan)
 
 
@@ -85,10 +90,7 @@ class _Best(nn.Module):
         members = probe.last.bias.flatten()
         self.loss = nn.Buffer(torch.full_like(members, math.inf))
         self.waited = nn.Buffer(torch.zeros_like(members))
-        self.over = nn.Buffer(torch.tensor(False, device="cpu"))
-
-    def settled(self) -> bool:
-        return bool(self.over)
+        self.stopped = nn.Buffer(torch.tensor(False, device="cpu"))
 
     @torch.no_grad()
     def update(self, probe: Discriminator, loss: Tensor) -> None:
@@ -98,4 +100,4 @@ class _Best(nn.Module):
         for kept, now in zip(self.probe.parameters(), probe.parameters(), strict=True):
             torch.where(better[:, None, None], now, kept, out=kept)
         if self._patience < math.inf:
-            self.over.copy_((self.waited >= self._patience).all())
+            self.stopped.copy_((self.waited >= self._patience).all())

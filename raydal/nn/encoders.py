@@ -7,7 +7,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from raydal.nn.orthogonal import haar
-from raydal.nn.stacked import Back, Chain, StackedConv2d, StackedMLP, set_gradient, where_active
+from raydal.nn.stacked import Backward, Chain, StackedConv2d, StackedMLP, set_gradient, where_active
 
 ORTHOGONALITY_WEIGHT = 0.1
 
@@ -17,8 +17,8 @@ class Encoder(nn.Module):
 
     latent: int
 
-    def ahead(self, x: Tensor) -> tuple[Tensor, Back]:
-        """The latents, and their way back, which adds any penalty that keeps it in its family."""
+    def manual_forward(self, x: Tensor) -> tuple[Tensor, Backward]:
+        """The latents, and their backward pass, which adds the gradient of any penalty."""
         raise NotImplementedError
 
 
@@ -34,14 +34,16 @@ class OrthogonalEncoder(Encoder):
     def forward(self, x: Tensor) -> Tensor:
         return x @ self.weight
 
-    def ahead(self, x: Tensor) -> tuple[Tensor, Back]:
-        def back(slope: Tensor) -> Tensor:
+    def manual_forward(self, x: Tensor) -> tuple[Tensor, Backward]:
+        def backward(gradient: Tensor) -> Tensor:
             # The gradient of ‖WᵀW − I‖², and of ‖WWᵀ − I‖² too, is 4 (WWᵀW − W).
             excess = self.weight.bmm(self.weight.mT.bmm(self.weight)) - self.weight
-            set_gradient(self.weight, x.mT.bmm(slope).add(excess, alpha=4 * ORTHOGONALITY_WEIGHT))
-            return slope
+            set_gradient(
+                self.weight, x.mT.bmm(gradient).add(excess, alpha=4 * ORTHOGONALITY_WEIGHT)
+            )
+            return gradient
 
-        return x.bmm(self.weight), back
+        return x.bmm(self.weight), backward
 
 
 class MLPEncoder(Encoder):
@@ -56,8 +58,8 @@ class MLPEncoder(Encoder):
         z: Tensor = self.network(x)
         return z
 
-    def ahead(self, x: Tensor) -> tuple[Tensor, Back]:
-        return self.network.ahead(x)
+    def manual_forward(self, x: Tensor) -> tuple[Tensor, Backward]:
+        return self.network.manual_forward(x)
 
 
 class CNNEncoder(Encoder):
@@ -77,11 +79,11 @@ class CNNEncoder(Encoder):
     def forward(self, x: Tensor) -> Tensor:
         return _by_member(self.network(_grouped(x)).relu_(), len(x)).flatten(2)
 
-    def ahead(self, x: Tensor) -> tuple[Tensor, Back]:
-        y, network_back = self.network.ahead(_grouped(x))
+    def manual_forward(self, x: Tensor) -> tuple[Tensor, Backward]:
+        y, network_backward = self.network.manual_forward(_grouped(x))
         z = _by_member(y.relu_(), len(x))
-        return z.flatten(2), lambda slope: network_back(
-            where_active(y, _grouped(slope.unflatten(2, z.shape[2:]).to(y.dtype)))
+        return z.flatten(2), lambda gradient: network_backward(
+            where_active(y, _grouped(gradient.unflatten(2, z.shape[2:]).to(y.dtype)))
         )
 
 

@@ -94,6 +94,10 @@ class Network(nn.Module):
     def latents(self, x: Tensor) -> Tensor:
         return in_chunks(self.eval().encoder, x, _VALUES_A_CHUNK)
 
+    def features(self, x: Tensor) -> Tensor:
+        """What neighbours are sought by: a table's rows as they are, and images' latents."""
+        return x if x.ndim == 2 else self.latents(x)
+
     def logits(self, x: Tensor) -> Tensor:
         return in_chunks(self.eval(), x, _VALUES_A_CHUNK)
 

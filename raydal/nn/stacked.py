@@ -3,9 +3,8 @@
 Inputs and outputs are (members, rows, ...). Each member is initialised from its own generator,
 so it starts the same whichever group it is in.
 
-`forward` is the plain version. Training takes `ahead` and `back`, which need no autograd: they
-work in place, and compute no gradient that nobody reads. A *slope* is the gradient of the loss
-with respect to a layer's input or output.
+`forward` is the plain version. Training takes `manual_forward` and `manual_backward`, which need no
+autograd: they work in place, and compute no gradient that nobody reads.
 """
 
 import itertools
@@ -15,8 +14,8 @@ from collections.abc import Callable, Iterable, Sequence
 import torch
 from torch import Generator, Tensor, nn
 
-Back = Callable[[Tensor], Tensor]
-"""Given the slope of an output, which it may change, it sets the weights' gradients."""
+Backward = Callable[[Tensor], Tensor]
+"""Given the gradient of an output, which it may change, it sets the weights' gradients."""
 
 _VALUES_A_VECTOR = 16
 """A CPU's product is slow if its rows are shorter, so a layer with fewer outputs is transposed."""
@@ -30,7 +29,7 @@ def _uniform(shape: Sequence[int], fan_in: int, generators: Sequence[Generator])
 
 
 def set_gradient(weight: Tensor, gradient: Tensor) -> None:
-    """The fused Adam takes it to have its weight's type and layout."""
+    """Set `weight.grad`, in the type and layout of the weight, as the fused Adam needs."""
     if gradient.dtype != weight.dtype or gradient.stride() != weight.stride():
         gradient = gradient.to(weight.dtype).reshape(-1).view_as(weight)
     weight.grad = gradient
@@ -54,15 +53,15 @@ class StackedLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return torch.baddbmm(self.bias, x, self.weight)
 
-    def ahead(self, x: Tensor) -> Tensor:
+    def manual_forward(self, x: Tensor) -> Tensor:
         y = x.bmm(self.weight) if not self._thin else self.weight.mT.bmm(x.mT).mT
         return y.add_(self.bias)
 
-    def back(self, x: Tensor, slope: Tensor, *, inputs: bool) -> Tensor:
-        """Set the gradients. With `inputs`, the result is the slope of `x`."""
-        set_gradient(self.weight, slope.mT.bmm(x).mT if self._thin else x.mT.bmm(slope))
-        set_gradient(self.bias, slope.sum(1, keepdim=True))
-        return slope.bmm(self.weight.mT) if inputs else slope
+    def manual_backward(self, x: Tensor, gradient: Tensor, *, inputs: bool) -> Tensor:
+        """Set the gradients. With `inputs`, the result is the gradient of `x`."""
+        set_gradient(self.weight, gradient.mT.bmm(x).mT if self._thin else x.mT.bmm(gradient))
+        set_gradient(self.bias, gradient.sum(1, keepdim=True))
+        return gradient.bmm(self.weight.mT) if inputs else gradient
 
 
 class StackedConv2d(nn.Module):
@@ -88,16 +87,21 @@ class StackedConv2d(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return torch.convolution(x, self._kernels(), self.bias.flatten(), *self._form)
 
-    ahead = forward
+    manual_forward = forward
 
-    def back(self, x: Tensor, slope: Tensor, *, inputs: bool) -> Tensor:
-        given = slope, x.to(slope.dtype), self._kernels().to(slope.dtype), [self.bias.numel()]
+    def manual_backward(self, x: Tensor, gradient: Tensor, *, inputs: bool) -> Tensor:
+        given = (
+            gradient,
+            x.to(gradient.dtype),
+            self._kernels().to(gradient.dtype),
+            [self.bias.numel()],
+        )
         before, kernels, bias = torch.ops.aten.convolution_backward(
             *given, *self._form, [inputs, True, True]
         )
         set_gradient(self.weight, kernels.movedim(1, 3))
         set_gradient(self.bias, bias.view_as(self.bias))
-        return before if inputs else slope
+        return before if inputs else gradient
 
 
 class Chain(nn.Module):
@@ -115,19 +119,21 @@ class Chain(nn.Module):
         y: Tensor = last(x)
         return y
 
-    def ahead(self, x: Tensor, *, inputs: bool = False) -> tuple[Tensor, Back]:
-        """The output, and its way back. With `inputs`, that gives the slope of `x`."""
+    def manual_forward(self, x: Tensor, *, inputs: bool = False) -> tuple[Tensor, Backward]:
+        """The output, and its backward pass. With `inputs`, that returns the gradient of `x`."""
         *hidden, last = self._order
         seen = [x]
         for layer in hidden:
-            seen.append(layer.ahead(seen[-1]).relu_())
+            seen.append(layer.manual_forward(seen[-1]).relu_())
 
-        def back(slope: Tensor) -> Tensor:
+        def backward(gradient: Tensor) -> Tensor:
             for layer, hidden in zip(self._order[:0:-1], seen[:0:-1], strict=True):
-                slope = where_active(hidden, layer.back(hidden, slope, inputs=True))
-            return self._order[0].back(x, slope, inputs=inputs)
+                gradient = where_active(
+                    hidden, layer.manual_backward(hidden, gradient, inputs=True)
+                )
+            return self._order[0].manual_backward(x, gradient, inputs=inputs)
 
-        return last.ahead(seen[-1]), back
+        return last.manual_forward(seen[-1]), backward
 
 
 class StackedMLP(Chain):

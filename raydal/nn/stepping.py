@@ -1,7 +1,7 @@
-"""The step of a stacked model, at the job's precision, and on a GPU replayed as one CUDA graph.
+"""The training loop of stacked models, whose steps set their own gradients and skip autograd.
 
-A step is a function of tensors that changes its state in place. It must do the same operations
-every time, and read no tensor's value on the host.
+A step runs at the job's precision, and on a GPU is replayed as one CUDA graph. So it must do the
+same operations every time, change its state in place, and read no tensor's value on the host.
 """
 
 import contextlib
@@ -11,17 +11,34 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from raydal.nn.pacing import Precision, Tick
+from raydal.nn.checkpoints import Progress, State, current_progress
+from raydal.settings import Precision
 
 _EAGER_STEPS = 3
-"""They make the libraries' workspaces, which a graph must find ready."""
+"""The steps before a capture, which make the workspaces that a graph must find ready."""
 
 Replay = Callable[[], None]
 
 
-class Step:
-    def __init__(self, function: Callable[..., None], tick: Tick) -> None:
-        self._function, self._tick = function, tick
+def train_stacked(
+    step: Callable[..., None],
+    inputs: Callable[[int], Sequence[Tensor] | None],
+    steps: int,
+    state: Sequence[State],
+    after_step: Callable[[int], None] = lambda number: None,
+) -> None:
+    """Call `step` on the `inputs` for each number, unless None. `state` is all that it changes."""
+    progress = current_progress()
+    take_step = _Step(step, progress)
+    for number in progress.steps(steps, *state):
+        if (tensors := inputs(number)) is not None:
+            take_step(*tensors)
+            after_step(number)
+
+
+class _Step:
+    def __init__(self, function: Callable[..., None], progress: Progress) -> None:
+        self._function, self._progress = function, progress
         self._taken = 0
         self._replay: Replay | None = None
         self._inputs: Sequence[Tensor] = ()
@@ -39,7 +56,7 @@ class Step:
             self._run(inputs)
 
     def _run(self, inputs: Sequence[Tensor]) -> None:
-        with torch.inference_mode(), products_at(self._tick.precision, inputs[0].device):
+        with torch.inference_mode(), products_at(self._progress.precision, inputs[0].device):
             self._function(*inputs)
 
     def _capture(self, inputs: Sequence[Tensor]) -> None:
@@ -50,7 +67,7 @@ class Step:
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
-            self._tick.capture_failure = str(error).strip().partition("\n")[0]
+            self._progress.capture_failure = str(error).strip().partition("\n")[0]
 
 
 def can_capture(device: torch.device) -> bool:

@@ -1,11 +1,11 @@
-"""What every training loop needs: random streams, batches, a step, and chunked inference."""
+"""The one training loop, with its random streams and batches, and chunked inference."""
 
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Generator, Tensor
 
-from raydal.nn.pacing import STEPS_A_DRAW
+from raydal.nn.checkpoints import STEPS_A_DRAW, State, current_progress
 
 _ROWS_A_CHUNK = 1024
 
@@ -16,7 +16,7 @@ def stream(seed: int) -> Generator:
 
 
 def stream_on(device: torch.device, generator: Generator) -> Generator:
-    """One that draws on the device: the given one on the CPU, and else one that it seeds."""
+    """A generator on the device: the given one on the CPU, and else one that it seeds."""
     if device.type == "cpu":
         return generator
     return Generator(device).manual_seed(int(torch.randint(1 << 62, (), generator=generator)))
@@ -39,11 +39,24 @@ def take(x: Tensor, rows: Tensor) -> Tensor:
     return x.index_select(0, rows.flatten()).unflatten(0, rows.shape)
 
 
-def descend(optimiser: torch.optim.Optimizer, losses: Tensor) -> None:
-    """One step on the sum of the `losses`."""
-    optimiser.zero_grad()
-    losses.sum().backward()
-    optimiser.step()
+@torch.enable_grad()
+def minimise(
+    loss: Callable[[int], Tensor],
+    optimiser: torch.optim.Optimizer,
+    steps: int,
+    *,
+    state: Sequence[State] = (),
+    after_step: Callable[[], None] = lambda: None,
+) -> None:
+    """Take `steps` gradient steps on `loss`, a function of the step's number.
+
+    Given `state`, which is all else that a step changes, the loop reports progress and can pause.
+    """
+    for step in current_progress().steps(steps, optimiser, *state) if state else range(steps):
+        optimiser.zero_grad()
+        loss(step).sum().backward()
+        optimiser.step()
+        after_step()
 
 
 @torch.no_grad()
@@ -55,7 +68,7 @@ def infer(network: Callable[[Tensor], Tensor], x: Tensor, members: int) -> Tenso
 
 @torch.no_grad()
 def in_chunks(function: Callable[[Tensor], Tensor], x: Tensor, values: int) -> Tensor:
-    """A function of rows, given about this many values at a time.
+    """`function(x)`, computed on about this many `values` at a time.
 
     The results go straight to their place: kept between large temporaries, they fragment the heap.
     """

@@ -11,13 +11,13 @@ from raydal.reports.plots import adapt as plots
 from raydal.reports.words import adapt as words
 from raydal.reports.words.numbers import figure, share
 from raydal.runs.folder import Run
-from raydal.runs.summaries import AdaptSummary, Judgement
+from raydal.runs.summaries import AdaptSummary, Evaluation
 
 _LEAST_CERTAIN = 15
 _REASSURING_FROM = 0.7
 
 
-def outline(summary: Judgement, run: Run) -> Outline:
+def outline(summary: Evaluation, run: Run) -> Outline:
     floor, estimate = summary.accuracy_floor, summary.accuracy_estimate
     rows = f"{len(run.tables['predictions']):,} target rows"
     if floor is None:
@@ -35,7 +35,7 @@ def outline(summary: Judgement, run: Run) -> Outline:
     return Outline(title, answer, tone, list(_sections(summary, run)))
 
 
-def _sections(summary: Judgement, run: Run) -> Iterator[Section]:
+def _sections(summary: Evaluation, run: Run) -> Iterator[Section]:
     predictions, checked = run.tables["predictions"], summary.oracle_accuracy is not None
     parts: list[str | Table] = [
         f"The predictor is {summary.predictor}.",
@@ -67,7 +67,7 @@ def _sections(summary: Judgement, run: Run) -> Iterator[Section]:
     yield Section("The least certain rows", [text, _least_certain(summary, predictions)])
 
 
-def _calibration(summary: Judgement, table: pa.Table) -> Iterator[Plot]:
+def _calibration(summary: Evaluation, table: pa.Table) -> Iterator[Plot]:
     family = next(model.family for model in summary.models if model.name == summary.predictor)
     members = [model for model in summary.models if model.kind == "member" and model.kept]
     names = [model.name for model in members if model.family == family]
@@ -81,7 +81,7 @@ def _calibration(summary: Judgement, table: pa.Table) -> Iterator[Plot]:
         yield Plot("reliability", caption, partial(plots.reliability, curves))
 
 
-def _least_certain(summary: Judgement, predictions: pa.Table) -> Table:
+def _least_certain(summary: Evaluation, predictions: pa.Table) -> Table:
     chosen = np.argsort(predictions["confidence"].to_numpy(), kind="stable")[:_LEAST_CERTAIN]
     rows = []
     for row in predictions.take(chosen).to_pylist():

@@ -112,7 +112,7 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-class Shelf:
+class FileStore:
     """A folder of named files. A trial of a sweep reaches the driver's through a proxy."""
 
     def __init__(self, folder: Path) -> None:

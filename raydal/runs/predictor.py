@@ -1,4 +1,4 @@
-"""The fields of `predictor.json`: the way from a new row to its class probabilities."""
+"""The fields of `predictor.json`: how a new row becomes its class probabilities."""
 
 from typing import Literal
 
@@ -40,11 +40,11 @@ class Reading(Record):
 class Part(Record):
     """One network of the mixture that predicts."""
 
-    model: str
+    model: str = ""
     """The start of its tensors' names."""
-    family: str
+    family: str = ""
     """The start of the names of its step's tensors."""
-    step: Literal["Scaling", "Projection", "Framing"] | None
+    step: Literal["Scaling", "Projection", "Framing"] | None = None
     network: Literal["built-in", "own", "womp", "mlp", "cnn", "conv-large", "resnet18"]
     width: int
     hidden: int = 0

@@ -6,15 +6,16 @@ import hashlib
 import weakref
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from types import FunctionType, MethodType
 
 import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
-from raydal.runs.files import Shelf
+from raydal.runs.files import FileStore
 from raydal.settings import Settings
 from raydal.tensors import Tensors, as_text, from_text
+from raydal.units import is_ours
 
 _CHECKSUM = "checksum"
 
@@ -29,21 +30,29 @@ def code_version() -> str:
 
 
 class Store:
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
+    def __init__(self, files: FileStore) -> None:
+        self._files = files
         self.damaged = 0
         self._digests: dict[int, bytes] = {}
 
-    def key(self, *parts: Any) -> str:
+    def key(self, *parts: object) -> str:
         digest = hashlib.sha256(code_version().encode())
         for piece in self._pieces(parts):
             digest.update(len(piece).to_bytes(8) + piece)
         return digest.hexdigest()[:32]
 
-    def _pieces(self, value: Any) -> Iterator[bytes]:
+    def _pieces(self, value: object) -> Iterator[bytes]:
         yield type(value).__name__.encode()
         if isinstance(value, Tensor):
             yield self._tensor_digest(value)
+        elif isinstance(value, Generator):
+            yield value.get_state().numpy().tobytes()
+        elif isinstance(value, functools.partial):
+            yield from self._pieces((value.func, value.args, value.keywords))
+        elif isinstance(value, MethodType):
+            yield from self._pieces((value.__func__, value.__self__))
+        elif isinstance(value, FunctionType | type) and "<" not in value.__qualname__:
+            yield f"{value.__module__}.{value.__qualname__}".encode()
         elif isinstance(value, Settings):
             yield value.model_dump_json().encode()
         elif isinstance(value, Mapping):
@@ -54,11 +63,13 @@ class Store:
                 yield from self._pieces(item)
         elif isinstance(value, str | int | float | None):
             yield repr(value).encode()
+        elif is_ours(type(value)):
+            yield from self._pieces((type(value), vars(value)))
         else:
             raise TypeError(f"a stored unit cannot take a {type(value).__name__}")
 
     def _tensor_digest(self, tensor: Tensor) -> bytes:
-        """Many units share a tensor, so it is hashed once."""
+        """The hash of a tensor, computed once however many units share it."""
         if id(tensor) not in self._digests:
             digest = hashlib.sha256(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
             digest.update(tensor.contiguous().numpy().data)
@@ -68,7 +79,7 @@ class Store:
 
     def get(self, key: str) -> Tensors | None:
         """The tensors, unless they are missing or damaged."""
-        if (content := self._shelf.read(f"{key}.safetensors")) is None:
+        if (content := self._files.read(f"{key}.safetensors")) is None:
             return None
         with contextlib.suppress(safetensors.SafetensorError):
             tensors = safetensors.torch.load(content)
@@ -81,7 +92,7 @@ class Store:
     def put(self, key: str, tensors: Tensors) -> None:
         separate = {name: tensor.clone() for name, tensor in tensors.items()}
         separate[_CHECKSUM] = from_text(self.key(separate))
-        self._shelf.write(f"{key}.safetensors", safetensors.torch.save(separate))
+        self._files.write(f"{key}.safetensors", safetensors.torch.save(separate))
 
     def remove(self, key: str) -> None:
-        self._shelf.remove(f"{key}.safetensors")
+        self._files.remove(f"{key}.safetensors")

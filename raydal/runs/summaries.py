@@ -1,9 +1,12 @@
 """The fields of `summary.json`. A missing or infinite figure is null."""
 
 import math
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import pydantic
+
+from raydal.data.domain import Domain
 
 FORMAT_VERSION = 1
 CALIBRATION_BINS = 10
@@ -27,6 +30,17 @@ class Notice(Record):
 
     code: str
     message: str
+
+
+def data_notices(*domains: Domain) -> list[Notice]:
+    """What the readers guessed, filled in or left out."""
+    notes = dict.fromkeys(note for domain in domains for note in domain.notes)
+    return [Notice(code="data", message=note) for note in notes]
+
+
+def notices(messages: Mapping[str, object]) -> list[Notice]:
+    """A notice for each code whose message is not empty or false."""
+    return [Notice(code=code, message=str(text)) for code, text in messages.items() if text]
 
 
 class UnitCount(Record):
@@ -119,7 +133,7 @@ class CertifySummary(Summary):
 
 
 class Family(Record):
-    """Its figures are those of its WOMP-trained model."""
+    """A family's result. Its figures are those of its WOMP-trained model."""
 
     name: str
     protocol: str
@@ -130,7 +144,7 @@ class Family(Record):
     worst_case_set: list[str]
     """The kept members, which `womp` is the worst case over."""
     witnesses: list[str]
-    """Sound members outside that set. The floor is the worst case over both."""
+    """Valid members outside that set. The floor is the worst case over both."""
 
 
 class Model(Record):
@@ -154,7 +168,7 @@ class Model(Record):
     oracle_ece: Figure = None
 
 
-class Judgement(Summary):
+class Evaluation(Summary):
     """What `adapt` and `assess` both say: which model to trust, and how far."""
 
     source: str
@@ -174,7 +188,7 @@ class Judgement(Summary):
         return ["predictions.parquet", "calibration.parquet", "disagreement.parquet"]
 
 
-class AdaptSummary(Judgement):
+class AdaptSummary(Evaluation):
     job: Literal["adapt"] = "adapt"
     protocol: str
     """What was done to the rows before any model saw them."""
@@ -185,7 +199,7 @@ class AdaptSummary(Judgement):
         return [*super()._files(), "models.safetensors", "predictor.json"]
 
 
-class AssessSummary(Judgement):
+class AssessSummary(Evaluation):
     job: Literal["assess"] = "assess"
 
 

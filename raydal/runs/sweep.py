@@ -1,6 +1,6 @@
 """The fields of `summary.json` for `tune`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -12,13 +12,23 @@ Inner = Annotated[str, Field(pattern=r"^\w+(/\w+)?$")]
 """A path that cannot lead out of the sweep's folder."""
 
 
+class Outcome(NamedTuple):
+    """How a trial's run is scored, without target labels."""
+
+    scores: dict[str, float | None]
+    """Lower is better."""
+    fault: Fault | None = None
+    reason: str | None = None
+    oracle_accuracy: float | None = None
+
+
 class Trial(Record):
     number: int
     settings: dict[str, Any]
-    """Those that the sweep varies."""
+    """The settings that the sweep varies."""
     status: Status
     reason: str | None = None
-    """Of a fault."""
+    """The reason for a fault."""
     score: Figure = None
     """Lower is better. Null, which is the worst, after a fault."""
     scores: dict[str, Figure] = Field(default_factory=dict)

@@ -9,8 +9,8 @@ import usual
 from torch import Tensor, nn
 
 from raydal.adaptation.adda import train_adda
-from raydal.adaptation.womp import train_womp
-from raydal.identifiability.moments import Landscape
+from raydal.ensemble.womp import train_womp
+from raydal.identifiability.moments import MomentObjective
 from raydal.invariance import training as invariance
 from raydal.invariance.batches import Rows, batches
 from raydal.jobs.adapt import settings as adapt
@@ -21,7 +21,7 @@ from raydal.nn.discriminator import Discriminator
 from raydal.nn.divergence import divergence
 from raydal.nn.networks import Network
 from raydal.nn.orthogonal import polar
-from raydal.nn.pacing import Tick
+from raydal.nn.checkpoints import Tick
 from raydal.nn.training import stream, stream_on
 
 _ROWS, _ENDLESS = 4000, 100_000
@@ -103,14 +103,14 @@ def _adversarial(mapper: Any, device: str) -> Contest:
 
 
 def _moments(mapper: Any, device: str) -> Contest:
-    landscape = Landscape(*torch.randn(2, _ROWS, 32, device=device).exp())
-    climb = partial(usual.climb, landscape.a, landscape.b)
+    objective = MomentObjective(*torch.randn(2, _ROWS, 32, device=device).exp())
+    climb = partial(usual.climb, objective.a, objective.b)
 
     def trainer(step: Callable[[Tensor], object]) -> Train:
-        return lambda count, tick: _for_ever(partial(step, landscape.starts(_streams(count))), tick)
+        return lambda count, tick: _for_ever(partial(step, objective.starts(_streams(count))), tick)
 
     steps = {
-        "raydal": lambda maps: polar(landscape.gradient(maps)),
+        "raydal": lambda maps: polar(objective.gradient(maps)),
         "loop": lambda maps: [climb(t) for t in maps],
         "vmap": torch.func.vmap(climb),
     }

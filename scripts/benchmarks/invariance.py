@@ -12,7 +12,7 @@ from measure import measure
 from torch import Tensor, nn
 
 from raydal.data.named import data_folder
-from raydal.jobs.invariant.settings import quick
+from raydal.invariance.settings import quick
 from raydal.nn.backbones import cnn
 
 _DIGITS = "mnist svhn --labels 1000"

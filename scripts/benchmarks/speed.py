@@ -21,8 +21,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 from raydal.cluster.units import Hardware, InProcess, arithmetic
-from raydal.jobs.runner import Runner
-from raydal.nn.pacing import Precision, Tick
+from raydal.cluster.runner import Runner
+from raydal.nn.checkpoints import Precision, Tick
 from raydal.nn.stepping import products_at
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

@@ -16,8 +16,8 @@ from contests import contests
 from measure import measure
 
 from raydal.cluster.units import arithmetic
-from raydal.jobs.adapt.settings import paper as paper_adapt
-from raydal.jobs.certify.settings import paper as paper_certify
+from raydal.families.settings import paper as paper_adapt
+from raydal.identifiability.settings import paper as paper_certify
 
 JOBS = (
     "certify mnist --mapper adversarial --whiten once",

@@ -21,7 +21,7 @@ import raydal
 from raydal.cli.main import main
 from raydal.cluster.units import Hardware, InProcess
 from raydal.jobs.features import Features
-from raydal.jobs.runner import Runner
+from raydal.cluster.runner import Runner
 
 TINY = "test_resnet.r160_in1k"
 

@@ -18,7 +18,7 @@ import raydal
 from raydal.cluster.placement import Placement
 from raydal.cluster.session import session
 from raydal.cluster.units import Hardware, Unit
-from raydal.jobs.runner import Runner
+from raydal.cluster.runner import Runner
 
 OWN_MAPPER = """
 import os
@@ -56,7 +56,7 @@ def ray():
 class TestOneSession:
     @pytest.fixture
     def pool(self):
-        with Placement(workers=2).crew(threads=1) as crew, closing(crew.pool()) as pool:
+        with Placement(workers=2).workers_for(threads=1) as crew, closing(crew.pool()) as pool:
             yield pool
 
     def test_local_mode_listens_and_connects_on_loopback_only(self, pool):
@@ -136,7 +136,7 @@ def test_workers_are_placed_on_gpus_where_there_are_any(monkeypatch):
 
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 1}')
     with session(None, 2):
-        with Placement(light=True).crew(threads=1) as crew, closing(crew.pool()) as pool:
+        with Placement(light=True).workers_for(threads=1) as crew, closing(crew.pool()) as pool:
             assert crew.hardware == (2, "cuda", 0.5)
             assert [r["ids"].tolist() for r in run(pool, gpu, {}, {})] == [[0], [0]]
         result = certify(clusters(0), {"rival": False}, workers=2)

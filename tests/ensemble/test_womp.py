@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from samples import flawless, streams
 
-from raydal.adaptation.calibration import calibration_error, fit_temperature
-from raydal.adaptation.jury import Jury
-from raydal.adaptation.members import faults, flaw
-from raydal.adaptation.womp import (
+from raydal.ensemble.calibration import calibration_error, fit_temperature
+from raydal.ensemble.worst_case import WorstCaseSet
+from raydal.ensemble.members import faults, flaw
+from raydal.ensemble.womp import (
     WompSettings,
     accuracy_floor,
     train_womp,
@@ -17,9 +17,9 @@ from raydal.adaptation.womp import (
     womp_mixture,
     worst_errors,
 )
-from raydal.jobs.adapt.settings import quick
+from raydal.families.settings import quick
 from raydal.jobs.adapt.unmatched import Ensemble
-from raydal.jobs.adapt.views import View
+from raydal.adaptation.views import View
 
 
 def test_womp_by_hand():
@@ -135,10 +135,10 @@ def test_a_model_that_pleases_members_who_all_differ_gets_no_credit_for_it():
     """Four members each label the rows at random, and the model copies each on a quarter."""
     votes = torch.randint(10, (8, 4000), generator=streams(1)[0])
     kept = torch.arange(8) < 4
-    jury = Jury.of_restarts(flawless(torch.eye(10)[votes]), kept, ~kept, torch.full((10,), 0.1))
+    worst_case = WorstCaseSet.of_restarts(flawless(torch.eye(10)[votes]), kept, ~kept, torch.full((10,), 0.1))
     copied = votes[torch.arange(4000) % 4, torch.arange(4000)]
-    assert 1 - jury.womp(copied) > 0.3
-    assert jury.floor(copied) < 0.1
+    assert 1 - worst_case.womp(copied) > 0.3
+    assert worst_case.floor(copied) < 0.1
 
 
 @pytest.mark.parametrize(
@@ -153,9 +153,9 @@ def test_a_model_that_pleases_members_who_all_differ_gets_no_credit_for_it():
 def test_a_floor_needs_aligned_members_of_two_methods(divergences, kept, cause):
     group = ensemble([0.0] * 4)._replace(score_divergence=torch.tensor(divergences))
     group = group._replace(probabilities=group.probabilities.repeat(1, 50, 1))
-    jury = Jury.of_methods(group, torch.tensor([0, 0, 1, 1]), torch.tensor([0.5, 0.5]), "alone")
-    assert (jury.kept.tolist(), jury.flaw) == (kept, cause)
-    assert (jury.floor(jury.labels[0]) is None) == bool(cause)
+    worst_case = WorstCaseSet.of_methods(group, torch.tensor([0, 0, 1, 1]), torch.tensor([0.5, 0.5]), "alone")
+    assert (worst_case.kept.tolist(), worst_case.flaw) == (kept, cause)
+    assert (worst_case.floor(worst_case.labels[0]) is None) == bool(cause)
 
 
 def test_folds_pool_their_errors_and_a_repeated_fold_adds_no_rows():
@@ -176,10 +176,10 @@ def test_an_extra_error_lowers_the_confidence_and_the_floor_by_as_much():
     far = plain._replace(extra_error=torch.tensor([0.05, 0.15]).double()).cross_validated(2)
     assert float(far.probabilities.amax(2).mean()) == pytest.approx(0.75, abs=1e-4)
     juries = (
-        Jury.of_methods(group, torch.arange(2), torch.tensor([0.5, 0.5]), "")
+        WorstCaseSet.of_methods(group, torch.arange(2), torch.tensor([0.5, 0.5]), "")
         for group in (plain.cross_validated(2), far)
     )
-    first, second = (jury.floor(jury.labels[0]) for jury in juries)
+    first, second = (worst_case.floor(worst_case.labels[0]) for worst_case in juries)
     assert first - second == pytest.approx(0.1)
 
 
@@ -187,8 +187,8 @@ def test_witnesses_lower_the_confidence_that_members_agreeing_by_chance_would_gi
     torch.manual_seed(0)
     probabilities = torch.eye(10)[torch.randint(10, (16, 3000))] * 0.99 + 0.001
     kept, shares = torch.arange(16) < 8, torch.full((10,), 0.1)
-    jury = Jury.of_restarts(flawless(probabilities), kept, ~kept, shares)
-    ensemble, vote = Ensemble("mlp", View(None, None, "", None), jury), jury.vote
+    worst_case = WorstCaseSet.of_restarts(flawless(probabilities), kept, ~kept, shares)
+    ensemble, vote = Ensemble("mlp", View(None, None, "", None), worst_case), worst_case.vote
 
     def confidence(calibrate):
         settings = quick("", "").changed({"womp.calibrate": calibrate})

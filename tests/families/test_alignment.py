@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from samples import streams
 from sklearn.datasets import load_digits
 
-from raydal.adaptation.correspondence import kinship, same_units
-from raydal.adaptation.familiarity import extra_error
-from raydal.adaptation.scaling import Scaling, moments
-from raydal.adaptation.self_training import guesses
-from raydal.adaptation.shares import energy_distance
-from raydal.adaptation.transport import barycentric_map, linear_map
+from raydal.adaptation.correspondence import correlation_similarity, same_units
+from raydal.ensemble.extra_error import extra_error
+from raydal.nn.scaling import Scaling, moments
+from raydal.families.self_trained import guesses
+from raydal.adaptation.class_priors import energy_distance
+from raydal.families.transport import barycentric_map, linear_map
 from raydal.nn.neighbours import neighbour_graph, several_nearest
 
 
@@ -74,9 +74,9 @@ def test_neighbours_are_scipys_and_mend_stray_guesses():
 
 def test_columns_are_told_from_shuffled_ones_and_units_from_other_units():
     a, b = torch.tensor(load_digits().data)[torch.randperm(1797, generator=streams(1)[0])].chunk(2)
-    assert kinship(a, 3 * b + 1, streams(1)[0]) == pytest.approx(1, abs=0.05)
-    assert abs(kinship(a, b[:, torch.randperm(64, generator=streams(1)[0])], streams(1)[0])) < 0.1
-    assert kinship(normal(0, 500, 20), normal(1, 500, 20), streams(1)[0]) is None
+    assert correlation_similarity(a, 3 * b + 1, streams(1)[0]) == pytest.approx(1, abs=0.05)
+    assert abs(correlation_similarity(a, b[:, torch.randperm(64, generator=streams(1)[0])], streams(1)[0])) < 0.1
+    assert correlation_similarity(normal(0, 500, 20), normal(1, 500, 20), streams(1)[0]) is None
     assert same_units(a, b[b[:, 20] > 8])
     assert not same_units(a, b + 3)
 

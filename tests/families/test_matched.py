@@ -165,7 +165,7 @@ def test_a_partly_labelled_target_gets_an_interval():
 
 
 def test_past_the_sample_every_row_is_labelled_and_the_floor_allows_for_it(monkeypatch):
-    monkeypatch.setattr("raydal.jobs.adapt.problem._SAMPLE_ROWS", (500, 500))
+    monkeypatch.setattr("raydal.preparation.pair._SAMPLE_ROWS", (500, 500))
     source, target = rescaled(3000)
     result = matched(source, target, ["standardised", "ranked"])
     assert "members see 500 and 500 rows" in result.protocol

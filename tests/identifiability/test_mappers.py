@@ -8,8 +8,8 @@ from samples import streams
 from raydal.identifiability.likelihood import refine
 from raydal.identifiability.mappers import MomentMapper
 from raydal.identifiability.mixture import Mixture, Sample
-from raydal.identifiability.moments import Candidates, Landscape
-from raydal.jobs.certify.settings import CertifySettings
+from raydal.identifiability.moments import Candidates, MomentObjective
+from raydal.identifiability.settings import CertifySettings
 from raydal.nn.orthogonal import haar
 
 ROTATION = torch.tensor([[-0.6, -0.8], [0.8, -0.6]])
@@ -45,18 +45,18 @@ def test_the_moment_mapper_recovers_a_known_map(seed):
 
 
 def test_the_score_is_the_cosine_of_the_mapped_tensors():
-    landscape = Landscape(*pair(torch.eye(4), 500))
+    objective = MomentObjective(*pair(torch.eye(4), 500))
     t = haar(4, streams(1)[0]).float()
-    mapped = torch.einsum("abc,ia,jb,kc->ijk", landscape.a, t, t, t)
-    expected = torch.cosine_similarity(mapped.flatten(), landscape.b.flatten(), dim=0)
-    torch.testing.assert_close(landscape.climb(t[None], 0).scores[0], expected)
+    mapped = torch.einsum("abc,ia,jb,kc->ijk", objective.a, t, t, t)
+    expected = torch.cosine_similarity(mapped.flatten(), objective.b.flatten(), dim=0)
+    torch.testing.assert_close(objective.ascend(t[None], 0).scores[0], expected)
 
 
 def test_local_search_leaves_an_optimum_that_climbing_cannot():
-    landscape = Landscape(*pair(torch.eye(3), 20_000))
-    swapped = landscape.climb(torch.eye(3)[[0, 2, 1]][None], 30)
+    objective = MomentObjective(*pair(torch.eye(3), 20_000))
+    swapped = objective.ascend(torch.eye(3)[[0, 2, 1]][None], 30)
     assert distance(swapped.maps[0], torch.eye(3)) > 1.5
-    assert distance(landscape.search(swapped, 30, streams(1)[0]).maps[0], torch.eye(3)) < 0.2
+    assert distance(objective.search(swapped, 30, streams(1)[0]).maps[0], torch.eye(3)) < 0.2
 
 
 def test_refinement_reaches_a_map_that_is_not_orthogonal():

@@ -8,7 +8,7 @@ from samples import adapt, clusters, codes, results, shifted
 
 import raydal
 from raydal.data.images import Framing
-from raydal.jobs.adapt.settings import paper
+from raydal.families.settings import paper
 
 
 def without_oracles(value):

@@ -8,7 +8,7 @@ import torch
 from samples import codes
 
 import raydal
-from raydal.adaptation.label_free import atc, discrepancy_bound
+from raydal.ensemble.label_free import atc, discrepancy_bound
 from raydal.cli.main import main
 
 CLASSES = np.array(["cat", "sea_lion", "[b]"])

@@ -10,7 +10,7 @@ from samples import certify, clusters, codes, streams
 
 import raydal
 from raydal.data.deform import deform
-from raydal.jobs.certify.settings import paper
+from raydal.identifiability.settings import paper
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ import raydal
 from raydal import InputError, JobError
 from raydal.cli.main import main
 from raydal.jobs.invariant import units
-from raydal.jobs.invariant.settings import PRESETS
+from raydal.invariance.settings import PRESETS
 
 STEADY = {"steps": 1000, "lr": 3e-4, "width": 32}
 

@@ -14,11 +14,11 @@ from samples import SMALL, SMALL_INVARIANT, certify, clusters, codes, results, s
 import raydal
 from raydal import InputError
 from raydal.cli.main import main
-from raydal.jobs.certify.splits import cut
-from raydal.jobs.tune.certifying import Certifying
+from raydal.preparation.splits import cut
+from raydal.jobs.tune.certify import TunableCertify
 from raydal.jobs.tune.job import Sweep
 from raydal.jobs.tune.plan import Plan
-from raydal.jobs.tune.subject import Verdict
+from raydal.jobs.tune.tunable import Verdict
 
 CONFIGS = Path(__file__).parents[2] / "tune_configs"
 NEAR = [table(*clusters(0)), table(clusters(1)[0] + 0.3, clusters(1)[1])]
@@ -215,8 +215,8 @@ def test_a_mapper_is_tuned_on_the_first_split_alone():
     assert results(result.run()) == results(alone)
     assert (alone.verdict, result.run(1).rows) == ("identifiable", 3000)
 
-    (domain,) = Certifying.read([x], raydal.data.roles.Request(), Path())
-    first = cut(domain, Certifying.preset("quick", [domain], {}))[0].origins.numpy()
+    (domain,) = TunableCertify.read([x], raydal.data.roles.Request(), Path())
+    first = cut(domain, TunableCertify.preset("quick", [domain], {}))[0].origins.numpy()
     other = clusters(1, 18_000)[0]
     other[first] = x[first]
     assert sweep(other).trials == result.trials
@@ -306,7 +306,7 @@ def test_the_command_finds_files_and_modules_beside_its_config(capsys):
 def test_the_shipped_configs_fit_both_presets(path, preset, monkeypatch):
     rng, checked = np.random.default_rng(0), []
 
-    def stand_in(folder):
+    def placeholder(folder):
         return rng.integers(256, size=(600, 28, 28), dtype=np.uint8), np.arange(600) % 10
 
     def run(sweep, *given):
@@ -314,7 +314,7 @@ def test_the_shipped_configs_fit_both_presets(path, preset, monkeypatch):
         raise KeyboardInterrupt
 
     for name in ("mnist", "svhn", "colored-mnist:red", "colored-mnist:green"):
-        monkeypatch.setitem(raydal.data.named.NAMED, name, stand_in)
+        monkeypatch.setitem(raydal.data.named.NAMED, name, placeholder)
     monkeypatch.setattr("raydal.jobs.invariant.training.pretrained_weights", lambda name: {})
     monkeypatch.setattr(Sweep, "run", run)
     with pytest.raises(KeyboardInterrupt):

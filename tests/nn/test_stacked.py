@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from raydal.adaptation.adda import Adda, train_adda
-from raydal.jobs.adapt.settings import quick
+from raydal.families.settings import quick
 from raydal.nn.adam import Adam
 from raydal.nn.divergence import DivergenceSettings, divergence
 from raydal.nn.encoders import CNNEncoder, OrthogonalEncoder
@@ -61,7 +61,7 @@ def test_outputs_and_gradients_equal_those_of_plain_members(family, members, row
     source, target = torch.randn(2, members, rows, *SHAPES[family], dtype=torch.float64)
     labels = torch.randint(3, (members, rows))
     with torch.no_grad():
-        model.back(source, labels, target)
+        model.manual_backward(source, labels, target)
 
     for member in range(members):
         players, critic = [], []

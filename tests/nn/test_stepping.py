@@ -11,17 +11,17 @@ from torch.utils._pytree import tree_leaves
 
 from raydal.adaptation.adda import train_adda
 from raydal.adaptation.classifier import ClassifierSettings, train_classifier
-from raydal.adaptation.womp import WompSettings, train_womp
+from raydal.ensemble.womp import WompSettings, train_womp
 from raydal.cluster.units import Hardware, InProcess, arithmetic
 from raydal.identifiability.mappers import AdversarialMapper
-from raydal.jobs.adapt.settings import quick
-from raydal.jobs.runner import Runner
+from raydal.families.settings import quick
+from raydal.cluster.runner import Runner
 from raydal.nn import stepping
-from raydal.nn.adam import Adam, Player
+from raydal.nn.adam import Adam, ParameterGroup
 from raydal.nn.discriminator import ADAM_BETAS, Discriminator, reverse_gradient
 from raydal.nn.divergence import DivergenceSettings, divergence
 from raydal.nn.encoders import OrthogonalEncoder
-from raydal.nn.pacing import Tick
+from raydal.nn.checkpoints import Tick
 from raydal.nn.stacked import StackedMLP
 from raydal.nn.training import batches, descend
 
@@ -63,7 +63,7 @@ LOOPS = {
 
 def test_adam_is_pytorchs():
     ours = StackedMLP([3, 4, 2], streams(2))
-    theirs, adam = copy.deepcopy(ours), Adam(Player(ours, 0.1, 0.01), betas=(0.5, 0.9))
+    theirs, adam = copy.deepcopy(ours), Adam(ParameterGroup(ours, 0.1, 0.01), betas=(0.5, 0.9))
     optimiser = torch.optim.Adam(theirs.parameters(), 0.1, (0.5, 0.9), weight_decay=0.01)
     for _ in range(5):
         for one, other in zip(ours.parameters(), theirs.parameters(), strict=True):
@@ -192,7 +192,7 @@ def test_the_precision_reaches_the_units_and_tf32_is_float32_to_a_cpu():
 )
 def test_groups_fit_a_gpus_memory_and_leave_no_worker_idle(workers, gigabytes, size, monkeypatch):
     memory = {"bytes": torch.tensor(gigabytes << 30)}
-    monkeypatch.setattr("raydal.jobs.groups.gpu_memory", lambda tick, here: memory)
+    monkeypatch.setattr("raydal.cluster.groups.gpu_memory", lambda tick, here: memory)
     runner = Runner(InProcess("cpu", 1), Hardware(workers, "cuda"), 1)
     groups = runner.groups("trials", 128, values=1 << 22, copies=5)
     assert max(map(len, groups)) == size

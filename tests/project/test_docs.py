@@ -13,9 +13,9 @@ from samples import clusters, pictures, shifted, table, tiny_jobs
 import raydal
 from raydal.cli.commands import app
 from raydal.cli.main import main
-from raydal.jobs.adapt.settings import quick
-from raydal.jobs.certify.settings import CertifySettings
-from raydal.jobs.invariant.settings import InvariantSettings
+from raydal.families.settings import quick
+from raydal.identifiability.settings import CertifySettings
+from raydal.invariance.settings import InvariantSettings
 from raydal.settings import flattened
 
 ROOT = Path(__file__).parents[2]

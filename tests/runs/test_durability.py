@@ -17,7 +17,7 @@ from raydal.adaptation import adda
 from raydal.identifiability.mappers import AdversarialMapper
 from raydal.jobs.adapt import unmatched_units
 from raydal.nn.backbones import BACKBONES, cnn
-from raydal.nn.pacing import Paused
+from raydal.nn.checkpoints import Paused
 
 AT_ONCE = {"checkpoint_seconds": 0}
 LONG = {"mlp.steps": 150, "cnn.steps": 70, "divergence.steps": 70, "womp.steps": 130}

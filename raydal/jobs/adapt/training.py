@@ -1,39 +1,120 @@
-"""Train the chosen families, in as few waves of units as their needs allow."""
+"""Cut the families' training into units, and gather their members into ensembles."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
 
 from torch import Tensor
 
-from raydal.adaptation.members import Members
+from raydal.adaptation.class_priors import class_weights_unit
+from raydal.adaptation.problem import Problem
+from raydal.cluster.runner import Runner
 from raydal.cluster.units import arithmetic
-from raydal.jobs.adapt import unmatched
-from raydal.jobs.adapt.choice import Choice
-from raydal.jobs.adapt.matched import BASELINE, Matched
-from raydal.jobs.panel import Panel
-from raydal.jobs.runner import Runner
+from raydal.ensemble import mixing
+from raydal.ensemble.ensemble import Ensemble
+from raydal.ensemble.members import Members
+from raydal.errors import JobError
+from raydal.families.choice import Choice
+from raydal.families.contract import Family, Plan
+from raydal.families.registry import BASELINE
+from raydal.families.trained import TrainedFamily
+from raydal.families.training import Trained, folds, train_members
+from raydal.nn.training import stream
+from raydal.seeds import derive
+from raydal.units import Failure, Unit, group_unit
+
+R = TypeVar("R")
 
 
-def train(chosen: Choice, matched: Matched, runner: Runner) -> tuple[list[Panel], Tensor | None]:
-    """The panels, and the source-only probabilities, with or without target labels to judge."""
-    problem, settings = matched.problem, matched.settings
-    families = [unmatched.family(name, problem, settings) for name in chosen.unmatched]
-    adapting = [name for name in chosen.matched if name != BASELINE]
-    first = {}
-    if adapting and not problem.images:
-        first["shares"] = [matched.class_weights_unit()]
-    if problem.match:
-        first[BASELINE] = matched.units(BASELINE)[: None if BASELINE in chosen.matched else 1]
-    results = runner.wave(first | {family.name: family.units(runner) for family in families})
-    if "shares" in results:
-        matched.class_weights = results["shares"][0]["weights"]
-    # The last families take longest, and should not leave one worker to finish alone.
-    results |= runner.wave({name: matched.units(name) for name in reversed(adapting)})
+class _UnitError(Exception):
+    """One of a family's units raised."""
 
-    ensembles = [family.gather(results[family.name], runner) for family in families]
-    usable = [ensemble for ensemble in ensembles if ensemble.jury.kept.any()]
-    trained = runner.wave({each.family: [each.womp_unit(settings)] for each in usable})
-    with arithmetic(settings.threads):
-        panels = [each.panel(trained.get(each.family, [None])[0], settings) for each in ensembles]
-        if chosen.matched:
-            members = {name: results[name] for name in chosen.matched}
-            panels.insert(0, matched.panel(members, chosen.doubt))
-    baseline = Members.of(results[BASELINE]).probabilities.mean(0) if problem.match else None
-    return panels, baseline if baseline is not None and baseline.isfinite().all() else None
+
+class Training:
+    """Trains the chosen families, and where it can at least one member of the baseline."""
+
+    def __init__(self, choice: Choice, problem: Problem, runner: Runner) -> None:
+        self.problem, self._choice, self._runner = problem, choice, runner
+        self.failures: dict[str, str] = {}
+        """The error of each family that failed, by its name."""
+        self._plans: dict[Family, Plan] = {}
+        self._pending: dict[Family, Callable[[], list[Trained]]] = {}
+        self._results: dict[Family, list[Trained]] = {}
+
+    def run(self) -> list[Ensemble]:
+        problem, chosen = self.problem, self._choice.families
+        families = [BASELINE] * bool(problem.match and BASELINE not in chosen) + chosen
+        weighted = [each for each in chosen if each.adapts and not each.independent_seeds]
+        needed = weighted and problem.match and not problem.images
+        class_weights = self._runner.defer([class_weights_unit(problem)] if needed else [])
+        self._each(self._start, [each for each in families if each not in weighted])
+        for weights in class_weights():
+            self.problem = problem = dataclasses.replace(problem, class_weights=weights)
+        # The last families take longest, and should not leave one worker to finish alone.
+        self._each(self._start, weighted[::-1])
+        self._each(self._collect, list(self._pending))
+        if not (chosen := [each for each in chosen if each in self._results]):
+            raise JobError(
+                "; ".join(f"the family {k} failed: {v}" for k, v in self.failures.items())
+            )
+
+        with arithmetic(problem.settings.threads):
+            trained = [TrainedFamily(f, self._plans[f], self._results[f], problem) for f in chosen]
+        networks = [self._runner.defer(each.units) for each in trained]
+        found = [collect() for collect in networks]
+        with arithmetic(problem.settings.threads):
+            members = list(map(TrainedFamily.members, trained, found))
+            priors = problem.priors * problem.class_weights
+            return mixing.ensembles(members, priors, problem.same_units, self._choice.unrelated)
+
+    def baseline(self) -> Tensor | None:
+        """The probabilities without adaptation, if there are any."""
+        if BASELINE not in self._results:
+            return None
+        members = Members.joined(each.members for each in self._results[BASELINE])
+        return members.probabilities.mean(0) if members.probabilities.isfinite().all() else None
+
+    def _each(self, step: Callable[[Family], None], families: Sequence[Family]) -> None:
+        for family in families:
+            try:
+                step(family)
+            except _UnitError as error:
+                self.failures[family.name] = str(error)
+
+    def _start(self, family: Family) -> None:
+        self._plans[family] = plan = family.plan(self.problem, lambda units: self._defer(units)())
+        self._pending[family] = self._defer(self._units(family, plan))
+
+    def _collect(self, family: Family) -> None:
+        self._results[family] = self._pending[family]()
+
+    def _defer(self, units: Sequence[Unit[R]]) -> Callable[[], list[R]]:
+        """As the runner's, but an error is raised only after the other families' units have run."""
+        collect = self._runner.defer([unit.attempted() for unit in units])
+
+        def succeeded(result: R | Failure) -> R:
+            if isinstance(result, Failure):
+                raise _UnitError(result.cause)
+            return result
+
+        return lambda: list(map(succeeded, collect()))
+
+    def _units(self, family: Family, plan: Plan) -> list[Unit[Trained]]:
+        settings, stage = self.problem.settings, f"{family.name}: members"
+        steps, pooled = plan.steps + 2 * settings.divergence.steps, not family.independent_seeds
+        calls = [
+            partial(train_members, plan.fit, fold, settings.divergence, pooled)
+            for fold in folds(family, self.problem, plan.view)
+        ]
+        if plan.seeds:
+            return [Unit(stage, partial(calls[0], [*map(stream, plan.seeds)]), steps)]
+        count = (settings.seeds or family.seeds) if family in self._choice.families else 1
+        groups = [[index] for index in range(count)]
+        if plan.values and not pooled:
+            groups = self._runner.groups(family.name, count, values=plan.values)
+        streams = ([stream(derive(settings.seed, family.name, i)) for i in each] for each in groups)
+        return [
+            group_unit(stage, calls[number % len(calls)], generators, steps, family.reusable)
+            for number, generators in enumerate(streams)
+        ]

@@ -1,23 +1,23 @@
-"""What stands beside a certificate: the moment conditions, the margin, and the swapped classes."""
+"""A certificate's diagnostics: the moment conditions, the margin, and the swapped classes."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
 import torch
 from torch import Tensor
 
-from raydal.cluster.units import Unit
+from raydal.cluster.runner import Runner
 from raydal.identifiability.margin import margins
 from raydal.identifiability.rival import class_moves
 from raydal.identifiability.second_moments import check_second_moments
 from raydal.identifiability.third_moments import check_third_moments
-from raydal.jobs.runner import Runner
-from raydal.nn.pacing import Tick
 from raydal.nn.training import stream
 from raydal.runs.summaries import ClassSwap, Diagnostics, SecondMoments, ThirdMoments
 from raydal.seeds import derive
 from raydal.tensors import Tensors
+from raydal.units import Unit
 
 _MOMENT_ROWS = 20_000
 _RESAMPLES = 40
@@ -25,13 +25,13 @@ _QUERIES = 10_000
 _ROWS_A_UNIT = 20_000
 
 
-def second_moments(tick: Tick, x: Tensor, seed: int) -> Tensors:
+def second_moments(x: Tensor, seed: int) -> Tensors:
     found = check_second_moments(x.cpu(), _RESAMPLES, stream(seed))
     fields = {**vars(found), "distinct": found.distinct, "skewed": found.skewed}
     return {name: torch.tensor(value) for name, value in fields.items()}
 
 
-def third_moments(tick: Tick, x: Tensor, seed: int) -> Tensors:
+def third_moments(x: Tensor, seed: int) -> Tensors:
     found = check_third_moments([x.cpu()], _RESAMPLES, stream(seed))
     derived = {"terms": len(found.weights), "pinned_dim": found.pinned.shape[1]}
     return {
@@ -40,20 +40,16 @@ def third_moments(tick: Tick, x: Tensor, seed: int) -> Tensors:
     }
 
 
-def margin_block(tick: Tick, **tensors: Tensor) -> Tensors:
-    return {"margins": margins(**tensors)}
-
-
 def moment_conditions(
     parts: Iterable[Tensor], unwhiten: Tensor, seed: int, runner: Runner
 ) -> Callable[[], tuple[Diagnostics, pa.Table]]:
-    """Propositions 3.2 and 3.3 on independent whitened rows, and the former's figures by axis."""
+    """Defer the checks of Propositions 3.2 and 3.3 on independent whitened rows."""
     z = torch.cat([part[:_MOMENT_ROWS].clone() for part in parts])[:_MOMENT_ROWS]
     units = [
-        Unit("moment conditions", function, {"x": x, "seed": derive(seed, function.__name__)})
+        Unit("moment conditions", partial(function, x, derive(seed, function.__name__)))
         for function, x in [(third_moments, z), (second_moments, z @ unwhiten.T)]
     ]
-    results = runner.later(units)
+    results = runner.defer(units)
     return lambda: _conditions(z, *results())
 
 
@@ -83,7 +79,7 @@ def _conditions(z: Tensor, third: Tensors, second: Tensors) -> tuple[Diagnostics
 
 
 class Labelled(NamedTuple):
-    """The rows that have a label, and a random few of them that stand for all."""
+    """The rows that have a label, and a random sample of them as queries."""
 
     rows: Tensor
     z: Tensor
@@ -100,14 +96,10 @@ class Labelled(NamedTuple):
         return cls(rows, z if len(rows) == len(z) else z[rows], labels[rows], queries)
 
     def margins(self, runner: Runner) -> Callable[[], Tensor]:
-        queries = {"queries": self.z[self.queries], "query_labels": self.labels[self.queries]}
+        queries = self.z[self.queries], self.labels[self.queries]
         blocks = zip(self.z.split(_ROWS_A_UNIT), self.labels.split(_ROWS_A_UNIT), strict=True)
-        units = [
-            Unit("margins", margin_block, {**queries, "rows": rows, "labels": labels})
-            for rows, labels in blocks
-        ]
-        results = runner.later(units)
-        return lambda: torch.stack([result["margins"] for result in results()]).amin(0)
+        results = runner.defer([Unit("margins", partial(margins, *queries, *b)) for b in blocks])
+        return lambda: torch.stack(results()).amin(0)
 
     def swaps(self, mapped: Tensor, classes: Sequence[int | str]) -> list[ClassSwap]:
         """The classes whose rows, once `mapped`, land in another class more than in their own."""

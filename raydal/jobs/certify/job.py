@@ -1,45 +1,58 @@
-"""The `certify` job: the trials, the projection check, the rival search, and what they come to."""
+"""The `certify` job: the trials, the projection check, the rival search, and the verdict."""
 
-import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import torch
 from torch import Tensor
 
+from raydal.cluster.runner import Runner
 from raydal.data.coding import complete_rows
 from raydal.data.domain import Domain
 from raydal.data.pixels import as_pixels
 from raydal.errors import InputError
-from raydal.identifiability.certificate import TrialError, Trials, column_bound
+from raydal.identifiability import verdict
+from raydal.identifiability.certificate import TrialError, algorithm_1, column_bound
 from raydal.identifiability.features import Features, buffered, choose_features
 from raydal.identifiability.pairing import Pairing
-from raydal.identifiability.rival import Evidence
-from raydal.jobs.certify import exhibits, rivals, splits, verdict
+from raydal.identifiability.rival import Evidence, Rival
+from raydal.identifiability.settings import CertifySettings
+from raydal.jobs.certify import rival_examples, rivals
 from raydal.jobs.certify.diagnostics import Labelled, moment_conditions
-from raydal.jobs.certify.mapping import Mapping, OwnMapper, find_mapper
-from raydal.jobs.certify.settings import CertifySettings
-from raydal.jobs.certify.splits import Split
-from raydal.jobs.job import data_notices, describe
-from raydal.jobs.runner import Runner
+from raydal.jobs.certify.mapping import MapUnits, UserMapper
+from raydal.jobs.job import describe
+from raydal.jobs.user_code import find_function
 from raydal.nn.training import stream
+from raydal.preparation import splits
+from raydal.preparation.splits import Split
 from raydal.runs.folder import Run
-from raydal.runs.summaries import CertifySummary, ClassSwap, Notice, RivalEvidence
+from raydal.runs.summaries import (
+    CertifySummary,
+    ClassSwap,
+    Notice,
+    RivalEvidence,
+    data_notices,
+    notices,
+)
 from raydal.seeds import derive
 
 
 class CertifyJob:
     def __init__(
-        self, domain: Domain, settings: CertifySettings, mapper: OwnMapper | None = None
+        self, domain: Domain, settings: CertifySettings, mapper: UserMapper | None = None
     ) -> None:
         domain = complete_rows(as_pixels(domain))
         self.domain, self.settings = domain, settings
-        self.mapper = mapper or find_mapper(settings)
+        built_in, choices = settings.mappers.get(settings.mapper), ", ".join(settings.mappers)
+        self.mapper = (
+            mapper or built_in or find_function(settings.mapper, "mapper", f"{choices} or ")
+        )
         self.record = describe("certify", settings, (domain, True))
-        self.classes, notices = _classes(domain)
-        self.notices = data_notices(domain) + notices
+        self.classes, unusable = _classes(domain)
+        self.notices = data_notices(domain) + unusable
         if settings.augment:
             splits.check_deformable(domain, settings.augment, settings)
         else:
@@ -56,9 +69,11 @@ class CertifyJob:
             raise InputError(f"{self.domain.name}: {error}") from None
 
     def run(self, runner: Runner) -> Run:
-        settings, mapping = self.settings, Mapping(runner, self.mapper, self.settings)
+        settings, mapping = self.settings, MapUnits(runner, self.mapper, self.settings)
         parts, features = (
-            self._with_features(splits.deformed(self.domain, settings.augment, settings, runner))
+            self._with_features(
+                splits.deformed(self.domain, settings.augment, settings, runner.each)
+            )
             if settings.augment
             else self.prepared
         )
@@ -104,32 +119,31 @@ class CertifyJob:
         )
         weights, pictures = {}, {}
         if saved:
-            weights["rival"] = exhibits.weights(saved, features)
+            weights["rival"] = rival_examples.weights(saved, features)
         if saved and self.domain.images:
-            pictures["rival"] = exhibits.picture(saved, features, parts[0].x)
+            pictures["rival"] = rival_examples.picture(saved, features, parts[0].x)
         elif saved:
-            tables["examples"] = exhibits.examples(saved, features, parts[0], self.domain.columns)
+            tables["examples"] = rival_examples.examples(
+                saved, features, parts[0], self.domain.columns
+            )
         return Run(summary, self.record, tables, weights, pictures)
 
     def _certify(
-        self, parts: list[Split], whitened: list[Tensor], features: Features, mapping: Mapping
+        self, parts: list[Split], whitened: list[Tensor], features: Features, mapping: MapUnits
     ) -> verdict.Findings:
         whiten_each = self.settings.whiten == "each"
 
-        def trials(stage: str, samples: list[Tensor]) -> dict[str, Trials]:
+        def trials(stage: str, samples: list[Tensor]) -> list[Tensor]:
             rotations = stream(derive(self.settings.seed, "rotations", stage))
-            return {stage: Trials(samples, whiten_each, rotations)}
+            find_maps = partial(mapping.find_maps, stage)
+            return algorithm_1(samples, find_maps, rotations, whiten_each=whiten_each)
 
-        stages, pairings = trials("trials", whitened), []
+        errors, movements = list(map(TrialError.of, trials("trials", whitened))), []
         if whiten_each and not features.lossless:
             pairings = _pairings(parts, features)
             own = [pairings[0].first, *(pairing.other for pairing in pairings)]
             samples = [pca.whitening()(part.x) for pca, part in zip(own, parts, strict=True)]
-            stages |= trials("projection check", samples)
-        maps, *checks = mapping.solve(stages)
-        errors = [TrialError.of(t) for t in maps]
-        checked = zip(pairings, itertools.chain(*checks), strict=True)
-        movements = [pairing.movement(t) for pairing, t in checked]
+            movements = list(map(Pairing.movement, pairings, trials("projection check", samples)))
         rows = len(parts[0].independent)
         return verdict.Findings(
             errors, movements, whiten_each, features.lossless, features.dim, rows
@@ -144,7 +158,7 @@ class CertifyJob:
 
 
 def _classes(domain: Domain) -> tuple[pa.Array | None, list[Notice]]:
-    """Labels serve the margin alone, so a certificate can do without usable ones."""
+    """The sorted classes, or a notice: only the margin needs labels."""
     if domain.labels is None:
         return None, []
     try:
@@ -162,8 +176,8 @@ def _pairings(parts: Sequence[Split], features: Features) -> list[Pairing]:
     return [Pairing.of(features, first, part.x) for part in parts[1:]]
 
 
-def _rival(parts: Sequence[Split], features: Features, mapping: Mapping) -> rivals.Rival | None:
-    """None if no split is left to hold out, or one lacks a component."""
+def _rival(parts: Sequence[Split], features: Features, mapping: MapUnits) -> Rival | None:
+    """The best rival map. None if no split is left to hold out, or one lacks a component."""
     pairings = _pairings(parts, features)
     if len(pairings) < 2 or not all(pairing.other.axes.any(0).all() for pairing in pairings):
         return None
@@ -176,7 +190,7 @@ def _evidence(evidence: Evidence, swaps: list[ClassSwap] | None) -> RivalEvidenc
 
 
 def _unwhitening(features: Features) -> Tensor:
-    """Takes whitened features to the data's own geometry, up to a rotation."""
+    """The matrix from whitened features to the data's own geometry, up to a rotation."""
     return (
         torch.linalg.qr(features.kept.colouring()).R
         if features.lossless
@@ -209,7 +223,7 @@ def _quantiles(margins: Tensor) -> pa.Table:
     )
 
 
-def _trials_table(findings: verdict.Findings, rival: rivals.Rival | None) -> pa.Table:
+def _trials_table(findings: verdict.Findings, rival: Rival | None) -> pa.Table:
     columns = {
         "operator_error": [error.operator for error in findings.errors],
         "column_error": [error.column for error in findings.errors],
@@ -228,24 +242,20 @@ def _trials_table(findings: verdict.Findings, rival: rivals.Rival | None) -> pa.
     return pa.table({"trial": range(count), **figures})
 
 
-def _notices(findings: verdict.Findings, mapping: Mapping) -> list[Notice]:
-    notices = [
+def _notices(findings: verdict.Findings, mapping: MapUnits) -> list[Notice]:
+    failures = [
         Notice(code="mapper-failed", message=f"the mapper raised {error}")
         for error in dict.fromkeys(mapping.errors)
     ]
-    if mapping.diverged:
-        message = f"{mapping.diverged:,} of the mapper's restarts diverged, and are left out"
-        notices.append(Notice(code="diverged", message=message))
-    if not findings.lossless and not findings.whiten_each:
-        message = (
-            "dimensions were dropped by one PCA, which can hide a symmetry of the raw data: "
-            "the bounds hold for the kept features only. --whiten each checks for that"
-        )
-        notices.append(Notice(code="projection-unchecked", message=message))
-    if findings.bound < 2 and not all(moved.passes for moved in findings.movements):
-        message = (
-            "the projection check failed: the bound and the shares beyond it hold for the kept "
-            "features only, and not for the raw data"
-        )
-        notices.append(Notice(code="projection-failed", message=message))
-    return notices
+    messages = {
+        "diverged": mapping.diverged
+        and f"{mapping.diverged:,} of the mapper's restarts diverged, and are left out",
+        "projection-unchecked": not (findings.lossless or findings.whiten_each)
+        and "dimensions were dropped by one PCA, which can hide a symmetry of the raw data: "
+        "the bounds hold for the kept features only. --whiten each checks for that",
+        "projection-failed": findings.bound < 2
+        and not all(moved.passes for moved in findings.movements)
+        and "the projection check failed: the bound and the shares beyond it hold for the kept "
+        "features only, and not for the raw data",
+    }
+    return failures + notices(messages)

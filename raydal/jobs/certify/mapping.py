@@ -3,145 +3,82 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Generator, Tensor
 
-from raydal.cluster.units import Unit
+from raydal.cluster.runner import Runner
 from raydal.errors import InputError
-from raydal.identifiability.certificate import Trials
 from raydal.identifiability.mappers import Mapper
 from raydal.identifiability.moments import Candidates
-from raydal.jobs.certify.settings import CertifySettings
-from raydal.jobs.own import find_function
-from raydal.jobs.runner import Runner
-from raydal.nn.pacing import Tick
+from raydal.identifiability.settings import CertifySettings
 from raydal.nn.training import stream
 from raydal.seeds import derive
-from raydal.tensors import Tensors, as_text, from_text
+from raydal.units import Failure, Unit, group_unit
 
-OwnMapper = Callable[[Tensor, Tensor, Generator], Any]
+UserMapper = Callable[[Tensor, Tensor, Generator], object]
 """From two samples and a generator to the matrix T for which a · Tᵀ is distributed as b."""
 
 
-def find_mapper(settings: CertifySettings) -> Mapper | OwnMapper:
-    if settings.mapper in ("moments", "adversarial"):
-        return settings.moments if settings.mapper == "moments" else settings.adversarial
-    return find_function(settings.mapper, "mapper", "moments, adversarial or ")
-
-
-def restart_group(tick: Tick, mapper: Mapper, a: Tensor, b: Tensor, seeds: list[int]) -> Tensors:
-    return mapper.restart(a, b, [stream(seed) for seed in seeds], tick)._asdict()
-
-
-def finish_trial(
-    tick: Tick,
-    mapper: Mapper,
-    a: Tensor,
-    b: Tensor,
-    maps: Tensor,
-    scores: Tensor,
-    orthogonal: bool,
-    seed: int,
-) -> Tensors:
-    return {"map": mapper.finish(a, b, Candidates(maps, scores), orthogonal, stream(seed), tick)}
-
-
-def own_trial(tick: Tick, mapper: OwnMapper, a: Tensor, b: Tensor, seed: int) -> Tensors:
-    dim = a.shape[1]
+def user_trial(mapper: UserMapper, a: Tensor, b: Tensor, generator: Generator) -> Tensor:
+    returned, dim = mapper(a.clone(), b.clone(), generator), a.shape[1]
     try:
-        returned = mapper(a.clone(), b.clone(), stream(seed))
-    except Exception as error:
-        cause = from_text(f"{type(error).__name__}: {error}")
-        return {"map": torch.full((dim, dim), math.nan), "error": cause}
-    try:
-        found = torch.tensor(
-            returned.tolist() if hasattr(returned, "tolist") else returned
-        ).double()
+        found = torch.tensor(returned.tolist() if hasattr(returned, "tolist") else returned)
     except (TypeError, ValueError, RuntimeError):
         raise InputError(f"the mapper returned {type(returned).__name__}, not a matrix") from None
     if found.shape != (dim, dim):
         raise InputError(f"the mapper returned shape {tuple(found.shape)}, not {(dim, dim)}")
-    return {"map": found}
+    return found.double()
 
 
 @dataclass
-class Mapping:
-    """Solves trials on the runner. A mapper's seeds say nothing of the trials' rotations."""
+class MapUnits:
+    """Runs a mapper on the workers. Its generators say nothing of the trials' rotations."""
 
     runner: Runner
-    mapper: Mapper | OwnMapper
+    mapper: Mapper | UserMapper
     settings: CertifySettings
     errors: list[str] = field(default_factory=list)
     """What a user's mapper raised."""
     diverged: int = 0
     """How many restarts came to no finite map."""
 
+    def find_maps(self, stage: str, a: Tensor, others: Sequence[Tensor]) -> list[Tensor]:
+        """The map from `a` onto each of the `others`. It is NaN where a user's mapper raised."""
+        mapper, trials = self.mapper, [(b, self.stream(stage, t)) for t, b in enumerate(others)]
+        if isinstance(mapper, Mapper):
+            orthogonal, restarts = (
+                self.settings.whiten == "once",
+                self.restarts(stage, mapper, a, others),
+            )
+            calls = [
+                partial(mapper.finish, a, b, found, orthogonal, generator)
+                for (b, generator), found in zip(trials, restarts, strict=True)
+            ]
+            return self.runner.run([Unit(f"{stage}: refining", call, 3) for call in calls])
+        calls = [partial(user_trial, mapper, a, b, generator) for b, generator in trials]
+        units = [Unit(f"{stage}: your mapper", call, stored=False).attempted() for call in calls]
+        results, failed = self.runner.run(units), torch.full((a.shape[1],) * 2, math.nan)
+        self.errors += [each.cause for each in results if isinstance(each, Failure)]
+        return [failed if isinstance(each, Failure) else each for each in results]
+
     def restarts(
         self, stage: str, mapper: Mapper, a: Tensor, others: Sequence[Tensor]
-    ) -> Callable[[], list[Candidates]]:
-        """They ride with the next wave."""
-        values = mapper.values(a.shape[1])
-        groups = self.runner.groups(
-            stage, self.settings.restarts, values=values, copies=len(others)
-        )
-        units = [
-            Unit(
-                f"{stage}: restarts",
-                restart_group,
-                {
-                    "mapper": mapper,
-                    "a": a,
-                    "b": b,
-                    "seeds": [self.seed(stage, t, i) for i in group],
-                },
-                mapper.restart_ticks,
-            )
-            for t, b in enumerate(others)
-            for group in groups
-        ]
-        later = self.runner.later(units)
+    ) -> list[Candidates]:
+        """The results of all restarts from `a` onto each of the `others`."""
+        count, values = self.settings.restarts, mapper.values(a.shape[1])
+        groups = self.runner.groups(stage, count, values=values, copies=len(others))
 
-        def collect() -> list[Candidates]:
-            results = iter(later())
-            found = [Candidates.joined(Candidates(**next(results)) for _ in groups) for _ in others]
-            self.diverged += sum(int((~each.finite()).sum()) for each in found)
-            return found
+        def unit(trial: int, group: list[int]) -> Unit[Candidates]:
+            call = partial(mapper.restart, a, others[trial])
+            generators = [self.stream(stage, trial, index) for index in group]
+            return group_unit(f"{stage}: restarts", call, generators, mapper.restart_steps, True)
 
-        return collect
+        trials = [self.runner.defer([unit(t, each) for each in groups]) for t in range(len(others))]
+        found = [Candidates.joined(results()) for results in trials]
+        self.diverged += sum(int((~each.finite()).sum()) for each in found)
+        return found
 
-    def solve(self, stages: dict[str, Trials]) -> list[list[Tensor]]:
-        """The T of every trial, by stage. The stages share their waves, so that none idles."""
-        if isinstance(self.mapper, Mapper):
-            restarts = {
-                stage: self.restarts(stage, self.mapper, trials.first, trials.others)
-                for stage, trials in stages.items()
-            }
-            units = {k: self._refinements(k, trials, restarts[k]()) for k, trials in stages.items()}
-        else:
-            units = {stage: self._own_units(stage, trials) for stage, trials in stages.items()}
-        results = self.runner.wave(units)
-        self.errors += [as_text(r["error"]) for rs in results.values() for r in rs if "error" in r]
-        return [trials.undisguised([r["map"] for r in results[k]]) for k, trials in stages.items()]
-
-    def _refinements(self, stage: str, trials: Trials, found: Sequence[Candidates]) -> list[Unit]:
-        shared = {"orthogonal": self.settings.whiten == "once"}
-        return [
-            Unit(f"{stage}: refining", finish_trial, trial | shared | candidates._asdict(), 3)
-            for trial, candidates in zip(self._arguments(stage, trials), found, strict=True)
-        ]
-
-    def _own_units(self, stage: str, trials: Trials) -> list[Unit]:
-        """The store could not tell when a user's code has changed."""
-        arguments = self._arguments(stage, trials)
-        return [Unit(f"{stage}: your mapper", own_trial, each, stored=False) for each in arguments]
-
-    def _arguments(self, stage: str, trials: Trials) -> list[dict[str, Any]]:
-        return [
-            {"mapper": self.mapper, "a": trials.first, "b": b, "seed": self.seed(stage, trial)}
-            for trial, b in enumerate(trials.others)
-        ]
-
-    def seed(self, *path: str | int) -> int:
-        return derive(self.settings.seed, "mapper", *path)
+    def stream(self, *path: str | int) -> Generator:
+        return stream(derive(self.settings.seed, "mapper", *path))

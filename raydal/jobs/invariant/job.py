@@ -1,27 +1,22 @@
 """The `invariant` job: a model for each critic and seed, their measures, and one that predicts."""
 
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from raydal.cluster.runner import Runner
 from raydal.data.domain import Domain
 from raydal.errors import DivergedError
-from raydal.jobs.invariant.insight import Insight
-from raydal.jobs.invariant.problem import check, pose, with_distinct_names
+from raydal.invariance.settings import InvariantSettings
+from raydal.jobs.invariant.explanations import Explanations
 from raydal.jobs.invariant.records import Records, curves
-from raydal.jobs.invariant.settings import InvariantSettings
 from raydal.jobs.invariant.training import Trained, Training
-from raydal.jobs.invariant.units import NETWORK
 from raydal.jobs.job import describe
-from raydal.jobs.predictor import part_tensors
-from raydal.jobs.runner import Runner
 from raydal.nn.networks import MakeEncoder
+from raydal.predictor import stored
+from raydal.preparation.domains import check, prepare, with_distinct_names
 from raydal.runs.folder import Run
 from raydal.runs.invariant import InvariantSummary, Measures
 from raydal.runs.predictor import Part, PredictorRecord
-from raydal.tensors import under
+from raydal.tensors import Tensors, as_arrays
 
 
 class InvariantJob:
@@ -39,24 +34,25 @@ class InvariantJob:
         domains = with_distinct_names(domains)
         check(domains)
         self.record = describe("invariant", settings, *((domain, True) for domain in domains))
-        self.problem = pose(domains, settings)
+        self.problem = prepare(domains, settings)
         self.training = Training(self.problem, settings, encoder)
 
     def run(self, runner: Runner) -> Run:
         problem, training = self.problem, self.training
         trained = training.models(self.critics, runner)
         chosen = self._chosen(trained)
-        insight = Insight(training, chosen)
-        results = runner.wave(insight.units() | {"measures": [*map(training.measuring, trained)]})
-
-        records = Records(problem, training.held_out["labels"])
-        models = list(map(records.model, trained, results["measures"]))
+        record, tensors = self._stored(chosen)
+        explanations = Explanations(training, chosen, record, tensors, runner)
+        records = Records(problem, [rows.labels for rows in training.held_out])
+        models = list(map(records.model, trained, runner.run(training.measuring(trained))))
         predictor = next(model for model in models if model.name == chosen.name)
         if predictor.diverged:
             raise DivergedError(f"{chosen.name} diverged in training: lower the learning rate")
+        tables = explanations.tables() | {"curves": curves(trained)}
+        weights = explanations.arrays() | {"models": as_arrays(tensors)}
         summary = InvariantSummary(
             **{name: getattr(predictor, name) for name in Measures.model_fields},
-            protocol=f"{problem.protocol}; {training.blueprint.encoder}, {training.steps:,} steps",
+            protocol=f"{problem.protocol}; {training.encoder}, {training.steps:,} steps",
             domains=records.domains(predictor),
             classes=sorted(problem.classes.to_pylist()),
             predictor=chosen.name,
@@ -67,40 +63,31 @@ class InvariantJob:
             warnings=[
                 *problem.notices,
                 *records.notices(predictor, models),
-                *insight.notices(results),
+                *explanations.notices(),
             ],
         )
-        record, arrays = self._saved(chosen)
-        tables = insight.tables(results) | {"curves": curves(trained)}
-        weights = insight.arrays(results) | {"models": arrays}
         return Run(summary, self.record, tables, weights, predictor=record)
 
     def _chosen(self, trained: Sequence[Trained]) -> Trained:
         """The first seed that stayed finite. Choosing by accuracy would spend the held-out rows."""
         wanted = self.settings.critic.kind, bool(self.settings.fine_tune.epochs)
         for model in trained:
-            finite = all(tensor.isfinite().all() for tensor in model.network.values())
+            finite = all(tensor.isfinite().all() for tensor in model.result.state.values())
             if (model.critic, model.fine_tuned) == wanted and finite:
                 return model
         raise DivergedError("every seed diverged in training: lower the learning rate")
 
-    def _saved(self, model: Trained) -> tuple[PredictorRecord, dict[str, NDArray[Any]]]:
-        problem, blueprint = self.problem, self.training.blueprint
-        part = Part.model_validate(
-            {
-                "model": model.name,
-                "family": model.critic,
-                "step": "Scaling" if problem.scaling else None,
-                "network": "own" if self.training.own else blueprint.encoder,
-                "width": blueprint.width,
-                "hidden": blueprint.hidden,
-            }
+    def _stored(self, model: Trained) -> tuple[PredictorRecord, Tensors]:
+        problem, settings = self.problem, self.settings
+        network = "own" if self.training.own else self.training.encoder
+        form = Part.model_validate(
+            {"network": network, "width": settings.width, "hidden": settings.hidden}
         )
+        part, tensors = stored(form, model.name, model.critic, problem.scaling, model.result.state)
         record = PredictorRecord(
             classes=problem.classes.to_pylist(),
             shape=problem.shape,
             reading=problem.reading,
             parts=[part],
         )
-        tensors = part_tensors(part, problem.scaling, under(NETWORK, model.result))
-        return record, {name: np.array(t.numpy(), order="C") for name, t in tensors.items()}
+        return record, tensors

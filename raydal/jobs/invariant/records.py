@@ -9,12 +9,13 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from raydal.ensemble.oracle import accuracy_interval
 from raydal.errors import listed
 from raydal.invariance import measures
+from raydal.invariance.model import Measurement
 from raydal.invariance.training import Losses
-from raydal.jobs.invariant.problem import Problem
 from raydal.jobs.invariant.training import Trained
-from raydal.jobs.oracle import accuracy_interval
+from raydal.preparation.domains import Problem
 from raydal.runs.invariant import (
     Comparison,
     CriticRecord,
@@ -26,7 +27,6 @@ from raydal.runs.invariant import (
     Theorem2,
 )
 from raydal.runs.summaries import Notice
-from raydal.tensors import Tensors
 
 _WIDE_INTERVAL = 0.2
 _BY_DOMAIN = {"accuracy", "validation_accuracy"}
@@ -66,22 +66,21 @@ class Records:
         self.guessed = [name for name, each in pairs if not measures.has_true_labels(each)]
         """The domains whose distances need predicted labels."""
 
-    def model(self, trained: Trained, measured: Tensors) -> Model:
+    def model(self, trained: Trained, measured: Measurement | None) -> Model:
         identity: dict[str, Any] = {
             "name": trained.name,
             "critic": trained.critic,
             "fine_tuned": trained.fine_tuned,
             "diverged": not measured,
-            "domain_weights": trained.result["weights"].tolist(),
+            "domain_weights": trained.result.weights,
         }
         if not measured:
             return Model(**identity, accuracy=dict.fromkeys(self._names), comparisons=[])
-        counted = zip(self._names, measured["right"].tolist(), self._labels, strict=True)
+        counted = zip(self._names, measured.right, self._labels, strict=True)
         accuracy = {name: right / len(of) if len(of) else None for name, right, of in counted}
-        lipschitz = float(measured["lipschitz"])
         comparisons = [
-            _comparison(name, measures.Comparison(*row), lipschitz, not self.guessed)
-            for name, row in zip(self._names, measured["comparisons"].tolist(), strict=False)
+            _comparison(name, row, measured.lipschitz, not self.guessed)
+            for name, row in zip(self._names, measured.comparisons, strict=False)
         ]
         return Model(
             **identity,
@@ -89,10 +88,8 @@ class Records:
             mean_accuracy=_mean(accuracy.values()),
             min_accuracy=min((a for a in accuracy.values() if a is not None), default=None),
             **_means(comparisons, Distances.model_fields),
-            validation_accuracy=dict(
-                zip(self._names, measured["validation"].tolist(), strict=True)
-            ),
-            probe_accuracy=float(measured["probe"]),
+            validation_accuracy=dict(zip(self._names, measured.validation, strict=True)),
+            probe_accuracy=measured.probe,
             comparisons=comparisons,
         )
 
@@ -171,15 +168,15 @@ class Records:
 
 
 def curves(models: Sequence[Trained]) -> pa.Table:
-    """Each model's losses, as means over up to a hundred stretches of its training."""
+    """Each model's losses, as means over up to a hundred spans of its training."""
     tables = []
     for model in models:
-        history = model.result["history"]
-        stretches = history.tensor_split(min(_CURVE_POINTS, len(history)))
-        means = torch.stack([stretch.mean(0) for stretch in stretches]).T.numpy()
+        history = model.result.history
+        spans = history.tensor_split(min(_CURVE_POINTS, len(history)))
+        means = torch.stack([span.mean(0) for span in spans]).T.numpy()
         columns = {
-            "model": [model.name] * len(stretches),
-            "step": np.cumsum([*map(len, stretches)]),
+            "model": [model.name] * len(spans),
+            "step": np.cumsum([*map(len, spans)]),
         }
         losses = (pa.array(values, mask=~np.isfinite(values)) for values in means)
         tables.append(pa.table(columns | dict(zip(Losses._fields, losses, strict=True))))

@@ -1,52 +1,47 @@
 """Cut the training of each critic and seed into units, and then their measurement."""
 
-import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from raydal.cluster.units import Unit
+from raydal.cluster.runner import Runner
 from raydal.errors import InputError
+from raydal.invariance.model import DomainRows, Fitted, Measurement, Model, fit, measure, vat_radii
+from raydal.invariance.settings import InvariantSettings
 from raydal.invariance.training import Objective
-from raydal.jobs.invariant import units
-from raydal.jobs.invariant.problem import Problem
-from raydal.jobs.invariant.settings import InvariantSettings
-from raydal.jobs.own import find_function
-from raydal.jobs.runner import Runner
+from raydal.jobs.user_code import find_function
 from raydal.nn.backbones import BACKBONES
-from raydal.nn.networks import MakeEncoder, seeded
+from raydal.nn.networks import MakeEncoder, Network, seeded
 from raydal.nn.pretrained import pretrained_weights
+from raydal.preparation.domains import Problem
 from raydal.seeds import derive
-from raydal.tensors import NETWORK, Tensors
+from raydal.units import Unit
 
 _IMAGENET = "resnet18.a1_in1k"
 _QUICK_EPOCHS = 40
 _TABLE_STEPS, _IMAGE_STEPS = (1000, 3000), (1000, 8000)
 _FINE_TUNING_RATE = 0.05
-"""Of an annealed learning rate, which has come down to nothing."""
+"""The part of an annealed learning rate at which fine-tuning starts."""
 
 
 class Trained(NamedTuple):
     critic: str
     number: int
-    """Among the seeds."""
+    """The number of its seed."""
     fine_tuned: bool
-    result: Tensors
+    result: Fitted
 
     @property
     def name(self) -> str:
         return f"{self.critic}-{self.number}" + "-tuned" * self.fine_tuned
 
-    @property
-    def network(self) -> Tensors:
-        return {k: v for k, v in self.result.items() if k.startswith(NETWORK)}
-
 
 class Training:
-    """It checks the settings against the data, and fetches any weights, before Ray starts."""
+    """The models' units. It checks the settings and fetches any weights before Ray starts."""
 
     def __init__(
         self, problem: Problem, settings: InvariantSettings, own: MakeEncoder | None
@@ -56,21 +51,14 @@ class Training:
         encoder = settings.encoder or ("mlp" if problem.scaling else "cnn")
         if not own and encoder not in BACKBONES:
             own = find_function(encoder, "encoder", f"{', '.join(BACKBONES)} or ")
-        self.own, self.start = own, dict[str, Tensor]()
+        self.own, self.encoder = own, encoder
         self._check(encoder)
-        if settings.pretrained:
-            weights = pretrained_weights(_IMAGENET).items()
-            self.start = {units.START + name: value.contiguous() for name, value in weights}
-        self.blueprint = units.Blueprint(
-            encoder=encoder,
-            shape=problem.shape,
-            width=settings.width,
-            hidden=settings.hidden,
-            classes=len(problem.classes),
-            scales=tuple(problem.scales),
-        )
+        start = {"start": pretrained_weights(_IMAGENET)} if settings.pretrained else {}
+        make = own or partial(BACKBONES[encoder], width=settings.width, **start)
+        self._make = partial(Network, make, problem.shape, len(problem.classes), settings.hidden)
         with seeded(0, torch.device("cpu")):
-            self.blueprint.network(own, self.start)
+            self._make()
+        self.held_out = [problem.rows(d, split.held_out) for d, split in enumerate(problem.splits)]
 
     def _check(self, encoder: str) -> None:
         problem, settings = self.problem, self.settings
@@ -89,19 +77,11 @@ class Training:
         if any(domain.x.shape[1] not in (1, 3) or domain.x.min() < 0 for domain in changed):
             raise InputError("RandAugment needs grey or RGB images with no negative pixels")
 
-    def unit(
-        self,
-        stage: str,
-        function: Callable[..., Tensors],
-        arguments: Mapping[str, Any],
-        ticks: int = 1,
-    ) -> Unit:
-        """A user's encoder may change unseen, so nothing that it made is kept."""
-        shared = {"blueprint": self.blueprint, "own": self.own}
-        return Unit(stage, function, shared | dict(arguments), ticks, stored=not self.own)
+    def model(self, trained: Trained | None = None) -> Model:
+        return Model(self._make, trained.result.state if trained else {})
 
     def seed(self, number: int) -> int:
-        """The same for every critic, so that they are compared from one start."""
+        """A model's seed. It is the same for every critic, so that they start alike."""
         return derive(self.settings.seed, "invariant", number)
 
     @property
@@ -126,87 +106,60 @@ class Training:
 
     def models(self, critics: Sequence[str], runner: Runner) -> list[Trained]:
         """For each critic and seed a model, and then any fine-tuned ones."""
-        settings, rows = self.settings, self._rows(runner)
+        settings, domains = self.settings, list(map(self.problem.training_rows, self.domains))
+        radii, stored = self._radii(domains, runner), not self.own
 
-        def unit(stage: str, objective: Objective, steps: int, **more: Any) -> Unit:
-            arguments = {"objective": objective, "augmentation": settings.augment, "steps": steps}
-            return self.unit(stage, units.fit, arguments | rows | more, steps)
+        def unit(
+            stage: str,
+            model: Model,
+            objective: Objective,
+            steps: int,
+            weights: Sequence[float] | None,
+            seed: int,
+        ) -> Unit[Fitted]:
+            how = objective, settings.augment, steps, weights, seed
+            return Unit(stage, partial(fit, model, domains, radii, *how), steps, stored)
 
-        even = (1.0,) * len(self.domains)
+        even = [1.0] * len(domains)
         wanted = [(critic, number) for critic in critics for number in range(settings.seeds)]
-        results = runner.run(
-            [
-                unit(
-                    f"critic {critic}",
-                    self._objective(critic),
-                    self.steps,
-                    weights=even,
-                    seed=self.seed(number),
-                    **self.start,
-                )
-                for critic, number in wanted
-            ]
-        )
-        models = [Trained(*k, False, result) for k, result in zip(wanted, results, strict=True)]
+        units = [
+            unit(f"critic {c}", self.model(), self._objective(c), self.steps, even, self.seed(n))
+            for c, n in wanted
+        ]
+        models = [
+            Trained(*k, False, each) for k, each in zip(wanted, runner.run(units), strict=True)
+        ]
         if not settings.fine_tune.epochs:
             return models
 
         rate = settings.lr * (_FINE_TUNING_RATE if settings.anneal else 1)
-        results = runner.run(
-            [
-                unit(
-                    "fine-tuning",
-                    self._objective("none", lr=rate, ramp=0),
-                    settings.fine_tune.epochs * self.epoch,
-                    weights=settings.fine_tune.weights,
-                    seed=derive(self.seed(model.number), "fine-tuning"),
-                    **model.network,
-                )
-                for model in models
-            ]
-        )
-        return models + [Trained(*k, True, tuned) for k, tuned in zip(wanted, results, strict=True)]
+        objective, weights = self._objective("none", lr=rate, ramp=0), settings.fine_tune.weights
+        steps = settings.fine_tune.epochs * self.epoch
+        seeds = [derive(self.seed(model.number), "fine-tuning") for model in models]
+        units = [
+            unit("fine-tuning", self.model(model), objective, steps, weights, seed)
+            for model, seed in zip(models, seeds, strict=True)
+        ]
+        return models + [
+            Trained(*k, True, t) for k, t in zip(wanted, runner.run(units), strict=True)
+        ]
 
-    def _rows(self, runner: Runner) -> Tensors:
-        problem, vat = self.problem, self.settings.vat
-        x = [problem.x(domain, split.train) for domain, split in enumerate(problem.splits)]
-        radii = [torch.full((len(rows),), vat.radius or 0.0) for rows in x]
+    def _radii(self, domains: Sequence[DomainRows], runner: Runner) -> list[Tensor]:
+        vat = self.settings.vat
         if vat.weight and not vat.radius:
-            arguments = [
-                {"blueprint": self.blueprint, "domain": d, "x": x[d]} for d in self.domains
-            ]
-            found = runner.run([Unit("neighbours", units.find_radii, each) for each in arguments])
-            radii = [result["radii"] for result in found]
-        labels = list(map(problem.shown_labels, self.domains))
-        return by_domain(x=x, labels=labels, radii=radii)
+            return runner.run([Unit("neighbours", partial(vat_radii, each)) for each in domains])
+        return [torch.full((len(each.x),), vat.radius or 0.0) for each in domains]
 
-    @functools.cached_property
-    def held_out(self) -> dict[str, list[Tensor]]:
-        rows = list(enumerate(split.held_out for split in self.problem.splits))
-        return {
-            "x": [self.problem.x(*each) for each in rows],
-            "labels": [self.problem.labels(*each) for each in rows],
-        }
-
-    @functools.cached_property
-    def _validation(self) -> dict[str, list[Tensor]]:
-        rows = list(enumerate(split.validation for split in self.problem.splits))
-        return {
-            "validation_x": [self.problem.x(*each) for each in rows],
-            "validation_labels": [self.problem.labels(*each) for each in rows],
-        }
-
-    def measuring(self, model: Trained) -> Unit:
-        arguments = {
-            "labelled": tuple(len(each.shown) / len(each.train) for each in self.problem.splits),
-            "most": self.settings.transport_rows,
-            "seed": derive(self.settings.seed, "probe"),
-        }
-        tensors = by_domain(**self.held_out, **self._validation) | model.network
-        return self.unit("measuring", units.measure, arguments | tensors)
-
-
-def by_domain(**kinds: Sequence[Tensor]) -> Tensors:
-    return {
-        f"{kind}.{d}": each for kind, tensors in kinds.items() for d, each in enumerate(tensors)
-    }
+    def measuring(self, models: Sequence[Trained]) -> list[Unit[Measurement | None]]:
+        splits, settings = self.problem.splits, self.settings
+        validation = [self.problem.rows(d, split.validation) for d, split in enumerate(splits)]
+        labelled = [len(split.shown) / len(split.train) for split in splits]
+        how = (
+            self.held_out,
+            validation,
+            labelled,
+            settings.transport_rows,
+            derive(settings.seed, "probe"),
+        )
+        calls = (partial(measure, self.model(each), *how) for each in models)
+        return [Unit("measuring", call, stored=not self.own) for call in calls]

@@ -12,29 +12,29 @@ from typing import Any
 
 import pyarrow as pa
 
-from raydal.cluster.placement import Crew, Placement
+from raydal.cluster.placement import Placement, Workers
 from raydal.cluster.session import import_ray
-from raydal.jobs.job import Job, Keeping, data_notices, describe, run_job
-from raydal.jobs.progress import Progress
-from raydal.jobs.tune.book import Book
-from raydal.jobs.tune.config import Config
+from raydal.cluster.trial_store import TrialStore
+from raydal.jobs.job import Job, Resumption, describe, run_job
 from raydal.jobs.tune.plan import Plan
+from raydal.progress import ProgressCallback
 from raydal.runs import folder as folders
 from raydal.runs.folder import Run
 from raydal.runs.store import code_version
-from raydal.runs.summaries import Notice
+from raydal.runs.summaries import Notice, data_notices, notices
 from raydal.runs.sweep import Trial, TuneSummary
+from raydal.runs.sweep_config import Config
 
 _WORKERS_A_TRIAL = 4
 _FINAL = "certificate"
 
 
 class Sweep:
-    """Its constructor checks the data against one trial, so that Ray need not start in vain."""
+    """A sweep. Its constructor checks the data against one trial, before Ray starts."""
 
     def __init__(self, config: Config, plan: Plan) -> None:
-        self._config, self._plan, subject = config, plan, plan.subject
-        subject.job(plan.first_values())
+        self._config, self._plan, tunable = config, plan, plan.tunable
+        tunable.job(plan.first_values())
         search = {
             "job": config.job,
             "family": config.family,
@@ -45,18 +45,18 @@ class Sweep:
             "asha": config.asha and config.asha.model_dump(),
             "score": plan.score,
         }
-        target = subject.domains[-1] if config.job == "adapt" else None
-        data = ((domain, domain is not target) for domain in subject.domains)
-        self.record = describe("tune", subject.settings, *data, sweep=search)
+        target = tunable.domains[-1] if config.job == "adapt" else None
+        data = ((domain, domain is not target) for domain in tunable.domains)
+        self.record = describe("tune", tunable.settings, *data, sweep=search)
 
-    def _edition(self, device: str) -> str:
-        """All that a finished trial's run depends on, beyond what makes the job."""
-        subject = self._plan.subject
-        if subject.own:
+    def _version(self, device: str) -> str:
+        """A hash of all that a finished trial's run depends on, beyond the job's identity."""
+        tunable = self._plan.tunable
+        if tunable.own:
             return secrets.token_hex()  # Nothing can tell whether a user's code has changed.
-        settings = subject.settings.model_dump(exclude={"checkpoint_seconds"})
+        settings = tunable.settings.model_dump(exclude={"checkpoint_seconds"})
         rows = [
-            (d.name, d.digest(labels=True), d.ids and d.ids.to_pylist()) for d in subject.domains
+            (d.name, d.digest(labels=True), d.ids and d.ids.to_pylist()) for d in tunable.domains
         ]
         parts = [code_version(), device, settings, rows]
         return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
@@ -65,38 +65,36 @@ class Sweep:
         self,
         folder: Path,
         placement: Placement,
-        progress: Progress | None,
+        progress: ProgressCallback | None,
         illustrate: Callable[[Run], Run],
     ) -> Run:
         plan, started = self._plan, time.monotonic()
         with (
             folders.claim(folder, self.record) as earlier,
-            placement.crew(plan.subject.settings.threads) as crew,
+            placement.workers_for(plan.tunable.settings.threads) as workers,
         ):
             import_ray()
             from raydal.cluster.tuning import sweep
 
             if not earlier:
                 folders.write_record(folder, self.record)
-            device = crew.hardware.device
-            book = Book(folder, plan.space, self._edition(device), illustrate, progress)
-            at_once = self._config.parallel or max(1, crew.hardware.workers // _WORKERS_A_TRIAL)
-            each = crew.shared(min(at_once, plan.space.size))
-            sweep(
-                plan.space, book, partial(plan.run, each.hardware), plan.subject.own.values(), each
-            )
+            device = workers.hardware.device
+            store = TrialStore(folder, plan.space, self._version(device), illustrate, progress)
+            at_once = self._config.parallel or max(1, workers.hardware.workers // _WORKERS_A_TRIAL)
+            each = workers.shared(min(at_once, plan.space.size))
+            sweep(plan.space, store, partial(plan.run, each.hardware), each)
 
-            trials = book.trials()
+            trials = store.trials()
             done = [trial for trial in trials if trial.status == "done"]
             best = min(done, key=lambda trial: trial.score or 0.0, default=None)
             values = best and best.settings | plan.rungs[-1]
-            if final := plan.subject.final(values) if values else None:
-                certificate = illustrate(_run_final(final, crew, book, progress))
-                book.count(folders.save(certificate, folder / _FINAL).summary.units)
+            if final := plan.tunable.final(values) if values else None:
+                certificate = illustrate(_run_final(final, workers, store, progress))
+                store.count(folders.save(certificate, folder / _FINAL).summary.units)
             summary = TuneSummary(
                 seconds=round(time.monotonic() - started, 2),
-                units=book.units(),
-                warnings=data_notices(*plan.subject.domains) + _notices(trials),
+                units=store.units(),
+                warnings=data_notices(*plan.tunable.domains) + _notices(trials),
                 tuned=self._config.job,
                 scored_by=plan.score,
                 best=values,
@@ -105,13 +103,15 @@ class Sweep:
                 trials=trials,
             )
             record = self.record.model_copy(update={"device": device})
-            tables = {"trials": _table(trials, plan.subject.SCORES)}
+            tables = {"trials": _table(trials, plan.tunable.SCORES)}
             return folders.save(illustrate(Run(summary, record, tables)), folder)
 
 
-def _run_final(job: Job, crew: Crew, book: Book, progress: Progress | None) -> Run:
-    with contextlib.closing(crew.pool()) as pool:
-        return run_job(job, pool, crew.hardware, Keeping(book), progress, time.monotonic())
+def _run_final(
+    job: Job, workers: Workers, store: TrialStore, progress: ProgressCallback | None
+) -> Run:
+    with contextlib.closing(workers.pool()) as pool:
+        return run_job(job, pool, workers.hardware, Resumption(store), progress, time.monotonic())
 
 
 def _notices(trials: Sequence[Trial]) -> list[Notice]:
@@ -123,7 +123,7 @@ def _notices(trials: Sequence[Trial]) -> list[Notice]:
         "no-best-trial": all(trial.status != "done" for trial in trials)
         and "no trial ended without a fault, so there is no best one",
     }
-    return [Notice(code=code, message=text) for code, text in messages.items() if text]
+    return notices(messages)
 
 
 def _table(trials: Sequence[Trial], scores: Sequence[str]) -> pa.Table:

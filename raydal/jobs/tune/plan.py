@@ -1,4 +1,4 @@
-"""A config checked against its job, and the way to run each of its trials."""
+"""A config checked against its job, and how to run each of its trials."""
 
 import importlib.util
 import math
@@ -10,22 +10,23 @@ from pathlib import Path
 from typing import Any, Self
 
 from raydal.cluster.space import Range, Space
+from raydal.cluster.trial_store import TrialStore
 from raydal.cluster.units import Hardware, Pool
 from raydal.errors import DivergedError, InputError, JobError, StorageError, listed
-from raydal.jobs.job import Keeping, run_job
-from raydal.jobs.own import find_function, split_own
-from raydal.jobs.tune.adapting import Adapting
-from raydal.jobs.tune.book import Book
-from raydal.jobs.tune.certifying import Certifying
-from raydal.jobs.tune.config import Bounds, Config
-from raydal.jobs.tune.pooling import Pooling
-from raydal.jobs.tune.subject import Subject, Values, Verdict
+from raydal.jobs.job import Resumption, run_job
+from raydal.jobs.tune.adapt import TunableAdapt
+from raydal.jobs.tune.certify import TunableCertify
+from raydal.jobs.tune.invariant import TunableInvariant
+from raydal.jobs.tune.tunable import TunableJob, Values
+from raydal.jobs.user_code import find_function, imported, split_function
+from raydal.runs.sweep import Outcome
+from raydal.runs.sweep_config import Bounds, Config
 from raydal.settings import flattened
 
-SUBJECTS: dict[str, type[Subject]] = {
-    "adapt": Adapting,
-    "certify": Certifying,
-    "invariant": Pooling,
+TUNABLE_JOBS: dict[str, type[TunableJob]] = {
+    "adapt": TunableAdapt,
+    "certify": TunableCertify,
+    "invariant": TunableInvariant,
 }
 
 _SAMPLES = 10
@@ -34,19 +35,19 @@ _FIXED = dict.fromkeys(["threads", "checkpoint_seconds"], "it is the same for al
 
 @dataclass(frozen=True)
 class Plan:
-    subject: Subject
+    tunable: TunableJob
     space: Space
     rungs: list[dict[str, int]]
     """What each of a trial's runs changes. The last counts."""
     score: str
 
     @classmethod
-    def of(cls, config: Config, subject: Subject, home: Path) -> Self:
-        """`home` is where the user's modules are."""
-        asha, score = config.asha, config.score or subject.SCORES[0]
-        if score not in subject.SCORES:
-            raise InputError(f'{config.job} has no score "{score}": use {listed(subject.SCORES)}')
-        if config.family and not isinstance(subject, Adapting):
+    def of(cls, config: Config, tunable: TunableJob, home: Path) -> Self:
+        """The checked plan. `home` is where the user's modules are."""
+        asha, score = config.asha, config.score or tunable.SCORES[0]
+        if score not in tunable.SCORES:
+            raise InputError(f'{config.job} has no score "{score}": use {listed(tunable.SCORES)}')
+        if config.family and not isinstance(tunable, TunableAdapt):
             raise InputError(f"{config.job} has no families")
         if config.search == "optuna" and not importlib.util.find_spec("optuna"):
             raise InputError("the search optuna needs Optuna: pip install optuna")
@@ -61,68 +62,82 @@ class Plan:
                 or (key == "family" and config.family)
             ):
                 raise InputError(f"{key} is given twice: the sweep cannot both fix and vary it")
-            fixed = (_FIXED | dict(subject.FIXED)).items()
+            fixed = (_FIXED | dict(tunable.FIXED)).items()
             if reason := next((why for name, why in fixed if fnmatch(key, name)), None):
                 raise InputError(f"a sweep of {config.job} cannot vary {key}: {reason}")
         if "seeds" in config.space:
             raise InputError("seeds can grow with asha, but not vary: few members disagree less")
+        families = config.space.get("family")
+        for names in [config.family, *(families if isinstance(families, list) else [])]:
+            for name in names if isinstance(names, list | tuple) else [names]:
+                if not isinstance(name, str):
+                    raise InputError("a sweep takes a family by its name, or as module:Name")
+                if ":" in name:
+                    tunable.own[name] = imported(name, "family", home)
         for rung in rungs:
-            subject.resolve(rung)
+            tunable.resolve(rung)
 
-        axes = {key: _axis(key, given, subject) for key, given in config.space.items()}
+        axes = {key: _axis(key, given, tunable) for key, given in config.space.items()}
         whole_grid = config.search == "grid" and all(isinstance(a, list) for a in axes.values())
         if whole_grid and (config.samples or 1) > 1:
             raise InputError("samples would repeat a grid without ranges: use search: random")
-        names = axes.get(subject.ROLE, [getattr(subject.settings, subject.ROLE)])
-        for name in (name for name in names if ":" in str(name) and name not in subject.own):
-            subject.own[str(name)] = find_function(str(name), subject.ROLE, home=home)
+        names = axes.get(tunable.ROLE, [getattr(tunable.settings, tunable.ROLE)])
+        for name in (name for name in names if ":" in str(name) and name not in tunable.own):
+            tunable.own[str(name)] = find_function(str(name), tunable.ROLE, home=home)
         samples = 1 if whole_grid else config.samples or _SAMPLES
         halving = (len(rungs), asha.reduction) if asha else ()
-        space = Space(axes, config.search, samples, subject.settings.seed, *halving)
-        return cls(subject, space, rungs, score)
+        space = Space(axes, config.search, samples, tunable.settings.seed, *halving)
+        return cls(tunable, space, rungs, score)
 
     def first_values(self) -> Values:
-        """Those of one trial that it could have."""
+        """The values of one trial that the sweep could have."""
         return {key: axis[0] for key, axis in self.space.axes.items()} | self.rungs[-1]
 
-    def run(self, hardware: Hardware, book: Book, number: int, pool: Pool) -> Iterator[float]:
+    def run(
+        self, hardware: Hardware, store: TrialStore, number: int, pool: Pool
+    ) -> Iterator[float]:
         """A trial's score at each rung. A fault ends it, and not the sweep."""
-        values, sizes = book.start(number)
+        values, sizes = store.start(number)
         for place, rung in enumerate(self.rungs, 1):
-            keeping = Keeping(book, sizes, lambda sizes: book.note_groups(number, sizes))
+            resumption = Resumption(store, sizes, lambda sizes: store.note_groups(number, sizes))
             run, started = None, time.monotonic()
             try:
-                job = self.subject.job(values | rung)
+                job = self.tunable.job(values | rung)
                 run = run_job(
-                    job, pool, hardware, keeping, lambda *news: book.advance(number, *news), started
+                    job,
+                    pool,
+                    hardware,
+                    resumption,
+                    lambda *news: store.advance(number, *news),
+                    started,
                 )
-                verdict, sizes = self.subject.judge(job, run), run.record.group_sizes
+                outcome, sizes = self.tunable.score(job, run), run.record.group_sizes
             except StorageError:
                 raise
             except DivergedError as error:
-                verdict = Verdict({}, "diverged", str(error))
+                outcome = Outcome({}, "diverged", str(error))
             except (InputError, JobError) as error:
-                verdict = Verdict({}, "failed", str(error))
+                outcome = Outcome({}, "failed", str(error))
             except Exception as error:
-                verdict = Verdict({}, "failed", f"{type(error).__name__}: {error}")
-            score = None if verdict.fault else verdict.scores[self.score]
-            book.record(number, run, verdict, score, place == len(self.rungs))
+                outcome = Outcome({}, "failed", f"{type(error).__name__}: {error}")
+            score = None if outcome.fault else outcome.scores[self.score]
+            store.record(number, run, outcome, score, place == len(self.rungs))
             yield math.inf if score is None else score
-            if verdict.fault:
+            if outcome.fault:
                 return
 
 
-def _axis(key: str, given: list[Any] | Bounds, subject: Subject) -> list[Any] | Range:
-    """With its values as the settings read them: YAML takes 1e-3 for text."""
+def _axis(key: str, given: list[Any] | Bounds, tunable: TunableJob) -> list[Any] | Range:
+    """An axis, with its values as the settings read them: YAML takes 1e-3 for text."""
 
     def resolved(value: object) -> Any:
-        if key == subject.ROLE:
-            own, value = split_own(value, key)
+        if key == tunable.ROLE:
+            own, value = split_function(value, key)
             if own:
                 # Partials, lambdas and closures share a name.
-                while subject.own.setdefault(str(value), own) is not own:
+                while tunable.own.setdefault(str(value), own) is not own:
                     value = f"{value}'"
-        return flattened(subject.resolve({key: value}).model_dump(mode="json")).get(key, value)
+        return flattened(tunable.resolve({key: value}).model_dump(mode="json")).get(key, value)
 
     if isinstance(given, list):
         return list(map(resolved, given))

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raydal.reports.words.numbers import Tabled, at_least, figure, share
-from raydal.runs.summaries import AdaptSummary, Judgement
+from raydal.runs.summaries import AdaptSummary, Evaluation
 
 _CONFIDENT = 0.9
 _CONDITION = (
@@ -15,7 +15,7 @@ _CONDITION = (
 )
 
 
-def accuracies(result: Judgement, predictions: pa.Table) -> Iterable[Sequence[str]]:
+def accuracies(result: Evaluation, predictions: pa.Table) -> Iterable[Sequence[str]]:
     yield "accuracy floor", at_least(result.accuracy_floor), "computed without target labels"
     yield "accuracy estimate", figure(result.accuracy_estimate), "likewise; a guess, not a bound"
     confident = pc.mean(pc.greater(predictions["confidence"], _CONFIDENT)).as_py()
@@ -35,7 +35,7 @@ def accuracies(result: Judgement, predictions: pa.Table) -> Iterable[Sequence[st
         )
 
 
-def proviso(result: Judgement) -> str:
+def proviso(result: Evaluation) -> str:
     """What the floor rests on, if there is one."""
     if result.accuracy_floor is None:
         return ""
@@ -64,7 +64,7 @@ def families(result: AdaptSummary) -> Tabled:
     return rows, ["family", "floor", "estimate", *["oracle"] * checked, "sees"]
 
 
-def models(result: Judgement) -> Tabled:
+def models(result: Evaluation) -> Tabled:
     """Those of a worst-case set have a star."""
     columns = {
         "source": "source_accuracy",

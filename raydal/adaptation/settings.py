@@ -1,0 +1,34 @@
+"""The settings of `adapt` that do not belong to one family."""
+
+from typing import Annotated
+
+from pydantic import Field, PositiveInt
+
+from raydal.adaptation.classifier import ClassifierSettings
+from raydal.adaptation.network import NetworkSettings
+from raydal.data.limits import FEWEST_ROWS
+from raydal.data.pixels import LARGEST_SIDE
+from raydal.ensemble.womp import WompSettings
+from raydal.nn.divergence import QUICK_PROBE, DivergenceSettings
+from raydal.settings import JobSettings
+
+
+class AdaptSettings(JobSettings):
+    """The defaults are those of the preset `quick`."""
+
+    seeds: PositiveInt | None = None
+    """Members a family. Unset, each family's own number."""
+    rows: Annotated[int, Field(ge=FEWEST_ROWS)] | None = None
+    """The most rows of each domain to train on."""
+    features: str = "pixels"
+    """What models read of images: `pixels`, or the embedding of this pretrained timm model."""
+    image_size: Annotated[int, Field(ge=8)] = LARGEST_SIDE
+    """The longer side to which larger image files are reduced, for `pixels`."""
+    encoder: str | None = None
+    """The encoder of the family `own`, as `module:function`."""
+    network: NetworkSettings = NetworkSettings()
+    rounds: PositiveInt | None = None
+    """Of self-training. Unset, 3 for tables and 2 for images."""
+    classifier: ClassifierSettings = ClassifierSettings()
+    divergence: DivergenceSettings = QUICK_PROBE
+    womp: WompSettings = WompSettings(steps=2000, batch=256, lr=2e-3, anneal=True, calibrate=True)

@@ -1,0 +1,132 @@
+"""What a family's members see of the two domains."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Concatenate, NamedTuple, ParamSpec, cast
+
+from raydal.adaptation.adda import VectorSettings
+from raydal.adaptation.problem import Problem, Side
+from raydal.data.images import Framing
+from raydal.identifiability.features import choose_dim
+from raydal.nn.orthogonal import haar
+from raydal.nn.projection import Components, Projection, Spread
+from raydal.nn.scaling import Scaling, each_by_itself
+from raydal.nn.training import stream
+from raydal.predictor import Step
+from raydal.seeds import derive
+
+P = ParamSpec("P")
+
+_MOST_COLUMNS = 8192
+"""For principal components, whose cost grows with the cube of the columns."""
+
+
+class View(NamedTuple):
+    """Both domains after their `steps`. The target's step is saved with the predictor."""
+
+    source: Side
+    target: Side
+    protocol: str
+    """What the members see, in words."""
+    steps: tuple[Step | None, Step | None] = (None, None)
+    rescales: bool = False
+    """Whether the target gets units of its own."""
+
+
+def _cached(
+    make: Callable[Concatenate[Problem, P], View],
+) -> Callable[Concatenate[Problem, P], View]:
+    """A view is as large as the data, so families that ask for the same one share it."""
+
+    @functools.wraps(make)
+    def view(problem: Problem, /, *arguments: P.args, **options: P.kwargs) -> View:
+        if (key := (make, *arguments, *options.items())) not in problem.cache:
+            problem.cache[key] = make(problem, *arguments, **options)
+        return cast(View, problem.cache[key])
+
+    return view
+
+
+def as_given(problem: Problem) -> View:
+    return View(problem.source, problem.target, "pixels" if problem.images else "the rows as given")
+
+
+@_cached
+def pixels(problem: Problem, *, reframe: bool) -> View:
+    source, target = problem.source, problem.target
+    if not reframe:
+        return as_given(problem)
+    framing = Framing.of(target.x[target.train()], like=source.x[source.train()])
+    across, down = (1 / framing.frame.diagonal()).tolist()
+    protocol = f"pixels, the target's zoomed by {across:.2f} × {down:.2f} to the source's framing"
+    return View(source, target._replace(x=framing(target.x)), protocol, (None, framing))
+
+
+@_cached
+def in_source_units(problem: Problem) -> View:
+    scaling = Scaling.of(problem.source.x)
+    return _through(problem, (scaling, scaling), "the source's standard units")
+
+
+@_cached
+def in_own_units(problem: Problem, *, ranks: bool) -> View:
+    weights = problem.class_weights[problem.labels]
+    scalings = each_by_itself(problem.source.x, weights, problem.target.x, ranks=ranks)
+    units = "ranks" if ranks else "standard units"
+    return _through(problem, scalings, f"each domain's own {units}")._replace(rescales=True)
+
+
+def suited(problem: Problem, *, ranks: bool) -> View:
+    """Reframed images; a table in its own units, unless that would misplace the target's rows."""
+    if problem.images:
+        return pixels(problem, reframe=True)
+    return in_source_units(problem) if problem.same_units else in_own_units(problem, ranks=ranks)
+
+
+def too_wide(problem: Problem) -> str | None:
+    """Why the rows are too wide for principal components, if they are."""
+    width = max(side.x[0].numel() for side in (problem.source, problem.target))
+    fits = width <= _MOST_COLUMNS
+    return None if fits else f"takes rows of up to {_MOST_COLUMNS:,} values, not {width:,}"
+
+
+def whitened(problem: Problem, dim: int | None) -> View:
+    rows = min(len(problem.source.train()), len(problem.target.train()))
+    source, target = _components(problem, dim or choose_dim(rank=rows, rows=rows), whiten=True)
+    protocol = f"each domain's own {source.rank} principal components, whitened"
+    return _through(problem, [source.whitening(), target.whitening()], protocol)
+
+
+def rotated(problem: Problem, settings: VectorSettings) -> View:
+    """The view of B.2, which hides on purpose which feature of one domain is which of the other."""
+    projections = []
+    for side, components in enumerate(_components(problem, settings.dim, settings.whiten)):
+        matrix = components.whitening().matrix if settings.whiten else components.axes
+        rotation = haar(components.rank, stream(derive(problem.settings.seed, "rotation", side)))
+        projections.append(Projection(components.mean, matrix @ rotation))
+    whitening = "whitened and " if settings.whiten else ""
+    protocol = (
+        f"each domain's own {len(rotation)} principal components, {whitening}rotated at random"
+    )
+    return _through(problem, projections, protocol)
+
+
+def _components(problem: Problem, most: int, whiten: bool) -> list[Components]:
+    """Equally many principal components of each domain, up to `most`."""
+    spreads = [Spread.of(side.x[side.train()]) for side in (problem.source, problem.target)]
+    found = []
+    # Where nothing need be dropped, whitening is the same in any units, and is exact without them.
+    if whiten and problem.source.x.ndim == 2:
+        found = [spread.components(spread.deviations()) for spread in spreads]
+    if not (found and found[0].rank == found[1].rank <= most):
+        found = [spread.components() for spread in spreads]
+    dim = min(most, *(components.rank for components in found))
+    return [components.first(dim) for components in found]
+
+
+def _through(problem: Problem, steps: Sequence[Step], protocol: str) -> View:
+    source, target = (
+        side._replace(x=step(side.x).float())
+        for side, step in zip((problem.source, problem.target), steps, strict=True)
+    )
+    return View(source, target, protocol, (steps[0], steps[1]))

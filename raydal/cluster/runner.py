@@ -1,0 +1,198 @@
+"""Send units to a pool, unless the store has their results, and report their progress."""
+
+import collections
+import functools
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar, cast
+
+import torch
+
+from raydal.cluster.groups import Groups
+from raydal.cluster.units import FAILURE, Hardware, Place, Pool, Task
+from raydal.errors import JobError, listed
+from raydal.progress import ProgressCallback
+from raydal.runs.store import Store
+from raydal.runs.summaries import GroupSizes, Notice, WorkerRecord, notices
+from raydal.settings import Precision
+from raydal.tensors import Tensors, as_text
+from raydal.units import Failure, Unit, unflatten
+
+R = TypeVar("R")
+
+_CHECKPOINT = ".checkpoint"
+
+
+@dataclass
+class Runner:
+    pool: Pool
+    hardware: Hardware
+    threads: int
+    group_size: int | None = None
+    """The user's choice, for every stage."""
+    group_sizes: GroupSizes = field(default_factory=dict)
+    """The sizes chosen so far. A job that is run again starts with its earlier ones."""
+    on_group_sizes: Callable[[GroupSizes], None] = lambda sizes: None
+    precision: Precision = "float32"
+    checkpoint_seconds: float = math.inf
+    store: Store | None = None
+    progress: ProgressCallback | None = None
+    reused: int = 0
+    waited: float = 0.0
+    """Seconds from the sending of units to their last results, summed over the job."""
+    computed: collections.Counter[Place] = field(default_factory=collections.Counter)
+    _split: dict[str, None] = field(default_factory=dict)
+    """The stages that ran out of memory."""
+
+    _busy: dict[Place, float] = field(default_factory=dict)
+    _capture_failure: str = ""
+    _deferred: list[tuple[Sequence[Unit[object]], list[object]]] = field(default_factory=list)
+
+    @functools.cached_property
+    def groups(self) -> Groups:
+        sizes = self.group_size, self.group_sizes, self.on_group_sizes
+        return Groups(self.pool, self.hardware, *sizes)
+
+    def run(self, units: Sequence[Unit[R]]) -> list[R]:
+        """The units' results, in their order. Deferred units run with them."""
+        return self.defer(units)()
+
+    def defer(self, units: Sequence[Unit[R]]) -> Callable[[], list[R]]:
+        """A function that returns the units' results.
+
+        The first such call runs all deferred units together, which keeps the workers busy.
+        """
+        self._deferred.append((units, results := list[object]()))
+
+        def collect() -> list[R]:
+            if len(results) < len(units):
+                deferred, self._deferred = self._deferred, []
+                found = dict(self.each([unit for batch, _ in deferred for unit in batch]))
+                ordered = (found[number] for number in range(len(found)))
+                for batch, place in deferred:
+                    place.extend(itertools.islice(ordered, len(batch)))
+            return cast(list[R], results)
+
+        return collect
+
+    def each(self, units: Sequence[Unit[R]]) -> Iterator[tuple[int, R]]:
+        """Each unit's number and result, as they come."""
+        for number, tensors in self._flat_results(units):
+            if FAILURE in tensors:
+                yield number, cast(R, Failure(as_text(tensors[FAILURE])))
+            else:
+                yield number, unflatten(tensors, units[number].result_type)
+
+    def _flat_results(self, units: Sequence[Unit[object]]) -> Iterator[tuple[int, Tensors]]:
+        keys, tasks = [self._key(unit) for unit in units], collections.deque[Task]()
+        for number, (unit, key) in enumerate(zip(units, keys, strict=True)):
+            if (result := self._get(key)) is not None:
+                self.reused += 1
+                yield number, result
+            else:
+                # A user's code may have state that no checkpoint holds.
+                seconds = self.checkpoint_seconds if unit.stored else math.inf
+                checkpoint = self._get(key, _CHECKPOINT) or {}
+                tasks.append(Task(number, unit, seconds, checkpoint, self.precision))
+
+        meter, too_large, started = _Meter(tasks, self.progress), [], time.monotonic()
+        for task, (ending, tensors, seconds, failure), place in self.pool.run(tasks, meter.advance):
+            self._busy[place] = self._busy.get(place, 0.0) + seconds
+            key, self._capture_failure = keys[task.number], failure or self._capture_failure
+            if ending == "paused":
+                if self.store and key:
+                    self.store.put(key + _CHECKPOINT, tensors)
+                tasks.appendleft(replace(task, checkpoint=tensors))
+            elif ending == "out of memory":
+                too_large.append(task)
+            else:
+                if self.store and key and ending == "finished":
+                    self.store.put(key, tensors)
+                    self.store.remove(key + _CHECKPOINT)
+                self.computed[place] += 1
+                meter.finish(task.number)
+                yield task.number, tensors
+        self.waited += time.monotonic() - started
+        if too_large:
+            yield from self._in_halves(too_large)
+
+    def _in_halves(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Tensors]]:
+        for unit in (task.unit for task in tasks):
+            if not unit.halves:
+                raise JobError(
+                    f"{unit.stage} ran out of GPU memory, even with one model: lower its batch, "
+                    "or give each worker a whole GPU with --gpus-per-worker 1"
+                )
+            self._split[unit.stage] = None
+        halves = [replace(h, may_fail=t.unit.may_fail) for t in tasks for h in t.unit.halves]
+        results = dict(self._flat_results(halves))
+        for place, task in enumerate(tasks):
+            pair = results[2 * place], results[2 * place + 1]
+            failed = next((half for half in pair if FAILURE in half), None)
+            yield task.number, failed or {k: torch.cat([half[k] for half in pair]) for k in pair[0]}
+
+    def _key(self, unit: Unit[object]) -> str | None:
+        if not (self.store and unit.stored):
+            return None
+        return self.store.key(unit.call, self.hardware.device, self.threads, self.precision)
+
+    def _get(self, key: str | None, suffix: str = "") -> Tensors | None:
+        return self.store.get(key + suffix) if self.store and key else None
+
+    def workers(self) -> list[WorkerRecord]:
+        """What each worker computed. Nodes get numbers, since their names end with the cluster."""
+        nodes = list(dict.fromkeys(place.node for place in self._busy))
+        return [
+            WorkerRecord(
+                node=nodes.index(place.node),
+                gpu=place.gpu,
+                units=self.computed[place],
+                seconds=round(seconds, 2),
+            )
+            for place, seconds in self._busy.items()
+        ]
+
+    def notices(self) -> list[Notice]:
+        damaged = self.store.damaged if self.store else 0
+        messages = {
+            "gpu-unused": self.pool.idle_gpus
+            and "PyTorch could not use a worker's GPU, so its CPU ran",
+            "no-graph": self._capture_failure
+            and "a training step could not be captured as a CUDA graph, and so ran more slowly: "
+            + self._capture_failure,
+            "groups-split": self._split
+            and f"groups of {listed([*self._split])} ran out of GPU memory and were split, so the "
+            "rounding differs from a run that does not: a smaller group_size avoids that",
+            "damaged-units": damaged
+            and f"the run folder had {damaged:,} of its units damaged, which were computed again",
+        }
+        return notices(messages)
+
+
+class _Meter:
+    """Sums the tasks' steps by stage. A unit's last step counts only when its result is in."""
+
+    def __init__(self, tasks: Sequence[Task], progress: ProgressCallback | None) -> None:
+        self._units, self._progress = {task.number: task.unit for task in tasks}, progress
+        self._totals, self._done = collections.Counter[str](), collections.Counter[str]()
+        self._counted = dict.fromkeys(self._units, 0)
+        for unit in self._units.values():
+            self._totals[unit.stage] += unit.steps
+        for number in {unit.stage: number for number, unit in self._units.items()}.values():
+            self._count(number, 0)
+
+    def advance(self, number: int, steps: int) -> None:
+        self._count(number, min(steps, self._units[number].steps - 1))
+
+    def finish(self, number: int) -> None:
+        self._count(number, self._units[number].steps)
+
+    def _count(self, number: int, steps: int) -> None:
+        stage, steps = self._units[number].stage, max(steps, self._counted[number])
+        self._done[stage] += steps - self._counted[number]
+        self._counted[number] = steps
+        if self._progress:
+            self._progress(stage, self._done[stage], self._totals[stage])

@@ -1,0 +1,170 @@
+"""An ensemble, and the records and warnings by which a summary reports it."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from raydal.constants import ClassPriors, ExtraError, Validity
+from raydal.ensemble import label_free
+from raydal.ensemble.members import COLLAPSED, MISALIGNED
+from raydal.ensemble.oracle import Oracle
+from raydal.ensemble.worst_case import WorstCaseSet
+from raydal.errors import listed
+from raydal.runs.predictor import Part
+from raydal.runs.summaries import Family, Label, Model, Notice, notices
+
+
+class MemberId(NamedTuple):
+    family: str
+    name: str
+
+
+class WompModel(NamedTuple):
+    """A model that minimises WOMP: its probabilities on the target, and its stored form."""
+
+    family: str
+    protocol: str
+    probabilities: Tensor
+    parts: list[Part]
+    tensors: dict[str, Tensor]
+
+    @property
+    def name(self) -> str:
+        return f"{self.family}-womp"
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """Members with one worst-case set, and the models that were trained against it."""
+
+    title: str
+    ids: list[MemberId]
+    worst_case: WorstCaseSet
+    trained: list[WompModel]
+    given: Tensor | None = None
+    """The members' probabilities before temperature scaling, if it is those that are scored."""
+
+    def probabilities(self) -> dict[str, Tensor]:
+        """The probabilities that are scored, by name, of every model that did not diverge."""
+        members = self.worst_case.members
+        scored = members.probabilities if self.given is None else self.given
+        named = zip(
+            self._names(members.finite()), itertools.compress(scored, members.finite()), strict=True
+        )
+        return dict(named) | {model.name: model.probabilities for model in self.trained}
+
+    def models(self, oracle: Oracle, margin: float = 0.0) -> list[Model]:
+        """The members, then the WOMP-trained models. `margin` is taken off their floors."""
+        members, scored, models = self.worst_case.members, self.probabilities(), []
+        for index, member in enumerate(self.ids):
+            figures: dict[str, Any] = {}
+            if member.name in scored:
+                measured = ("divergence", "score_divergence", "atc", "discrepancy_bound")
+                figures = {name: float(getattr(members, name)[index]) for name in measured}
+                figures["source_accuracy"] = 1 - float(members.source_error[index])
+                figures |= self._scores(scored[member.name], oracle, margin)
+            kept = bool(self.worst_case.kept[index])
+            models.append(Model(**member._asdict(), kind="member", kept=kept, **figures))
+        for model in self.trained:
+            scores: dict[str, Any] = self._scores(model.probabilities, oracle, margin)
+            models.append(
+                Model(
+                    name=model.name, family=model.family, kind="womp-trained", kept=True, **scores
+                )
+            )
+        return models
+
+    def _scores(
+        self, probabilities: Tensor, oracle: Oracle, margin: float
+    ) -> dict[str, float | None]:
+        worst, predicted = self.worst_case, probabilities.argmax(1)
+        floor = worst.floor(predicted)
+        return oracle.scores(probabilities) | {
+            "womp": worst.womp(predicted),
+            "accuracy_floor": floor and max(0.0, floor - margin),
+            "accuracy_estimate": worst.estimate(predicted),
+            "entropy": label_free.entropy(probabilities),
+            "infomax": label_free.infomax(probabilities),
+            "nuclear_norm": label_free.nuclear_norm(probabilities),
+            "agreement": label_free.agreement(probabilities, worst.vote),
+        }
+
+    def _names(self, which: Tensor) -> list[str]:
+        return [member.name for member in itertools.compress(self.ids, which)]
+
+    def family(self, trained: WompModel, model: Model) -> Family:
+        return Family(
+            name=trained.family,
+            protocol=trained.protocol,
+            accuracy_floor=model.accuracy_floor,
+            accuracy_estimate=model.accuracy_estimate,
+            oracle_accuracy=model.oracle_accuracy,
+            worst_case_set=self._names(self.worst_case.kept),
+            witnesses=self._names(self.worst_case.witnesses),
+        )
+
+    def notices(self) -> list[Notice]:
+        worst, finite = self.worst_case, self.worst_case.members.finite()
+        diverged, collapsed = self._names(~finite), self._names(worst.faults[COLLAPSED] & finite)
+        loose = float(worst.members.score_divergence[worst.kept].max()) if worst.kept.any() else 0
+        extra = float(worst.members.extra_error[worst.kept].mean())
+        messages = {
+            "diverged": diverged
+            and f"these members diverged, and are left out: {listed(diverged)}",
+            "collapsed": collapsed and f"these members {COLLAPSED}: {listed(collapsed)}",
+            "no-alignment": finite.any()
+            and worst.faults[MISALIGNED].all()
+            and f"{self.title}: no member aligns the domains",
+            "loose-alignment": not worst.invalid_reason
+            and (
+                ~worst.faults[MISALIGNED]
+                & (worst.members.score_divergence > Validity.ALIGNED_BELOW)
+            ).any()
+            and (
+                f"{self.title}: most members align the domains only loosely, and the floor counts "
+                f"those with a score divergence of up to {loose:.2f}"
+            ),
+            "unfamiliar-target": extra >= ExtraError.WARN_FROM
+            and (
+                "the target's rows are further from the source's than those are from each other, "
+                f"and members err {extra:.2f} more often on such source rows. The figures allow "
+                "for that much, and may still be too high"
+            ),
+            "no-floor": finite.any()
+            and worst.invalid_reason
+            and f"{self.title}: there is no floor: {worst.invalid_reason}",
+        }
+        return notices(messages)
+
+
+def merit(model: Model, priors: Tensor) -> tuple[float, float]:
+    """A key that ranks models: by their floor if it beats guessing, and then by WOMP."""
+    floor = model.accuracy_floor or 0.0
+    return floor * (floor > priors.max()).item(), -torch.inf if model.womp is None else -model.womp
+
+
+def floor_notices(floor: float | None, priors: Tensor) -> list[Notice]:
+    if floor is None or floor > priors.max():
+        return []
+    message = (
+        f"the floor is no better than always guessing the commonest class ({priors.max():.2f}): "
+        "the members err on the source or disagree, so nothing vouches for the predictions"
+    )
+    return [Notice(code="floor-at-chance", message=message)]
+
+
+def prior_notices(source: Tensor, target: Tensor, rows: int, classes: list[Label]) -> list[Notice]:
+    """A warning if the class priors differ by more than sampling of so many `rows` explains."""
+    gaps = target - source
+    noise = float((source * (1 - source) / rows).sqrt().sum())
+    if gaps.abs().sum() / 2 < max(ClassPriors.WARN_FROM, noise):
+        return []
+    most = int(gaps.abs().argmax())
+    message = (
+        f'class shares seem to differ: "{classes[most]}" is {source[most]:.0%} of the source and '
+        f"about {target[most]:.0%} of the target. That can break the floor"
+    )
+    return [Notice(code="class-shares", message=message)]

@@ -1,0 +1,164 @@
+"""What is measured of an ensemble's members without target labels, and which of them count."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+
+from raydal.constants import Validity
+from raydal.ensemble.calibration import fit_temperature, softening, tempered
+from raydal.ensemble.label_free import atc, discrepancy_bound
+from raydal.nn.divergence import DivergenceSettings, divergence
+
+COLLAPSED = "give nearly the whole target one label"
+MISALIGNED = "do not align the domains"
+
+_FEWEST_TO_PROBE = 4
+_ROWS_TO_SOFTEN_BY = 2000
+
+
+class Outputs(NamedTuple):
+    """A group's outputs on a domain's held-out rows, each (members, rows, ...)."""
+
+    latents: Tensor
+    logits: Tensor
+
+
+class Members(NamedTuple):
+    """The measurements of some members. The first axis of every field runs over them."""
+
+    probabilities: Tensor
+    """(members, rows, classes), on the target, at the temperature that suits the source."""
+    temperature: Tensor
+    source_error: Tensor
+    """The share of held-out source rows that each gets wrong."""
+    source_rows: Tensor
+    """How many rows that rests on."""
+    extra_error: Tensor
+    """What the target's distance from the training rows adds to it, where that is measured."""
+    divergence: Tensor
+    """Between the domains' latents. It ranks the members."""
+    score_divergence: Tensor
+    """Between the domains' class scores: the part of the misalignment that reaches the labels."""
+    atc: Tensor
+    discrepancy_bound: Tensor
+
+    @classmethod
+    def joined(cls, groups: Iterable["Members"]) -> "Members":
+        return cls(*(torch.cat(fields) for fields in zip(*groups, strict=True)))
+
+    def finite(self) -> Tensor:
+        """Which members did not diverge in training."""
+        return self.probabilities.isfinite().flatten(1).all(1) & self.divergence.isfinite()
+
+    def better_half(self) -> Tensor:
+        """B.4: which members are in the half with the lower divergence."""
+        order = self.divergence.where(self.finite(), torch.inf).argsort(stable=True)
+        return (order.argsort() < math.ceil(len(order) / 2)) & self.finite()
+
+    def cross_validated(self, folds: int) -> "Members":
+        """These members with their errors pooled over the `folds` that they hold out in turn.
+
+        Their confidence on the target falls by the extra error.
+        """
+        rows = self.source_rows * self.finite()
+        error, extra = (x @ rows / rows.sum() for x in (self.source_error, self.extra_error))
+        softer = softening(self.probabilities[self.finite(), :_ROWS_TO_SOFTEN_BY], float(extra))
+        return self._replace(
+            probabilities=tempered(self.probabilities, softer),
+            temperature=self.temperature * softer,
+            source_error=error.expand(len(rows)),
+            source_rows=(rows.sum() * min(1, folds / len(rows))).expand(len(rows)),
+            extra_error=extra.clamp(min=0).expand(len(rows)),
+        )
+
+
+def measure(
+    source: Outputs,
+    labels: Tensor,
+    target: Outputs,
+    all_target_logits: Tensor,
+    settings: DivergenceSettings,
+    generators: Sequence[Generator],
+    *,
+    weights: Tensor | None = None,
+) -> Members:
+    """Calibrate and probe a group. `weights` give the held-out source rows the target's priors."""
+    weights = torch.ones_like(labels).double() if weights is None else weights.double()
+    wrong = (source.logits.argmax(2) != labels).double()
+    error = wrong @ weights / weights.sum()
+    rows = weights.sum() ** 2 / (weights @ weights)
+
+    temperature = fit_temperature(source.logits, labels)
+    held_out, probabilities = (
+        (logits / temperature[:, None, None]).softmax(2)
+        for logits in (source.logits, all_target_logits)
+    )
+    each = [(a, labels, b) for a, b in zip(held_out, probabilities, strict=True)]
+    atcs, bounds = (
+        error.new_tensor(
+            [score(*x) if (x[0].sum() + x[2].sum()).isfinite() else math.nan for x in each]
+        )
+        for score in (atc, discrepancy_bound)
+    )
+
+    drawn = _thinned(weights, generators[0])
+    source = Outputs(source.latents[:, drawn], source.logits[:, drawn])
+    # Scores of one scale give every member's probe the same power.
+    scores = [logits - logits.mean(2, keepdim=True) for logits in (source.logits, target.logits)]
+    scale = scores[0].square().mean((1, 2), keepdim=True).sqrt().clamp(min=1e-12)
+    return Members(
+        probabilities,
+        temperature,
+        error,
+        rows.expand(len(error)),
+        torch.zeros_like(error),
+        divergence(source.latents, target.latents, settings, generators),
+        divergence(scores[0] / scale, scores[1] / scale, settings, generators),
+        atcs,
+        bounds,
+    )
+
+
+def _thinned(weights: Tensor, generator: Generator) -> Tensor | slice:
+    """Rows drawn by their weights, none twice: a probe would memorise copies."""
+    if (weights == weights[0]).all():
+        return slice(None)
+    keys = torch.rand(len(weights), generator=generator).to(weights) * weights.max() / weights
+    return keys <= keys.kthvalue(_FEWEST_TO_PROBE).values.clamp(min=1)
+
+
+def faults(members: Members, worst_errors: Tensor, priors: Tensor) -> dict[str, Tensor]:
+    """For each fault that makes agreement mean nothing, which members have it.
+
+    `worst_errors` bounds each one's error rate, and `priors` are the source's class priors.
+    """
+    predicted, guessing_error = members.probabilities.argmax(2), 1 - priors.max()
+    others = (predicted != predicted.mode(1).values[:, None]).double().mean(1)
+    return {
+        "are not clearly better than guessing on the source": ~(worst_errors < guessing_error),
+        COLLAPSED: others < Validity.COLLAPSED_BELOW * guessing_error,
+        MISALIGNED: ~(members.score_divergence < Validity.ALIGNED_BELOW),
+    }
+
+
+def valid(faults: Mapping[str, Tensor]) -> Tensor:
+    """Which members have none of the `faults`."""
+    return ~torch.stack(list(faults.values())).any(0)
+
+
+def commonest_fault(faults: Mapping[str, Tensor], among: Tensor) -> str:
+    counts = {cause: int(which[among].sum()) for cause, which in faults.items()}
+    cause = max(counts, key=counts.__getitem__)
+    return f"{counts[cause]} of {int(among.sum())} members {cause}"
+
+
+def invalid_reason(faults: Mapping[str, Tensor], kept: Tensor) -> str | None:
+    """Why agreement among the `kept` members is no evidence, if it is not."""
+    count = int(kept.sum())
+    if count < 2:
+        return "fewer than two members are left to disagree"
+    enough = valid(faults)[kept].sum() >= max(2, count / 2)
+    return None if enough else commonest_fault(faults, kept)

@@ -1,0 +1,69 @@
+"""The only way by which target labels reach a summary."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pyarrow as pa
+import scipy.stats
+import torch
+from torch import Tensor
+
+from raydal.constants import CONFIDENCE
+from raydal.data.domain import codes
+from raydal.ensemble.calibration import calibration_error
+from raydal.errors import listed
+from raydal.runs.summaries import Notice
+
+
+@dataclass(frozen=True)
+class Oracle:
+    """The target's labels, which only evaluate."""
+
+    labels: Tensor
+    """Of the target's rows: -1 for none, and one past the classes for one that the source lacks."""
+    notices: tuple[Notice, ...] = ()
+
+    @classmethod
+    def of(cls, labels: pa.Array | None, rows: int, classes: pa.Array) -> Self:
+        none = torch.full((rows,), -1)
+        if labels is None:
+            return cls(none)
+        found = torch.from_numpy(codes(labels, classes))
+        unknown = found == len(classes)
+        if not unknown.any():
+            return cls(found)
+        comparable = bool(((found >= 0) & ~unknown).any())
+        message = (
+            f"{int(unknown.sum()):,} target rows have a label that the source lacks "
+            f"({listed(labels.filter(unknown.numpy()).unique().to_pylist())}), "
+            + ("and count as errors" if comparable else "so there is no oracle accuracy")
+        )
+        notice = Notice(code="oracle-unknown-labels", message=message)
+        return cls(found if comparable else none, (notice,))
+
+    def take(self, rows: Tensor) -> "Oracle":
+        return Oracle(self.labels[rows])
+
+    def scores(self, probabilities: Tensor) -> dict[str, float | None]:
+        known = self.labels >= 0
+        if not known.any():
+            return {"oracle_accuracy": None, "oracle_ece": None}
+        probabilities, labels = probabilities[known], self.labels[known]
+        return {
+            "oracle_accuracy": float((probabilities.argmax(1) == labels).double().mean()),
+            "oracle_ece": calibration_error(probabilities, labels),
+        }
+
+    def summary(self, probabilities: Tensor) -> dict[str, Any]:
+        """The `scores`, and where some rows lack a label, an interval for all rows."""
+        scores, rows = self.scores(probabilities), int((self.labels >= 0).sum())
+        sampled = scores["oracle_accuracy"] if rows < len(self.labels) else None
+        return scores | {"oracle_rows": rows, "oracle_interval": accuracy_interval(sampled, rows)}
+
+
+def accuracy_interval(accuracy: float | None, rows: int) -> tuple[float, float] | None:
+    """The Clopper–Pearson interval of an accuracy that was measured on so many `rows`."""
+    if accuracy is None:
+        return None
+    low, high = scipy.stats.binomtest(round(accuracy * rows), rows).proportion_ci(CONFIDENCE)
+    return float(low), float(high)

@@ -1,0 +1,80 @@
+"""Which families a job trains: those that were asked for, or else those that suit the data."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from raydal.adaptation.correspondence import correlation_similarity
+from raydal.adaptation.problem import Problem
+from raydal.constants import SameColumns
+from raydal.data.images import Framing
+from raydal.ensemble.mixing import COMBINED
+from raydal.errors import InputError
+from raydal.families.contract import Family
+from raydal.families.own import Own
+from raydal.families.registry import BASELINE, BUILT_IN
+from raydal.families.user import EstimatorFamily, as_family
+from raydal.nn.networks import MakeEncoder
+from raydal.nn.training import stream
+from raydal.seeds import derive
+
+_FEW_ROWS = 5000
+
+
+class Choice(NamedTuple):
+    families: list[Family]
+    unrelated: str | None
+    """Why the columns seem not to correspond, which some families take for granted."""
+
+
+def resolve(asked: Sequence[object]) -> list[Family]:
+    """The families for built-in names and users' objects, each once and under its own name."""
+    families: dict[str, Family] = {}
+    for given in {id(each): each for each in asked}.values():
+        if isinstance(given, str) and given not in BUILT_IN:
+            choices = f"{', '.join(BUILT_IN)}, or give your own as module:Name"
+            raise InputError(f'there is no family "{given}": choose from {choices}')
+        family = BUILT_IN[given] if isinstance(given, str) else as_family(given)
+        if isinstance(family, EstimatorFamily):
+            earlier = sum(other.method == family.method for other in families.values())
+            family.name += f"_{earlier + 1}" * bool(earlier)
+        taken = {COMBINED: None, BASELINE.name: BASELINE, Own.name: BUILT_IN[Own.name]} | families
+        if taken.get(family.name, family) is not family:
+            raise InputError(f'the name "{family.name}" is taken: give your family another')
+        families[family.name] = family
+    return list(families.values())
+
+
+def choose(asked: Sequence[Family], encoder: MakeEncoder | None, problem: Problem) -> Choice:
+    """The `asked` families or the automatic ones, and `own` if there is an `encoder`."""
+    alike = _similarity(problem) if problem.match else 0.0
+    unrelated = alike is not None and alike < SameColumns.UNRELATED_BELOW
+    families = {each.name: each for each in asked or _automatic(problem, alike, unrelated)}
+    families |= {Own.name: Own(encoder)} if encoder else {}
+    for family in families.values():
+        if reason := family.unsuitable(problem):
+            raise InputError(f"the family {family.name} {reason}")
+    doubt = (
+        f"the {'pixels' if problem.images else 'columns'} correlate in unrelated ways in the two "
+        "domains, and so seem not to mean the same"
+    )
+    return Choice(list(families.values()), doubt if unrelated else None)
+
+
+def _automatic(problem: Problem, alike: float | None, unrelated: bool) -> list[Family]:
+    automatic = [family for family in BUILT_IN.values() if family.automatic]
+    suited = [family for family in automatic if not family.unsuitable(problem)]
+    paired = problem.match == "name" or not unrelated
+    matched = [family for family in suited if family.needs_same_columns and paired]
+    # Names vouch for columns that are too few or too unconnected to be compared.
+    if problem.match == "name" if alike is None else alike >= SameColumns.ALIKE_FROM:
+        return matched
+    unmatched = [family for family in suited if not family.needs_same_columns]
+    # Where none suits, the refusal of the most general one says why.
+    general = next(family for family in automatic if not family.needs_same_columns)
+    return matched + unmatched[: 1 if matched else None] or [general]
+
+
+def _similarity(problem: Problem) -> float | None:
+    source, target = problem.source.x[:_FEW_ROWS], problem.target.x[:_FEW_ROWS]
+    target = Framing.of(target, like=source)(target) if problem.images else target
+    return correlation_similarity(source, target, stream(derive(problem.settings.seed, "kinship")))

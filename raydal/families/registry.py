@@ -1,0 +1,32 @@
+"""The built-in families."""
+
+import importlib
+
+from raydal.families.contract import Family
+
+# As module.Class, in the order in which a result lists them.
+_FAMILIES = (
+    "source_only.SourceOnly",
+    "standardised.Standardised",
+    "ranked.Ranked",
+    "linear.Linear",
+    "transport.OptimalTransport",
+    "augmented.Augmented",
+    "shared.Shared",
+    "self_trained.SelfTrained",
+    "own.Own",
+    "map.Map",
+    "cnn.CNN",
+    "orthogonal.Orthogonal",
+    "mlp.MLP",
+)
+
+
+def _make(path: str) -> Family:
+    module, _, name = path.partition(".")
+    family: Family = getattr(importlib.import_module(f"raydal.families.{module}"), name)()
+    return family
+
+
+BUILT_IN = {family.name: family for family in map(_make, _FAMILIES)}
+BASELINE = BUILT_IN["source-only"]

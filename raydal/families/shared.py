@@ -1,0 +1,15 @@
+"""ADDA with one encoder for both domains."""
+
+from raydal.adaptation import views
+from raydal.adaptation.problem import Problem
+from raydal.families.contract import Family, Plan, Run
+from raydal.families.one_network import adversarial, network_plan
+
+
+class Shared(Family):
+    name = "shared"
+    automatic = True
+
+    def plan(self, problem: Problem, run: Run) -> Plan:
+        view = views.suited(problem, ranks=True)
+        return network_plan(problem, view, ", aligned by ADDA", train=adversarial)

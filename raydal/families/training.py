@@ -1,0 +1,98 @@
+"""The unit that every family goes through: train members on a fold, and measure them."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+
+from raydal.adaptation.problem import Problem
+from raydal.adaptation.views import View
+from raydal.constants import FOLDS
+from raydal.ensemble.extra_error import coordinates, extra_error
+from raydal.ensemble.members import Members, Outputs, measure
+from raydal.families.contract import Domain, Family, Fit, Group, TrainingData
+from raydal.nn.divergence import DivergenceSettings
+from raydal.nn.networks import seeded
+from raydal.seeds import derive
+from raydal.tensors import Tensors
+
+_MOST_NEIGHBOURS = 10_000
+"""No fewer than a fold holds out."""
+
+
+class Fold(NamedTuple):
+    """Both domains in a family's view, and which of their rows train and which measure."""
+
+    source: Tensor
+    labels: Tensor
+    weights: Tensor
+    sorted_classes: Tensor
+    train: Tensor
+    held_out: Tensor
+    target: Tensor
+    target_train: Tensor
+    target_held_out: Tensor
+
+
+class Trained(NamedTuple):
+    members: Members
+    weights: Tensors
+
+
+def folds(family: Family, problem: Problem, view: View) -> list[Fold]:
+    """The folds that a family's members take in turn.
+
+    Members that are free to differ are ranked against each other, so they all hold out the same
+    rows, of both domains.
+    """
+    source, target, probe_rows = view.source, view.target, problem.settings.divergence.rows
+    weights = problem.class_weights[problem.labels]
+    if family.independent_seeds or not family.adapts:
+        weights = torch.ones_like(weights)
+    fold = partial(Fold, source.x, problem.labels, weights, problem.sorted_classes)
+    if family.independent_seeds:
+        parts = target.x[target.train()], target.x[target.held_out()]
+        return [fold(source.train(), source.held_out(), target.x, *parts)]
+    seen = target.x[: target.most] if target.most else target.x
+    splits = [(source.train(number), source.held_out(number)) for number in range(FOLDS)]
+    return [
+        fold(train, held_out, target.x, seen, target.x[: max(len(held_out), probe_rows or 0)])
+        for train, held_out in splits
+    ]
+
+
+def train_members(
+    fit: Fit, fold: Fold, probe: DivergenceSettings, pooled: bool, generators: Sequence[Generator]
+) -> Trained:
+    """A member for each generator, measured. `pooled` members also get their extra error."""
+    rows = fold.source[fold.train], fold.labels[fold.train], fold.weights[fold.train]
+    data = TrainingData(*rows, fold.target_train, fold.sorted_classes, (fold.source, fold.weights))
+    x, labels, weights = (each[fold.held_out] for each in (fold.source, fold.labels, fold.weights))
+    with seeded(derive(generators[0].initial_seed(), "layers"), x.device):
+        group = fit(data, generators)
+        # Rows with unequal weights are thinned before the probe takes its share of them.
+        probed = x[: probe.rows] if (weights == weights[0]).all() else x
+        source = Outputs(group.latents(probed, "source"), group.logits(x, "source"))
+        held_out = fold.target_held_out
+        target = Outputs(
+            group.latents(held_out[: probe.rows], "target"), group.logits(held_out, "target")
+        )
+        logits = group.logits(fold.target, "target")
+        members = measure(source, labels, target, logits, probe, generators, weights=weights)
+        if pooled:
+            wrong = source.logits.argmax(2) != labels
+            extra = _extra_errors(group, data.source, x, wrong, weights, fold.target)
+            members = members._replace(extra_error=extra)
+    return Trained(members, group.weights())
+
+
+def _extra_errors(
+    group: Group, known: Tensor, held_out: Tensor, wrong: Tensor, weights: Tensor, target: Tensor
+) -> Tensor:
+    def places(x: Tensor, domain: Domain) -> list[Tensor]:
+        return list(map(coordinates, group.features(x[:_MOST_NEIGHBOURS], domain)))
+
+    each = places(known, "source"), places(held_out, "source"), wrong, places(target, "target")
+    return torch.stack([extra_error(a, b, w, weights, c) for a, b, w, c in zip(*each, strict=True)])

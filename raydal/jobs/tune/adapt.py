@@ -1,0 +1,68 @@
+"""Trials of `adapt`."""
+
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from raydal.data.domain import Domain
+from raydal.data.readers import read_pair
+from raydal.data.roles import Request
+from raydal.ensemble.members import COLLAPSED
+from raydal.families import choice
+from raydal.families import settings as adapt
+from raydal.jobs.adapt.job import AdaptJob
+from raydal.jobs.job import Job
+from raydal.jobs.tune.tunable import TunableJob, Values, counted
+from raydal.runs.folder import Run
+from raydal.runs.summaries import AdaptSummary
+from raydal.runs.sweep import Outcome
+from raydal.settings import choose_preset
+
+
+class TunableAdapt(TunableJob):
+    SCORES = ("womp", "divergence")
+    FIXED = dict.fromkeys(["divergence.*"], "a weaker probe would score better")
+
+    @staticmethod
+    def read(data: Any, request: Request, folder: Path) -> Sequence[Domain]:
+        source, target = counted(data, "a source and a target", len(data) == 2)
+        return read_pair(source, target, request, folder)
+
+    @staticmethod
+    def preset(name: str, domains: Sequence[Domain], changes: Values) -> Any:
+        return choose_preset(adapt.PRESETS, name)(*(d.name for d in domains)).changed(changes)
+
+    def _families(self, values: Values) -> list[object]:
+        asked = values.get("family", self.families)
+        names = asked if isinstance(asked, list | tuple) else [asked]
+        return [self.own.get(str(name), str(name)) for name in names]
+
+    def resolve(self, values: Values) -> Any:
+        choice.resolve(self._families(values))
+        return super().resolve({key: value for key, value in values.items() if key != "family"})
+
+    def job(self, values: Values) -> Job:
+        (source, target), settings = self.domains, self.resolve(values)
+        own = self.own.get(settings.encoder)
+        return AdaptJob(source, target, settings, self._families(values), own)
+
+    def score(self, job: AdaptJob, run: Run) -> Outcome:
+        """WOMP and the divergence. A trial without a floor has a fault: its WOMP means nothing."""
+        summary = run.summary
+        assert isinstance(summary, AdaptSummary)
+        models = {model.name: model for model in summary.models}
+        predictor = models[summary.predictor]
+        family = next(each for each in summary.families if each.name == predictor.family)
+        divergences = [models[name].divergence or 0.0 for name in family.worst_case_set]
+        scores = {
+            "womp": predictor.womp,
+            "divergence": statistics.fmean(divergences) if divergences else None,
+        }
+        outcome = Outcome(scores, oracle_accuracy=summary.oracle_accuracy)
+        if summary.accuracy_floor is not None:
+            return outcome
+        reason = "; ".join(each.message for each in summary.warnings if each.code == "no-floor")
+        return outcome._replace(
+            fault="collapsed" if COLLAPSED in reason else "unaligned", reason=reason
+        )

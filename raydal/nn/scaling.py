@@ -1,0 +1,82 @@
+"""Put a table's columns in standard units, in which two domains can be compared."""
+
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from raydal.constants import Networks
+from raydal.nn.projection import chunks
+from raydal.nn.training import in_chunks
+
+_KNOTS = 512
+_VALUES_A_CHUNK = 1 << 20
+
+
+def moments(x: Tensor, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Each column's mean and standard deviation, in float64. A constant one's is exactly 0."""
+    weights = torch.ones(len(x), device=x.device) if weights is None else weights
+    weights, origin = weights.double() / weights.double().sum(), x[weights.argmax()].double()
+    pieces = list(zip(chunks(x), weights.split(len(chunks(x)[0])), strict=True))
+    offset = torch.stack([w @ (chunk - origin) for chunk, w in pieces]).sum(0)
+    squares = torch.stack([w @ (chunk - origin - offset) ** 2 for chunk, w in pieces]).sum(0)
+    return origin + offset, squares.sqrt()
+
+
+class Scaling(NamedTuple):
+    """x ↦ (x − mean) / deviation, with outliers compressed by asinh."""
+
+    mean: Tensor
+    deviation: Tensor
+    """Infinite for a column that is ignored."""
+    knots: Tensor
+    """(columns, knots), sorted. If there are any, x is first replaced by its rank among them."""
+
+    @classmethod
+    def of(cls, x: Tensor, weights: Tensor | None = None, *, ranks: bool = False) -> Self:
+        knots = _quantiles(x, weights) if ranks else x.new_empty(x.shape[1], 0)
+        mean, deviation = moments(_ranks(x, knots), weights)
+        return cls(mean, deviation.where(deviation > 0, torch.inf), knots)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return in_chunks(self._scale, x, _VALUES_A_CHUNK)
+
+    def _scale(self, x: Tensor) -> Tensor:
+        standard = (_ranks(x, self.knots) - self.mean) / self.deviation
+        return (standard / Networks.OUTLIERS_FROM).asinh_().float() * Networks.OUTLIERS_FROM
+
+
+def each_by_itself(
+    source: Tensor, weights: Tensor, target: Tensor, *, ranks: bool
+) -> tuple[Scaling, Scaling]:
+    """Each domain's own scaling. The `weights` give the source the target's class priors.
+
+    A column that is constant in either domain has no scale there, and is dropped from both.
+    """
+    scalings = Scaling.of(source, weights, ranks=ranks), Scaling.of(target, ranks=ranks)
+    dead = scalings[0].deviation.isinf() | scalings[1].deviation.isinf()
+    first, second = (
+        s._replace(deviation=s.deviation.masked_fill(dead, torch.inf)) for s in scalings
+    )
+    return first, second
+
+
+def _quantiles(x: Tensor, weights: Tensor | None) -> Tensor:
+    weights = torch.ones(len(x), dtype=torch.float64) if weights is None else weights.double()
+    count = min(len(x), _KNOTS)
+    levels = (torch.arange(count) + 0.5).double() / count * weights.sum()
+    columns = (column.sort() for column in x.T)
+    return torch.stack(
+        [values[torch.searchsorted(weights[order].cumsum(0), levels)] for values, order in columns]
+    ).double()
+
+
+def _ranks(x: Tensor, knots: Tensor) -> Tensor:
+    """Each value's rank among its column's `knots`. Ties get the mean of their ranks."""
+    if not knots.shape[1]:
+        return x
+    values = x.T.contiguous().double()
+    below, up_to = (
+        torch.searchsorted(knots, values, out_int32=True, right=r) for r in (False, True)
+    )
+    return (below + up_to).T

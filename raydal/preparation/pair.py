@@ -1,0 +1,147 @@
+"""From a source and a target to the problem that `adapt` gives its families."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Generator, Tensor
+
+from raydal.adaptation.problem import Problem, Side
+from raydal.adaptation.settings import AdaptSettings
+from raydal.constants import FOLDS
+from raydal.data.coding import Match, pair
+from raydal.data.domain import Domain, label_key
+from raydal.data.images import common_formats
+from raydal.data.limits import FEWEST_ROWS, MOST_CLASSES
+from raydal.data.pixels import as_pixels
+from raydal.errors import InputError, listed
+from raydal.nn.training import stream
+from raydal.runs.predictor import ImageFormat, Reading
+from raydal.runs.summaries import Notice, data_notices
+from raydal.seeds import derive
+
+_SAMPLE_ROWS = (5000, 100_000)
+_SAMPLE_VALUES, _SAMPLE_PROBABILITIES = 60_000_000, 2_000_000
+
+
+class Prepared(NamedTuple):
+    """A problem, and what a run must know of how it was made."""
+
+    problem: Problem
+    rows: Tensor
+    """Which of the target's rows the problem holds."""
+    classes: pa.Array
+    protocol: str
+    reading: Reading
+    notices: list[Notice]
+
+
+def check(source: Domain, target: Domain) -> None:
+    """Refuse too few rows, and labels that are not classes."""
+    classes = source.classes()
+    labelled = int((source.codes(classes) >= 0).sum())
+    if len(classes) == 1:
+        raise InputError(f'{source.name} has one class only, "{classes[0]}": it needs two or more')
+    for domain, rows, kind in [(source, labelled, "labelled rows"), (target, len(target), "rows")]:
+        if rows < FEWEST_ROWS:
+            raise InputError(
+                f"{domain.name} has too few {kind}: {rows}, where {FEWEST_ROWS} are the fewest"
+            )
+    if len(classes) > min(labelled / 2, MOST_CLASSES):
+        raise InputError(
+            f"{source.name} has {len(classes):,} different labels in {labelled:,} rows: raydal "
+            f"takes up to {MOST_CLASSES:,} classes, with two rows or more a class on average, "
+            "and no continuous label"
+        )
+
+
+def prepare(source: Domain, target: Domain, settings: AdaptSettings) -> Prepared:
+    """Pair the domains' columns or formats, draw a sample of each, and assign its folds."""
+    source, target = (as_pixels(domain, settings.image_size) for domain in (source, target))
+    reading = Reading(layout=target.layout, pixels=target.x.shape[1:] if target.images else None)
+    match: Match = None
+    if not (source.images and target.images):
+        source, target, coding, match = pair(source, target)
+        reading = reading.model_copy(update={"coding": coding})
+
+    classes, generator = source.classes(), stream(derive(settings.seed, "samples"))
+    labels = torch.from_numpy(source.codes(classes))
+    most = _sample_size(max(source.x[0].size, target.x[0].size), len(classes))
+    rows = _sample(labels, most, generator), torch.randperm(len(target), generator=generator)[:most]
+    samples = source.take(rows[0].numpy()), target.take(rows[1].numpy())
+    x = [torch.from_numpy(sample.x) for sample in samples]
+
+    steps = []
+    if source.images:
+        formats = common_formats(*x)
+        x = [format(images) for format, images in zip(formats, x, strict=True)]
+        match = "place" if x[0].shape[1:] == x[1].shape[1:] else None
+        saved = ImageFormat(**formats[1]._asdict(), in_bytes=target.x.dtype == np.uint8)
+        reading = reading.model_copy(update={"format": saved})
+        steps = ["each domain's pixels divided by their largest value"] + [
+            f"{domain.name} enlarged to {saved.shape[1]} × {saved.shape[2]}"
+            for domain in (source, target)
+            if domain.x.shape[2:] != saved.shape[1:]
+        ]
+    elif match:
+        steps = [f"{x[0].shape[1]:,} columns paired by {match}"]
+
+    sides = (
+        Side(x[0], _folds(samples[0], labels[rows[0]]), settings.rows),
+        Side(x[1], torch.arange(len(x[1])) % FOLDS, settings.rows),
+    )
+    for domain, side in zip((source, target), sides, strict=True):
+        if (side.x[side.train()] == side.x[side.train()[0]]).all():
+            raise InputError(f"{domain.name}: all training rows are the same")
+    steps.append(f"members see {len(x[0]):,} and {len(x[1]):,} rows")
+    if settings.rows:
+        steps[-1] += f", and train on at most {settings.rows:,} of each"
+    notices = data_notices(source, target) + _notices(source, labels, classes)
+    order, ones = torch.tensor(pc.sort_indices(classes).to_pylist()), torch.ones(len(classes))
+    problem = Problem(sides[0], labels[rows[0]], sides[1], order, match, settings, ones)
+    return Prepared(problem, rows[1], classes, "; ".join(steps), reading, notices)
+
+
+def _sample_size(width: int, classes: int) -> int:
+    """The most rows of a domain. More would cost each worker memory, and barely change a member."""
+    fewest, most = _SAMPLE_ROWS
+    return max(fewest, min(most, _SAMPLE_VALUES // width, _SAMPLE_PROBABILITIES // classes))
+
+
+def _sample(labels: Tensor, most: int, generator: Generator) -> Tensor:
+    """Labelled rows in random order: `most` of them, and a few more where a class has too few."""
+    order = torch.randperm(len(labels), generator=generator)
+    order = order[labels[order] >= 0]
+    taken = torch.arange(len(order)) < most
+    counts = labels[order[:most]].bincount(minlength=int(labels.max()) + 1)
+    for rare in (counts < FOLDS).nonzero()[:, 0]:
+        taken[(labels[order] == rare).nonzero()[:FOLDS, 0]] = True
+    return order[taken]
+
+
+def _folds(sample: Domain, labels: Tensor) -> Tensor:
+    """Stratified folds. Copies of a row stay together, or they would hide its error."""
+    originals = torch.from_numpy(sample.copies())
+    distinct = originals.unique()
+    folds = torch.empty_like(labels)
+    folds[distinct[labels[distinct].argsort(stable=True)]] = torch.arange(len(distinct)) % FOLDS
+    return folds[originals]
+
+
+def _notices(source: Domain, labels: Tensor, classes: pa.Array) -> list[Notice]:
+    notices = []
+    if unused := int((labels < 0).sum()):
+        message = f"{unused:,} rows of {source.name} have no label, and are unused"
+        notices.append(Notice(code="unlabelled-source-rows", message=message))
+    rare = classes.filter((labels[labels >= 0].bincount() < FOLDS).numpy()).to_pylist()
+    if rare:
+        message = f"{source.name} has under {FOLDS} rows, too few to learn from, of {listed(rare)}"
+        notices.append(Notice(code="rare-classes", message=message))
+    spellings = Counter(map(label_key, classes.to_pylist()))
+    if alike := [label for label in classes.to_pylist() if spellings[label_key(label)] > 1]:
+        message = f"{source.name}: these labels differ only in spelling, and are separate classes"
+        notices.append(Notice(code="data", message=f"{message}: {listed(alike)}"))
+    return notices
