@@ -8,6 +8,7 @@ from raydal.errors import InputError, JobError
 if TYPE_CHECKING:
     from raydal.api.conditions import second_moment_conditions, third_moment_conditions
     from raydal.api.estimator import AdaptClassifier
+    from raydal.api.families import check_family
     from raydal.api.jobs import adapt, assess, certify, demo, invariant, predict
     from raydal.api.reports import report
     from raydal.api.results import (
@@ -35,6 +36,7 @@ __all__ = [
     "adapt",
     "assess",
     "certify",
+    "check_family",
     "demo",
     "invariant",
     "load",
@@ -45,15 +47,8 @@ __all__ = [
     "third_moment_conditions",
     "tune",
 ]
-_HOMES = (
-    "api.results",
-    "api.jobs",
-    "api.reports",
-    "api.sweeps",
-    "api.conditions",
-    "data.topics",
-    "api.estimator",
-)
+_API = ("results", "jobs", "reports", "sweeps", "conditions", "families")
+_HOMES = (*(f"api.{module}" for module in _API), "data.topics", "api.estimator")
 
 
 def __getattr__(name: str) -> object:

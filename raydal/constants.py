@@ -5,7 +5,7 @@ What a user may change is a setting instead, and limits on memory stand beside t
 """
 
 CONFIDENCE = 0.95
-"""Of every floor and interval: the usual level."""
+"""The level of every floor and interval, as is usual."""
 FOLDS = 5
 """Every source row is held out once, while each member still trains on four fifths."""
 
@@ -130,6 +130,6 @@ class Mixing:
     """The weights of a mixture of members, which minimise a smooth WOMP."""
 
     VOTE_TEMPERATURE, MAX_TEMPERATURE = 0.1, 0.01
-    """Of the softened argmax and maximum: near the exact ones, but with a gradient."""
+    """They soften the argmax and the maximum: near the exact ones, but with a gradient."""
     PULL = 2
     """The weight of KL(weights ‖ equal). Without it the mixture copies the worst member."""

@@ -47,7 +47,7 @@ class JobSettings(Settings):
     group_size: PositiveInt | None = None
     """Restarts or members that train as one stacked model. Unset, it follows the hardware."""
     precision: Precision = "tf32"
-    """Of the products in a stacked model's training steps. To a CPU, `tf32` is `float32`."""
+    """The precision of a stacked model's training steps. To a CPU, `tf32` is `float32`."""
     checkpoint_seconds: NonNegativeFloat = 120
     """How long a unit trains before it returns a checkpoint."""
 

@@ -10,12 +10,11 @@ from PIL import Image
 from planted import skewed
 
 import raydal
-from raydal.ensemble.members import Members
 from raydal.api import options as shared
 from raydal.data import readers
 from raydal.data.roles import Request
-from raydal.jobs.job import JobSettings
-from raydal.settings import Settings, flattened
+from raydal.ensemble.members import Members
+from raydal.settings import JobSettings, Settings, flattened
 
 SMALL = {
     "classifier.steps": 300,

@@ -28,7 +28,7 @@ class AdaptSettings(JobSettings):
     """The encoder of the family `own`, as `module:function`."""
     network: NetworkSettings = NetworkSettings()
     rounds: PositiveInt | None = None
-    """Of self-training. Unset, 3 for tables and 2 for images."""
+    """Rounds of self-training. Unset, 3 for tables and 2 for images."""
     classifier: ClassifierSettings = ClassifierSettings()
     divergence: DivergenceSettings = QUICK_PROBE
     womp: WompSettings = WompSettings(steps=2000, batch=256, lr=2e-3, anneal=True, calibrate=True)

@@ -1,6 +1,7 @@
 """The moment conditions of Gulrajani and Hashimoto (2022), as functions of arrays."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from raydal.data.domain import make_domain
 from raydal.errors import InputError
@@ -15,11 +16,23 @@ _FEWEST = 10
 
 
 def second_moment_conditions(
-    x: Any, *, resamples: int = 200, seed: int = 0
+    x: object, *, resamples: int = 200, seed: int = 0
 ) -> "SecondMomentConditions":
     """Check Proposition 3.2 on the rows of `x`: distinct eigenvalues, and skew along each axis.
 
     This is a diagnostic with bootstrap uncertainty, and not a certificate.
+
+    Args:
+        x: (rows, columns).
+        resamples: The size of the bootstrap.
+        seed: Its seed.
+
+    Returns:
+        Whether the proposition `holds`, with the figures of each gap and axis.
+
+    Example:
+        >>> raydal.second_moment_conditions(X_source).holds
+        True
     """
     from raydal.identifiability.second_moments import check_second_moments
     from raydal.nn.training import stream
@@ -29,13 +42,25 @@ def second_moment_conditions(
 
 
 def third_moment_conditions(
-    *views: Any, resamples: int = 50, seed: int = 0
+    *views: object, resamples: int = 50, seed: int = 0
 ) -> "ThirdMomentConditions":
     """Check Proposition 3.3 on one array of rows, or on three exchangeable views of each item.
 
     One view is centred and whitened. Three are whitened by the mean of x ⊗ x′ over two views, as
     in Remark 3.4, so that a topic's share is 1 / weight² and the topic is weight × factor.
     This is a diagnostic with bootstrap uncertainty, and not a certificate.
+
+    Args:
+        views: One array or three, each (rows, columns).
+        resamples: The size of the bootstrap.
+        seed: Its seed.
+
+    Returns:
+        Whether the proposition `holds`, with the rank and the CP decomposition.
+
+    Example:
+        >>> raydal.third_moment_conditions(X_source).rank
+        4
     """
     from raydal.identifiability.moments import MOST_DIM
     from raydal.identifiability.third_moments import check_third_moments
@@ -51,7 +76,7 @@ def third_moment_conditions(
     return check_third_moments(rows, resamples, stream(seed))
 
 
-def _checked(views: Any, resamples: int) -> list["Tensor"]:
+def _checked(views: Sequence[object], resamples: int) -> list["Tensor"]:
     import torch
 
     rows = [torch.tensor(make_domain("the data", view).x).flatten(1).double() for view in views]

@@ -1,12 +1,15 @@
 """`adapt` and `predict` as a scikit-learn estimator."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+import warnings
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from raydal.api.jobs import adapt, predict
 from raydal.errors import InputError
@@ -20,14 +23,22 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
 
     Attributes:
         classes_: The labels, sorted.
+        n_features_in_, feature_names_in_: The columns that `predict` takes, which are the target's.
         accuracy_floor_, accuracy_estimate_: For the rows of `X_target`; None if there is none.
         result_: The whole `Adaptation`, with its warnings and its `save`.
+
+    Example:
+        >>> model = raydal.AdaptClassifier(workers=0).fit(X_source, y_source, X_target=X_target)
+        >>> model.predict_proba(X_target[:2]).shape
+        (2, 3)
     """
+
+    __metadata_request__fit: ClassVar = {"X_target": True}
 
     def __init__(
         self,
         *,
-        family: str | Sequence[str] | None = None,
+        family: object = None,
         seeds: int | None = None,
         features: str | None = None,
         encoder: "str | MakeEncoder | None" = None,
@@ -51,24 +62,58 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         self.gpus_per_worker = gpus_per_worker
         self.address = address
 
-    def fit(self, X: Any, y: Any, X_target: Any = None) -> Self:
-        """Learn from the source rows `X` and their labels `y` to label rows like `X_target`."""
-        if X_target is None:
-            raise InputError("fit needs the rows to adapt to: fit(X, y, X_target=...)")
+    def fit(self, X: object, y: object, X_target: object = None) -> Self:
+        """Learn from the source rows `X` and their labels `y` to label rows like `X_target`.
+
+        Without `X_target` it warns, learns to label rows like `X`, and gives no floor or estimate.
+        """
+        X, adapting = _checked(X, 2), X_target is not None
+        if isinstance(y, np.ndarray) or (y is None and isinstance(X, np.ndarray)):
+            y = _refusing(column_or_1d, y, warn=True)
+        if not adapting:
+            warnings.warn("fit got no X_target, so there is nothing to adapt to", stacklevel=2)
+        X_target = _checked(X_target, 2) if adapting else X
         self.result_ = result = adapt((X, y), X_target, **self.get_params(deep=False))
+        if hasattr(X_target, "shape") or isinstance(X_target, list):
+            validate_data(self, X_target, skip_check_array=True)
         self.classes_ = np.array(result.classes)
-        self.accuracy_floor_ = result.accuracy_floor
-        self.accuracy_estimate_ = result.accuracy_estimate
+        self.accuracy_floor_ = result.accuracy_floor if adapting else None
+        self.accuracy_estimate_ = result.accuracy_estimate if adapting else None
         return self
 
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """(rows, classes), in the order of `classes_`."""
+    def predict_proba(self, X: object) -> NDArray[np.float64]:
+        """The (rows, classes) probabilities of target rows, in the order of `classes_`."""
         check_is_fitted(self)
+        # A frame's columns are found by their names, in any order.
+        if isinstance(X := _checked(X, 1), np.ndarray) and X.ndim == 2:
+            with warnings.catch_warnings(action="ignore"):
+                _refusing(validate_data, self, X, reset=False, skip_check_array=True)
         table = predict(self.result_, X, encoder=self.encoder).predictions
         assert table is not None
         found = np.column_stack([table[f"p_{label}"] for label in self.result_.classes])
         return np.asarray(found / found.sum(1, dtype=float, keepdims=True))
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: object) -> np.ndarray:
+        """The labels of target rows."""
         places = self.predict_proba(X).argmax(1)
         return np.asarray(self.classes_[places])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+
+def _checked(x: object, fewest_rows: int) -> object:
+    """Arrays, with scikit-learn's own refusals. All else goes to raydal's readers as it is."""
+    if not (isinstance(x, np.ndarray) or scipy.sparse.issparse(x)):
+        return x
+    limits = {"ensure_min_samples": fewest_rows, "ensure_all_finite": "allow-nan"}
+    return _refusing(check_array, x, accept_sparse="csr", allow_nd=True, **limits)
+
+
+def _refusing(check: Callable[..., object], *arguments: object, **options: object) -> object:
+    try:
+        return check(*arguments, **options)
+    except ValueError as error:
+        raise InputError(str(error)) from None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Unpack, cast
+from typing import TYPE_CHECKING, Literal, Unpack, cast
 
 import pyarrow as pa
 import pydantic
@@ -35,14 +35,14 @@ if TYPE_CHECKING:
 
 
 def certify(
-    data: Any,
+    data: object,
     *,
     dim: int | None = None,
     delta: float | None = None,
     restarts: int | None = None,
-    mapper: "str | Callable[[Tensor, Tensor, Generator], Any] | None" = None,
+    mapper: "str | Callable[[Tensor, Tensor, Generator], object] | None" = None,
     whiten: Literal["each", "once"] | None = None,
-    group: Any = None,
+    group: object = None,
     **options: Unpack[Options],
 ) -> Certificate:
     """Say whether at most one affine map can align another domain with this one.
@@ -56,6 +56,14 @@ def certify(
             to the matrix T for which a · Tᵀ is distributed as b.
         whiten: "each" for a verdict, or "once" for Algorithm 1 as printed.
         group: The column that says which rows are related, or a value for each row.
+        options: Those of every job, as `Options` lists them.
+
+    Returns:
+        The `verdict` with its `reason`, the bounds, and any `rival` map.
+
+    Example:
+        >>> raydal.certify(X_source, workers=0).verdict
+        'identifiable'
     """
     shared.check(options)
     request = Request(
@@ -79,10 +87,10 @@ def certify(
 
 
 def adapt(
-    source: Any,
-    target: Any,
+    source: object,
+    target: object,
     *,
-    family: str | Sequence[str] | None = None,
+    family: object = None,
     seeds: int | None = None,
     features: str | None = None,
     encoder: "str | MakeEncoder | None" = None,
@@ -93,30 +101,41 @@ def adapt(
     Args:
         source: Labelled rows: a data set's name, a path, a data frame, or (rows, labels).
         target: The same, or rows alone. Its labels serve the `oracle_` figures and nothing else.
-        family: One or more families' names. By default, those that suit the data.
+        family: One or a list of: a built-in family's name, a scikit-learn or SKADA classifier, an
+            object with a `name` and `fit(source, labels, target, seed)`, or "module:Name" of one.
+            By default, the built-in families that suit the data.
         seeds: Members a family. By default 5, 8 or 16, by the family.
         features: For images: "pixels", or the name of a pretrained timm model that embeds them.
         encoder: "module:function", or a function from a row's shape to a fresh `nn.Module`. It
             adds the family "own".
+        options: Those of every job, as `Options` lists them.
+
+    Returns:
+        The `predictions`, with their `accuracy_floor`, `accuracy_estimate` and `warnings`.
+
+    Example:
+        >>> result = raydal.adapt((X_source, y_source), X_target, workers=0)
+        >>> result.predictions.column_names
+        ['id', 'label', 'confidence', 'p_0', 'p_1', 'p_2']
     """
     shared.check(options)
     request = Request(options.get("label"), options.get("id"))
-    with shared.loaded(options, partial(read_pair, source, target, request)) as (source, target):
+    with shared.loaded(options, partial(read_pair, source, target, request)) as pair:
         from raydal.families.settings import PRESETS
         from raydal.jobs.adapt.job import AdaptJob
 
         own, named = split_function(encoder, "encoder")
-        settings = shared.preset(PRESETS, options)(source.name, target.name)
+        settings = shared.preset(PRESETS, options)(*(domain.name for domain in pair))
         settings = settings.changed(
             shared.changes(options, seeds=seeds, features=features, encoder=named)
         )
-        job = AdaptJob(source, target, settings, _listed(family), own)
-        del source  # The job keeps a sample.
+        job = AdaptJob(*pair, settings, _listed(family), own)
+        del pair  # The job keeps a sample.
         return Adaptation._of(*shared.run({"": job}, options))
 
 
 def invariant(
-    *domains: Any,
+    *domains: object,
     critic: str | Sequence[str] | None = None,
     labels: int | None = None,
     seeds: int | None = None,
@@ -134,6 +153,15 @@ def invariant(
         seeds: Models for each critic; 1 by default.
         encoder: "mlp", "cnn", "conv-large", "resnet18", "module:function", or a function from a
             row's shape to a fresh `nn.Module`.
+        options: Those of every job, as `Options` lists them.
+
+    Returns:
+        Each domain's `accuracy`, the distances between the domains, and the `predictions`.
+
+    Example:
+        >>> sites = {"north": (X_source, y_source), "south": X_target}
+        >>> list(raydal.invariant(sites, workers=0).accuracy)
+        ['north', 'south']
     """
     shared.check(options)
     given = domains[0] if len(domains) == 1 and isinstance(domains[0], list | Mapping) else domains
@@ -154,7 +182,7 @@ def invariant(
 
 
 def assess(
-    source_predictions: Any, target_predictions: Any, **options: Unpack[Options]
+    source_predictions: object, target_predictions: object, **options: Unpack[Options]
 ) -> Assessment:
     """Give WOMP, a floor and the other label-free scores for models that were trained elsewhere.
 
@@ -164,6 +192,15 @@ def assess(
         source_predictions: A table, or its path, of held-out source rows: their labels, and each
             model's predicted labels or class probabilities.
         target_predictions: The same models' for the target. Labels serve `oracle_` figures alone.
+        options: Those of every job, as `Options` lists them.
+
+    Returns:
+        The scores of all `models`, and the best one as the `predictor`.
+
+    Example:
+        >>> result = raydal.assess("source_predictions.csv", "target_predictions.csv")
+        >>> [model.name for model in result.models]
+        ['forest', 'net']
     """
     shared.check(options)
     request = Request(options.get("label"), options.get("id"))
@@ -181,7 +218,7 @@ def assess(
 
 def predict(
     run: Adaptation | Invariance | Tuning | AnyPath,
-    data: Any,
+    data: object,
     *,
     out: AnyPath | None = None,
     id: str | None = None,
@@ -199,6 +236,13 @@ def predict(
         encoder: The run's own `encoder`, if it had one. A run never imports code by itself.
         with_features: Add the features of `invariant`, as the columns z_0, z_1 and so on.
         data_dir: Where named data sets are kept.
+
+    Returns:
+        The number of `rows`, the `warnings`, and the `predictions` unless they went to `out`.
+
+    Example:
+        >>> raydal.predict("run", X_target[:3]).rows
+        3
     """
     result = run if isinstance(run, pydantic.BaseModel) else load(run)
     result = result.run() if isinstance(result, Tuning) else result
@@ -222,7 +266,16 @@ def predict(
 def demo(**options: Unpack[Options]) -> Demo:
     """Adapt and certify on the digits that ship with scikit-learn, offline.
 
-    Settings start with "adapt." or "certify.", and so are the two runs' folders under `out` named.
+    Args:
+        options: Those of every job. Settings start with "adapt." or "certify.", and the two runs'
+            folders under `out` have those names.
+
+    Returns:
+        The `Adaptation` and the `Certificate`.
+
+    Example:
+        >>> raydal.demo(workers=0).adaptation.target
+        'rotated digits'
     """
     shared.check(options)
 

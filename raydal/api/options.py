@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Literal, TypedDict, TypeVar
 
 from raydal.api.reports import illustrated
 from raydal.cluster.session import lasting
@@ -55,7 +55,7 @@ class Options(TypedDict, total=False):
 
 
 def check(options: Options) -> None:
-    """Python lets any keyword through `**options`, and a misspelt one must not pass unseen."""
+    """Refuse an unknown keyword, which Python lets through `**options`."""
     for name in options.keys() - Options.__optional_keys__:
         close = difflib.get_close_matches(name, Options.__optional_keys__, n=1)
         hint = f'did you mean "{close[0]}"?' if close else "a setting goes in settings={...}"
@@ -78,7 +78,7 @@ def changes(options: Options, **arguments: object) -> dict[str, object]:
 def placement(options: Options) -> "Placement":
     from raydal.cluster.placement import Placement
 
-    given: Mapping[str, Any] = options
+    given: Mapping[str, object] = options
     light = {"light": options.get("preset", "quick") == "quick"}
     return Placement().changed({k: given[k] for k in Placement.model_fields if k in given} | light)
 

@@ -22,12 +22,19 @@ def report(
     figures: str | os.PathLike[str] | None = None,
     format: Literal["pdf", "svg", "png"] = "pdf",
 ) -> Path:
-    """Write a saved run's `report.html` anew, with no training, and give its path.
+    """Write a saved run's `report.html` anew, with no training.
 
     Args:
         run: The run's folder.
         figures: A folder that gets each figure as a file of its own, for a paper.
-        format: Of those files.
+        format: The format of those files.
+
+    Returns:
+        The path of the page.
+
+    Example:
+        >>> raydal.report("run").name
+        'report.html'
     """
     folder = Path(run).expanduser()
     loaded = folders.load(folder)

@@ -104,8 +104,8 @@ class _Labelling(_Result):
         """A row for each target row: id, label, confidence and the class probabilities."""
         return self._run.tables["predictions"]
 
-    def __repr_args__(self) -> list[tuple[str, Any]]:
-        """Dozens of models would fill a notebook's screen."""
+    def __repr_args__(self) -> list[tuple[str, object]]:
+        """The main fields only: dozens of models would fill a notebook's screen."""
         shown = ("predictor", "accuracy_floor", "accuracy_estimate", "oracle_accuracy", "warnings")
         return [(name, getattr(self, name)) for name in shown]
 
@@ -136,7 +136,7 @@ class Invariance(InvariantSummary, _Result):
         """Where some held-out rows lie in a map of the features, before training and after."""
         return self._run.tables.get("umap")
 
-    def __repr_args__(self) -> list[tuple[str, Any]]:
+    def __repr_args__(self) -> list[tuple[str, object]]:
         shown = ("predictor", "accuracy", *Distances.model_fields, "warnings")
         return [(name, getattr(self, name)) for name in shown]
 
@@ -168,7 +168,7 @@ class Tuning(TuneSummary, _Result):
             folders.save(illustrated(folders.load(self._inner(name))), folder / name)
         super()._save(folder)
 
-    def __repr_args__(self) -> list[tuple[str, Any]]:
+    def __repr_args__(self) -> list[tuple[str, object]]:
         return [(name, getattr(self, name)) for name in ("best", "best_trial", "warnings")]
 
 
@@ -200,6 +200,17 @@ _RESULTS: dict[str, type[AnyResult]] = {
 
 
 def load(folder: AnyPath) -> AnyResult:
-    """Open a saved run. Nothing in it is run as code."""
+    """Open a saved run. Nothing in it is run as code.
+
+    Args:
+        folder: The run's folder.
+
+    Returns:
+        The result that its job returned.
+
+    Example:
+        >>> raydal.load("run").job
+        'adapt'
+    """
     run = folders.load(Path(folder).expanduser())
     return _RESULTS[run.summary.job]._of(run)

@@ -20,7 +20,15 @@ def tune(config: AnyPath | Mapping[str, Any], **options: Unpack[Options]) -> Tun
 
     Args:
         config: A YAML file, or a mapping with the same keys, whose `data` may also be in memory.
-            The options override it.
+        options: Those of every job, which override the config.
+
+    Returns:
+        The `best` settings, all `trials`, and each one's `run`.
+
+    Example:
+        >>> config = {"job": "certify", "data": [X_source], "space": {"moments.steps": [5, 30]}}
+        >>> len(raydal.tune(config, workers=0).trials)
+        2
     """
     shared.check(options)
     given, home = read_config(config)

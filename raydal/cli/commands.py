@@ -2,9 +2,10 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from types import ModuleType
+from typing import TYPE_CHECKING, Literal
 
 from cyclopts import App, Parameter
 
@@ -83,11 +84,14 @@ class Flags:
             )
             yield options | Options(preset=self.preset) if self.preset else options
 
-    def report(self, summary: dict[str, Any], in_words: Callable[[], None]) -> None:
+    def report(self, summary: Mapping[str, object], in_words: Callable[[ModuleType], None]) -> None:
+        """Print the `summary` as JSON, or else call `in_words` with the module `show`."""
+        from raydal.cli import show
+
         if self.json:
             print(json.dumps(summary, indent=2, allow_nan=False))
         else:
-            in_words()
+            in_words(show)
 
 
 def _change(text: str) -> tuple[str, str]:
@@ -103,12 +107,10 @@ _NO_FLAGS = Flags()
 @app.command(sort_key=0)
 def demo(*, flags: Flags = _NO_FLAGS) -> None:
     """Adapt and certify on bundled data, offline."""
-    from raydal.cli import show_demo
-
     with flags.options("demo") as options:
         adaptation, certificate = raydal.demo(**options)
     summaries = {"adapt": adaptation.summary, "certify": certificate.summary}
-    flags.report(summaries, lambda: show_demo.demo(adaptation, certificate))
+    flags.report(summaries, lambda show: show.demo(adaptation, certificate))
 
 
 @app.command(sort_key=1)
@@ -135,8 +137,6 @@ def certify(
         whiten: `each` (the default) for a verdict, or `once` for Algorithm 1 as printed.
         group: The column that says which rows are related. They stay in one split.
     """
-    from raydal.cli import show_certify
-
     with flags.options("certify") as options:
         result = raydal.certify(
             data,
@@ -148,7 +148,7 @@ def certify(
             group=group,
             **options,
         )
-    flags.report(result.summary, lambda: show_certify.certificate(result))
+    flags.report(result.summary, lambda show: show.certificate(result))
 
 
 @app.command(sort_key=2)
@@ -168,14 +168,12 @@ def adapt(
     Args:
         source: Labelled rows: a table, an array file, class folders, or a name such as `mnist`.
         target: The rows to label. Any labels that it has serve only to check the result.
-        family: A family to train, such as `ranked` or `map`. May be repeated. By default, those
-            that suit the data.
+        family: A family to train, such as `ranked`, or your own as `module:Name`. May be repeated.
+            By default, those that suit the data.
         seeds: Members a family. By default 5, 8 or 16, by the family.
         features: For images: `pixels` (the default), or a timm model such as `resnet18.a1_in1k`.
         encoder: Your own encoder as `module:function`. It adds the family `own`.
     """
-    from raydal.cli import show_adapt
-
     with flags.options("adapt") as options:
         result = raydal.adapt(
             source,
@@ -186,7 +184,7 @@ def adapt(
             encoder=encoder,
             **options,
         )
-    flags.report(result.summary, lambda: show_adapt.adaptation(result))
+    flags.report(result.summary, lambda show: show.adaptation(result))
 
 
 @app.command(sort_key=3)
@@ -208,13 +206,11 @@ def invariant(
         seeds: Models for each critic; 1 by default.
         encoder: `mlp`, `cnn`, `conv-large`, `resnet18`, or your own as `module:function`.
     """
-    from raydal.cli import show_invariant
-
     with flags.options("invariant") as options:
         result = raydal.invariant(
             *data, critic=critic, labels=labels, seeds=seeds, encoder=encoder, **options
         )
-    flags.report(result.summary, lambda: show_invariant.invariance(result))
+    flags.report(result.summary, lambda show: show.invariance(result))
 
 
 @app.command(sort_key=4)
@@ -224,11 +220,9 @@ def tune(config: str, /, *, flags: Flags = _NO_FLAGS) -> None:
     Args:
         config: A YAML file that names the job, its data and the settings to vary.
     """
-    from raydal.cli import show_tune
-
     with flags.options("tune") as options:
         result = raydal.tune(config, **options)
-    flags.report(result.summary, lambda: show_tune.tuning(result))
+    flags.report(result.summary, lambda show: show.tuning(result))
 
 
 @app.command(sort_key=5)
@@ -256,13 +250,11 @@ def predict(
         data_dir: Where named data sets are kept.
         json: Print the number of rows and the warnings as JSON.
     """
-    from raydal.cli import show_adapt
-
     result = raydal.predict(
         run, data, out=out, id=id, encoder=encoder, with_features=with_features, data_dir=data_dir
     )
     summary = {"rows": result.rows, "warnings": [each.model_dump() for each in result.warnings]}
-    Flags(json=json).report(summary, lambda: show_adapt.prediction(result, out))
+    Flags(json=json).report(summary, lambda show: show.prediction(result, out))
 
 
 @app.command(sort_key=6)
@@ -276,11 +268,9 @@ def assess(
             column of predicted labels, or columns of probabilities called `MODEL:CLASS`.
         target_predictions: The same models' predictions for the target.
     """
-    from raydal.cli import show_adapt
-
     with flags.options("assess") as options:
         result = raydal.assess(source_predictions, target_predictions, **options)
-    flags.report(result.summary, lambda: show_adapt.assessment(result))
+    flags.report(result.summary, lambda show: show.assessment(result))
 
 
 @app.command(sort_key=7)

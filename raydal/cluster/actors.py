@@ -91,7 +91,7 @@ class ActorPool:
     def __init__(
         self, threads: int, gpus: float, most: int | None, *, wait: bool = False, pools: int = 1
     ) -> None:
-        """It grows with the cluster, which it shares with the other `pools`, up to `most` actors.
+        """The pool grows with the cluster, shared among `pools`, up to `most` actors.
 
         With `wait` it asks for actors that no node has room for, which an autoscaler answers.
         """
@@ -101,7 +101,7 @@ class ActorPool:
         self._most, self._wait, self._pools = most or math.inf, wait, pools
         self._room, self._surveyed = 0, -math.inf
         self._places: dict[ActorHandle, Place] = {}
-        """Of every actor, whether it is starting, idle or busy."""
+        """The place of every actor, whether it is starting, idle or busy."""
         self._starting: dict[ray.ObjectRef, ActorHandle] = {}
         self._idle: list[ActorHandle] = []
         self._stored = WeakIdKeyDictionary()
@@ -183,7 +183,7 @@ class ActorPool:
         return min(self._idle, key=lambda actor: load[self._places[actor]])
 
     def _submit(self, actor: ActorHandle, task: Task) -> ray.ObjectRef:
-        """Each tensor goes into the object store once, however many tasks take it."""
+        """Send a task. Each tensor goes into the object store once, however many tasks take it."""
         arrays: list[ray.ObjectRef] = []
 
         def stored(value: object) -> object:

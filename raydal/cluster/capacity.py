@@ -29,7 +29,7 @@ def needs(threads: int, gpus: float) -> str:
 def survey(
     workers: int | None, device: str, gpus_per_worker: float | None, threads: int, most_a_gpu: int
 ) -> Hardware:
-    """Its `workers` are those that fit now, and may be 0."""
+    """The device and the workers that fit now, which may be none."""
     found = nodes()
     with_gpus = [node for node in found if node.get("GPU")]
     if device == "auto":
@@ -42,7 +42,7 @@ def survey(
 
 
 def _sharing(among: Sequence[Node], workers: int | None, threads: int, most: int) -> int:
-    """Ray fills one GPU before the next, so GPUs are shared only as far as all can be filled."""
+    """Workers a GPU. Ray fills one GPU before the next, so it is no more than all can get."""
     limits = [most, *(node.get("CPU", 0) / threads / node["GPU"] for node in among)]
     if workers and among:
         limits.append(workers / sum(node["GPU"] for node in among))

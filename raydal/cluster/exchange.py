@@ -13,7 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 
 class _Exchange:
-    """It passes pickles on unopened, and so never imports PyTorch."""
+    """An actor that passes pickled calls on unopened, and so never imports PyTorch."""
 
     def __init__(self) -> None:
         self._calls = asyncio.Queue[tuple[int, bytes]]()
@@ -34,16 +34,16 @@ class _Exchange:
 
 
 class Proxy:
-    """Its methods are those of the served object."""
+    """An object whose methods call those of the served one."""
 
     def __init__(self, exchange: Any) -> None:
         self._exchange = exchange
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
+    def __getattr__(self, name: str) -> Callable[..., object]:
         if name.startswith("_"):
             raise AttributeError(name)
 
-        def call(*arguments: object) -> Any:
+        def call(*arguments: object) -> object:
             answer = self._exchange.call.remote(pickle.dumps((name, arguments)))
             return pickle.loads(ray.get(answer))
 

@@ -30,8 +30,8 @@ def metrics(space: Space, rung: int, score: float) -> dict[str, float]:
     return {"score": min(score, _WORST), "budget": space.reduction**rung}
 
 
-def _distributions(space: Space) -> dict[str, Any]:
-    def distribution(axis: list[Any] | Range) -> Any:
+def _distributions(space: Space) -> dict[str, object]:
+    def distribution(axis: list[object] | Range) -> object:
         if isinstance(axis, list):
             return (tune.grid_search if space.method == "grid" else tune.choice)(
                 [*range(len(axis))]
@@ -46,7 +46,7 @@ def _distributions(space: Space) -> dict[str, Any]:
 
 
 def _planned(space: Space) -> Iterator[Point]:
-    """Without end, and alike however many are taken."""
+    """Endless points, which are the same however many are taken."""
     generator = np.random.default_rng(derive(space.seed, "search"))
     while True:
         for _, point in generate_variants(_distributions(space), random_state=generator):
@@ -54,14 +54,14 @@ def _planned(space: Space) -> Iterator[Point]:
 
 
 class _Unsaved:
-    """A `Tuner` pickles its searcher and its scheduler, and nothing reads that."""
+    """Pickles as nothing: a `Tuner` saves its searcher and scheduler, and nothing reads them."""
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {}
 
 
 class Search(_Unsaved, Searcher):
-    """It suggests the store's unfinished trials, and then adds new ones."""
+    """A searcher that suggests the store's unfinished trials, and then adds new ones."""
 
     def __init__(self, space: Space, store: TrialStore) -> None:
         super().__init__("score", "min")
@@ -88,7 +88,7 @@ class Search(_Unsaved, Searcher):
         return {"number": number}
 
     def on_trial_complete(
-        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+        self, trial_id: str, result: dict[str, object] | None = None, error: bool = False
     ) -> None:
         number = self._numbers[trial_id]
         if error:
@@ -118,7 +118,7 @@ def _optuna(space: Space, earlier: int) -> Any:
 
 
 class Halving(_Unsaved, ASHAScheduler):
-    """It remembers the scores of the store's finished trials, and notes those that it stops."""
+    """ASHA, which remembers the scores of the store's trials, and notes those that it stops."""
 
     def __init__(self, space: Space, store: TrialStore) -> None:
         last = space.reduction ** (space.rungs - 1)
@@ -130,7 +130,7 @@ class Halving(_Unsaved, ASHAScheduler):
                 for rung, score in enumerate(state.scores):
                     super().on_trial_result(None, trial, metrics(space, rung, score))  # type: ignore[arg-type]
 
-    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, float]) -> str:
         decision = super().on_trial_result(tune_controller, trial, result)
         if decision == self.STOP:
             self._store.stop(trial.config["number"])

@@ -35,7 +35,7 @@ _SUBMITTED = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
 def lasting(folder: Path) -> Path:
-    """`ray job submit` runs in a temporary folder, so there a relative path starts at home."""
+    """The folder, from home under `ray job submit`, whose working folder is temporary."""
     return Path.home() / folder if _SUBMITTED in os.environ else folder
 
 
@@ -54,7 +54,7 @@ def session(address: str | None, cpus: int | None) -> Iterator[bool]:
 
 
 def import_ray() -> None:
-    """For a caller that needs its code and no running Ray."""
+    """Import Ray with its reporting turned off, without starting it."""
     with environment(_NO_SURPRISES):
         importlib.import_module("ray")
 
@@ -130,7 +130,7 @@ def on_loopback() -> Iterator[Path]:
 
 
 def _init(**options: Any) -> None:
-    """A program that handles SIGTERM keeps it: Ray's handler aborts a slow shutdown."""
+    """`ray.init`, keeping a program's SIGTERM handler: Ray's own aborts a slow shutdown."""
     import ray
 
     terminate = signal.getsignal(signal.SIGTERM)
@@ -172,7 +172,7 @@ def _cluster(address: str) -> Iterator[None]:
 
 
 def _check_reachable(address: str) -> None:
-    """Ray itself would retry a wrong address for many minutes."""
+    """Refuse a wrong address, which Ray itself would retry for many minutes."""
     if address == "auto":
         return
     try:

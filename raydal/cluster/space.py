@@ -1,7 +1,7 @@
 """What a sweep searches and how, in types that need no Ray."""
 
 import math
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 Point = dict[str, int | float]
 """For each axis, a number in its range or the place of one of its choices."""
@@ -16,7 +16,7 @@ class Range(NamedTuple):
 
 
 class Space(NamedTuple):
-    axes: dict[str, list[Any] | Range]
+    axes: dict[str, list[object] | Range]
     method: Literal["grid", "random", "optuna"]
     samples: int
     """The number of trials, or for a grid the draws from the ranges at each of its points."""
@@ -31,7 +31,7 @@ class Space(NamedTuple):
         lists = (axis for axis in self.axes.values() if isinstance(axis, list))
         return self.samples * (math.prod(map(len, lists)) if self.method == "grid" else 1)
 
-    def values(self, point: Point) -> dict[str, Any]:
+    def values(self, point: Point) -> dict[str, object]:
         return {
             key: axis[int(point[key])] if isinstance(axis, list) else point[key]
             for key, axis in self.axes.items()

@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import pydantic
 
@@ -24,7 +24,7 @@ class _Entry(pydantic.BaseModel):
     rungs: list[Figure] = []
     """The score at each rung."""
     status: Status | Literal["running"] = "running"
-    outcome: dict[str, Any] = {}
+    outcome: dict[str, object] = {}
     """Further fields of its `Trial`."""
     units: int = 0
 
@@ -68,7 +68,7 @@ class TrialStore(FileStore):
         """Whether a trial can be kept. A `failed` one may have met a passing fault."""
         try:
             if name := entry.outcome.get("run"):
-                folders.load(self._root / name)
+                folders.load(self._root / str(name))
         except InputError:
             return False
         return entry.status not in ("running", "failed")
@@ -101,7 +101,7 @@ class TrialStore(FileStore):
             self._entries.append(_Entry(point=point))
             self._save()
 
-    def start(self, number: int) -> tuple[dict[str, Any], GroupSizes]:
+    def start(self, number: int) -> tuple[dict[str, object], GroupSizes]:
         with self._lock:
             self._reopen(number)
             entry = self._entries[number]

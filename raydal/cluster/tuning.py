@@ -6,7 +6,6 @@ import pickle
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from ray import tune
 
@@ -93,18 +92,18 @@ def _trainable(
 
 
 class _OnError(tune.Stopper):
-    """A full disk on the driver ends the sweep, and is no fault of a trial."""
+    """Stops the sweep after an error of the driver's, such as a full disk."""
 
     def __init__(self, server: Server) -> None:
         self._server = server
 
-    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+    def __call__(self, trial_id: str, result: dict[str, object]) -> bool:
         return False
 
     def stop_all(self) -> bool:
         return self._server.error is not None
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {}
 
 

@@ -9,10 +9,20 @@ from raydal.errors import InputError
 def sample_topic_model(
     weights: ArrayLike, topics: ArrayLike, documents: int, *, seed: int = 0
 ) -> NDArray[np.float32]:
-    """Three words of each document, one-hot: (3, documents, vocabulary).
+    """Draw three independent words from the topic of each document.
 
-    A document has topic k with probability `weights[k]`, and its words are independent draws
-    from `topics[k]`, a distribution over the vocabulary.
+    Args:
+        weights: (topics,): the probability that a document has each topic.
+        topics: (topics, vocabulary): each topic's distribution over the words.
+        documents: How many to draw.
+        seed: The source of all randomness.
+
+    Returns:
+        One-hot words, (3, documents, vocabulary).
+
+    Example:
+        >>> raydal.sample_topic_model([0.3, 0.7], [[1, 0, 0], [0, 0.5, 0.5]], 100).shape
+        (3, 100, 3)
     """
     weights, topics = np.asarray(weights, float), np.asarray(topics, float)
     if topics.ndim != 2 or weights.shape != topics.shape[:1]:

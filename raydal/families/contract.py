@@ -154,7 +154,7 @@ class Family:
 
     def plan(self, problem: Problem, run: Run) -> Plan:
         """How its members are trained in a job. Work that they share can go to `run`."""
-        return Plan(views.as_given(problem), partial(_FittedMember, self))
+        return Plan(views.as_given(problem), partial(FittedMember, self))
 
 
 @dataclass(frozen=True)
@@ -169,7 +169,7 @@ class _FirstMember:
         return self.group.logits(step(rows).float() if step else rows, domain)[0].softmax(1).numpy()
 
 
-class _FittedMember(Group):
+class FittedMember(Group):
     """The member that `Family.fit` returns, on tensors.
 
     It learns the classes that its fold has, numbered in the sorted order of their labels.
@@ -195,7 +195,7 @@ class _FittedMember(Group):
         with threadpool_limits(torch.get_num_threads()):
             found = self._member.predict_proba(_array(x), domain)
         probabilities = x.new_zeros(len(x), self._count, dtype=torch.float32)
-        probabilities[:, self._classes] = checked(found, len(x), len(self._classes)).to(x.device)
+        probabilities[:, self._classes] = _checked(found, len(x), len(self._classes)).to(x.device)
         return probabilities.clamp(min=_LEAST_PROBABILITY).log()[None]
 
     def features(self, x: Tensor, domain: Domain) -> Tensor:
@@ -207,7 +207,7 @@ def _array(x: Tensor) -> np.ndarray:
     return (x if x.is_floating_point() else x.float()).cpu().numpy().copy()
 
 
-def checked(probabilities: ArrayLike, rows: int, classes: int) -> Tensor:
+def _checked(probabilities: ArrayLike, rows: int, classes: int) -> Tensor:
     """What `predict_proba` returned, as a tensor. Raises `ValueError` if it is no such thing."""
     found = np.asarray(probabilities, np.float32)
     if found.shape != (rows, classes):

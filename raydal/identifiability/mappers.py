@@ -118,11 +118,8 @@ class AdversarialMapper(Mapper):
         def learn(a_rows: Tensor, b_rows: Tensor) -> None:
             mapped, backward = maps.manual_forward(take(a, a_rows))
             x = torch.cat([take(b, b_rows), mapped], dim=1)
-            back(
-                -discriminator.manual_backward(x, self.gradient_penalty, inputs=True)[
-                    :, self.batch :
-                ]
-            )
+            gradient = discriminator.manual_backward(x, self.gradient_penalty, inputs=True)
+            backward(-gradient[:, self.batch :])
             optimiser.step()
             average.lerp_(maps.weight, 1 - self.average_decay)
 

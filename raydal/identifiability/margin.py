@@ -1,4 +1,4 @@
-"""How far rows are from another class: the yardstick for a bound (section 5.1 of the paper)."""
+"""How far rows are from another class: what a bound is compared with (section 5.1 of the paper)."""
 
 import torch
 from torch import Tensor

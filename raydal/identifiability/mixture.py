@@ -53,7 +53,7 @@ class Sample:
 
 
 class Expectation(NamedTuple):
-    """What a mixture makes of a sample, in float64."""
+    """The result of an E step, in float64."""
 
     log_likelihood: float
     """The mean over the rows, up to a constant that depends on the dimension alone."""
@@ -77,7 +77,7 @@ class Mixture(NamedTuple):
             yield products, spread, spread.log().mul_(-_exponent(sample) / 2).add_(log_weights)
 
     def log_likelihood(self, sample: Sample) -> float:
-        """That of `expect`, at half the cost."""
+        """The mean log-likelihood of `expect`, at half the cost."""
         sums = (joint.logsumexp(0).sum(dtype=torch.float64) for *_, joint in self._chunks(sample))
         return float(sum(sums)) / len(sample.x)
 
@@ -108,7 +108,7 @@ def _exponent(sample: Sample) -> float:
 
 
 def _maximise(counts: Tensor, scatter: Tensor) -> Mixture:
-    """The M step. Each covariance is shrunk towards the pooled one, so small parts stay sane."""
+    """The M step. Each covariance is shrunk towards the pooled one, which steadies small parts."""
     dim = scatter.shape[1] - 1
     identity = torch.eye(dim).to(scatter)
     sums, mass = scatter[:, :dim, dim:], scatter[:, dim:, dim:].clamp(min=1e-9)

@@ -84,12 +84,12 @@ def axes(moment: Tensor) -> Tensor:
     return vectors.flip(1)
 
 
-def turned(moment: Tensor, basis: Tensor) -> Tensor:
+def rotated(moment: Tensor, basis: Tensor) -> Tensor:
     """The tensor in the coordinates of `basis`, whose vectors are its columns."""
     return torch.einsum("...ijk,ia,jb,kc->...abc", moment, basis, basis, basis)
 
 
-def _tamed_moment(x: Tensor) -> Tensor:
+def _robust_moment(x: Tensor) -> Tensor:
     """The third moment with far rows pulled in, which commutes with every orthogonal map.
 
     Otherwise a few outliers make most of the tensor, and the best map is the one that pairs them.
@@ -101,7 +101,7 @@ class MomentObjective:
     """The score of every orthogonal map from whitened sample `a` onto `b`."""
 
     def __init__(self, a: Tensor, b: Tensor) -> None:
-        self.a, self.b = (m / m.norm().clamp(min=1e-30) for m in map(_tamed_moment, (a, b)))
+        self.a, self.b = (m / m.norm().clamp(min=1e-30) for m in map(_robust_moment, (a, b)))
         self.dim = a.shape[1]
 
     def starts(self, generators: Sequence[Generator]) -> Tensor:
@@ -112,7 +112,7 @@ class MomentObjective:
         """
         a, b, identity = self.a.cpu(), self.b.cpu(), torch.eye(self.dim, dtype=self.a.dtype)
         frames = [(axes(a), axes(b)), (identity, identity)]
-        agreements = [turned(a, from_a) * turned(b, onto_b) for from_a, onto_b in frames]
+        agreements = [rotated(a, from_a) * rotated(b, onto_b) for from_a, onto_b in frames]
 
         def start(generator: Generator) -> Tensor:
             kind = float(torch.rand((), generator=generator))
@@ -157,16 +157,16 @@ class MomentObjective:
         return Candidates(maps, scores)
 
     def neighbours(self, t: Tensor, generator: Generator) -> Tensor:
-        """Starts near `t` that leave its basin.
+        """Starting maps near `t` that leave its basin.
 
         What `t` fails to match shows where it is wrong: the leading axes of the residual tensor.
         Each is reflected by itself, and the first few are redrawn together, which covers swaps.
         """
-        suspects = axes(turned(self.b, t) - self.a)
+        worst_axes = axes(rotated(self.b, t) - self.a)
         identity = torch.eye(self.dim).to(t)
-        changes = [identity - 2 * torch.outer(axis, axis) for axis in suspects.T]
+        changes = [identity - 2 * torch.outer(axis, axis) for axis in worst_axes.T]
         for count in (count for count in _REDRAWN_AXES if count <= self.dim):
-            span = suspects[:, :count]
+            span = worst_axes[:, :count]
             for _ in range(_REDRAWS):
                 changes.append(identity + span @ (haar(count, generator).to(t) @ span.T - span.T))
         return t @ torch.stack(changes)
@@ -187,7 +187,7 @@ class MomentObjective:
         generator: Generator,
         keep: Callable[[Candidates], Candidates] = lambda candidates: candidates,
     ) -> Candidates:
-        """Climb from the best map's neighbours until that gains nothing.
+        """Ascend from the best map's neighbours until that gains nothing.
 
         Returns `found` and the new optima that `keep` lets through, best first.
         """

@@ -1,4 +1,4 @@
-"""The first split and a later one, each under its own PCA: the ground of the projection check.
+"""The first split and a later one, each under its own PCA: what the projection check compares.
 
 One PCA for all splits breaks a symmetry of the raw data, since the kept subspace is never exactly
 invariant. A split's own PCA moves with the symmetry, and so keeps it. A map between the two then
@@ -38,7 +38,7 @@ class Movement(NamedTuple):
 
 
 class Pairing(NamedTuple):
-    """Its maps `t` carry the first split's whitened components onto the other's."""
+    """Two splits' PCAs. Its maps `t` carry the first's whitened components onto the other's."""
 
     first: Components
     other: Components
@@ -58,7 +58,7 @@ class Pairing(NamedTuple):
         return self.carry(self.first)
 
     def carry(self, components: Components) -> Tensor:
-        """The same from any whitened `components` onto the other split's."""
+        """The like map from any whitened `components` onto the other split's."""
         return polar(self.other.whitening().matrix.T @ components.colouring())
 
     def frame(self, t: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Generator, Tensor
 
-from raydal.identifiability.moments import axes, third_moment, turned
+from raydal.identifiability.moments import axes, rotated, third_moment
 from raydal.identifiability.second_moments import STANDARD_ERRORS, noise_level
 from raydal.nn.projection import Spread
 
@@ -170,7 +170,7 @@ def check_third_moments(
         return nothing
 
     basis = axes(moment)[:, :rank]
-    core, cores = turned(moment, basis), turned(draws, basis)
+    core, cores = rotated(moment, basis), rotated(draws, basis)
     noise = float(noise_level((cores - core).flatten(1).norm(dim=1))) + _ROUNDING
     weights, factors, residual = _shortest_decomposition(core, noise, generator)
     order = weights.argsort(descending=True)

@@ -17,9 +17,9 @@ class CriticSettings(Settings):
     kind: Annotated[Kind, BeforeValidator(lambda kind: kind or "none")] = "class"
     """The critic of the model that predicts."""
     weight: NonNegativeFloat = 0.1
-    """Of its value in the encoder's loss."""
+    """The weight of its value in the encoder's loss."""
     width: PositiveInt = 256
-    """Of its two hidden layers."""
+    """The width of its two hidden layers."""
     lr: PositiveFloat = 1e-4
     """Adam's learning rate for it."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
@@ -68,17 +68,17 @@ class Critic(nn.Module):
         return (means[0] - means[1]).sum()
 
 
-def contested(domains: int) -> range:
+def with_critics(domains: int) -> range:
     """The domains that are set against the rest. Of two, the second would repeat the first."""
     return range(1 if domains == 2 else domains)
 
 
 class Critics(nn.Module):
-    """A critic for each contested domain, or none."""
+    """A critic for each of those domains, or none."""
 
     def __init__(self, domains: int, features: int, classes: int, settings: CriticSettings) -> None:
         super().__init__()
-        wanted = () if settings.kind == "none" else contested(domains)
+        wanted = () if settings.kind == "none" else with_critics(domains)
         self.critics = nn.ModuleList(Critic(features, classes, settings) for _ in wanted)
 
     def forward(self, z: Tensor, y: Tensor, domains: Tensor) -> Tensor:

@@ -28,12 +28,12 @@ class Sample(NamedTuple):
         return cls(z.double(), y.double(), torch.full((len(z),), 1 / len(z), dtype=torch.float64))
 
     def halves(self, rows: int) -> list["Sample"]:
-        """Of its first `rows`."""
+        """Two disjoint samples from its first `rows`."""
         return [Sample.of(self.z[half:rows:2], self.y[half:rows:2]) for half in (0, 1)]
 
 
 def mixture(samples: Sequence[Sample]) -> Sample:
-    """Each sample counts equally, whatever its size."""
+    """The mixture in which each sample counts equally, whatever its size."""
     z, y, mass = map(torch.cat, zip(*samples, strict=True))
     return Sample(z, y, mass / len(samples))
 
@@ -43,7 +43,7 @@ def others(items: Sequence[T], number: int) -> list[T]:
 
 
 def distances(a: Tensor, b: Tensor) -> Tensor:
-    """Euclidean. Centring keeps a large common offset from costing digits."""
+    """Euclidean distances. Centring keeps a large common offset from costing digits."""
     centre = a.mean(0)
     return torch.cdist(a - centre, b - centre)
 

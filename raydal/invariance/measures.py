@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from raydal.invariance.critics import contested
+from raydal.invariance.critics import with_critics
 from raydal.invariance.distance import (
     Sample,
     distance_and_floor,
@@ -46,7 +46,7 @@ def has_true_labels(labels: Tensor) -> bool:
 
 
 class Comparison(NamedTuple):
-    """Of one domain with the rest. The theorems need true labels, and are NaN without them."""
+    """One domain against the rest. The theorems need true labels, and are NaN without them."""
 
     wasserstein: float
     wasserstein_normalised: float
@@ -60,12 +60,12 @@ class Comparison(NamedTuple):
 
 
 def compare(domains: Sequence[HeldOut], lipschitz: float, most: int) -> list[Comparison]:
-    """For each contested domain, on at most `most` rows of each."""
+    """The comparison of each domain that has a critic, on at most `most` rows of each."""
     scored = [domain.scored(most) for domain in domains]
     samples = [each.sample for each in scored]
     normalised = with_unit_spread(samples)
     comparisons = []
-    for own in contested(len(domains)):
+    for own in with_critics(len(domains)):
         distance = joint_distance(samples[own], mixture(others(samples, own)))
         terms, risks = Terms(*[torch.nan] * len(Terms._fields)), (torch.nan, torch.nan)
         if all(has_true_labels(domain.labels) for domain in domains):

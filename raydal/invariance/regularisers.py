@@ -21,7 +21,7 @@ class VATSettings(Settings):
     """Virtual adversarial training (Miyato et al. 2018)."""
 
     weight: NonNegativeFloat = 0.0
-    """Of its loss. 0 leaves it out."""
+    """The weight of its loss. 0 leaves it out."""
     radius: PositiveFloat | None = None
     """ε, the length of the change to a row. Unset, it adapts to each row's neighbours."""
     xi: PositiveFloat | None = None
@@ -40,7 +40,7 @@ def _divergence(wanted: Tensor, logits: Tensor) -> Tensor:
 
 @contextlib.contextmanager
 def _frozen_statistics(network: nn.Module) -> Iterator[None]:
-    """Batch norm must not remember rows that were made up."""
+    """Keep perturbed rows out of batch norm's running statistics."""
     norms = [layer for layer in network.modules() if getattr(layer, "track_running_stats", False)]
     for norm in norms:
         vars(norm)["track_running_stats"] = False
@@ -70,8 +70,8 @@ def virtual_adversarial(
     noise = torch.randn(x.shape, generator=generator, device=x.device)
     change = _of_length(noise, xi or radii).requires_grad_()
     with _frozen_statistics(network):
-        (slope,) = torch.autograd.grad(_divergence(logits, network(x + change)).sum(), change)
-        return _divergence(logits, network(x + _of_length(slope, radii)))
+        (gradient,) = torch.autograd.grad(_divergence(logits, network(x + change)).sum(), change)
+        return _divergence(logits, network(x + _of_length(gradient, radii)))
 
 
 def adaptive_radii(x: Tensor, prepare: Callable[[Tensor], Tensor]) -> Tensor:

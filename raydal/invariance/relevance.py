@@ -1,6 +1,6 @@
 """Layer-wise relevance propagation with the γ rule of appendix C.2.
 
-Each layer keeps its value, but takes the gradient of its γ-weighted twin, scaled to that value.
+Each layer keeps its value, but takes the gradient of its γ-weighted copy, scaled to that value.
 Gradient × input is then the rule's relevance, in any network of linear layers, piecewise linear
 activations, pooling and sums.
 """
@@ -39,8 +39,8 @@ def relevance(
     """What each value of each row adds to the logit of the row's class. It has the shape of `x`."""
     x = x.detach().requires_grad_()
     with torch.enable_grad(), _with_rules(network.eval(), gammas):
-        (slope,) = torch.autograd.grad(network(x).gather(1, classes[:, None]).sum(), x)
-    return (x * slope).detach()
+        (gradient,) = torch.autograd.grad(network(x).gather(1, classes[:, None]).sum(), x)
+    return (x * gradient).detach()
 
 
 def _gamma_rule(layer: _Layer, a: Tensor, weight: Tensor, bias: Tensor, gamma: float) -> Tensor:

@@ -24,7 +24,7 @@ class FineTuneSettings(Settings):
     epochs: NonNegativeInt = 0
     """Further epochs without a critic. 0 leaves them out."""
     weights: Annotated[tuple[NonNegativeFloat, ...] | None, BeforeValidator(_numbers)] = None
-    """Of each domain's losses, as "0.25,0.75". Unset, more for one whose rows are in doubt."""
+    """The domains' weights, as "0.25,0.75". Unset, more for one with uncertain predictions."""
 
 
 class InvariantSettings(JobSettings, Objective):

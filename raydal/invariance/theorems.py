@@ -14,7 +14,7 @@ _ROWS_A_BLOCK = 512
 
 
 class Scored(NamedTuple):
-    """A domain's sample with true labels, and what the classifier makes of it."""
+    """A domain's sample with true labels, and the classifier's log-probabilities."""
 
     sample: Sample
     log_probabilities: Tensor
@@ -32,12 +32,12 @@ class Scored(NamedTuple):
         return (1 - self.labelled) * math.sqrt(divergence / 2) if self.labelled < 1 else 0.0
 
     def risk(self) -> float:
-        """Under the loss ‖softmax − one-hot‖₂, whose Lipschitz constant κ is 1."""
+        """The risk under the loss ‖softmax − one-hot‖₂, whose Lipschitz constant κ is 1."""
         return float((self.log_probabilities.exp() - self.sample.y).norm(dim=1).mean())
 
 
 class Terms(NamedTuple):
-    """Their sum bounds the joint distance between a domain and the rest."""
+    """The terms of Theorem 1, whose sum bounds the distance between a domain and the rest."""
 
     own_labels: float
     classes: float

@@ -3,12 +3,13 @@
 Around the kernel, `torch.optim.Adam` takes a tenth of a small step, and seconds to import.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-_kernel: Any = torch._fused_adam_
+_kernel: Callable[..., None] = torch._fused_adam_
 
 
 class ParameterGroup(NamedTuple):

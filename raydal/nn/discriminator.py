@@ -70,31 +70,31 @@ class Discriminator(nn.Module):
         first, second, last = self.first, self.second, self.last
         rows, outgoing = x.shape[1] // 2, last.weight.mT
         hidden1, hidden2, logits = self._layers(x)
-        pull = logits.to(outgoing.dtype).sigmoid_()  # ∂ loss / ∂ logit
-        pull[:, :rows].sub_(1)
-        pull.div_(2 * rows)
+        residual = logits.to(outgoing.dtype).sigmoid_()  # ∂ loss / ∂ logit
+        residual[:, :rows].sub_(1)
+        residual.div_(2 * rows)
 
         active2 = hidden2.sign_()
         along1 = where_active(hidden1, (active2 * outgoing).bmm(second.weight.mT))
         along0 = along1.bmm(first.weight.mT) if inputs or penalty_weight else x
-        x.mul_(pull)
+        x.mul_(residual)
         if penalty_weight:
-            stretch = along0[:, :rows] * (2 * penalty_weight / rows)
-            x[:, :rows].add_(stretch)
-            stretch = where_active(hidden1[:, :rows], stretch.bmm(first.weight))
-            hidden1.mul_(pull)[:, :rows].add_(stretch)
+            penalty = along0[:, :rows] * (2 * penalty_weight / rows)
+            x[:, :rows].add_(penalty)
+            penalty = where_active(hidden1[:, :rows], penalty.bmm(first.weight))
+            hidden1.mul_(residual)[:, :rows].add_(penalty)
         else:
-            hidden1.mul_(pull)
+            hidden1.mul_(residual)
 
-        by_weight, by_bias = hidden1.mT.bmm(active2), pull.mT.bmm(active2)
+        by_weight, by_bias = hidden1.mT.bmm(active2), residual.mT.bmm(active2)
         by_unit = (second.weight * by_weight).sum(1, keepdim=True).addcmul_(second.bias, by_bias)
         set_gradient(last.weight, by_unit.mT)
-        set_gradient(last.bias, pull.sum(1, keepdim=True))
+        set_gradient(last.bias, residual.sum(1, keepdim=True))
         set_gradient(second.weight, by_weight.mul_(outgoing))
         set_gradient(second.bias, by_bias.mul_(outgoing))
         set_gradient(first.weight, x.mT.bmm(along1))
-        set_gradient(first.bias, pull.mT.bmm(along1))
-        return along0.mul_(pull) if inputs else x
+        set_gradient(first.bias, residual.mT.bmm(along1))
+        return along0.mul_(residual) if inputs else x
 
 
 class _Reversal(torch.autograd.Function):

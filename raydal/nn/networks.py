@@ -1,4 +1,4 @@
-"""Ordinary, unstacked networks: an encoder of any make under a small head."""
+"""Ordinary, unstacked networks: any encoder under a small head."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -103,14 +103,14 @@ class Network(nn.Module):
 
 
 def global_generators(device: torch.device) -> list[Generator]:
-    """Those from which layers such as dropout draw."""
+    """The generators from which layers such as dropout draw."""
     on_gpu = [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
     return [torch.default_generator, *on_gpu]
 
 
 @contextlib.contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """torch.nn's layers draw from the global generator. The caller's state is put back."""
+    """Seed the global generator, from which torch.nn's layers draw, and restore it after."""
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":

@@ -32,9 +32,9 @@ def outline(summary: InvariantSummary, run: Run) -> Outline:
     distance, floor = map(figure, (summary.wasserstein_normalised, summary.wasserstein_floor))
     labels = ", by predicted labels," * (summary.distance_labels == "predicted")
     answer += f" The normalised distance between the domains{labels} is {distance}"
-    twin = f"none-{summary.predictor.partition('-')[2]}"
+    plain = f"none-{summary.predictor.partition('-')[2]}"
     for model in summary.models:
-        if model.name == twin != summary.predictor and not model.diverged:
+        if model.name == plain != summary.predictor and not model.diverged:
             answer += f", against {figure(model.wasserstein_normalised)} without a critic"
     answer += f"; for one domain it would be {floor}."
     title = f"One classifier for {len(summary.domains)} domains"
@@ -54,11 +54,11 @@ def _sections(summary: InvariantSummary, run: Run) -> Iterator[Section]:
     yield Section(
         "Training", [Plot(k, _LOSSES[k], partial(plots.curves, curves, k)) for k in drawn]
     )
-    if found := list(insights(run)):
+    if found := list(explanations(run)):
         yield Section("The features, and what the predictions rest on", found)
 
 
-def insights(run: Run) -> Iterator[Plot]:
+def explanations(run: Run) -> Iterator[Plot]:
     """The pictures that also stand in the run's folder."""
     assert run.predictor
     domains = [record.name for record in run.record.data]

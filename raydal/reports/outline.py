@@ -15,10 +15,10 @@ class Table(NamedTuple):
 
 class Plot(NamedTuple):
     name: str
-    """Of its file."""
+    """The name of its file."""
     caption: str
     draw: Callable[[], Figure] | bytes
-    """Or a PNG."""
+    """The function that draws it, or a PNG."""
 
 
 class Section(NamedTuple):

@@ -3,7 +3,7 @@
 import base64
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jinja2
@@ -38,7 +38,7 @@ def _outline(run: Run) -> Outline:
     return outline
 
 
-def _image(plot: Plot, run: Run) -> dict[str, Any]:
+def _image(plot: Plot, run: Run) -> dict[str, object]:
     picture = run.pictures.get(plot.name, plot.draw)
     if isinstance(picture, bytes):
         kind, wide = "png", True
@@ -54,10 +54,10 @@ def _image(plot: Plot, run: Run) -> dict[str, Any]:
 
 
 def page(run: Run) -> bytes:
-    def blocks(parts: Any) -> Iterator[tuple[str, list[Any]]]:
+    def blocks(parts: Iterable[object]) -> Iterator[tuple[str, list[object]]]:
         """Neighbouring plots share a row."""
         for kind, alike in itertools.groupby(filter(None, parts), type):
-            yield kind.__name__, [_image(p, run) if kind is Plot else p for p in alike]
+            yield kind.__name__, [_image(p, run) if isinstance(p, Plot) else p for p in alike]
 
     outline, record = _outline(run), run.record
     facts = {"job": record.hash, "device": record.device, **record.versions}
@@ -88,12 +88,12 @@ def figures(run: Run, format: str) -> dict[str, bytes]:
 
 
 def illustrated(run: Run) -> Run:
-    """With its pictures and its page. If drawing fails, the result is still worth saving."""
+    """The run with its pictures and its page, or with a warning if drawing fails."""
     try:
         if run.summary.job == "invariant":
             with styled():
                 drawn = {
-                    n: content(d(), "png") for n, _, d in invariant.insights(run) if callable(d)
+                    n: content(d(), "png") for n, _, d in invariant.explanations(run) if callable(d)
                 }
             run = dataclasses.replace(run, pictures=drawn)
         return dataclasses.replace(run, report=page(run))

@@ -28,17 +28,17 @@ def check_export(path: Path, data: object, run: Path | None) -> Path:
 
 
 def export(tables: Iterator[pa.Table], path: Path) -> None:
-    """The file appears only once it is whole."""
+    """Write the tables to a file, which appears only once it is whole."""
     first, as_csv = next(tables), path.suffix.lower() == ".csv"
     kind = pyarrow.csv.CSVWriter if as_csv else pyarrow.parquet.ParquetWriter
     with whole_file(path) as file, kind(file, first.schema) as writer:
         for part in ([first], tables):
             for table in part:
-                writer.write_table(_inert(table) if as_csv else table)
+                writer.write_table(_without_formulas(table) if as_csv else table)
 
 
-def _inert(table: pa.Table) -> pa.Table:
-    """An apostrophe keeps a spreadsheet from running a text as a formula."""
+def _without_formulas(table: pa.Table) -> pa.Table:
+    """The table, with an apostrophe before any text that a spreadsheet would run."""
 
     def guarded(column: pa.ChunkedArray) -> pa.ChunkedArray:
         if not pa.types.is_string(column.type):

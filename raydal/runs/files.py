@@ -33,7 +33,7 @@ def _writing(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _draft(path: Path) -> Iterator[BinaryIO]:
+def _partial_file(path: Path) -> Iterator[BinaryIO]:
     with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with _partial(path).open("wb") as file:
@@ -51,7 +51,7 @@ def _discard(path: Path) -> None:
 def whole_file(path: Path) -> Iterator[BinaryIO]:
     """A file of which a reader finds all or none, whenever the writer is stopped."""
     try:
-        with _draft(path) as file:
+        with _partial_file(path) as file:
             yield file
         with _writing(path):
             _partial(path).replace(path)
@@ -72,7 +72,7 @@ def write_together(files: Mapping[Path, bytes | None]) -> None:
     try:
         for path, content in files.items():
             if content is not None:
-                with _draft(path) as file:
+                with _partial_file(path) as file:
                     file.write(content)
         for path, content in [(list(files)[-1], None), *files.items()]:
             with _writing(path):
@@ -113,7 +113,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 class FileStore:
-    """A folder of named files. A trial of a sweep reaches the driver's through a proxy."""
+    """Named files in a folder. A trial of a sweep reaches the driver's through a proxy."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -3,16 +3,16 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import pydantic
 import safetensors.numpy
-from numpy.typing import NDArray
 
 from raydal.errors import InputError
 from raydal.runs.files import is_scratch, locked, write_together, write_whole
@@ -28,6 +28,9 @@ from raydal.runs.summaries import (
 from raydal.runs.sweep import TuneSummary
 
 AnySummary = CertifySummary | AdaptSummary | AssessSummary | InvariantSummary | TuneSummary
+
+T = TypeVar("T")
+M = TypeVar("M", bound=pydantic.BaseModel)
 
 REPORT = "report.html"
 
@@ -52,7 +55,7 @@ class Run:
     summary: AnySummary
     record: JobRecord
     tables: Mapping[str, pa.Table] = field(default_factory=dict)
-    weights: Mapping[str, dict[str, NDArray[Any]]] = field(default_factory=dict)
+    weights: Mapping[str, dict[str, np.ndarray]] = field(default_factory=dict)
     pictures: Mapping[str, bytes] = field(default_factory=dict)
     predictor: PredictorRecord | None = None
     report: bytes | None = None
@@ -60,7 +63,7 @@ class Run:
     folder: Path | None = None
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def _read_json(path: Path) -> dict[str, object]:
     try:
         content = json.loads(path.read_bytes())
         newer = content["format_version"] > FORMAT_VERSION
@@ -71,7 +74,7 @@ def _read_json(path: Path) -> dict[str, Any]:
     return dict(content)
 
 
-def _validated(kind: Any, path: Path) -> Any:
+def _validated(kind: type[M], path: Path) -> M:
     try:
         return kind.model_validate(_read_json(path))
     except pydantic.ValidationError:
@@ -82,7 +85,7 @@ def _earlier_record(folder: Path, record: JobRecord) -> JobRecord | None:
     """What `folder` knows of this job. A folder that holds anything else is refused."""
     try:
         if (folder / "job.json").is_file():
-            earlier: JobRecord = _validated(JobRecord, folder / "job.json")
+            earlier = _validated(JobRecord, folder / "job.json")
             if earlier.hash != record.hash:
                 raise InputError(f"{folder} holds a different job: choose another folder")
         elif folder.exists() and (
@@ -121,7 +124,7 @@ def claim(folder: Path, record: JobRecord) -> Iterator[JobRecord | None]:
 
 
 def save(run: Run, folder: Path) -> Run:
-    """Into a folder that has been claimed."""
+    """Write the run into a folder that has been claimed."""
     files = {f"{name}.parquet": _parquet(table) for name, table in run.tables.items()}
     files |= {f"{k}.safetensors": safetensors.numpy.save(v) for k, v in run.weights.items()}
     files |= {f"{name}.png": picture for name, picture in run.pictures.items()}
@@ -134,6 +137,7 @@ def save(run: Run, folder: Path) -> Run:
 
 
 def unfinish(folder: Path) -> None:
+    """Remove the summary and the report, which marks the run as unfinished."""
     write_together({folder / REPORT: None, folder / "summary.json": None})
 
 
@@ -157,7 +161,7 @@ def load(folder: Path) -> Run:
         if name not in files:
             raise InputError(f"{folder / name} is missing")
 
-    def read(suffix: str, parse: Any) -> dict[str, Any]:
+    def read(suffix: str, parse: Callable[[bytes], T]) -> dict[str, T]:
         contents = {}
         for path in (path for path in files.values() if path.suffix == suffix):
             try:

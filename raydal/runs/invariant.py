@@ -14,7 +14,7 @@ class DomainRecord(Record):
     training_labels: int
     held_out_labels: int
     accuracy_interval: tuple[float, float] | None
-    """Of the predictor, at confidence 0.95."""
+    """The interval of the predictor's accuracy, at confidence 0.95."""
 
 
 class Theorem1(Record):
@@ -41,7 +41,7 @@ class Distances(Record):
 
 
 class Comparison(Distances):
-    """Of one domain with the rest. The theorems are null without true labels."""
+    """One domain against the rest. The theorems are null without true labels."""
 
     domain: str
     theorem_1: Theorem1 | None
@@ -49,14 +49,14 @@ class Comparison(Distances):
 
 
 class Measures(Distances):
-    """On held-out rows. The distances are means over the comparisons."""
+    """A model's figures on held-out rows. The distances are means over the comparisons."""
 
     accuracy: dict[str, Figure]
     mean_accuracy: Figure = None
     min_accuracy: Figure = None
     probe_accuracy: Figure = None
     validation_accuracy: dict[str, Figure] = Field(default_factory=dict)
-    """On the training labels that the setting `validation` set aside."""
+    """The accuracy on the training labels that the setting `validation` set aside."""
 
 
 class Model(Measures):

@@ -12,14 +12,14 @@ class Embedder(Record):
 
     name: str
     sha256: str
-    """Of its weights, which the run does not hold."""
+    """The hash of its weights, which the run does not hold."""
 
 
 class ImageFormat(Record):
     scale: float
     """What pixels are divided by."""
     smaller_scales: tuple[float, ...] = ()
-    """Those of further domains, whose pixels are in other units."""
+    """The scales of further domains, whose pixels are in other units."""
     shape: tuple[int, int, int]
     """The channels, height and width that the models read."""
     in_bytes: bool
@@ -58,6 +58,6 @@ class PredictorRecord(Record):
     classes: list[Label]
     """In the order of the networks' outputs."""
     shape: tuple[int, ...]
-    """Of a row that has been read."""
+    """The shape of a row that has been read."""
     reading: Reading
     parts: list[Part]

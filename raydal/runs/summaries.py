@@ -61,7 +61,7 @@ class ClassSwap(Record):
     label: Label
     becomes: Label
     share: float
-    """Of the rows with that label."""
+    """The share of the rows with that label."""
 
 
 class RivalEvidence(Record):
@@ -217,7 +217,7 @@ class WorkerRecord(Record):
     gpu: str | None
     units: int
     seconds: float = 0.0
-    """Of computing, summed over its workers."""
+    """The time of computing, summed over its workers."""
 
 
 class JobRecord(Record):

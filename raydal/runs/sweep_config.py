@@ -11,10 +11,10 @@ from pydantic import BeforeValidator, Field, PositiveInt
 
 from raydal.data.named import NAMED, NAMED_IMAGE_FOLDERS
 from raydal.errors import InputError, no_such
-from raydal.settings import Settings, complaint, flattened
+from raydal.settings import S, Settings, complaint, flattened
 
 
-def _listed(given: Any) -> Any:
+def _listed(given: object) -> object:
     return given if isinstance(given, list | dict) else [given]
 
 
@@ -26,16 +26,16 @@ class Bounds(Settings):
 
 class Asha(Settings):
     setting: str
-    """The one that grows from rung to rung."""
+    """The setting that grows from rung to rung."""
     rungs: Annotated[list[PositiveInt], Field(min_length=2)]
     reduction: Annotated[int, Field(ge=2)] = 2
 
 
 class Config(Settings):
     job: Literal["adapt", "certify", "invariant"]
-    data: Annotated[list[Any] | dict[str, Any], BeforeValidator(_listed)]
-    space: Annotated[dict[str, list[Any] | Bounds], Field(min_length=1)]
-    settings: dict[str, Any] = Field(default_factory=dict)
+    data: Annotated[list[object] | dict[str, object], BeforeValidator(_listed)]
+    space: Annotated[dict[str, list[object] | Bounds], Field(min_length=1)]
+    settings: dict[str, object] = Field(default_factory=dict)
     family: Annotated[list[str], BeforeValidator(_listed)] = Field(default_factory=list)
     search: Literal["grid", "random", "optuna"] = "grid"
     samples: PositiveInt | None = None
@@ -60,7 +60,7 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def read_config(given: Any) -> tuple[Config, Path]:
+def read_config(given: object) -> tuple[Config, Path]:
     """The config, and the folder at which its relative paths and its modules start."""
     if isinstance(given, Mapping):
         return _checked("the config", given), Path()
@@ -82,7 +82,7 @@ def read_config(given: Any) -> tuple[Config, Path]:
 
 
 def _checked(name: str, content: Mapping[str, Any]) -> Config:
-    def check_keys(values: Mapping[str, Any], kind: type[Settings], within: str = "") -> None:
+    def check_keys(values: Mapping[str, object], kind: type[Settings], within: str = "") -> None:
         for key in values:
             if key not in kind.model_fields:
                 raise no_such(f"{name}{within} has no key", str(key), kind.model_fields)
@@ -102,11 +102,10 @@ def _checked(name: str, content: Mapping[str, Any]) -> Config:
             _validated(f"{name}: the range of {key}", Bounds, axis)
         elif not (isinstance(axis, list | tuple | range) and axis):
             raise InputError(f"{name}: {key} needs a list of values, or {{low: ..., high: ...}}")
-    config: Config = _validated(name, Config, content)
-    return config
+    return _validated(name, Config, content)
 
 
-def _validated(name: str, kind: type[Settings], values: Mapping[str, Any]) -> Any:
+def _validated(name: str, kind: type[S], values: Mapping[str, object]) -> S:
     try:
         return kind.model_validate(values)
     except pydantic.ValidationError as error:

@@ -10,23 +10,23 @@ from torch import Tensor, nn
 
 from raydal.adaptation.adda import train_adda
 from raydal.ensemble.womp import train_womp
+from raydal.families import settings as adapt
+from raydal.identifiability import settings as certify
 from raydal.identifiability.moments import MomentObjective
+from raydal.invariance import settings as invariant
 from raydal.invariance import training as invariance
 from raydal.invariance.batches import Rows, batches
-from raydal.jobs.adapt import settings as adapt
-from raydal.jobs.certify import settings as certify
-from raydal.jobs.invariant import settings as invariant
 from raydal.nn.backbones import cnn
+from raydal.nn.checkpoints import current_progress
 from raydal.nn.discriminator import Discriminator
 from raydal.nn.divergence import divergence
 from raydal.nn.networks import Network
 from raydal.nn.orthogonal import polar
-from raydal.nn.checkpoints import Tick
 from raydal.nn.training import stream, stream_on
 
 _ROWS, _ENDLESS = 4000, 100_000
-Train = Callable[[int, Tick], object]
-"""It trains so many members, and counts each step, until the tick raises."""
+Train = Callable[[int], object]
+"""It trains so many members, and counts each step, until the progress report raises."""
 
 
 class Contest(NamedTuple):
@@ -41,10 +41,10 @@ def _streams(count: int) -> list[torch.Generator]:
     return [stream(seed) for seed in range(count)]
 
 
-def _for_ever(step: usual.Step, tick: Tick) -> None:
+def _for_ever(step: usual.Step) -> None:
     while True:
         step()
-        tick()
+        current_progress().advance()
 
 
 def _usual(make: Callable[[], nn.Module], batch: int, *data: Tensor) -> dict[str, Train]:
@@ -54,8 +54,8 @@ def _usual(make: Callable[[], nn.Module], batch: int, *data: Tensor) -> dict[str
         rows = torch.randint(_ROWS, (*members, batch), device=device)
         return [x[rows] for x in data]
 
-    def train(way: Callable[..., usual.Step], members: int, tick: Tick) -> None:
-        _for_ever(way([make().to(device) for _ in range(members)], draw), tick)
+    def train(way: Callable[..., usual.Step], members: int) -> None:
+        _for_ever(way([make().to(device) for _ in range(members)], draw))
 
     return {"loop": partial(train, usual.loop), "vmap": partial(train, usual.vmapped)}
 
@@ -71,8 +71,8 @@ def _adda(family: str, settings: Any, device: str) -> Contest:
         "cnn": lambda: usual.cnn(shape[0], settings.layers),
     }[family]
 
-    def train(members: int, tick: Tick) -> None:
-        train_adda(source, labels, target, 10, settings, _streams(members), tick)
+    def train(members: int) -> None:
+        train_adda(source, labels, target, 10, settings, _streams(members))
 
     make = partial(usual.Adda, encoder, latent, settings)
     others = _usual(make, settings.batch, source, labels, target)
@@ -84,8 +84,8 @@ def _probe(settings: Any, device: str) -> Contest:
     settings = settings.changed({"steps": _ENDLESS, "patience": None, "rows": settings.batch})
     a, b = torch.randn(2, _ROWS, 64, device=device)
 
-    def train(members: int, tick: Tick) -> None:
-        divergence(*(x.expand(members, -1, -1) for x in (a, b)), settings, _streams(members), tick)
+    def train(members: int) -> None:
+        divergence(*(x.expand(members, -1, -1) for x in (a, b)), settings, _streams(members))
 
     others = _usual(partial(usual.Game, 64, settings.width, 0), settings.batch, a, b)
     values = Discriminator.values(64, settings.width, settings.batch)
@@ -95,8 +95,8 @@ def _probe(settings: Any, device: str) -> Contest:
 def _adversarial(mapper: Any, device: str) -> Contest:
     a, b = torch.randn(2, _ROWS, 32, device=device)
 
-    def train(members: int, tick: Tick) -> None:
-        mapper.restart(a, b, _streams(members), tick)
+    def train(members: int) -> None:
+        mapper.restart(a, b, _streams(members))
 
     others = _usual(partial(usual.Mapper, 32, mapper), mapper.batch, a, b)
     return Contest({"raydal": train, **others}, 128, mapper.values(32))
@@ -107,7 +107,7 @@ def _moments(mapper: Any, device: str) -> Contest:
     climb = partial(usual.climb, objective.a, objective.b)
 
     def trainer(step: Callable[[Tensor], object]) -> Train:
-        return lambda count, tick: _for_ever(partial(step, objective.starts(_streams(count))), tick)
+        return lambda count: _for_ever(partial(step, objective.starts(_streams(count))))
 
     steps = {
         "raydal": lambda maps: polar(objective.gradient(maps)),
@@ -121,8 +121,8 @@ def _womp(settings: Any, device: str) -> Contest:
     x = torch.randn(_ROWS, 128, device=device)
     votes = torch.randn(_ROWS, 8, 10, device=device).softmax(2)
 
-    def train(members: int, tick: Tick) -> None:
-        train_womp(x, votes.transpose(0, 1), settings, stream(0), tick)
+    def train(members: int) -> None:
+        train_womp(x, votes.transpose(0, 1), settings, stream(0))
 
     loop = _usual(partial(usual.Womp, 128, settings.width), settings.batch, x, votes)["loop"]
     return Contest({"raydal": train, "loop": loop}, 1)
@@ -133,11 +133,11 @@ def _invariance(device: str) -> Contest:
     x = torch.rand(_ROWS, *shape, device=device)
     labels = torch.randint(10, (_ROWS,), device=device)
 
-    def train(members: int, tick: Tick) -> None:
+    def train(members: int) -> None:
         network = Network(partial(cnn, width=settings.width), shape, 10, settings.hidden).to(device)
         rows, generator = Rows(x, labels, labels, lambda x: x), stream_on(x.device, stream(0))
         drawn = batches([rows, rows], settings.batch, settings.labelled_batch, generator)
-        invariance.train(network, drawn, [1, 1], _ENDLESS, settings, generator, tick)
+        invariance.train(network, drawn, [1, 1], _ENDLESS, settings, generator)
 
     def make() -> nn.Module:
         return usual.Invariant(cnn(shape, settings.width), settings)

@@ -20,10 +20,11 @@ from contests import Contest, Train, contests
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
-from raydal.cluster.units import Hardware, InProcess, arithmetic
 from raydal.cluster.runner import Runner
-from raydal.nn.checkpoints import Precision, Tick
+from raydal.cluster.units import Hardware, InProcess, arithmetic
+from raydal.nn.checkpoints import Progress
 from raydal.nn.stepping import products_at
+from raydal.settings import Precision
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _WARM_STEPS = 5
@@ -51,9 +52,10 @@ def until(train: Train, members: int, enough: Callable[[int], bool], precision: 
             raise _Enough
 
     with contextlib.suppress(_Enough), _all_at(precision):
-        train(members, tick := Tick(report, precision=precision))
-    if tick.capture_failure:
-        print(f"no CUDA graph: {tick.capture_failure}")
+        with Progress(report, precision=precision).current() as progress:
+            train(members)
+    if progress.capture_failure:
+        print(f"no CUDA graph: {progress.capture_failure}")
 
 
 def seconds(train: Train, members: int, precision: Precision, least: float) -> float:

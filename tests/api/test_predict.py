@@ -19,9 +19,9 @@ from sklearn.exceptions import NotFittedError
 
 import raydal
 from raydal.cli.main import main
+from raydal.cluster.runner import Runner
 from raydal.cluster.units import Hardware, InProcess
 from raydal.jobs.features import Features
-from raydal.cluster.runner import Runner
 
 TINY = "test_resnet.r160_in1k"
 

@@ -122,7 +122,7 @@ def test_ray_starts_while_slow_data_loads_and_a_path_at_home_still_holds(files, 
 
     monkeypatch.setenv("HOME", str(Path.cwd()))
     monkeypatch.setattr(options, "_SLOW_READ_SECONDS", 0)
-    monkeypatch.setattr(Placement, "crew", crew)
+    monkeypatch.setattr(Placement, "workers_for", workers_for)
     monkeypatch.setattr(readers, "_read_path", slowly)
     with options.loaded(
         {}, partial(readers.read_pair, "~/source.npz", "~/target.npz", Request())

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +17,10 @@ from samples import adapt, certify, clusters, codes, results, shifted
 
 import raydal
 from raydal.cluster.placement import Placement
-from raydal.cluster.session import session
-from raydal.cluster.units import Hardware, Unit
 from raydal.cluster.runner import Runner
+from raydal.cluster.session import session
+from raydal.cluster.units import Hardware
+from raydal.units import Unit
 
 OWN_MAPPER = """
 import os
@@ -33,7 +35,8 @@ def mapper(a, b, generator):
 
 
 def run(pool, function, *arguments):
-    return Runner(pool, Hardware(2, "cpu"), 1).run([Unit("test", function, a) for a in arguments])
+    units = [Unit("test", partial(function, **each)) for each in arguments]
+    return Runner(pool, Hardware(2, "cpu"), 1).run(units)
 
 
 def test_no_workers_one_and_two_give_identical_results():
@@ -56,11 +59,14 @@ def ray():
 class TestOneSession:
     @pytest.fixture
     def pool(self):
-        with Placement(workers=2).workers_for(threads=1) as crew, closing(crew.pool()) as pool:
+        with (
+            Placement(workers=2).workers_for(threads=1) as workers,
+            closing(workers.pool()) as pool,
+        ):
             yield pool
 
     def test_local_mode_listens_and_connects_on_loopback_only(self, pool):
-        run(pool, lambda tick: {}, {}, {})
+        run(pool, lambda: {}, {}, {})
         family = [psutil.Process(), *psutil.Process().children(recursive=True)]
         sockets = [
             s for process in family if process.is_running() for s in process.net_connections()
@@ -71,7 +77,7 @@ class TestOneSession:
             assert (getattr(address, "ipv4_mapped", None) or address).is_loopback, end
 
     def test_actors_live_on_and_data_is_stored_once_and_stays_whole(self, pool, ray, monkeypatch):
-        def spoil(tick, x):
+        def spoil(x):
             state = [os.getpid(), torch.get_num_threads(), x.sum()]
             x.zero_()
             return {"state": torch.tensor(state, dtype=torch.float64)}
@@ -85,7 +91,7 @@ class TestOneSession:
         assert len(puts) == 1
 
     def test_a_unit_whose_actor_dies_is_repeated_but_not_for_ever(self, pool, tmp_path):
-        def die_once(tick, mark):
+        def die_once(mark):
             if not Path(mark).exists():
                 Path(mark).touch()
                 os._exit(1)
@@ -94,13 +100,13 @@ class TestOneSession:
         marks = [{"mark": str(tmp_path / "died")}, {"mark": str(tmp_path)}]
         assert [r["done"].item() for r in run(pool, die_once, *marks)] == [1, 1]
         with pytest.raises(raydal.JobError, match=r"^test lost its worker 3 times: .*died"):
-            run(pool, lambda tick: os._exit(1), {})
+            run(pool, lambda: os._exit(1), {})
 
     def test_a_units_error_ends_the_job_with_its_cause(self, pool):
         with pytest.raises(
             raydal.JobError, match=r"^test failed: ZeroDivisionError: division by zero$"
         ):
-            run(pool, lambda tick: 1 / 0, {})
+            run(pool, lambda: 1 / 0, {})
 
     def test_a_request_that_no_node_can_meet_fails_at_once(self):
         with pytest.raises(raydal.InputError, match=r"no node has what one worker needs \(64 CPU"):
@@ -129,15 +135,18 @@ class TestOneSession:
 
 
 def test_workers_are_placed_on_gpus_where_there_are_any(monkeypatch):
-    def gpu(tick):
+    def gpu():
         import ray
 
         return {"ids": torch.tensor([int(i) for i in ray.get_gpu_ids()])}
 
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 1}')
     with session(None, 2):
-        with Placement(light=True).workers_for(threads=1) as crew, closing(crew.pool()) as pool:
-            assert crew.hardware == (2, "cuda", 0.5)
+        with (
+            Placement(light=True).workers_for(threads=1) as workers,
+            closing(workers.pool()) as pool,
+        ):
+            assert workers.hardware == (2, "cuda", 0.5)
             assert [r["ids"].tolist() for r in run(pool, gpu, {}, {})] == [[0], [0]]
         result = certify(clusters(0), {"rival": False}, workers=2)
         assert ("gpu-unused" in codes(result)) != torch.cuda.is_available()

@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from samples import flawless, streams
 
+from raydal.adaptation.problem import Problem, Side
+from raydal.adaptation.views import as_given
 from raydal.ensemble.calibration import calibration_error, fit_temperature
-from raydal.ensemble.worst_case import WorstCaseSet
-from raydal.ensemble.members import faults, flaw
+from raydal.ensemble.members import faults, invalid_reason
 from raydal.ensemble.womp import (
     WompSettings,
     accuracy_floor,
@@ -17,9 +18,12 @@ from raydal.ensemble.womp import (
     womp_mixture,
     worst_errors,
 )
+from raydal.ensemble.worst_case import WorstCaseSet
+from raydal.families.contract import Plan
+from raydal.families.registry import BUILT_IN
 from raydal.families.settings import quick
-from raydal.jobs.adapt.unmatched import Ensemble
-from raydal.adaptation.views import View
+from raydal.families.trained import TrainedFamily, WompNetwork
+from raydal.families.training import Trained
 
 
 def test_womp_by_hand():
@@ -126,16 +130,15 @@ def test_the_better_half_has_the_lower_divergence_and_no_diverged_member():
         (ensemble([0.0] * 4, 0.4), 0.1, "4 of 4 members do not align the domains"),
     ],
 )
-def test_agreement_counts_only_among_sound_members(group, error, cause):
+def test_agreement_counts_only_among_valid_members(group, error, cause):
     errors = torch.full((len(group.divergence),), error)
-    assert flaw(faults(group, errors, torch.tensor([0.5, 0.5])), errors > 0) == cause
+    assert invalid_reason(faults(group, errors, torch.tensor([0.5, 0.5])), errors > 0) == cause
 
 
 def test_a_model_that_pleases_members_who_all_differ_gets_no_credit_for_it():
     """Four members each label the rows at random, and the model copies each on a quarter."""
     votes = torch.randint(10, (8, 4000), generator=streams(1)[0])
-    kept = torch.arange(8) < 4
-    worst_case = WorstCaseSet.of_restarts(flawless(torch.eye(10)[votes]), kept, ~kept, torch.full((10,), 0.1))
+    worst_case = WorstCaseSet.of_restarts(flawless(torch.eye(10)[votes]), torch.full((10,), 0.1))
     copied = votes[torch.arange(4000) % 4, torch.arange(4000)]
     assert 1 - worst_case.womp(copied) > 0.3
     assert worst_case.floor(copied) < 0.1
@@ -153,8 +156,10 @@ def test_a_model_that_pleases_members_who_all_differ_gets_no_credit_for_it():
 def test_a_floor_needs_aligned_members_of_two_methods(divergences, kept, cause):
     group = ensemble([0.0] * 4)._replace(score_divergence=torch.tensor(divergences))
     group = group._replace(probabilities=group.probabilities.repeat(1, 50, 1))
-    worst_case = WorstCaseSet.of_methods(group, torch.tensor([0, 0, 1, 1]), torch.tensor([0.5, 0.5]), "alone")
-    assert (worst_case.kept.tolist(), worst_case.flaw) == (kept, cause)
+    worst_case = WorstCaseSet.of_methods(
+        group, torch.tensor([0, 0, 1, 1]), torch.tensor([0.5, 0.5]), "alone"
+    )
+    assert (worst_case.kept.tolist(), worst_case.invalid_reason) == (kept, cause)
     assert (worst_case.floor(worst_case.labels[0]) is None) == bool(cause)
 
 
@@ -175,24 +180,27 @@ def test_an_extra_error_lowers_the_confidence_and_the_floor_by_as_much():
     plain = flawless(torch.tensor([[0.9, 0.1], [0.2, 0.8]]).repeat(2, 50, 1))
     far = plain._replace(extra_error=torch.tensor([0.05, 0.15]).double()).cross_validated(2)
     assert float(far.probabilities.amax(2).mean()) == pytest.approx(0.75, abs=1e-4)
-    juries = (
+    sets = (
         WorstCaseSet.of_methods(group, torch.arange(2), torch.tensor([0.5, 0.5]), "")
         for group in (plain.cross_validated(2), far)
     )
-    first, second = (worst_case.floor(worst_case.labels[0]) for worst_case in juries)
+    first, second = (worst_case.floor(worst_case.labels[0]) for worst_case in sets)
     assert first - second == pytest.approx(0.1)
 
 
 def test_witnesses_lower_the_confidence_that_members_agreeing_by_chance_would_give():
     torch.manual_seed(0)
     probabilities = torch.eye(10)[torch.randint(10, (16, 3000))] * 0.99 + 0.001
-    kept, shares = torch.arange(16) < 8, torch.full((10,), 0.1)
-    worst_case = WorstCaseSet.of_restarts(flawless(probabilities), kept, ~kept, shares)
-    ensemble, vote = Ensemble("mlp", View(None, None, "", None), worst_case), worst_case.vote
+    members, x = flawless(probabilities), torch.randn(3000, 2)
+    vote, side = probabilities[:8].mean(0), Side(x, torch.arange(3000) % 5, None)
+    labels, classes = torch.arange(3000) % 10, torch.arange(10)
 
     def confidence(calibrate):
         settings = quick("", "").changed({"womp.calibrate": calibrate})
-        (model,) = ensemble.panel({"probabilities": vote}, settings).trained
+        problem = Problem(side, labels, side, classes, None, settings, torch.ones(10))
+        plan = Plan(as_given(problem), None)
+        trained = TrainedFamily(BUILT_IN["mlp"], plan, [Trained(members, {})], problem)
+        model = trained.members([WompNetwork(vote, {})]).components[0]
         chosen = vote.gather(1, model.probabilities.argmax(1, keepdim=True))
         torch.testing.assert_close(chosen[:, 0], vote.amax(1))
         return float(model.probabilities.amax(1).mean())

@@ -10,13 +10,14 @@ from hypothesis import strategies as st
 from samples import streams
 from sklearn.datasets import load_digits
 
+from raydal.adaptation.class_priors import energy_distance
 from raydal.adaptation.correspondence import correlation_similarity, same_units
 from raydal.ensemble.extra_error import extra_error
-from raydal.nn.scaling import Scaling, moments
-from raydal.families.self_trained import guesses
-from raydal.adaptation.class_priors import energy_distance
-from raydal.families.transport import barycentric_map, linear_map
+from raydal.families.linear import linear_map
+from raydal.families.self_trained import pseudo_labels
+from raydal.families.transport import barycentric_map
 from raydal.nn.neighbours import neighbour_graph, several_nearest
+from raydal.nn.scaling import Scaling, moments
 
 
 def normal(seed, *shape):
@@ -43,13 +44,15 @@ def test_weights_count_like_copies():
 def test_the_linear_map_of_one_column_is_the_ratio_of_its_shrunk_spreads():
     source, target = 2 * normal(0, 500, 1), 7 * normal(1, 500, 1) + 3
     ratio = ((target.var(correction=0) + 1) / (source.var(correction=0) + 1)).sqrt()
-    mapped = linear_map(source, torch.ones(500), target, streams(1)[0])
+    mapped = linear_map(source, torch.ones(500), target, streams(1)[0])(source)
     torch.testing.assert_close(mapped, (source - source.mean()) * ratio + target.mean())
 
 
 def test_transport_finds_a_translation():
     source, shift = normal(0, 1000, 2), torch.tensor([3.0, -1])
-    mapped = barycentric_map(source, torch.ones(1000), normal(1, 1000, 2) + shift, streams(1)[0])
+    mapped = barycentric_map(source, torch.ones(1000), normal(1, 1000, 2) + shift, streams(1)[0])(
+        source
+    )
     assert (mapped - source - shift).norm(dim=1).mean() < 0.2
 
 
@@ -68,14 +71,21 @@ def test_neighbours_are_scipys_and_mend_stray_guesses():
     stray = (torch.eye(2) * 0.6 + 0.2)[side]
     stray[:6] = stray[:6].flip(1)
     assert torch.equal(
-        guesses(stray, neighbour_graph(x, 8), torch.tensor([0.5, 0.5])).argmax(1), side
+        pseudo_labels(stray, neighbour_graph(x, 8), torch.tensor([0.5, 0.5])).argmax(1), side
     )
 
 
 def test_columns_are_told_from_shuffled_ones_and_units_from_other_units():
     a, b = torch.tensor(load_digits().data)[torch.randperm(1797, generator=streams(1)[0])].chunk(2)
     assert correlation_similarity(a, 3 * b + 1, streams(1)[0]) == pytest.approx(1, abs=0.05)
-    assert abs(correlation_similarity(a, b[:, torch.randperm(64, generator=streams(1)[0])], streams(1)[0])) < 0.1
+    assert (
+        abs(
+            correlation_similarity(
+                a, b[:, torch.randperm(64, generator=streams(1)[0])], streams(1)[0]
+            )
+        )
+        < 0.1
+    )
     assert correlation_similarity(normal(0, 500, 20), normal(1, 500, 20), streams(1)[0]) is None
     assert same_units(a, b[b[:, 20] > 8])
     assert not same_units(a, b + 3)

@@ -14,7 +14,7 @@ from sklearn.decomposition import PCA
 from raydal.identifiability.certificate import (
     NO_SYMMETRY_BELOW,
     TrialError,
-    Trials,
+    algorithm_1,
     column_bound,
     operator_bound,
     split_count,
@@ -52,9 +52,11 @@ def test_a_trial_returns_the_symmetry_that_the_mapper_slipped_in(whiten_each):
     symmetry = torch.tensor([[1.0, 0], [2 * whiten_each, -1]]).double()
     first, other = torch.randn(2, 50, 2).double()
     other = (other - other.mean(0)) @ torch.tensor([[2, 1], [0, 0.5]]).double()
-    trials = Trials([first, other], whiten_each, streams(1)[0])
-    exact = torch.linalg.lstsq(other, trials.others[0].double()).solution.T
-    (t,) = trials.undisguised([exact @ symmetry])
+
+    def slipping(a, others):
+        return [torch.linalg.lstsq(other, others[0].double()).solution.T @ symmetry]
+
+    (t,) = algorithm_1([first, other], slipping, streams(1)[0], whiten_each=whiten_each)
     torch.testing.assert_close(t, symmetry, atol=1e-6, rtol=0)
 
 
@@ -62,20 +64,26 @@ def test_a_trial_returns_the_symmetry_that_the_mapper_slipped_in(whiten_each):
 def test_what_the_mapper_sees_of_an_affinely_moved_split_differs_by_a_rotation(seed):
     torch.manual_seed(seed)
     x, matrix, shift = (torch.randn(*shape).double() for shape in [(30, 3), (3, 3), (3,)])
-    seen = Trials([x, x, x @ matrix + shift], True, streams(1)[0]).others
+    seen = []
+
+    def look(a, others):
+        seen.extend(others)
+        return [torch.eye(3)] * 2
+
+    algorithm_1([x, x, x @ matrix + shift], look, streams(1)[0], whiten_each=True)
     torch.testing.assert_close(seen[0] @ seen[0].T, seen[1] @ seen[1].T, atol=1e-4, rtol=0)
 
 
 def test_a_mapper_that_shrinks_its_answer_gains_nothing_under_one_whitening():
     x = torch.randn(20, 3, generator=streams(1)[0]).double()
-    (t,) = Trials([x, x], False, streams(1)[0]).undisguised([0.1 * torch.eye(3)])
+    (t,) = algorithm_1([x, x], lambda *_: [0.1 * torch.eye(3)], streams(1)[0], whiten_each=False)
     torch.testing.assert_close(t @ t.T, torch.eye(3).double())
 
 
 def test_failed_trials_and_singular_splits_have_infinite_error():
     x = torch.randn(20, 2, generator=streams(1)[0]).double()
     answers = [torch.full((2, 2), torch.nan), torch.eye(2)]
-    trials = Trials([x, x, x[:, [0, 0]]], True, streams(1)[0]).undisguised(answers)
+    trials = algorithm_1([x, x, x[:, [0, 0]]], lambda *_: answers, streams(1)[0], whiten_each=True)
     assert [TrialError.of(t) for t in trials] == [(math.inf, math.inf)] * 2
 
 

@@ -8,8 +8,8 @@ import torch
 from samples import codes
 
 import raydal
-from raydal.ensemble.label_free import atc, discrepancy_bound
 from raydal.cli.main import main
+from raydal.ensemble.label_free import atc, discrepancy_bound
 
 CLASSES = np.array(["cat", "sea_lion", "[b]"])
 ERRORS = {"good": 0.05, "fair": 0.1, "poor": 0.25}

@@ -15,7 +15,7 @@ from torch import nn
 import raydal
 from raydal import InputError, JobError
 from raydal.cli.main import main
-from raydal.jobs.invariant import units
+from raydal.invariance import model
 from raydal.invariance.settings import PRESETS
 
 STEADY = {"steps": 1000, "lr": 3e-4, "width": 32}
@@ -240,7 +240,7 @@ def test_fine_tuning_weighs_the_doubtful_domain_more_unless_told():
 
 
 def test_a_diverged_seed_is_dropped_and_reported(sites, monkeypatch):
-    train, calls = units.train, []
+    train, calls = model.train, []
 
     def failing_first(network, *arguments):
         history = train(network, *arguments)
@@ -248,7 +248,7 @@ def test_a_diverged_seed_is_dropped_and_reported(sites, monkeypatch):
         next(calls[0].parameters()).data.fill_(torch.nan)
         return history
 
-    monkeypatch.setattr(units, "train", failing_first)
+    monkeypatch.setattr(model, "train", failing_first)
     result = brief(sites, seeds=2)
     assert (result.predictor, result.critics[0].seeds) == ("class-1", 1)
     assert result.models[0].wasserstein is None
@@ -263,7 +263,7 @@ def test_actors_give_the_same_result_and_more_seeds_reuse_the_first(sites):
     one = brief(sites, critic=["class", "none"], out="run")
     more = brief(sites, critic=["class", "none"], seeds=2, out="run", workers=2)
     assert results(more) == results(local)
-    assert (more.units.computed, more.units.reused) == (4, one.units.computed)
+    assert (more.model.computed, more.model.reused) == (4, one.model.computed)
 
 
 def make_encoder(shape):

@@ -14,11 +14,11 @@ from samples import SMALL, SMALL_INVARIANT, certify, clusters, codes, results, s
 import raydal
 from raydal import InputError
 from raydal.cli.main import main
-from raydal.preparation.splits import cut
 from raydal.jobs.tune.certify import TunableCertify
 from raydal.jobs.tune.job import Sweep
 from raydal.jobs.tune.plan import Plan
-from raydal.jobs.tune.tunable import Verdict
+from raydal.preparation.splits import cut
+from raydal.runs.sweep import Outcome
 
 CONFIGS = Path(__file__).parents[2] / "tune_configs"
 NEAR = [table(*clusters(0)), table(clusters(1)[0] + 0.3, clusters(1)[1])]
@@ -130,12 +130,12 @@ def bowl(monkeypatch):
     """Trials that train nothing, and score by their distance from a planted rate of 0.01."""
     ran = []
 
-    def run(plan, hardware, book, number, pool):
-        values, _ = book.start(number)
+    def run(plan, hardware, store, number, pool):
+        values, _ = store.start(number)
         ran.append(number)
         for place, _ in enumerate(plan.rungs, 1):
             score = abs(np.log10(values["network.lr"]) + 2) + 1 / place
-            book.record(number, None, Verdict({}), score, place == len(plan.rungs))
+            store.record(number, None, Outcome({}), score, place == len(plan.rungs))
             yield score
 
     monkeypatch.setattr(Plan, "run", run)

@@ -11,19 +11,19 @@ from torch.utils._pytree import tree_leaves
 
 from raydal.adaptation.adda import train_adda
 from raydal.adaptation.classifier import ClassifierSettings, train_classifier
-from raydal.ensemble.womp import WompSettings, train_womp
-from raydal.cluster.units import Hardware, InProcess, arithmetic
-from raydal.identifiability.mappers import AdversarialMapper
-from raydal.families.settings import quick
 from raydal.cluster.runner import Runner
+from raydal.cluster.units import Hardware, InProcess, arithmetic
+from raydal.ensemble.womp import WompSettings, train_womp
+from raydal.families.settings import quick
+from raydal.identifiability.mappers import AdversarialMapper
 from raydal.nn import stepping
 from raydal.nn.adam import Adam, ParameterGroup
+from raydal.nn.checkpoints import Progress
 from raydal.nn.discriminator import ADAM_BETAS, Discriminator, reverse_gradient
 from raydal.nn.divergence import DivergenceSettings, divergence
 from raydal.nn.encoders import OrthogonalEncoder
-from raydal.nn.checkpoints import Tick
 from raydal.nn.stacked import StackedMLP
-from raydal.nn.training import batches, descend
+from raydal.nn.training import batches
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 (_SEEDED,) = streams(1)
@@ -38,10 +38,10 @@ CLASSIFIER = ClassifierSettings(steps=STEPS, batch=8)
 
 
 def adda(family, x):
-    def train(tick, device):
+    def train(device):
         settings = getattr(quick("", ""), family).changed({"steps": STEPS, "batch": 8})
         rows, labels = x.to(device), LABELS.to(device)
-        return list(train_adda(rows, labels, rows + 1, 3, settings, streams(2), tick).parameters())
+        return list(train_adda(rows, labels, rows + 1, 3, settings, streams(2)).parameters())
 
     return train
 
@@ -50,15 +50,24 @@ LOOPS = {
     "orthogonal": adda("orthogonal", X),
     "mlp": adda("mlp", X),
     "cnn": adda("cnn", IMAGES),
-    "mapper": lambda tick, on: list(MAPPER.restart(X.to(on), Y.to(on), streams(2), tick)),
-    "probe": lambda tick, on: [divergence(X.to(on)[None], Y.to(on)[None], PROBE, streams(1), tick)],
-    "womp": lambda tick, on: list(
-        train_womp(X.to(on), VOTES.to(on), WOMP, *streams(1), tick).parameters()
-    ),
-    "classifier": lambda tick, on: list(
-        train_classifier(X.to(on), LABELS.to(on), 3, CLASSIFIER, *streams(1), tick).parameters()
+    "mapper": lambda on: list(MAPPER.restart(X.to(on), Y.to(on), streams(2))),
+    "probe": lambda on: [divergence(X.to(on)[None], Y.to(on)[None], PROBE, streams(1))],
+    "womp": lambda on: list(train_womp(X.to(on), VOTES.to(on), WOMP, *streams(1)).parameters()),
+    "classifier": lambda on: list(
+        train_classifier(X.to(on), LABELS.to(on), 3, CLASSIFIER, *streams(1)).parameters()
     ),
 }
+
+
+def run(name, device="cpu", progress=None):
+    with (progress or Progress()).current():
+        return LOOPS[name](device)
+
+
+def descend(optimiser, loss):
+    optimiser.zero_grad()
+    loss.sum().backward()
+    optimiser.step()
 
 
 def test_adam_is_pytorchs():
@@ -85,7 +94,7 @@ def test_a_single_model_trains_as_with_autograd(name, settings, width, targets):
         logits = network(X[rows][None])[0]
         descend(optimiser, max(F.cross_entropy(logits, target[rows]) for target in targets))
         schedule.step()
-    torch.testing.assert_close(LOOPS[name](Tick(), "cpu"), list(network.parameters()))
+    torch.testing.assert_close(run(name), list(network.parameters()))
 
 
 def test_the_adversarial_mapper_trains_as_with_autograd():
@@ -100,7 +109,7 @@ def test_the_adversarial_mapper_trains_as_with_autograd():
         game = discriminator(Y[b_rows], reverse_gradient(maps(X[a_rows])), 1.0)
         descend(optimiser, game + 0.1 * skew)
         average = (average + maps.weight.detach()) / 2
-    torch.testing.assert_close(LOOPS["mapper"](Tick(), "cpu")[0], average.mT)
+    torch.testing.assert_close(run("mapper")[0], average.mT)
 
 
 class Graph(TorchDispatchMode):
@@ -154,10 +163,10 @@ def graphs(monkeypatch):
 
 @pytest.mark.parametrize("name", LOOPS)
 def test_replaying_a_recorded_step_changes_no_digit(name, request):
-    eager = LOOPS[name](Tick(), "cpu")
+    eager = run(name)
     graphs = request.getfixturevalue("graphs")
-    torch.testing.assert_close(LOOPS[name](tick := Tick(), "cpu"), eager, rtol=0, atol=0)
-    assert not tick.capture_failure
+    torch.testing.assert_close(run(name, "cpu", progress := Progress()), eager, rtol=0, atol=0)
+    assert not progress.capture_failure
     assert {graph.replays for graph in graphs} == {STEPS - 3}
 
 
@@ -174,7 +183,7 @@ def test_a_step_that_cannot_be_captured_runs_as_it_is_with_a_warning(request, mo
 
 @pytest.mark.parametrize("name", LOOPS)
 def test_bfloat16_rounds_the_products_and_keeps_the_weights(name):
-    exact, rounded = (LOOPS[name](Tick(precision=p), "cpu") for p in ("float32", "bfloat16"))
+    exact, rounded = (run(name, "cpu", Progress(precision=p)) for p in ("float32", "bfloat16"))
     torch.testing.assert_close(rounded, exact, atol=0.03, rtol=0)
     assert not rounded[0].equal(exact[0])
 
@@ -191,8 +200,10 @@ def test_the_precision_reaches_the_units_and_tf32_is_float32_to_a_cpu():
     ("workers", "gigabytes", "size"), [(1, 80, 128), (1, 2, 32), (64, 80, 11), (1, 0, 1)]
 )
 def test_groups_fit_a_gpus_memory_and_leave_no_worker_idle(workers, gigabytes, size, monkeypatch):
-    memory = {"bytes": torch.tensor(gigabytes << 30)}
-    monkeypatch.setattr("raydal.cluster.groups.gpu_memory", lambda tick, here: memory)
+    def gpu_memory(here) -> int:
+        return gigabytes << 30
+
+    monkeypatch.setattr("raydal.cluster.groups.gpu_memory", gpu_memory)
     runner = Runner(InProcess("cpu", 1), Hardware(workers, "cuda"), 1)
     groups = runner.groups("trials", 128, values=1 << 22, copies=5)
     assert max(map(len, groups)) == size
@@ -203,10 +214,10 @@ def test_groups_fit_a_gpus_memory_and_leave_no_worker_idle(workers, gigabytes, s
 @pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16"])
 @pytest.mark.parametrize("name", LOOPS)
 def test_a_cuda_graph_trains_as_eager_steps_do(name, precision, monkeypatch):
-    captured = LOOPS[name](tick := Tick(precision=precision), "cuda")
-    assert not tick.capture_failure
+    captured = run(name, "cuda", progress := Progress(precision=precision))
+    assert not progress.capture_failure
     monkeypatch.setattr(stepping, "can_capture", lambda device: False)
-    eager = LOOPS[name](Tick(precision=precision), "cuda")
+    eager = run(name, "cuda", Progress(precision=precision))
     torch.testing.assert_close(captured, eager, atol=1e-4, rtol=0)
 
 

@@ -14,8 +14,8 @@ from torch import nn
 import raydal
 from raydal import InputError, JobError
 from raydal.adaptation import adda
+from raydal.families import two_encoders
 from raydal.identifiability.mappers import AdversarialMapper
-from raydal.jobs.adapt import unmatched_units
 from raydal.nn.backbones import BACKBONES, cnn
 from raydal.nn.checkpoints import Paused
 
@@ -70,10 +70,12 @@ def test_an_interrupted_unit_goes_on_from_its_checkpoint(monkeypatch):
         if (stage, done) == ("mlp: members", 140):
             raise KeyboardInterrupt
 
-    whole, steps, back = run(), [], adda.Adda.back
+    whole, steps, back = run(), [], adda.Adda.manual_backward
     with pytest.raises(KeyboardInterrupt):
         run(out="run", progress=interrupt)
-    monkeypatch.setattr(adda.Adda, "back", lambda *given: steps.append(1) or back(*given))
+    monkeypatch.setattr(
+        adda.Adda, "manual_backward", lambda *given: steps.append(1) or back(*given)
+    )
     assert results(run(out="run")) == results(whole)
     assert len(steps) == 150 - 128
     assert not list(Path("run/units").glob("*checkpoint*"))
@@ -81,9 +83,9 @@ def test_an_interrupted_unit_goes_on_from_its_checkpoint(monkeypatch):
 
 @pytest.mark.parametrize(("first", "then"), [(8, 16), (5, 9)])
 def test_more_seeds_train_only_the_new_ones(first, then, monkeypatch):
-    trained, train = [], unmatched_units.train_adda
+    trained, train = [], two_encoders.train_adda
     monkeypatch.setattr(
-        unmatched_units, "train_adda", lambda *given: trained.append(len(given[5])) or train(*given)
+        two_encoders, "train_adda", lambda *given: trained.append(len(given[5])) or train(*given)
     )
     few, more = (adapt(*shifted(), "mlp", seeds=count, out="run") for count in (first, then))
     assert sum(trained) == then
@@ -149,7 +151,7 @@ def test_what_a_killed_driver_left_is_cleared_and_a_refused_job_leaves_nothing()
 
 
 def test_a_group_that_does_not_fit_in_memory_is_split(monkeypatch):
-    train, fits = unmatched_units.train_adda, 1
+    train, fits = two_encoders.train_adda, 1
     singly = adapt(*shifted(), "mlp", {"group_size": 1})
 
     def cramped(*given):
@@ -157,7 +159,7 @@ def test_a_group_that_does_not_fit_in_memory_is_split(monkeypatch):
             raise torch.OutOfMemoryError("CUDA out of memory")
         return train(*given)
 
-    monkeypatch.setattr(unmatched_units, "train_adda", cramped)
+    monkeypatch.setattr(two_encoders, "train_adda", cramped)
     split = adapt(*shifted(), "mlp", {"group_size": 3})
     assert split.models == singly.models
     assert "groups-split" in codes(split)

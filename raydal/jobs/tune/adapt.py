@@ -3,48 +3,48 @@
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+from raydal.adaptation.settings import AdaptSettings
 from raydal.data.domain import Domain
 from raydal.data.readers import read_pair
 from raydal.data.roles import Request
 from raydal.ensemble.members import COLLAPSED
 from raydal.families import choice
-from raydal.families import settings as adapt
+from raydal.families.settings import PRESETS
 from raydal.jobs.adapt.job import AdaptJob
 from raydal.jobs.job import Job
-from raydal.jobs.tune.tunable import TunableJob, Values, counted
+from raydal.jobs.tune.tunable import Data, TunableJob, Values, counted
 from raydal.runs.folder import Run
 from raydal.runs.summaries import AdaptSummary
 from raydal.runs.sweep import Outcome
 from raydal.settings import choose_preset
 
 
-class TunableAdapt(TunableJob):
+class TunableAdapt(TunableJob[AdaptSettings]):
     SCORES = ("womp", "divergence")
     FIXED = dict.fromkeys(["divergence.*"], "a weaker probe would score better")
 
     @staticmethod
-    def read(data: Any, request: Request, folder: Path) -> Sequence[Domain]:
+    def read(data: Data, request: Request, folder: Path) -> Sequence[Domain]:
         source, target = counted(data, "a source and a target", len(data) == 2)
         return read_pair(source, target, request, folder)
 
     @staticmethod
-    def preset(name: str, domains: Sequence[Domain], changes: Values) -> Any:
-        return choose_preset(adapt.PRESETS, name)(*(d.name for d in domains)).changed(changes)
+    def preset(name: str, domains: Sequence[Domain], changes: Values) -> AdaptSettings:
+        return choose_preset(PRESETS, name)(*(d.name for d in domains)).changed(changes)
 
     def _families(self, values: Values) -> list[object]:
         asked = values.get("family", self.families)
         names = asked if isinstance(asked, list | tuple) else [asked]
         return [self.own.get(str(name), str(name)) for name in names]
 
-    def resolve(self, values: Values) -> Any:
+    def resolve(self, values: Values) -> AdaptSettings:
         choice.resolve(self._families(values))
         return super().resolve({key: value for key, value in values.items() if key != "family"})
 
     def job(self, values: Values) -> Job:
         (source, target), settings = self.domains, self.resolve(values)
-        own = self.own.get(settings.encoder)
+        own = self.own.get(str(settings.encoder))
         return AdaptJob(source, target, settings, self._families(values), own)
 
     def score(self, job: AdaptJob, run: Run) -> Outcome:

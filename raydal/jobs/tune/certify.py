@@ -3,18 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from raydal.data.coding import complete_rows
 from raydal.data.domain import Domain
 from raydal.data.pixels import as_pixels
 from raydal.data.readers import read, require_roles
 from raydal.data.roles import Request
-from raydal.identifiability import settings as certify
 from raydal.identifiability.certificate import split_count
+from raydal.identifiability.settings import PRESETS, CertifySettings
 from raydal.jobs.certify.job import CertifyJob
 from raydal.jobs.job import Job
-from raydal.jobs.tune.tunable import TunableJob, Values, counted
+from raydal.jobs.tune.tunable import Data, TunableJob, Values, counted
 from raydal.preparation.splits import cut
 from raydal.runs.folder import Run
 from raydal.runs.sweep import Outcome
@@ -25,7 +24,7 @@ _TUNING_DELTA = 0.25
 """Two trials, so that a first split is cut into no more than three."""
 
 
-class TunableCertify(TunableJob):
+class TunableCertify(TunableJob[CertifySettings]):
     """Trials see the first split alone, so that the others stay fresh for the certificate."""
 
     SCORES = ("error",)
@@ -33,16 +32,16 @@ class TunableCertify(TunableJob):
     FIXED = dict.fromkeys(["seed", "delta", "augment"], "it decides which rows the first split has")
 
     @staticmethod
-    def read(data: Any, request: Request, folder: Path) -> Sequence[Domain]:
+    def read(data: Data, request: Request, folder: Path) -> Sequence[Domain]:
         (given,) = counted(data, "one domain", len(data) == 1)
         domain = read(given, "the data", request, folder)
         require_roles(request, labelled=domain, identified=domain)
         return [complete_rows(as_pixels(domain))]
 
     @staticmethod
-    def preset(name: str, domains: Sequence[Domain], changes: Values) -> Any:
+    def preset(name: str, domains: Sequence[Domain], changes: Values) -> CertifySettings:
         augmented = changes.get("augment") not in (None, "none")
-        return choose_preset(certify.PRESETS, name)(augmented).changed(changes)
+        return choose_preset(PRESETS, name)(augmented).changed(changes)
 
     def job(self, values: Values) -> Job:
         (domain,), settings = self.domains, self.resolve(values)

@@ -3,17 +3,16 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from raydal.data.domain import Domain
 from raydal.data.readers import read_domains
 from raydal.data.roles import Request
 from raydal.ensemble.oracle import accuracy_interval
 from raydal.errors import InputError
-from raydal.invariance import settings as invariant
+from raydal.invariance.settings import PRESETS, InvariantSettings
 from raydal.jobs.invariant.job import InvariantJob
 from raydal.jobs.job import Job
-from raydal.jobs.tune.tunable import TunableJob, Values, counted
+from raydal.jobs.tune.tunable import Data, TunableJob, Values, counted
 from raydal.runs.folder import Run
 from raydal.runs.invariant import InvariantSummary
 from raydal.runs.sweep import Outcome
@@ -22,7 +21,7 @@ from raydal.settings import choose_preset
 _VALIDATION = 0.2
 
 
-class TunableInvariant(TunableJob):
+class TunableInvariant(TunableJob[InvariantSettings]):
     """Trials of `invariant` set some training labels aside. Held-out labels steer nothing."""
 
     SCORES = ("error", "divergence")
@@ -32,19 +31,19 @@ class TunableInvariant(TunableJob):
     )
 
     @staticmethod
-    def read(data: Any, request: Request, folder: Path) -> Sequence[Domain]:
+    def read(data: Data, request: Request, folder: Path) -> Sequence[Domain]:
         counted(data, "two domains or more", len(data) > 1)
         return read_domains(data, request, folder)
 
     @staticmethod
-    def preset(name: str, domains: Sequence[Domain], changes: Values) -> Any:
-        make = choose_preset(invariant.PRESETS, name)
+    def preset(name: str, domains: Sequence[Domain], changes: Values) -> InvariantSettings:
+        make = choose_preset(PRESETS, name)
         settings = make([domain.name for domain in domains], domains[0].images)
         return settings.changed({"validation": _VALIDATION, "umap": False, **changes})
 
     def job(self, values: Values) -> Job:
         settings = self.resolve(values)
-        job = InvariantJob(self.domains, settings, (), self.own.get(settings.encoder))
+        job = InvariantJob(self.domains, settings, (), self.own.get(str(settings.encoder)))
         if not any(len(split.validation) for split in job.problem.splits):
             raise InputError("no domain has labels enough to score a trial: raise validation")
         return job

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -127,7 +126,7 @@ def _notices(trials: Sequence[Trial]) -> list[Notice]:
 
 
 def _table(trials: Sequence[Trial], scores: Sequence[str]) -> pa.Table:
-    def column(values: list[Any]) -> pa.Array:
+    def column(values: list[object]) -> pa.Array:
         try:
             return pa.array(values)
         except pa.ArrowException:

@@ -127,7 +127,7 @@ class Plan:
                 return
 
 
-def _axis(key: str, given: list[Any] | Bounds, tunable: TunableJob) -> list[Any] | Range:
+def _axis(key: str, given: list[object] | Bounds, tunable: TunableJob) -> list[object] | Range:
     """An axis, with its values as the settings read them: YAML takes 1e-3 for text."""
 
     def resolved(value: object) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from raydal.data.domain import Domain
 from raydal.data.roles import Request
@@ -11,12 +11,17 @@ from raydal.errors import InputError
 from raydal.jobs.job import Job
 from raydal.runs.folder import Run
 from raydal.runs.sweep import Outcome
+from raydal.settings import JobSettings
 
-Values = Mapping[str, Any]
+Data = Sequence[object] | Mapping[str, object]
+Values = Mapping[str, object]
+
+
+S = TypeVar("S", bound=JobSettings)
 
 
 @dataclass
-class TunableJob:
+class TunableJob(Generic[S]):
     """A job with its data, and the settings that all trials share."""
 
     SCORES: ClassVar[tuple[str, ...]]
@@ -27,20 +32,20 @@ class TunableJob:
     """Patterns of the settings that must not vary, with the reasons."""
 
     domains: Sequence[Domain]
-    settings: Any
+    settings: S
     families: Sequence[object] = ()
     own: dict[str, Any] = field(default_factory=dict)
     """The user's functions and families by name. A trial's process could not import them."""
 
     @staticmethod
-    def read(data: Any, request: Request, folder: Path) -> Sequence[Domain]:
+    def read(data: Data, request: Request, folder: Path) -> Sequence[Domain]:
         raise NotImplementedError
 
     @staticmethod
-    def preset(name: str, domains: Sequence[Domain], changes: Values) -> Any:
+    def preset(name: str, domains: Sequence[Domain], changes: Values) -> S:
         raise NotImplementedError
 
-    def resolve(self, values: Values) -> Any:
+    def resolve(self, values: Values) -> S:
         """A trial's settings. It refuses values that are wrong whatever the data."""
         return self.settings.changed(values)
 
@@ -55,7 +60,7 @@ class TunableJob:
         return None
 
 
-def counted(data: Any, wanted: str, fits: bool) -> list[Any]:
+def counted(data: Data, wanted: str, fits: bool) -> list[object]:
     if not fits:
         raise InputError(f"data must be {wanted}, and it lists {len(data)}")
     return list(data.values() if isinstance(data, Mapping) else data)

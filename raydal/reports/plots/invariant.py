@@ -1,13 +1,11 @@
 """The losses, and the maps of features and of relevance as in the paper's Figures 4 and 5."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from matplotlib.figure import Figure
-from numpy.typing import NDArray
 
 from raydal.reports.plots.style import colours, legend, panel, short
 
@@ -65,20 +63,20 @@ def column_relevance(table: pa.Table, domains: Sequence[str]) -> Figure:
     return figure
 
 
-def _visible(image: NDArray[Any]) -> NDArray[Any]:
+def _visible(image: np.ndarray) -> np.ndarray:
     """(channels, height, width) as RGB from 0 to 1."""
     image = (image + 1) / 2 if image.min() < 0 else image
     rgb = image if len(image) == 3 else image.mean(0, keepdims=True).repeat(3, 0)
     return rgb.transpose(1, 2, 0).clip(0, 1)
 
 
-def _signed(values: NDArray[Any]) -> NDArray[Any]:
+def _signed(values: np.ndarray) -> np.ndarray:
     """From −1 to 1, where a few peaks do not wash out the rest."""
     return np.clip(values / (np.quantile(np.abs(values), 0.995) or 1.0), -1, 1)
 
 
 def image_relevance(
-    arrays: dict[str, NDArray[Any]], domains: Sequence[str], classes: Sequence[object]
+    arrays: dict[str, np.ndarray], domains: Sequence[str], classes: Sequence[object]
 ) -> Figure:
     columns = np.bincount(arrays["domains"]).max()
     figure = Figure((1.2 * columns + 0.5, 2.6 * len(domains) + 0.4), layout="constrained")
@@ -96,10 +94,10 @@ def image_relevance(
     return figure
 
 
-def response_grid(images: NDArray[Any], responses: NDArray[Any]) -> Figure:
+def response_grid(images: np.ndarray, responses: np.ndarray) -> Figure:
     """Each response keeps its three channels, about a middle grey."""
 
-    def tiled(tiles: NDArray[Any]) -> NDArray[Any]:
+    def tiled(tiles: np.ndarray) -> np.ndarray:
         framed = np.pad(tiles, [(0, 0)] * 3 + [(1, 1)] * 2, constant_values=1)
         return np.vstack([np.hstack([_visible(tile) for tile in row]) for row in framed])
 

@@ -10,16 +10,16 @@ import matplotlib
 import matplotlib.style
 import matplotlib.ticker
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from numpy.typing import NDArray
 
 from raydal.errors import printable
 
 FORMATS = ("pdf", "svg", "png")
 PANEL = 4.4, 3.3
-"""Inches. It fits a phone, and two fit across a page."""
+"""A figure's size in inches. It fits a phone, and two fit across a page."""
 GUIDE: dict[str, Any] = {"color": "0.35", "linestyle": "--", "linewidth": 1}
 
 _STYLE: dict[str, Any] = {
@@ -40,7 +40,7 @@ _LONGEST_NAME = 28
 
 @contextlib.contextmanager
 def styled() -> Iterator[None]:
-    """Figures are made and saved in here, whatever the user's own style."""
+    """The style in which figures are made and saved, whatever the user's own."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
@@ -61,13 +61,13 @@ def short(name: object) -> str:
     return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 1]}…"
 
 
-def colours(count: int) -> NDArray[Any]:
+def colours(count: int) -> np.ndarray:
     palette = matplotlib.colormaps["tab10" if count <= 10 else "tab20"]
     return np.asarray(palette(np.arange(count) % palette.N))
 
 
 def legend(axes: Axes, names: Sequence[object], **place: Any) -> None:
-    """For marks in the `colours`. By default it stands below the axes."""
+    """A legend for marks in the `colours`. By default it stands below the axes."""
     if len(names) <= _MOST_IN_A_LEGEND:
         marks = [Line2D([], [], color=c, marker="o", linestyle="") for c in colours(len(names))]
         labels = list(map(short, names))
@@ -77,19 +77,19 @@ def legend(axes: Axes, names: Sequence[object], **place: Any) -> None:
             below(axes, marks, labels)
 
 
-def below(axes: Axes, marks: Sequence[Any], labels: Sequence[str]) -> None:
+def below(axes: Axes, marks: Sequence[Artist], labels: Sequence[str]) -> None:
     columns = max(1, 64 // (8 + max(map(len, labels), default=0)))
     axes.figure.legend(marks, labels, loc="outside lower center", ncols=columns, handletextpad=0.4)
 
 
-def crossed_out(axes: Axes, places: Any) -> Line2D:
+def crossed_out(axes: Axes, places: Sequence[float] | np.ndarray) -> Line2D:
     """Marks for missing values. They stand above the axes, where none is read as a value."""
     above, heights = axes.get_xaxis_transform(), np.full(len(places), 1.05)
     return axes.plot(places, heights, "x", color="C3", transform=above, clip_on=False)[0]
 
 
 def logarithmic(axes: Axes, axis: str) -> None:
-    """With plain numbers, since matplotlib's own labels for it are formulas."""
+    """Make an axis logarithmic, with plain numbers, since matplotlib's labels are formulas."""
     axes.set(**{f"{axis}scale": "log"})
     ticks = axes.xaxis if axis == "x" else axes.yaxis
     low, high = ticks.get_view_interval()

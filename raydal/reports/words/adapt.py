@@ -46,11 +46,9 @@ def proviso(result: Evaluation) -> str:
             "their own: seeds of one recipe agree for nothing."
         )
     family = next(each for each in result.families if f"{each.name}-womp" == result.predictor)
-    heard = {*family.worst_case_set, *family.witnesses}
-    names = dict.fromkeys(model.family for model in result.models if model.name in heard)
-    return (
-        f"The floor is the worst case over {len(heard)} members of {', '.join(names)}. {_CONDITION}"
-    )
+    counted = {*family.worst_case_set, *family.witnesses}
+    names = dict.fromkeys(model.family for model in result.models if model.name in counted)
+    return f"The floor is the worst case over {len(counted)} members of {', '.join(names)}. {_CONDITION}"
 
 
 def families(result: AdaptSummary) -> Tabled:
@@ -65,7 +63,7 @@ def families(result: AdaptSummary) -> Tabled:
 
 
 def models(result: Evaluation) -> Tabled:
-    """Those of a worst-case set have a star."""
+    """The table of all models. Those of a worst-case set have a star."""
     columns = {
         "source": "source_accuracy",
         "WOMP": "womp",

@@ -29,7 +29,7 @@ def evidence(result: CertifySummary) -> str:
 
 
 def swaps(result: CertifySummary) -> str:
-    """Nothing without labels, or without a rival map."""
+    """The classes that the rival map swaps. Empty without labels, or without such a map."""
     if not result.evidence or result.evidence.swaps is None:
         return ""
     moves = ", ".join(f"{s.label} → {s.becomes} ({s.share:.0%})" for s in result.evidence.swaps)

@@ -21,5 +21,5 @@ def at_most(value: float | None) -> str:
 
 
 def share(value: float | None) -> str:
-    """Rounded down, so that 100% means every row."""
+    """A percentage, rounded down so that 100% means every row."""
     return "none" if value is None else f"{math.floor(value * 1000) / 10}%"
