@@ -1,12 +1,21 @@
 import os
+import re
 import socket
 from pathlib import Path
 
 import pytest
+import threadpoolctl
+import torch
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # The workers already fill the cores, and threads that wait for each other would spin.
+    torch.set_num_threads(1)
+    threadpoolctl.threadpool_limits(1)
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(autouse=True)
@@ -22,6 +31,13 @@ def no_outside_world(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def coral():
+    """The code of the family in the docs."""
+    page = Path(__file__).parents[1].joinpath("docs/families.md").read_text()
+    return re.findall("```python\n(.*?)```", page, re.DOTALL)[1]
 
 
 @pytest.fixture(scope="session")

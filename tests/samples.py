@@ -61,7 +61,6 @@ def adapt(source, target, family="map", settings=None, **options):
 def matched(source, target, family=None, settings=None, **options):
     """With arrays as tables that name their columns, which spares the search for a map."""
     source, target = (table(*d) if isinstance(d, tuple) else d for d in (source, target))
-    settings = {"divergence.lr": 0.02, **(settings or {})}
     return adapt(source, target, family, settings, **{"seeds": 2, **options})
 
 

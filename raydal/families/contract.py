@@ -15,6 +15,8 @@ from raydal.adaptation import views
 from raydal.adaptation.problem import Problem, Side
 from raydal.adaptation.settings import AdaptSettings
 from raydal.constants import FOLDS
+from raydal.errors import InputError
+from raydal.nn.networks import seeded
 from raydal.nn.scaling import Scaling
 from raydal.nn.training import stream
 from raydal.runs.predictor import Part
@@ -184,12 +186,12 @@ class FittedMember(Group):
         # scikit-learn's `random_state=None` draws from NumPy's global generator.
         np.random.seed(seed)
         try:
-            with threadpool_limits(torch.get_num_threads()):
+            with threadpool_limits(torch.get_num_threads()), seeded(seed, data.source.device):
                 self._member = family.fit(_array(data.source), labels, _array(data.target), seed)
         finally:
             np.random.set_state(state)
         if not hasattr(self._member, "predict_proba"):
-            raise TypeError(f"fit returned {type(self._member).__name__}, with no predict_proba")
+            raise InputError(f"fit returned {type(self._member).__name__}, with no predict_proba")
 
     def logits(self, x: Tensor, domain: Domain) -> Tensor:
         with threadpool_limits(torch.get_num_threads()):
@@ -208,10 +210,10 @@ def _array(x: Tensor) -> np.ndarray:
 
 
 def _checked(probabilities: ArrayLike, rows: int, classes: int) -> Tensor:
-    """What `predict_proba` returned, as a tensor. Raises `ValueError` if it is no such thing."""
+    """What `predict_proba` returned, as a tensor. Raises `InputError` if it is no such thing."""
     found = np.asarray(probabilities, np.float32)
     if found.shape != (rows, classes):
-        raise ValueError(f"predict_proba returned shape {found.shape}, not {(rows, classes)}")
+        raise InputError(f"predict_proba returned shape {found.shape}, not {(rows, classes)}")
     if not ((found >= -_SUM_WITHIN).all() and (abs(found.sum(1) - 1) <= _SUM_WITHIN).all()):
-        raise ValueError("predict_proba returned rows that are not probabilities that sum to 1")
+        raise InputError("predict_proba returned rows that are not probabilities that sum to 1")
     return torch.tensor(np.ascontiguousarray(found))

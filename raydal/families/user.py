@@ -1,5 +1,6 @@
 """Users' objects as families: their own classes, and scikit-learn's and SKADA's estimators."""
 
+import copy
 import inspect
 from dataclasses import dataclass
 from typing import Any
@@ -53,7 +54,7 @@ class UserFamily(Family):
             setattr(self, option, value)
 
     def fit(self, source: np.ndarray, labels: np.ndarray, target: np.ndarray, seed: int) -> Member:
-        member: Member = self._given.fit(source, labels, target, seed)
+        member: Member = copy.copy(self._given).fit(source, labels, target, seed)
         return member
 
 

@@ -51,9 +51,9 @@ def until(train: Train, members: int, enough: Callable[[int], bool], precision: 
         if enough(steps):
             raise _Enough
 
-    with contextlib.suppress(_Enough), _all_at(precision):
-        with Progress(report, precision=precision).current() as progress:
-            train(members)
+    progress = Progress(report, precision=precision)
+    with contextlib.suppress(_Enough), _all_at(precision), progress.current():
+        train(members)
     if progress.capture_failure:
         print(f"no CUDA graph: {progress.capture_failure}")
 

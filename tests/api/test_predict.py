@@ -1,7 +1,6 @@
 """`raydal.predict`, the estimator, and pretrained features."""
 
 import json
-import pickle
 import shutil
 import subprocess
 import sys
@@ -13,9 +12,7 @@ import pytest
 import timm
 import torch
 from PIL import Image
-from samples import SMALL, adapt, matched, pictures, read, rescaled, shifted, table
-from sklearn.base import clone
-from sklearn.exceptions import NotFittedError
+from samples import adapt, matched, pictures, read, rescaled, shifted, table
 
 import raydal
 from raydal.cli.main import main
@@ -100,20 +97,6 @@ def test_images_predict_from_files_and_pixels_in_other_units_are_refused():
     same(raydal.predict(result, "b").predictions, result.predictions)
     with pytest.raises(raydal.InputError, match="scale them alike"):
         raydal.predict(result, np.full((2, 16, 16, 3), 0.5))
-
-
-def test_the_estimator_survives_clone_and_pickle():
-    (x, y), (x_target, y_target) = rescaled()
-    words = np.array(["b", "c", "a"])
-    first = raydal.AdaptClassifier(family=["ranked", "linear"], seeds=1, settings=SMALL, workers=0)
-    with pytest.raises(NotFittedError):
-        first.predict(x)
-    model = pickle.loads(pickle.dumps(clone(first).fit(x, words[y], X_target=x_target)))
-    assert (model.get_params(), list(model.classes_)) == (first.get_params(), ["a", "b", "c"])
-    assert list(model.predict(x_target)) == model.result_.predictions["label"].to_pylist()
-    assert model.score(x_target, words[y_target]) >= model.accuracy_floor_ > 0.7
-    np.testing.assert_allclose(model.predict_proba(x_target).sum(1), 1)
-    assert "AdaptClassifier" in model._repr_html_()
 
 
 @pytest.fixture

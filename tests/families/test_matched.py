@@ -105,7 +105,7 @@ def test_a_class_missing_from_the_target_is_noticed_and_not_invented(units):
     )
     assert "class-shares" in codes(result)
     assert result.oracle_accuracy > 0.93
-    assert (result.accuracy_floor or 0) <= result.oracle_accuracy
+    assert 0.7 < result.accuracy_floor <= result.oracle_accuracy
 
 
 def test_a_selection_from_the_source_population_keeps_the_sources_units():
@@ -125,7 +125,9 @@ def test_members_that_all_diverge_end_the_job():
 def test_very_unequal_and_very_small_domains(source, target):
     result = matched(rescaled(source)[0], rescaled(target)[1])
     assert result.predictions.num_rows == target
-    assert result.oracle_accuracy >= max(0.7, result.accuracy_floor or 0)
+    assert result.oracle_accuracy >= 0.7
+    # So few rows cannot show that a member errs on under 5%, even with no error among them.
+    assert 0 < result.accuracy_floor < min(result.oracle_accuracy, 0.95)
 
 
 def test_a_class_of_two_rows_and_rows_without_a_label_are_warned_of():

@@ -1,14 +1,19 @@
 """The docs' commands and code, run on small stand-ins for the data that they name."""
 
+import doctest
+import inspect
 import re
 import shlex
 import shutil
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
 import pytest
 import timm
-from samples import clusters, pictures, shifted, table, tiny_jobs
+from samples import clusters, pictures, rescaled, shifted, table, tiny_jobs
 
 import raydal
 from raydal.cli.commands import app
@@ -23,7 +28,7 @@ PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("doc
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
+    return re.findall(rf"(?ms)^```{language}\n(.*?)```", PAGES[page].read_text())
 
 
 def with_blocks(language):
@@ -31,7 +36,7 @@ def with_blocks(language):
 
 
 @pytest.fixture
-def stand_ins(monkeypatch):
+def stand_ins(monkeypatch, coral):
     create = timm.create_model
     tiny_jobs(monkeypatch)
 
@@ -50,6 +55,7 @@ def stand_ins(monkeypatch):
         labels = frame.diagnosis
         votes = {"label": labels, "forest": labels.mask(frame.x2 > 2, 0), "net": labels}
         frame[[]].assign(**votes).to_csv(f"{name}_predictions.csv", index=False)
+    Path("my_module.py").write_text(coral)
     pictures("photos"), pictures("paintings", seed=1)
     shutil.copytree(ROOT / "tune_configs", "tune_configs")
     Path("sweep.yaml").write_text(blocks("tune.md", "yaml")[0].replace("samples: 20", "samples: 2"))
@@ -76,6 +82,56 @@ def test_the_code_runs(page, stand_ins):
         exec(block, names)
     if "mapper" in names:
         assert raydal.certify(x, mapper=names["mapper"]).trials["operator_error"].null_count == 0
+
+
+@pytest.mark.parametrize(
+    "name",
+    [name for name in raydal.__all__ if inspect.isfunction(getattr(raydal, name))]
+    + ["AdaptClassifier"],
+)
+def test_the_docstrings_example_gives_what_it_shows(name, stand_ins):
+    (x, y), (x_target, _) = rescaled(
+        6000 if name in ("certify", "second_moment_conditions") else 600
+    )
+    names = {"raydal": raydal, "X_source": x, "y_source": y, "X_target": x_target}
+    text = getattr(raydal, name).__doc__
+    if '"run"' in text:
+        raydal.adapt((x, y), x_target, family="ranked", out="run")
+    example = doctest.DocTestParser().get_doctest(text, names, name, None, None)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted > failed == 0
+
+
+def test_the_family_in_the_docs_is_short(coral):
+    assert len(coral.splitlines()) <= 20
+
+
+def test_a_family_and_a_mapper_are_added_as_the_architecture_says():
+    page, package = PAGES["architecture.md"].read_text(), Path("raydal")
+    shutil.copytree(ROOT / package, package)
+    for file, code in re.findall(r"(?s)Write `(\S+)`:\s+```python\n(.*?)```", page):
+        Path(file).write_text(textwrap.dedent(code))
+
+    def insert(file, line, before):
+        text = (package / file).read_text()
+        (package / file).write_text(text.replace(before, f"{line}\n{before}", 1))
+
+    entry, field = re.findall(r'`("centred.*?|procrustes: .*?)`', page)
+    insert("families/registry.py", f"    {entry}", '    "ranked.')
+    insert("identifiability/settings.py", f"    {field}", "    moments:")
+    imported = "from raydal.identifiability.procrustes import ProcrustesMapper"
+    insert("identifiability/settings.py", imported, "from raydal.settings")
+    x, labels = clusters(0, 6000)
+    np.savez("data.npz", x=x, labels=labels)
+    program = """
+        import numpy as np, raydal
+        x, y = np.load("data.npz").values()
+        moved = raydal.adapt((x, y), (x + 9, y), family="centred", seeds=1, workers=0)
+        assert moved.oracle_accuracy > 0.9 > moved.oracle_source_only_accuracy
+        found = raydal.certify(x[:, :2], mapper="procrustes", restarts=8, workers=0)
+        assert found.verdict == "identifiable"
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(program)], check=True)
 
 
 def test_the_docs_name_every_setting():

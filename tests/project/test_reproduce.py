@@ -10,13 +10,42 @@ from samples import tiny_jobs
 import raydal
 
 
+def cells(*values):
+    return " | ".join(v if isinstance(v, str) else f"{v:.3f}" for v in values)
+
+
+def selection(run):
+    """The paper plots errors, where a run holds accuracies."""
+    return cells(run.models[-1].womp, 1 - run.oracle_accuracy)
+
+
+def critic(row, number=0):
+    return lambda run: cells(row, "1", *run.critics[number].accuracy.values())
+
+
+# For each experiment, what its table must say of some of its runs.
+PRINTED = {
+    "figure-1": {"ring-lopsided": lambda run: cells("lopsided", run.verdict)},
+    "table-1": {
+        "mnist": lambda run: cells("70,000 rows", "0.56", run.column_bound),
+        "mnist-million": lambda run: cells("deformed rows", "0.16", run.column_bound),
+    },
+    "figure-2": {f"usps-{family}-0": selection for family in ("orthogonal", "mlp", "cnn")},
+    "figure-5": {f"colored-{family}-0": selection for family in ("orthogonal", "mlp", "cnn")},
+    "figure-3": {"cnn-layers": lambda run: f"The sweep picks {run.best}"},
+    "invariance-table-1": {"digits-joint-marginal-0": critic("| marginal", 1)},
+    "invariance-table-2": {"vat-supervised": critic("| supervised")},
+    "invariance-table-3": {"pacs": critic("| none", 2)},
+}
+
+
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     return tmp_path_factory.mktemp("reproductions")
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
-def test_it_prints_a_table_or_saves_figures(name, shared, monkeypatch, capsys):
+def test_it_prints_its_runs_figures_or_draws_them(name, shared, monkeypatch, capsys):
     def images(folder):
         rng = np.random.default_rng(0)
         labels = np.arange(240) % 3
@@ -31,6 +60,13 @@ def test_it_prints_a_table_or_saves_figures(name, shared, monkeypatch, capsys):
     printed = capsys.readouterr().out
     assert ("| --- |" in printed) != name.startswith("invariance-figure")
     assert bool(list(shared.glob(f"quick/{name}*"))) == ("table" not in name)
+    if name == "figure-4":
+        errors = [raydal.load(shared / f"quick/colored-mlp-{seed}").oracle_ece for seed in (0, 1)]
+        assert (
+            f"| mlp | WOMP | 2 | {np.mean(errors):.3f} ± {np.std(errors, ddof=1):.3f} |" in printed
+        )
+    for run, measure in PRINTED.get(name, {}).items():
+        assert measure(raydal.load(shared / "quick" / run)) in printed, run
 
 
 def test_missing_data_gets_one_line(capsys, monkeypatch):

@@ -43,12 +43,13 @@ def proviso(result: Evaluation) -> str:
         return (
             f"The floor is the worst case over the models marked *. {_CONDITION} It also needs "
             "source rows that no model trained on, and models that align the domains in ways of "
-            "their own: seeds of one recipe agree for nothing."
+            "their own: seeds of one method can share a mistake."
         )
     family = next(each for each in result.families if f"{each.name}-womp" == result.predictor)
     counted = {*family.worst_case_set, *family.witnesses}
     names = dict.fromkeys(model.family for model in result.models if model.name in counted)
-    return f"The floor is the worst case over {len(counted)} members of {', '.join(names)}. {_CONDITION}"
+    members = f"{len(counted)} members of {', '.join(names)}"
+    return f"The floor is the worst case over {members}. {_CONDITION}"
 
 
 def families(result: AdaptSummary) -> Tabled:

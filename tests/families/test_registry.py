@@ -1,0 +1,19 @@
+"""Every built-in family keeps the contract that users' families are held to."""
+
+import pytest
+from samples import SMALL
+
+import raydal
+from raydal.families.registry import BUILT_IN
+from raydal.families.settings import AllSettings
+
+QUICKLY = SMALL | {"network.steps": 60, "mlp.steps": 100, "orthogonal.steps": 300, "map.restarts": 4}
+
+
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "own"])
+def test_it_passes_the_check(name, monkeypatch):
+    def settings(seed):
+        return AllSettings(seed=seed, seeds=1).changed(QUICKLY)
+
+    monkeypatch.setattr("raydal.families.contract.AdaptSettings", settings)
+    assert raydal.check_family(name) is None
