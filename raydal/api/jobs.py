@@ -231,7 +231,7 @@ def predict(
     Args:
         run: The result of `adapt` or `invariant`, or its folder. A sweep stands for its best run.
         data: Rows like those of the target of `adapt`, or of any domain of `invariant`.
-        out: A .csv or .parquet file to stream the predictions to, in place of resumption them.
+        out: A .csv or .parquet file to stream the predictions to, in place of keeping them.
         id: The column of row names. By default, that of the target's table.
         encoder: The run's own `encoder`, if it had one. A run never imports code by itself.
         with_features: Add the features of `invariant`, as the columns z_0, z_1 and so on.

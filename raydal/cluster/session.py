@@ -116,6 +116,8 @@ def on_loopback() -> Iterator[Path]:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        # Ray's own niceness of 15 would let any other load starve the workers.
+        "RAY_worker_niceness": "0",
         # Packages from `pip install --user` would be lost with HOME.
         "PYTHONUSERBASE": site.getuserbase(),
     }

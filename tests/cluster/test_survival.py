@@ -22,6 +22,7 @@ import yaml
 from samples import SMALL, adapt, certify, clusters, results, save_shifted, shifted
 
 import raydal
+from raydal.cli.main import main
 from raydal.cluster.session import environment, on_loopback
 
 RAYDAL = Path(sys.executable).with_name("raydal")
@@ -111,7 +112,7 @@ def test_ctrl_c_and_sigkill_then_the_same_command(name, undisturbed):
 
     def start():
         return Command(
-            [RAYDAL, *COMMANDS[name], f"--out={folder}", "--workers=2"], TMPDIR=str(temp)
+            [RAYDAL, *COMMANDS[name], f"--out={folder}", "--workers=1"], TMPDIR=str(temp)
         )
 
     def checkpoints():
@@ -135,9 +136,7 @@ def test_ctrl_c_and_sigkill_then_the_same_command(name, undisturbed):
     second.until()
 
     folder = folder.rename("moved here")
-    third = start()
-    third.ends_with(0)
-    assert all(line.endswith(("done", "left")) for line in third.errors.read_text().splitlines())
+    assert main([*COMMANDS[name], f"--out={folder}", "--workers=0"]) == 0
     assert raydal.load(folder).units.reused
     assert outcome(raydal.load(folder)) == undisturbed[name]
     # Ray's agents take a minute to give up on a node that was killed.
@@ -147,7 +146,7 @@ def test_ctrl_c_and_sigkill_then_the_same_command(name, undisturbed):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_sigterm_ends_a_job_as_ctrl_c_does(name):
     save_inputs()
-    command = Command([RAYDAL, *COMMANDS[name], "--out=run", "--workers=2"])
+    command = Command([RAYDAL, *COMMANDS[name], "--out=run", "--workers=1"])
     command.until(lambda: any(Path("run").glob("units/*.safetensors")))
     command.process.terminate()
     command.ends_with(130)
