@@ -16,7 +16,7 @@ class Validity:
     ALIGNED_BELOW = 0.2
     """The score divergence at which a probe tells about three rows in four apart."""
     SEPARATED_FROM = 0.45
-    """That at which it tells nine in ten apart, which other class priors do not excuse."""
+    """That at which it tells nine in ten apart, too many for a shift in class priors."""
     COLLAPSED_BELOW = 0.05
     """Rows outside the commonest class, relative to the source: members this constant all agree."""
     POOR_MAP_BELOW = 0.8

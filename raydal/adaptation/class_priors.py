@@ -1,6 +1,6 @@
 """The target's class priors, where a shift in them explains how the two domains differ.
 
-Standardising each domain by itself takes other class priors for a change of units, and then
+Standardising each domain by itself mistakes other class priors for a change of units, and then
 mislabels the commonest class. But priors and units cannot in general be told apart, so other
 priors are accepted only on clear evidence.
 """
@@ -119,7 +119,7 @@ def _in_other_units(evidence: Evidence, source_priors: Tensor) -> Tensor | None:
     def distance(priors: Tensor) -> float:
         return evidence.distance(evidence.in_units_of(priors), priors)
 
-    # The loss of a large class moves the units so far that the source's priors are no start.
+    # The loss of a large class moves the units so far that the source's priors are a poor start.
     largest = source_priors.topk(min(len(source_priors), _STARTS)).indices
     without = [F.normalize(source_priors.index_fill(0, k, 0), p=1, dim=0) for k in largest]
     priors = min(map(fixed_point, [source_priors, min(without, key=distance)]), key=distance)
@@ -136,7 +136,7 @@ def _in_other_units(evidence: Evidence, source_priors: Tensor) -> Tensor | None:
 def class_weights_unit(problem: Problem) -> Unit[Tensor]:
     """The unit that estimates the `class_weights` of a problem with matched tables."""
     source, few = problem.source, slice(_MOST_ROWS)
-    settings = problem.settings.network.fitting(source.x[few])
+    settings = problem.settings.network.with_defaults_for(source.x[few])
     rows = source.x[few], problem.labels[few], source.folds[few], problem.target.x[few]
     seed = derive(problem.settings.seed, "class shares")
     call = partial(class_weights, *rows, len(problem.priors), settings, seed)

@@ -38,7 +38,7 @@ class NetworkSettings(Settings):
     adversary: PositiveFloat = 0.3
     """Weight of the discriminator's loss in `shared` and `own`."""
 
-    def fitting(self, source: Tensor) -> Self:
+    def with_defaults_for(self, source: Tensor) -> Self:
         """These settings, with values that suit the `source` rows for the unset ones."""
         if source.ndim == 2:
             # Many columns are redundant, and few rows are soon memorised.
@@ -72,7 +72,7 @@ def train_network(
 
     Both domains pass in one batch, so that batch norm cannot hide the shift between them.
     """
-    settings, batch, device = settings.fitting(rows.x), settings.batch, rows.x.device
+    settings, batch, device = settings.with_defaults_for(rows.x), settings.batch, rows.x.device
     steps, strength = settings.steps or 0, settings.perturbation or 0
     discriminator = Discriminator(network.width, _DISCRIMINATOR_WIDTH, [generator])
     groups = [(network.to(device).train(), settings.decay), (discriminator.to(device), 0.0)]

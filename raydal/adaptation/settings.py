@@ -17,7 +17,7 @@ class AdaptSettings(JobSettings):
     """The defaults are those of the preset `quick`."""
 
     seeds: PositiveInt | None = None
-    """Members a family. Unset, each family's own number."""
+    """Members per family. Unset, each family's own number."""
     rows: Annotated[int, Field(ge=FEWEST_ROWS)] | None = None
     """The most rows of each domain to train on."""
     features: str = "pixels"

@@ -76,7 +76,7 @@ def in_own_units(problem: Problem, *, ranks: bool) -> View:
     return _through(problem, scalings, f"each domain's own {units}")._replace(rescales=True)
 
 
-def suited(problem: Problem, *, ranks: bool) -> View:
+def default(problem: Problem, *, ranks: bool) -> View:
     """Reframed images; a table in its own units, unless that would misplace the target's rows."""
     if problem.images:
         return pixels(problem, reframe=True)

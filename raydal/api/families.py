@@ -20,10 +20,10 @@ def check_family(family: object) -> None:
     """
     import_ray()
     from raydal.cluster.shipping import pack
-    from raydal.families.check import fault
+    from raydal.families.check import violation
     from raydal.families.choice import resolve
 
     (found,) = resolve([imported(family, "family")])
     pack(f"the family {found.name}", found)
-    if reason := fault(found):
+    if reason := violation(found):
         raise InputError(f"the family {found.name}: {reason}")

@@ -104,7 +104,7 @@ def adapt(
         family: One or a list of: a built-in family's name, a scikit-learn or SKADA classifier, an
             object with a `name` and `fit(source, labels, target, seed)`, or "module:Name" of one.
             By default, the built-in families that suit the data.
-        seeds: Members a family. By default 5, 8 or 16, by the family.
+        seeds: Members per family. By default 5, 8 or 16, by the family.
         features: For images: "pixels", or the name of a pretrained timm model that embeds them.
         encoder: "module:function", or a function from a row's shape to a fresh `nn.Module`. It
             adds the family "own".

@@ -170,7 +170,7 @@ def adapt(
         target: The rows to label. Any labels that it has serve only to check the result.
         family: A family to train, such as `ranked`, or your own as `module:Name`. May be repeated.
             By default, those that suit the data.
-        seeds: Members a family. By default 5, 8 or 16, by the family.
+        seeds: Members per family. By default 5, 8 or 16, by the family.
         features: For images: `pixels` (the default), or a timm model such as `resnet18.a1_in1k`.
         encoder: Your own encoder as `module:function`. It adds the family `own`.
     """

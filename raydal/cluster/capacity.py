@@ -42,7 +42,7 @@ def survey(
 
 
 def _sharing(among: Sequence[Node], workers: int | None, threads: int, most: int) -> int:
-    """Workers a GPU. Ray fills one GPU before the next, so it is no more than all can get."""
+    """Workers per GPU. Ray fills one GPU before the next, so it is no more than all can get."""
     limits = [most, *(node.get("CPU", 0) / threads / node["GPU"] for node in among)]
     if workers and among:
         limits.append(workers / sum(node["GPU"] for node in among))

@@ -32,7 +32,7 @@ def tempered(probabilities: Tensor, temperature: float) -> Tensor:
     return (probabilities.log() / temperature).softmax(-1)
 
 
-def softening(probabilities: Tensor, by: float) -> float:
+def temperature_for_drop(probabilities: Tensor, by: float) -> float:
     """The temperature, from 1 to 4, that lowers the mean confidence `by` this much."""
     wanted, low, high = probabilities.amax(-1).mean() - by, 1.0, ExtraError.MOST_TEMPERATURE
     for _ in range(_BISECTIONS if by > 0 else 0):

@@ -140,7 +140,7 @@ class Ensemble:
         return notices(messages)
 
 
-def merit(model: Model, priors: Tensor) -> tuple[float, float]:
+def ranking_key(model: Model, priors: Tensor) -> tuple[float, float]:
     """A key that ranks models: by their floor if it beats guessing, and then by WOMP."""
     floor = model.accuracy_floor or 0.0
     return floor * (floor > priors.max()).item(), -torch.inf if model.womp is None else -model.womp
@@ -151,7 +151,7 @@ def floor_notices(floor: float | None, priors: Tensor) -> list[Notice]:
         return []
     message = (
         f"the floor is no better than always guessing the commonest class ({priors.max():.2f}): "
-        "the members err on the source or disagree, so nothing vouches for the predictions"
+        "the members err on the source or disagree"
     )
     return [Notice(code="floor-at-chance", message=message)]
 

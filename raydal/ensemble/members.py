@@ -8,7 +8,7 @@ import torch
 from torch import Generator, Tensor
 
 from raydal.constants import Validity
-from raydal.ensemble.calibration import fit_temperature, softening, tempered
+from raydal.ensemble.calibration import fit_temperature, temperature_for_drop, tempered
 from raydal.ensemble.label_free import atc, discrepancy_bound
 from raydal.nn.divergence import DivergenceSettings, divergence
 
@@ -65,7 +65,9 @@ class Members(NamedTuple):
         """
         rows = self.source_rows * self.finite()
         error, extra = (x @ rows / rows.sum() for x in (self.source_error, self.extra_error))
-        softer = softening(self.probabilities[self.finite(), :_ROWS_TO_SOFTEN_BY], float(extra))
+        softer = temperature_for_drop(
+            self.probabilities[self.finite(), :_ROWS_TO_SOFTEN_BY], float(extra)
+        )
         return self._replace(
             probabilities=tempered(self.probabilities, softer),
             temperature=self.temperature * softer,

@@ -40,7 +40,7 @@ class FamilyMembers(NamedTuple):
     components: Sequence[Component]
     """For each member, the network that predicts in its place. Empty if no member is usable."""
     worst_case: WorstCaseSet | None
-    """Its own, if its members were free to differ."""
+    """Its own, if its members were aligned independently."""
 
     def ids(self) -> list[MemberId]:
         return [MemberId(self.name, f"{self.name}-{n}") for n in range(len(self.members.atc))]
@@ -80,7 +80,7 @@ def _pooled(
         Members.joined(family.members for family in families),
         torch.tensor([methods.index(method) for method in methods]),
         priors,
-        "its members share one alignment, and so are not free to differ: add a family",
+        "all members come from one method, so they can share a mistake. Add another family",
     )
     models = [
         _mixture(f.name, f.protocol, [*itertools.compress(f.components, f.members.finite())], worst)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raydal.families.contract import Family, FittedMember, TrainingData
+from raydal.families.contract import ContractError, Family, FittedMember, TrainingData
 from raydal.nn.training import stream
 
 _ROWS, _COLUMNS, _CLASSES = 240, 4, 3
@@ -20,8 +20,15 @@ def _rows(rng: np.random.Generator, images: bool) -> tuple[Tensor, Tensor]:
     return torch.tensor(x), torch.tensor(labels)
 
 
-def fault(family: Family) -> str | None:
+def violation(family: Family) -> str | None:
     """The first way in which the family breaks the contract. Its own errors are raised."""
+    try:
+        return _wrong_behaviour(family)
+    except ContractError as error:
+        return str(error)
+
+
+def _wrong_behaviour(family: Family) -> str | None:
     rng, images = np.random.default_rng(0), "tables" not in family.data
     (x, y), (held_out, labels), (target, _) = (_rows(rng, images) for _ in range(3))
     weights = torch.ones(_ROWS)

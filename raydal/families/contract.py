@@ -15,7 +15,6 @@ from raydal.adaptation import views
 from raydal.adaptation.problem import Problem, Side
 from raydal.adaptation.settings import AdaptSettings
 from raydal.constants import FOLDS
-from raydal.errors import InputError
 from raydal.nn.networks import seeded
 from raydal.nn.scaling import Scaling
 from raydal.nn.training import stream
@@ -28,6 +27,10 @@ R = TypeVar("R")
 Domain = Literal["source", "target"]
 
 _LEAST_PROBABILITY, _SUM_WITHIN = 1e-6, 1e-3
+
+
+class ContractError(Exception):
+    """A family returned something other than the contract says."""
 
 
 class Member(Protocol):
@@ -92,7 +95,7 @@ class Plan(NamedTuple):
     """Why the members' agreement gives no floor, if that is known before they are measured."""
 
 
-class Run(Protocol):
+class RunUnits(Protocol):
     def __call__(self, units: Sequence[Unit[R]]) -> list[R]:
         """Run units on the job's workers, and return their results."""
 
@@ -118,7 +121,7 @@ class Family:
 
     @property
     def method(self) -> str:
-        """Families of one method cannot vouch for each other."""
+        """The method's name. A floor needs members of two methods."""
         return self.name
 
     @property
@@ -154,7 +157,7 @@ class Family:
         data = TrainingData(x, y, weights, plan.view.target.x, classes, (x, weights))
         return _FirstMember(plan.view, plan.fit(data, [stream(seed)]))
 
-    def plan(self, problem: Problem, run: Run) -> Plan:
+    def plan(self, problem: Problem, run: RunUnits) -> Plan:
         """How its members are trained in a job. Work that they share can go to `run`."""
         return Plan(views.as_given(problem), partial(FittedMember, self))
 
@@ -191,7 +194,9 @@ class FittedMember(Group):
         finally:
             np.random.set_state(state)
         if not hasattr(self._member, "predict_proba"):
-            raise InputError(f"fit returned {type(self._member).__name__}, with no predict_proba")
+            raise ContractError(
+                f"fit returned {type(self._member).__name__}, with no predict_proba"
+            )
 
     def logits(self, x: Tensor, domain: Domain) -> Tensor:
         with threadpool_limits(torch.get_num_threads()):
@@ -210,10 +215,10 @@ def _array(x: Tensor) -> np.ndarray:
 
 
 def _checked(probabilities: ArrayLike, rows: int, classes: int) -> Tensor:
-    """What `predict_proba` returned, as a tensor. Raises `InputError` if it is no such thing."""
+    """What `predict_proba` returned, as a tensor. Raises `ContractError` if it is no such thing."""
     found = np.asarray(probabilities, np.float32)
     if found.shape != (rows, classes):
-        raise InputError(f"predict_proba returned shape {found.shape}, not {(rows, classes)}")
+        raise ContractError(f"predict_proba returned shape {found.shape}, not {(rows, classes)}")
     if not ((found >= -_SUM_WITHIN).all() and (abs(found.sum(1) - 1) <= _SUM_WITHIN).all()):
-        raise InputError("predict_proba returned rows that are not probabilities that sum to 1")
+        raise ContractError("predict_proba returned rows that are not probabilities that sum to 1")
     return torch.tensor(np.ascontiguousarray(found))

@@ -6,7 +6,7 @@ from torch import Generator, Tensor
 from raydal.adaptation import views
 from raydal.adaptation.problem import Problem
 from raydal.constants import Transport
-from raydal.families.contract import Family, Plan, Run
+from raydal.families.contract import Family, Plan, RunUnits
 from raydal.families.one_network import RowMap, network_plan
 
 
@@ -15,7 +15,7 @@ class Linear(Family):
     data = ("tables",)
     automatic = True
 
-    def plan(self, problem: Problem, run: Run) -> Plan:
+    def plan(self, problem: Problem, run: RunUnits) -> Plan:
         view = views.in_own_units(problem, ranks=False)
         return network_plan(problem, view, ", the source mapped linearly", fit_map=linear_map)
 

@@ -18,7 +18,7 @@ from raydal.adaptation import views
 from raydal.adaptation.classifier import ClassifierSettings, train_classifier
 from raydal.adaptation.problem import Problem
 from raydal.constants import Validity
-from raydal.families.contract import Domain, Family, Group, Plan, Run, TrainingData
+from raydal.families.contract import Domain, Family, Group, Plan, RunUnits, TrainingData
 from raydal.identifiability.mappers import MomentMapper
 from raydal.identifiability.moments import (
     MOST_DIM,
@@ -64,7 +64,7 @@ class Map(Family):
     def unsuitable(self, problem: Problem) -> str | None:
         return views.too_wide(problem)
 
-    def plan(self, problem: Problem, run: Run) -> Plan:
+    def plan(self, problem: Problem, run: RunUnits) -> Plan:
         settings, seed = self.settings(problem, MapSettings), problem.settings.seed
         view = views.whitened(problem, settings.dim)
         source, target = view.source, view.target

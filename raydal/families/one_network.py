@@ -53,12 +53,12 @@ def network_plan(
     networks: int = 1,
     **changes: object,
 ) -> Plan:
-    """The plan of members that `train` so many `networks`, on source rows under any map.
+    """A plan in which each member is one network, for which `train` fits `networks` in all.
 
     `protocol` is added to the view's, and `changes` apply to the settings `network`.
     """
     source = problem.source
-    settings = problem.settings.network.fitting(source.x[source.train()]).changed(changes)
+    settings = problem.settings.network.with_defaults_for(source.x[source.train()]).changed(changes)
     make = encoder or partial(built_in, width=settings.width)
     part = Part(network="own" if encoder else "built-in", width=settings.width)
     return Plan(

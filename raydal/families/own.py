@@ -4,7 +4,7 @@ import torch
 
 from raydal.adaptation import views
 from raydal.adaptation.problem import Problem
-from raydal.families.contract import Family, Plan, Run
+from raydal.families.contract import Family, Plan, RunUnits
 from raydal.families.one_network import adversarial, network_plan
 from raydal.nn.networks import MakeEncoder, Network, seeded
 
@@ -25,6 +25,6 @@ class Own(Family):
                 Network(self.encoder, problem.source.x.shape[1:], len(problem.priors))
         return reason
 
-    def plan(self, problem: Problem, run: Run) -> Plan:
-        view, protocol = views.suited(problem, ranks=False), ", aligned by ADDA"
+    def plan(self, problem: Problem, run: RunUnits) -> Plan:
+        view, protocol = views.default(problem, ranks=False), ", aligned by ADDA"
         return network_plan(problem, view, protocol, train=adversarial, encoder=self.encoder)

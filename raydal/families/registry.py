@@ -4,7 +4,8 @@ import importlib
 
 from raydal.families.contract import Family
 
-# As module.Class, in the order in which a result lists them.
+# As module.Class, in the order in which a result lists them. Of the automatic ones that do not
+# need the same columns, the first is the most general.
 _FAMILIES = (
     "source_only.SourceOnly",
     "standardised.Standardised",

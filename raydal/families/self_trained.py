@@ -16,7 +16,7 @@ from raydal.adaptation.network import Labelled, NetworkSettings, train_network
 from raydal.adaptation.problem import Problem
 from raydal.constants import SelfTraining
 from raydal.ensemble.extra_error import coordinates
-from raydal.families.contract import Family, Plan, Run
+from raydal.families.contract import Family, Plan, RunUnits
 from raydal.families.one_network import network_plan
 from raydal.nn.neighbours import neighbour_graph
 from raydal.nn.networks import Network
@@ -29,9 +29,9 @@ class SelfTrained(Family):
     name = "self-trained"
     automatic = True
 
-    def plan(self, problem: Problem, run: Run) -> Plan:
+    def plan(self, problem: Problem, run: RunUnits) -> Plan:
         rounds = problem.settings.rounds or (2 if problem.images else 3)
-        view, train = views.suited(problem, ranks=True), partial(self_train, rounds)
+        view, train = views.default(problem, ranks=True), partial(self_train, rounds)
         return network_plan(problem, view, ", self-trained", train=train, networks=1 + rounds)
 
 
@@ -56,7 +56,7 @@ def self_train(
     generator: Generator,
 ) -> Network:
     """The last round's network. `target` is in random order. Each domain fills half of a batch."""
-    settings, target = settings.fitting(source.x), target[:_MOST_ROWS]
+    target = target[:_MOST_ROWS]
     network = train_network(fresh(), source, settings, generator)
     priors = network.logits(target).softmax(1).mean(0)
     x = torch.cat([source.x, target])

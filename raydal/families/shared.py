@@ -2,7 +2,7 @@
 
 from raydal.adaptation import views
 from raydal.adaptation.problem import Problem
-from raydal.families.contract import Family, Plan, Run
+from raydal.families.contract import Family, Plan, RunUnits
 from raydal.families.one_network import adversarial, network_plan
 
 
@@ -10,6 +10,6 @@ class Shared(Family):
     name = "shared"
     automatic = True
 
-    def plan(self, problem: Problem, run: Run) -> Plan:
-        view = views.suited(problem, ranks=True)
+    def plan(self, problem: Problem, run: RunUnits) -> Plan:
+        view = views.default(problem, ranks=True)
         return network_plan(problem, view, ", aligned by ADDA", train=adversarial)

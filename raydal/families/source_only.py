@@ -2,7 +2,7 @@
 
 from raydal.adaptation import views
 from raydal.adaptation.problem import Problem
-from raydal.families.contract import Family, Plan, Run
+from raydal.families.contract import Family, Plan, RunUnits
 from raydal.families.one_network import network_plan
 
 
@@ -11,7 +11,7 @@ class SourceOnly(Family):
     adapts = False
     automatic = True
 
-    def plan(self, problem: Problem, run: Run) -> Plan:
+    def plan(self, problem: Problem, run: RunUnits) -> Plan:
         if problem.images:
             return network_plan(problem, views.as_given(problem), perturbation=0.0)
         return network_plan(problem, views.in_source_units(problem))

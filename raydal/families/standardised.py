@@ -2,7 +2,7 @@
 
 from raydal.adaptation import views
 from raydal.adaptation.problem import Problem
-from raydal.families.contract import Family, Plan, Run
+from raydal.families.contract import Family, Plan, RunUnits
 from raydal.families.one_network import network_plan
 
 
@@ -11,5 +11,5 @@ class Standardised(Family):
     data = ("tables",)
     automatic = True
 
-    def plan(self, problem: Problem, run: Run) -> Plan:
+    def plan(self, problem: Problem, run: RunUnits) -> Plan:
         return network_plan(problem, views.in_own_units(problem, ranks=False))

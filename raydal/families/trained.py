@@ -89,7 +89,7 @@ class TrainedFamily:
         return FamilyMembers(*about, family.needs_same_columns, members, components, self._worst)
 
     def _from_votes(self, network: WompNetwork) -> Component:
-        """The network, no more confident than any witnesses allow.
+        """The network, temperature-scaled to any valid members that it was not trained on.
 
         A few members agree on some rows by chance, and members that it never saw show how many.
         """

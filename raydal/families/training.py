@@ -19,7 +19,7 @@ from raydal.seeds import derive
 from raydal.tensors import Tensors
 
 _MOST_NEIGHBOURS = 10_000
-"""No fewer than a fold holds out."""
+"""At least the rows that a fold holds out, which all need their neighbour."""
 
 
 class Fold(NamedTuple):
@@ -33,7 +33,8 @@ class Fold(NamedTuple):
     held_out: Tensor
     target: Tensor
     target_train: Tensor
-    target_held_out: Tensor
+    target_probe: Tensor
+    """The rows on which alignment is measured. Only independent seeds do not train on them."""
 
 
 class Trained(NamedTuple):
@@ -44,7 +45,7 @@ class Trained(NamedTuple):
 def folds(family: Family, problem: Problem, view: View) -> list[Fold]:
     """The folds that a family's members take in turn.
 
-    Members that are free to differ are ranked against each other, so they all hold out the same
+    Independently aligned members are ranked against each other, so they all hold out the same
     rows, of both domains.
     """
     source, target, probe_rows = view.source, view.target, problem.settings.divergence.rows
@@ -75,7 +76,7 @@ def train_members(
         # Rows with unequal weights are thinned before the probe takes its share of them.
         probed = x[: probe.rows] if (weights == weights[0]).all() else x
         source = Outputs(group.latents(probed, "source"), group.logits(x, "source"))
-        held_out = fold.target_held_out
+        held_out = fold.target_probe
         target = Outputs(
             group.latents(held_out[: probe.rows], "target"), group.logits(held_out, "target")
         )

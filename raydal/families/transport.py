@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from raydal.adaptation import views
 from raydal.adaptation.problem import Problem
 from raydal.constants import Transport
-from raydal.families.contract import Family, Plan, Run
+from raydal.families.contract import Family, Plan, RunUnits
 from raydal.families.one_network import RowMap, network_plan
 from raydal.nn.neighbours import several_nearest
 
@@ -19,7 +19,7 @@ class OptimalTransport(Family):
     data = ("tables",)
     automatic = True
 
-    def plan(self, problem: Problem, run: Run) -> Plan:
+    def plan(self, problem: Problem, run: RunUnits) -> Plan:
         view = views.in_own_units(problem, ranks=False)
         return network_plan(problem, view, ", the source transported", fit_map=barycentric_map)
 

@@ -10,7 +10,7 @@ from torch import Generator, Tensor, nn
 from raydal.adaptation import views
 from raydal.adaptation.adda import Adda, AddaSettings, VectorSettings, train_adda
 from raydal.adaptation.problem import Problem
-from raydal.families.contract import Domain, Family, Group, Plan, Run, TrainingData
+from raydal.families.contract import Domain, Family, Group, Plan, RunUnits, TrainingData
 from raydal.nn.training import infer
 
 QUICK: dict[str, Any] = {
@@ -39,7 +39,7 @@ class AddaFamily(Family):
         assert isinstance(settings, VectorSettings)
         return views.rotated(problem, settings)
 
-    def plan(self, problem: Problem, run: Run) -> Plan:
+    def plan(self, problem: Problem, run: RunUnits) -> Plan:
         settings = self.settings(problem, AddaSettings)
         view = self.view(problem, settings)
         values = settings.values(view.source.x.shape[1:])

@@ -24,14 +24,14 @@ def as_family(given: Any) -> Family:
             raise InputError(
                 f"the family {name}() raised {type(error).__name__}: {error}"
             ) from error
-    if isinstance(given, Family):
+    if isinstance(given, Family) and hasattr(given, "name"):
         return given
     if not callable(getattr(given, "fit", None)):
         raise InputError(
             f"{name} is no family: give a name, a scikit-learn or SKADA classifier, or an object "
             "with a name and fit(source, labels, target, seed)"
         )
-    ours = len(inspect.signature(given.fit).parameters) >= 4 and hasattr(given, "name")
+    ours = len(_parameters(given.fit)) >= 4 and hasattr(given, "name")
     return (
         EstimatorFamily(given) if hasattr(given, "get_params") and not ours else UserFamily(given)
     )

@@ -26,7 +26,7 @@ def choose_dim(rank: int, rows: int) -> int:
     return min(rank, math.isqrt(rows // 2), _MOST_BY_RULE)
 
 
-def buffered(components: Components, dim: int, rows: int) -> Components:
+def with_near_ties(components: Components, dim: int, rows: int) -> Components:
     """The first `dim`, and those so near in variance that another sample may rank them first."""
     variances = components.spreads.square()
     near = variances > variances[dim - 1] * math.exp(-_TIED_WITHIN / math.sqrt(rows))

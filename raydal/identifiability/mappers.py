@@ -37,7 +37,7 @@ class Mapper(Settings):
     def finish(
         self, a: Tensor, b: Tensor, found: Candidates, orthogonal: bool, generator: Generator
     ) -> Tensor:
-        """One (d, d) map from all restarts' results. It need be `orthogonal` only if that says."""
+        """One (d, d) map from all restarts' results. It is orthogonal if `orthogonal` is true."""
         return found.ranked().maps[0]
 
     @property

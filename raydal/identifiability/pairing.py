@@ -58,7 +58,7 @@ class Pairing(NamedTuple):
         return self.carry(self.first)
 
     def carry(self, components: Components) -> Tensor:
-        """The like map from any whitened `components` onto the other split's."""
+        """The corresponding map from any whitened `components` onto the other split's."""
         return polar(self.other.whitening().matrix.T @ components.colouring())
 
     def frame(self, t: Tensor) -> Tensor:

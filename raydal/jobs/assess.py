@@ -9,7 +9,7 @@ from torch import Tensor
 from raydal.cluster.runner import Runner
 from raydal.data.prediction_tables import PredictionTable
 from raydal.ensemble.comparison import comparison_tables
-from raydal.ensemble.ensemble import Ensemble, MemberId, floor_notices, merit, prior_notices
+from raydal.ensemble.ensemble import Ensemble, MemberId, floor_notices, prior_notices, ranking_key
 from raydal.ensemble.members import Members, Outputs, measure
 from raydal.ensemble.oracle import Oracle
 from raydal.ensemble.worst_case import WorstCaseSet
@@ -83,7 +83,7 @@ class AssessJob:
         )
         oracle = Oracle.of(target.labels, len(target), classes)
         models = ensemble.models(oracle)
-        best = max(range(len(models)), key=lambda index: merit(models[index], priors))
+        best = max(range(len(models)), key=lambda index: ranking_key(models[index], priors))
         floor, fewer = models[best].accuracy_floor, min(len(labels), len(target))
         summary = AssessSummary(
             source=source.name,

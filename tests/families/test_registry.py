@@ -7,7 +7,12 @@ import raydal
 from raydal.families.registry import BUILT_IN
 from raydal.families.settings import AllSettings
 
-QUICKLY = SMALL | {"network.steps": 60, "mlp.steps": 100, "orthogonal.steps": 300, "map.restarts": 4}
+QUICKLY = SMALL | {
+    "network.steps": 60,
+    "mlp.steps": 100,
+    "orthogonal.steps": 300,
+    "map.restarts": 4,
+}
 
 
 @pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "own"])

@@ -114,6 +114,12 @@ def test_a_failing_family_is_named_and_the_others_go_on():
         matched(*rescaled(), broken)
 
 
+def test_a_wrong_shape_or_a_network_that_diverges_on_the_votes_fails_that_family_alone():
+    families = [variant(predict_proba=lambda self, x, domain: x), Standardise(), "ranked"]
+    result = matched(*rescaled(), families, {"womp.lr": 1e30})
+    assert (result.predictor, codes(result)[:2]) == ("ranked-womp", ["family-failed"] * 2)
+
+
 def test_a_changed_family_is_not_answered_from_the_store():
     def backwards(self, x, domain):
         return Standardise.predict_proba(self, x, domain)[:, ::-1]

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from torch import Tensor
 
 from raydal.adaptation.settings import AdaptSettings
 from raydal.cluster.runner import Runner
 from raydal.cluster.units import arithmetic
 from raydal.data.domain import Domain
 from raydal.ensemble.comparison import comparison_tables
-from raydal.ensemble.ensemble import Ensemble, WompModel, floor_notices, merit, prior_notices
+from raydal.ensemble.ensemble import Ensemble, WompModel, floor_notices, prior_notices, ranking_key
 from raydal.ensemble.oracle import Oracle
 from raydal.ensemble.womp import sample_margin
 from raydal.errors import DivergedError, InputError
@@ -64,12 +65,13 @@ class AdaptJob:
         prepared, target, classes = self.prepared, self.target, self.prepared.classes.to_pylist()
         training = Training(self.choice, prepared.problem, runner)
         ensembles, problem = training.run(), training.problem
+        priors = problem.priors * problem.class_weights
         with arithmetic(self.settings.threads):
             oracle = Oracle.of(target.labels, len(target), prepared.classes)
             sampled = oracle.take(prepared.rows)
             margin = sample_margin(len(prepared.rows)) * (len(prepared.rows) < len(target))
             models = {m.name: m for each in ensembles for m in each.models(sampled, margin)}
-            best = self._best(ensembles, models)
+            best = self._best(ensembles, models, priors)
             embedder = {"embedder": self.features and self.features.embedder}
             record = PredictorRecord(
                 classes=classes,
@@ -80,7 +82,7 @@ class AdaptJob:
             predictor = Predictor(record, best.tensors, self.encoder)
             probabilities = predictor.probabilities(predictor.read(target).x)
 
-        figures, priors = models[best.name], problem.priors * problem.class_weights
+        figures = models[best.name]
         found = priors if (problem.class_weights != 1).any() else probabilities.mean(0)
         embedded = f"features of {self.settings.features}; " if self.features else ""
         unadapted = {} if (baseline := training.baseline()) is None else sampled.scores(baseline)
@@ -118,7 +120,9 @@ class AdaptJob:
         weights = {"models": as_arrays(best.tensors)}
         return Run(summary, self.record, tables, weights, predictor=record)
 
-    def _best(self, ensembles: list[Ensemble], models: Mapping[str, Model]) -> WompModel:
+    def _best(
+        self, ensembles: list[Ensemble], models: Mapping[str, Model], priors: Tensor
+    ) -> WompModel:
         """The model that predicts. Where no floor beats guessing, paired columns are preferred."""
         finalists = [each.trained[-1] for each in ensembles if each.trained]
         if not finalists:
@@ -126,7 +130,7 @@ class AdaptJob:
         unpaired = {each.name for each in self.choice.families if not each.needs_same_columns}
 
         def rank(finalist: WompModel) -> tuple[float, bool, float]:
-            floor, risk = merit(models[finalist.name], self.prepared.problem.priors)
+            floor, risk = ranking_key(models[finalist.name], priors)
             return floor, finalist.family not in unpaired, risk
 
         return max(finalists, key=rank)

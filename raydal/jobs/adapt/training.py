@@ -1,7 +1,7 @@
 """Cut the families' training into units, and gather their members into ensembles."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -14,7 +14,7 @@ from raydal.cluster.units import arithmetic
 from raydal.ensemble import mixing
 from raydal.ensemble.ensemble import Ensemble
 from raydal.ensemble.members import Members
-from raydal.errors import JobError
+from raydal.errors import DivergedError, JobError
 from raydal.families.choice import Choice
 from raydal.families.contract import Family, Plan
 from raydal.families.registry import BASELINE
@@ -38,6 +38,7 @@ class Training:
         self.problem, self._choice, self._runner = problem, choice, runner
         self.failures: dict[str, str] = {}
         """The error of each family that failed, by its name."""
+        self._diverged = False
         self._plans: dict[Family, Plan] = {}
         self._pending: dict[Family, Callable[[], list[Trained]]] = {}
         self._results: dict[Family, list[Trained]] = {}
@@ -53,18 +54,19 @@ class Training:
             self.problem = problem = dataclasses.replace(problem, class_weights=weights)
         # The last families take longest, and should not leave one worker to finish alone.
         self._each(self._start, weighted[::-1])
-        self._each(self._collect, list(self._pending))
-        if not (chosen := [each for each in chosen if each in self._results]):
-            raise JobError(
-                "; ".join(f"the family {k} failed: {v}" for k, v in self.failures.items())
-            )
+        self._results = self._each(lambda family: self._pending[family](), self._pending)
 
         with arithmetic(problem.settings.threads):
-            trained = [TrainedFamily(f, self._plans[f], self._results[f], problem) for f in chosen]
-        networks = [self._runner.defer(each.units) for each in trained]
-        found = [collect() for collect in networks]
-        with arithmetic(problem.settings.threads):
-            members = list(map(TrainedFamily.members, trained, found))
+            trained = {
+                each: TrainedFamily(each, self._plans[each], self._results[each], problem)
+                for each in chosen
+                if each in self._results
+            }
+            networks = {family: self._defer(each.units) for family, each in trained.items()}
+            members = [*self._each(lambda f: trained[f].members(networks[f]()), trained).values()]
+            if not members:
+                failures = (f"the family {k} failed: {v}" for k, v in self.failures.items())
+                raise (DivergedError if self._diverged else JobError)("; ".join(failures))
             priors = problem.priors * problem.class_weights
             return mixing.ensembles(members, priors, problem.same_units, self._choice.unrelated)
 
@@ -75,19 +77,20 @@ class Training:
         members = Members.joined(each.members for each in self._results[BASELINE])
         return members.probabilities.mean(0) if members.probabilities.isfinite().all() else None
 
-    def _each(self, step: Callable[[Family], None], families: Sequence[Family]) -> None:
+    def _each(self, step: Callable[[Family], R], families: Iterable[Family]) -> dict[Family, R]:
+        """The step's result for each family for which it does not fail."""
+        results = {}
         for family in families:
             try:
-                step(family)
-            except _UnitError as error:
+                results[family] = step(family)
+            except (_UnitError, DivergedError) as error:
                 self.failures[family.name] = str(error)
+                self._diverged |= isinstance(error, DivergedError)
+        return results
 
     def _start(self, family: Family) -> None:
         self._plans[family] = plan = family.plan(self.problem, lambda units: self._defer(units)())
         self._pending[family] = self._defer(self._units(family, plan))
-
-    def _collect(self, family: Family) -> None:
-        self._results[family] = self._pending[family]()
 
     def _defer(self, units: Sequence[Unit[R]]) -> Callable[[], list[R]]:
         """As the runner's, but an error is raised only after the other families' units have run."""
@@ -108,7 +111,9 @@ class Training:
             for fold in folds(family, self.problem, plan.view)
         ]
         if plan.seeds:
-            return [Unit(stage, partial(calls[0], [*map(stream, plan.seeds)]), steps)]
+            return [
+                Unit(stage, partial(calls[0], [*map(stream, plan.seeds)]), steps, family.reusable)
+            ]
         count = (settings.seeds or family.seeds) if family in self._choice.families else 1
         groups = [[index] for index in range(count)]
         if plan.values and not pooled:

@@ -16,7 +16,7 @@ from raydal.data.pixels import as_pixels
 from raydal.errors import InputError
 from raydal.identifiability import verdict
 from raydal.identifiability.certificate import TrialError, algorithm_1, column_bound
-from raydal.identifiability.features import Features, buffered, choose_features
+from raydal.identifiability.features import Features, choose_features, with_near_ties
 from raydal.identifiability.pairing import Pairing
 from raydal.identifiability.rival import Evidence, Rival
 from raydal.identifiability.settings import CertifySettings
@@ -172,7 +172,7 @@ def _classes(domain: Domain) -> tuple[pa.Array | None, list[Notice]]:
 
 
 def _pairings(parts: Sequence[Split], features: Features) -> list[Pairing]:
-    first = buffered(features.components, features.dim, len(parts[0].x))
+    first = with_near_ties(features.components, features.dim, len(parts[0].x))
     return [Pairing.of(features, first, part.x) for part in parts[1:]]
 
 

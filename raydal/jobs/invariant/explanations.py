@@ -32,7 +32,7 @@ _ROLES = ("unused", "unlabelled", "labelled", "held-out", "validation")
 
 
 class Explanations:
-    """Its constructor defers the units, the slowest first. A failed picture costs no run."""
+    """Its constructor defers the units, the slowest first. A failed one is only a warning."""
 
     def __init__(
         self,

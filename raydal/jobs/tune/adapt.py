@@ -13,7 +13,7 @@ from raydal.families import choice
 from raydal.families.settings import PRESETS
 from raydal.jobs.adapt.job import AdaptJob
 from raydal.jobs.job import Job
-from raydal.jobs.tune.tunable import Data, TunableJob, Values, counted
+from raydal.jobs.tune.tunable import Data, TunableJob, Values, checked_count
 from raydal.runs.folder import Run
 from raydal.runs.summaries import AdaptSummary
 from raydal.runs.sweep import Outcome
@@ -26,7 +26,7 @@ class TunableAdapt(TunableJob[AdaptSettings]):
 
     @staticmethod
     def read(data: Data, request: Request, folder: Path) -> Sequence[Domain]:
-        source, target = counted(data, "a source and a target", len(data) == 2)
+        source, target = checked_count(data, "a source and a target", len(data) == 2)
         return read_pair(source, target, request, folder)
 
     @staticmethod

@@ -13,7 +13,7 @@ from raydal.identifiability.certificate import split_count
 from raydal.identifiability.settings import PRESETS, CertifySettings
 from raydal.jobs.certify.job import CertifyJob
 from raydal.jobs.job import Job
-from raydal.jobs.tune.tunable import Data, TunableJob, Values, counted
+from raydal.jobs.tune.tunable import Data, TunableJob, Values, checked_count
 from raydal.preparation.splits import cut
 from raydal.runs.folder import Run
 from raydal.runs.sweep import Outcome
@@ -33,7 +33,7 @@ class TunableCertify(TunableJob[CertifySettings]):
 
     @staticmethod
     def read(data: Data, request: Request, folder: Path) -> Sequence[Domain]:
-        (given,) = counted(data, "one domain", len(data) == 1)
+        (given,) = checked_count(data, "one domain", len(data) == 1)
         domain = read(given, "the data", request, folder)
         require_roles(request, labelled=domain, identified=domain)
         return [complete_rows(as_pixels(domain))]

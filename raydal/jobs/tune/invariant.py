@@ -12,7 +12,7 @@ from raydal.errors import InputError
 from raydal.invariance.settings import PRESETS, InvariantSettings
 from raydal.jobs.invariant.job import InvariantJob
 from raydal.jobs.job import Job
-from raydal.jobs.tune.tunable import Data, TunableJob, Values, counted
+from raydal.jobs.tune.tunable import Data, TunableJob, Values, checked_count
 from raydal.runs.folder import Run
 from raydal.runs.invariant import InvariantSummary
 from raydal.runs.sweep import Outcome
@@ -32,7 +32,7 @@ class TunableInvariant(TunableJob[InvariantSettings]):
 
     @staticmethod
     def read(data: Data, request: Request, folder: Path) -> Sequence[Domain]:
-        counted(data, "two domains or more", len(data) > 1)
+        checked_count(data, "two domains or more", len(data) > 1)
         return read_domains(data, request, folder)
 
     @staticmethod

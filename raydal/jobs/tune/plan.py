@@ -38,7 +38,7 @@ class Plan:
     tunable: TunableJob
     space: Space
     rungs: list[dict[str, int]]
-    """What each of a trial's runs changes. The last counts."""
+    """The changes of settings at each of ASHA's rungs. The last is the full run."""
     score: str
 
     @classmethod

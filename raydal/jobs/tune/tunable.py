@@ -60,7 +60,7 @@ class TunableJob(Generic[S]):
         return None
 
 
-def counted(data: Data, wanted: str, fits: bool) -> list[object]:
+def checked_count(data: Data, wanted: str, fits: bool) -> list[object]:
     if not fits:
         raise InputError(f"data must be {wanted}, and it lists {len(data)}")
     return list(data.values() if isinstance(data, Mapping) else data)
