@@ -89,7 +89,7 @@ class Predictor:
         if reading.coding:
             if domain.files:
                 raise InputError(f"{domain.name} holds images, and the model reads a table")
-            return reading.coding(domain)
+            return reading.coding(reading.coding.noted(domain))
         assert reading.format
         if not domain.images or domain.x.shape[1] not in (1, reading.format.shape[0]):
             raise InputError(

@@ -136,3 +136,24 @@ def tiny_jobs(monkeypatch, more=None):
 
     monkeypatch.setattr(Settings, "changed", shrunk)
     monkeypatch.setattr(shared, "placement", lambda given: placement({**given, "workers": 0}))
+
+
+def business_table(seed, rows=300):
+    """Numbers, gaps, categories, codes, dates and text. The city and a word decide the label."""
+    rng = np.random.default_rng(seed)
+    city, late = rng.choice(["Zürich", "Paris", "New York"], rows), rng.random(rows) < 0.4
+    filler = rng.choice(["the", "parcel", "came", "box", "today", "shop", "price"], (rows, 5))
+    notes = [
+        " ".join([*words, "late"][: 5 + each]) for words, each in zip(filler, late, strict=True)
+    ]
+    return pd.DataFrame(
+        {
+            "age": rng.integers(18, 90, rows),
+            "income": np.where(rng.random(rows) < 0.1, np.nan, rng.lognormal(8, 1, rows).round(2)),
+            "city": city,
+            "diagnosis": rng.choice(["401", "250.01", "786", "428", "V54"], rows),
+            "day": pd.Timestamp(2023, 1, 1) + pd.to_timedelta(rng.integers(0, 700, rows), "D"),
+            "note": notes,
+            "label": np.where(late | (city == "Paris"), "upset", "content"),
+        }
+    )

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pydantic
 
 from raydal.api import options as shared
-from raydal.api.options import AnyPath, Options
+from raydal.api.options import AnyPath, Columns, Options
 from raydal.api.results import (
     Adaptation,
     Assessment,
@@ -22,8 +22,7 @@ from raydal.api.results import (
 )
 from raydal.data.named import data_folder
 from raydal.data.prediction_tables import read_prediction_tables
-from raydal.data.readers import read, read_domains, read_pair, require_roles
-from raydal.data.roles import Request
+from raydal.data.readers import read, read_domains, read_pair
 from raydal.errors import InputError
 from raydal.jobs.user_code import find_function, split_function
 from raydal.runs.export import check_export, export
@@ -66,11 +65,8 @@ def certify(
         'identifiable'
     """
     shared.check(options)
-    request = Request(
-        options.get("label"), options.get("id"), group if isinstance(group, str) else None
-    )
+    request = shared.request(options, group if isinstance(group, str) else None)
     with shared.loaded(options, partial(read, data, "the data", request)) as domain:
-        require_roles(request, labelled=domain, identified=domain)
         if not isinstance(group, str | None):
             domain = domain.grouped(group)
 
@@ -106,6 +102,7 @@ def adapt(
             By default, the built-in families that suit the data.
         seeds: Members per family. By default 5, 8 or 16, by the family.
         features: For images: "pixels", or the name of a pretrained timm model that embeds them.
+            For a table's text columns: the name or folder of a sentence-transformers model.
         encoder: "module:function", or a function from a row's shape to a fresh `nn.Module`. It
             adds the family "own".
         options: Those of every job, as `Options` lists them.
@@ -119,7 +116,7 @@ def adapt(
         ['id', 'label', 'confidence', 'p_0', 'p_1', 'p_2']
     """
     shared.check(options)
-    request = Request(options.get("label"), options.get("id"))
+    request = shared.request(options)
     with shared.loaded(options, partial(read_pair, source, target, request)) as pair:
         from raydal.families.settings import PRESETS
         from raydal.jobs.adapt.job import AdaptJob
@@ -167,7 +164,7 @@ def invariant(
     given = domains[0] if len(domains) == 1 and isinstance(domains[0], list | Mapping) else domains
     if len(given) < 2:
         raise InputError(f"invariant needs two domains or more, not {len(given)}")
-    request = Request(options.get("label"), options.get("id"))
+    request = shared.request(options)
     with shared.loaded(options, partial(read_domains, given, request)) as found:
         from raydal.invariance.settings import PRESETS
         from raydal.jobs.invariant.job import InvariantJob
@@ -203,7 +200,8 @@ def assess(
         ['forest', 'net']
     """
     shared.check(options)
-    request = Request(options.get("label"), options.get("id"))
+    shared.refuse(options, "assess reads predictions, not features", ["categorical", "keep"])
+    request = shared.request(options)
     source, target = read_prediction_tables(source_predictions, target_predictions, request)
 
     from raydal.jobs.assess import PRESETS, AssessJob
@@ -225,17 +223,24 @@ def predict(
     encoder: "str | MakeEncoder | None" = None,
     with_features: bool = False,
     data_dir: AnyPath | None = None,
+    categorical: Columns | None = None,
+    keep: Columns | None = None,
+    drop: Columns | None = None,
+    encoding: str | None = None,
 ) -> Prediction:
     """Label new rows of a run's domains, a batch at a time and without Ray.
 
     Args:
         run: The result of `adapt` or `invariant`, or its folder. A sweep stands for its best run.
-        data: Rows like those of the target of `adapt`, or of any domain of `invariant`.
+        data: Rows like those of the target of `adapt`, or of any domain of `invariant`. One
+            row may be a dict, and several a list of dicts.
         out: A .csv or .parquet file to stream the predictions to, in place of keeping them.
         id: The column of row names. By default, that of the target's table.
         encoder: The run's own `encoder`, if it had one. A run never imports code by itself.
         with_features: Add the features of `invariant`, as the columns z_0, z_1 and so on.
         data_dir: Where named data sets are kept.
+        categorical, keep, drop: The run's column types hold, so these must agree with them.
+        encoding: The encoding of a text file.
 
     Returns:
         The number of `rows`, the `warnings`, and the `predictions` unless they went to `out`.
@@ -256,7 +261,8 @@ def predict(
 
     own, named = split_function(encoder, "encoder")
     job = PredictJob(result._run, own or (find_function(named, "encoder") if named else None))
-    tables = job.tables(data, id, data_folder(data_dir), with_features)
+    given = Options(id=id, categorical=categorical, keep=keep, drop=drop, encoding=encoding)
+    tables = job.tables(data, shared.request(given), data_folder(data_dir), with_features)
     if path:
         export(tables, path)
     kept = None if path else pa.concat_tables(tables)
@@ -278,6 +284,7 @@ def demo(**options: Unpack[Options]) -> Demo:
         'rotated digits'
     """
     shared.check(options)
+    shared.refuse(options, "demo reads no table")
 
     from raydal.jobs.demo import PRESETS, demo_jobs
 

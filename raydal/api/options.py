@@ -7,11 +7,12 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
 
 from raydal.api.reports import illustrated
 from raydal.cluster.session import lasting
 from raydal.data.named import data_folder
+from raydal.data.roles import Request
 from raydal.errors import InputError
 from raydal.progress import ProgressCallback
 from raydal.settings import JobSettings, Settings, choose_preset
@@ -24,8 +25,11 @@ if TYPE_CHECKING:
 AnyPath = str | os.PathLike[str]
 S = TypeVar("S", bound=Settings)
 T = TypeVar("T")
+Columns = str | int | Sequence[str | int]
+"""One column's name, or several."""
 
 _SLOW_READ_SECONDS = 2.0
+_OF_TABLES = ("label", "id", "categorical", "keep", "drop", "encoding")
 
 
 class Options(TypedDict, total=False):
@@ -50,6 +54,14 @@ class Options(TypedDict, total=False):
     """The column of labels."""
     id: str | None
     """The column of row names."""
+    categorical: Columns | None
+    """Columns to read as categories, whatever they hold."""
+    keep: Columns | None
+    """Columns to learn from, though they look like ids or the like."""
+    drop: Columns | None
+    """Columns to leave out."""
+    encoding: str | None
+    """The encoding of text files, such as "cp1251"."""
     progress: ProgressCallback | None
     """Called with a stage's name, how much of it is done, and how much there is."""
 
@@ -60,6 +72,19 @@ def check(options: Options) -> None:
         close = difflib.get_close_matches(name, Options.__optional_keys__, n=1)
         hint = f'did you mean "{close[0]}"?' if close else "a setting goes in settings={...}"
         raise TypeError(f'unexpected keyword argument "{name}": {hint}')
+
+
+def request(options: Options, group: str | None = None) -> Request:
+    """The options that say how tables are read."""
+    given: Mapping[str, Any] = options
+    return Request(**{name: given.get(name) for name in _OF_TABLES}, group=group)
+
+
+def refuse(options: Options, why: str, names: Sequence[str] = _OF_TABLES) -> None:
+    """Refuse any of these options, which the job cannot honour."""
+    for name in names:
+        if options.get(name) not in (None, [], ()):
+            raise InputError(f"{why}: leave out --{name}")
 
 
 def preset(presets: Mapping[str, Callable[..., S]], options: Options) -> Callable[..., S]:

@@ -10,7 +10,6 @@ from raydal.api import options as shared
 from raydal.api.options import AnyPath, Options
 from raydal.api.reports import illustrated
 from raydal.api.results import Tuning
-from raydal.data.roles import Request
 from raydal.jobs.user_code import split_function
 from raydal.runs.sweep_config import read_config
 
@@ -42,7 +41,7 @@ def tune(config: AnyPath | Mapping[str, Any], **options: Unpack[Options]) -> Tun
     own, name = split_function(changes.get(kind.ROLE), kind.ROLE)
     changes |= {kind.ROLE: name} if own else {}
 
-    request = Request(merged.get("label"), merged.get("id"), given.group)
+    request = shared.request(merged, given.group)
     with shared.loaded(merged, partial(kind.read, given.data, request)) as domains:
         settings = kind.preset(merged.get("preset", "quick"), domains, changes)
         tunable = kind(domains, settings, given.family, {name: own} if own and name else {})

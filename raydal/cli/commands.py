@@ -58,6 +58,14 @@ class Flags:
     """The column of labels. By default `label`, or the like."""
     id: str | None = None
     """The column of row names."""
+    categorical: list[str] | None = None
+    """A column to read as categories, whatever it holds. May be repeated."""
+    keep: list[str] | None = None
+    """A column to learn from, though it looks like ids or the like. May be repeated."""
+    drop: list[str] | None = None
+    """A column to leave out. May be repeated."""
+    encoding: str | None = None
+    """The encoding of text files, such as `cp1251`."""
     json: bool = False
     """Print the summary as JSON."""
 
@@ -80,6 +88,10 @@ class Flags:
                 data_dir=self.data_dir,
                 label=self.label,
                 id=self.id,
+                categorical=self.categorical,
+                keep=self.keep,
+                drop=self.drop,
+                encoding=self.encoding,
                 progress=progress,
             )
             yield options | Options(preset=self.preset) if self.preset else options
@@ -172,6 +184,7 @@ def adapt(
             By default, those that suit the data.
         seeds: Members per family. By default 5, 8 or 16, by the family.
         features: For images: `pixels` (the default), or a timm model such as `resnet18.a1_in1k`.
+            For text columns: a sentence model such as `sentence-transformers/all-MiniLM-L6-v2`.
         encoder: Your own encoder as `module:function`. It adds the family `own`.
     """
     with flags.options("adapt") as options:
@@ -236,6 +249,10 @@ def predict(
     encoder: str | None = None,
     with_features: bool = False,
     data_dir: str | None = None,
+    categorical: list[str] | None = None,
+    keep: list[str] | None = None,
+    drop: list[str] | None = None,
+    encoding: str | None = None,
     json: bool = False,
 ) -> None:
     """Label new rows with a finished run.
@@ -248,10 +265,24 @@ def predict(
         encoder: The run's own `--encoder`, if it had one.
         with_features: Add the features of `invariant`, as the columns `z_0`, `z_1` and so on.
         data_dir: Where named data sets are kept.
+        categorical: A column that the run took for categories. The run's types hold.
+        keep: A column that the run learnt from.
+        drop: A column that the run did not learn from.
+        encoding: The encoding of a text file, such as `cp1251`.
         json: Print the number of rows and the warnings as JSON.
     """
     result = raydal.predict(
-        run, data, out=out, id=id, encoder=encoder, with_features=with_features, data_dir=data_dir
+        run,
+        data,
+        out=out,
+        id=id,
+        encoder=encoder,
+        with_features=with_features,
+        data_dir=data_dir,
+        categorical=categorical,
+        keep=keep,
+        drop=drop,
+        encoding=encoding,
     )
     summary = {"rows": result.rows, "warnings": [each.model_dump() for each in result.warnings]}
     Flags(json=json).report(summary, lambda show: show.prediction(result, out))

@@ -8,6 +8,7 @@ from rich.table import Column, Table
 
 from raydal.api.results import AnyResult
 from raydal.errors import printable
+from raydal.reports.words import columns
 from raydal.runs.summaries import Notice
 
 _WIDEST = 100
@@ -47,6 +48,7 @@ def last_line(text: str) -> None:
 
 
 def ending(result: AnyResult) -> None:
+    table(*columns.kinds(result))
     notices(result.warnings)
     reused = f", reusing {result.units.reused} units" if result.units.reused else ""
     drawn = all(warning.code != "no-report" for warning in result.warnings)

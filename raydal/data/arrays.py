@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from raydal.data.domain import Domain, make_domain
 from raydal.data.limits import check_size
 from raydal.data.roles import LABEL_NAMES, Request, find
-from raydal.data.tables import Sheet, domains
+from raydal.data.sheets import Sheet
+from raydal.data.tables import domains
 from raydal.errors import InputError, listed, no_such
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -31,7 +32,7 @@ def read_npy(path: Path, request: Request) -> Iterator[Domain]:
     array = load_npy(path)
     if array.dtype.names:
         table = pa.table({name: np.array(array[name]) for name in array.dtype.names})
-        yield from domains(Sheet.of(path.name, table.schema, [table]), request)
+        yield from domains(Sheet(path.name, table.column_names, lambda: [table]), request)
     elif request.batch and array.ndim > 1 and len(array):
         for start in range(0, len(array), request.batch):
             yield make_domain(path.name, array[start : start + request.batch], first_row=start)

@@ -1,10 +1,21 @@
-"""Match a table's columns with a reference table's, and find its label column."""
+"""Match a table's columns with a reference table's, and find its label, id and group columns."""
 
 import re
 from collections.abc import Sequence
 
+from raydal.data.column_types import counts_rows
 from raydal.data.columns import Column
-from raydal.data.roles import LABEL_NAMES, Layout, Request, find, in_other_places, match_by_name
+from raydal.data.roles import (
+    FEATURE_KINDS,
+    LABEL_NAMES,
+    Kind,
+    Layout,
+    Request,
+    find,
+    in_other_places,
+    match_by_name,
+    places,
+)
 from raydal.errors import InputError
 
 Matches = list[int | None]
@@ -16,75 +27,98 @@ def counterparts(columns: Sequence[Column], named: bool, like: Layout | None) ->
     names, none = [column.name for column in columns], [None] * len(columns)
     if like is None:
         return list(none)
-    by_names = named and like.named
-    if by_names and (found := match_by_name(names, like.names)):
+    by_names, theirs = named and like.named, like.names
+    if by_names and (found := match_by_name(names, theirs)):
         return found
+    # A frame with pandas' default names in another order has the names of one without a header.
+    if named != like.named and set(like.features) <= set(names) <= set(theirs):
+        return places(names, theirs)
 
-    def fits(index: int, match: int) -> bool:
-        column = columns[index]
-        if like.names[match] == like.label:
+    def fits(column: Column, match: int) -> bool:
+        if match in label:
             return not column.is_continuous()
-        if like.kinds[match] == "unused":
-            return len(like.names) == len(names) or not (
+        if match in unused:
+            return len(theirs) == len(names) or not (
                 column.is_continuous() or column.holds_classes()
             )
-        return index > 0 or not column.counts_rows()
+        return column is not columns[0] or not counts_rows(column)
 
-    label = {index for index, name in enumerate(like.names) if name == like.label}
-    unused = {index for index, kind in enumerate(like.kinds) if kind == "unused"}
+    label = {at for at, column in enumerate(like.columns) if column.kind == "label"}
+    unused = {at for at, column in enumerate(like.columns) if column.kind not in FEATURE_KINDS}
     for absent in (set(), label, unused - label, unused):
-        kept = [index for index in range(len(like.names)) if index not in absent]
-        if len(kept) == len(names) and all(map(fits, range(len(kept)), kept)):
-            clash = by_names and in_other_places(names, [like.names[index] for index in kept])
+        kept = [index for index in range(len(theirs)) if index not in absent]
+        if len(kept) == len(names) and all(map(fits, columns, kept)):
+            clash = by_names and in_other_places(names, [theirs[index] for index in kept])
             return list(none if clash else kept)
     return list(none)
 
 
-def label_column(
+def role_columns(
     table: str,
     columns: Sequence[Column],
     named: bool,
     matches: Matches,
     request: Request,
     notes: list[str],
-) -> int | None:
-    """The label column's position. A target's is sought too, or it would be trained on."""
+) -> dict[Kind, int]:
+    """The positions of the label, id and group columns that it has."""
     names, like = [column.name for column in columns], request.like
-    number = int(request.label or 0) if re.fullmatch(r"-?\d+", request.label or "") else None
-    if named and request.label in names:
-        return names.index(request.label)
-    for name in (number is None and request.label, like and like.named and like.label, "label"):
-        index = find(name, names) if name and named else None
-        if index is not None and (name != "label" or _may_be_label(index, matches, request)):
+    overruled = request.overrides(names)
+    kinds = [like.columns[at].kind if like and at is not None else None for at in matches]
+
+    def named_or_matched(kind: Kind, given: str | None, usual: str) -> int | None:
+        at = find(given or (like and like.named and like.role(kind)) or usual, names)
+        if not given and at is not None and kinds[at] in FEATURE_KINDS:
+            return None
+        return kinds.index(kind) if at is None and kind in kinds and not (given and named) else at
+
+    found: dict[Kind, int | None] = {
+        "label": _label_column(table, columns, named, kinds, request, notes),
+        "id": named_or_matched("id", request.id, "id"),
+        "group": named_or_matched("group", request.group, "") if request.group else None,
+    }
+    return {kind: at for kind, at in found.items() if at is not None and at not in overruled}
+
+
+def _label_column(
+    table: str,
+    columns: Sequence[Column],
+    named: bool,
+    kinds: Sequence[Kind | None],
+    request: Request,
+    notes: list[str],
+) -> int | None:
+    """A target's is sought too, or it would be trained on. `kinds` are the counterparts'."""
+    names, like, given = [column.name for column in columns], request.like, request.label
+    number = int(given or 0) if re.fullmatch(r"-?\d+", given or "") else None
+    if given in names and (named or not like):
+        return names.index(given)
+    for name in (number is None and given, like and like.named and like.role("label")):
+        if name and named and (index := find(name, names)) is not None:
+            return index
+    # A column called "label" is a feature if the reference's is, or if another one was asked for.
+    if named and (index := find("label", names)) is not None:
+        unasked = request.width is not None or given is None
+        if kinds[index] not in FEATURE_KINDS and (kinds[index] or unasked):
             return index
     at = number % (len(names) + 1) - 1 if number and abs(number) <= len(names) else None
-    if request.width is None and request.label:
+    if request.width is None and given:
         return at
 
-    if like and any(match is not None for match in matches):
-        guesses = [
-            i for i, at in enumerate(matches) if at is not None and like.names[at] == like.label
-        ]
+    if any(kinds):
+        guesses = [index for index, kind in enumerate(kinds) if kind == "label"]
     else:
         if request.width == len(names) or not (request.needs_labels or request.width):
             return None
         possible = {find(name, names) for name in LABEL_NAMES} if named else {0, len(names) - 1}
-        if like and not named and like.label in (like.names[0], like.names[-1]):
-            possible = {0 if like.label == like.names[0] else len(names) - 1}
-        possible = possible if at is None else {at}
+        if like and not named and "label" in (like.columns[0].kind, like.columns[-1].kind):
+            possible = {0 if like.columns[0].kind == "label" else len(names) - 1}
+        possible = (possible if at is None else {at}) - set(request.overrides(names))
         guesses = sorted(i for i in possible if i is not None and columns[i].holds_classes())
     if len(guesses) > 1:
         raise either_label(table, [names[index] for index in guesses])
     notes += [f'{table}: column "{names[index]}" is taken for the labels' for index in guesses]
     return guesses[0] if guesses else None
-
-
-def _may_be_label(index: int, matches: Matches, request: Request) -> bool:
-    """Whether a column called "label" may be the labels, and is not just a feature of that name."""
-    like, match = request.like, matches[index]
-    if like and match is not None:
-        return like.kinds[match] == "unused"
-    return request.width is not None or request.label is None or request.label.lower() == "label"
 
 
 def either_label(table: str, names: Sequence[str]) -> InputError:

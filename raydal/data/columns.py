@@ -1,101 +1,136 @@
-"""What one column of a table holds: numbers, categories, or nothing to learn from."""
+"""One column's raw cells, and their values as numbers, categories, dates, labels or ids."""
 
-import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from raydal.data.cells import NO_LABEL, Mark, blanked, parse
-from raydal.data.roles import Kind
+from raydal.data.dates import ORDERS, Order, Seconds, as_seconds, parse_dates
+from raydal.data.limits import MOST_CLASSES
+from raydal.data.numbers import GAPS, Mark, Parsed, blanked, parse
 from raydal.errors import InputError
 
-_FEWEST_ROWS_TO_JUDGE = 10
-_MOST_NUMBERED_LEVELS = 20
-_RAREST_WORDS = 0.05
-_MOST_CLASSES = 1000
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|idx|index|row|key)$|^unnamed: ?\d+$)|[a-z]I[Dd]$")
-_DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4}|\d\d?:\d\d)"  # noqa: E501
+_NO_LABEL_IN_FRAMES = ("", "?", "nan", "<NA>")
+_NO_LABEL = (*GAPS, *map(str.upper, GAPS), "NaN", "Null")
+"""In these letter cases alone: "Na" is sodium."""
+_INTEGER = r"^(0|-?[1-9]\d*)$"
+_DECIMAL = r"^-?(0|[1-9]\d*)?([.,]\d+([eE][-+]\d+)?)?$"
 
 
-class Feature(NamedTuple):
-    values: NDArray[Any]
-    """Numbers, or places in `levels`. NaN where a cell is missing."""
-    levels: tuple[str, ...] | None = None
+def category_keys(cells: pa.Array) -> pa.Array:
+    """Text normalised for comparison: in lower case, with single spaces, and 3.0 as 3."""
+    folded = pc.utf8_lower(pc.utf8_normalize(cells, "NFKC"))
+    spaced = pc.replace_substring_regex(folded, r"\s+", " ")
+    return pc.replace_substring_regex(spaced, r"^(-?\d+)\.0+$", r"\1")
 
 
-def is_text(cells: pa.Array) -> bool:
-    kind = cells.type
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or kind == "string_view")
+def all_match(cells: pa.Array, pattern: str) -> bool:
+    return bool(pc.all(pc.match_substring_regex(cells, pattern)).as_py())
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
-    pieces: pa.Array | pa.ChunkedArray
-    mark: Mark | None
-    """The table's usual decimal mark."""
+    cells: pa.ChunkedArray
     where: Callable[[int], str]
     """A row's table and line, as a message names them."""
+    mark: Mark | None = None
+    """The table's usual decimal mark."""
+    has_nulls: bool = False
+    """Whether its format has a null of its own, so that "NA" may be a label."""
+    categorical: bool = False
+    """Whether its data frame declares it a category."""
 
     @property
-    def cells(self) -> pa.Array:
-        """The cells as one array. Not cached, so that a table is never in memory twice."""
-        return (
-            self.pieces.combine_chunks()
-            if isinstance(self.pieces, pa.ChunkedArray)
-            else self.pieces
-        )
+    def is_string(self) -> bool:
+        return bool(self.cells.type == pa.string())
+
+    @property
+    def is_date(self) -> bool:
+        return pa.types.is_temporal(self.cells.type) and not pa.types.is_duration(self.cells.type)
 
     def refusal(self, row: int, cause: str) -> InputError:
         return InputError(f'{self.where(row)}, column "{self.name}": {cause}')
 
-    def feature(self, kind: Kind | None) -> Feature | str:
-        """The column's values, or why it is left out. Without a `kind`, it is inferred."""
+    @functools.cached_property
+    def distinct(self) -> pa.DictionaryArray:
+        """The cells as text, so coded that whatever is slow runs once for each distinct one."""
+        text = self.cells.cast(pa.string())
+        return text.dictionary_encode(null_encoding="encode").combine_chunks()
+
+    @functools.cached_property
+    def categories(self) -> pa.DictionaryArray:
+        """The `category_keys` in the order in which they first come, and null for a gap."""
+        keys = category_keys(blanked(self.distinct.dictionary, GAPS)).dictionary_encode()
+        return keys.take(self.distinct.indices)
+
+    @functools.cached_property
+    def plain_numbers(self) -> NDArray[np.float64] | None:
+        """The values, if Arrow reads every cell as a number. This is the fast way."""
         cells = self.cells
-        if pa.types.is_temporal(cells.type):
-            return "dates"
-        if kind == "text" or is_text(cells):
-            cells = blanked(cells)
-            numbers, doubtful = parse(cells, self.mark)
-            words = pc.and_not(cells.is_valid(), numbers.is_valid())
-            if kind == "text" or (kind is None and _are_categories(cells, words)):
-                return _categories(cells, judge=kind is None)
-            if words.true_count:
-                row = pc.index(words, True).as_py()
-                raise self.refusal(row, f'"{cells[row]}" is not a number')
-            if doubtful is not None:
-                cause = "may have a decimal comma or a thousands separator: write 1234.5"
-                raise self.refusal(doubtful, f'"{cells[doubtful]}" {cause}')
-            cells = numbers
-        try:
-            values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        except pa.ArrowNotImplementedError:
-            return "neither numbers nor text"
-        if np.isinf(values).any():
-            raise self.refusal(int(np.isinf(values).argmax()), "the value is infinite")
-        return "ids" if kind is None and _are_ids(self.name, values) else Feature(values)
+        if pa.types.is_duration(cells.type):
+            return np.asarray(cells.to_numpy() / np.timedelta64(1, "s"))
+        if not (self.is_string and self.mark == ","):
+            with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                cells[:100].cast(pa.float64(), safe=False)  # A long cast is slow to fail.
+                return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy())
+        return None
+
+    @functools.cached_property
+    def parsed(self) -> Parsed:
+        """The `distinct` cells as numbers."""
+        return parse(blanked(self.distinct.dictionary), self.mark if self.is_string else ".")
+
+    def numbers(self, parsed: Parsed | None = None) -> NDArray[np.float64]:
+        """NaN for a gap, and for a cell that is no number."""
+        if self.plain_numbers is not None:
+            return self.plain_numbers
+        numbers = (parsed or self.parsed).numbers.take(self.distinct.indices)
+        return np.asarray(numbers.to_numpy(zero_copy_only=False))
+
+    def unread(self, values: NDArray[np.float64]) -> NDArray[np.int64]:
+        """The rows whose cells are not gaps, and yet have NaN among the `values`."""
+        if values is self.plain_numbers or self.is_date:
+            return np.empty(0, np.int64)
+        filled = blanked(self.distinct.dictionary).is_valid().take(self.distinct.indices)
+        return np.flatnonzero(filled.to_numpy(zero_copy_only=False) & np.isnan(values))
+
+    @functools.cached_property
+    def dates(self) -> dict[Order, Seconds]:
+        """The values under each order of day and month that reads the most cells."""
+        if self.is_date:
+            return dict.fromkeys(ORDERS, as_seconds(self.cells))
+        cells, rows = blanked(self.distinct.dictionary), self.distinct.indices.to_numpy()
+        found = {order: parse_dates(cells, order)[rows] for order in ORDERS}
+        fewest = min(np.isnan(seconds).sum() for seconds in found.values())
+        return {order: each for order, each in found.items() if np.isnan(each).sum() == fewest}
 
     def names(self, *, as_numbers: bool = True) -> pa.Array:
         """The cells as ids or groups: integers if `as_numbers` and all are, or else text."""
-        cells = blanked(self.cells, ("",)) if is_text(self.cells) else self.cells
-        return _as_written(cells) if is_text(cells) and as_numbers else cells
+        if not self.is_string:
+            return self.cells.combine_chunks()
+        cells = blanked(self.cells.combine_chunks(), ("",))
+        return _as_integers(cells) if as_numbers else cells
 
     def labels(self) -> pa.Array:
-        if not is_text(self.cells):
-            return self.cells
-        cells = pc.utf8_normalize(blanked(self.cells, NO_LABEL), "NFC")
-        if pc.all(
-            pc.match_substring_regex(cells, r"^-?(0|[1-9]\d*)?([.,]\d+)?([eE].?\d+)?$")
-        ).as_py():
-            numbers = parse(cells, self.mark).numbers
-            if not _merges(cells, numbers):
-                return numbers
-        return cells
+        cells = self.cells.combine_chunks()
+        if not self.is_string:
+            return cells
+        cells = blanked(cells, ("",))
+        gaps = pc.is_in(cells, pa.array(_NO_LABEL_IN_FRAMES if self.has_nulls else _NO_LABEL))
+        cells = pc.if_else(gaps, None, pc.utf8_normalize(cells, "NFC"))
+        if all_match(cells, _INTEGER) or not all_match(cells, _DECIMAL):
+            return _as_integers(cells)
+        numbers = parse(cells, self.mark).numbers
+        # 3 and 3.0 are one label, but 1.1 and 1.10 are two.
+        distinct = pc.replace_substring_regex(cells.unique(), r"[.,]0+$", "").unique()
+        lossless = len(numbers.unique()) == len(distinct) and numbers.null_count == cells.null_count
+        return numbers if lossless else cells
 
     def is_continuous(self) -> bool:
         labels = self.labels()
@@ -103,58 +138,26 @@ class Column:
             return bool((labels.drop_null().to_numpy() % 1 > 0).any())
         return bool(pa.types.is_nested(labels.type))
 
-    def counts_rows(self) -> bool:
-        labels = self.labels()
-        numbers = pa.types.is_floating(labels.type) or pa.types.is_integer(labels.type)
-        return numbers and _are_ids(
-            "", labels.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        )
-
     def holds_classes(self) -> bool:
         if self.is_continuous():
             return False
         labels = self.labels().drop_null()
-        return 2 <= len(labels.unique()) <= min(len(labels) / 2, _MOST_CLASSES)
+        return 2 <= len(labels.unique()) <= min(len(labels) / 2, MOST_CLASSES)
+
+    def unnested(self) -> Iterator["Column"]:
+        """A column of equally long lists, such as embeddings, as one column for each place."""
+        if not pa.types.is_nested(self.cells.type):
+            yield self
+            return
+        lengths = pc.list_value_length(self.cells).fill_null(0).to_numpy()
+        for row in np.flatnonzero(lengths != lengths[0])[:1]:
+            raise self.refusal(row, f"{lengths[row]} values, where the first row has {lengths[0]}")
+        for at in range(lengths[0]):
+            yield replace(self, name=f"{self.name}[{at}]", cells=pc.list_element(self.cells, at))
 
 
-def _merges(cells: pa.Array, numbers: pa.Array) -> bool:
-    """Whether labels such as 1.1 and 1.10 would become one. Those such as 3 and 3.0 are one."""
-    distinct = pc.replace_substring_regex(cells.unique(), r"[.,]0+$", "").unique()
-    return len(numbers.unique()) < len(distinct) or numbers.null_count > cells.null_count
-
-
-def _as_written(cells: pa.Array) -> pa.Array:
+def _as_integers(cells: pa.Array) -> pa.Array:
     """The cells as integers if that keeps their spelling, or else unchanged."""
-    plain = pc.all(pc.match_substring_regex(cells, r"^(0|-?[1-9]\d{0,17})$")).as_py()
-    return cells.cast(pa.int64()) if plain else cells
-
-
-def _are_categories(cells: pa.Array, words: pa.Array) -> bool:
-    """Whether the cells are categories, such as 2, 3 and "more", and not mistyped numbers."""
-    share = words.true_count / max(1, len(cells) - cells.null_count)
-    if share > 0.5 or (share and not pc.match_substring_regex(cells, r"\d").true_count):
-        return True
-    recurring = share and pc.min(cells.filter(words).value_counts().field(1)).as_py() > 1
-    return bool(
-        recurring and share >= _RAREST_WORDS and len(cells.unique()) <= _MOST_NUMBERED_LEVELS
-    )
-
-
-def _categories(cells: pa.Array, *, judge: bool) -> Feature | str:
-    coded = pc.utf8_lower(pc.utf8_normalize(cells, "NFKC")).dictionary_encode()
-    levels, filled = coded.dictionary, len(cells) - cells.null_count
-    if judge and pc.match_substring_regex(levels, _DATE).true_count > len(levels) / 2:
-        return "dates"
-    if judge and filled >= _FEWEST_ROWS_TO_JUDGE and len(levels) > filled / 2:
-        return "ids or free text"
-    places = coded.indices.cast(pa.float64()).to_numpy(zero_copy_only=False)
-    return Feature(places, tuple(levels.to_pylist()))
-
-
-def _are_ids(name: str, values: NDArray[np.float64]) -> bool:
-    """Whether the values are row ids, which would leak the labels of a sorted file."""
-    if len(values) < _FEWEST_ROWS_TO_JUDGE or (values[:100] % 1).any():
-        return False
-    if _ID_NAME.search(name):
-        return len(np.unique(values)) > len(values) / 2
-    return bool((np.diff(values) == 1).all())
+    with contextlib.suppress(pa.ArrowInvalid):
+        return cells.cast(pa.int64()) if all_match(cells, _INTEGER) else cells
+    return cells

@@ -4,18 +4,21 @@ import functools
 import hashlib
 import json
 import math
+import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from raydal.data.columns import Column
 from raydal.data.limits import check_size
-from raydal.data.roles import Layout
+from raydal.data.roles import Kind, Layout
 from raydal.errors import InputError
 
 _MOST_CHANNELS = 4
@@ -38,24 +41,37 @@ class Files:
         return np.frombuffer(digests, np.uint8).reshape(len(self.paths), -1)
 
 
+class Untyped(NamedTuple):
+    """A table's raw columns, kept until all domains are read and their types can be settled."""
+
+    columns: list[Column]
+    matches: list[int | None]
+    """Each one's position in the reference table."""
+
+
 @dataclass(frozen=True)
 class Domain:
     name: str
     """Its name in messages. Never a whole path, since it is saved in runs."""
     x: NDArray[Any]
-    """(rows, columns) or (rows, channels, height, width). Until a table is coded, NaN is a gap."""
+    """(rows, channels, height, width), or the (rows, columns) of a typed table.
+
+    There NaN is a gap, a date is in seconds, and a category or text is its place in `levels`.
+    """
     labels: pa.Array | None = None
     """Each row's label, null where it has none."""
     ids: pa.Array | None = None
     groups: pa.Array | None = None
     columns: tuple[str, ...] | None = None
     levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """The values of each text column, whose places in them `x` holds."""
+    """The distinct values of each category and text."""
     layout: Layout | None = None
     notes: tuple[str, ...] = ()
     """What was guessed, filled in or left out."""
     files: Files | None = None
     """Undecoded image files. If there are any, `x` holds their hashes."""
+    untyped: Untyped | None = None
+    """While there is one, `x` has no columns."""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -72,6 +88,28 @@ class Domain:
     def names(self) -> tuple[str, ...]:
         """The names of the flattened rows' columns."""
         return self.columns or tuple(map(str, range(self.x[0].size)))
+
+    @property
+    def width(self) -> int:
+        """How many features a row has."""
+        return len(self.layout.features) if self.untyped and self.layout else int(self.x[0].size)
+
+    @functools.cached_property
+    def kinds(self) -> list[Kind]:
+        """The type of each of the `names`."""
+        known = {column.name: column.kind for column in self.layout.columns} if self.layout else {}
+        return [known.get(name, "number") if self.columns else "number" for name in self.names]
+
+    @functools.cached_property
+    def gaps(self) -> NDArray[np.int64]:
+        """How many values each of the `names` lacks."""
+        x = self.x.reshape(len(self), -1)
+        return np.isnan(x).sum(0) if np.isnan(x.min()) else np.zeros(x.shape[1], np.int64)
+
+    def is_forced(self, index: int) -> bool:
+        """Whether --keep or --categorical names this column, so that no rule may leave it out."""
+        columns = self.layout.columns if self.layout else ()
+        return any(c.name == self.names[index] and c.forced for c in columns)
 
     def column(self, index: int) -> str:
         """A column of the flattened rows, as a message names it."""
@@ -122,6 +160,13 @@ class Domain:
         """For each row, the number of the row that it duplicates, or else its own."""
         return self.originals() if self.varied else np.arange(len(self))
 
+    def independent_units(self) -> NDArray[np.int64]:
+        """For each row, the number of the first of its group, or else of its duplicates."""
+        if self.groups is None:
+            return self.copies()
+        groups = self.groups.cast(pa.string()).dictionary_encode().indices.to_numpy()
+        return np.asarray(np.unique(groups, return_index=True)[1][groups])
+
     def repeats(self) -> int:
         """How many rows repeat an earlier row of another group."""
         groups = np.arange(len(self)) if self.groups is None else np.asarray(self.groups)
@@ -131,18 +176,18 @@ class Domain:
         """A hash of the rows and the groups, and of the labels if `labels`."""
         parts = [self.groups, self.labels if labels else None]
         texts = [None if part is None else part.cast(pa.string()).to_pylist() for part in parts]
+        texts += list(self.levels.values())
+        texts += [[c.name, c.kind] for c in self.layout.columns if c.forced] if self.layout else []
         digest = hashlib.sha256(json.dumps([self.x.shape, self.x.dtype.str, texts]).encode())
         digest.update(np.ascontiguousarray(self.x).data)
         return digest.hexdigest()
 
 
-def label_key(label: object) -> str | float:
+def label_key(label: object) -> str | Decimal:
     """A label normalised for comparison: "Cat" is "cat", and "+1" is 1.0 and true."""
     text = unicodedata.normalize("NFKC", str(label)).strip().casefold()
-    try:
-        return float({"true": "1", "false": "0"}.get(text, text))
-    except ValueError:
-        return text
+    text = {"true": "1", "false": "0"}.get(text, text)
+    return Decimal(text) if re.fullmatch(r"[-+]?\d*\.?\d+(e[-+]\d\d)?", text) else text
 
 
 def codes(labels: pa.Array, classes: pa.Array) -> NDArray[np.int64]:

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 import pyarrow as pa
 
 from raydal.data.domain import Domain, Files
-from raydal.data.limits import LARGEST_IMAGE_BYTES, LARGEST_UNPACKING, MOST_IMAGES
+from raydal.data.limits import LARGEST_IMAGE_BYTES, MOST_IMAGES, check_count, check_unpacking
 from raydal.data.roles import Request
 from raydal.errors import InputError, listed
 
@@ -95,19 +95,14 @@ def _contents(path: Path) -> tuple[dict[PurePosixPath, Callable[[], bytes]], lis
     """The image files, by their paths from the first folder that has two things, and the rest."""
     archive = None if path.is_dir() else archive_of(path)
     inner = PurePosixPath(path.relative_to(archive or path).as_posix())
-    if archive is None:
-        entries, room = _in_folder(path), float("inf")
-    else:
-        entries = _in_archive(archive, inner)
-        room = LARGEST_IMAGE_BYTES + LARGEST_UNPACKING * archive.stat().st_size
-    images, others = {}, []
-    for count, (name, size, read) in enumerate(entries):
-        file, room = PurePosixPath(os.fsencode(name).decode(errors="replace")), room - size
-        if count >= MOST_IMAGES or room < 0 or (_is_image(name) and size > LARGEST_IMAGE_BYTES):
-            raise InputError(
-                f"{path.name} is too large at {file}: raydal reads up to {MOST_IMAGES:,} files of "
-                f"{LARGEST_IMAGE_BYTES >> 20} MB, in all {LARGEST_UNPACKING:,} times an archive"
-            )
+    entries = _in_archive(archive, inner) if archive else _in_folder(path)
+    images, others, unpacked = {}, [], 0
+    for count, (name, size, read) in enumerate(entries, 1):
+        file = PurePosixPath(os.fsencode(name).decode(errors="replace"))
+        check_count(path.name, count, MOST_IMAGES, "files or more")
+        check_count(f"{path.name}/{file}", size * _is_image(name), LARGEST_IMAGE_BYTES, "bytes")
+        if archive:
+            check_unpacking(archive.name, archive.stat().st_size, unpacked := unpacked + size)
         if file.is_absolute() or ".." in file.parts:
             raise InputError(f"{path.name} holds a path that leads outside it: {file}")
         hidden = any(part[0] == "." or part.lower() in _SYSTEM_FILES for part in file.parts)

@@ -8,25 +8,43 @@ from raydal.errors import InputError
 
 FEWEST_ROWS = 20
 """The fewest rows of a domain that a classifier learns from."""
-MOST_VALUES = 4_000_000_000
+MOST_ROWS = 100_000_000
 MOST_COLUMNS = 200_000
-MOST_IMAGES = 2_000_000
+MOST_VALUES = 4_000_000_000
 MOST_CLASSES = 1000
+MOST_CATEGORIES = 1_000_000
+MOST_IMAGES = 2_000_000
+LARGEST_TEXT_BYTES = 16_000_000_000
 LARGEST_IMAGE_BYTES = 256 << 20
-LARGEST_UNPACKING = 1000
-"""How many times its own size an archive may grow to, past `LARGEST_IMAGE_BYTES`."""
 LONGEST_LINE = 16 << 20
+LARGEST_UNPACKING = 250
+"""How many times its own size a compressed file may grow to, past `_FREE_BYTES`."""
+
+_FREE_BYTES = 64 << 20
+
+
+def check_count(name: str, count: int, most: int, things: str) -> None:
+    if count > most:
+        raise InputError(f"{name} has {count:,} {things}: raydal reads up to {most:,}")
 
 
 def check_size(name: str, shape: Sequence[int], bytes_a_value: int = 8) -> None:
     values = math.prod(shape)
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if len(shape) == 2 and shape[1] > MOST_COLUMNS:
-        raise InputError(f"{name} has {shape[1]:,} columns: raydal reads up to {MOST_COLUMNS:,}")
-    if values > MOST_VALUES:
-        raise InputError(f"{name} holds {values:,} values: raydal reads up to {MOST_VALUES:,}")
+    if len(shape) == 2:
+        check_count(name, shape[1], MOST_COLUMNS, "columns")
+        check_count(name, shape[0], MOST_ROWS, "rows")
+    check_count(name, values, MOST_VALUES, "values")
     if values * bytes_a_value > memory:
         raise InputError(
             f"{name} needs {values * bytes_a_value / 1e9:.0f} GB, and this machine has "
             f"{memory / 1e9:.0f} GB: use fewer rows"
+        )
+
+
+def check_unpacking(name: str, packed_bytes: int, unpacked_bytes: int) -> None:
+    if unpacked_bytes > _FREE_BYTES + LARGEST_UNPACKING * packed_bytes:
+        raise InputError(
+            f"{name} unpacks to over {LARGEST_UNPACKING} times its size: "
+            "if that is right, unpack it first"
         )

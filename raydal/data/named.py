@@ -3,8 +3,6 @@
 torchvision's own classes unpack in place, which a read-only folder does not allow.
 """
 
-import bz2
-import gzip
 import io
 import math
 import os
@@ -15,10 +13,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import fsspec
 import numpy as np
 from numpy.typing import NDArray
 
-from raydal.data.download import download
 from raydal.data.image_folders import commonest_classes, find_image_folder
 from raydal.errors import InputError
 
@@ -59,14 +57,26 @@ def _locate(names: Sequence[str], folders: Sequence[Path], site: str) -> list[Pa
         paths = (folder / form for folder in folders for form in (Path(name).stem, name))
         return next((path for path in paths if path.is_file()), None)
 
-    download(site, {name: CHECKSUMS[name] for name in names if not find(name)}, folders[0])
+    for name in (missing := [name for name in names if not find(name)]):
+        import pooch  # slow to import
+
+        try:
+            folders[0].mkdir(parents=True, exist_ok=True)
+            pooch.get_logger().setLevel("WARNING")
+            pooch.retrieve(site + name, f"md5:{CHECKSUMS[name]}", name, folders[0])
+        except (OSError, ValueError) as error:
+            cause = "its checksum is wrong" if "MD5" in str(error) else type(error).__name__
+            raise InputError(
+                f"could not download {name} ({cause}): "
+                f"fetch {', '.join(missing[missing.index(name) :])} from {site} into {folders[0]}"
+            ) from None
     return [find(name) or folders[0] / name for name in names]
 
 
 def _parse(path: Path, parser: Callable[[bytes], Any]) -> Any:
-    unpack: Any = {".gz": gzip.decompress, ".bz2": bz2.decompress}.get(path.suffix, bytes)
     try:
-        return parser(unpack(path.read_bytes()))
+        with fsspec.filesystem("file").open(path, compression="infer") as file:
+            return parser(file.read())
     except PermissionError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (OSError, EOFError, ValueError, struct.error, zlib.error):

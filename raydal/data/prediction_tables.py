@@ -10,11 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from raydal.data.column_matching import label_column
-from raydal.data.columns import Column, Feature
+from raydal.data.column_matching import role_columns
+from raydal.data.column_types import infer_type
+from raydal.data.columns import Column
 from raydal.data.domain import Domain, as_labels, codes, label_key, make_domain
-from raydal.data.readers import read_sheet
-from raydal.data.roles import Layout, Request, find, key
+from raydal.data.readers import check_options, read_sheet
+from raydal.data.roles import Layout, Request, StoredType, find, key
 from raydal.errors import InputError, listed, no_such
 
 _SUM_WITHIN = 0.02
@@ -36,22 +37,27 @@ def read_prediction_tables(
 ) -> tuple[PredictionTable, PredictionTable]:
     first = _read(source, "the source", dataclasses.replace(request, needs_labels=True), None)
     layout = first.domain.layout
-    return first, _read(target, "the target", dataclasses.replace(request, like=layout), first)
+    second = _read(target, "the target", dataclasses.replace(request, like=layout), first)
+    check_options(request, [first.domain, second.domain], [source, target])
+    return first, second
 
 
 def _read(
     data: object, name: str, request: Request, source: PredictionTable | None
 ) -> PredictionTable:
     sheet, table = read_sheet(data, name, request)
-    name, names, notes = sheet.name, sheet.names(), list(sheet.notes)
-    if sheet.header is None:
+    name, notes = sheet.name, list(sheet.notes)
+    if not sheet.named:
         raise InputError(f"{name} needs a header that names its models")
-    columns = {n: sheet.column(table, index, n) for index, n in enumerate(names)}
-    at = label_column(name, list(columns.values()), True, [None] * len(names), request, notes)
+    columns = {column.name: column for column in sheet.columns(table)}
+    names = list(columns)
+    roles = role_columns(name, list(columns.values()), True, [None] * len(names), request, notes)
     truth, ids, model_column = (
         None if index is None else columns.pop(names[index])
-        for index in (at, find(request.id or "id", names), find("model", names))
+        for index in (roles.get("label"), roles.get("id"), find("model", names))
     )
+    for place in request.overrides(names):
+        columns.pop(names[place], None)
     if source is None and truth is None:
         raise no_such(f"{name} has no column of true labels", request.label or "label", names)
     if source and request.id and ids is None:
@@ -81,10 +87,11 @@ def _read(
         ids and ids.names().take(rows),
         columns=tuple(f"{model}:{label}" for model in models for label in classes.to_pylist()),
         layout=Layout(
-            names=tuple(names),
-            kinds=("unused",) * len(names),
+            columns=[
+                StoredType(name=n, kind="label" if truth and n == truth.name else "unused")
+                for n in names
+            ],
             named=True,
-            label=truth and truth.name,
         ),
         notes=tuple(notes),
     )
@@ -160,17 +167,11 @@ def _by_class(names: Sequence[str], classes: pa.Array) -> dict[str, list[str]]:
     return {s: [g[p] for p in sorted(g)] for s, g in groups.items() if len(g) == len(classes)}
 
 
-def _numbers(column: Column) -> NDArray[np.float64] | None:
-    found = column.feature(None)
-    return found.values if isinstance(found, Feature) and found.levels is None else None
-
-
 def _probabilities(group: Sequence[Column], classes: int) -> Probabilities | None:
     """One model's probabilities, or None if the columns are models numbered like classes."""
-    values = [v for v in map(_numbers, group) if v is not None]
-    if len(values) < len(group):
+    if any(infer_type([column])[0] != "number" for column in group):
         return None
-    x = np.stack(values, axis=1)
+    x = np.stack([column.numbers() for column in group], axis=1)
     good = (np.abs(x.sum(1) - 1) <= _SUM_WITHIN) & (x >= 0).all(1)
     if good.all():
         return np.asarray(x / x.sum(1, keepdims=True))
@@ -178,7 +179,9 @@ def _probabilities(group: Sequence[Column], classes: int) -> Probabilities | Non
         not np.nan_to_num(x % 1).any() or (classes == 2 and np.nanmin(x) >= 0 and np.nanmax(x) <= 1)
     ):
         return None
-    raise group[0].refusal(int(good.argmin()), "it and its kin are not probabilities that sum to 1")
+    raise group[0].refusal(
+        int(good.argmin()), "this model's figures are not probabilities that sum to 1"
+    )
 
 
 def _single_column(

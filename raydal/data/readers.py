@@ -10,7 +10,7 @@ import tarfile
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +21,13 @@ from raydal.data import arrays, columnar, image_folders
 from raydal.data.column_matching import either_label
 from raydal.data.delimited import delimited_sheet
 from raydal.data.domain import Domain, make_domain
+from raydal.data.frames import frame_sheet, json_sheet
 from raydal.data.named import NAMED, NAMED_IMAGE_FOLDERS
-from raydal.data.roles import Request, key, places
+from raydal.data.roles import OVERRIDES, Request, find, key, places
+from raydal.data.sheets import Sheet
+from raydal.data.spreadsheets import workbook_sheet
 from raydal.data.svmlight import is_svmlight, read_svmlight
-from raydal.data.tables import Sheet, domains
+from raydal.data.tables import domains, settled
 from raydal.data.text import TextFile
 from raydal.errors import InputError, no_such
 
@@ -32,7 +35,10 @@ _DAMAGE = (
     OSError,
     EOFError,
     ValueError,
+    KeyError,
     NotImplementedError,
+    OverflowError,
+    SyntaxError,
     csv.Error,
     lzma.LZMAError,
     tarfile.TarError,
@@ -49,13 +55,14 @@ _ARRAYS: dict[str, Callable[[Path, Request], Iterator[Domain]]] = {
 _SHEETS: dict[str, Callable[[Path, Request], Sheet]] = {
     **dict.fromkeys([".parquet", ".pq"], columnar.parquet_sheet),
     **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], columnar.arrow_sheet),
+    **dict.fromkeys([".xlsx", ".xlsm"], workbook_sheet),
 }
+_JSON = {".jsonl", ".ndjson", ".json"}
 _UNREAD = {
     **dict.fromkeys(
         [".pkl", ".pickle", ".pt", ".pth", ".joblib"], "a pickle, which could run code"
     ),
-    **dict.fromkeys([".xls", ".xlsx", ".ods"], "a spreadsheet"),
-    **dict.fromkeys([".json", ".jsonl"], "JSON"),
+    **dict.fromkeys([".xls", ".ods"], "a spreadsheet in another format"),
     **dict.fromkeys([".h5", ".hdf5"], "HDF5"),
 }
 
@@ -65,7 +72,7 @@ def _reading(path: Path) -> Iterator[None]:
     if not (path.exists() or image_folders.archive_of(path)):
         raise no_such("there is no file or data set", str(path), [*NAMED, *NAMED_IMAGE_FOLDERS])
     if kind := _UNREAD.get(path.suffix.lower()):
-        raise InputError(f"{path.name} is {kind}: save it as .csv, .parquet or .npz")
+        raise InputError(f"{path.name} is {kind}: save it as .csv, .xlsx, .parquet or .npz")
     try:
         yield
     except InputError:
@@ -81,12 +88,20 @@ def _read_path(path: Path, request: Request, classes: Sequence[str] = ()) -> Ite
             yield from image_folders.read_image_folder(path, request, classes)
         elif suffix in _ARRAYS:
             yield from _ARRAYS[suffix](path, request)
-        elif suffix in _SHEETS:
-            yield from domains(_SHEETS[suffix](path, request), request)
-        elif is_svmlight(file := TextFile.of(path)):
-            yield from read_svmlight(file, request)
+        elif isinstance(sheet := _file_sheet(path, request), Sheet):
+            yield from domains(sheet, request)
         else:
-            yield from domains(delimited_sheet(file, request), request)
+            yield from read_svmlight(sheet, request)
+
+
+def _file_sheet(path: Path, request: Request) -> Sheet | TextFile:
+    """The file's cells, or its text if it is svmlight."""
+    if reader := _SHEETS.get(path.suffix.lower()):
+        return reader(path, request)
+    file = TextFile.of(path, request)
+    if _JSON.intersection(map(str.lower, path.suffixes[-2:])):
+        return json_sheet(file)
+    return file if is_svmlight(file) else delimited_sheet(file, request)
 
 
 def batches(data: object, name: str, request: Request, folder: Path) -> Iterator[Domain]:
@@ -103,24 +118,74 @@ def batches(data: object, name: str, request: Request, folder: Path) -> Iterator
         yield from (dataclasses.replace(part, name=data) for part in parts)
     elif isinstance(data, str | os.PathLike):
         yield from _read_path(request.path(data), request)
+    elif isinstance(data, tuple) and request.batch and len(data) == 2:
+        yield from batches(data[0], name, request, folder)
     elif isinstance(data, tuple):
         if len(data) != 2:
             raise InputError(f"{name}: a tuple must be (rows, labels), not {len(data)} items")
-        rows = read(data[0], name, dataclasses.replace(request, needs_labels=False), folder)
-        if rows.layout and rows.layout.label:
-            note = f'{rows.name}: column "{rows.layout.label}" gives way to the labels beside it'
+        (rows,) = batches(data[0], name, dataclasses.replace(request, needs_labels=False), folder)
+        if label := rows.layout and rows.layout.role("label"):
+            note = f'{rows.name}: column "{label}" gives way to the labels beside it'
             rows = dataclasses.replace(rows, notes=(*rows.notes, note))
         yield rows.labelled(data[1])
-    elif hasattr(data, "__arrow_c_stream__") and getattr(data, "ndim", 2) == 2:
-        yield from domains(columnar.frame_sheet(name, data), request)
+    elif sheet := frame_sheet(name, data):
+        yield from domains(sheet, request)
     else:
         yield make_domain(name, data)
 
 
 def read(data: object, name: str, request: Request, folder: Path) -> Domain:
+    """One domain, whose types its own cells settle."""
+    domain = _read(data, name, request, folder)
+    return _settled([domain], domain, domain, request, [data])[0]
+
+
+def _settled(
+    found: list[Domain],
+    reference: Domain,
+    identified: Domain,
+    request: Request,
+    given: Iterable[object],
+) -> list[Domain]:
+    check_options(request, found, given)
+    require_roles(request, labelled=reference, identified=identified)
+    return settled(found, reference, request)
+
+
+def check_options(request: Request, found: Sequence[Domain], given: Iterable[object]) -> None:
+    """Refuse an option that applies to none of the domains, which were read from the `given`."""
+    tables = [domain.layout for domain in found if domain.layout and not domain.layout.sparse]
+    names = list(dict.fromkeys(name for table in tables for name in table.names))
+    for option in OVERRIDES:
+        for name in getattr(request, option):
+            if find(name, names) is None:
+                raise no_such(f"--{option}: no table has a column", name, names)
+    firsts = (data[0] if isinstance(data, tuple) else data for data in given)
+    paths = (request.path(data) for data in firsts if isinstance(data, str | os.PathLike))
+    files = [path.name.lower() for path in paths if path.is_file()]
+    binary = (*_ARRAYS, *_SHEETS, *image_folders.ARCHIVES)
+    if request.encoding and all(file.endswith(binary) for file in files):
+        raise InputError("--encoding is for text files, and none is given")
+    arrays = any(file.endswith(tuple(_ARRAYS)) for file in [*files, str(request.label).lower()])
+    for option in ("label", "id"):
+        if getattr(request, option) and not (tables or arrays):
+            raise InputError(f"--{option} names a column, and no table is given")
+
+
+def require_roles(request: Request, *, labelled: Domain, identified: Domain) -> None:
+    """Refuse a column name that matched nothing: a misspelt one would be taken for a feature."""
+    for column, found, domain in [
+        (request.label, labelled.labels, labelled),
+        (request.group, labelled.groups, labelled),
+        (request.id, identified.ids, identified),
+    ]:
+        if column is not None and found is None:
+            names = domain.layout.names if domain.layout else ()
+            raise no_such(f"{domain.name} has no column", column, names)
+
+
+def _read(data: object, name: str, request: Request, folder: Path) -> Domain:
     (domain,) = batches(data, name, dataclasses.replace(request, batch=None), folder)
-    if request.group is not None and domain.groups is None:
-        raise InputError(f'{domain.name} has no column "{request.group}" to group its rows by')
     if (
         domain.labels is None
         and request.width is None
@@ -133,28 +198,31 @@ def read(data: object, name: str, request: Request, folder: Path) -> Domain:
 
 def read_sheet(data: object, name: str, request: Request) -> tuple[Sheet, pa.Table]:
     """A table's raw cells, for a caller that does not take them for features."""
-    if hasattr(data, "__arrow_c_stream__"):
-        return (sheet := columnar.frame_sheet(name, data)), sheet.whole()
-    if not isinstance(data, str | os.PathLike):
-        raise InputError(f"{name} must be a table: a path or a data frame")
-    with _reading(path := request.path(data)):
-        reader = _SHEETS.get(path.suffix.lower())
-        sheet = reader(path, request) if reader else delimited_sheet(TextFile.of(path), request)
+    if sheet := frame_sheet(name, data):
         return sheet, sheet.whole()
+    if isinstance(data, str | os.PathLike):
+        with _reading(path := request.path(data)):
+            if isinstance(found := _file_sheet(path, request), Sheet):
+                return found, found.whole()
+    raise InputError(f"{name} must be a table: a path or a data frame")
 
 
 def read_pair(
     source: object, target: object, request: Request, folder: Path
 ) -> tuple[Domain, Domain]:
-    """The labelled source, and the target read alike."""
-    first = read(source, "the source", dataclasses.replace(request, needs_labels=True), folder)
-    alike = dataclasses.replace(request, like=first.layout, width=first.x[0].size)
-    second = read(target, "the target", alike, folder)
-    if not (request.label or isinstance(source, tuple)) and (label := _lacking(first, second)):
-        first, second = read_pair(source, target, dataclasses.replace(request, label=label), folder)
+    """The labelled source and the target, whose columns' types are settled together."""
+
+    def read_both(request: Request) -> list[Domain]:
+        first = _read(source, "the source", dataclasses.replace(request, needs_labels=True), folder)
+        alike = dataclasses.replace(request, like=first.layout, width=first.width)
+        return [first, _read(target, "the target", alike, folder)]
+
+    found = read_both(request)
+    if not (request.label or isinstance(source, tuple)) and (label := _lacking(request, *found)):
+        first, second = read_both(dataclasses.replace(request, label=label))
         note = f'{first.name}: column "{label}", which the target lacks, is taken for the labels'
-        first = dataclasses.replace(first, notes=(*first.notes, note))
-    require_roles(request, labelled=first, identified=second)
+        found = [dataclasses.replace(first, notes=(*first.notes, note)), second]
+    first, second = _settled(found, found[0], found[1], request, [source, target])
     return first, second
 
 
@@ -165,56 +233,46 @@ def read_domains(
     numbered = ((f"domain {number}", data) for number, data in enumerate(given, 1))
     named = [(str(k), v) for k, v in given.items()] if isinstance(given, Mapping) else [*numbered]
     seeking = dataclasses.replace(request, needs_labels=True)
-    alone = enumerate(read(data, name, seeking, folder) for name, data in named)
+    alone = enumerate(_read(data, name, seeking, folder) for name, data in named)
     first = next(alone)
     labelled = (each for each in itertools.chain([first], alone) if _has_classes(each[1]))
 
     def read_like(place: int, reference: Domain) -> list[Domain]:
-        alike = dataclasses.replace(seeking, like=reference.layout, width=reference.x[0].size)
+        alike = dataclasses.replace(seeking, like=reference.layout, width=reference.width)
         return [
-            reference if number == place else read(data, name, alike, folder)
+            reference if number == place else _read(data, name, alike, folder)
             for number, (name, data) in enumerate(named)
         ]
 
     place, reference = next(labelled, first)
-    domains = read_like(place, reference)
+    found = read_like(place, reference)
     # Without a header, only a wider table shows that the "labels" were a table's last feature.
-    widths = [len(d.layout.names) if d.layout and not d.named else 0 for d in domains]
+    widths = [len(d.layout.names) if d.layout and not d.named else 0 for d in found]
     if widths[place] and max(widths) == widths[place] + 1:
-        name, data = named[place := widths.index(max(widths))]
-        if _has_classes(wider := read(data, name, seeking, folder)):
-            reference, domains = wider, read_like(place, wider)
-    identified = next((domain for domain in domains if domain.ids is not None), reference)
-    require_roles(request, labelled=reference, identified=identified)
+        name, data = named[widest := widths.index(max(widths))]
+        if _has_classes(wider := _read(data, name, seeking, folder)):
+            place, found = widest, read_like(widest, wider)
+    identified = next((domain for domain in found if domain.ids is not None), found[place])
+    found = _settled(found, found[place], identified, request, [data for _, data in named])
     if isinstance(given, Mapping):
-        return [dataclasses.replace(d, name=str(k)) for d, k in zip(domains, given, strict=True)]
-    return domains
+        return [dataclasses.replace(d, name=str(k)) for d, k in zip(found, given, strict=True)]
+    return found
 
 
 def _has_classes(domain: Domain) -> bool:
     return domain.labels is not None and len(domain.labels.drop_null().unique()) > 1
 
 
-def _lacking(source: Domain, target: Domain) -> str | None:
+def _lacking(request: Request, source: Domain, target: Domain) -> str | None:
     """The only one of the source's features that the target lacks, if it may be the label."""
     if not (source.named and target.named and source.layout and target.layout):
         return None
-    names, taken = source.layout.names, source.layout.label
+    names, taken = source.layout.names, source.layout.role("label")
     found = zip(names, places(names, target.layout.names), strict=True)
-    lacking = [name for name, at in found if at is None and name in (*source.names, taken)]
+    free = {*source.layout.features, taken} - {names[at] for at in request.overrides(names)}
+    lacking = [name for name, at in found if at is None and name in free]
     if len(lacking) != 1 or lacking[0] == taken or key(taken or "") == "label":
         return None
     if taken:
         raise either_label(source.name, [taken, lacking[0]])
     return lacking[0]
-
-
-def require_roles(request: Request, *, labelled: Domain, identified: Domain) -> None:
-    """Refuse a column name that matched nothing: a misspelt one would be taken for a feature."""
-    for column, found, domain in [
-        (request.label, labelled.labels, labelled),
-        (request.id, identified.ids, identified),
-    ]:
-        if column is not None and found is None:
-            names = domain.layout.names if domain.layout else ()
-            raise no_such(f"{domain.name} has no column", column, names)

@@ -1,4 +1,4 @@
-"""Which of a table's columns hold the labels, the ids and the groups."""
+"""What a table's columns are taken for, the options that overrule it, and finding them by name."""
 
 import os
 import re
@@ -6,12 +6,19 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pydantic
 
-Kind = Literal["number", "text", "unused"]
+from raydal.data.dates import Order
+from raydal.data.numbers import Mark
+from raydal.errors import InputError
 
+Kind = Literal["number", "category", "date", "text", "label", "id", "group", "unused"]
+
+FEATURE_KINDS = ("number", "category", "date", "text")
+OVERRIDES = ("keep", "categorical", "drop")
+"""The options that overrule what a column is taken for."""
 LABEL_NAMES = ("label", "labels", "class", "target", "y")
 """Only the first is taken for the labels whatever it holds."""
 
@@ -51,21 +58,69 @@ def match_by_name(wanted: Sequence[str], names: Sequence[str]) -> list[int | Non
     return found if 2 * matching > min(len(wanted), len(names)) else None
 
 
+def in_other_places(names: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether a name that both have forbids pairing the columns by place."""
+    return any(at not in (None, index) for index, at in enumerate(places(names, others)))
+
+
+class ColumnType(pydantic.BaseModel):
+    """What one column of a table was taken for."""
+
+    model_config = pydantic.ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+    name: str
+    kind: Kind
+    detail: str = ""
+    """Why it is unused, or how its cells were read."""
+
+
+class StoredType(ColumnType):
+    """A column's type, with all that it takes to read new cells in the same way."""
+
+    forced: bool = False
+    """Whether --keep or --categorical names it, so that no rule may leave it out."""
+    unit: str | None = ""
+    """What was taken off its numbers, such as "kg". None in format 1, which did not record it."""
+    date_order: Order | None = None
+
+
 class Layout(pydantic.BaseModel):
     """How one table was read, so that other tables can be read in the same way."""
 
     model_config = pydantic.ConfigDict(frozen=True, use_attribute_docstrings=True)
 
-    names: tuple[str, ...]
-    """The names of all its columns: numbers, where the table has no header."""
-    kinds: tuple[Kind, ...]
+    columns: tuple[StoredType, ...]
+    """All of them. Their names are numbers where the table has no header."""
     named: bool
-    label: str | None = None
-    id: str | None = None
-    mark: Literal[".", ","] | None = None
+    mark: Mark | None = None
     """The decimal mark that its cells showed."""
+    text_ids: bool = False
     sparse: bool = False
     """Whether the names are svmlight's indices."""
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, fields: Any) -> Any:
+        if not (isinstance(fields, dict) and "kinds" in fields):
+            return fields
+        roles = {fields.get("label"): "label", fields.get("id"): "id"}
+        columns = [
+            {"name": name, "kind": roles.get(name, kind.replace("text", "category")), "unit": None}
+            for name, kind in zip(fields["names"], fields["kinds"], strict=True)
+        ]
+        return {**fields, "columns": columns}
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def features(self) -> list[str]:
+        return [column.name for column in self.columns if column.kind in FEATURE_KINDS]
+
+    def role(self, kind: Kind) -> str | None:
+        """The name of the column of labels, ids or groups."""
+        return next((column.name for column in self.columns if column.kind == kind), None)
 
 
 @dataclass(frozen=True)
@@ -75,33 +130,57 @@ class Request:
     label: str | None = None
     id: str | None = None
     group: str | None = None
+    categorical: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    drop: Sequence[str] = ()
+    encoding: str | None = None
     needs_labels: bool = False
     """Whether the labels' column may be guessed."""
     like: Layout | None = None
-    """A reference table, whose kinds and roles hold for the columns that the two share."""
+    """A reference table, whose roles hold for the columns that the two share."""
     width: int | None = None
     """How many features the reference domain has, even if it is no table."""
     batch: int | None = None
-    """About how many rows to yield at a time. Columns not in `like` are then skipped."""
+    """The most rows to yield at a time. The columns then take their types from `like`."""
     home: str | None = field(default_factory=lambda: os.environ.get("HOME"))
     """The home folder, read early since HOME is elsewhere while Ray starts."""
 
     def __post_init__(self) -> None:
-        # In Python a column's name or number may come as an integer.
-        for role in ("label", "id"):
-            if getattr(self, role) is not None:
-                object.__setattr__(self, role, str(getattr(self, role)))
+        # In Python a column's name may come as an integer, and one name without a list.
+        for option in ("label", "id", "group"):
+            if (name := getattr(self, option)) is not None:
+                object.__setattr__(self, option, str(name))
+        for option in OVERRIDES:
+            given = getattr(self, option)
+            names = [given] if isinstance(given, str | int) else () if given is None else given
+            object.__setattr__(self, option, tuple(map(str, names)))
+        claims = [
+            (role, name) for role in ("label", "id", "group") if (name := getattr(self, role))
+        ]
+        claims += [(option, name) for option in OVERRIDES for name in getattr(self, option)]
+        first: dict[str, str] = {}
+        for option, name in claims:
+            other = first.setdefault(name, option)
+            if other != option and (other, option) not in [
+                ("id", "group"),
+                ("keep", "categorical"),
+            ]:
+                raise InputError(f'the column "{name}" is given to both --{other} and --{option}')
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise InputError(f'there is no encoding "{self.encoding}": try cp1252') from None
 
     def path(self, given: str | os.PathLike[str]) -> Path:
         parts = Path(given).parts
         at_home = self.home and parts[:1] == ("~",)
         return Path(self.home or "", *parts[1:]) if at_home else Path(given).expanduser()
 
+    def overrides(self, names: Sequence[str]) -> dict[int, str]:
+        """For each of these columns that an option of `OVERRIDES` names, that option."""
+        found = ((find(n, names), option) for option in OVERRIDES for n in getattr(self, option))
+        return {place: option for place, option in found if place is not None}
+
     def likely_names(self) -> set[str]:
         known = self.like.names if self.like and self.like.named else ()
         return {key(n) for n in (self.label, self.id, self.group, *LABEL_NAMES[:-1], *known) if n}
-
-
-def in_other_places(names: Sequence[str], others: Sequence[str]) -> bool:
-    """Whether a name that both have forbids pairing the columns by place."""
-    return any(at not in (None, index) for index, at in enumerate(places(names, others)))

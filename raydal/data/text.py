@@ -1,99 +1,83 @@
-"""Open a text file in whatever encoding and compression it was saved."""
+"""Text files, compressed or not, as blocks of whole lines."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Self
 
-from raydal.data.limits import LONGEST_LINE
+import chardet
+from fsspec.compression import compr
+from fsspec.utils import infer_compression
+
+from raydal.data.limits import LARGEST_TEXT_BYTES, LONGEST_LINE, check_count, check_unpacking
+from raydal.data.roles import Request
 from raydal.errors import InputError
 
-DECOMPRESSORS: dict[str, Callable[..., Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-}
-
-_CHARACTERS_A_BLOCK = 8 << 20
-_HEAD_BYTES = 1 << 16
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
+_CHARACTERS_A_BLOCK = 16 << 20
+_BYTES_TO_DETECT_BY = 16 << 20
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+"""A table has too little prose to tell code pages apart, so only the commonest is a choice."""
 
 
 @dataclass(frozen=True)
 class TextFile:
     path: Path
     encoding: str
-    guessed: bool
+    notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, path: Path) -> Self:
-        with _raw(path) as raw:
-            head = raw.read(_HEAD_BYTES)
-            for mark, encoding in _MARKS:
-                if head.startswith(mark):
-                    return cls(path, encoding, False)
-            for start, encoding in enumerate(["utf-16-be", "utf-16-le"]):
-                if head[start::2].count(0) > len(head) / 4 > 10 * head[1 - start :: 2].count(0):
-                    return cls(path, encoding, True)
-            if len(re.findall(rb"[\x00-\x08\x0e-\x19]", head)) > len(head) / 50 + 1:
-                raise InputError(f"{path.name} is not text, nor a file of a known kind")
-            decoder, block = codecs.getincrementaldecoder("utf-8")(), head
-            try:
-                while block:
-                    decoder.decode(block)
-                    block = raw.read(_CHARACTERS_A_BLOCK)
-            except UnicodeDecodeError:
-                return cls(path, _legacy_encoding(block), True)
-        return cls(path, "utf-8-sig", False)
+    def of(cls, path: Path, request: Request) -> Self:
+        if not request.batch:
+            check_count(path.name, path.stat().st_size, LARGEST_TEXT_BYTES, "bytes")
+        if request.encoding:
+            return cls(path, request.encoding)
+        with path.open("rb") as packed:
+            head = _unpacked(path, packed).read(_BYTES_TO_DETECT_BY)
+        found = chardet.detect(head, max_bytes=len(head) + 1, include_encodings=_ENCODINGS)
+        if found["encoding"] is None:
+            raise InputError(
+                f"{path.name} is not text, nor a file of a known kind: if it is text, "
+                "name its encoding with --encoding"
+            )
+        encoding = codecs.lookup(found["encoding"]).name.replace("ascii", "utf-8")
+        note = f"{path.name} is not UTF-8, and was read as cp1252: --encoding names another"
+        return cls(path, encoding, (note,) * (encoding == "cp1252"))
 
-    def notes(self) -> list[str]:
-        return [f"{self.path.name} is not UTF-8, and was read as {self.encoding}"] * self.guessed
+    def blocks(self, characters: int | None = None) -> Iterator[str]:
+        """The text with line feeds for line ends, cut between lines and outside quotes."""
+        name, done = self.path.name, 0
+        with self.path.open("rb") as packed:
+            file = io.TextIOWrapper(_unpacked(self.path, packed), self.encoding)
+            try:
+                while block := file.read(characters or _CHARACTERS_A_BLOCK):
+                    block += _rest_of_row(name, file, block.count('"'))
+                    check_unpacking(name, packed.tell(), done := done + len(block))
+                    yield block.removeprefix("\ufeff")
+            except UnicodeError:
+                raise InputError(
+                    f"{name} is not {self.encoding} throughout: name its encoding with --encoding"
+                ) from None
 
     def lines(self) -> Iterator[str]:
-        """Every line, ending in a line feed whatever it ended in."""
-        with io.TextIOWrapper(_raw(self.path), self.encoding) as file:
-            while line := file.readline(LONGEST_LINE):
-                if len(line) == LONGEST_LINE:
-                    raise InputError(f"{self.path.name} has a line of over {LONGEST_LINE:,} bytes")
-                yield line
+        for block in self.blocks(1 << 16):
+            yield from io.StringIO(block)
 
 
-def blocks(lines: Iterator[str]) -> Iterator[str]:
-    """The lines, a few megabytes at a time, never parted within quotes."""
-    block, size, quotes = [], 0, 0
-    for line in lines:
-        block.append(line)
+def _unpacked(path: Path, packed: IO[bytes]) -> IO[bytes]:
+    file: IO[bytes] = compr[infer_compression(path.name)](packed, mode="rb")
+    return file
+
+
+def _rest_of_row(name: str, file: IO[str], quotes: int) -> str:
+    """The rest of the line, and further lines while the number of `quotes` is odd."""
+    lines, size = [], 0
+    while size < LONGEST_LINE and (line := file.readline(LONGEST_LINE)):
+        if len(line) == LONGEST_LINE:
+            raise InputError(f"{name} has a line of over {LONGEST_LINE:,} bytes")
+        lines.append(line)
         size, quotes = size + len(line), quotes + line.count('"')
-        if size > _CHARACTERS_A_BLOCK and quotes % 2 == 0:
-            yield "".join(block)
-            block, size = [], 0
-    if block:
-        yield "".join(block)
-
-
-def _raw(path: Path) -> IO[bytes]:
-    raw: IO[bytes] = DECOMPRESSORS.get(path.suffix.lower(), open)(path, "rb")
-    return raw
-
-
-def _legacy_encoding(sample: bytes) -> str:
-    """Western text has lone high bytes, on which detectors go wrong. Other scripts have runs."""
-    runs = re.findall(rb"[\x80-\xff]+", sample)
-    if sum(map(len, runs)) > 2 * len(runs):
-        import charset_normalizer
-
-        lines = [line for line in sample.splitlines() if not line.isascii()]
-        if match := charset_normalizer.from_bytes(b"\n".join(lines[:1000])).best():
-            return match.encoding
-    return "latin-1" if re.search(rb"[\x81\x8d\x8f\x90\x9d]", sample) else "cp1252"
+        if quotes % 2 == 0:
+            break
+    return "".join(lines)

@@ -10,13 +10,14 @@ import torch
 from raydal.cluster.runner import Runner
 from raydal.cluster.units import Hardware, InProcess
 from raydal.data.domain import Domain
-from raydal.data.readers import batches, require_roles
-from raydal.data.roles import Request
-from raydal.errors import InputError
+from raydal.data.readers import batches, check_options, require_roles
+from raydal.data.roles import FEATURE_KINDS, OVERRIDES, Request, find
+from raydal.errors import InputError, no_such
 from raydal.jobs.features import Features
 from raydal.nn.networks import MakeEncoder
 from raydal.predictor import Predictor, predictions_table
 from raydal.runs.folder import Run
+from raydal.runs.predictor import Reading
 from raydal.runs.summaries import Notice
 
 _VALUES_A_BATCH = 1 << 22
@@ -37,14 +38,18 @@ class PredictJob:
         self.rows = 0
 
     def tables(
-        self, data: object, id: str | None, folder: Path, with_features: bool
+        self, data: object, request: Request, folder: Path, with_features: bool
     ) -> Iterator[pa.Table]:
         record = self._predictor.record
         reading = record.reading
         size = int(np.clip(_VALUES_A_BATCH // np.prod(record.shape), 1, _MOST_ROWS_A_BATCH))
         width = reading.coding.width if reading.coding else None
-        request = Request(id=id, like=reading.layout, width=width, batch=size)
+        _check_types(request, reading)
+        request = Request(
+            id=request.id, encoding=request.encoding, like=reading.layout, width=width, batch=size
+        )
         for domain in batches(data, "the data", request, folder):
+            check_options(request, [domain], [data])
             require_roles(request, labelled=domain, identified=domain)
             domain = self._predictor.read(self._embedded(domain))
             self._notes |= dict.fromkeys(domain.notes)
@@ -67,3 +72,21 @@ class PredictJob:
 
     def notices(self) -> list[Notice]:
         return [Notice(code="data", message=note) for note in self._notes]
+
+
+def _check_types(request: Request, reading: Reading) -> None:
+    """Refuse an option that contradicts the run. Those that it was trained with may be repeated."""
+    columns = reading.layout.columns if reading.layout else ()
+    names = [column.name for column in columns]
+    for option in OVERRIDES:
+        for name in getattr(request, option):
+            if (place := find(name, names)) is None:
+                if option == "drop":
+                    continue
+                raise no_such(f"--{option}: the run has no column", name, names)
+            kind = columns[place].kind
+            agrees = {"categorical": kind == "category", "keep": kind in FEATURE_KINDS}
+            if not agrees.get(option, kind not in FEATURE_KINDS):
+                raise InputError(
+                    f'the run took "{name}" for {kind}: to change that, train with --{option}'
+                )

@@ -9,11 +9,12 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from raydal.data.coding import pool
+from raydal.data.coding_choice import pool
 from raydal.data.domain import Domain, codes, label_key
 from raydal.data.images import Format, fitting_scale, largest_value, pixel_units
 from raydal.data.limits import FEWEST_ROWS, MOST_CLASSES
 from raydal.data.pixels import LARGEST_SIDE, as_pixels, image_size
+from raydal.data.roles import ColumnType
 from raydal.errors import InputError, listed
 from raydal.invariance.model import DomainRows
 from raydal.invariance.settings import InvariantSettings
@@ -39,6 +40,7 @@ class Problem:
     """One scaling for all tables."""
     reading: Reading
     protocol: str
+    columns: list[ColumnType]
     notices: list[Notice]
 
     def x(self, domain: int, rows: Tensor) -> Tensor:
@@ -88,8 +90,9 @@ def check(domains: Sequence[Domain]) -> None:
 
 
 def prepare(domains: Sequence[Domain], settings: InvariantSettings) -> Problem:
-    lead = max(domains, key=lambda d: (d.named, bool(d.layout and d.layout.label)))
+    lead = max(domains, key=lambda d: (d.named, bool(d.layout and d.layout.role("label"))))
     scales: list[float | None] = [None] * len(domains)
+    columns: list[ColumnType] = []
     if lead.images:
         domains, format = _in_one_format(domains, settings.image_size)
         units = [format.scale, *format.smaller_scales]
@@ -97,7 +100,8 @@ def prepare(domains: Sequence[Domain], settings: InvariantSettings) -> Problem:
         reading, shape = Reading(pixels=format.shape, format=format), format.shape
         protocol = "images of {} × {} × {}".format(*shape)
     else:
-        domains, coding = pool(domains, lead)
+        domains, (coding,), columns, _ = pool(domains, lead)
+        domains = list(map(coding, domains))
         reading, shape = Reading(layout=lead.layout, coding=coding), domains[0].x.shape[1:]
         protocol = f"{shape[0]:,} columns, in the standard units of all domains together"
 
@@ -107,7 +111,9 @@ def prepare(domains: Sequence[Domain], settings: InvariantSettings) -> Problem:
         protocol += f"; all but {settings.labels:,} labels a domain hidden"
     scaling = None if lead.images else _scaling(domains, splits)
     notices = data_notices(*domains)
-    problem = Problem(domains, splits, classes, shape, scales, scaling, reading, protocol, notices)
+    problem = Problem(
+        domains, splits, classes, shape, scales, scaling, reading, protocol, columns, notices
+    )
     return replace(problem, notices=notices + _notices(problem, settings.labels))
 
 

@@ -12,11 +12,12 @@ from torch import Generator, Tensor
 from raydal.adaptation.problem import Problem, Side
 from raydal.adaptation.settings import AdaptSettings
 from raydal.constants import FOLDS
-from raydal.data.coding import Match, pair
+from raydal.data.coding_choice import Coded, pair
 from raydal.data.domain import Domain, label_key
 from raydal.data.images import common_formats
 from raydal.data.limits import FEWEST_ROWS, MOST_CLASSES
 from raydal.data.pixels import as_pixels
+from raydal.data.roles import ColumnType
 from raydal.errors import InputError, listed
 from raydal.nn.training import stream
 from raydal.runs.predictor import ImageFormat, Reading
@@ -36,6 +37,7 @@ class Prepared(NamedTuple):
     classes: pa.Array
     protocol: str
     reading: Reading
+    columns: list[ColumnType]
     notices: list[Notice]
 
 
@@ -62,20 +64,23 @@ def prepare(source: Domain, target: Domain, settings: AdaptSettings) -> Prepared
     """Pair the domains' columns or formats, draw a sample of each, and assign its folds."""
     source, target = (as_pixels(domain, settings.image_size) for domain in (source, target))
     reading = Reading(layout=target.layout, pixels=target.x.shape[1:] if target.images else None)
-    match: Match = None
+    coded = Coded([source, target], [], [])
     if not (source.images and target.images):
-        source, target, coding, match = pair(source, target)
-        reading = reading.model_copy(update={"coding": coding})
+        coded = pair(source, target)
+        reading = reading.model_copy(update={"coding": coded.codings[1]})
+    (source, target), codings, columns, match = coded
 
     classes, generator = source.classes(), stream(derive(settings.seed, "samples"))
     labels = torch.from_numpy(source.codes(classes))
-    most = _sample_size(max(source.x[0].size, target.x[0].size), len(classes))
+    widths = [len(each.features) for each in codings] or [source.width, target.width]
+    most = _sample_size(max(widths), len(classes))
     rows = _sample(labels, most, generator), torch.randperm(len(target), generator=generator)[:most]
     samples = source.take(rows[0].numpy()), target.take(rows[1].numpy())
-    x = [torch.from_numpy(sample.x) for sample in samples]
+    numeric = [coding(each) for coding, each in zip(codings, samples, strict=False)] or samples
+    x = [torch.from_numpy(sample.x) for sample in numeric]
 
     steps = []
-    if source.images:
+    if not codings:
         formats = common_formats(*x)
         x = [format(images) for format, images in zip(formats, x, strict=True)]
         match = "place" if x[0].shape[1:] == x[1].shape[1:] else None
@@ -87,7 +92,7 @@ def prepare(source: Domain, target: Domain, settings: AdaptSettings) -> Prepared
             if domain.x.shape[2:] != saved.shape[1:]
         ]
     elif match:
-        steps = [f"{x[0].shape[1]:,} columns paired by {match}"]
+        steps = [f"{len(codings[0].inputs):,} columns paired by {match}"]
 
     sides = (
         Side(x[0], _folds(samples[0], labels[rows[0]]), settings.rows),
@@ -102,7 +107,7 @@ def prepare(source: Domain, target: Domain, settings: AdaptSettings) -> Prepared
     notices = data_notices(source, target) + _notices(source, labels, classes)
     order, ones = torch.tensor(pc.sort_indices(classes).to_pylist()), torch.ones(len(classes))
     problem = Problem(sides[0], labels[rows[0]], sides[1], order, match, settings, ones)
-    return Prepared(problem, rows[1], classes, "; ".join(steps), reading, notices)
+    return Prepared(problem, rows[1], classes, "; ".join(steps), reading, columns, notices)
 
 
 def _sample_size(width: int, classes: int) -> int:

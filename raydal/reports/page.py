@@ -10,8 +10,9 @@ import jinja2
 
 from raydal.errors import printable
 from raydal.reports import adapt, certify, invariant, tune
-from raydal.reports.outline import Outline, Plot, Table
+from raydal.reports.outline import Outline, Plot, Section, Table
 from raydal.reports.plots.style import PANEL, content, styled
+from raydal.reports.words import columns
 from raydal.runs.folder import Run
 from raydal.runs.summaries import Notice
 from raydal.settings import flattened
@@ -35,7 +36,10 @@ _TEMPLATES = jinja2.Environment(
 
 def _outline(run: Run) -> Outline:
     outline: Outline = _OUTLINES[run.summary.job](run.summary, run)
-    return outline
+    if not run.summary.columns:
+        return outline
+    tables = Table(*columns.kinds(run.summary)), Table(*columns.each(run.summary), "All columns")
+    return outline._replace(sections=[*outline.sections, Section("The columns", tables)])
 
 
 def _image(plot: Plot, run: Run) -> dict[str, object]:

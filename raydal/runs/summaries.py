@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 import pydantic
 
 from raydal.data.domain import Domain
+from raydal.data.roles import ColumnType
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CALIBRATION_BINS = 10
 """Each model's rows in `calibration.parquet`."""
 
@@ -55,6 +56,8 @@ class Summary(Record):
     seconds: float = 0.0
     warnings: list[Notice]
     units: UnitCount = UnitCount()
+    columns: list[ColumnType] = []
+    """What each column of the job's tables was taken for."""
 
 
 class ClassSwap(Record):

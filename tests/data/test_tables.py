@@ -2,6 +2,7 @@
 
 import gzip
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 from samples import read
 
 from raydal import InputError
-from raydal.data.coding import complete_rows, pair
+from raydal.data import coding_choice
 from raydal.data.readers import batches, read_pair
 from raydal.data.roles import Request
 
@@ -24,6 +25,13 @@ TIDY = "id,a,b,label\nx,1.5,-2000,cat\ny,3,4.25,dög\nz,5,6,cat\n"
 def put(content, name="t.csv"):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return name
+
+
+def pair(source, target):
+    """The two domains as numbers, and how their columns matched."""
+    domains, codings, columns, match = coding_choice.pair(source, target)
+    source, target = (coding(domain) for coding, domain in zip(codings, domains, strict=True))
+    return SimpleNamespace(source=source, target=target, columns=columns, match=match)
 
 
 def both(source, target, **request):
@@ -88,9 +96,11 @@ def test_a_packed_table_and_another_script():
     assert read(put(gzip.compress(TIDY.encode()), "t.csv.gz")).x.shape == (3, 2)
     words = ["собака и кошка", "лошадь в поле"]
     text = "a,label\n" + "".join(f"{n},{words[n % 2]}\n" for n in range(0, 90, 3))
-    domain = read(put(text.encode("cp1251")))
-    assert domain.labels.to_pylist()[:2] == words
-    assert "is not UTF-8" in domain.notes[0]
+    put(text.encode("cp1251"))
+    assert read("t.csv", encoding="cp1251").labels.to_pylist()[:2] == words
+    assert "--encoding" in read("t.csv").notes[0]
+    with pytest.raises(InputError, match="is not utf-8 throughout"):
+        read("t.csv", encoding="utf-8")
 
 
 @pytest.mark.parametrize(
@@ -103,6 +113,11 @@ def test_a_packed_table_and_another_script():
         (["03", "3"], ["03", "3"]),
         (["1.1", "1.10"], ["1.1", "1.10"]),
         (["None", "NA"], ["None", None]),
+        (["Na", "n/a"], ["Na", None]),
+        (["1E5", "2"], ["1E5", "2"]),
+        (["1.000000e+00", "2.000000e+00"], [1, 2]),
+        ([str(2**60 + 1), str(2**60 + 2)], [2**60 + 1, 2**60 + 2]),
+        ([str(2**70 + 1), "2"], [str(2**70 + 1), "2"]),
     ],
 )
 def test_labels_keep_their_spelling(cells, labels):
@@ -120,20 +135,12 @@ def test_gaps_get_the_median_and_text_becomes_categories_and_both_are_said():
     assert paired.match == "name"
     assert paired.source.x.tolist() == [[1, 1, 0], [3, 0, 1], [3, 0, 1], [3, 0, 0], [9, 1, 0]]
     assert paired.target.x.tolist() == [[30, 0, 1], [20, 0, 0], [40, 1, 0]]
-    assert paired.source.notes == (
-        's.csv: missing cells get the median, in: "n"',
-        's.csv: read as categories: "colour"',
-    )
+    assert paired.source.notes == ('s.csv: missing cells get the median, in: "n"',)
+    assert [(c.kind, c.detail) for c in paired.columns[:2]] == [
+        ("number", ""),
+        ("category", "2 values"),
+    ]
     assert "absent in training" in paired.target.notes[-1]
-
-
-def test_ids_dates_and_free_text_are_left_out_and_said():
-    rows = (
-        f"{n + 1},{n * 37 % 101},2024-01-{n + 1:02},p{n},{n % 3}.5,{n // 6}\n" for n in range(12)
-    )
-    domain = read(put("no,patient_id,day,name,dose,label\n" + "".join(rows)))
-    assert domain.columns == ("dose",)
-    assert " ".join(domain.notes).count("left out") == 3
 
 
 def test_columns_in_one_table_only_are_left_out_and_said():
@@ -162,7 +169,7 @@ def test_a_column_of_embeddings_is_a_column_for_each_place():
 
 
 def test_a_certificate_gets_whole_rows_only():
-    domain = complete_rows(read(put("a,b\n1,2\n,4\n5,6\n")))
+    domain, _ = coding_choice.complete_rows(read(put("a,b\n1,2\n,4\n5,6\n")))
     assert domain.x.tolist() == [[1, 2], [5, 6]]
     assert "1 rows are left out" in domain.notes[0]
 
@@ -224,7 +231,7 @@ def lines(form, header=""):
         (lines("{a},{b},,{y}", "a,b,c,label\n"), lines("{a},{b},late", "a,b,c\n"), None),
     ],
 )
-def test_columns_meet_their_twins_and_no_label_becomes_a_feature(source, target, label):
+def test_columns_match_and_no_label_becomes_a_feature(source, target, label):
     paired = pair(*both(source, target, label=label))
     assert paired.source.labels.to_pylist() == [y for *_, y in ROWS]
     assert paired.source.x.tolist() == paired.target.x.tolist() == [[a, b] for a, b, _ in ROWS]
@@ -276,3 +283,41 @@ def test_new_rows_keep_the_decimal_mark_of_the_run():
     like = read(put("a;b\n1.234;0,5\n")).layout
     (rows,) = batches(put("a;b\n1.234;7\n"), "", Request(like=like, batch=10), Path())
     assert rows.x.tolist() == [[1234, 7]]
+
+
+@pytest.mark.parametrize("characters", [50, 1000, 1 << 20])
+def test_a_file_reads_alike_in_blocks_of_any_size(monkeypatch, characters):
+    monkeypatch.setattr("raydal.data.text._CHARACTERS_A_BLOCK", characters)
+    labels = [f'one\n"{n % 3}", two' for n in range(200)]
+    table = pd.DataFrame({"a": np.arange(200) * 2.5, "label": labels})
+    domain = read(put("A title\n" * 8 + table.to_csv(index=False)))
+    assert (domain.x[:, 0].tolist(), domain.labels.to_pylist()) == (list(table.a), labels)
+
+
+def test_an_empty_row_is_named_unless_it_ends_the_table():
+    assert "after line 2" in read(put(TIDY.replace("\ny", "\n,,,\ny"))).notes[0]
+    assert read(put(TIDY + ",,,\n")).notes == ()
+
+
+def test_a_target_of_one_text_column_is_not_split_at_its_spaces():
+    texts = [f"parcel number {n}" for n in range(12)]
+    source = "my review,label\n" + "".join(f"{text},{len(text)}\n" for text in texts)
+    _, target = both(source, "my review\n" + "\n".join(texts))
+    assert target.levels == {"my review": tuple(texts)}
+
+
+@pytest.mark.parametrize(
+    ("first", "new", "expected"),
+    [
+        (["007", "8"], ["1", "2", "3"], ["1", "2", "3"]),
+        (["7", "8"], ["1", "2", "3"], [1, 2, 3]),
+        (["7", "8"], ["1", "2", "A3"], ["1", "2", "A3"]),
+    ],
+)
+def test_ids_have_one_type_in_all_batches(first, new, expected):
+    def rows(ids):
+        return put("id,a\n" + "".join(f"{each},0.5\n" for each in ids))
+
+    request = Request(like=read(rows(first)).layout, batch=2)
+    found = [each for part in batches(rows(new), "", request, Path()) for each in part.ids]
+    assert [each.as_py() for each in found] == expected

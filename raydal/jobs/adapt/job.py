@@ -98,6 +98,7 @@ class AdaptJob:
             oracle_source_only_accuracy=unadapted.get("oracle_accuracy"),
             families=[e.family(each, models[each.name]) for e in ensembles for each in e.trained],
             models=list(models.values()),
+            columns=prepared.columns,
             warnings=[
                 *prepared.notices,
                 *oracle.notices,

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from raydal.cluster.runner import Runner
-from raydal.data.coding import complete_rows
+from raydal.data.coding_choice import complete_rows
 from raydal.data.domain import Domain
 from raydal.data.pixels import as_pixels
 from raydal.errors import InputError
@@ -44,7 +44,7 @@ class CertifyJob:
     def __init__(
         self, domain: Domain, settings: CertifySettings, mapper: UserMapper | None = None
     ) -> None:
-        domain = complete_rows(as_pixels(domain))
+        domain, self.columns = complete_rows(as_pixels(domain))
         self.domain, self.settings = domain, settings
         built_in, choices = settings.mappers.get(settings.mapper), ", ".join(settings.mappers)
         self.mapper = (
@@ -115,6 +115,7 @@ class CertifyJob:
             **_margins(margins, findings.bound),
             evidence=rival and _evidence(rival.evidence, swaps),
             diagnostics=diagnostics,
+            columns=self.columns,
             warnings=self.notices + _notices(findings, mapping),
         )
         weights, pictures = {}, {}

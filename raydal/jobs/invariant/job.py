@@ -60,6 +60,7 @@ class InvariantJob:
             comparisons=predictor.comparisons,
             critics=records.critics(models),
             models=models,
+            columns=problem.columns,
             warnings=[
                 *problem.notices,
                 *records.notices(predictor, models),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from raydal.data.coding import complete_rows
+from raydal.data.coding_choice import complete_rows
 from raydal.data.domain import Domain
 from raydal.data.pixels import as_pixels
 from raydal.data.readers import read, require_roles
@@ -36,7 +36,7 @@ class TunableCertify(TunableJob[CertifySettings]):
         (given,) = checked_count(data, "one domain", len(data) == 1)
         domain = read(given, "the data", request, folder)
         require_roles(request, labelled=domain, identified=domain)
-        return [complete_rows(as_pixels(domain))]
+        return [complete_rows(as_pixels(domain))[0]]
 
     @staticmethod
     def preset(name: str, domains: Sequence[Domain], changes: Values) -> CertifySettings:

@@ -1,21 +1,21 @@
-"""Find the table in the first lines of a text file: its separator, its header and its numbers."""
+"""Find the header among a table's first rows, which may also be titles, units or comments."""
 
-import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raydal.data.cells import Mark, blanked, decimal_mark, look_like_numbers
-from raydal.data.roles import key
+from raydal.data.numbers import Mark, blanked, decimal_mark, look_like_numbers
+from raydal.data.roles import Request, key
+from raydal.errors import InputError
 
-_SEPARATORS = "\t;|, "
-"""In order of preference: commas may be decimal ones, and spaces may be padding."""
+FILLER = r'^[-=_*+|~,;\s"\x1a]*$|^```\w*$'
+"""A line or cell that holds no data: it is blank, a rule or a code fence."""
 
 
 class Row(NamedTuple):
@@ -24,66 +24,26 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-class Shape(NamedTuple):
-    separator: str
-    """A space stands for any run of white space."""
+class Heading(NamedTuple):
     width: int
     header: list[str] | None
-    skipped: list[int]
-    """Lines above the data that are not the header."""
     start: int
     """How many lines come before the data."""
     mark: Mark | None
+    notes: list[str]
 
 
 def is_filler(text: str) -> bool:
-    """Whether a line or cell holds no data: it is blank, or a rule."""
-    return not re.search(r"[^-=_*+|~,;\s\"\x1a]", text)
+    return bool(re.search(FILLER, text))
 
 
-def single_spaced(text: str) -> str:
-    return re.sub(r"(?m)^ | $", "", re.sub(r"[^\S\n]+", " ", text))
-
-
-def rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[Row]:
-    """The rows that hold anything. It is slow."""
-    lines = map(single_spaced, lines) if separator == " " else lines
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    for cells in reader:
-        if not is_filler("".join(cells)):
-            yield Row(first_line - 1 + reader.line_num, [cell.strip() for cell in cells])
-
-
-def _usual_width(found: Sequence[Row]) -> tuple[int, int]:
-    """The commonest number of cells, the greater of two that tie, and how many rows have it."""
-    counts = Counter(len(row.cells) for row in found)
-    return max(counts.items(), key=lambda item: item[::-1], default=(0, 0))
-
-
-def _separator(lines: Sequence[str]) -> str:
-    if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0]):
-        return declared[1]
-
-    def regular_rows(separator: str) -> int:
-        try:
-            width, count = _usual_width(list(rows(lines, separator)))
-        except csv.Error:
-            return 0
-        return count * (width > 1)
-
-    counts = {separator: regular_rows(separator) for separator in _SEPARATORS}
-    most = max(counts.values())
-    return next((s for s, count in counts.items() if most and count >= 0.8 * most), ",")
-
-
-def sniff(lines: Sequence[str], names: Collection[str]) -> Shape | None:
-    """None if there is no row. A row with one of the `names`, as keys, is a header."""
-    separator = _separator(lines) if lines else ","
-    found = [row for row in rows(lines, separator) if not row.cells[0].startswith("sep=")]
-    if not found:
-        return None
-    width, _ = _usual_width(found)
-    found = [_uncommented(row, width) for row in found]
+def find_heading(table: str, rows: Sequence[Row], request: Request) -> Heading:
+    """What the first `rows` of a `table`, none of them filler, show of its form."""
+    if not rows:
+        raise InputError(f"{table} is empty")
+    names, widths = request.likely_names(), Counter(len(row.cells) for row in rows)
+    width = max(widths, key=lambda each: (widths[each], each))
+    found = [_uncommented(row, width) for row in rows]
     grid = [(row.cells + [""] * width)[:width] for row in found]
     cells = blanked(pa.array(itertools.chain(*grid), pa.string()))
     filled, numbers = (
@@ -95,13 +55,19 @@ def sniff(lines: Sequence[str], names: Collection[str]) -> Shape | None:
     best = max(above, key=lambda row: _fitness(row, names), default=None)
     # R leaves out the heading of its row names. Other programs end only data rows in a separator.
     unheaded = bool(best and len(best.cells) < width and filled[heading:, -1].any())
-    return Shape(
-        separator,
+    skipped = ", ".join(str(row.line) for row in found[:heading] if row != best)
+    mark = decimal_mark(cells[heading * width :])
+    notes = {
+        f"{table}: left out above the data, as titles or units: line {skipped}": skipped,
+        f"{table} has no header, so its columns go by their places": best is None,
+        f"{table}: a comma in a number is read as the decimal mark": mark == ",",
+    }
+    return Heading(
         width,
         best and ([""] * unheaded + best.cells + [""])[:width],
-        [row.line for row in found[:heading] if row != best],
         found[heading - 1].line if heading else found[0].line - 1,
-        decimal_mark(cells[heading * width :]),
+        mark,
+        [note for note, holds in notes.items() if holds],
     )
 
 
