@@ -31,6 +31,7 @@ Step = Scaling | Projection | Framing
 
 _STEPS: dict[str, type[Step]] = {step.__name__: step for step in (Scaling, Projection, Framing)}
 _VALUES_A_CHUNK = 1 << 20
+_VALUES_A_PART = 1 << 23
 _OTHER_RANGE = 20
 """Pixels this many times larger or smaller than the target's are in other units."""
 
@@ -113,6 +114,14 @@ class Predictor:
                 "scale them alike"
             )
         return domain
+
+    def predict(self, domain: Domain) -> Tensor:
+        """(rows, classes) for a whole domain. A table is coded in parts, as it may grow wide."""
+        if not (coding := self.record.reading.coding):
+            return self.probabilities(self.read(domain).x)
+        size = max(1, _VALUES_A_PART // self.record.shape[0])
+        parts = np.split(np.arange(len(domain)), range(size, len(domain), size))
+        return torch.cat([self.probabilities(coding(domain.take(rows)).x) for rows in parts])
 
     def probabilities(self, x: np.ndarray | Tensor, format: Format | None = None) -> Tensor:
         """(rows, classes), for rows that have been `read`, or for images in the given `format`."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from raydal.adaptation.correspondence import same_units
 from raydal.adaptation.settings import AdaptSettings
-from raydal.data.coding_choice import Match
+from raydal.data.pairing import Match
 
 _MOST_HELD_OUT = 10_000
 

@@ -33,20 +33,19 @@ class Input(pydantic.BaseModel):
     """The parts of a date that are coded."""
     words: dict[str, float] | None = None
     """A text's word stems, with their inverse document frequencies."""
-    sparse: bool = False
-    """Whether its features are rarely other than 0, so that standardising would inflate them."""
 
     @property
     def kind(self) -> Kind:
-        return (
-            "category"
-            if self.levels
-            else "date"
-            if self.parts
-            else "text"
-            if self.words
-            else "number"
-        )
+        if self.parts:
+            return "date"
+        return "category" if self.levels else "text" if self.words else "number"
+
+    def detail(self, levels: Sequence[str]) -> str:
+        """What it becomes, in a few words. `levels` are all that its column has."""
+        if self.levels:
+            others = f" of {len(levels):,}" * (len(levels) > len(self.levels))
+            return f"{len(self.levels):,}{others} value{'s' * (len(levels) > 1)}"
+        return f"{len(self.words):,} words" if self.words else ", ".join(self.parts or ())
 
     @property
     def features(self) -> list[str]:
@@ -85,11 +84,6 @@ class Coding(pydantic.BaseModel):
     def features(self) -> tuple[str, ...]:
         return tuple(name for column in self.inputs for name in column.features)
 
-    @property
-    def sparse(self) -> NDArray[np.bool_]:
-        """A mask of the `features` that are `Input.sparse`."""
-        return np.array([column.sparse for column in self.inputs for _ in column.features])
-
     def __call__(self, domain: Domain) -> Domain:
         x, found = domain.x.reshape(len(domain), -1), self.places(domain)
         numeric = all(column.kind == "number" for column in self.inputs)
@@ -100,26 +94,34 @@ class Coding(pydantic.BaseModel):
         check_size(f"{domain.name}, as numbers,", (len(x), len(features)))
         coded = np.empty((len(x), len(features)), np.float64 if exact else np.float32)
         for column, place in zip(self.inputs, found, strict=True):
-            block = column(x[:, place], domain.levels.get(domain.names[place], ()))
+            block = column(x[:, place], domain.levels_at(place))
             coded[:, start : start + block.shape[1]] = block
             start += block.shape[1]
         return replace(domain, x=coded, columns=features, levels={}, layout=None)
+
+    def table(self, domain: Domain) -> pa.Table:
+        """The columns that it reads, uncoded and with their gaps."""
+        x, columns = domain.x.reshape(len(domain), -1), {}
+        for column, place in zip(self.inputs, self.places(domain), strict=True):
+            cells = pa.array(x[:, place].astype(float), from_pandas=True)
+            if column.parts:
+                cells = cells.cast(pa.int64()).cast(pa.timestamp("s"))
+            elif column.levels or column.words:
+                levels = pa.array(domain.levels_at(place), pa.string())
+                cells = pa.DictionaryArray.from_arrays(cells.cast(pa.int32()), levels)
+            columns[column.name] = cells.dictionary_decode() if column.words else cells
+        return pa.table(columns)
 
     def noted(self, domain: Domain) -> Domain:
         """The uncoded domain, with notes of the cells that the coding cannot keep."""
         pairs = list(zip(self.inputs, self.places(domain), strict=True))
         imputed = [c.name for c, at in pairs if c.kind == "number" and domain.gaps[at]]
-        unknown = [
-            c.name
-            for c, at in pairs
-            if c.levels and not set(domain.levels.get(domain.names[at], ())) <= set(c.levels)
-        ]
-        remarks = {
-            "missing cells get the median, in": imputed,
-            "categories that are rare or absent in training count as none, in": unknown,
-        }
-        notes = (f"{domain.name}: {what}: {listed(them)}" for what, them in remarks.items() if them)
-        return replace(domain, notes=(*domain.notes, *notes))
+        unknown = [c.name for c, at in pairs if c.levels and {*domain.levels_at(at)} - {*c.levels}]
+        rare = "categories that are rare or absent in training count as none"
+        return domain.noted(
+            f"missing cells get the median, in: {listed(imputed)}" if imputed else None,
+            f"{rare}, in: {listed(unknown)}" if unknown else None,
+        )
 
     def places(self, domain: Domain) -> list[int]:
         """Where the `domain` has each input."""
@@ -136,7 +138,7 @@ class Coding(pydantic.BaseModel):
         for column, place in zip(self.inputs, found, strict=True):
             if place is None:
                 raise no_such(f"{domain.name} has no column", column.name, domain.names)
-            if domain.kinds[place] != column.kind and domain.gaps[place] < len(domain):
+            if domain.kinds[place] != column.kind and not domain.is_empty(place):
                 held = (
                     f"holds {domain.kinds[place]} values, and the model reads {column.kind} values"
                 )

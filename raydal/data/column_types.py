@@ -8,20 +8,40 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raydal.data.columns import Column, all_match
-from raydal.data.roles import Kind
+from raydal.data.roles import Kind, StoredType
 from raydal.data.words import WORD
+from raydal.errors import InputError
 
 Verdict = tuple[Kind, str]
 """A kind, and why the column is unused if it is."""
 
+_OPTIONS: dict[str, Verdict] = {"drop": ("unused", "--drop"), "categorical": ("category", "")}
 _FEWEST_ROWS_TO_JUDGE = 10
 _MOST_NUMBERED_LEVELS = 20
 _RAREST_WORDS = 0.05
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|idx)$|^(index|row|key)$)|[a-z]I[Dd]$")
-_INDEX_NAME = re.compile(r"(?i)^unnamed(: ?\d+| 1)$|^__index_level_")
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|idx)$)|[a-z]I[Dd]$")
+_INDEX_NAME = re.compile(r"(?i)^(index|row|key|unnamed(: ?\d+| 1))$|^__index_level_")
 _CODE = r"^[\w.-]*(\pL[\w.-]*\d|\d[\w.-]*\pL)[\w.-]*$"
 _TYPING_ERROR = r"^\d|^[oOlI]"
 _HOUR_AND_MINUTE = r"^([01]\d|2[0-4])[0-5]\d$"
+
+
+def column_type(
+    columns: Sequence[Column], option: str | None, *, final: bool = False
+) -> StoredType:
+    """The type of one column, from its cells in each domain and the `option` that names it.
+
+    Until the type is `final`, more domains may come that settle it.
+    """
+    kind, why = _OPTIONS.get(option or "") or infer_type(columns, keep=bool(option))
+    shown = {next(iter(c.dates)) for c in columns if kind == "date" and len(c.dates) == 1}
+    order = shown.pop() if len(shown) == 1 else None
+    if final and kind == "date" and not all(column.date_order(order) for column in columns):
+        kind, why = "unused", "dates whose day and month cannot be told apart"
+    if option == "keep" and kind == "unused":
+        raise InputError(f'--keep cannot keep "{columns[0].name}", which is left out as {why}')
+    forced = option is not None and kind != "unused"
+    return StoredType(name=columns[0].name, kind=kind, detail=why, forced=forced, date_order=order)
 
 
 def infer_type(columns: Sequence[Column], *, keep: bool = False) -> Verdict:
@@ -34,7 +54,7 @@ def infer_type(columns: Sequence[Column], *, keep: bool = False) -> Verdict:
     if _is_empty(first):
         return "unused", "empty"
     columns = [column for column in columns if not _is_empty(column)]
-    if not keep and _INDEX_NAME.search(first.name) and _distinct_share(first) == 1:
+    if not keep and _is_index(first):
         return "unused", "an index"
     if any(dated := list(map(_holds_dates, columns))):
         return ("date", "") if all(dated) else ("unused", "dates in one domain but not in another")
@@ -69,6 +89,13 @@ def _holds_dates(column: Column) -> bool:
         return False
     seconds = next(iter(column.dates.values()))
     return bool((~np.isnan(seconds)).sum() > len(column.unread(seconds)))
+
+
+def _is_index(column: Column) -> bool:
+    """Whether it is named as pandas and R name theirs, and holds distinct names or integers."""
+    if not _INDEX_NAME.search(column.name) or _distinct_share(column) < 1:
+        return False
+    return not (column.numbers() % 1 > 0).any()
 
 
 def _are_ids(column: Column) -> bool:

@@ -57,6 +57,9 @@ class Column:
     def refusal(self, row: int, cause: str) -> InputError:
         return InputError(f'{self.where(row)}, column "{self.name}": {cause}')
 
+    def row_of(self, text: str) -> int:
+        return int(pc.index(blanked(self.cells), text).as_py())
+
     @functools.cached_property
     def distinct(self) -> pa.DictionaryArray:
         """The cells as text, so coded that whatever is slow runs once for each distinct one."""
@@ -110,12 +113,18 @@ class Column:
         fewest = min(np.isnan(seconds).sum() for seconds in found.values())
         return {order: each for order, each in found.items() if np.isnan(each).sum() == fewest}
 
-    def names(self, *, as_numbers: bool = True) -> pa.Array:
-        """The cells as ids or groups: integers if `as_numbers` and all are, or else text."""
-        if not self.is_string:
+    def date_order(self, usual: Order | None) -> Order | None:
+        """The order that its cells show, or else the `usual`. Any, if it makes no difference."""
+        (order, seconds), *others = self.dates.items()
+        alike = all(np.array_equal(seconds, other, equal_nan=True) for _, other in others)
+        return order if alike else usual
+
+    def names(self, *, as_text: bool = False) -> pa.Array:
+        """The cells as ids or groups: integers if all are, unless they are wanted `as_text`."""
+        if not (self.is_string or as_text):
             return self.cells.combine_chunks()
         cells = blanked(self.cells.combine_chunks(), ("",))
-        return _as_integers(cells) if as_numbers else cells
+        return cells if as_text else _as_integers(cells)
 
     def labels(self) -> pa.Array:
         cells = self.cells.combine_chunks()

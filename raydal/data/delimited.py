@@ -28,7 +28,7 @@ def delimited_sheet(file: TextFile, request: Request) -> Sheet:
     rows = [row for row in _rows(lines, separator) if not row.cells[0].startswith("sep=")]
     heading = find_heading(name, rows, request)
     if not request.batch:
-        expected = file.path.stat().st_size * head.count("\n") // len(head.encode(file.encoding))
+        expected = file.size * head.count("\n") // len(head.encode(file.encoding)) - heading.start
         check_size(f"{name}, to judge by its start,", (expected, heading.width))
     mark = heading.mark
     # A few new rows may not show the mark that the run's target did.
@@ -82,8 +82,7 @@ class _Body:
     longest_line: int
 
     def rows(self) -> Iterator[Row]:
-        lines = itertools.islice(self.file.lines(), self.heading.start, None)
-        found = _rows(lines, self.separator, self.heading.start + 1)
+        found = _rows(self.file.lines(self.heading.start), self.separator, self.heading.start + 1)
         return (row for row in found if not self._is_comment(row.cells[0], len(row.cells)))
 
     def place(self, row: int) -> str:
@@ -91,10 +90,9 @@ class _Body:
         return f"line {found.line}" if found else f"row {row}"
 
     def tables(self) -> Iterator[pa.Table]:
-        for number, block in enumerate(self.file.blocks()):
-            skipped = 0 if number else self.heading.start
+        for block in self.file.blocks(skip=self.heading.start):
             try:
-                yield self._parse((block + "\n" * skipped).split("\n", skipped)[-1])
+                yield self._parse(block)
             except pa.ArrowInvalid:
                 for line, cells in self.rows():
                     if len(cells) != self.heading.width:

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 
 from raydal.data.columns import Column
 from raydal.data.limits import check_size
-from raydal.data.roles import Kind, Layout
-from raydal.errors import InputError
+from raydal.data.roles import Kind, Layout, StoredType
+from raydal.errors import InputError, listed
 
 _MOST_CHANNELS = 4
 _LARGEST_VALUE = 1e100
@@ -97,8 +97,15 @@ class Domain:
     @functools.cached_property
     def kinds(self) -> list[Kind]:
         """The type of each of the `names`."""
-        known = {column.name: column.kind for column in self.layout.columns} if self.layout else {}
-        return [known.get(name, "number") if self.columns else "number" for name in self.names]
+        return [self._types[n].kind if n in self._types else "number" for n in self.names]
+
+    @functools.cached_property
+    def _types(self) -> dict[str, StoredType]:
+        return (
+            {each.name: each for each in self.layout.columns}
+            if self.layout and self.columns
+            else {}
+        )
 
     @functools.cached_property
     def gaps(self) -> NDArray[np.int64]:
@@ -106,10 +113,32 @@ class Domain:
         x = self.x.reshape(len(self), -1)
         return np.isnan(x).sum(0) if np.isnan(x.min()) else np.zeros(x.shape[1], np.int64)
 
+    def is_empty(self, index: int) -> bool:
+        return bool(self.gaps[index] == len(self))
+
+    def values(self, index: int) -> NDArray[Any]:
+        """A column's values, without its gaps."""
+        values = self.x.reshape(len(self), -1)[:, index]
+        return np.asarray(values[~np.isnan(values)] if self.gaps[index] else values)
+
+    def levels_at(self, index: int) -> tuple[str, ...]:
+        return self.levels.get(self.names[index], ())
+
+    def texts(self, index: int) -> list[str]:
+        """A category's or text's cells, without its gaps."""
+        return list(np.array(self.levels_at(index), object)[self.values(index).astype(int)])
+
+    def noted(self, *notes: str | None) -> "Domain":
+        return replace(self, notes=(*self.notes, *(f"{self.name}: {n}" for n in notes if n)))
+
+    def noted_without(self, reasons: Mapping[str, str]) -> "Domain":
+        """With a note for each of the `reasons` why the columns of these names are left out."""
+        names = {why: [n for n in reasons if reasons[n] == why] for why in set(reasons.values())}
+        return self.noted(*(f"left out as {why}: {listed(names[why])}" for why in sorted(names)))
+
     def is_forced(self, index: int) -> bool:
         """Whether --keep or --categorical names this column, so that no rule may leave it out."""
-        columns = self.layout.columns if self.layout else ()
-        return any(c.name == self.names[index] and c.forced for c in columns)
+        return self.names[index] in self._types and self._types[self.names[index]].forced
 
     def column(self, index: int) -> str:
         """A column of the flattened rows, as a message names it."""
@@ -177,7 +206,7 @@ class Domain:
         parts = [self.groups, self.labels if labels else None]
         texts = [None if part is None else part.cast(pa.string()).to_pylist() for part in parts]
         texts += list(self.levels.values())
-        texts += [[c.name, c.kind] for c in self.layout.columns if c.forced] if self.layout else []
+        texts += [[c.kind, c.forced] for c in self._types.values() if c.forced or c.kind == "date"]
         digest = hashlib.sha256(json.dumps([self.x.shape, self.x.dtype.str, texts]).encode())
         digest.update(np.ascontiguousarray(self.x).data)
         return digest.hexdigest()

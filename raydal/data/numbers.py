@@ -38,8 +38,8 @@ class Parsed(NamedTuple):
     """Null where a cell is missing, or is no number."""
     unit: str = ""
     """What was taken off the numbers, such as "kg"."""
-    multiplied: bool = False
-    """Whether a suffix such as K or M was read as a power of ten."""
+    multiple: str | None = None
+    """A cell whose suffix, such as K or M, was read as a power of ten."""
     doubtful: str | None = None
     """A cell whose comma may mark either decimals or thousands."""
 
@@ -52,17 +52,23 @@ def blanked(cells: pa.Array, gaps: tuple[str, ...] = GAPS_AMONG_NUMBERS) -> pa.A
 
 def parse(cells: pa.Array, usual: Mark | None, *, multiples: bool = True) -> Parsed:
     """The `blanked` cells as floats. `usual` is the decimal mark where they show none."""
-    bare, unit, multiplied = _bare(cells, multiples)
+    bare, unit = _bare(cells, multiples)
     mark = _commoner_mark(bare) or usual
-    either = cells.filter(pc.match_substring_regex(bare, rf"^{_grouped(',')}(e\d)?$"))
-    doubtful = either[0].as_py() if mark is None and len(either) else None
+    doubtful = None if mark else _first(cells, bare, rf"^{_grouped(',')}(e\d)?$")
+    multiple = _first(cells, cells, "|".join(dict(_MULTIPLES))) if multiples else None
     mark = mark or "."
     plain = pc.replace_substring(pc.replace_substring(bare, _OTHER[mark], ""), mark, ".")
     numbers = pc.if_else(_spelled(bare, mark), plain, None).cast(pa.float64())
     if unit == "%":
         percent = pc.match_substring_regex(cells, "[%％]")
         numbers = pc.if_else(percent, pc.divide(numbers, 100), numbers)
-    return Parsed(numbers, unit, multiplied, doubtful)
+    return Parsed(numbers, unit, multiple, doubtful)
+
+
+def _first(cells: pa.Array, forms: pa.Array, pattern: str) -> str | None:
+    """The first of the `cells` whose form matches."""
+    found = cells.filter(pc.match_substring_regex(forms, pattern))
+    return str(found[0]) if len(found) else None
 
 
 def decimal_mark(cells: pa.Array) -> Mark | None:
@@ -90,16 +96,13 @@ def _spelled(cells: pa.Array, mark: Mark) -> pa.Array:
 
 def _bare(
     cells: pa.Array, multiples: bool = True, *, any_unit: bool = False
-) -> tuple[pa.Array, str, bool]:
-    """The cells with plain signs and digits, their common unit, and whether any had a multiple.
+) -> tuple[pa.Array, str]:
+    """The cells with plain signs and digits, and their common unit.
 
     A word on only some of the numbers may change their size, so it is no common unit.
     """
     cells = pc.utf8_normalize(cells, "NFKC")
-    multiplied = multiples and any(
-        pc.match_substring_regex(cells, p).true_count for p, _ in _MULTIPLES
-    )
-    for pattern, replacement in _MULTIPLES * multiplied + _RESPELLINGS:
+    for pattern, replacement in _MULTIPLES * multiples + _RESPELLINGS:
         cells = pc.replace_substring_regex(cells, pattern, replacement)
     parts = pc.extract_regex(cells, _WITH_UNIT)
     sign, before, number, after = (pc.struct_field(parts, index) for index in range(4))
@@ -107,8 +110,8 @@ def _bare(
     found = set(units.drop_null().unique().to_pylist())
     unit = max(found, default="")
     if not (any_unit or found == {unit} or (found == {unit, ""} and re.match(_SYMBOL, unit))):
-        return cells, "", multiplied
-    return pc.coalesce(pc.binary_join_element_wise(sign, number, ""), cells), unit, multiplied
+        return cells, ""
+    return pc.coalesce(pc.binary_join_element_wise(sign, number, ""), cells), unit
 
 
 def _commoner_mark(bare: pa.Array) -> Mark | None:

@@ -125,8 +125,7 @@ def batches(data: object, name: str, request: Request, folder: Path) -> Iterator
             raise InputError(f"{name}: a tuple must be (rows, labels), not {len(data)} items")
         (rows,) = batches(data[0], name, dataclasses.replace(request, needs_labels=False), folder)
         if label := rows.layout and rows.layout.role("label"):
-            note = f'{rows.name}: column "{label}" gives way to the labels beside it'
-            rows = dataclasses.replace(rows, notes=(*rows.notes, note))
+            rows = rows.noted(f'column "{label}" gives way to the labels beside it')
         yield rows.labelled(data[1])
     elif sheet := frame_sheet(name, data):
         yield from domains(sheet, request)
@@ -220,8 +219,10 @@ def read_pair(
     found = read_both(request)
     if not (request.label or isinstance(source, tuple)) and (label := _lacking(request, *found)):
         first, second = read_both(dataclasses.replace(request, label=label))
-        note = f'{first.name}: column "{label}", which the target lacks, is taken for the labels'
-        found = [dataclasses.replace(first, notes=(*first.notes, note)), second]
+        found = [
+            first.noted(f'column "{label}", which the target lacks, is taken for the labels'),
+            second,
+        ]
     first, second = _settled(found, found[0], found[1], request, [source, target])
     return first, second
 

@@ -17,10 +17,13 @@ from raydal.errors import InputError
 Kind = Literal["number", "category", "date", "text", "label", "id", "group", "unused"]
 
 FEATURE_KINDS = ("number", "category", "date", "text")
+ROLES: tuple[Kind, ...] = ("label", "id", "group")
 OVERRIDES = ("keep", "categorical", "drop")
 """The options that overrule what a column is taken for."""
 LABEL_NAMES = ("label", "labels", "class", "target", "y")
 """Only the first is taken for the labels whatever it holds."""
+
+_COMPATIBLE = [("id", "group"), ("keep", "categorical")]
 
 
 def key(name: str) -> str:
@@ -147,24 +150,19 @@ class Request:
 
     def __post_init__(self) -> None:
         # In Python a column's name may come as an integer, and one name without a list.
-        for option in ("label", "id", "group"):
+        for option in ROLES:
             if (name := getattr(self, option)) is not None:
                 object.__setattr__(self, option, str(name))
         for option in OVERRIDES:
             given = getattr(self, option)
             names = [given] if isinstance(given, str | int) else () if given is None else given
             object.__setattr__(self, option, tuple(map(str, names)))
-        claims = [
-            (role, name) for role in ("label", "id", "group") if (name := getattr(self, role))
-        ]
-        claims += [(option, name) for option in OVERRIDES for name in getattr(self, option)]
+        options = [(role, getattr(self, role)) for role in ROLES if getattr(self, role)]
+        options += [(option, name) for option in OVERRIDES for name in getattr(self, option)]
         first: dict[str, str] = {}
-        for option, name in claims:
+        for option, name in options:
             other = first.setdefault(name, option)
-            if other != option and (other, option) not in [
-                ("id", "group"),
-                ("keep", "categorical"),
-            ]:
+            if other != option and (other, option) not in _COMPATIBLE:
                 raise InputError(f'the column "{name}" is given to both --{other} and --{option}')
         try:
             "".encode(self.encoding or "utf-8")

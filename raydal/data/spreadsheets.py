@@ -67,7 +67,7 @@ def _as_text(row: Values) -> list[str]:
 def _trimmed(name: str, rows: Iterable[Values]) -> Iterator[Values]:
     """The rows without their trailing empty cells, within the limits of size."""
     width = 0
-    for number, row in enumerate(rows, 1):
+    for number, row in enumerate(rows):
         end = max((place + 1 for place, value in enumerate(row) if value is not None), default=0)
         check_size(name, (number, width := max(width, end)), 64)
         yield tuple(row[:end])

@@ -25,16 +25,19 @@ _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
 class TextFile:
     path: Path
     encoding: str
+    size: int
+    """Its unpacked bytes, to judge by its start."""
     notes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, path: Path, request: Request) -> Self:
-        if not request.batch:
-            check_count(path.name, path.stat().st_size, LARGEST_TEXT_BYTES, "bytes")
-        if request.encoding:
-            return cls(path, request.encoding)
         with path.open("rb") as packed:
             head = _unpacked(path, packed).read(_BYTES_TO_DETECT_BY)
+            size = path.stat().st_size * len(head) // max(1, packed.tell())
+        if not request.batch:
+            check_count(path.name, size, LARGEST_TEXT_BYTES, "bytes")
+        if request.encoding:
+            return cls(path, request.encoding, size)
         found = chardet.detect(head, max_bytes=len(head) + 1, include_encodings=_ENCODINGS)
         if found["encoding"] is None:
             raise InputError(
@@ -43,14 +46,19 @@ class TextFile:
             )
         encoding = codecs.lookup(found["encoding"]).name.replace("ascii", "utf-8")
         note = f"{path.name} is not UTF-8, and was read as cp1252: --encoding names another"
-        return cls(path, encoding, (note,) * (encoding == "cp1252"))
+        return cls(path, encoding, size, (note,) * (encoding == "cp1252"))
 
-    def blocks(self, characters: int | None = None) -> Iterator[str]:
-        """The text with line feeds for line ends, cut between lines and outside quotes."""
+    def blocks(self, characters: int | None = None, skip: int = 0) -> Iterator[str]:
+        """The text with line feeds for line ends, cut between lines and outside quotes.
+
+        The first `skip` lines are left out.
+        """
         name, done = self.path.name, 0
         with self.path.open("rb") as packed:
             file = io.TextIOWrapper(_unpacked(self.path, packed), self.encoding)
             try:
+                for _ in range(skip):
+                    file.readline()
                 while block := file.read(characters or _CHARACTERS_A_BLOCK):
                     block += _rest_of_row(name, file, block.count('"'))
                     check_unpacking(name, packed.tell(), done := done + len(block))
@@ -60,8 +68,8 @@ class TextFile:
                     f"{name} is not {self.encoding} throughout: name its encoding with --encoding"
                 ) from None
 
-    def lines(self) -> Iterator[str]:
-        for block in self.blocks(1 << 16):
+    def lines(self, skip: int = 0) -> Iterator[str]:
+        for block in self.blocks(1 << 16, skip):
             yield from io.StringIO(block)
 
 

@@ -4,12 +4,15 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff"
 """Thai, kana and Han, which have no spaces between words: each character counts as one."""
+MOST_STEMS = 1024
+"""Features of all text columns together."""
 WORD = f"[{_UNSPACED}]|[^\\s{_UNSPACED}]+"
 
 _TOKEN = re.compile(f"[{_UNSPACED}!?]|[^\\W{_UNSPACED}]+")
@@ -19,7 +22,7 @@ _MOST_TEXTS = 20_000
 
 def stems(text: str) -> set[str]:
     """The first letters of each word, which is a stemmer for any language."""
-    return {token[:_STEM_LETTERS] for token in _TOKEN.findall(text)}
+    return {token[:_STEM_LETTERS] for token in _TOKEN.findall(normalize("NFKC", text).lower())}
 
 
 def vocabulary(domains: Sequence[Sequence[str]], size: int) -> dict[str, float]:

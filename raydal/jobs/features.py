@@ -13,6 +13,8 @@ from raydal.cluster.runner import Runner
 from raydal.data.domain import Domain
 from raydal.data.named import cache_folder
 from raydal.data.pixels import as_files, decode
+from raydal.errors import InputError
+from raydal.jobs.sentence_features import SentenceFeatures
 from raydal.nn.pretrained import Embedding, pretrained_weights
 from raydal.runs.feature_cache import FeatureCache
 from raydal.runs.predictor import Embedder
@@ -76,6 +78,15 @@ class Features:
                 done += len(batch[number])
                 if runner.progress:
                     runner.progress(stage, done, len(keys))
+
+
+def features_for(name: str, source: Domain, target: Domain) -> Features | SentenceFeatures:
+    """The pretrained model of this name, for the kind of data that both domains hold."""
+    if source.images and target.images:
+        return Features(name)
+    if all(not domain.images and "text" in domain.kinds for domain in (source, target)):
+        return SentenceFeatures(name)
+    raise InputError(f"the features {name} need images in both domains, or a text column in both")
 
 
 def _pieces(items: list[T], size: int) -> list[list[T]]:

@@ -14,6 +14,7 @@ from raydal.data.readers import batches, check_options, require_roles
 from raydal.data.roles import FEATURE_KINDS, OVERRIDES, Request, find
 from raydal.errors import InputError, no_such
 from raydal.jobs.features import Features
+from raydal.jobs.sentence_features import SentenceFeatures
 from raydal.nn.networks import MakeEncoder
 from raydal.predictor import Predictor, predictions_table
 from raydal.runs.folder import Run
@@ -30,9 +31,10 @@ class PredictJob:
         tensors = {name: torch.tensor(x) for name, x in run.weights["models"].items()}
         self._predictor = Predictor(run.predictor, tensors, encoder)
         self._notes: dict[str, None] = {}
-        self._features = None
+        self._features: Features | SentenceFeatures | None = None
         if embedder := run.predictor.reading.embedder:
-            self._features = Features(embedder.name)
+            kind = Features if embedder.reads == "images" else SentenceFeatures
+            self._features = kind(embedder.name)
             if self._features.embedder != embedder:
                 raise InputError(f"the weights of {embedder.name} have changed since the run")
         self.rows = 0

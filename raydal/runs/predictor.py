@@ -8,11 +8,12 @@ from raydal.runs.summaries import FORMAT_VERSION, Label, Record
 
 
 class Embedder(Record):
-    """A pretrained timm model."""
+    """A pretrained model of timm or sentence-transformers."""
 
     name: str
     sha256: str
     """The hash of its weights, which the run does not hold."""
+    reads: Literal["images", "texts"] = "images"
 
 
 class ImageFormat(Record):

@@ -64,7 +64,7 @@ def test_a_category_is_one_hot_on_both_sides_of_each_cap(values, coded):
     shops = [f"s{n}" for n in range(values)] * 2
     result = pair({"shop": shops}, {"shop": ["s3", "new", None] * 7})
     column, x = result.codings[1].inputs[0], result.codings[1](result.domains[1]).x[:3, :-1]
-    assert (len(column.levels), column.sparse) == (coded, values > 50)
+    assert len(column.levels) == coded
     assert np.argwhere(x).tolist() == [[0, 3]]
 
 

@@ -13,10 +13,10 @@ from raydal.ensemble.comparison import comparison_tables
 from raydal.ensemble.ensemble import Ensemble, WompModel, floor_notices, prior_notices, ranking_key
 from raydal.ensemble.oracle import Oracle
 from raydal.ensemble.womp import sample_margin
-from raydal.errors import DivergedError, InputError
+from raydal.errors import DivergedError
 from raydal.families.choice import choose, resolve
 from raydal.jobs.adapt.training import Training
-from raydal.jobs.features import Features
+from raydal.jobs.features import features_for
 from raydal.jobs.job import describe
 from raydal.jobs.user_code import find_function, imported
 from raydal.nn.networks import MakeEncoder
@@ -43,13 +43,10 @@ class AdaptJob:
         self.families = resolve([imported(each, "family") for each in families])
         check(source, target)
         self.record = describe("adapt", settings, (source, True), (target, False))
-        self.features = None
-        if settings.features == "pixels":
+        pretrained = settings.features != "pixels"
+        self.features = features_for(settings.features, source, target) if pretrained else None
+        if not pretrained:
             self._prepare()
-        elif source.images and target.images:
-            self.features = Features(settings.features)
-        else:
-            raise InputError(f"the features {settings.features} need images in both domains")
 
     def _prepare(self) -> None:
         self.prepared = prepare(self.source, self.target, self.settings)
@@ -80,7 +77,7 @@ class AdaptJob:
                 parts=best.parts,
             )
             predictor = Predictor(record, best.tensors, self.encoder)
-            probabilities = predictor.probabilities(predictor.read(target).x)
+            probabilities = predictor.predict(target)
 
         figures = models[best.name]
         found = priors if (problem.class_weights != 1).any() else probabilities.mean(0)

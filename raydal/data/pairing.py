@@ -1,0 +1,45 @@
+"""Which columns of one domain are which of another."""
+
+from typing import Literal
+
+from raydal.data.domain import Domain
+from raydal.data.roles import in_other_places, match_by_name, places
+from raydal.errors import InputError, listed
+
+Match = Literal["name", "place"] | None
+"""How the target's columns were paired with the source's, if they were."""
+
+
+def paired_columns(source: Domain, target: Domain) -> tuple[dict[int, int], Match]:
+    """For columns of the source, their places in the target."""
+    # pandas' default names count as no header, and may still come in another order.
+    same_names = source.layout and target.layout and set(source.names) == set(target.names)
+    if (source.named and target.named) or (same_names and source.named != target.named):
+        if found := match_by_name(source.names, target.names):
+            return {ours: theirs for ours, theirs in enumerate(found) if theirs is not None}, "name"
+        if in_other_places(source.names, target.names):
+            return {}, None
+    if source.kinds != target.kinds:
+        return {}, None
+    return {place: place for place in range(len(source.names))}, "place"
+
+
+def same_columns(reference: Domain, domain: Domain) -> list[int]:
+    """The place in `domain` of each of the `reference`'s columns. It must have no others."""
+    pairs, match = paired_columns(reference, domain)
+    named, widths = reference.named and domain.named, (len(reference.names), len(domain.names))
+    if widths == (len(pairs), len(pairs)) and (match == "name" or not named):
+        return list(pairs.values())
+    if named:
+        cause = ", and ".join(filter(None, [_lack(domain, reference), _lack(reference, domain)]))
+    elif widths[0] == widths[1]:
+        cause = f"{reference.name} and {domain.name} have other types in the same places"
+    else:
+        cause = f"{reference.name} has {widths[0]:,}, and {domain.name} has {widths[1]:,}"
+    raise InputError(f"the domains' columns do not match: {cause}")
+
+
+def _lack(domain: Domain, other: Domain) -> str | None:
+    found = zip(other.names, places(other.names, domain.names), strict=True)
+    absent = [name for name, place in found if place is None]
+    return f"{domain.name} lacks {listed(absent)}" if absent else None
