@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raydal.data.columns import Column, all_match
+from raydal.data.limits import MOST_CATEGORIES, check_count
+from raydal.data.numbers import blanked
 from raydal.data.roles import Kind, StoredType
 from raydal.data.words import WORD
 from raydal.errors import InputError
@@ -40,6 +42,8 @@ def column_type(
         kind, why = "unused", "dates whose day and month cannot be told apart"
     if option == "keep" and kind == "unused":
         raise InputError(f'--keep cannot keep "{columns[0].name}", which is left out as {why}')
+    for column in columns if kind == "category" else ():
+        check_count(f'column "{column.name}"', len(column.counts), MOST_CATEGORIES, "categories")
     forced = option is not None and kind != "unused"
     return StoredType(name=columns[0].name, kind=kind, detail=why, forced=forced, date_order=order)
 
@@ -56,6 +60,8 @@ def infer_type(columns: Sequence[Column], *, keep: bool = False) -> Verdict:
     columns = [column for column in columns if not _is_empty(column)]
     if not keep and _is_index(first):
         return "unused", "an index"
+    if _holds_only_words(first.sample()):
+        return _kind_of_words(columns, keep)
     if any(dated := list(map(_holds_dates, columns))):
         return ("date", "") if all(dated) else ("unused", "dates in one domain but not in another")
     if not _are_numbers(columns):
@@ -76,12 +82,18 @@ def counts_rows(column: Column) -> bool:
 def _is_empty(column: Column) -> bool:
     if (values := column.plain_numbers) is not None:
         return bool(np.isnan(values[0]) and np.isnan(values).all())
-    return not len(column.categories.dictionary)
+    return not len(column.counts)
 
 
 def _distinct_share(column: Column) -> float:
-    coded = column.categories
-    return float(len(coded.dictionary) / (len(coded) - coded.null_count))
+    return float(len(column.counts) / column.counts.sum())
+
+
+def _holds_only_words(column: Column) -> bool:
+    if column.plain_numbers is not None:
+        return False
+    values = column.numbers()
+    return bool(len(column.unread(values)) and np.isnan([values, *column.dates.values()]).all())
 
 
 def _holds_dates(column: Column) -> bool:
@@ -151,7 +163,7 @@ def _kind_of_words(columns: Sequence[Column], keep: bool) -> Verdict:
     first = columns[0]
     if len(first.cells) < _FEWEST_ROWS_TO_JUDGE or (share := _distinct_share(first)) <= 0.5:
         return "category", ""
-    texts = first.categories.dictionary[:1000]
+    texts = blanked(first.distinct.dictionary[:1000]).drop_null()
     if pc.mean(pc.count_substring_regex(texts, WORD)).as_py() >= 2:
         if all_match(texts, r"^\W?[\d.,]+ \S+$"):
             return "unused", "numbers in several units"

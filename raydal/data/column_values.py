@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raydal.data.columns import Column
-from raydal.data.limits import MOST_CATEGORIES, check_count
 from raydal.data.numbers import GAPS, blanked, parse
 from raydal.data.roles import StoredType
 
@@ -28,10 +28,10 @@ def feature(column: Column, type: StoredType, *, new_rows: bool) -> Feature:
     if type.kind == "date":
         return _dates(column, type)
     if type.kind == "text":
-        coded = blanked(column.cells.combine_chunks(), GAPS).dictionary_encode()
+        texts = blanked(column.cells.combine_chunks(), GAPS)
+        coded = pc.utf8_normalize(texts, "NFKC").dictionary_encode()
     else:
         coded = column.categories
-        check_count(f'column "{column.name}"', len(coded.dictionary), MOST_CATEGORIES, "categories")
     places = coded.indices.cast(pa.float64()).to_numpy(zero_copy_only=False)
     return Feature(type, places, tuple(coded.dictionary.to_pylist()))
 

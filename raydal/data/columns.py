@@ -18,6 +18,7 @@ from raydal.errors import InputError
 _NO_LABEL_IN_FRAMES = ("", "?", "nan", "<NA>")
 _NO_LABEL = (*GAPS, *map(str.upper, GAPS), "NaN", "Null")
 """In these letter cases alone: "Na" is sodium."""
+_SAMPLE_CELLS = 5000
 _INTEGER = r"^(0|-?[1-9]\d*)$"
 _DECIMAL = r"^-?(0|[1-9]\d*)?([.,]\d+([eE][-+]\d+)?)?$"
 
@@ -65,6 +66,19 @@ class Column:
         """The cells as text, so coded that whatever is slow runs once for each distinct one."""
         text = self.cells.cast(pa.string())
         return text.dictionary_encode(null_encoding="encode").combine_chunks()
+
+    @functools.cached_property
+    def counts(self) -> NDArray[np.int64]:
+        """How often each of the `distinct` cells comes, unless it is a gap."""
+        filled = blanked(self.distinct.dictionary, GAPS).is_valid().to_numpy(zero_copy_only=False)
+        return np.asarray(np.bincount(self.distinct.indices.to_numpy())[filled])
+
+    def sample(self) -> "Column":
+        """Cells from all over the column, for judgements that would be slow on all."""
+        step = len(self.cells) // _SAMPLE_CELLS
+        if step < 2:
+            return self
+        return replace(self, cells=self.cells.take(np.arange(0, len(self.cells), step)))
 
     @functools.cached_property
     def categories(self) -> pa.DictionaryArray:

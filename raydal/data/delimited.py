@@ -24,7 +24,7 @@ def delimited_sheet(file: TextFile, request: Request) -> Sheet:
     name, head = file.path.name, next(file.blocks(_HEAD_CHARACTERS), "")
     lines = head.split("\n")[:_HEAD_LINES]
     separator = _separator(lines, request)
-    check_size(name, (1, lines[0].count(separator) * (separator != " ")))
+    check_size(name, (1, 1 + lines[0].count(separator) * (separator != " ")))
     rows = [row for row in _rows(lines, separator) if not row.cells[0].startswith("sep=")]
     heading = find_heading(name, rows, request)
     if not request.batch:

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from raydal.data.headers import is_filler
 from raydal.data.sheets import Sheet
 from raydal.data.text import TextFile
 from raydal.errors import InputError
@@ -40,10 +41,12 @@ def frame_sheet(name: str, data: Any) -> Sheet | None:
 
 
 def json_sheet(file: TextFile) -> Sheet:
-    """JSON lines: one object a line."""
+    """JSON lines, which have one object a line, or else one array of objects."""
     name, records, lines = file.path.name, [], []
+    if next(file.blocks(1 << 16), "").lstrip().startswith("["):
+        return _records_sheet(name, json.loads("".join(file.blocks())), notes=[*file.notes])
     for number, line in enumerate(file.lines(), 1):
-        if line.strip():
+        if not is_filler(line):
             try:
                 records.append(json.loads(line))
             except (json.JSONDecodeError, RecursionError):

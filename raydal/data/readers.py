@@ -22,6 +22,7 @@ from raydal.data.column_matching import either_label
 from raydal.data.delimited import delimited_sheet
 from raydal.data.domain import Domain, make_domain
 from raydal.data.frames import frame_sheet, json_sheet
+from raydal.data.limits import MOST_CLASSES, check_count
 from raydal.data.named import NAMED, NAMED_IMAGE_FOLDERS
 from raydal.data.roles import OVERRIDES, Request, find, key, places
 from raydal.data.sheets import Sheet
@@ -38,6 +39,7 @@ _DAMAGE = (
     KeyError,
     NotImplementedError,
     OverflowError,
+    RecursionError,
     SyntaxError,
     csv.Error,
     lzma.LZMAError,
@@ -185,13 +187,13 @@ def require_roles(request: Request, *, labelled: Domain, identified: Domain) -> 
 
 def _read(data: object, name: str, request: Request, folder: Path) -> Domain:
     (domain,) = batches(data, name, dataclasses.replace(request, batch=None), folder)
-    if (
-        domain.labels is None
-        and request.width is None
-        and str(request.label).lower().endswith(".npy")
-    ):
+    if request.width is not None:
+        return domain
+    if domain.labels is None and str(request.label).lower().endswith(".npy"):
         with _reading(path := request.path(str(request.label))):
-            return domain.labelled(np.array(arrays.load_npy(path)))
+            domain = domain.labelled(np.array(arrays.load_npy(path)))
+    if request.needs_labels and domain.labels is not None:
+        check_count(domain.name, len(domain.classes()), MOST_CLASSES, "different labels")
     return domain
 
 

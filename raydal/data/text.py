@@ -34,6 +34,7 @@ class TextFile:
         with path.open("rb") as packed:
             head = _unpacked(path, packed).read(_BYTES_TO_DETECT_BY)
             size = path.stat().st_size * len(head) // max(1, packed.tell())
+        check_unpacking(path.name, path.stat().st_size, size)
         if not request.batch:
             check_count(path.name, size, LARGEST_TEXT_BYTES, "bytes")
         if request.encoding:

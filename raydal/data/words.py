@@ -4,7 +4,6 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +21,7 @@ _MOST_TEXTS = 20_000
 
 def stems(text: str) -> set[str]:
     """The first letters of each word, which is a stemmer for any language."""
-    return {token[:_STEM_LETTERS] for token in _TOKEN.findall(normalize("NFKC", text).lower())}
+    return {token[:_STEM_LETTERS] for token in _TOKEN.findall(text.lower())}
 
 
 def vocabulary(domains: Sequence[Sequence[str]], size: int) -> dict[str, float]:

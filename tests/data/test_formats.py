@@ -108,7 +108,7 @@ def test_json_lines_name_their_bad_line_and_flatten_objects():
         ("limits.MOST_ROWS", 30, "rows"),
         ("limits.MOST_COLUMNS", 2, "columns"),
         ("limits.MOST_VALUES", 60, "values"),
-        ("column_values.MOST_CATEGORIES", 15, "categories"),
+        ("column_types.MOST_CATEGORIES", 15, "categories"),
     ],
 )
 @pytest.mark.parametrize("name", ["t.csv", "t.xlsx", "t.parquet"])
