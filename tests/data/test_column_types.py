@@ -54,6 +54,9 @@ def new_rows(run, cells):
         ("patient_id", SHUFFLED, "unused"),
         ("patient_id", SHUFFLED % 5, "number"),
         ("Unnamed: 0", SHUFFLED, "unused"),
+        ("index", SHUFFLED, "unused"),
+        ("index", SHUFFLED / 7, "number"),
+        ("index", SHUFFLED % 45, "number"),
         ("Unnamed: 0", SHUFFLED % 5, "number"),
         *((name, SHUFFLED, "number") for name in ("air_quality_index", "heat index", "seat_row")),
     ],
@@ -107,6 +110,7 @@ def test_multiples_keep_their_size():
     source, target = both(["1.2 M", "300 K", "7"], ["$2.5M", "$3 bn", "$4k"])
     assert source.x[:3, 0].tolist() == [1.2e6, 3e5, 7]
     assert target.x[:3, 0].tolist() == [2.5e6, 3e9, 4e3]
+    assert 'in column "c", "1.2 M" is read as 1,200,000' in source.notes[0]
     assert new_rows(both(CODES)[1], ["2.5 M", "3"])[:2].tolist() == [2.5e6, 3]
 
 
@@ -141,3 +145,12 @@ def test_ambiguous_dates_follow_the_other_domain_and_the_run():
     )
     with pytest.raises(InputError, match="day and month cannot be told apart"):
         new_rows(both(["2024-01-31"])[1], ["01/02/2024"])
+
+
+@pytest.mark.parametrize("rows", [9_999, 10_000, 30_000])
+@pytest.mark.parametrize(
+    ("form", "kind"), [("{}.5 kg", "number"), ("k{}", "category"), ("{}-01-31", "date")]
+)
+def test_a_long_column_has_its_kind_though_it_starts_with_gaps(rows, form, kind):
+    cells = [form.format(2000 + n % 30) if n > 6000 else None for n in range(rows)]
+    assert read(pd.DataFrame({"c": cells})).kinds == [kind]

@@ -2,6 +2,7 @@
 
 import gzip
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -23,10 +24,11 @@ def forms(table):
     table.to_excel("t.xlsx", index=False)
     table.to_parquet("t.parquet")
     table.to_json("t.jsonl.gz", orient="records", lines=True, date_format="iso")
+    table.to_json("t.json", orient="records", indent=2, date_format="iso")
     polar = pl.from_pandas(table).with_columns(pl.col("city").cast(pl.Categorical))
     records = pa.table(table).to_pylist()
     frames = [table.astype({"city": "category"}), polar, polar.lazy(), pa.table(table)]
-    return ["t.csv", "t.xlsx", "t.parquet", "t.jsonl.gz", *frames, records, table.to_dict("list")]
+    return [*Path().glob("t.*"), *frames, records, table.to_dict("list")]
 
 
 def test_every_format_gives_the_same_typed_table():
@@ -136,3 +138,10 @@ def test_files_that_unpack_too_far_are_refused(monkeypatch):
     for name in ("t.csv.gz", "t.xlsx", "t.zip"):
         with pytest.raises(InputError, match="unpacks to over"):
             read(name)
+
+
+@pytest.mark.parametrize(("classes", "refused"), [(1000, False), (1001, True)])
+def test_the_limit_of_classes_holds_from_the_reading_on(classes, refused):
+    table = pd.DataFrame({"a": np.arange(3003) / 2, "label": np.arange(3003) % classes})
+    with pytest.raises(InputError, match="1,001 different") if refused else nullcontext():
+        assert len(read(table, needs_labels=True).classes()) == classes
