@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
 
+import pyarrow as pa
+
 from raydal.api.reports import illustrated
 from raydal.cluster.session import lasting
 from raydal.data.named import data_folder
@@ -122,14 +124,21 @@ def loaded(options: Options, read: Callable[[Path], T]) -> Iterator[T]:
     Waiting first spares most bad input the start of Ray.
     """
     folder = data_folder(options.get("data_dir"))
+
+    def compactly() -> T:
+        found = read(folder)
+        # Arrow would keep the cells' memory, which is several times that of their values.
+        pa.default_memory_pool().release_unused()
+        return found
+
     if options.get("workers") == 0:
-        yield read(folder)
+        yield compactly()
         return
     reading = concurrent.futures.Future[list[T]]()
 
     def work() -> None:
         try:
-            reading.set_result([read(folder)])
+            reading.set_result([compactly()])
         except BaseException as error:
             reading.set_exception(error)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ MOST_LEVELS = 2048
 _FIRST_LEVELS = 50
 """The values that every category gets before any gets more."""
 _MOST_SCREENING_ROWS = 5000
+_FEWEST_KEPT, _CHANCE = 10, 2.0
 
 
 def chosen_levels(counts: Mapping[int, Counter[str]]) -> dict[int, tuple[str, ...]]:
@@ -31,22 +33,33 @@ def chosen_levels(counts: Mapping[int, Counter[str]]) -> dict[int, tuple[str, ..
     return {at: tuple(v for v in found if v in commonest[at]) for at, found in counts.items()}
 
 
-def screened(source: Domain) -> tuple[Domain, dict[int, float]]:
-    """If its categories exceed the budget, how strongly each goes with the label in some rows.
+class Screened(NamedTuple):
+    source: Domain
+    scores: dict[int, float]
+    """How strongly each category goes with the label."""
+
+    def weak(self) -> list[int]:
+        """The categories that chance explains, except a few of the best."""
+        rest = sorted(self.scores, key=self.scores.__getitem__)[:-_FEWEST_KEPT]
+        return [at for at in rest if self.scores[at] < _CHANCE and not self.source.is_forced(at)]
+
+
+def screened(source: Domain) -> Screened:
+    """If its categories exceed the budget, score them on some of its rows.
 
     The source comes back without those rows, or the choice would flatter the held-out error.
     """
     places = [place for place, kind in enumerate(source.kinds) if kind == "category"]
     if sum(min(len(source.levels_at(place)), _FIRST_LEVELS) for place in places) <= MOST_LEVELS:
-        return source, {}
+        return Screened(source, {})
     labels, share = source.codes(source.classes()), min(0.25, _MOST_SCREENING_ROWS / len(source))
     drawn = np.random.default_rng(0).random(len(source)) < share
     aside = drawn[source.independent_units()] & (labels >= 0)
     if not aside.any():
-        return source, {}
+        return Screened(source, {})
     scores = {place: _dependence(source.x[aside, place], labels[aside]) for place in places}
     note = f"{aside.sum():,} rows serve only to choose among its many categories"
-    return source.take(np.flatnonzero(~aside)).noted(note), scores
+    return Screened(source.take(np.flatnonzero(~aside)).noted(note), scores)
 
 
 def _dependence(values: NDArray[np.float64], labels: NDArray[np.int64]) -> float:

@@ -20,7 +20,7 @@ Shared = Mapping[int, Sequence[int]]
 """For columns of the first domain, their places in each domain."""
 
 _UNCODED = {
-    "category": f"categories past {MOST_LEVELS:,} values in all",
+    "category": f"surplus categories, past {MOST_LEVELS:,} values in all",
     "date": "dates that would only tell the domains apart",
     "text": "texts without words",
 }
@@ -60,7 +60,10 @@ def pair(source: Domain, target: Domain) -> Coded:
         and not (source.is_forced(a) or target.is_empty(b))
         and set(source.levels_at(a)).isdisjoint(target.levels_at(b))
     }
-    source, scores = screened(source)
+    source, scores = screening = screened(source)
+    left_out |= {
+        a: "surplus categories, weakly tied to the label" for a in screening.weak() if a in pairs
+    }
     shared = {a: (a, pairs[a]) for a in sorted(pairs, key=lambda a: -scores.get(a, 0))}
     return _coded([source, target], shared, 1, left_out)._replace(match=match)
 

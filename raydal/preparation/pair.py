@@ -26,6 +26,8 @@ from raydal.seeds import derive
 
 _SAMPLE_ROWS = (5000, 100_000)
 _SAMPLE_VALUES, _SAMPLE_PROBABILITIES = 60_000_000, 2_000_000
+_SAMPLE_FEATURES = 16_000_000
+"""The values of a sample that its coding widens, so that a small file needs little memory."""
 
 
 class Prepared(NamedTuple):
@@ -72,8 +74,8 @@ def prepare(source: Domain, target: Domain, settings: AdaptSettings) -> Prepared
 
     classes, generator = source.classes(), stream(derive(settings.seed, "samples"))
     labels = torch.from_numpy(source.codes(classes))
-    widths = [len(each.features) for each in codings] or [source.width, target.width]
-    most = _sample_size(max(widths), len(classes))
+    coded_width = max((len(each.features) for each in codings), default=0)
+    most = _sample_size(max(source.width, target.width), coded_width, len(classes))
     rows = _sample(labels, most, generator), torch.randperm(len(target), generator=generator)[:most]
     samples = source.take(rows[0].numpy()), target.take(rows[1].numpy())
     numeric = [coding(each) for coding, each in zip(codings, samples, strict=False)] or samples
@@ -110,9 +112,11 @@ def prepare(source: Domain, target: Domain, settings: AdaptSettings) -> Prepared
     return Prepared(problem, rows[1], classes, "; ".join(steps), reading, columns, notices)
 
 
-def _sample_size(width: int, classes: int) -> int:
+def _sample_size(width: int, coded_width: int, classes: int) -> int:
     """The most rows of a domain. More would cost each worker memory, and barely change a member."""
     fewest, most = _SAMPLE_ROWS
+    if coded_width > width:
+        most = min(most, _SAMPLE_FEATURES // coded_width)
     return max(fewest, min(most, _SAMPLE_VALUES // width, _SAMPLE_PROBABILITIES // classes))
 
 

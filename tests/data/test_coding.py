@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from samples import business_table
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.preprocessing import normalize
 
@@ -74,9 +75,34 @@ def test_too_many_categories_are_chosen_on_rows_that_serve_nothing_else():
     table = {f"c{n}": np.char.add("v", cells[:, n].astype(str)) for n in range(60)}
     result = pair({**table, "label": cells[:, 59] % 2}, table)
     assert "c59" in [column.name for column in result.codings[0].inputs]
-    assert len(result.codings[0].features) < 2100
     assert 850 < len(result.domains[0]) < 950
-    assert sum(column.kind == "unused" for column in result.columns) == 8
+    assert sum(column.kind == "category" for column in result.columns) == 10
+
+
+@pytest.mark.parametrize(("columns", "kept", "whole"), [(64, 64, True), (65, 64, False)])
+def test_telling_categories_are_kept_up_to_the_budget(columns, kept, whole):
+    rng = np.random.default_rng(0)
+    labels = np.arange(800) % 2
+    cells = (2 * rng.integers(16, size=(columns, 800)) + labels).astype(str)
+    table = {f"c{n}": np.char.add("v", column) for n, column in enumerate(cells)}
+    result = pair(table, table)
+    assert sum(column.kind == "category" for column in result.columns) == kept
+    assert (len(result.domains[0]) == 800) == whole
+
+
+def test_the_typed_tables_hold_the_cells_under_one_schema():
+    source, target = business_table(0, 60), business_table(1, 60).iloc[:, ::-1]
+    target.loc[0, ["city", "day", "note"]] = "Rome", None, "Kept As Typed"
+    tables = pair(
+        source, target.rename(columns=str.upper).rename(columns={"LABEL": "label"})
+    ).tables()
+    assert tables[0].schema == tables[1].schema
+    assert tables[0]["city"].chunk(0).dictionary == tables[1]["city"].chunk(0).dictionary
+    for table, given in zip(tables, (source, target), strict=True):
+        found = table.to_pandas()
+        assert list(found.city) == list(given.city.str.lower())
+        for name in ("age", "income", "day", "note"):
+            pd.testing.assert_series_equal(found[name], given[name], check_dtype=False)
 
 
 def test_a_category_without_a_common_value_is_left_out_unless_kept():

@@ -195,3 +195,20 @@ def test_a_sentence_model_carries_over_to_words_that_the_source_lacks():
         raydal.predict("run", target)
     with pytest.raises(InputError, match='cannot load the sentence model "nobody/nothing"'):
         fit(source, target, features="nobody/nothing")
+
+
+@pytest.mark.parametrize(("features", "seen"), [(5100 * 41, "5,100"), (5100 * 41 - 1, "5,099")])
+def test_members_see_a_sample_of_a_table_that_its_coding_widens(monkeypatch, features, seen):
+    def table(rng):
+        shops = rng.integers(40, size=5100)
+        return {
+            "shop": np.char.add("s", shops.astype(str)),
+            "n": rng.random(5100),
+            "label": shops % 2,
+        }
+
+    monkeypatch.setattr("raydal.preparation.pair._SAMPLE_FEATURES", features)
+    result = fit(*two(table))
+    assert f"members see {seen} and {seen} rows" in result.protocol
+    assert len(result.predictions) == 5100
+    assert result.oracle_accuracy > 0.9
