@@ -102,7 +102,7 @@ def test_the_typed_tables_hold_the_cells_under_one_schema():
         found = table.to_pandas()
         assert list(found.city) == list(given.city.str.lower())
         for name in ("age", "income", "day", "note"):
-            pd.testing.assert_series_equal(found[name], given[name], check_dtype=False)
+            pd.testing.assert_series_equal(found[name].astype(given[name].dtype), given[name])
 
 
 def test_a_category_without_a_common_value_is_left_out_unless_kept():
