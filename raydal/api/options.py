@@ -79,7 +79,7 @@ def check(options: Options) -> None:
 def request(options: Options, group: str | None = None) -> Request:
     """The options that say how tables are read."""
     given: Mapping[str, Any] = options
-    return Request(**{name: given.get(name) for name in _OF_TABLES}, group=group)
+    return Request(**{name: given[name] for name in _OF_TABLES if name in given}, group=group)
 
 
 def refuse(options: Options, why: str, names: Sequence[str] = _OF_TABLES) -> None:

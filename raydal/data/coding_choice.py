@@ -117,7 +117,7 @@ def _coded(
         causes = ", ".join(dict.fromkeys(left_out.values()))
         raise InputError(f"{first.name} has no columns to learn from: all are {causes}")
 
-    noted, codings, unused = [], [], {}
+    noted, codings, unused = [], [], dict[str, ColumnType]()
     for number, domain in enumerate(domains):
         own = [_placed(column, domain, shared[at][number]) for at, column in inputs.items()]
         codings.append(Coding(inputs=own, width=len(domain.names), named=domain.named))

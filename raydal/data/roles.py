@@ -150,14 +150,14 @@ class Request:
 
     def __post_init__(self) -> None:
         # In Python a column's name may come as an integer, and one name without a list.
-        for option in ROLES:
-            if (name := getattr(self, option)) is not None:
-                object.__setattr__(self, option, str(name))
+        for role in ROLES:
+            if (name := getattr(self, role)) is not None:
+                object.__setattr__(self, role, str(name))
         for option in OVERRIDES:
             given = getattr(self, option)
             names = [given] if isinstance(given, str | int) else () if given is None else given
             object.__setattr__(self, option, tuple(map(str, names)))
-        options = [(role, getattr(self, role)) for role in ROLES if getattr(self, role)]
+        options = [(str(role), getattr(self, role)) for role in ROLES if getattr(self, role)]
         options += [(option, name) for option in OVERRIDES for name in getattr(self, option)]
         first: dict[str, str] = {}
         for option, name in options:

@@ -34,7 +34,7 @@ class SentenceFeatures:
 
     def __call__(self, domain: Domain, runner: Runner) -> Domain:
         """The table with the columns note[0], note[1] and so on for a text called note."""
-        blocks, names = [], []
+        blocks, names = [], list[str]()
         for place, (name, kind) in enumerate(zip(domain.names, domain.kinds, strict=True)):
             values = domain.x[:, place]
             if kind == "text":

@@ -179,7 +179,7 @@ def _notices(problem: Problem, wanted: int | None) -> list[Notice]:
     def warn(code: str, message: str) -> None:
         notices.append(Notice(code=code, message=message))
 
-    if len(problem.classes) > 2 and -1 in map(label_key, problem.classes.to_pylist()):
+    if len(problem.classes) > 2 and label_key(-1) in map(label_key, problem.classes.to_pylist()):
         warn("data", "the label -1 counts as a class: for a row without a label, leave it empty")
     for number, (domain, split) in enumerate(zip(problem.domains, problem.splits, strict=True)):
         counts = problem.labels(number, split.shown).bincount(minlength=len(problem.classes))
