@@ -5,10 +5,12 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import pyarrow as pa
 from torch import Tensor
 
 from raydal.adaptation.correspondence import same_units
 from raydal.adaptation.settings import AdaptSettings
+from raydal.data.coding_choice import Coded
 from raydal.data.pairing import Match
 
 _MOST_HELD_OUT = 10_000
@@ -44,10 +46,18 @@ class Problem:
     """Each class's prior in the target over that in the source: 1 until it is estimated."""
     cache: dict[Hashable, object] = field(default_factory=dict)
     """The views that families share."""
+    typed: Coded | None = None
+    """The same rows before their numeric coding, unless they are images."""
 
     @property
     def images(self) -> bool:
         return self.source.x.ndim == 4
+
+    @functools.cached_property
+    def tables(self) -> list[pa.Table]:
+        """The source's rows and the target's as typed tables, in the order of their `x`."""
+        assert self.typed
+        return self.typed.tables()
 
     @functools.cached_property
     def priors(self) -> Tensor:

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Concatenate, NamedTuple, ParamSpec, cast
 
+import torch
+
 from raydal.adaptation.adda import VectorSettings
 from raydal.adaptation.problem import Problem, Side
 from raydal.data.images import Framing
@@ -49,6 +51,15 @@ def _cached(
 
 def as_given(problem: Problem) -> View:
     return View(problem.source, problem.target, "pixels" if problem.images else "the rows as given")
+
+
+def row_numbers(problem: Problem) -> View:
+    """Each row as its number in `Problem.tables`."""
+    source, target = (
+        side._replace(x=torch.arange(len(side.x))[:, None])
+        for side in (problem.source, problem.target)
+    )
+    return View(source, target, "the typed table")
 
 
 @_cached

@@ -12,6 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from raydal.api.jobs import adapt, predict
+from raydal.api.options import Columns
 from raydal.errors import InputError
 
 if TYPE_CHECKING:
@@ -49,6 +50,9 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         device: Literal["auto", "cpu", "cuda"] = "auto",
         gpus_per_worker: float | None = None,
         address: str | None = None,
+        categorical: Columns | None = None,
+        keep: Columns | None = None,
+        drop: Columns | None = None,
     ) -> None:
         self.family = family
         self.seeds = seeds
@@ -61,6 +65,9 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         self.device = device
         self.gpus_per_worker = gpus_per_worker
         self.address = address
+        self.categorical = categorical
+        self.keep = keep
+        self.drop = drop
 
     def fit(self, X: object, y: object, X_target: object = None) -> Self:
         """Learn from the source rows `X` and their labels `y` to label rows like `X_target`.

@@ -31,7 +31,7 @@ Columns = str | int | Sequence[str | int]
 """One column's name, or several."""
 
 _SLOW_READ_SECONDS = 2.0
-_OF_TABLES = ("label", "id", "categorical", "keep", "drop", "encoding")
+OF_TABLES = ("label", "id", "categorical", "keep", "drop", "encoding")
 
 
 class Options(TypedDict, total=False):
@@ -79,10 +79,10 @@ def check(options: Options) -> None:
 def request(options: Options, group: str | None = None) -> Request:
     """The options that say how tables are read."""
     given: Mapping[str, Any] = options
-    return Request(**{name: given[name] for name in _OF_TABLES if name in given}, group=group)
+    return Request(**{name: given[name] for name in OF_TABLES if name in given}, group=group)
 
 
-def refuse(options: Options, why: str, names: Sequence[str] = _OF_TABLES) -> None:
+def refuse(options: Options, why: str, names: Sequence[str] = OF_TABLES) -> None:
     """Refuse any of these options, which the job cannot honour."""
     for name in names:
         if options.get(name) not in (None, [], ()):

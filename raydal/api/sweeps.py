@@ -35,7 +35,9 @@ def tune(config: AnyPath | Mapping[str, Any], **options: Unpack[Options]) -> Tun
     from raydal.jobs.tune.job import Sweep
     from raydal.jobs.tune.plan import TUNABLE_JOBS, Plan
 
-    shared_keys = given.model_dump(include={"preset", "label", "id", "data_dir"}, exclude_none=True)
+    shared_keys = given.model_dump(
+        include={"preset", "data_dir", *shared.OF_TABLES}, exclude_none=True
+    )
     merged: Any = shared_keys | {key: value for key, value in options.items() if value is not None}
     kind, changes = TUNABLE_JOBS[given.job], given.settings | shared.changes(merged)
     own, name = split_function(changes.get(kind.ROLE), kind.ROLE)

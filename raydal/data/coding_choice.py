@@ -53,6 +53,8 @@ def pair(source: Domain, target: Domain) -> Coded:
         return Coded(domains, codings, list(dict.fromkeys(first.columns + second.columns)))
     if match == "place" and source.named and target.named:
         target = target.noted("its columns have other names, and are paired by their places")
+    if units := [target.names[b] for a, b in pairs.items() if source.unit(a) != target.unit(b)]:
+        target = target.noted(f"other units than the source's, not converted, in: {listed(units)}")
     left_out = {
         a: "categories that the domains do not share"
         for a, b in pairs.items()

@@ -136,6 +136,10 @@ class Domain:
         names = {why: [n for n in reasons if reasons[n] == why] for why in set(reasons.values())}
         return self.noted(*(f"left out as {why}: {listed(names[why])}" for why in sorted(names)))
 
+    def unit(self, index: int) -> str:
+        """What was taken off a column's numbers, such as "kg"."""
+        return (self.names[index] in self._types and self._types[self.names[index]].unit) or ""
+
     def is_forced(self, index: int) -> bool:
         """Whether --keep or --categorical names this column, so that no rule may leave it out."""
         return self.names[index] in self._types and self._types[self.names[index]].forced

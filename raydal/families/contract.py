@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, Literal, NamedTuple, Protocol, TypeVar, cast
+from typing import ClassVar, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from raydal.adaptation import views
 from raydal.adaptation.problem import Problem, Side
 from raydal.adaptation.settings import AdaptSettings
 from raydal.constants import FOLDS
+from raydal.families.rows import Domain, NumericRows, Rows, TypedRows
 from raydal.nn.networks import seeded
 from raydal.nn.scaling import Scaling
 from raydal.nn.training import stream
@@ -24,7 +25,6 @@ from raydal.tensors import Tensors
 from raydal.units import Unit, is_ours
 
 R = TypeVar("R")
-Domain = Literal["source", "target"]
 
 _LEAST_PROBABILITY, _SUM_WITHIN = 1e-6, 1e-3
 
@@ -36,7 +36,7 @@ class ContractError(Exception):
 class Member(Protocol):
     """A trained classifier for both domains."""
 
-    def predict_proba(self, x: np.ndarray, domain: Domain) -> ArrayLike:
+    def predict_proba(self, x: Rows, domain: Domain) -> ArrayLike:
         """(rows, classes) probabilities for rows `x` of that domain."""
 
 
@@ -112,6 +112,8 @@ class Family:
     """Whether it uses the target's rows."""
     independent_seeds = False
     """Whether each member finds an alignment of its own, so that their agreement is evidence."""
+    typed_table = False
+    """Whether `fit` and its members get Arrow tables, with categories, dates, texts and gaps."""
     seeds = FOLDS
     """The number of members."""
     automatic = False
@@ -127,7 +129,7 @@ class Family:
     @property
     def reusable(self) -> bool:
         """Whether finished members may be kept. A hash cannot tell that a user's code changed."""
-        return is_ours(self)
+        return is_ours(self) and not self.typed_table
 
     def settings(self, problem: Problem, kind: type[S]) -> S:
         """Its own settings in this job, which are of this `kind`."""
@@ -139,7 +141,7 @@ class Family:
             return "needs images in both domains, with matching channels"
         if self.needs_same_columns and not problem.match:
             return "needs the same columns or channels in both domains"
-        if problem.images and "images" not in self.data:
+        if problem.images and (self.typed_table or "images" not in self.data):
             return "needs tables, or images with --features"
         return None
 
@@ -159,7 +161,12 @@ class Family:
 
     def plan(self, problem: Problem, run: RunUnits) -> Plan:
         """How its members are trained in a job. Work that they share can go to `run`."""
-        return Plan(views.as_given(problem), partial(FittedMember, self))
+        if not self.typed_table:
+            return Plan(views.as_given(problem), partial(FittedMember, self))
+        source, target = problem.tables
+        codings: dict[Domain, Tensor] = {"source": problem.source.x, "target": problem.target.x}
+        rows = TypedRows({"source": source, "target": target}, codings)
+        return Plan(views.row_numbers(problem), partial(FittedMember, self, rows=rows))
 
 
 @dataclass(frozen=True)
@@ -180,17 +187,28 @@ class FittedMember(Group):
     It learns the classes that its fold has, numbered in the sorted order of their labels.
     """
 
-    def __init__(self, family: Family, data: TrainingData, generators: Sequence[Generator]) -> None:
+    def __init__(
+        self,
+        family: Family,
+        data: TrainingData,
+        generators: Sequence[Generator],
+        rows: TypedRows | None = None,
+    ) -> None:
+        self._rows = rows or NumericRows(family.typed_table)
         self._count = len(data.sorted_classes)
         self._classes = data.sorted_classes[torch.isin(data.sorted_classes, data.labels)]
-        self._scaling = Scaling.of(data.source.flatten(1))
+        self._scaling = Scaling.of(self._rows.coded(data.source, "source"))
+        source, target = (
+            self._rows.given(data.source, "source"),
+            self._rows.given(data.target, "target"),
+        )
         labels = (data.labels[:, None] == self._classes).byte().argmax(1).cpu().numpy()
         seed, state = generators[0].initial_seed() % 2**31, np.random.get_state()
         # scikit-learn's `random_state=None` draws from NumPy's global generator.
         np.random.seed(seed)
         try:
             with threadpool_limits(torch.get_num_threads()), seeded(seed, data.source.device):
-                self._member = family.fit(_array(data.source), labels, _array(data.target), seed)
+                self._member = family.fit(source, labels, target, seed)
         finally:
             np.random.set_state(state)
         if not hasattr(self._member, "predict_proba"):
@@ -200,18 +218,13 @@ class FittedMember(Group):
 
     def logits(self, x: Tensor, domain: Domain) -> Tensor:
         with threadpool_limits(torch.get_num_threads()):
-            found = self._member.predict_proba(_array(x), domain)
+            found = self._member.predict_proba(self._rows.given(x, domain), domain)
         probabilities = x.new_zeros(len(x), self._count, dtype=torch.float32)
         probabilities[:, self._classes] = _checked(found, len(x), len(self._classes)).to(x.device)
         return probabilities.clamp(min=_LEAST_PROBABILITY).log()[None]
 
     def features(self, x: Tensor, domain: Domain) -> Tensor:
-        return self._scaling(x.flatten(1))[None]
-
-
-def _array(x: Tensor) -> np.ndarray:
-    """A floating-point copy, which a family may change."""
-    return (x if x.is_floating_point() else x.float()).cpu().numpy().copy()
+        return self._scaling(self._rows.coded(x, domain))[None]
 
 
 def _checked(probabilities: ArrayLike, rows: int, classes: int) -> Tensor:

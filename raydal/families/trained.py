@@ -57,10 +57,12 @@ class TrainedFamily:
         else:
             self._members = self._members.cross_validated(FOLDS)
         voters = self._worst.kept if self._worst else self._members.finite()
-        self.units = [self._unit(voters)] if voters.any() and not plan.stored_form else []
+        # A saved network reads numbers, whatever the members read.
+        x = problem.target.x if family.typed_table else plan.view.target.x
+        self.units = [self._unit(x, voters)] if voters.any() and not plan.stored_form else []
 
-    def _unit(self, voters: Tensor) -> Unit[WompNetwork]:
-        x, settings = self._plan.view.target.x, self._settings
+    def _unit(self, x: Tensor, voters: Tensor) -> Unit[WompNetwork]:
+        settings = self._settings
         if not self._step and x.ndim == 2:
             self._step = Scaling.of(x)
             x = self._step(x)

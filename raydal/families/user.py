@@ -11,7 +11,13 @@ import scipy.special
 from raydal.errors import InputError
 from raydal.families.contract import Domain, Family, Member
 
-_OPTIONAL = {"needs_same_columns": bool, "adapts": bool, "independent_seeds": bool, "seeds": int}
+_OPTIONAL = {
+    "needs_same_columns": bool,
+    "adapts": bool,
+    "independent_seeds": bool,
+    "typed_table": bool,
+    "seeds": int,
+}
 
 
 def as_family(given: Any) -> Family:

@@ -94,7 +94,8 @@ def prepare(source: Domain, target: Domain, settings: AdaptSettings) -> Prepared
             if domain.x.shape[2:] != saved.shape[1:]
         ]
     elif match:
-        steps = [f"{len(codings[0].inputs):,} columns paired by {match}"]
+        count = len(codings[0].inputs)
+        steps = [f"{count:,} column{'s' * (count > 1)} paired by {match}"]
 
     sides = (
         Side(x[0], _folds(samples[0], labels[rows[0]]), settings.rows),
@@ -108,7 +109,10 @@ def prepare(source: Domain, target: Domain, settings: AdaptSettings) -> Prepared
         steps[-1] += f", and train on at most {settings.rows:,} of each"
     notices = data_notices(source, target) + _notices(source, labels, classes)
     order, ones = torch.tensor(pc.sort_indices(classes).to_pylist()), torch.ones(len(classes))
-    problem = Problem(sides[0], labels[rows[0]], sides[1], order, match, settings, ones)
+    typed = coded._replace(domains=list(samples)) if codings else None
+    problem = Problem(
+        sides[0], labels[rows[0]], sides[1], order, match, settings, ones, typed=typed
+    )
     return Prepared(problem, rows[1], classes, "; ".join(steps), reading, columns, notices)
 
 

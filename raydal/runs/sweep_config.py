@@ -18,6 +18,9 @@ def _listed(given: object) -> object:
     return given if isinstance(given, list | dict) else [given]
 
 
+Columns = Annotated[list[str | int], BeforeValidator(_listed)]
+
+
 class Bounds(Settings):
     low: float
     high: float
@@ -46,6 +49,10 @@ class Config(Settings):
     label: str | int | None = None
     id: str | int | None = None
     group: str | None = None
+    categorical: Columns | None = None
+    keep: Columns | None = None
+    drop: Columns | None = None
+    encoding: str | None = None
     data_dir: str | None = None
 
 

@@ -109,3 +109,9 @@ def test_a_category_without_a_common_value_is_left_out_unless_kept():
     tables = {"site": ["a", "b"] * 10}, {"site": ["c"] * 20}
     assert pair(*tables).codings[0].features == ("x",)
     assert pair(*tables, keep="site").codings[0].features == ("site=a", "site=b", "x")
+
+
+def test_other_units_in_the_target_are_named():
+    pounds, kilos = ({"weight": [f"{n / 2} {unit}" for n in range(20)]} for unit in ("lb", "kg"))
+    assert 'not converted, in: "weight"' in pair(pounds, kilos).domains[1].notes[0]
+    assert pair(kilos, kilos).domains[1].notes == ()

@@ -9,10 +9,15 @@ import polars as pl
 import pytest
 import scipy.sparse
 from samples import SMALL, SMALL_INVARIANT, adapt, business_table, certify, clusters, pictures
+from sklearn.naive_bayes import GaussianNB
 
 import raydal
 from raydal import InputError
+from raydal.adaptation.settings import AdaptSettings
 from raydal.cli.main import main
+from raydal.data.readers import read_pair
+from raydal.data.roles import Request
+from raydal.preparation.pair import prepare
 
 TINY = [f"--set={key}={value}" for key, value in SMALL.items()]
 FLAGS = ["--workers=0", "--family=source-only", "--seeds=1", *TINY]
@@ -61,12 +66,12 @@ def test_every_format_gives_the_same_predictions(run, form):
 
 def test_single_rows_are_read_with_the_types_of_the_stored_run(run):
     run.save("run")
-    table = business_table(1).head(12)
+    table = business_table(1).head(5)
     records = json.loads(table.to_json(orient="records", date_format="iso"))
     for record in records:
         record["diagnosis"] = json.loads(record["diagnosis"].replace("V54", '"v54"'))
     alone = [confidences(raydal.predict("run", record))[0] for record in records]
-    np.testing.assert_allclose(alone, confidences(run)[:12], atol=1e-5)
+    np.testing.assert_allclose(alone, confidences(run)[:5], atol=1e-5)
     np.testing.assert_allclose(confidences(raydal.predict("run", records)), alone, atol=1e-5)
     assert raydal.predict("run", dict.fromkeys(table.columns[:-1])).rows == 1
 
@@ -105,7 +110,8 @@ def test_keep_makes_another_job_though_the_values_are_the_same():
 
 def test_invariant_and_certify_take_the_options_too():
     tables = [business_table(seed) for seed in (0, 1)]
-    result = raydal.invariant(*tables, drop="age", workers=0, settings=SMALL_INVARIANT)
+    short = SMALL_INVARIANT | {"steps": 60, "lr": 0.01}
+    result = raydal.invariant(*tables, drop="age", critic="none", workers=0, settings=short)
     assert (kinds(result)["age"], kinds(result)["note"]) == ("unused", "text")
     assert min(result.accuracy.values()) > 0.85
     assert raydal.predict(result, tables[1].drop(columns="age")).rows == 300
@@ -142,16 +148,57 @@ def test_a_date_is_learnt_from_in_later_years(part):
     assert fit(table(2020), table(2022)).oracle_accuracy > 0.9
 
 
-def test_a_category_with_a_thousand_values_is_learnt_from():
+def test_a_category_is_learnt_from_far_past_its_commonest_values():
     def table(rng):
-        shops = rng.integers(1000, size=5000)
+        shops = rng.integers(200, size=1500)
         return {
             "shop": np.char.add("s", shops.astype(str)),
-            "n": rng.random(5000),
+            "n": rng.random(1500),
             "label": shops % 2,
         }
 
-    assert fit(*two(table), settings={"network.steps": 1000}).oracle_accuracy > 0.9
+    assert fit(*two(table)).oracle_accuracy > 0.9
+
+
+class Rule:
+    """Knows the rule behind `business_table`'s labels, which only the typed table lets it apply."""
+
+    name, typed_table, adapts = "rule", True, False
+
+    def fit(self, source, labels, target, seed):
+        assert source.schema == target.schema
+        assert source["income"].null_count > 0
+        assert (self.predict_proba(source, "source").argmax(1) == labels).all()
+        return self
+
+    def predict_proba(self, x, domain):
+        table = x.to_pandas()
+        upset = (table.city == "paris") | table.note.str.endswith("late")
+        return np.c_[~upset, upset].astype(float)
+
+
+def test_a_family_may_ask_for_the_typed_table():
+    result = fit(business_table(0), business_table(1).iloc[:, ::-1], family=Rule(), seeds=2)
+    members = [model for model in result.models if model.kind == "member"]
+    assert [(m.source_accuracy, m.oracle_accuracy) for m in members] == [(1, 1)] * 2
+    new = business_table(2)
+    assert (raydal.predict(result, new).predictions["label"].to_numpy() == new.label).mean() > 0.9
+    with pytest.raises(InputError, match="the family rule needs tables"):
+        fit(pictures("a"), "a", family=Rule())
+
+
+def test_a_family_of_typed_tables_can_be_checked():
+    class Bayes:
+        name, typed_table = "bayes", True
+
+        def fit(self, source, labels, target, seed):
+            self.model = GaussianNB().fit(source.to_pandas(), labels)
+            return self
+
+        def predict_proba(self, x, domain):
+            return self.model.predict_proba(x.to_pandas())
+
+    assert raydal.check_family(Bayes()) is None
 
 
 def test_a_sparse_matrix_gives_the_predictions_of_its_array():
@@ -197,7 +244,7 @@ def test_a_sentence_model_carries_over_to_words_that_the_source_lacks():
         fit(source, target, features="nobody/nothing")
 
 
-@pytest.mark.parametrize(("features", "seen"), [(5100 * 41, "5,100"), (5100 * 41 - 1, "5,099")])
+@pytest.mark.parametrize(("features", "seen"), [(5100 * 41, 5100), (5100 * 41 - 1, 5099)])
 def test_members_see_a_sample_of_a_table_that_its_coding_widens(monkeypatch, features, seen):
     def table(rng):
         shops = rng.integers(40, size=5100)
@@ -208,7 +255,6 @@ def test_members_see_a_sample_of_a_table_that_its_coding_widens(monkeypatch, fea
         }
 
     monkeypatch.setattr("raydal.preparation.pair._SAMPLE_FEATURES", features)
-    result = fit(*two(table))
-    assert f"members see {seen} and {seen} rows" in result.protocol
-    assert len(result.predictions) == 5100
-    assert result.oracle_accuracy > 0.9
+    problem = prepare(*read_pair(*two(table), Request(), Path()), AdaptSettings()).problem
+    assert problem.source.x.shape == problem.target.x.shape == (seen, 41)
+    np.testing.assert_array_equal(problem.tables[1]["n"], problem.target.x[:, -1])

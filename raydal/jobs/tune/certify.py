@@ -7,7 +7,7 @@ from pathlib import Path
 from raydal.data.coding_choice import complete_rows
 from raydal.data.domain import Domain
 from raydal.data.pixels import as_pixels
-from raydal.data.readers import read, require_roles
+from raydal.data.readers import read
 from raydal.data.roles import Request
 from raydal.identifiability.certificate import split_count
 from raydal.identifiability.settings import PRESETS, CertifySettings
@@ -35,7 +35,6 @@ class TunableCertify(TunableJob[CertifySettings]):
     def read(data: Data, request: Request, folder: Path) -> Sequence[Domain]:
         (given,) = checked_count(data, "one domain", len(data) == 1)
         domain = read(given, "the data", request, folder)
-        require_roles(request, labelled=domain, identified=domain)
         return [complete_rows(as_pixels(domain))[0]]
 
     @staticmethod
