@@ -60,7 +60,7 @@ def infer_type(columns: Sequence[Column], *, keep: bool = False) -> Verdict:
     columns = [column for column in columns if not _is_empty(column)]
     if not keep and _is_index(first):
         return "unused", "an index"
-    if _holds_only_words(first.sample()):
+    if first.plain_numbers is None and _holds_only_words(first.sample()):
         return _kind_of_words(columns, keep)
     if any(dated := list(map(_holds_dates, columns))):
         return ("date", "") if all(dated) else ("unused", "dates in one domain but not in another")
@@ -90,8 +90,6 @@ def _distinct_share(column: Column) -> float:
 
 
 def _holds_only_words(column: Column) -> bool:
-    if column.plain_numbers is not None:
-        return False
     values = column.numbers()
     return bool(len(column.unread(values)) and np.isnan([values, *column.dates.values()]).all())
 

@@ -118,7 +118,7 @@ class _Body:
 
         size = _BYTES_A_THREAD + 4 * self.longest_line
         return pyarrow.csv.read_csv(
-            pa.BufferReader((block + "\n").encode()),
+            pa.BufferReader((block if block.endswith("\n") else block + "\n").encode()),
             pyarrow.csv.ReadOptions(block_size=size, column_names=names),
             pyarrow.csv.ParseOptions(
                 delimiter=separator, newlines_in_values=True, invalid_row_handler=handle

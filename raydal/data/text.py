@@ -61,7 +61,8 @@ class TextFile:
                 for _ in range(skip):
                     file.readline()
                 while block := file.read(characters or _CHARACTERS_A_BLOCK):
-                    block += _rest_of_row(name, file, block.count('"'))
+                    # Finding no quote is much faster than counting none.
+                    block += _rest_of_row(name, file, block.count('"') if '"' in block else 0)
                     check_unpacking(name, packed.tell(), done := done + len(block))
                     yield block.removeprefix("\ufeff")
             except UnicodeError:
