@@ -1,13 +1,13 @@
 """The forms in which `Family.fit` and its members get the rows of a view."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
 Domain = Literal["source", "target"]
-Rows = np.ndarray | pa.Table
+Rows: TypeAlias = np.ndarray | pa.Table
 
 
 class NumericRows(NamedTuple):
