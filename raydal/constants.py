@@ -83,8 +83,17 @@ class Networks:
     """Reached with as many columns as rows, which a network would otherwise memorise."""
     WARM_UP = 0.3
     """The share of steps before ADDA starts: aligning untrained features mixes the classes."""
-    OUTLIERS_FROM = 4.0
-    """Standard deviations past which inputs grow like a logarithm, so no outlier dominates."""
+
+
+class Outliers:
+    """How a column's extreme values are kept from dominating."""
+
+    FROM = 4.0
+    """Standard deviations past which inputs grow like a logarithm."""
+    TAIL = 0.01
+    """The share of wild cells at each end, such as 9999 for "unknown", that a scale withstands."""
+    REACH = 1.0
+    """Past the tails by the range between them, a value is wild. A normal one never gets there."""
 
 
 class Transport:

@@ -255,7 +255,7 @@ def predict(
         raise InputError("only a run of adapt or invariant can predict")
     if with_features and not isinstance(result, Invariance):
         raise InputError("only a run of invariant has features: one of adapt mixes many networks")
-    path = None if out is None else check_export(Path(out).expanduser(), data, result.folder)
+    path = None if out is None else check_export(Path(out).expanduser(), data)
 
     from raydal.jobs.predict import PredictJob
 

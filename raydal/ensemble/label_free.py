@@ -12,6 +12,8 @@ from raydal.nn.training import minimise
 _CRITIC_STEPS = 100
 _CRITIC_LR = 0.1
 _CRITIC_ROWS = 4000
+_CRITIC_CLASSES = 100
+"""The critic has the square of them in weights, which its rows could not fit."""
 _LEAST_PROBABILITY = 1e-6
 
 
@@ -27,7 +29,8 @@ def infomax(probabilities: Tensor) -> float:
 
 def nuclear_norm(probabilities: Tensor) -> float:
     """The nuclear norm of the (rows, classes) matrix, over the number of rows."""
-    return float(torch.linalg.matrix_norm(probabilities.double(), "nuc")) / len(probabilities)
+    squares = torch.linalg.eigvalsh(probabilities.double().T @ probabilities.double())
+    return float(squares.clamp(min=0).sqrt().sum()) / len(probabilities)
 
 
 def agreement(probabilities: Tensor, others: Tensor) -> float:
@@ -55,7 +58,10 @@ def discrepancy_bound(source: Tensor, labels: Tensor, target: Tensor) -> float:
 
     A linear critic of the log-probabilities learns, on half of the rows, to agree with the model on
     the source and to disagree on the target. It bounds the error if the true labels do no better.
+    NaN for over 100 classes.
     """
+    if source.shape[1] > _CRITIC_CLASSES:
+        return math.nan
     source, labels, target = (x[:_CRITIC_ROWS] for x in (source, labels, target))
     scores = [p.float().clamp(min=_LEAST_PROBABILITY).log() for p in (source, target)]
     (a_train, a_test), (b_train, b_test) = ((x[::2], x[1::2]) for x in scores)

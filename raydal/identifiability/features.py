@@ -7,13 +7,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from raydal.errors import InputError
+from raydal.errors import InputError, listed
 from raydal.nn.projection import Components, Spread, chunks
 
 _MOST_BY_RULE = 32
 _TIED_WITHIN = 16
 _MOST_EXTRA = 0.25
 _SCALES_APART = 1e4
+_CONSTANT_WITHIN = 1e-6
+"""Of the median column's range: about the rounding error of float32."""
 _OFF_THE_SPAN = 1e-3
 
 
@@ -40,6 +42,7 @@ class Features(NamedTuple):
     """How many are kept."""
     lossless: bool
     """Whether every row of every split can be rebuilt from those."""
+    notes: tuple[str, ...] = ()
 
     @property
     def kept(self) -> Components:
@@ -65,18 +68,18 @@ def choose_features(
     standardised = spread.components(spread.deviations())
     if not standardised.rank:
         raise InputError("all rows of the first split are the same")
-    dim = choose_dim(standardised.rank, len(first)) if dim is None else dim
-    if dim == standardised.rank and all(_spans(standardised, split) for split in splits[1:]):
-        return Features(standardised, dim, lossless=True)
-
-    if standardise is None:
-        _refuse_mixed_units(first, name)
-    components = standardised if standardise else spread.components()
-    if dim > components.rank:
-        raise InputError(
-            f"dim is {dim}, but the first split varies in only {components.rank} dimensions"
+    if dim and dim > len(spread.mean):
+        raise InputError(f"dim is {dim}, but a row has only {len(spread.mean)} values")
+    wanted = dim or choose_dim(standardised.rank, len(first))
+    lossless = wanted >= standardised.rank and all(_spans(standardised, x) for x in splits[1:])
+    notes = _check_units(first, name) if standardise is None and not lossless else []
+    components = standardised if standardise or lossless else spread.components()
+    if wanted > components.rank:
+        notes.append(
+            f"{components.rank} dimensions are kept, not {wanted}: in the first split the others "
+            "are constant or depend on those"
         )
-    return Features(components, dim, lossless=False)
+    return Features(components, min(wanted, components.rank), lossless, tuple(notes))
 
 
 def _spans(components: Components, x: Tensor) -> bool:
@@ -89,11 +92,13 @@ def _spans(components: Components, x: Tensor) -> bool:
     return True
 
 
-def _refuse_mixed_units(x: Tensor, name: Callable[[int], str]) -> None:
+def _check_units(x: Tensor, name: Callable[[int], str]) -> list[str]:
+    """Refuse columns in very different units. Returns a note on any that are nearly constant."""
     if x.ndim > 2:
-        return
+        return []
     ranges = x.amax(0).double() - x.amin(0).double()
-    widest, narrowest = int(ranges.argmax()), int(ranges.where(ranges > 0, torch.inf).argmin())
+    varying = ranges > _CONSTANT_WITHIN * ranges[ranges > 0].median()
+    widest, narrowest = int(ranges.argmax()), int(ranges.where(varying, torch.inf).argmin())
     ratio = float(ranges[widest] / ranges[narrowest])
     if ratio > _SCALES_APART:
         raise InputError(
@@ -101,3 +106,6 @@ def _refuse_mixed_units(x: Tensor, name: Callable[[int], str]) -> None:
             "would decide which dimensions are dropped: --set standardise=true evens them out, "
             "and --set standardise=false keeps them"
         )
+    names = [name(column) for column in (~varying & (ranges > 0)).nonzero()[:, 0].tolist()]
+    note = "nearly constant, and dropped unless you --set standardise=true"
+    return [f"{note}: {listed(names)}"] if names else []

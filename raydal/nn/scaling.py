@@ -5,11 +5,12 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from raydal.constants import Networks
+from raydal.constants import Outliers
 from raydal.nn.projection import chunks
 from raydal.nn.training import in_chunks
 
 _KNOTS = 512
+_ROWS_FOR_TAILS = 5000
 _VALUES_A_CHUNK = 1 << 20
 
 
@@ -21,6 +22,17 @@ def moments(x: Tensor, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
     offset = torch.stack([w @ (chunk - origin) for chunk, w in pieces]).sum(0)
     squares = torch.stack([w @ (chunk - origin - offset) ** 2 for chunk, w in pieces]).sum(0)
     return origin + offset, squares.sqrt()
+
+
+def winsorised(x: Tensor) -> Tensor:
+    """`x` with each column's wild values drawn in, so that a few cells cannot set its scale."""
+    few = x[:: max(1, len(x) // _ROWS_FOR_TAILS)]
+    tail = min(int(Outliers.TAIL * len(few)) + 2, len(few))
+    low, high = (few.topk(tail, 0, largest).values[-1].double() for largest in (False, True))
+    # A column that is constant but for its tails has no other scale than theirs.
+    reach = (Outliers.REACH * (high - low)).where(high > low, torch.inf)
+    kind = x.dtype if x.is_floating_point() else torch.float64
+    return x.to(kind).clamp((low - reach).to(kind), (high + reach).to(kind))
 
 
 class Scaling(NamedTuple):
@@ -35,7 +47,7 @@ class Scaling(NamedTuple):
     @classmethod
     def of(cls, x: Tensor, weights: Tensor | None = None, *, ranks: bool = False) -> Self:
         knots = _quantiles(x, weights) if ranks else x.new_empty(x.shape[1], 0)
-        mean, deviation = moments(_ranks(x, knots), weights)
+        mean, deviation = moments(_ranks(x, knots) if ranks else winsorised(x), weights)
         return cls(mean, deviation.where(deviation > 0, torch.inf), knots)
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -43,7 +55,7 @@ class Scaling(NamedTuple):
 
     def _scale(self, x: Tensor) -> Tensor:
         standard = (_ranks(x, self.knots) - self.mean) / self.deviation
-        return (standard / Networks.OUTLIERS_FROM).asinh_().float() * Networks.OUTLIERS_FROM
+        return (standard / Outliers.FROM).asinh_().float() * Outliers.FROM
 
 
 def each_by_itself(
@@ -65,10 +77,13 @@ def _quantiles(x: Tensor, weights: Tensor | None) -> Tensor:
     weights = torch.ones(len(x), dtype=torch.float64) if weights is None else weights.double()
     count = min(len(x), _KNOTS)
     levels = (torch.arange(count) + 0.5).double() / count * weights.sum()
-    columns = (column.sort() for column in x.T)
-    return torch.stack(
-        [values[torch.searchsorted(weights[order].cumsum(0), levels)] for values, order in columns]
-    ).double()
+
+    def of(columns: Tensor) -> Tensor:
+        values, order = columns.contiguous().sort()
+        places = torch.searchsorted(weights[order].cumsum(1), levels.repeat(len(columns), 1))
+        return values.gather(1, places).double()
+
+    return in_chunks(of, x.T, _VALUES_A_CHUNK)
 
 
 def _ranks(x: Tensor, knots: Tensor) -> Tensor:

@@ -11,18 +11,19 @@ import pyarrow.parquet
 
 from raydal.errors import InputError
 from raydal.runs.files import whole_file
+from raydal.runs.folder import is_part_of_a_run
 
 _FORMULA = r"^[=+\-@\t\r]"
 _NUMBER = r"^[-+]?[\d.]+([eE][-+]?\d+)?$"
 
 
-def check_export(path: Path, data: object, run: Path | None) -> Path:
+def check_export(path: Path, data: object) -> Path:
     """Refuse a file of another kind, or one whose loss would hurt."""
     if path.suffix.lower() not in (".csv", ".parquet") or path.is_dir():
         raise InputError(f'the predictions go to a .csv or .parquet file, not to "{path}"')
-    taken = [Path(data).expanduser()] if isinstance(data, str | os.PathLike) else []
-    taken += [run / "predictions.parquet"] if run else []
-    if path.resolve() in (other.resolve() for other in taken):
+    if is_part_of_a_run(path.resolve()):
+        raise InputError(f"{path} belongs to a run, which would be spoilt: choose another file")
+    if isinstance(data, str | os.PathLike) and path.resolve() == Path(data).expanduser().resolve():
         raise InputError(f"{path} is an input, and would be lost: choose another file")
     return path
 

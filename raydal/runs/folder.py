@@ -1,6 +1,7 @@
 """A run, in memory and as a folder."""
 
 import contextlib
+import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -124,16 +125,34 @@ def claim(folder: Path, record: JobRecord) -> Iterator[JobRecord | None]:
 
 
 def save(run: Run, folder: Path) -> Run:
-    """Write the run into a folder that has been claimed."""
+    """Write the run into a claimed folder, and remove only what an earlier result wrote there."""
     files = {f"{name}.parquet": _parquet(table) for name, table in run.tables.items()}
     files |= {f"{k}.safetensors": safetensors.numpy.save(v) for k, v in run.weights.items()}
     files |= {f"{name}.png": picture for name, picture in run.pictures.items()}
     files |= {"predictor.json": _json(run.predictor)} if run.predictor else {}
-    files |= {"job.json": _json(run.record), "summary.json": _json(run.summary)}
-    files |= {REPORT: run.report} if run.report else {}
-    names = ["job.json", *_file_names(), REPORT, "summary.json"]
-    write_together({folder / name: files.get(name) for name in names})
-    return replace(run, folder=folder)
+    record = run.record.model_copy(update={"files": {k: _sha256(v) for k, v in files.items()}})
+    earlier = _validated(JobRecord, folder / "job.json") if (folder / "job.json").exists() else None
+    stale = dict.fromkeys(_written(earlier, folder) if earlier else [])
+    last = {REPORT: run.report, "summary.json": _json(run.summary)}
+    contents = {"job.json": _json(record)} | stale | files | last
+    write_together({folder / name: content for name, content in contents.items()})
+    return replace(run, record=record, folder=folder)
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _written(record: JobRecord, folder: Path) -> list[str]:
+    """The files that the record lists, and that are still as they were written."""
+    present = (name for name in _file_names() if (folder / name).is_file())
+    listed = record.files or {}
+    return [n for n in present if n in listed and listed[n] == _sha256((folder / n).read_bytes())]
+
+
+def is_part_of_a_run(path: Path) -> bool:
+    """Whether it has the name of a run's file, and stands in a run's folder."""
+    return path.name.lower() in _file_names() and path.with_name("job.json").exists()
 
 
 def unfinish(folder: Path) -> None:
@@ -155,8 +174,9 @@ def load(folder: Path) -> Run:
     if not (folder / "summary.json").is_file():
         raise InputError(f"{folder} holds an unfinished run: repeat its command to finish it")
     summary = _validated(_SUMMARIES[record.job], folder / "summary.json")
-    files = {name: folder / name for name in _file_names() if (folder / name).is_file()}
-
+    # Format 1 does not list its files.
+    names = [name for name in _file_names() if record.files is None or name in record.files]
+    files = {name: folder / name for name in names if (folder / name).is_file()}
     for name in summary._files():
         if name not in files:
             raise InputError(f"{folder / name} is missing")
@@ -165,13 +185,17 @@ def load(folder: Path) -> Run:
         contents = {}
         for path in (path for path in files.values() if path.suffix == suffix):
             try:
-                contents[path.stem] = parse(path.read_bytes())
+                content = path.read_bytes()
+                if record.files and record.files[path.name] != _sha256(content):
+                    raise OSError
+                contents[path.stem] = parse(content)
             except (OSError, pa.ArrowException, safetensors.SafetensorError):
-                raise InputError(f"{path} is cut off or damaged") from None
+                advice = "copy it again, or repeat the run's command"
+                raise InputError(f"{path} is cut off, damaged or changed: {advice}") from None
         return contents
 
     tables = read(".parquet", lambda b: pyarrow.parquet.ParquetFile(pa.BufferReader(b)).read())
     weights = read(".safetensors", safetensors.numpy.load)
     saved = files.get("predictor.json")
-    predictor = _validated(PredictorRecord, saved) if saved else None
+    predictor = _validated(PredictorRecord, saved) if saved and read(".json", bytes) else None
     return Run(summary, record, tables, weights, read(".png", bytes), predictor, folder=folder)

@@ -237,3 +237,5 @@ class JobRecord(Record):
     workers: list[WorkerRecord] = []
     waited: float = 0.0
     """Seconds that the driver waited for them."""
+    files: dict[str, str] | None = None
+    """The SHA-256 of each file that the result wrote, but this one, the summary and the report."""

@@ -35,6 +35,20 @@ def test_scaling_removes_units_and_ranks_remove_any_rising_function(seed, scale,
     )
 
 
+@given(st.integers(0, 1000), st.integers(30, 12_000), st.sampled_from([9999, -1e12]))
+def test_a_wild_cell_barely_moves_a_scale(seed, rows, wild):
+    x = normal(seed, rows, 2)
+    spoilt = x.index_put((torch.tensor(3), torch.tensor(0)), torch.tensor(float(wild)))
+    plain, found = Scaling.of(x), Scaling.of(spoilt)
+    assert found.deviation[0] < plain.deviation[0] * (1 + 50 / rows)
+    assert found.deviation[1] == pytest.approx(float(x[:, 1].std(correction=0)), rel=0.02)
+
+
+def test_a_rare_flag_keeps_its_scale():
+    x = (torch.arange(1000) < 2).float()[:, None]
+    assert float(Scaling.of(x).deviation) == pytest.approx((0.002 * 0.998) ** 0.5)
+
+
 def test_weights_count_like_copies():
     x, counts = normal(0, 20, 2), torch.arange(20) % 3
     copies = x.repeat_interleave(counts, 0).double()

@@ -1,5 +1,7 @@
 """`raydal.certify` on data whose symmetries are known."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -143,6 +145,22 @@ def test_mixed_units_may_not_decide_which_dimensions_are_dropped(rng):
     assert certify(x, {"standardise": True, "rival": False}, dim=4).variance_kept < 0.5
 
 
+@pytest.mark.parametrize(
+    ("fifth", "dim", "kept", "note"),
+    [
+        (lambda x: np.zeros(len(x)), 5, 4, "4 dimensions are kept, not 5"),
+        (lambda x: -x.sum(1), 5, 4, "4 dimensions are kept, not 5"),
+        (lambda x: 1e-7 * np.sin(1e4 * x[:, 0]), 3, 3, "nearly constant.*column 4"),
+    ],
+    ids=["constant", "dependent", "nearly constant"],
+)
+def test_a_dimension_that_holds_nothing_is_noted_and_changes_nothing(fifth, dim, kept, note):
+    x, _ = clusters(0, 6000)
+    result, plain = certify(np.c_[x, fifth(x)], dim=dim), certify(x, dim=kept)
+    assert (result.dim, result.verdict) == (kept, plain.verdict)
+    assert re.search(note, result.warnings[0].message)
+
+
 def test_more_columns_than_rows_are_too_few_rows(rng):
     result = certify(rng.exponential(size=(120, 500)), {"diagnostics": True})
     assert result.verdict == "undecided"
@@ -154,7 +172,7 @@ def test_more_columns_than_rows_are_too_few_rows(rng):
     [
         (np.eye(30), {}, "too few rows: 6 splits need 10 each"),
         (np.ones((100, 3)), {}, "all rows of the first split are the same"),
-        (clusters(0)[0], {"dim": 5}, "varies in only 4 dimensions"),
+        (clusters(0)[0], {"dim": 5}, "a row has only 4 values"),
         (clusters(0)[0], {"delta": 1}, "delta cannot be 1"),
         (clusters(0)[0], {"mapper": "magic"}, "moments, adversarial or module:function"),
         (clusters(0)[0], {"mapper": "nowhere:f"}, "cannot load the mapper nowhere:f"),

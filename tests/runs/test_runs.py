@@ -1,5 +1,6 @@
 """Run folders, and the reuse of finished units."""
 
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 from samples import adapt, certify, clusters, codes, results, shifted
 
 import raydal
+from raydal.runs import folder as folders
 
 
 def test_nothing_is_kept_until_saved_and_a_moved_run_opens_whole(tmp_path):
@@ -85,6 +87,41 @@ def test_a_damaged_run_is_refused(name, content, message):
     Path("run", name).unlink() if content is None else Path("run", name).write_text(content)
     with pytest.raises(raydal.InputError, match=message):
         raydal.load("run")
+
+
+@pytest.mark.parametrize("name", ["models.safetensors", "predictions.parquet", "predictor.json"])
+def test_a_file_of_the_right_length_with_a_changed_byte_is_refused_until_it_is_made_again(name):
+    first = adapt(*shifted(), "ranked", seeds=1, out="run")
+    content = bytearray(Path("run", name).read_bytes())
+    content[content.rindex(b"1", 0, len(content) - 4)] += 1
+    Path("run", name).write_bytes(content)
+    with pytest.raises(raydal.InputError, match=f"{name} is cut off, damaged or changed"):
+        raydal.load("run")
+    adapt(*shifted(), "ranked", seeds=1, out="run")
+    assert raydal.load("run").predictions == first.predictions
+
+
+def test_a_users_files_in_a_run_are_neither_removed_nor_read_and_a_runs_are_not_replaced():
+    adapt(*shifted(), "ranked", seeds=1, out="run")
+    mine = [Path("run", name) for name in ("umap.png", "curves.parquet", "notes.txt")]
+    for path in mine:
+        path.write_text("mine")
+    result = adapt(*shifted(), "ranked", seeds=1, out="run")
+    assert raydal.load("run") == result
+    assert [path.read_text() for path in mine] == ["mine"] * 3
+    shutil.copytree("run", "other")
+    for out in ("run/calibration.parquet", "other/units/../predictions.parquet"):
+        with pytest.raises(raydal.InputError, match="belongs to a run"):
+            raydal.predict(result, clusters(0)[0], out=out)
+    assert raydal.predict(result, clusters(0)[0], out="run/new.parquet").rows == 600
+
+
+def test_what_only_an_earlier_result_wrote_is_removed():
+    run = certify(clusters(0), {"rival": False})._run
+    folders.save(dataclasses.replace(run, pictures={"rival": b"picture"}), Path("run"))
+    assert Path("run/rival.png").exists()
+    folders.save(run, Path("run"))
+    assert not Path("run/rival.png").exists()
 
 
 def test_progress_only_grows_and_ends_complete():

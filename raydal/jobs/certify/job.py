@@ -116,7 +116,11 @@ class CertifyJob:
             evidence=rival and _evidence(rival.evidence, swaps),
             diagnostics=diagnostics,
             columns=self.columns,
-            warnings=self.notices + _notices(findings, mapping),
+            warnings=[
+                *self.notices,
+                *(Notice(code="data", message=note) for note in features.notes),
+                *_notices(findings, mapping),
+            ],
         )
         weights, pictures = {}, {}
         if saved:
