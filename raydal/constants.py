@@ -53,6 +53,13 @@ class SameUnits:
     """Rows one and a half times as remote are elsewhere, however badly standardising does."""
 
 
+class TwoSamples:
+    """When two samples differ."""
+
+    STANDARD_ERRORS = 4
+    """The energy distance has a long tail: with one column, chance gets this far once in 100."""
+
+
 class ClassPriors:
     """When the target is taken to have other class priors. Other units can look the same."""
 
@@ -62,8 +69,6 @@ class ClassPriors:
     """The part of the energy distance that may remain: the priors must be the main difference."""
     SEPARATE_CLASSES = 0.9
     """The source accuracy below which classes overlap, and fit almost any priors in some units."""
-    ALIKE_WITHIN = 0.01
-    """The energy distance, relative to the mean distance, that sampling alone can give."""
     AS_CONFIDENT_WITHIN = 0.03
     """Wrong units put rows between the classes, which lowers the mean confidence by more."""
     RAREST = 0.02

@@ -5,6 +5,7 @@ mislabels the commonest class. But priors and units cannot in general be told ap
 priors are accepted only on clear evidence.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,34 +16,24 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from raydal.adaptation.energy import MOST_ROWS, Energy, energy
 from raydal.adaptation.network import Labelled, NetworkSettings, train_network
 from raydal.adaptation.problem import Problem
 from raydal.constants import ClassPriors
 from raydal.ensemble.calibration import fit_temperature
 from raydal.nn.networks import Network, built_in, seeded
-from raydal.nn.scaling import Scaling, moments
+from raydal.nn.scaling import Scaling, each_by_itself, moments, winsorised
 from raydal.nn.training import stream
 from raydal.seeds import derive
 from raydal.units import Unit
 
 _ITERATIONS, _STARTS = 30, 10
-_ENERGY_ROWS = 1500
 _MOST_ROWS = 10_000
 
 
 def row_weights(labels: Tensor, priors: Tensor) -> Tensor:
     """Weights under which rows with these `labels` have these class `priors`."""
     return (priors / labels.bincount(minlength=len(priors)))[labels]
-
-
-def energy_distance(a: Tensor, weights: Tensor, b: Tensor) -> float:
-    """The unbiased energy distance over the mean distance: about 0 for one distribution."""
-    a, weights, b = a[:_ENERGY_ROWS], weights[:_ENERGY_ROWS], b[:_ENERGY_ROWS]
-    weights = weights / weights.sum()
-    between = (weights @ torch.cdist(a, b)).mean()
-    within_a = weights @ torch.cdist(a, a) @ weights / (1 - weights @ weights)
-    within_b = torch.cdist(b, b).sum() / len(b) / (len(b) - 1)
-    return float((2 * between - within_a - within_b) / between)
 
 
 @dataclass(frozen=True)
@@ -64,15 +55,33 @@ class Evidence:
         truth = F.one_hot(self.labels, self.held_out.shape[1]).float()
         return self.held_out.T @ truth / truth.sum(0).clamp(min=1)
 
-    def distance(self, scaled_target: Tensor, priors: Tensor) -> float:
+    def distance(self, priors: Tensor, *, own_units: bool) -> Energy:
+        """From a source with these priors to the target, in its units or each in its own.
+
+        Own units leave only the shapes to differ, so there the columns that show the classes count.
+        """
         weights = row_weights(self.labels, priors)
-        return energy_distance(self.scaling(self.source), weights, scaled_target)
+        if not own_units:
+            return energy(self.scaling(self.source), weights, self.scaling(self.target))
+        a, b = each_by_itself(self.source, weights, self.target, ranks=False)
+        return energy(a(self.source) * self._separation, weights, b(self.target) * self._separation)
+
+    @functools.cached_property
+    def _separation(self) -> Tensor:
+        """Each column's correlation ratio: the spread of its class means, in standard units."""
+        x, truth = self.scaling(self.source), F.one_hot(self.labels).float()
+        means = truth.T @ x / truth.sum(0).clamp(min=1)[:, None]
+        return means[self.labels].std(0)
 
     def in_units_of(self, priors: Tensor) -> Tensor:
         """The scaled target, given the means and deviations of a source with these priors."""
-        own = Scaling.of(self.target)
-        mean, deviation = moments(self.source, row_weights(self.labels, priors))
+        mean, deviation = moments(winsorised(self.source), row_weights(self.labels, priors))
+        own = self._target_scaling
         return self.scaling((self.target - own.mean) / own.deviation * deviation + mean)
+
+    @functools.cached_property
+    def _target_scaling(self) -> Scaling:
+        return Scaling.of(self.target)
 
 
 def target_priors(evidence: Evidence) -> Tensor:
@@ -93,8 +102,16 @@ def _in_the_same_units(evidence: Evidence, source_priors: Tensor) -> Tensor | No
     equations = np.vstack([confusion.cpu().numpy(), np.full(len(source_priors), 100.0)])
     solution, _ = scipy.optimize.nnls(equations, np.append(predicted.cpu().numpy(), 100.0))
     priors = torch.from_numpy(solution / solution.sum()).to(source_priors)
-    before, after = (evidence.distance(target, each) for each in (source_priors, priors))
-    return priors if before > 0 and after < ClassPriors.LEFT_UNEXPLAINED * before else None
+    before, after = (evidence.distance(p, own_units=False) for p in (source_priors, priors))
+    units_explain_more = (
+        after.differs and not evidence.distance(source_priors, own_units=True).differs
+    )
+    return priors if _explains(before, after) and not units_explain_more else None
+
+
+def _explains(before: Energy, after: Energy) -> bool:
+    """Whether there was a gap, and little of it is left."""
+    return before.differs and after.distance < ClassPriors.LEFT_UNEXPLAINED * before.distance
 
 
 def _in_other_units(evidence: Evidence, source_priors: Tensor) -> Tensor | None:
@@ -102,12 +119,14 @@ def _in_other_units(evidence: Evidence, source_priors: Tensor) -> Tensor | None:
 
     Overlapping classes fit almost any priors in some units. So the classes must be separate, and
     the rescaled target must look like the source, to a two-sample test and to the classifier.
+    The test is in each domain's own units. Priors that lack a class are always a fixed point, since
+    they squeeze the target onto the other classes, and in the source's units that hides its shape.
     """
-    if (
-        evidence.held_out.argmax(1) == evidence.labels
-    ).float().mean() < ClassPriors.SEPARATE_CLASSES:
+    accuracy = (evidence.held_out.argmax(1) == evidence.labels).float().mean()
+    before = evidence.distance(source_priors, own_units=True)
+    if accuracy < ClassPriors.SEPARATE_CLASSES or not before.differs:
         return None
-    evidence = replace(evidence, target=evidence.target[: 2 * _ENERGY_ROWS])
+    evidence = replace(evidence, target=evidence.target[: 2 * MOST_ROWS])
     confusion = evidence.confusion()
 
     def fixed_point(priors: Tensor) -> Tensor:
@@ -117,7 +136,7 @@ def _in_other_units(evidence: Evidence, source_priors: Tensor) -> Tensor | None:
         return priors
 
     def distance(priors: Tensor) -> float:
-        return evidence.distance(evidence.in_units_of(priors), priors)
+        return evidence.distance(priors, own_units=True).distance
 
     # The loss of a large class moves the units so far that the source's priors are a poor start.
     largest = source_priors.topk(min(len(source_priors), _STARTS)).indices
@@ -125,12 +144,9 @@ def _in_other_units(evidence: Evidence, source_priors: Tensor) -> Tensor | None:
     priors = min(map(fixed_point, [source_priors, min(without, key=distance)]), key=distance)
     expected = row_weights(evidence.labels, priors) @ evidence.held_out.amax(1)
     confidence = evidence.predict(evidence.in_units_of(priors)).amax(1).mean()
-    return (
-        priors
-        if confidence > expected - ClassPriors.AS_CONFIDENT_WITHIN
-        and distance(priors) < ClassPriors.ALIKE_WITHIN
-        else None
-    )
+    after = evidence.distance(priors, own_units=True)
+    sure = confidence > expected - ClassPriors.AS_CONFIDENT_WITHIN
+    return priors if sure and _explains(before, after) and not after.differs else None
 
 
 def class_weights_unit(problem: Problem) -> Unit[Tensor]:

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from samples import streams
 from sklearn.datasets import load_digits
 
-from raydal.adaptation.class_priors import energy_distance
 from raydal.adaptation.correspondence import correlation_similarity, same_units
+from raydal.adaptation.energy import energy
 from raydal.ensemble.extra_error import extra_error
 from raydal.families.linear import linear_map
 from raydal.families.self_trained import pseudo_labels
@@ -73,7 +73,18 @@ def test_transport_finds_a_translation():
 def test_the_energy_distance_is_scipys():
     a, b = normal(0, 1500, 1), normal(1, 1500, 1) + 1
     expected = scipy.stats.energy_distance(a[:, 0], b[:, 0]) ** 2 / torch.cdist(a, b).mean()
-    assert energy_distance(a, torch.ones(1500), b) == pytest.approx(float(expected), abs=2e-3)
+    assert energy(a, torch.ones(1500), b).distance == pytest.approx(float(expected), abs=2e-3)
+
+
+@pytest.mark.parametrize("columns", [1, 20])
+def test_the_energy_distances_noise_is_its_spread_between_samples_of_one_distribution(columns):
+    weights = 1 + torch.arange(100) % 3
+    found = [
+        energy(normal(s, 100, columns), weights, normal(-s, 60, columns)) for s in range(1, 400)
+    ]
+    distances, noises = np.array(found).T
+    assert noises.mean() == pytest.approx(distances.std(), rel=0.15)
+    assert sum(each.differs for each in found) <= 8
 
 
 def test_neighbours_are_scipys_and_mend_stray_guesses():
