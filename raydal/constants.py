@@ -53,6 +53,19 @@ class SameUnits:
     """Rows one and a half times as remote are elsewhere, however badly standardising does."""
 
 
+class Dependence:
+    """When the source's rows are said to depend on each other."""
+
+    REPEATS_FROM = 0.05
+    """The share of repeated rows below which a sampling term barely changes."""
+    OVER_CHANCE = 20
+    """Times as many as with each column shuffled. Related categories alone give several times."""
+    SERIAL_FROM = 0.5
+    """The correlation of neighbouring rows at which a series is worth a third of its rows."""
+    FEWEST_COLUMNS = 3
+    """With fewer, sorting by one of them would decide the median."""
+
+
 class TwoSamples:
     """When two samples differ."""
 

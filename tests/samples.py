@@ -103,7 +103,9 @@ def streams(count):
 def flawless(probabilities):
     """Members with no source error on 1,000 rows, and no divergence."""
     zero = torch.zeros(len(probabilities)).double()
-    return Members(probabilities, zero + 1, zero, zero + 1000, zero, zero, zero, zero, zero)
+    return Members(
+        probabilities, zero + 1, zero, zero + 1000, *[zero] * 5, zero + probabilities.shape[1]
+    )
 
 
 def codes(result):

@@ -12,6 +12,7 @@ from raydal.adaptation.correspondence import same_units
 from raydal.adaptation.settings import AdaptSettings
 from raydal.data.coding_choice import Coded
 from raydal.data.pairing import Match
+from raydal.ensemble.groups import effective_rows
 
 _MOST_HELD_OUT = 10_000
 
@@ -23,6 +24,8 @@ class Side(NamedTuple):
     folds: Tensor
     most: int | None
     """The most rows to train on."""
+    groups: Tensor | None = None
+    """The number of each row's group, if rows belong together."""
 
     def train(self, fold: int = 0) -> Tensor:
         return (self.folds != fold).nonzero()[: self.most, 0]
@@ -58,6 +61,16 @@ class Problem:
         """The source's rows and the target's as typed tables, in the order of their `x`."""
         assert self.typed
         return self.typed.tables()
+
+    @functools.cached_property
+    def independent_target_rows(self) -> int:
+        """How many the target is worth. Without groups, its rows go together as the source's do."""
+        source, rows = self.source.groups, len(self.target.x)
+        if self.target.groups is not None:
+            return round(effective_rows(self.target.groups))
+        return (
+            rows if source is None else max(1, round(rows * effective_rows(source) / len(source)))
+        )
 
     @functools.cached_property
     def priors(self) -> Tensor:

@@ -90,6 +90,7 @@ def adapt(
     seeds: int | None = None,
     features: str | None = None,
     encoder: "str | MakeEncoder | None" = None,
+    group: str | int | tuple[object, object] | None = None,
     **options: Unpack[Options],
 ) -> Adaptation:
     """Label the target's rows, and give a floor under their accuracy that uses no target labels.
@@ -105,6 +106,8 @@ def adapt(
             For a table's text columns: the name or folder of a sentence-transformers model.
         encoder: "module:function", or a function from a row's shape to a fresh `nn.Module`. It
             adds the family "own".
+        group: The column that says which rows belong together, such as a patient's. For arrays, a
+            pair: the source's groups and the target's, with a value for each row.
         options: Those of every job, as `Options` lists them.
 
     Returns:
@@ -116,8 +119,13 @@ def adapt(
         ['id', 'label', 'confidence', 'p_0', 'p_1', 'p_2']
     """
     shared.check(options)
-    request = shared.request(options)
+    if not (isinstance(group, str | int | None) or (isinstance(group, tuple) and len(group) == 2)):
+        raise InputError("group must be a column's name, or a pair: (source's, target's groups)")
+    request = shared.request(options, None if isinstance(group, tuple | None) else str(group))
     with shared.loaded(options, partial(read_pair, source, target, request)) as pair:
+        if isinstance(group, tuple):
+            pair = pair[0].grouped(group[0]), pair[1].grouped(group[1])
+
         from raydal.families.settings import PRESETS
         from raydal.jobs.adapt.job import AdaptJob
 

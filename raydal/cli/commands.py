@@ -173,6 +173,7 @@ def adapt(
     seeds: int | None = None,
     features: str | None = None,
     encoder: str | None = None,
+    group: str | None = None,
     flags: Flags = _NO_FLAGS,
 ) -> None:
     """Label the target, and give a floor under the accuracy that uses no target labels.
@@ -186,6 +187,8 @@ def adapt(
         features: For images: `pixels` (the default), or a timm model such as `resnet18.a1_in1k`.
             For text columns: a sentence model such as `sentence-transformers/all-MiniLM-L6-v2`.
         encoder: Your own encoder as `module:function`. It adds the family `own`.
+        group: The column that says which rows belong together, such as a patient's. They stay in
+            one fold, and count as one in the floor's sampling term.
     """
     with flags.options("adapt") as options:
         result = raydal.adapt(
@@ -195,6 +198,7 @@ def adapt(
             seeds=seeds,
             features=features,
             encoder=encoder,
+            group=group,
             **options,
         )
     flags.report(result.summary, lambda show: show.adaptation(result))

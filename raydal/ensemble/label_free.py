@@ -53,12 +53,14 @@ def atc(source: Tensor, labels: Tensor, target: Tensor) -> float:
     return float(((found > threshold) + part * (found == threshold).double()).mean())
 
 
-def discrepancy_bound(source: Tensor, labels: Tensor, target: Tensor) -> float:
+def discrepancy_bound(
+    source: Tensor, labels: Tensor, target: Tensor, steps: int = _CRITIC_STEPS
+) -> float:
     """Rosenfeld and Garg (2023): source error + disagreement discrepancy + a sampling term.
 
     A linear critic of the log-probabilities learns, on half of the rows, to agree with the model on
     the source and to disagree on the target. It bounds the error if the true labels do no better.
-    NaN for over 100 classes.
+    It takes up to 100 of the `steps`, and gives NaN for over 100 classes.
     """
     if source.shape[1] > _CRITIC_CLASSES:
         return math.nan
@@ -86,7 +88,7 @@ def discrepancy_bound(source: Tensor, labels: Tensor, target: Tensor) -> float:
             best, found = trained, max(0.0, gap(a_test, b_test))
 
     optimiser = torch.optim.Adam([matrix, bias], _CRITIC_LR)
-    minimise(loss, optimiser, _CRITIC_STEPS, after_step=keep_best)
+    minimise(loss, optimiser, min(steps, _CRITIC_STEPS), after_step=keep_best)
     a, b = len(a_test), len(b_test)
     sampling = math.sqrt((a + 4 * b) * -math.log(1 - CONFIDENCE) / (2 * a * b))
     error = float((source[1::2].argmax(1) != labels[1::2]).double().mean())

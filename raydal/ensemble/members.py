@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -35,7 +36,7 @@ class Members(NamedTuple):
     source_error: Tensor
     """The share of held-out source rows that each gets wrong."""
     source_rows: Tensor
-    """How many rows that rests on."""
+    """How many independent rows that rests on."""
     extra_error: Tensor
     """What the target's distance from the training rows adds to it, where that is measured."""
     divergence: Tensor
@@ -44,6 +45,8 @@ class Members(NamedTuple):
     """Between the domains' class scores: the part of the misalignment that reaches the labels."""
     atc: Tensor
     discrepancy_bound: Tensor
+    target_rows: Tensor
+    """How many independent rows the target is worth."""
 
     @classmethod
     def joined(cls, groups: Iterable["Members"]) -> "Members":
@@ -103,7 +106,7 @@ def measure(
         error.new_tensor(
             [score(*x) if (x[0].sum() + x[2].sum()).isfinite() else math.nan for x in each]
         )
-        for score in (atc, discrepancy_bound)
+        for score in (atc, partial(discrepancy_bound, steps=settings.steps))
     )
 
     drawn = _thinned(weights, generators[0])
@@ -121,6 +124,7 @@ def measure(
         divergence(scores[0] / scale, scores[1] / scale, settings, generators),
         atcs,
         bounds,
+        torch.full_like(error, probabilities.shape[1]),
     )
 
 

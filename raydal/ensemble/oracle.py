@@ -11,6 +11,7 @@ from torch import Tensor
 from raydal.constants import CONFIDENCE
 from raydal.data.domain import codes
 from raydal.ensemble.calibration import calibration_error
+from raydal.ensemble.groups import effective_rows
 from raydal.errors import listed
 from raydal.runs.summaries import Notice
 
@@ -54,11 +55,14 @@ class Oracle:
             "oracle_ece": calibration_error(probabilities, labels),
         }
 
-    def summary(self, probabilities: Tensor) -> dict[str, Any]:
-        """The `scores`, and where some rows lack a label, an interval for all rows."""
+    def summary(self, probabilities: Tensor, groups: Tensor | None = None) -> dict[str, Any]:
+        """The `scores`, and where some rows lack a label, an interval that counts any `groups`."""
         scores, rows = self.scores(probabilities), int((self.labels >= 0).sum())
         sampled = scores["oracle_accuracy"] if rows < len(self.labels) else None
-        return scores | {"oracle_rows": rows, "oracle_interval": accuracy_interval(sampled, rows)}
+        draws = (
+            rows if groups is None or not rows else round(effective_rows(groups[self.labels >= 0]))
+        )
+        return scores | {"oracle_rows": rows, "oracle_interval": accuracy_interval(sampled, draws)}
 
 
 def accuracy_interval(accuracy: float | None, rows: int) -> tuple[float, float] | None:

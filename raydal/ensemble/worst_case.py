@@ -100,5 +100,5 @@ class WorstCaseSet:
 
 
 def _worst_errors(members: Members) -> Tensor:
-    rows = members.probabilities.shape[1]
+    rows = int(members.target_rows.min())
     return worst_errors(members.source_error, members.source_rows, rows) + members.extra_error

@@ -11,6 +11,7 @@ from raydal.adaptation.problem import Problem
 from raydal.adaptation.views import View
 from raydal.constants import FOLDS
 from raydal.ensemble.extra_error import coordinates, extra_error
+from raydal.ensemble.groups import effective_rows
 from raydal.ensemble.members import Members, Outputs, measure
 from raydal.families.contract import Domain, Family, Fit, Group, TrainingData
 from raydal.nn.divergence import DivergenceSettings
@@ -29,6 +30,8 @@ class Fold(NamedTuple):
     labels: Tensor
     weights: Tensor
     sorted_classes: Tensor
+    groups: Tensor | None
+    independent_target_rows: int
     train: Tensor
     held_out: Tensor
     target: Tensor
@@ -52,7 +55,8 @@ def folds(family: Family, problem: Problem, view: View) -> list[Fold]:
     weights = problem.class_weights[problem.labels]
     if family.independent_seeds or not family.adapts:
         weights = torch.ones_like(weights)
-    fold = partial(Fold, source.x, problem.labels, weights, problem.sorted_classes)
+    groups = source.groups, problem.independent_target_rows
+    fold = partial(Fold, source.x, problem.labels, weights, problem.sorted_classes, *groups)
     if family.independent_seeds:
         parts = target.x[target.train()], target.x[target.held_out()]
         return [fold(source.train(), source.held_out(), target.x, *parts)]
@@ -86,7 +90,17 @@ def train_members(
             wrong = source.logits.argmax(2) != labels
             extra = _extra_errors(group, data.source, x, wrong, weights, fold.target)
             members = members._replace(extra_error=extra)
-    return Trained(members, group.weights())
+    return Trained(_counting_groups(members, fold), group.weights())
+
+
+def _counting_groups(members: Members, fold: Fold) -> Members:
+    """With sampling terms that count groups. The discrepancy bound, which splits them, is void."""
+    ones = torch.ones_like(members.source_rows)
+    members = members._replace(target_rows=ones * fold.independent_target_rows)
+    if fold.groups is None:
+        return members
+    rows = effective_rows(fold.groups[fold.held_out], fold.weights[fold.held_out])
+    return members._replace(source_rows=ones * rows, discrepancy_bound=ones * torch.nan)
 
 
 def _extra_errors(

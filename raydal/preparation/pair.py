@@ -20,6 +20,7 @@ from raydal.data.pixels import as_pixels
 from raydal.data.roles import ColumnType
 from raydal.errors import InputError, listed
 from raydal.nn.training import stream
+from raydal.preparation.dependence import dependence_notices
 from raydal.runs.predictor import ImageFormat, Reading
 from raydal.runs.summaries import Notice, data_notices
 from raydal.seeds import derive
@@ -97,10 +98,8 @@ def prepare(source: Domain, target: Domain, settings: AdaptSettings) -> Prepared
         count = len(codings[0].inputs)
         steps = [f"{count:,} column{'s' * (count > 1)} paired by {match}"]
 
-    sides = (
-        Side(x[0], _folds(samples[0], labels[rows[0]]), settings.rows),
-        Side(x[1], torch.arange(len(x[1])) % FOLDS, settings.rows),
-    )
+    folds = _source_folds(samples[0], labels[rows[0]]), _target_folds(samples[1])
+    sides = [Side(x[n], folds[n], settings.rows, group_numbers(samples[n])) for n in (0, 1)]
     for domain, side in zip((source, target), sides, strict=True):
         if (side.x[side.train()] == side.x[side.train()[0]]).all():
             raise InputError(f"{domain.name}: all training rows are the same")
@@ -108,6 +107,7 @@ def prepare(source: Domain, target: Domain, settings: AdaptSettings) -> Prepared
     if settings.rows:
         steps[-1] += f", and train on at most {settings.rows:,} of each"
     notices = data_notices(source, target) + _notices(source, labels, classes)
+    notices += dependence_notices(source, labels.numpy())
     order, ones = torch.tensor(pc.sort_indices(classes).to_pylist()), torch.ones(len(classes))
     typed = coded._replace(domains=list(samples)) if codings else None
     problem = Problem(
@@ -135,13 +135,39 @@ def _sample(labels: Tensor, most: int, generator: Generator) -> Tensor:
     return order[taken]
 
 
-def _folds(sample: Domain, labels: Tensor) -> Tensor:
-    """Stratified folds. Copies of a row stay together, or they would hide its error."""
-    originals = torch.from_numpy(sample.copies())
-    distinct = originals.unique()
+def group_numbers(domain: Domain) -> Tensor | None:
+    """A number for each row's group, if it has groups."""
+    return None if domain.groups is None else torch.from_numpy(domain.independent_units())
+
+
+def _source_folds(sample: Domain, labels: Tensor) -> Tensor:
+    units = torch.from_numpy(sample.independent_units())
+    folds = _folds(units, labels)
+    if sample.groups is not None and not _can_hold_out(folds):
+        raise InputError(
+            f"{sample.name} has too few groups: {len(units.unique())}, for {FOLDS} folds of "
+            f"{FEWEST_ROWS // FOLDS} rows or more"
+        )
+    return folds
+
+
+def _target_folds(sample: Domain) -> Tensor:
+    """By groups if there are enough. The target may well be a single one."""
+    rows, groups = torch.arange(len(sample)), group_numbers(sample)
+    folds = _folds(rows if groups is None else groups, torch.zeros_like(rows))
+    return folds if _can_hold_out(folds) else rows % FOLDS
+
+
+def _can_hold_out(folds: Tensor) -> bool:
+    return bool(folds.bincount(minlength=FOLDS).min() >= FEWEST_ROWS // FOLDS)
+
+
+def _folds(units: Tensor, labels: Tensor) -> Tensor:
+    """Stratified folds. The rows of a unit, a group or copies of a row, would hide its errors."""
+    distinct = units.unique()
     folds = torch.empty_like(labels)
     folds[distinct[labels[distinct].argsort(stable=True)]] = torch.arange(len(distinct)) % FOLDS
-    return folds[originals]
+    return folds[units]
 
 
 def _notices(source: Domain, labels: Tensor, classes: pa.Array) -> list[Notice]:

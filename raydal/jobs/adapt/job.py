@@ -21,7 +21,7 @@ from raydal.jobs.job import describe
 from raydal.jobs.user_code import find_function, imported
 from raydal.nn.networks import MakeEncoder
 from raydal.predictor import Predictor, predictions_table
-from raydal.preparation.pair import check, prepare
+from raydal.preparation.pair import check, group_numbers, prepare
 from raydal.runs.folder import Run
 from raydal.runs.predictor import PredictorRecord
 from raydal.runs.summaries import AdaptSummary, Model, Notice
@@ -91,7 +91,7 @@ class AdaptJob:
             predictor=best.name,
             accuracy_floor=figures.accuracy_floor,
             accuracy_estimate=figures.accuracy_estimate,
-            **oracle.summary(probabilities),
+            **oracle.summary(probabilities, group_numbers(target)),
             oracle_source_only_accuracy=unadapted.get("oracle_accuracy"),
             families=[e.family(each, models[each.name]) for e in ensembles for each in e.trained],
             models=list(models.values()),

@@ -1,0 +1,56 @@
+"""Signs that a domain's rows are not independent draws, which the floor takes them for."""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.stats
+
+from raydal.constants import Dependence
+from raydal.data.domain import Domain
+from raydal.runs.summaries import Notice, notices
+
+_MOST_ROWS, _MOST_COLUMNS = 5000, 200
+
+
+def dependence_notices(source: Domain, labels: np.ndarray) -> list[Notice]:
+    """Warnings of duplicates and of ordered rows, unless groups keep related rows together."""
+    if source.groups is not None:
+        return []
+    rng, mend = (
+        np.random.default_rng(0),
+        "name what they share with --group, or the floor may be too high",
+    )
+    sample = source.take(rng.permutation(len(source))[: 4 * _MOST_ROWS])
+    repeats = sample.repeats()
+    copied = repeats >= Dependence.REPEATS_FROM * len(sample) and (
+        repeats
+        > Dependence.OVER_CHANCE * replace(sample, x=rng.permuted(sample.x, axis=0)).repeats()
+    )
+    alike = 0.0 if source.images else _serial_correlation(source, labels[:_MOST_ROWS])
+    return notices(
+        {
+            "repeated-rows": copied
+            and f"{repeats / len(sample):.0%} of the rows of {source.name} repeat another. If they "
+            f"are copies, remove them or {mend}",
+            "ordered-rows": alike >= Dependence.SERIAL_FROM
+            and f"neighbouring rows of {source.name} are alike (correlation {alike:.2f}), as in a "
+            f"series or repeated measurements: {mend}",
+        }
+    )
+
+
+def _serial_correlation(domain: Domain, labels: np.ndarray) -> float:
+    """The rank correlation of each row with the next, within classes, in the median number column.
+
+    A file that is only sorted, by its labels or by one column, thus has little.
+    """
+    numbers = [index for index, kind in enumerate(domain.kinds) if kind == "number"]
+    ranks = scipy.stats.rankdata(
+        np.nan_to_num(domain.x[: len(labels), numbers[:_MOST_COLUMNS]]), axis=0
+    )
+    for label in np.unique(labels):
+        ranks[labels == label] -= ranks[labels == label].mean(0)
+    ranks = ranks[:, ranks.any(0)]
+    if ranks.shape[1] < Dependence.FEWEST_COLUMNS:
+        return 0.0
+    return float(np.median((ranks[1:] * ranks[:-1]).sum(0) / (ranks**2).sum(0)))
