@@ -11,6 +11,8 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
+# UMAP's code is compiled in each process, and optimising it takes far longer than running it.
+os.environ["NUMBA_OPT"] = "0"
 if "PYTEST_XDIST_WORKER" in os.environ:
     # The workers already fill the cores, and threads that wait for each other would spin.
     torch.set_num_threads(1)

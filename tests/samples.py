@@ -14,6 +14,7 @@ from raydal.api import options as shared
 from raydal.data import readers
 from raydal.data.roles import Request
 from raydal.ensemble.members import Members
+from raydal.nn.divergence import QUICK_PROBE
 from raydal.settings import JobSettings, Settings, flattened
 
 SMALL = {
@@ -36,6 +37,9 @@ SMALL_INVARIANT = {
     "critic.width": 32,
     "umap": False,
 }
+# SMALL's probe is too weak to tell which members align the domains.
+DEFAULT_PROBE = {"divergence.steps": QUICK_PROBE.steps, "divergence.width": QUICK_PROBE.width}
+CHEAP_CERTIFY = {"diagnostics": False, "moments.mixtures": 1}
 _CENTRES = np.array([[0, 0, 0, 0], [7, 0, 0, 1], [1, 8, 0, 0]])
 _SPREADS = np.array([[1, 1, 1, 1], [1, 1, 3, 1], [1, 1, 1, 3]])
 
@@ -93,7 +97,7 @@ def pictures(folder, seed=0, count=12, size=(16, 16), suffix="png"):
 
 def certify(data, settings=None, **options):
     options = {"workers": 0, "restarts": 32, **options}
-    return raydal.certify(data, settings={"diagnostics": False, **(settings or {})}, **options)
+    return raydal.certify(data, settings=CHEAP_CERTIFY | (settings or {}), **options)
 
 
 def streams(count):

@@ -59,7 +59,7 @@ def third_moment_conditions(
         Whether the proposition `holds`, with the rank and the CP decomposition.
 
     Example:
-        >>> raydal.third_moment_conditions(X_source).rank
+        >>> raydal.third_moment_conditions(X_source).dim
         4
     """
     from raydal.identifiability.moments import MOST_DIM

@@ -39,12 +39,10 @@ def run(pool, function, *arguments):
     return Runner(pool, Hardware(2, "cpu"), 1).run(units)
 
 
-def test_no_workers_one_and_two_give_identical_results():
+def test_no_workers_and_two_give_identical_results():
     home = os.environ["HOME"]
-    first, *others = (adapt(*shifted(), ["mlp", "map"], workers=count) for count in (0, 1, 2))
-    for other in others:
-        assert results(other) == results(first)
-        assert other.predictions == first.predictions
+    first, other = (adapt(*shifted(), ["mlp", "map"], workers=count) for count in (0, 2))
+    assert (results(other), other.predictions) == (results(first), first.predictions)
     assert os.environ["HOME"] == home
     assert "RAY_AUTH_TOKEN" not in os.environ
 

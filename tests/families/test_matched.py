@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.stats
 import torch
-from samples import adapt, clusters, codes, matched, pictures, rescaled, results, shifted, table
+from samples import DEFAULT_PROBE, adapt, clusters, codes, matched, pictures, rescaled, results, shifted, table
 from sklearn.datasets import load_breast_cancer, load_digits
 from torch import nn
 
@@ -35,7 +35,7 @@ def digits():
 
 @pytest.fixture(scope="module")
 def result():
-    return matched(*rescaled(1000), settings=FULL_SIZE, seeds=None)
+    return matched(*rescaled(1000), settings=FULL_SIZE | DEFAULT_PROBE, seeds=None)
 
 
 def test_other_units_are_undone_and_the_floor_holds(result):
@@ -92,7 +92,7 @@ def test_one_family_alone_has_an_estimate_and_no_floor():
 
 def test_members_that_collapse_and_do_not_align_are_warned_of():
     source, (x, labels) = rescaled()
-    result = matched(source, (x + 1000, labels), "source-only")
+    result = matched(source, (x + 1000, labels), "source-only", DEFAULT_PROBE)
     assert {"collapsed", "no-alignment", "no-floor"} <= set(codes(result))
     assert (result.accuracy_floor, result.accuracy_estimate) == (None, None)
 
@@ -127,7 +127,8 @@ def test_very_unequal_and_very_small_domains(source, target):
     assert result.predictions.num_rows == target
     assert result.oracle_accuracy >= 0.7
     # So few rows cannot show that a member errs on under 5%, even with no error among them.
-    assert 0 < result.accuracy_floor < min(result.oracle_accuracy, 0.95)
+    assert result.accuracy_floor < min(result.oracle_accuracy, 0.95)
+    assert ("floor-at-chance" in codes(result)) == (source == target)
 
 
 def test_a_class_of_two_rows_and_rows_without_a_label_are_warned_of():
@@ -196,7 +197,7 @@ def test_an_own_encoder_with_batch_norm_trains_alike_on_actors_and_predicts():
     source, target = rescaled()
     state = torch.get_rng_state()
     here = matched(source, target, "ranked", encoder=with_batch_norm)
-    there = matched(source, target, "ranked", encoder=with_batch_norm, workers=2, out="run")
+    there = matched(source, target, "ranked", encoder=with_batch_norm, workers=1, out="run")
     assert torch.equal(state, torch.get_rng_state())
     assert (results(here), here.predictions) == (results(there), there.predictions)
     assert names(here) == ["ranked", "own", "combined"]

@@ -24,7 +24,9 @@ def rng():
 def test_calibration_in_small(name):
     def certified(symmetric, run):
         x = PLANTED[name](np.random.default_rng([run, symmetric]), 12_000, symmetric)
-        return certify(x, {"rival": False}, seed=run).verdict == "identifiable"
+        # δ holds for any mapper, so the many symmetric runs can do without the slow refinement.
+        settings = {"rival": False, "moments.mixtures": int(not symmetric)}
+        return certify(x, settings, seed=run).verdict == "identifiable"
 
     # δ allows 1 in 32, so three of twelve would have a chance of 1 in 200.
     assert sum(certified(True, run) for run in range(12)) <= 2

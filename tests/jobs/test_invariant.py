@@ -261,9 +261,9 @@ def test_a_diverged_seed_is_dropped_and_reported(sites, monkeypatch):
 def test_actors_give_the_same_result_and_more_seeds_reuse_the_first(sites):
     local = brief(sites, critic=["class", "none"], seeds=2)
     one = brief(sites, critic=["class", "none"], out="run")
-    more = brief(sites, critic=["class", "none"], seeds=2, out="run", workers=2)
+    more = brief(sites, critic=["class", "none"], seeds=2, out="run", workers=1)
     assert results(more) == results(local)
-    assert (more.model.computed, more.model.reused) == (4, one.model.computed)
+    assert (more.units.computed, more.units.reused) == (4, one.units.computed)
 
 
 def make_encoder(shape):

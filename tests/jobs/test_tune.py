@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 import yaml
-from samples import SMALL, SMALL_INVARIANT, certify, clusters, codes, results, shifted, table
+from samples import CHEAP_CERTIFY, SMALL, SMALL_INVARIANT, certify, clusters, codes, results, shifted, table
 
 import raydal
 from raydal import InputError
@@ -206,7 +206,7 @@ def test_a_mapper_is_tuned_on_the_first_split_alone():
         return torch.eye(4)
 
     def sweep(rows):
-        settings = {"restarts": 32, "diagnostics": False}
+        settings = {"restarts": 32, **CHEAP_CERTIFY}
         space = {"mapper": [stays, "moments"]}
         return tune({"job": "certify", "data": [rows], "space": space, "settings": settings})
 

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from raydal.cli.main import main
 from raydal.families.settings import quick
 from raydal.identifiability.settings import CertifySettings
 from raydal.invariance.settings import InvariantSettings
+from raydal.jobs.demo import PRESETS as DEMO_PRESETS
 from raydal.settings import flattened
 
 ROOT = Path(__file__).parents[2]
@@ -44,6 +46,9 @@ def stand_ins(monkeypatch, coral):
         x, labels = clusters(0, 200)
         return np.tile(x.reshape(-1, 2, 2), (4, 4)) + 3, labels
 
+    demo = {"adapt.map.dim": 3, "adapt.seeds": 1, "certify.dim": 2, "certify.rival": False}
+    demo |= {"adapt.womp.steps": 20, "adapt.classifier.steps": 20, "adapt.network.steps": 20}
+    monkeypatch.setitem(DEMO_PRESETS, "quick", partial(DEMO_PRESETS["quick"]().changed, demo))
     monkeypatch.setattr(
         timm, "create_model", lambda name, **more: create("test_resnet", num_classes=0)
     )
