@@ -33,7 +33,11 @@ def same_columns(reference: Domain, domain: Domain) -> list[int]:
     if named:
         cause = ", and ".join(filter(None, [_lack(domain, reference), _lack(reference, domain)]))
     elif widths[0] == widths[1]:
-        cause = f"{reference.name} and {domain.name} have other types in the same places"
+        at = next(at for at, kind in enumerate(domain.kinds) if kind != reference.kinds[at])
+        cause = (
+            f"{reference.column(at)} is a {reference.kinds[at]} in {reference.name}, "
+            f"and a {domain.kinds[at]} in {domain.name}"
+        )
     else:
         cause = f"{reference.name} has {widths[0]:,}, and {domain.name} has {widths[1]:,}"
     raise InputError(f"the domains' columns do not match: {cause}")

@@ -211,7 +211,7 @@ def test_bad_options_are_refused(sites, options, message):
 
 
 def test_a_column_of_text_beside_a_plain_array_is_refused():
-    with pytest.raises(InputError, match="holds numbers, not text"):
+    with pytest.raises(InputError, match="is a category in domain 1, and a number"):
         brief(site(0).assign(x1=["p", "q"] * 200), site(1).iloc[:, :5].to_numpy())
 
 
