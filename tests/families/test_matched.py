@@ -4,7 +4,18 @@ import numpy as np
 import pytest
 import scipy.stats
 import torch
-from samples import DEFAULT_PROBE, adapt, clusters, codes, matched, pictures, rescaled, results, shifted, table
+from samples import (
+    DEFAULT_PROBE,
+    adapt,
+    clusters,
+    codes,
+    matched,
+    pictures,
+    rescaled,
+    results,
+    shifted,
+    table,
+)
 from sklearn.datasets import load_breast_cancer, load_digits
 from torch import nn
 

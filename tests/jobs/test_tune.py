@@ -9,7 +9,17 @@ import pandas as pd
 import pytest
 import torch
 import yaml
-from samples import CHEAP_CERTIFY, SMALL, SMALL_INVARIANT, certify, clusters, codes, results, shifted, table
+from samples import (
+    CHEAP_CERTIFY,
+    SMALL,
+    SMALL_INVARIANT,
+    certify,
+    clusters,
+    codes,
+    results,
+    shifted,
+    table,
+)
 
 import raydal
 from raydal import InputError
