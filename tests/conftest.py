@@ -11,6 +11,8 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
+# The model hub's client reads this when it is imported, which is before any fixture runs.
+os.environ["HF_HUB_OFFLINE"] = "1"
 # UMAP's code is compiled in each process, and optimising it takes far longer than running it.
 os.environ["NUMBA_OPT"] = "0"
 if "PYTEST_XDIST_WORKER" in os.environ:
@@ -31,7 +33,6 @@ def no_outside_world(monkeypatch, tmp_path):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.chdir(tmp_path)
 
 

@@ -98,8 +98,13 @@ def wide(rng, rows=24_000):
     ]
 
 
+def lopsided(rng, rows):
+    """Four dimensions, each so skewed that no rounding decides whether the mapper finds it."""
+    return rng.gamma([0.25, 0.5, 1, 2], [16, 6, 2, 0.7], (rows, 4))
+
+
 def test_dropped_dimensions_bring_the_projection_check(rng):
-    result = certify(wide(rng), dim=4)
+    result = certify(np.c_[lopsided(rng, 24_000), 0.1 * rng.normal(size=(24_000, 12))], dim=4)
     assert (result.verdict, result.dimensions_dropped) == ("identifiable", True)
     assert result.projection_bound < 0.1
     assert "the dropped dimensions" in result.not_covered
@@ -152,14 +157,14 @@ def test_mixed_units_may_not_decide_which_dimensions_are_dropped(rng):
     [
         (lambda x: np.zeros(len(x)), 5, 4, "4 dimensions are kept, not 5"),
         (lambda x: -x.sum(1), 5, 4, "4 dimensions are kept, not 5"),
-        (lambda x: 1e-7 * np.sin(1e4 * x[:, 0]), 3, 3, "nearly constant.*column 4"),
+        (lambda x: 1e-7 * np.sin(1e4 * x[:, 0]), 4, 4, "nearly constant.*column 4"),
     ],
     ids=["constant", "dependent", "nearly constant"],
 )
-def test_a_dimension_that_holds_nothing_is_noted_and_changes_nothing(fifth, dim, kept, note):
-    x, _ = clusters(0, 6000)
-    result, plain = certify(np.c_[x, fifth(x)], dim=dim), certify(x, dim=kept)
-    assert (result.dim, result.verdict) == (kept, plain.verdict)
+def test_a_dimension_that_holds_nothing_is_noted_and_changes_nothing(rng, fifth, dim, kept, note):
+    x = lopsided(rng, 12_000)
+    result = certify(np.c_[x, fifth(x)], dim=dim)
+    assert (result.dim, result.verdict) == (kept, "identifiable")
     assert re.search(note, result.warnings[0].message)
 
 

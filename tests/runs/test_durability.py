@@ -1,6 +1,7 @@
 """Checkpoints, resumed runs and the run folder's guards, in this process."""
 
 import errno
+import functools
 import json
 import os
 from pathlib import Path
@@ -186,6 +187,7 @@ def test_one_diverged_member_is_dropped_and_spoils_no_other(monkeypatch):
 def test_diverged_restarts_are_dropped_and_counted(monkeypatch):
     restart = AdversarialMapper.restart
 
+    @functools.wraps(restart)
     def spoiled(*given):
         found = restart(*given)
         found.maps[0] = torch.nan

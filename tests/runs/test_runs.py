@@ -55,7 +55,8 @@ def test_an_interrupted_run_goes_on():
     with pytest.raises(raydal.InputError, match="unfinished run"):
         raydal.load("run")
     resumed = adapt(*shifted(), out="run")
-    assert resumed.units.computed == 3
+    # The members and their WOMP-trained model are all that was left.
+    assert resumed.units.computed == 2
     assert results(resumed) == results(adapt(*shifted()))
 
 
