@@ -163,8 +163,9 @@ def test_mixed_units_may_not_decide_which_dimensions_are_dropped(rng):
 )
 def test_a_dimension_that_holds_nothing_is_noted_and_changes_nothing(rng, fifth, dim, kept, note):
     x = lopsided(rng, 12_000)
-    result = certify(np.c_[x, fifth(x)], dim=dim)
-    assert (result.dim, result.verdict) == (kept, "identifiable")
+    result = certify(np.c_[x, fifth(x)], {"rival": False}, dim=dim)
+    assert result.dim == kept
+    assert result.bound < 1
     assert re.search(note, result.warnings[0].message)
 
 
