@@ -84,6 +84,8 @@ class ClassPriors:
     """The source accuracy below which classes overlap, and fit almost any priors in some units."""
     AS_CONFIDENT_WITHIN = 0.03
     """Wrong units put rows between the classes, which lowers the mean confidence by more."""
+    NEGLIGIBLE = 0.05
+    """The total variation up to which chance differences are ignored: weights cost rows too."""
     RAREST = 0.02
     """No class falls below this part of its source prior, so that it can still be predicted."""
     WARN_FROM = 0.1

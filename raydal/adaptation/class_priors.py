@@ -50,6 +50,12 @@ class Evidence:
     predict: Callable[[Tensor], Tensor]
     """Those models' mean probabilities."""
 
+    @property
+    def separate(self) -> bool:
+        """Whether the source's classes barely overlap."""
+        accuracy = (self.held_out.argmax(1) == self.labels).float().mean()
+        return bool(accuracy >= ClassPriors.SEPARATE_CLASSES)
+
     def confusion(self) -> Tensor:
         """(predicted, true) mean probabilities."""
         truth = F.one_hot(self.labels, self.held_out.shape[1]).float()
@@ -103,6 +109,9 @@ def _in_the_same_units(evidence: Evidence, source_priors: Tensor) -> Tensor | No
     solution, _ = scipy.optimize.nnls(equations, np.append(predicted.cpu().numpy(), 100.0))
     priors = torch.from_numpy(solution / solution.sum()).to(source_priors)
     before, after = (evidence.distance(p, own_units=False) for p in (source_priors, priors))
+    # Separate classes can be counted, and rescaling needs this sample's priors, chance or not.
+    if evidence.separate and not (before.differs or after.differs):
+        return priors if (priors - source_priors).abs().sum() / 2 > ClassPriors.NEGLIGIBLE else None
     units_explain_more = (
         after.differs and not evidence.distance(source_priors, own_units=True).differs
     )
@@ -122,9 +131,8 @@ def _in_other_units(evidence: Evidence, source_priors: Tensor) -> Tensor | None:
     The test is in each domain's own units. Priors that lack a class are always a fixed point, since
     they squeeze the target onto the other classes, and in the source's units that hides its shape.
     """
-    accuracy = (evidence.held_out.argmax(1) == evidence.labels).float().mean()
     before = evidence.distance(source_priors, own_units=True)
-    if accuracy < ClassPriors.SEPARATE_CLASSES or not before.differs:
+    if not (evidence.separate and before.differs):
         return None
     evidence = replace(evidence, target=evidence.target[: 2 * MOST_ROWS])
     confusion = evidence.confusion()

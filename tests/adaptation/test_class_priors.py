@@ -50,6 +50,11 @@ def test_a_large_shift_is_found(priors, other_units):
     assert np.sum(np.array(errors) < 0.05) >= 9
 
 
+def test_a_difference_too_small_for_the_two_sample_test_is_still_counted():
+    errors = [abs(np.subtract(*estimated(s, [0.6, 0.4], [0.68, 0.32], False))) for s in range(20)]
+    assert np.mean(errors) < 0.03
+
+
 @pytest.mark.parametrize("count", [1000, 1100], ids=["at the cap", "past it"])
 def test_a_job_adapts_to_other_priors_on_both_sides_of_the_caps_on_rows(count, monkeypatch):
     monkeypatch.setattr("raydal.adaptation.class_priors._MOST_ROWS", 1000)
