@@ -15,8 +15,12 @@ class Validity:
 
     ALIGNED_BELOW = 0.2
     """The score divergence at which a probe tells about three rows in four apart."""
+    OVERLAP_BELOW = 0.02
+    """The divergence at which it gets six in ten. Past it, an alignment is only approximate."""
     SEPARATED_FROM = 0.45
-    """That at which it tells nine in ten apart, too many for a shift in class priors."""
+    """The one at which it tells nine in ten apart, too many for a shift in class priors."""
+    INFORMATIVE_FROM = 5
+    """A member's log-likelihood ratio over guessing, on held-out rows: 150 to 1."""
     COLLAPSED_BELOW = 0.05
     """Rows outside the commonest class, relative to the source: members this constant all agree."""
     POOR_MAP_BELOW = 0.8
@@ -76,20 +80,18 @@ class TwoSamples:
 class ClassPriors:
     """When the target is taken to have other class priors. Other units can look the same."""
 
-    FOLDS = 3
-    """The confusion matrix needs held-out predictions, and all adapting families wait for it."""
     LEFT_UNEXPLAINED = 0.25
     """The part of the energy distance that may remain: the priors must be the main difference."""
     SEPARATE_CLASSES = 0.9
     """The source accuracy below which classes overlap, and fit almost any priors in some units."""
     AS_CONFIDENT_WITHIN = 0.03
     """Wrong units put rows between the classes, which lowers the mean confidence by more."""
-    NEGLIGIBLE = 0.05
-    """The total variation up to which chance differences are ignored: weights cost rows too."""
+    FALSE_ALARMS, UNRESOLVED = 0.002, 0.002
+    """The level of the test of mean probabilities, and the gap that different models alone make."""
     RAREST = 0.02
     """No class falls below this part of its source prior, so that it can still be predicted."""
-    WARN_FROM = 0.1
-    """The total variation from which a user is warned, since the floor can be off by as much."""
+    DOUBTFUL_FROM = 0.1
+    """The total variation from which other shares are a doubt: a floor can be off by as much."""
 
 
 class Networks:
@@ -140,6 +142,10 @@ class SelfTraining:
     """The power of the probabilities. Without one, a round would only copy the last."""
     PULL = 0.5
     """Half-way to the first round's priors: no class takes over, and they can still move."""
+    LINEAR_ROUNDS = 5
+    """By then a linear model's pseudo-labels hardly change."""
+    WEIGHT = 4
+    """In the mixture. It learns from both domains, so it outweighs the three that it improves."""
 
 
 class ExtraError:
@@ -161,4 +167,86 @@ class Mixing:
     VOTE_TEMPERATURE, MAX_TEMPERATURE = 0.1, 0.01
     """They soften the argmax and the maximum: near the exact ones, but with a gradient."""
     PULL = 2
-    """The weight of KL(weights ‖ equal). Without it the mixture copies the worst member."""
+    """The weight of KL(weights ‖ prior). Without it the mixture copies the worst member."""
+    SKILL_POWER = 4
+    """Where domains overlap, a member with 5% less skill gets a fifth less prior weight."""
+
+
+class Trees:
+    """The boosted trees and the forest."""
+
+    ROUNDS, FEWEST_ROUNDS = 100, 25
+    """LightGBM's default for two classes, and fewer for more, which each need a tree a round."""
+    TOTAL_RATE = 8
+    """The learning rate times the rounds: a little under the usual 10, since the target differs."""
+    FEWEST_LEAVES, LEAF_ROWS, BINS = 4, 20, 63
+    """Leaves grow with the root of the rows. LightGBM's default leaf, and its advice for speed."""
+    FEATURES_A_TREE = 100
+    """Of a wider table each boosted tree sees a sample, which bounds its time."""
+    IN_A_FOREST, MOST_LEAVES = 30, 1500
+    """Five members make the usual 150 trees, and the leaves bound a run's size."""
+    RAREST_VALUE, ROWS_FOR_MEDIAN = 0.005, 200
+    """A feature that differs from its median more rarely could not fill a leaf."""
+    MOST_CLASSES = 30
+    """Both kinds cost in proportion to the classes, and past this a network takes their place."""
+
+
+class Ridge:
+    """The penalty of logistic regression."""
+
+    UNPENALISED_FEATURES = 10
+    """Up to here it is scikit-learn's default. It then grows, so that the logits do not."""
+
+
+class Overlap:
+    """The classifier of the domains, and when the source has rows like the target's."""
+
+    ROUNDS, RATE, LEAVES, LEAF_ROWS = 25, 0.25, 8, 20
+    """Small trees give smooth density ratios, and these rounds can still reach the largest."""
+    BINS = 31
+    """Coarse bins do not tell the domains apart by their rounding."""
+    LARGEST_RATIO = 10
+    """Where the target is this many times as dense, one source row would stand for too many."""
+    MOST_OUTSIDE = 0.1
+    """The share of such target rows up to which the domains overlap."""
+    MOST_MOVED = 6
+    """If more columns must go before the rest overlap, the shift is not confined to a few."""
+    NEEDLESS_WITHIN = 0.15
+    """Moved columns are left out if that costs no more of the skill, which a refit varies by."""
+    MOST_UNSUPPORTED = 0.5
+    """Past this share of the skill in moved columns, the member without them vouches for little."""
+
+
+class Units:
+    """When a column is taken to be in other units. Distances are in standard deviations."""
+
+    SHAPE_WITHIN, SHAPE_ERRORS = 0.03, 2
+    """The Wasserstein distance between its standardised shapes: rounding, and sampling noise."""
+    OUT_OF_RANGE = 0.2
+    """The share of values past the source's extremes, of which a selection has next to none."""
+    WIDER, NARROWER = 1.25, 1 / 3
+    """Ratios of deviations. A selection that keeps the shape is hardly wider, nor this narrow."""
+    JOINT_WITHIN, JITTER = 0.005, 0.25
+    """The energy distance that may remain between the rescaled columns, blurred by so much."""
+
+
+class Diagnosis:
+    """Which explanation of a shift is believed."""
+
+    FEWEST_ROWS = 100
+    """With fewer in a domain, no test can tell the explanations apart, and nothing is corrected."""
+    WIDE_FROM = 50
+    """So many features rarely all move with the population: their instrument or protocol did."""
+    ALIGNED_WITHIN = 0.01
+    """The energy distance that rescaling may leave: that of a tenth of a deviation."""
+    UNSUPPORTED_IF_ALIGNED, UNSUPPORTED = 0.2, 0.5
+    """The skill in doubt after a batch effect: rows can be aligned, and their classes not."""
+
+
+class Estimate:
+    """How far off the accuracy estimate may be."""
+
+    WITHIN = 0.06
+    """What calibration lost between overlapping domains, on nine development pairs in ten."""
+    UNCHECKED = 0.5
+    """The share of the skill by which an estimate's range widens where overlap is not known."""

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import get_args
 
 import numpy as np
 import pyarrow as pa
@@ -16,20 +17,21 @@ from raydal.data.domain import Domain
 from raydal.data.images import Format, Framing, fitting_scale, largest_value
 from raydal.data.pixels import as_pixels
 from raydal.errors import InputError
+from raydal.learners import LEARNERS, Learner
 from raydal.nn.backbones import BACKBONES
 from raydal.nn.networks import MakeEncoder, Network, built_in, seeded
 from raydal.nn.projection import Projection
-from raydal.nn.scaling import Scaling
+from raydal.nn.scaling import GapScaling, Scaling
 from raydal.nn.stacked import StackedMLP
 from raydal.nn.training import in_chunks, infer, stream
 from raydal.runs.predictor import Part, PredictorRecord
 from raydal.runs.summaries import Label
 from raydal.tensors import Tensors, prefixed, under
 
-Step = Scaling | Projection | Framing
+Step = Scaling | GapScaling | Projection | Framing
 """What is done to rows before a network reads them."""
 
-_STEPS: dict[str, type[Step]] = {step.__name__: step for step in (Scaling, Projection, Framing)}
+_STEPS: dict[str, type[Step]] = {step.__name__: step for step in get_args(Step)}
 _VALUES_A_CHUNK = 1 << 20
 _VALUES_A_PART = 1 << 23
 _OTHER_RANGE = 20
@@ -64,7 +66,11 @@ class Predictor:
                 for part in record.parts
             }
 
-    def _network(self, part: Part, state: Tensors, encoder: MakeEncoder | None) -> nn.Module:
+    def _network(
+        self, part: Part, state: Tensors, encoder: MakeEncoder | None
+    ) -> nn.Module | Learner:
+        if learner := LEARNERS.get(part.network):
+            return learner(state)
         classes = len(self.record.classes)
         network: nn.Module
         known = {"built-in": built_in, **BACKBONES}.get(part.network)
@@ -159,7 +165,11 @@ class Predictor:
             seen = self._seen(family, x)
             for part in parts:
                 net = self._networks[part]
-                logits = net.logits(seen) if isinstance(net, Network) else infer(net, seen, 1)[0]
+                logits = (
+                    net.logits(seen)
+                    if isinstance(net, Network | Learner)
+                    else infer(net, seen, 1)[0]
+                )
                 total += part.weight * (logits / part.temperature).softmax(1)
         return total
 

@@ -6,10 +6,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pyarrow as pa
+import torch
 from torch import Tensor
 
+from raydal.adaptation.columns import Columns
 from raydal.adaptation.correspondence import same_units
+from raydal.adaptation.network import NetworkSettings
 from raydal.adaptation.settings import AdaptSettings
+from raydal.adaptation.shift import Shift
+from raydal.constants import Trees
 from raydal.data.coding_choice import Coded
 from raydal.data.pairing import Match
 from raydal.ensemble.groups import effective_rows
@@ -26,12 +31,19 @@ class Side(NamedTuple):
     """The most rows to train on."""
     groups: Tensor | None = None
     """The number of each row's group, if rows belong together."""
+    spare: int = 0
+    """So many last rows steer nothing, and so stand for those that the sample left out."""
+
+    @property
+    def known(self) -> Tensor:
+        """The rows that are not spare."""
+        return self.x[: len(self.x) - self.spare]
 
     def train(self, fold: int = 0) -> Tensor:
-        return (self.folds != fold).nonzero()[: self.most, 0]
+        return (self.folds[: len(self.known)] != fold).nonzero()[: self.most, 0]
 
     def held_out(self, fold: int = 0) -> Tensor:
-        return (self.folds == fold).nonzero()[:_MOST_HELD_OUT, 0]
+        return (self.folds[: len(self.known)] == fold).nonzero()[:_MOST_HELD_OUT, 0]
 
 
 @dataclass(frozen=True)
@@ -45,8 +57,8 @@ class Problem:
     match: Match
     """How the target's columns were paired with the source's. Pixels go by their places."""
     settings: AdaptSettings
-    class_weights: Tensor
-    """Each class's prior in the target over that in the source: 1 until it is estimated."""
+    shift: Shift | None = None
+    """How the target differs, once that is diagnosed. Only tables with the same columns are."""
     cache: dict[Hashable, object] = field(default_factory=dict)
     """The views that families share."""
     typed: Coded | None = None
@@ -55,6 +67,32 @@ class Problem:
     @property
     def images(self) -> bool:
         return self.source.x.ndim == 4
+
+    @property
+    def comparable(self) -> bool:
+        """Whether these are tables with the same columns."""
+        return bool(self.match) and not self.images
+
+    @property
+    def wants_networks(self) -> bool:
+        """Whether the classes are too many for trees, or the user has set up networks."""
+        return len(self.priors) > Trees.MOST_CLASSES or self.settings.network != NetworkSettings()
+
+    @property
+    def class_weights(self) -> Tensor:
+        """Each class's prior in the target over that in the source, as far as that is known."""
+        return self.shift.class_weights if self.shift else torch.ones(len(self.sorted_classes))
+
+    @functools.cached_property
+    def columns(self) -> Columns:
+        """The columns behind the source's features."""
+        if not self.typed:
+            return Columns.of_numbers(self.source.x.shape[1])
+        return Columns.of(self.typed.codings[0])
+
+    def names(self, columns: list[int]) -> list[str]:
+        """The source's names of the columns with these numbers."""
+        return [self.typed.codings[0].inputs[n].name if self.typed else str(n) for n in columns]
 
     @functools.cached_property
     def tables(self) -> list[pa.Table]:
@@ -79,5 +117,17 @@ class Problem:
 
     @functools.cached_property
     def same_units(self) -> bool:
-        """Whether these are tables, and the target's rows lie among the source's as they are."""
-        return bool(self.match) and not self.images and same_units(self.source.x, self.target.x)
+        """Whether these are tables, and the target's rows are to be taken as they are."""
+        if self.shift and self.shift.kind != "unexplained":
+            return not self.shift.rescaled
+        return self.comparable and same_units(self.source.x, self.target.known)
+
+    @functools.cached_property
+    def stress_weights(self) -> Tensor:
+        """(ways, source rows): weights under which its errors may stand for the target's."""
+        if not (shift := self.shift):
+            return torch.ones(0, len(self.labels))
+        by_class = shift.class_weights[self.labels]
+        return torch.stack(
+            [by_class, shift.importance * by_class, shift.full_importance * by_class]
+        )

@@ -33,6 +33,8 @@ class View(NamedTuple):
     steps: tuple[Step | None, Step | None] = (None, None)
     rescales: bool = False
     """Whether the target gets units of its own."""
+    skips_moved: bool = False
+    """Whether the columns in which the domains do not overlap are left out."""
 
 
 def _cached(
@@ -82,9 +84,52 @@ def in_source_units(problem: Problem) -> View:
 @_cached
 def in_own_units(problem: Problem, *, ranks: bool) -> View:
     weights = problem.class_weights[problem.labels]
-    scalings = each_by_itself(problem.source.x, weights, problem.target.x, ranks=ranks)
+    scalings = each_by_itself(problem.source.x, weights, problem.target.known, ranks=ranks)
     units = "ranks" if ranks else "standard units"
     return _through(problem, scalings, f"each domain's own {units}")._replace(rescales=True)
+
+
+@_cached
+def uncorrected(problem: Problem) -> View:
+    """A table in the source's units, with its categories and gaps scaled for a linear model."""
+    scaling = problem.columns.scaling(problem.source.x)
+    return _through(problem, (scaling, scaling), "the source's units")
+
+
+def corrected(problem: Problem, *, without_moved: bool = False) -> View:
+    """A table with the corrections that the diagnosis accepted, and maybe no moved columns."""
+    if not (shift := problem.shift):
+        return uncorrected(problem)
+    left_out = shift.moved if without_moved else shift.left_out
+    changed = shift.rescaled or left_out
+    return (
+        _corrected(problem, (*shift.rescaled,), (*left_out,)) if changed else uncorrected(problem)
+    )
+
+
+@_cached
+def _corrected(problem: Problem, rescaled: tuple[int, ...], left_out: tuple[int, ...]) -> View:
+    columns, source, target = problem.columns, problem.source.x, problem.target.known
+    scalings, protocol = [columns.scaling(source)] * 2, "the source's units"
+    if rescaled:
+        own, which = columns.each_by_itself, columns.features([*rescaled])
+        pair = own(source, problem.class_weights[problem.labels], target)
+        scalings = [
+            plain._replace(
+                mean=its.mean.where(which, plain.mean),
+                deviation=its.deviation.where(which, plain.deviation),
+            )
+            for plain, its in zip(scalings, pair, strict=True)
+        ]
+        protocol = "each domain's own units" + f" in {_counted(rescaled)}" * (not which.all())
+    ignored = columns.features([*left_out])
+    steps = [s._replace(deviation=s.deviation.masked_fill(ignored, torch.inf)) for s in scalings]
+    view = _through(problem, steps, protocol + f", without {_counted(left_out)}" * bool(left_out))
+    return view._replace(rescales=bool(rescaled), skips_moved=bool(left_out))
+
+
+def _counted(columns: Sequence[int]) -> str:
+    return f"{len(columns):,} column{'s' * (len(columns) > 1)}"
 
 
 def default(problem: Problem, *, ranks: bool) -> View:

@@ -27,6 +27,8 @@ class Input(pydantic.BaseModel):
     place: int
     fill: float = 0.0
     """The value that a missing number or time is imputed with."""
+    flags_gaps: bool = False
+    """Whether a second feature says that a number was missing."""
     levels: tuple[str, ...] | None = None
     """A category's values, each coded one-hot. Any other value, and a gap, is 0 in all."""
     parts: tuple[Part, ...] | None = None
@@ -51,7 +53,8 @@ class Input(pydantic.BaseModel):
     def features(self) -> list[str]:
         if self.parts:
             return [f"{self.name}: {part}" for part in calendar(np.empty(0), self.parts, 0)]
-        return [f"{self.name}={each}" for each in self.levels or self.words or ()] or [self.name]
+        values = [f"{self.name}={each}" for each in self.levels or self.words or ()]
+        return values or [self.name, *[f"{self.name}: missing"] * self.flags_gaps]
 
     def positions(self, values: NDArray[Any], levels: Sequence[str]) -> NDArray[np.int64]:
         """For places in a domain's `levels`, those in its own: -1 for a gap or another value."""
@@ -68,7 +71,8 @@ class Input(pydantic.BaseModel):
             return np.stack(list(calendar(values, self.parts, self.fill).values()), axis=1)
         if self.words:
             return tf_idf(["" if np.isnan(at) else levels[int(at)] for at in values], self.words)
-        return np.where(np.isnan(values), self.fill, values)[:, None]
+        gaps = np.isnan(values)
+        return np.stack([np.where(gaps, self.fill, values), *[gaps] * self.flags_gaps], axis=1)
 
 
 class Coding(pydantic.BaseModel):
@@ -86,7 +90,7 @@ class Coding(pydantic.BaseModel):
 
     def __call__(self, domain: Domain) -> Domain:
         x, found = domain.x.reshape(len(domain), -1), self.places(domain)
-        numeric = all(column.kind == "number" for column in self.inputs)
+        numeric = all(column.kind == "number" and not column.flags_gaps for column in self.inputs)
         if numeric and found == list(range(x.shape[1])) and not domain.gaps.any():
             return replace(domain, x=x)
         features, start = self.features, 0

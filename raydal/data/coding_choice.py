@@ -43,6 +43,20 @@ class Coded(NamedTuple):
         both = pa.concat_tables([source, target]).unify_dictionaries()
         return [both[: len(source)], both[len(source) :]]
 
+    def unseen(self) -> dict[int, float]:
+        """For each paired category, by its number: the share of the target with a new value.
+
+        The share that a fresh sample of the source would have (Good 1953) is taken off.
+        """
+        (source, target), shares = self.domains, {}
+        for number, pair in enumerate(zip(*(each.inputs for each in self.codings), strict=True)):
+            if pair[0].levels:
+                ours = Counter(source.texts(pair[0].place))
+                theirs = Counter(target.texts(pair[1].place))
+                new = sum(count for value, count in theirs.items() if value not in ours)
+                shares[number] = new / len(target) - [*ours.values()].count(1) / len(source)
+        return shares
+
 
 def pair(source: Domain, target: Domain) -> Coded:
     """Where the columns match, the two codings give the same features in the same order."""
@@ -67,7 +81,7 @@ def pair(source: Domain, target: Domain) -> Coded:
         a: "surplus categories, weakly tied to the label" for a in screening.weak() if a in pairs
     }
     shared = {a: (a, pairs[a]) for a in sorted(pairs, key=lambda a: -scores.get(a, 0))}
-    return _coded([source, target], shared, 1, left_out)._replace(match=match)
+    return _coded([source, target], shared, 1, left_out, flag_gaps=True)._replace(match=match)
 
 
 def alone(domain: Domain, left_out: Mapping[int, str] | None = None) -> Coded:
@@ -107,7 +121,12 @@ def complete_rows(domain: Domain) -> tuple[Domain, list[ColumnType]]:
 
 
 def _coded(
-    domains: Sequence[Domain], shared: Shared, training: int, left_out: Mapping[int, str]
+    domains: Sequence[Domain],
+    shared: Shared,
+    training: int,
+    left_out: Mapping[int, str],
+    *,
+    flag_gaps: bool = False,
 ) -> Coded:
     """The first `training` domains give the categories' values. Earlier `shared` ones go first."""
     first = domains[0]
@@ -118,6 +137,9 @@ def _coded(
     if not inputs:
         causes = ", ".join(dict.fromkeys(left_out.values()))
         raise InputError(f"{first.name} has no columns to learn from: all are {causes}")
+    for at in (at for at in inputs if flag_gaps and inputs[at].kind == "number"):
+        gaps = any(domain.gaps[place] for domain, place in zip(domains, shared[at], strict=True))
+        inputs[at] = inputs[at].model_copy(update={"flags_gaps": gaps})
 
     noted, codings, unused = [], [], dict[str, ColumnType]()
     for number, domain in enumerate(domains):

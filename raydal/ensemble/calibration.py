@@ -2,15 +2,16 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from raydal.constants import ExtraError
 
 _LOG_TEMPERATURES = (-3.0, 3.0)
-_BISECTIONS = 30
+_BISECTIONS = 16
 _BINS = 10
 
 
-def fit_temperature(logits: Tensor, labels: Tensor) -> Tensor:
+def fit_temperature(logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
     """Each member's likeliest temperature: (members, rows, classes) and (rows,) → (members,).
 
     The labels may also be (rows, classes) probabilities.
@@ -23,9 +24,26 @@ def fit_temperature(logits: Tensor, labels: Tensor) -> Tensor:
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         expected = ((logits / middle.exp()[:, None, None]).softmax(2) * logits).sum(2)
-        overconfident = (expected - right).mean(1) > 0
+        slopes = expected - right
+        overconfident = (slopes if weights is None else slopes * weights).mean(1) > 0
         low, high = middle.where(overconfident, low), high.where(overconfident, middle)
     return middle.exp().float()
+
+
+def cautious_temperature(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    """`fit_temperature` with one row's worth of doubt (Platt 1999), which keeps it from 0."""
+    classes, doubt = logits.shape[2], 1 / len(labels)
+    return fit_temperature(
+        logits, F.one_hot(labels, classes) * (1 - doubt) + doubt / classes, weights
+    )
+
+
+def skill(probabilities: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    """By how many nats each member's log loss is below that of guessing the class priors."""
+    shares = (weights / weights.sum()).double()
+    right = probabilities[:, torch.arange(len(labels)), labels].double().clamp(min=1e-12)
+    priors = labels.cpu().bincount(shares.cpu())
+    return right.log() @ shares + float(torch.special.entr(priors).sum())
 
 
 def tempered(probabilities: Tensor, temperature: float) -> Tensor:

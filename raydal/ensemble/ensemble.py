@@ -7,19 +7,24 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from raydal.constants import ClassPriors, ExtraError, Validity
+from raydal.constants import ExtraError, Validity
 from raydal.ensemble import label_free
 from raydal.ensemble.members import COLLAPSED, MISALIGNED
 from raydal.ensemble.oracle import Oracle
 from raydal.ensemble.worst_case import WorstCaseSet
 from raydal.errors import listed
 from raydal.runs.predictor import Part
-from raydal.runs.summaries import Family, Label, Model, Notice, notices
+from raydal.runs.summaries import Family, Model, Notice, notices
 
 
 class MemberId(NamedTuple):
     family: str
     name: str
+    adapts: bool = True
+    rescales: bool = False
+    """Whether it gives the target units of its own."""
+    skips_moved: bool = False
+    """Whether it does without the columns in which the domains do not overlap."""
 
 
 class WompModel(NamedTuple):
@@ -46,6 +51,12 @@ class Ensemble:
     trained: list[WompModel]
     given: Tensor | None = None
     """The members' probabilities before temperature scaling, if it is those that are scored."""
+    independent: bool = False
+    """Whether each member found an alignment of its own."""
+
+    def kept_ids(self) -> list[MemberId]:
+        """Those of the worst-case set, or of all members if it is empty."""
+        return [*itertools.compress(self.ids, self.worst_case.kept)] or self.ids
 
     def probabilities(self) -> dict[str, Tensor]:
         """The probabilities that are scored, by name, of every model that did not diverge."""
@@ -56,8 +67,8 @@ class Ensemble:
         )
         return dict(named) | {model.name: model.probabilities for model in self.trained}
 
-    def models(self, oracle: Oracle, margin: float = 0.0) -> list[Model]:
-        """The members, then the WOMP-trained models. `margin` is taken off their floors."""
+    def models(self, oracle: Oracle) -> list[Model]:
+        """The members, then the WOMP-trained models."""
         members, scored, models = self.worst_case.members, self.probabilities(), []
         for index, member in enumerate(self.ids):
             figures: dict[str, Any] = {}
@@ -65,11 +76,13 @@ class Ensemble:
                 measured = ("divergence", "score_divergence", "atc", "discrepancy_bound")
                 figures = {name: float(getattr(members, name)[index]) for name in measured}
                 figures["source_accuracy"] = 1 - float(members.source_error[index])
-                figures |= self._scores(scored[member.name], oracle, margin)
+                figures |= self._scores(scored[member.name], oracle)
             kept = bool(self.worst_case.kept[index])
-            models.append(Model(**member._asdict(), kind="member", kept=kept, **figures))
+            models.append(
+                Model(name=member.name, family=member.family, kind="member", kept=kept, **figures)
+            )
         for model in self.trained:
-            scores: dict[str, Any] = self._scores(model.probabilities, oracle, margin)
+            scores: dict[str, Any] = self._scores(model.probabilities, oracle)
             models.append(
                 Model(
                     name=model.name, family=model.family, kind="womp-trained", kept=True, **scores
@@ -77,14 +90,11 @@ class Ensemble:
             )
         return models
 
-    def _scores(
-        self, probabilities: Tensor, oracle: Oracle, margin: float
-    ) -> dict[str, float | None]:
+    def _scores(self, probabilities: Tensor, oracle: Oracle) -> dict[str, float | None]:
         worst, predicted = self.worst_case, probabilities.argmax(1)
-        floor = worst.floor(predicted)
         return oracle.scores(probabilities) | {
             "womp": worst.womp(predicted),
-            "accuracy_floor": floor and max(0.0, floor - margin),
+            "accuracy_floor": worst.floor(predicted),
             "accuracy_estimate": worst.estimate(predicted),
             "entropy": label_free.entropy(probabilities),
             "infomax": label_free.infomax(probabilities),
@@ -119,6 +129,7 @@ class Ensemble:
             and worst.faults[MISALIGNED].all()
             and f"{self.title}: no member aligns the domains",
             "loose-alignment": not worst.invalid_reason
+            and worst.aligning
             and (
                 ~worst.faults[MISALIGNED]
                 & (worst.members.score_divergence > Validity.ALIGNED_BELOW)
@@ -154,17 +165,3 @@ def floor_notices(floor: float | None, priors: Tensor) -> list[Notice]:
         "the members err on the source or disagree"
     )
     return [Notice(code="floor-at-chance", message=message)]
-
-
-def prior_notices(source: Tensor, target: Tensor, rows: int, classes: list[Label]) -> list[Notice]:
-    """A warning if the class priors differ by more than sampling of so many `rows` explains."""
-    gaps = target - source
-    noise = float((source * (1 - source) / rows).sqrt().sum())
-    if gaps.abs().sum() / 2 < max(ClassPriors.WARN_FROM, noise):
-        return []
-    most = int(gaps.abs().argmax())
-    message = (
-        f'class shares seem to differ: "{classes[most]}" is {source[most]:.0%} of the source and '
-        f"about {target[most]:.0%} of the target. That can break the floor"
-    )
-    return [Notice(code="class-shares", message=message)]

@@ -1,18 +1,21 @@
 """What is measured of an ensemble's members without target labels, and which of them count."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Generator, Tensor
+from torch.nn import functional as F
 
 from raydal.constants import Validity
-from raydal.ensemble.calibration import fit_temperature, temperature_for_drop, tempered
+from raydal.ensemble.calibration import cautious_temperature, skill, temperature_for_drop, tempered
 from raydal.ensemble.label_free import atc, discrepancy_bound
+from raydal.ensemble.tree_probe import tree_divergence
 from raydal.nn.divergence import DivergenceSettings, divergence
 
+UNINFORMATIVE = "are not clearly better than guessing on the source"
 COLLAPSED = "give nearly the whole target one label"
 MISALIGNED = "do not align the domains"
 
@@ -39,6 +42,10 @@ class Members(NamedTuple):
     """How many independent rows that rests on."""
     extra_error: Tensor
     """What the target's distance from the training rows adds to it, where that is measured."""
+    stressed_errors: Tensor
+    """(members, ways): the error under each way in which the source may stand for the target."""
+    skill: Tensor
+    """By how many nats its held-out log loss is below that of guessing."""
     divergence: Tensor
     """Between the domains' latents. It ranks the members."""
     score_divergence: Tensor
@@ -67,7 +74,10 @@ class Members(NamedTuple):
         Their confidence on the target falls by the extra error.
         """
         rows = self.source_rows * self.finite()
-        error, extra = (x @ rows / rows.sum() for x in (self.source_error, self.extra_error))
+        error, extra, stressed, skill = (
+            rows @ x.nan_to_num() / rows.sum()
+            for x in (self.source_error, self.extra_error, self.stressed_errors, self.skill)
+        )
         softer = temperature_for_drop(
             self.probabilities[self.finite(), :_ROWS_TO_SOFTEN_BY], float(extra)
         )
@@ -77,7 +87,13 @@ class Members(NamedTuple):
             source_error=error.expand(len(rows)),
             source_rows=(rows.sum() * min(1, folds / len(rows))).expand(len(rows)),
             extra_error=extra.clamp(min=0).expand(len(rows)),
+            stressed_errors=stressed.expand(len(rows), -1),
+            skill=skill.expand(len(rows)),
         )
+
+    def averaged(self, count: int) -> "Members":
+        """The mean of each `count` neighbours, as one member."""
+        return Members(*(field.unflatten(0, (-1, count)).mean(1) for field in self))
 
 
 def measure(
@@ -85,47 +101,67 @@ def measure(
     labels: Tensor,
     target: Outputs,
     all_target_logits: Tensor,
-    settings: DivergenceSettings,
+    probe: DivergenceSettings | None,
     generators: Sequence[Generator],
-    *,
     weights: Tensor | None = None,
+    stress_weights: Tensor | None = None,
 ) -> Members:
-    """Calibrate and probe a group. `weights` give the held-out source rows the target's priors."""
+    """Calibrate and probe a group. Without a network to `probe`, trees do, and there is no critic.
+
+    `weights` give the held-out source rows the target's priors. With (ways, rows) `stress_weights`,
+    the error is also measured under each, and as the members' own confidence expects it.
+    """
     weights = torch.ones_like(labels).double() if weights is None else weights.double()
     wrong = (source.logits.argmax(2) != labels).double()
     error = wrong @ weights / weights.sum()
     rows = weights.sum() ** 2 / (weights @ weights)
 
-    temperature = fit_temperature(source.logits, labels)
+    temperature = cautious_temperature(source.logits, labels, weights)
     held_out, probabilities = (
         (logits / temperature[:, None, None]).softmax(2)
         for logits in (source.logits, all_target_logits)
     )
-    each = [(a, labels, b) for a, b in zip(held_out, probabilities, strict=True)]
-    atcs, bounds = (
-        error.new_tensor(
-            [score(*x) if (x[0].sum() + x[2].sum()).isfinite() else math.nan for x in each]
+    stressed = error[:, None][:, :0]
+    if stress_weights is not None and len(stress_weights):
+        drop = held_out.amax(2).double() @ weights / weights.sum() - probabilities.amax(2).mean(1)
+        reweighted = wrong @ F.normalize(stress_weights.double(), p=1).T
+        stressed = torch.cat([reweighted, (error + drop)[:, None]], dim=1)
+
+    def scored(score: Callable[[Tensor, Tensor, Tensor], float]) -> Tensor:
+        pairs = zip(held_out, probabilities, strict=True)
+        return error.new_tensor(
+            [score(a, labels, b) if (a.sum() + b.sum()).isfinite() else math.nan for a, b in pairs]
         )
-        for score in (atc, partial(discrepancy_bound, steps=settings.steps))
-    )
 
     drawn = _thinned(weights, generators[0])
-    source = Outputs(source.latents[:, drawn], source.logits[:, drawn])
-    # Scores of one scale give every member's probe the same power.
-    scores = [logits - logits.mean(2, keepdim=True) for logits in (source.logits, target.logits)]
-    scale = scores[0].square().mean((1, 2), keepdim=True).sqrt().clamp(min=1e-12)
+    thinned = Outputs(source.latents[:, drawn], source.logits[:, drawn])
     return Members(
         probabilities,
         temperature,
         error,
         rows.expand(len(error)),
         torch.zeros_like(error),
-        divergence(source.latents, target.latents, settings, generators),
-        divergence(scores[0] / scale, scores[1] / scale, settings, generators),
-        atcs,
-        bounds,
+        stressed,
+        skill(held_out, labels, weights),
+        *_divergences(thinned, target, probe, generators),
+        scored(atc),
+        scored(partial(discrepancy_bound, steps=probe.steps)) if probe else error * math.nan,
         torch.full_like(error, probabilities.shape[1]),
     )
+
+
+def _divergences(
+    source: Outputs, target: Outputs, probe: DivergenceSettings | None, rngs: Sequence[Generator]
+) -> tuple[Tensor, Tensor]:
+    """Between the latents, and between the scores."""
+    a, b = (logits - logits.mean(2, keepdim=True) for logits in (source.logits, target.logits))
+    if not probe:
+        found = tree_divergence(a, b)
+        return found, found
+    # Scores of one scale give every member's probe the same power.
+    scale = a.square().mean((1, 2), keepdim=True).sqrt().clamp(min=1e-12)
+    of_latents = divergence(source.latents, target.latents, probe, rngs)
+    return of_latents, divergence(a / scale, b / scale, probe, rngs)
 
 
 def _thinned(weights: Tensor, generator: Generator) -> Tensor | slice:
@@ -143,8 +179,11 @@ def faults(members: Members, worst_errors: Tensor, priors: Tensor) -> dict[str, 
     """
     predicted, guessing_error = members.probabilities.argmax(2), 1 - priors.max()
     others = (predicted != predicted.mode(1).values[:, None]).double().mean(1)
+    # Where one class is rare, a member can know much and still err as often as guessing does.
+    informative = members.skill * members.source_rows > Validity.INFORMATIVE_FROM
+    better = (worst_errors < guessing_error) | informative
     return {
-        "are not clearly better than guessing on the source": ~(worst_errors < guessing_error),
+        UNINFORMATIVE: ~better,
         COLLAPSED: others < Validity.COLLAPSED_BELOW * guessing_error,
         MISALIGNED: ~(members.score_divergence < Validity.ALIGNED_BELOW),
     }

@@ -5,9 +5,9 @@ predictor's target error is at most the worst of (source error + disagreement wi
 """
 
 import functools
-import math
 
 import numpy as np
+import scipy.optimize
 import scipy.stats
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -18,10 +18,10 @@ from raydal.nn.adam import Adam, ParameterGroup, falling
 from raydal.nn.checkpoints import State
 from raydal.nn.stacked import StackedMLP
 from raydal.nn.stepping import train_stacked
-from raydal.nn.training import batches, minimise, take
+from raydal.nn.training import batches, take
 from raydal.settings import Settings
 
-_MIXTURE_STEPS, _MIXTURE_LR, _MIXTURE_VALUES = 60, 0.1, 100_000
+_MIXTURE_STEPS, _MIXTURE_VALUES = 20, 100_000
 
 
 class WompSettings(Settings):
@@ -49,11 +49,12 @@ def womp(predicted: Tensor, member_labels: Tensor, source_errors: Tensor) -> flo
     return float((source_errors + (member_labels != predicted).double().mean(1)).max())
 
 
-def worst_errors(errors: Tensor, source_rows: Tensor, target_rows: int) -> Tensor:
+def worst_errors(
+    errors: Tensor, source_rows: Tensor, target_rows: int, risk: float = 1 - CONFIDENCE
+) -> Tensor:
     """The error rates that `target_rows` new rows stay below, after `errors` on `source_rows`.
 
-    This is the exact one-sided prediction limit for a binomial count. Only the one member that
-    preserves labels has to be within it, so there is no correction for the number of members.
+    This is the exact one-sided prediction limit for a binomial count. Each fails at the `risk`.
     """
     counts = np.arange(target_rows)
 
@@ -64,11 +65,18 @@ def worst_errors(errors: Tensor, source_rows: Tensor, target_rows: int) -> Tenso
         chances = scipy.stats.betabinom.pmf(
             counts, target_rows, error * rows + 1, (1 - error) * rows
         )
-        return int(chances.cumsum().searchsorted(CONFIDENCE))
+        return int(chances.cumsum().searchsorted(1 - risk))
 
     return (
         torch.tensor(list(map(limit, errors.tolist(), source_rows.tolist()))).double() / target_rows
     )
+
+
+def upper_limits(shares: Tensor, rows: int, risk: float) -> Tensor:
+    """The Clopper–Pearson limits of `shares` that were measured on so many `rows`."""
+    counts = shares.numpy() * rows
+    limits = scipy.stats.beta.isf(risk, counts + 1, rows - counts)
+    return torch.from_numpy(limits).nan_to_num(1.0)
 
 
 def accuracy_floor(predicted: Tensor, member_labels: Tensor, worst_errors: Tensor) -> float:
@@ -104,25 +112,28 @@ def train_womp(
     return network
 
 
-def womp_mixture(probabilities: Tensor, member_labels: Tensor, source_errors: Tensor) -> Tensor:
-    """Weights for models' `probabilities` that minimise a smooth WOMP + 2 KL(weights ‖ equal)."""
-    rows = _MIXTURE_VALUES // probabilities.shape[2]
+@torch.enable_grad()
+def womp_mixture(
+    probabilities: Tensor, prior: Tensor, member_labels: Tensor, source_errors: Tensor
+) -> Tensor:
+    """Weights for models' `probabilities` that minimise a smooth WOMP + 2 KL(weights ‖ prior)."""
+    rows = min(member_labels.shape[1], _MIXTURE_VALUES // probabilities.shape[2])
     probabilities, member_labels = probabilities[:, :rows], member_labels[:, :rows]
-    scores = torch.zeros(len(probabilities), requires_grad=True)
+    logs = (prior / prior.sum()).log().float()
 
-    def loss(step: int) -> Tensor:
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        scores = torch.tensor(flat, dtype=torch.float32, requires_grad=True)
         weights = scores.softmax(0)
         mixed = torch.tensordot(weights, probabilities, 1) + 1e-9
-        votes = (mixed.log() / Mixing.VOTE_TEMPERATURE).softmax(1)
-        risks = source_errors + 1 - votes.T.gather(0, member_labels).mean(1)
+        votes = (mixed.T.log() / Mixing.VOTE_TEMPERATURE).softmax(0)
+        risks = source_errors + 1 - votes.gather(0, member_labels).mean(1)
         worst = Mixing.MAX_TEMPERATURE * (risks / Mixing.MAX_TEMPERATURE).logsumexp(0)
-        return worst + Mixing.PULL * weights @ (weights * len(weights)).log()
+        value = worst + Mixing.PULL * weights @ (scores.log_softmax(0) - logs)
+        return float(value.detach()), torch.autograd.grad(value, scores)[0].double().numpy()
 
-    steps = _MIXTURE_STEPS if len(member_labels) else 0
-    minimise(loss, torch.optim.Adam([scores], _MIXTURE_LR), steps)
-    return scores.detach().softmax(0)
-
-
-def sample_margin(rows: int) -> float:
-    """Hoeffding's bound, at confidence 0.999, on the error of a share among `rows` random rows."""
-    return math.sqrt(math.log(1000) / (2 * rows))
+    if not len(member_labels):
+        return logs.exp()
+    found = scipy.optimize.minimize(
+        loss, logs.double().numpy(), jac=True, options={"maxiter": _MIXTURE_STEPS, "gtol": 1e-4}
+    )
+    return torch.from_numpy(found.x).float().softmax(0)

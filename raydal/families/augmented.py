@@ -9,7 +9,9 @@ from raydal.families.one_network import network_plan
 class Augmented(Family):
     name = "augmented"
     data = ("images",)
-    automatic = True
+
+    def automatic(self, problem: Problem) -> bool:
+        return True
 
     def plan(self, problem: Problem, run: RunUnits) -> Plan:
         return network_plan(problem, views.pixels(problem, reframe=True))

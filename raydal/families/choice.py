@@ -24,6 +24,14 @@ class Choice(NamedTuple):
     families: list[Family]
     unrelated: str | None
     """Why the columns seem not to correspond, which some families take for granted."""
+    added: list[Family]
+    """The `families` that are not automatic ones of matched columns."""
+    matched: bool
+    """Whether it has those, which depend on the kind of shift."""
+
+    def given(self, diagnosed: Problem) -> "Choice":
+        """This choice, now that the shift is known."""
+        return self._replace(families=_suited(diagnosed, matched=True) * self.matched + self.added)
 
 
 def resolve(asked: Sequence[object]) -> list[Family]:
@@ -46,32 +54,41 @@ def resolve(asked: Sequence[object]) -> list[Family]:
 
 def choose(asked: Sequence[Family], encoder: MakeEncoder | None, problem: Problem) -> Choice:
     """The `asked` families or the automatic ones, and `own` if there is an `encoder`."""
-    alike = _similarity(problem) if problem.match else 0.0
+    # Tables with the same names and categories correspond, however their columns correlate.
+    vouched = problem.match == "name" and problem.comparable and problem.columns.is_category.any()
+    alike = None if vouched else _similarity(problem) if problem.match else 0.0
     unrelated = alike is not None and alike < SameColumns.UNRELATED_BELOW
-    families = {each.name: each for each in asked or _automatic(problem, alike, unrelated)}
-    families |= {Own.name: Own(encoder)} if encoder else {}
-    for family in families.values():
+    matched, unmatched = ([], []) if asked else _automatic(problem, alike, unrelated)
+    added = {each.name: each for each in [*asked, *unmatched]}
+    added |= {Own.name: Own(encoder)} if encoder else {}
+    for family in added.values():
         if reason := family.unsuitable(problem):
             raise InputError(f"the family {family.name} {reason}")
     doubt = (
         f"the {'pixels' if problem.images else 'columns'} correlate in unrelated ways in the two "
         "domains, and so seem not to mean the same"
     )
-    return Choice(list(families.values()), doubt if unrelated else None)
+    others = list(added.values())
+    return Choice(matched + others, doubt if unrelated else None, others, bool(matched))
 
 
-def _automatic(problem: Problem, alike: float | None, unrelated: bool) -> list[Family]:
-    automatic = [family for family in BUILT_IN.values() if family.automatic]
-    suited = [family for family in automatic if not family.unsuitable(problem)]
-    paired = problem.match == "name" or not unrelated
-    matched = [family for family in suited if family.needs_same_columns and paired]
+def _automatic(
+    problem: Problem, alike: float | None, unrelated: bool
+) -> tuple[list[Family], list[Family]]:
+    """The families that need the same columns, and those that do not."""
+    matched = _suited(problem, matched=True) if problem.match == "name" or not unrelated else []
     # Names vouch for columns that are too few or too unconnected to be compared.
     if problem.match == "name" if alike is None else alike >= SameColumns.ALIKE_FROM:
-        return matched
-    unmatched = [family for family in suited if not family.needs_same_columns]
+        return matched, []
+    unmatched = _suited(problem, matched=False)[: 1 if matched else None]
     # Where none suits, the refusal of the most general one says why.
-    general = next(family for family in automatic if not family.needs_same_columns)
-    return matched + unmatched[: 1 if matched else None] or [general]
+    general = next(family for family in BUILT_IN.values() if not family.needs_same_columns)
+    return matched, unmatched or [general] * (not matched)
+
+
+def _suited(problem: Problem, *, matched: bool) -> list[Family]:
+    kind = (family for family in BUILT_IN.values() if family.needs_same_columns == matched)
+    return [each for each in kind if each.automatic(problem) and not each.unsuitable(problem)]
 
 
 def _similarity(problem: Problem) -> float | None:

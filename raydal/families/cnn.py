@@ -26,7 +26,6 @@ class CNNSettings(AddaSettings):
 class CNN(AddaFamily):
     name = "cnn"
     data = ("images",)
-    automatic = True
     presets: ClassVar = {
         "quick": CNNSettings(
             steps=3000,
@@ -47,6 +46,9 @@ class CNN(AddaFamily):
             gradient_penalty=1,
         ),
     }
+
+    def automatic(self, problem: Problem) -> bool:
+        return True
 
     def view(self, problem: Problem, settings: AddaSettings) -> views.View:
         return views.pixels(problem, reframe=self.settings(problem, CNNSettings).reframe)

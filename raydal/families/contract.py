@@ -51,6 +51,8 @@ class TrainingData(NamedTuple):
     sorted_classes: Tensor
     whole_source: tuple[Tensor, Tensor]
     """The rows and weights with the held-out ones among them, for statistics without labels."""
+    importance: Tensor
+    """Weights under which the source's rows are like the target's, where the two overlap."""
 
 
 class Group:
@@ -116,8 +118,9 @@ class Family:
     """Whether `fit` and its members get Arrow tables, with categories, dates, texts and gaps."""
     seeds = FOLDS
     """The number of members."""
-    automatic = False
-    """Whether it is trained without being asked for, on data that it suits."""
+    classical = False
+    """Whether its models are quick to train. Then trees probe them, and not networks, and each
+    member is the mean of a model for every fold."""
     presets: ClassVar[Mapping[str, Settings]] = {}
     """Its own settings at `quick` and `paper`, whose keys start with its name."""
 
@@ -130,6 +133,14 @@ class Family:
     def reusable(self) -> bool:
         """Whether finished members may be kept. A hash cannot tell that a user's code changed."""
         return is_ours(self) and not self.typed_table
+
+    def automatic(self, problem: Problem) -> bool:
+        """Whether it is trained without being asked for, on a problem that it suits."""
+        return False
+
+    def weight(self, problem: Problem) -> float:
+        """Its prior weight in the mixture of several families."""
+        return 1
 
     def settings(self, problem: Problem, kind: type[S]) -> S:
         """Its own settings in this job, which are of this `kind`."""
@@ -152,11 +163,10 @@ class Family:
         rows = (torch.tensor(x).float() for x in (source, target))
         sides = [Side(x, torch.arange(len(x)) % FOLDS, None) for x in rows]
         y, classes = torch.tensor(labels), torch.arange(labels.max() + 1)
-        settings, ones = AdaptSettings(seed=seed), torch.ones(len(classes))
-        problem = Problem(sides[0], y, sides[1], classes, "place", settings, ones)
+        problem = Problem(sides[0], y, sides[1], classes, "place", AdaptSettings(seed=seed))
         plan = self.plan(problem, lambda units: [unit.call() for unit in units])
-        x, weights = plan.view.source.x, ones[y]
-        data = TrainingData(x, y, weights, plan.view.target.x, classes, (x, weights))
+        x, weights = plan.view.source.x, torch.ones(len(y))
+        data = TrainingData(x, y, weights, plan.view.target.x, classes, (x, weights), weights)
         return _FirstMember(plan.view, plan.fit(data, [stream(seed)]))
 
     def plan(self, problem: Problem, run: RunUnits) -> Plan:

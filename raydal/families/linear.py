@@ -13,7 +13,6 @@ from raydal.families.one_network import RowMap, network_plan
 class Linear(Family):
     name = "linear"
     data = ("tables",)
-    automatic = True
 
     def plan(self, problem: Problem, run: RunUnits) -> Plan:
         view = views.in_own_units(problem, ranks=False)

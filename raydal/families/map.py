@@ -58,11 +58,13 @@ class Map(Family):
     needs_same_columns = False
     independent_seeds = True
     seeds = 8
-    automatic = True
     presets = dict.fromkeys(["quick", "paper"], MapSettings(mixtures=1))
 
     def unsuitable(self, problem: Problem) -> str | None:
         return views.too_wide(problem)
+
+    def automatic(self, problem: Problem) -> bool:
+        return True
 
     def plan(self, problem: Problem, run: RunUnits) -> Plan:
         settings, seed = self.settings(problem, MapSettings), problem.settings.seed

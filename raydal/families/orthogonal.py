@@ -6,6 +6,7 @@ from typing import ClassVar
 from torch import Generator
 
 from raydal.adaptation.adda import VectorSettings
+from raydal.adaptation.problem import Problem
 from raydal.families.two_encoders import QUICK, AddaFamily
 from raydal.nn.encoders import Encoder, OrthogonalEncoder
 
@@ -17,8 +18,10 @@ class OrthogonalSettings(VectorSettings):
 
 class Orthogonal(AddaFamily):
     name = "orthogonal"
-    automatic = True
     presets: ClassVar = {
         "quick": OrthogonalSettings(**QUICK, encoder_lr=1e-3),
         "paper": OrthogonalSettings(steps=40_000, encoder_lr=1e-3, classifier_lr=1e-3),
     }
+
+    def automatic(self, problem: Problem) -> bool:
+        return True

@@ -9,7 +9,6 @@ from raydal.families.one_network import network_plan
 class Ranked(Family):
     name = "ranked"
     data = ("tables",)
-    automatic = True
 
     def plan(self, problem: Problem, run: RunUnits) -> Plan:
         return network_plan(problem, views.in_own_units(problem, ranks=True))

@@ -7,6 +7,11 @@ from raydal.families.contract import Family
 # As module.Class, in the order in which a result lists them. Of the automatic ones that do not
 # need the same columns, the first is the most general.
 _FAMILIES = (
+    "boosted.BoostedTrees",
+    "forest.ExtraTrees",
+    "logistic.LogisticRegression",
+    "reweighted.Reweighted",
+    "self_trained_logistic.SelfTrainedLogistic",
     "source_only.SourceOnly",
     "standardised.Standardised",
     "ranked.Ranked",

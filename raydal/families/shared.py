@@ -8,7 +8,9 @@ from raydal.families.one_network import adversarial, network_plan
 
 class Shared(Family):
     name = "shared"
-    automatic = True
+
+    def automatic(self, problem: Problem) -> bool:
+        return problem.images
 
     def plan(self, problem: Problem, run: RunUnits) -> Plan:
         view = views.default(problem, ranks=True)

@@ -9,7 +9,9 @@ from raydal.families.one_network import network_plan
 class SourceOnly(Family):
     name = "source-only"
     adapts = False
-    automatic = True
+
+    def automatic(self, problem: Problem) -> bool:
+        return problem.images or (problem.wants_networks and problem.same_units)
 
     def plan(self, problem: Problem, run: RunUnits) -> Plan:
         if problem.images:

@@ -10,6 +10,7 @@ from torch import Generator, Tensor
 from raydal.adaptation.problem import Problem
 from raydal.constants import FOLDS
 from raydal.ensemble.calibration import fit_temperature, tempered
+from raydal.ensemble.ensemble import MemberId
 from raydal.ensemble.members import Members
 from raydal.ensemble.mixing import Component, FamilyMembers
 from raydal.ensemble.womp import WompSettings, train_womp
@@ -49,6 +50,7 @@ class TrainedFamily:
         self, family: Family, plan: Plan, results: Sequence[Trained], problem: Problem
     ) -> None:
         self._family, self._plan, self._settings = family, plan, problem.settings
+        self._weight = family.weight(problem)
         self._states, self._step = [each.weights for each in results], plan.view.steps[1]
         self._members, self._worst = Members.joined(each.members for each in results), None
         if family.independent_seeds:
@@ -66,7 +68,8 @@ class TrainedFamily:
         if not self._step and x.ndim == 2:
             self._step = Scaling.of(x)
             x = self._step(x)
-        rows = self._plan.view.target.train() if settings.rows else torch.arange(len(x))
+        side = self._plan.view.target
+        rows = side.train() if settings.rows else torch.arange(len(side.known))
         votes, seed = (
             self._members.probabilities[voters],
             derive(settings.seed, self._family.name, "womp"),
@@ -79,16 +82,23 @@ class TrainedFamily:
         family, view, members = self._family, self._plan.view, self._members
         components = [self._from_votes(network) for network in networks] * len(members.temperature)
         if form := self._plan.stored_form:
-            components = [
-                Component(
-                    *stored(form, f"{family.name}-{n}", family.name, self._step, state, float(t)), p
-                )
-                for n, (state, t, p) in enumerate(
-                    zip(self._states, members.temperature, members.probabilities, strict=True)
-                )
+            each = FOLDS if family.classical else 1
+            forms = [
+                stored(form, f"{family.name}-{n}", family.name, self._step, state, float(t))
+                for n, (state, t) in enumerate(zip(self._states, members.temperature, strict=True))
             ]
-        about = family.name, family.method, view.protocol, family.adapts, view.rescales
-        return FamilyMembers(*about, family.needs_same_columns, members, components, self._worst)
+            members = members.averaged(each)
+            components = [
+                Component.of(forms[n * each : (n + 1) * each], probabilities)
+                for n, probabilities in enumerate(members.probabilities)
+            ]
+        traits = family.adapts, view.rescales, view.skips_moved
+        ids = [
+            MemberId(family.name, f"{family.name}-{n}", *traits)
+            for n in range(len(members.temperature))
+        ]
+        about = family.name, family.method, view.protocol, family.needs_same_columns, self._weight
+        return FamilyMembers(*about, ids, members, components, self._worst)
 
     def _from_votes(self, network: WompNetwork) -> Component:
         """The network, temperature-scaled to any valid members that it was not trained on.
@@ -106,4 +116,4 @@ class TrainedFamily:
             probabilities = tempered(probabilities, temperature)
         form, name = Part(network="womp", width=self._settings.womp.width), self._family.name
         saved = stored(form, f"{name}-womp", name, self._step, network.state, temperature)
-        return Component(*saved, probabilities)
+        return Component.of([saved], probabilities)

@@ -32,6 +32,8 @@ class Fold(NamedTuple):
     sorted_classes: Tensor
     groups: Tensor | None
     independent_target_rows: int
+    importance: Tensor
+    stress_weights: Tensor
     train: Tensor
     held_out: Tensor
     target: Tensor
@@ -56,38 +58,53 @@ def folds(family: Family, problem: Problem, view: View) -> list[Fold]:
     if family.independent_seeds or not family.adapts:
         weights = torch.ones_like(weights)
     groups = source.groups, problem.independent_target_rows
-    fold = partial(Fold, source.x, problem.labels, weights, problem.sorted_classes, *groups)
+    importance = problem.shift.importance if problem.shift else torch.ones_like(weights)
+    # An alignment that ignores which column is which does not meet the diagnosed shift.
+    stress = problem.stress_weights[: 0 if family.independent_seeds else None]
+    fold = partial(
+        Fold, source.x, problem.labels, weights, problem.sorted_classes, *groups, importance, stress
+    )
     if family.independent_seeds:
         parts = target.x[target.train()], target.x[target.held_out()]
         return [fold(source.train(), source.held_out(), target.x, *parts)]
-    seen = target.x[: target.most] if target.most else target.x
+    seen = target.known[: target.most]
     splits = [(source.train(number), source.held_out(number)) for number in range(FOLDS)]
     return [
-        fold(train, held_out, target.x, seen, target.x[: max(len(held_out), probe_rows or 0)])
+        fold(train, held_out, target.x, seen, target.known[: max(len(held_out), probe_rows or 0)])
         for train, held_out in splits
     ]
 
 
 def train_members(
-    fit: Fit, fold: Fold, probe: DivergenceSettings, pooled: bool, generators: Sequence[Generator]
+    fit: Fit,
+    fold: Fold,
+    probe: DivergenceSettings | None,
+    pooled: bool,
+    generators: Sequence[Generator],
 ) -> Trained:
-    """A member for each generator, measured. `pooled` members also get their extra error."""
+    """A member for each generator, measured. Without a network to `probe` them, trees do.
+
+    `pooled` members that a network probes also get their extra error.
+    """
     rows = fold.source[fold.train], fold.labels[fold.train], fold.weights[fold.train]
-    data = TrainingData(*rows, fold.target_train, fold.sorted_classes, (fold.source, fold.weights))
+    whole, importance = (fold.source, fold.weights), fold.importance[fold.train]
+    data = TrainingData(*rows, fold.target_train, fold.sorted_classes, whole, importance)
     x, labels, weights = (each[fold.held_out] for each in (fold.source, fold.labels, fold.weights))
     with seeded(derive(generators[0].initial_seed(), "layers"), x.device):
         group = fit(data, generators)
-        # Rows with unequal weights are thinned before the probe takes its share of them.
-        probed = x[: probe.rows] if (weights == weights[0]).all() else x
-        source = Outputs(group.latents(probed, "source"), group.logits(x, "source"))
-        held_out = fold.target_probe
-        target = Outputs(
-            group.latents(held_out[: probe.rows], "target"), group.logits(held_out, "target")
-        )
-        logits = group.logits(fold.target, "target")
-        members = measure(source, labels, target, logits, probe, generators, weights=weights)
-        if pooled:
-            wrong = source.logits.argmax(2) != labels
+        held_out, logits = group.logits(x, "source"), group.logits(fold.target, "target")
+        if probe:
+            # Rows with unequal weights are thinned before the probe takes its share of them.
+            probed = x[: probe.rows] if (weights == weights[0]).all() else x
+            source = Outputs(group.latents(probed, "source"), held_out)
+            latents = group.latents(fold.target_probe[: probe.rows], "target")
+            target = Outputs(latents, group.logits(fold.target_probe, "target"))
+        else:
+            source, target = Outputs(held_out, held_out), Outputs(logits, logits)
+        stress = fold.stress_weights[:, fold.held_out]
+        members = measure(source, labels, target, logits, probe, generators, weights, stress)
+        if pooled and probe:
+            wrong = held_out.argmax(2) != labels
             extra = _extra_errors(group, data.source, x, wrong, weights, fold.target)
             members = members._replace(extra_error=extra)
     return Trained(_counting_groups(members, fold), group.weights())

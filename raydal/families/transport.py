@@ -17,7 +17,6 @@ _MOST_PIVOTS = 10**8
 class OptimalTransport(Family):
     name = "transport"
     data = ("tables",)
-    automatic = True
 
     def plan(self, problem: Problem, run: RunUnits) -> Plan:
         view = views.in_own_units(problem, ranks=False)

@@ -1,5 +1,6 @@
 """The `assess` job: score models that were trained elsewhere by their predictions alone."""
 
+import dataclasses
 from functools import partial
 
 import numpy as np
@@ -9,17 +10,18 @@ from torch import Tensor
 from raydal.cluster.runner import Runner
 from raydal.data.prediction_tables import PredictionTable
 from raydal.ensemble.comparison import comparison_tables
-from raydal.ensemble.ensemble import Ensemble, MemberId, floor_notices, prior_notices, ranking_key
+from raydal.ensemble.ensemble import Ensemble, MemberId, floor_notices, ranking_key
 from raydal.ensemble.members import Members, Outputs, measure
 from raydal.ensemble.oracle import Oracle
-from raydal.ensemble.worst_case import WorstCaseSet
+from raydal.ensemble.trust import Verdict, class_shares, diversity
+from raydal.ensemble.worst_case import Sampling, WorstCaseSet
 from raydal.jobs.job import describe
 from raydal.nn.divergence import QUICK_PROBE, DivergenceSettings
 from raydal.nn.training import stream
 from raydal.predictor import predictions_table
 from raydal.preparation.pair import check
 from raydal.runs.folder import Run
-from raydal.runs.summaries import AssessSummary, data_notices
+from raydal.runs.summaries import AssessSummary, Check, data_notices
 from raydal.seeds import derive
 from raydal.settings import JobSettings
 from raydal.units import Unit
@@ -78,13 +80,22 @@ class AssessJob:
         )
         priors = labels.bincount().double() / len(labels)
         worst = WorstCaseSet.of_methods(members, methods, priors, "it needs two models that differ")
+        worst = dataclasses.replace(worst, sampling=Sampling(len(names)))
         ensemble = Ensemble(
             "the models", [MemberId("assessed", name) for name in names], worst, [], given
         )
         oracle = Oracle.of(target.labels, len(target), classes)
-        models = ensemble.models(oracle)
-        best = max(range(len(models)), key=lambda index: ranking_key(models[index], priors))
-        floor, fewer = models[best].accuracy_floor, min(len(labels), len(target))
+        measured, fewer = ensemble.models(oracle), min(len(labels), len(target))
+        best = max(range(len(names)), key=lambda index: ranking_key(measured[index], priors))
+        unchecked = "predictions alone cannot show whether the domains overlap"
+        checks = [
+            Check(name="overlap", passed=None, finding=unchecked),
+            class_shares(priors, worst.vote.mean(0), fewer, classes.to_pylist()),
+            diversity(worst, given[best].argmax(1), torch.ones_like(worst.kept)),
+        ]
+        verdict = Verdict(checks, len(classes), None)
+        models = list(map(verdict.judged, measured))
+        floor = models[best].accuracy_floor
         summary = AssessSummary(
             source=source.name,
             target=target.name,
@@ -92,13 +103,17 @@ class AssessJob:
             predictor=names[best],
             accuracy_floor=floor,
             accuracy_estimate=models[best].accuracy_estimate,
+            estimate_range=verdict.estimate_range(measured[best], fewer),
+            trust=verdict.trust,
+            trust_reason=verdict.reason,
+            checks=checks,
             **oracle.summary(given[best]),
             models=models,
             warnings=[
                 *data_notices(source, target),
                 *oracle.notices,
                 *ensemble.notices(),
-                *prior_notices(priors, worst.vote.mean(0), fewer, classes.to_pylist()),
+                *verdict.notices(),
                 *floor_notices(floor, priors),
             ],
         )

@@ -58,6 +58,22 @@ class Scaling(NamedTuple):
         return (standard / Outliers.FROM).asinh_().float() * Outliers.FROM
 
 
+class GapScaling(NamedTuple):
+    """A `Scaling` that puts missing numbers at 0, since each domain imputes its own median."""
+
+    mean: Tensor
+    deviation: Tensor
+    knots: Tensor
+    gap_flag: Tensor
+    """For each feature, the one that says whether it was missing, or −1."""
+
+    def __call__(self, x: Tensor) -> Tensor:
+        scaled = Scaling(self.mean, self.deviation, self.knots)(x)
+        flagged = (self.gap_flag >= 0).nonzero()[:, 0]
+        scaled[:, flagged] *= x[:, self.gap_flag[flagged]] == 0
+        return scaled
+
+
 def each_by_itself(
     source: Tensor, weights: Tensor, target: Tensor, *, ranks: bool
 ) -> tuple[Scaling, Scaling]:

@@ -29,6 +29,8 @@ _SAMPLE_ROWS = (5000, 100_000)
 _SAMPLE_VALUES, _SAMPLE_PROBABILITIES = 60_000_000, 2_000_000
 _SAMPLE_FEATURES = 16_000_000
 """The values of a sample that its coding widens, so that a small file needs little memory."""
+_MOST_SPARE_ROWS = 10_000
+"""They measure a share among the rows outside the sample to within about 0.01."""
 
 
 class Prepared(NamedTuple):
@@ -77,7 +79,9 @@ def prepare(source: Domain, target: Domain, settings: AdaptSettings) -> Prepared
     labels = torch.from_numpy(source.codes(classes))
     coded_width = max((len(each.features) for each in codings), default=0)
     most = _sample_size(max(source.width, target.width), coded_width, len(classes))
-    rows = _sample(labels, most, generator), torch.randperm(len(target), generator=generator)[:most]
+    drawn = _sample(labels, most, generator)
+    spare = min(most // FOLDS, _MOST_SPARE_ROWS)
+    rows = drawn, torch.randperm(len(target), generator=generator)[: most + spare]
     samples = source.take(rows[0].numpy()), target.take(rows[1].numpy())
     numeric = [coding(each) for coding, each in zip(codings, samples, strict=False)] or samples
     x = [torch.from_numpy(sample.x) for sample in numeric]
@@ -100,19 +104,18 @@ def prepare(source: Domain, target: Domain, settings: AdaptSettings) -> Prepared
 
     folds = _source_folds(samples[0], labels[rows[0]]), _target_folds(samples[1])
     sides = [Side(x[n], folds[n], settings.rows, group_numbers(samples[n])) for n in (0, 1)]
+    sides[1] = sides[1]._replace(spare=spare * (len(rows[1]) < len(target)))
     for domain, side in zip((source, target), sides, strict=True):
         if (side.x[side.train()] == side.x[side.train()[0]]).all():
             raise InputError(f"{domain.name}: all training rows are the same")
-    steps.append(f"members see {len(x[0]):,} and {len(x[1]):,} rows")
+    steps.append(f"members see {len(x[0]):,} and {len(sides[1].known):,} rows")
     if settings.rows:
         steps[-1] += f", and train on at most {settings.rows:,} of each"
     notices = data_notices(source, target) + _notices(source, labels, classes)
     notices += dependence_notices(source, labels.numpy())
-    order, ones = torch.tensor(pc.sort_indices(classes).to_pylist()), torch.ones(len(classes))
+    order = torch.tensor(pc.sort_indices(classes).to_pylist())
     typed = coded._replace(domains=list(samples)) if codings else None
-    problem = Problem(
-        sides[0], labels[rows[0]], sides[1], order, match, settings, ones, typed=typed
-    )
+    problem = Problem(sides[0], labels[rows[0]], sides[1], order, match, settings, typed=typed)
     return Prepared(problem, rows[1], classes, "; ".join(steps), reading, columns, notices)
 
 

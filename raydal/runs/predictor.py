@@ -39,15 +39,26 @@ class Reading(Record):
 
 
 class Part(Record):
-    """One network of the mixture that predicts."""
+    """One model of the mixture that predicts."""
 
     model: str = ""
     """The start of its tensors' names."""
     family: str = ""
     """The start of the names of its step's tensors."""
-    step: Literal["Scaling", "Projection", "Framing"] | None = None
-    network: Literal["built-in", "own", "womp", "mlp", "cnn", "conv-large", "resnet18"]
-    width: int
+    step: Literal["Scaling", "GapScaling", "Projection", "Framing"] | None = None
+    network: Literal[
+        "built-in",
+        "own",
+        "womp",
+        "mlp",
+        "cnn",
+        "conv-large",
+        "resnet18",
+        "boosted",
+        "forest",
+        "logistic",
+    ]
+    width: int = 0
     hidden: int = 0
     """The width of the head's hidden layer, if it has one."""
     temperature: float = 1.0

@@ -18,6 +18,8 @@ Figure = Annotated[
     pydantic.AfterValidator(lambda value: value if value is None or math.isfinite(value) else None),
 ]
 Label = bool | int | str
+ShiftKind = Literal["none", "label", "units", "covariate", "batch", "unexplained"]
+Trust = Literal["supported", "doubtful", "unknown"]
 GroupSizes = dict[str, list[int]]
 """For each stage, the number of members in each of its groups."""
 
@@ -171,6 +173,33 @@ class Model(Record):
     oracle_ece: Figure = None
 
 
+class Check(Record):
+    """A test that could refute the floor's premise."""
+
+    name: Literal["overlap", "uniqueness", "categories", "class shares", "diversity"]
+    passed: bool | None
+    """Null if it could not be run."""
+    finding: str
+
+
+class ShiftRecord(Record):
+    """How two tables differ, and what was done about it."""
+
+    kind: ShiftKind
+    outside: float
+    """The share of the target's rows with next to no source rows like them, once corrected."""
+    class_shares: dict[str, float] | None
+    """Those that the target is estimated to have, if the predictions are corrected for them."""
+    rescaled: list[str]
+    """Columns that each domain scales by itself."""
+    moved: list[str]
+    """Columns without which the domains overlap."""
+    left_out: list[str]
+    """Those of them that the corrected members do without."""
+    applied: bool
+    """Whether any family that was trained follows these corrections."""
+
+
 class Evaluation(Summary):
     """What `adapt` and `assess` both say: which model to trust, and how far."""
 
@@ -180,6 +209,12 @@ class Evaluation(Summary):
     predictor: str
     accuracy_floor: Figure
     accuracy_estimate: Figure
+    estimate_range: tuple[float, float] | None = None
+    """How far off the estimate may be. It is no confidence interval."""
+    trust: Trust = "unknown"
+    """`supported` if all `checks` passed, and `doubtful` if one failed."""
+    trust_reason: str = "the run holds no checks of its floor"
+    checks: list[Check] = []
     oracle_accuracy: Figure
     oracle_interval: tuple[float, float] | None
     """At confidence 0.95, where only some of the target's rows have labels."""
@@ -195,6 +230,8 @@ class AdaptSummary(Evaluation):
     job: Literal["adapt"] = "adapt"
     protocol: str
     """What was done to the rows before any model saw them."""
+    shift: ShiftRecord | None = None
+    """Null unless the domains are tables with the same columns."""
     oracle_source_only_accuracy: Figure
     families: list[Family]
 

@@ -1,20 +1,23 @@
 """The `adapt` job: members of several families, WOMP-trained models, and the best of those."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from torch import Tensor
 
+from raydal.adaptation import premise
+from raydal.adaptation.diagnosis import diagnosis_unit
+from raydal.adaptation.premise import shift_record
 from raydal.adaptation.settings import AdaptSettings
 from raydal.cluster.runner import Runner
 from raydal.cluster.units import arithmetic
 from raydal.data.domain import Domain
 from raydal.ensemble.comparison import comparison_tables
-from raydal.ensemble.ensemble import Ensemble, WompModel, floor_notices, prior_notices, ranking_key
+from raydal.ensemble.ensemble import Ensemble, WompModel, floor_notices, ranking_key
 from raydal.ensemble.oracle import Oracle
-from raydal.ensemble.womp import sample_margin
 from raydal.errors import DivergedError
-from raydal.families.choice import choose, resolve
+from raydal.families.choice import Choice, choose, resolve
 from raydal.jobs.adapt.training import Training
 from raydal.jobs.features import features_for
 from raydal.jobs.job import describe
@@ -60,15 +63,30 @@ class AdaptJob:
             self.target = self.features(self.target, runner)
             self._prepare()
         prepared, target, classes = self.prepared, self.target, self.prepared.classes.to_pylist()
-        training = Training(self.choice, prepared.problem, runner)
-        ensembles, problem = training.run(), training.problem
-        priors = problem.priors * problem.class_weights
+        problem, choice = prepared.problem, self.choice
+        if problem.comparable and any(not each.independent_seeds for each in choice.families):
+            (shift,) = runner.run([diagnosis_unit(problem)])
+            problem = dataclasses.replace(problem, shift=shift)
+            with arithmetic(self.settings.threads):
+                choice = choice.given(problem)
+        training = Training(choice, problem, runner)
+        ensembles, priors = training.run(), problem.priors * problem.class_weights
         with arithmetic(self.settings.threads):
             oracle = Oracle.of(target.labels, len(target), prepared.classes)
             sampled = oracle.take(prepared.rows)
-            margin = sample_margin(len(prepared.rows)) * (len(prepared.rows) < len(target))
-            models = {m.name: m for each in ensembles for m in each.models(sampled, margin)}
-            best = self._best(ensembles, models, priors)
+            reported = [each for each in ensembles if each.worst_case.members.finite().any()]
+            verdicts = [premise.verdict(problem, each, classes) for each in reported]
+            measured = {m.name: m for each in ensembles for m in each.models(sampled)}
+            models = dict(measured)
+            for ensemble, verdict in zip(reported, verdicts, strict=True):
+                models |= {name: verdict.judged(models[name]) for name in ensemble.probabilities()}
+            best = self._best(ensembles, measured, priors, choice)
+            place = next(
+                n
+                for n, each in enumerate(reported)
+                if each.trained[-1:] and each.trained[-1] is best
+            )
+            verdict = verdicts[place]
             embedder = {"embedder": self.features and self.features.embedder}
             record = PredictorRecord(
                 classes=classes,
@@ -80,7 +98,7 @@ class AdaptJob:
             probabilities = predictor.predict(target)
 
         figures = models[best.name]
-        found = priors if (problem.class_weights != 1).any() else probabilities.mean(0)
+        rows = min(len(problem.labels), len(target))
         embedded = f"features of {self.settings.features}; " if self.features else ""
         unadapted = {} if (baseline := training.baseline()) is None else sampled.scores(baseline)
         summary = AdaptSummary(
@@ -91,6 +109,11 @@ class AdaptJob:
             predictor=best.name,
             accuracy_floor=figures.accuracy_floor,
             accuracy_estimate=figures.accuracy_estimate,
+            estimate_range=verdict.estimate_range(measured[best.name], rows),
+            trust=verdict.trust,
+            trust_reason=verdict.reason,
+            checks=verdict.checks,
+            shift=shift_record(problem, reported[place], classes),
             **oracle.summary(probabilities, group_numbers(target)),
             oracle_source_only_accuracy=unadapted.get("oracle_accuracy"),
             families=[e.family(each, models[each.name]) for e in ensembles for each in e.trained],
@@ -106,9 +129,7 @@ class AdaptJob:
                     for k, v in training.failures.items()
                 ),
                 *(notice for each in ensembles for notice in each.notices()),
-                *prior_notices(
-                    problem.priors, found, min(len(problem.labels), len(target)), classes
-                ),
+                *verdict.notices(),
                 *floor_notices(figures.accuracy_floor, priors),
             ],
         )
@@ -119,13 +140,13 @@ class AdaptJob:
         return Run(summary, self.record, tables, weights, predictor=record)
 
     def _best(
-        self, ensembles: list[Ensemble], models: Mapping[str, Model], priors: Tensor
+        self, ensembles: list[Ensemble], models: Mapping[str, Model], priors: Tensor, choice: Choice
     ) -> WompModel:
         """The model that predicts. Where no floor beats guessing, paired columns are preferred."""
         finalists = [each.trained[-1] for each in ensembles if each.trained]
         if not finalists:
             raise DivergedError("every member diverged in training: lower the learning rates")
-        unpaired = {each.name for each in self.choice.families if not each.needs_same_columns}
+        unpaired = {each.name for each in choice.families if not each.needs_same_columns}
 
         def rank(finalist: WompModel) -> tuple[float, bool, float]:
             floor, risk = ranking_key(models[finalist.name], priors)

@@ -1,16 +1,16 @@
 """Cut the families' training into units, and gather their members into ensembles."""
 
-import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TypeVar
 
 from torch import Tensor
 
-from raydal.adaptation.class_priors import class_weights_unit
 from raydal.adaptation.problem import Problem
+from raydal.adaptation.unadapted import unadapted_unit
 from raydal.cluster.runner import Runner
 from raydal.cluster.units import arithmetic
+from raydal.constants import FOLDS
 from raydal.ensemble import mixing
 from raydal.ensemble.ensemble import Ensemble
 from raydal.ensemble.members import Members
@@ -20,9 +20,10 @@ from raydal.families.contract import Family, Plan
 from raydal.families.registry import BASELINE
 from raydal.families.trained import TrainedFamily
 from raydal.families.training import Trained, folds, train_members
+from raydal.learners import LEARNERS
 from raydal.nn.training import stream
 from raydal.seeds import derive
-from raydal.units import Failure, Unit, group_unit
+from raydal.units import Failure, Unit, group_unit, is_ours
 
 R = TypeVar("R")
 
@@ -32,10 +33,11 @@ class _UnitError(Exception):
 
 
 class Training:
-    """Trains the chosen families, and where it can at least one member of the baseline."""
+    """Trains the chosen families, and where it can a baseline without adaptation."""
 
     def __init__(self, choice: Choice, problem: Problem, runner: Runner) -> None:
-        self.problem, self._choice, self._runner = problem, choice, runner
+        self._problem, self._choice, self._runner = problem, choice, runner
+        self._unadapted: Callable[[], list[Tensor]] = list
         self.failures: dict[str, str] = {}
         """The error of each family that failed, by its name."""
         self._diverged = False
@@ -44,16 +46,12 @@ class Training:
         self._results: dict[Family, list[Trained]] = {}
 
     def run(self) -> list[Ensemble]:
-        problem, chosen = self.problem, self._choice.families
-        families = [BASELINE] * bool(problem.match and BASELINE not in chosen) + chosen
-        weighted = [each for each in chosen if each.adapts and not each.independent_seeds]
-        needed = weighted and problem.match and not problem.images
-        class_weights = self._runner.defer([class_weights_unit(problem)] if needed else [])
-        self._each(self._start, [each for each in families if each not in weighted])
-        for weights in class_weights():
-            self.problem = problem = dataclasses.replace(problem, class_weights=weights)
+        problem, chosen = self._problem, self._choice.families
+        extra = [BASELINE] * bool(problem.match and problem.images and BASELINE not in chosen)
+        if problem.comparable and not self._baseline_families():
+            self._unadapted = self._runner.defer([unadapted_unit(problem)])
         # The last families take longest, and should not leave one worker to finish alone.
-        self._each(self._start, weighted[::-1])
+        self._each(self._start, [*chosen[::-1], *extra])
         self._results = self._each(lambda family: self._pending[family](), self._pending)
 
         with arithmetic(problem.settings.threads):
@@ -67,15 +65,28 @@ class Training:
             if not members:
                 failures = (f"the family {k} failed: {v}" for k, v in self.failures.items())
                 raise (DivergedError if self._diverged else JobError)("; ".join(failures))
-            priors = problem.priors * problem.class_weights
-            return mixing.ensembles(members, priors, problem.same_units, self._choice.unrelated)
+            shift, priors = problem.shift, problem.priors * problem.class_weights
+            overlap = bool(shift and shift.kind not in ("batch", "unexplained"))
+            about = problem.same_units, overlap, self._choice.unrelated, problem.target.spare
+            return mixing.ensembles(members, mixing.Setting(priors, *about))
 
     def baseline(self) -> Tensor | None:
         """The probabilities without adaptation, if there are any."""
-        if BASELINE not in self._results:
+        if vote := self._unadapted():
+            return vote[0]
+        results = [r for each in self._baseline_families() for r in self._results.get(each, [])]
+        if not results:
             return None
-        members = Members.joined(each.members for each in self._results[BASELINE])
+        members = Members.joined(each.members for each in results)
         return members.probabilities.mean(0) if members.probabilities.isfinite().all() else None
+
+    def _baseline_families(self) -> list[Family]:
+        """Those of the job that are the baseline as they stand."""
+        chosen, shift = self._choice.families, self._problem.shift
+        if BASELINE in chosen or not shift:
+            return [BASELINE]
+        classical = [family for family in chosen if family.name in LEARNERS and is_ours(family)]
+        return classical if len(classical) == len(LEARNERS) and not shift.corrects else []
 
     def _each(self, step: Callable[[Family], R], families: Iterable[Family]) -> dict[Family, R]:
         """The step's result for each family for which it does not fail."""
@@ -89,7 +100,7 @@ class Training:
         return results
 
     def _start(self, family: Family) -> None:
-        self._plans[family] = plan = family.plan(self.problem, lambda units: self._defer(units)())
+        self._plans[family] = plan = family.plan(self._problem, lambda units: self._defer(units)())
         self._pending[family] = self._defer(self._units(family, plan))
 
     def _defer(self, units: Sequence[Unit[R]]) -> Callable[[], list[R]]:
@@ -104,18 +115,22 @@ class Training:
         return lambda: list(map(succeeded, collect()))
 
     def _units(self, family: Family, plan: Plan) -> list[Unit[Trained]]:
-        settings, stage = self.problem.settings, f"{family.name}: members"
-        steps, pooled = plan.steps + 2 * settings.divergence.steps, not family.independent_seeds
+        settings, stage = self._problem.settings, f"{family.name}: members"
+        probe, pooled = (
+            None if family.classical else settings.divergence,
+            not family.independent_seeds,
+        )
+        steps = plan.steps + (2 * probe.steps if probe else 0)
         calls = [
-            partial(train_members, plan.fit, fold, settings.divergence, pooled)
-            for fold in folds(family, self.problem, plan.view)
+            partial(train_members, plan.fit, fold, probe, pooled)
+            for fold in folds(family, self._problem, plan.view)
         ]
         if plan.seeds:
             return [
                 Unit(stage, partial(calls[0], [*map(stream, plan.seeds)]), steps, family.reusable)
             ]
         count = (settings.seeds or family.seeds) if family in self._choice.families else 1
-        groups = [[index] for index in range(count)]
+        groups = [[index] for index in range(count * (FOLDS if family.classical else 1))]
         if plan.values and not pooled:
             groups = self._runner.groups(family.name, count, values=plan.values)
         streams = ([stream(derive(settings.seed, family.name, i)) for i in each] for each in groups)

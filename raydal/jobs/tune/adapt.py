@@ -48,7 +48,7 @@ class TunableAdapt(TunableJob[AdaptSettings]):
         return AdaptJob(source, target, settings, self._families(values), own)
 
     def score(self, job: AdaptJob, run: Run) -> Outcome:
-        """WOMP and the divergence. A trial without a floor has a fault: its WOMP means nothing."""
+        """WOMP and the divergence. A trial whose members give no floor has a fault."""
         summary = run.summary
         assert isinstance(summary, AdaptSummary)
         models = {model.name: model for model in summary.models}
@@ -60,9 +60,9 @@ class TunableAdapt(TunableJob[AdaptSettings]):
             "divergence": statistics.fmean(divergences) if divergences else None,
         }
         outcome = Outcome(scores, oracle_accuracy=summary.oracle_accuracy)
-        if summary.accuracy_floor is not None:
-            return outcome
         reason = "; ".join(each.message for each in summary.warnings if each.code == "no-floor")
+        if summary.accuracy_floor is not None or not reason:
+            return outcome
         return outcome._replace(
             fault="collapsed" if COLLAPSED in reason else "unaligned", reason=reason
         )

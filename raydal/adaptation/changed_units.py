@@ -1,0 +1,58 @@
+"""The columns that the target records in other units: a·x + b, for the source's x.
+
+Another population also has other means and deviations, and rescaling it does harm. So a column
+must keep its shape, and must have moved further than a selection from the source's rows could.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from raydal.adaptation.energy import energy
+from raydal.constants import TwoSamples, Units
+from raydal.nn.scaling import Scaling, each_by_itself
+from raydal.nn.training import stream
+
+_MOST_ROWS = 5000
+_LEVELS = 200
+
+
+def in_other_units(source: Tensor, target: Tensor, has_units: Tensor) -> Tensor:
+    """Which features they are, among those of the mask. Both domains are in random order."""
+    found, source, target = torch.zeros_like(has_units), source[:_MOST_ROWS], target[:_MOST_ROWS]
+    if not has_units.any():
+        return found
+    source, target = source[:, has_units], target[:, has_units]
+    ones = torch.ones(len(source), device=source.device)
+    ours, theirs = each_by_itself(source, ones, target, ranks=False)
+    a, b, noise = ours(source), theirs(target), math.sqrt(1 / len(source) + 1 / len(target))
+    wanted = _quantiles(a)
+    shape, gap = ((wanted - _quantiles(x)).abs().mean(0) for x in (b, ours(target)))
+    alike = ours.deviation.isfinite() & (shape < Units.SHAPE_WITHIN + Units.SHAPE_ERRORS * noise)
+    explained = alike & (gap > TwoSamples.STANDARD_ERRORS * shape.clamp(min=noise))
+    beyond = explained & _beyond_selection(source, target, ours, theirs, noise)
+    # Whole numbers, rescaled by a sample's moments, miss each other by a little.
+    jitter = stream(0)
+    a, b = (x + Units.JITTER * torch.randn(x.shape, generator=jitter).to(x) for x in (a, b))
+    # Once some columns have other units, a smaller change of others needs no other cause.
+    for changed in (explained, beyond) if beyond.any() else ():
+        left = energy(a[:, changed], ones, b[:, changed])
+        if not left.differs or left.distance < Units.JOINT_WITHIN:
+            return found.masked_scatter(has_units, changed)
+    return found
+
+
+def _quantiles(x: Tensor) -> Tensor:
+    places = (torch.arange(_LEVELS, device=x.device) + 0.5) / _LEVELS * len(x)
+    return x.sort(0).values[places.long()]
+
+
+def _beyond_selection(
+    source: Tensor, target: Tensor, ours: Scaling, theirs: Scaling, noise: float
+) -> Tensor:
+    outside = ((target < source.amin(0)) | (target > source.amax(0))).double().mean(0)
+    ratio = (theirs.deviation / ours.deviation).log()
+    margin = TwoSamples.STANDARD_ERRORS * noise
+    wider, narrower = ratio > math.log(Units.WIDER) + margin, ratio < math.log(Units.NARROWER)
+    return (outside > Units.OUT_OF_RANGE) | wider | narrower
