@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from raydal.errors import InputError, JobError
 
 if TYPE_CHECKING:
+    from raydal.api.benchmarks import benchmark
     from raydal.api.conditions import second_moment_conditions, third_moment_conditions
     from raydal.api.estimator import AdaptClassifier
     from raydal.api.families import check_family
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from raydal.api.results import (
         Adaptation,
         Assessment,
+        Benchmark,
         Certificate,
         Invariance,
         Prediction,
@@ -27,6 +29,7 @@ __all__ = [
     "AdaptClassifier",
     "Adaptation",
     "Assessment",
+    "Benchmark",
     "Certificate",
     "InputError",
     "Invariance",
@@ -35,6 +38,7 @@ __all__ = [
     "Tuning",
     "adapt",
     "assess",
+    "benchmark",
     "certify",
     "check_family",
     "demo",
@@ -47,7 +51,7 @@ __all__ = [
     "third_moment_conditions",
     "tune",
 ]
-_API = ("results", "jobs", "reports", "sweeps", "conditions", "families")
+_API = ("results", "jobs", "reports", "sweeps", "benchmarks", "conditions", "families")
 _HOMES = (*(f"api.{module}" for module in _API), "data.topics", "api.estimator")
 
 

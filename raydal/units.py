@@ -41,6 +41,8 @@ class Unit(Generic[R]):
     halves: tuple["Unit[R]", ...] = ()
     """The units to run in its place if it runs out of memory."""
     may_fail: bool = False
+    threadable: bool = False
+    """Whether it uses no global generator, and spends its time outside Python's lock."""
 
     def attempted(self) -> "Unit[R | Failure]":
         """This unit, with an error as its result and not the end of the job."""

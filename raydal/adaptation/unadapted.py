@@ -18,7 +18,7 @@ def unadapted_unit(problem: Problem) -> Unit[Tensor]:
     view, rows = views.uncorrected(problem), slice(problem.source.most)
     data = view.source.x[rows], problem.labels[rows], view.target.x, len(problem.priors)
     seed = derive(problem.settings.seed, "unadapted")
-    return Unit("the unadapted baseline", partial(_vote, *data, seed))
+    return Unit("the unadapted baseline", partial(_vote, *data, seed), threadable=True)
 
 
 def _vote(source: Tensor, labels: Tensor, target: Tensor, classes: int, seed: int) -> Tensor:

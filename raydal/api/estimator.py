@@ -26,7 +26,7 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         classes_: The labels, sorted.
         n_features_in_, feature_names_in_: The columns that `predict` takes, which are the target's.
         accuracy_floor_, accuracy_estimate_: For the rows of `X_target`; None if there is none.
-        result_: The whole `Adaptation`, with its warnings and its `save`.
+        result_: The whole `Adaptation`, with the floor's `trust`, its warnings and its `save`.
 
     Example:
         >>> model = raydal.AdaptClassifier(workers=0).fit(X_source, y_source, X_target=X_target)

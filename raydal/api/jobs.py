@@ -1,9 +1,10 @@
 """The jobs as functions. Each command of the same name is a call to one."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Unpack, cast
+from typing import TYPE_CHECKING, Literal, Unpack
 
 import pyarrow as pa
 import pydantic
@@ -101,7 +102,7 @@ def adapt(
         family: One or a list of: a built-in family's name, a scikit-learn or SKADA classifier, an
             object with a `name` and `fit(source, labels, target, seed)`, or "module:Name" of one.
             By default, the built-in families that suit the data.
-        seeds: Members per family. By default 5, 8 or 16, by the family.
+        seeds: Members per family. By default 1, 5, 8 or 16, by the family.
         features: For images: "pixels", or the name of a pretrained timm model that embeds them.
             For a table's text columns: the name or folder of a sentence-transformers model.
         encoder: "module:function", or a function from a row's shape to a fresh `nn.Module`. It
@@ -111,7 +112,7 @@ def adapt(
         options: Those of every job, as `Options` lists them.
 
     Returns:
-        The `predictions`, with their `accuracy_floor`, `accuracy_estimate` and `warnings`.
+        The `predictions`, with their `accuracy_floor`, its `trust`, and the `accuracy_estimate`.
 
     Example:
         >>> result = raydal.adapt((X_source, y_source), X_target, workers=0)
@@ -122,7 +123,10 @@ def adapt(
     if not (isinstance(group, str | int | None) or (isinstance(group, tuple) and len(group) == 2)):
         raise InputError("group must be a column's name, or a pair: (source's, target's groups)")
     request = shared.request(options, None if isinstance(group, tuple | None) else str(group))
-    with shared.loaded(options, partial(read_pair, source, target, request)) as pair:
+    # The default on a table needs no Ray.
+    table = isinstance(source, str | os.PathLike) and bool(Path(source).suffix)
+    reading = partial(read_pair, source, target, request)
+    with shared.loaded(options, reading, needs_ray=family is not None or not table) as pair:
         if isinstance(group, tuple):
             pair = pair[0].grouped(group[0]), pair[1].grouped(group[1])
 
@@ -134,9 +138,9 @@ def adapt(
         settings = settings.changed(
             shared.changes(options, seeds=seeds, features=features, encoder=named)
         )
-        job = AdaptJob(*pair, settings, _listed(family), own)
+        job = AdaptJob(*pair, settings, shared.as_list(family), own)
         del pair  # The job keeps a sample.
-        return Adaptation._of(*shared.run({"": job}, options))
+        return Adaptation._of(*shared.run({"": job}, options, quick=job.quick))
 
 
 def invariant(
@@ -302,11 +306,3 @@ def demo(**options: Unpack[Options]) -> Demo:
     jobs = demo_jobs(shared.preset(PRESETS, options)().changed(changes))
     adaptation, certificate = shared.run(jobs, options)
     return Demo(Adaptation._of(adaptation), Certificate._of(certificate))
-
-
-def _listed(family: object) -> list[object]:
-    """One family, several or none, as a list. Forests and pipelines are iterable too."""
-    several = isinstance(family, Iterable) and not (
-        isinstance(family, str) or hasattr(family, "fit")
-    )
-    return list(cast(Iterable[object], family)) if several else [] if family is None else [family]

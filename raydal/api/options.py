@@ -4,14 +4,15 @@ import concurrent.futures
 import contextlib
 import difflib
 import os
+import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, cast
 
 import pyarrow as pa
 
-from raydal.api.reports import illustrated
+from raydal.api.reports import illustrated, preloading
 from raydal.cluster.session import lasting
 from raydal.data.named import data_folder
 from raydal.data.roles import Request
@@ -117,8 +118,24 @@ def folder(options: Options, hash: str) -> Path | None:
     )
 
 
+def folder_or_scratch(options: Options, hash: str) -> tuple[Path, object]:
+    """The `folder`, or else a temporary one, with the object that keeps it."""
+    if found := folder(options, hash):
+        return found, None
+    scratch = tempfile.TemporaryDirectory(prefix="raydal-")
+    return Path(scratch.name), scratch
+
+
+def as_list(family: object) -> list[object]:
+    """One family, several or none, as a list. Forests and pipelines are iterable too."""
+    several = isinstance(family, Iterable) and not (
+        isinstance(family, str) or hasattr(family, "fit")
+    )
+    return list(cast(Iterable[object], family)) if several else [] if family is None else [family]
+
+
 @contextlib.contextmanager
-def loaded(options: Options, read: Callable[[Path], T]) -> Iterator[T]:
+def loaded(options: Options, read: Callable[[Path], T], *, needs_ray: bool = True) -> Iterator[T]:
     """What `read` makes of the data folder. If that takes a while, Ray starts meanwhile.
 
     Waiting first spares most bad input the start of Ray.
@@ -131,7 +148,7 @@ def loaded(options: Options, read: Callable[[Path], T]) -> Iterator[T]:
         pa.default_memory_pool().release_unused()
         return found
 
-    if options.get("workers") == 0:
+    if options.get("workers") == 0 or not (needs_ray or options.get("workers")):
         yield compactly()
         return
     reading = concurrent.futures.Future[list[T]]()
@@ -154,10 +171,15 @@ def loaded(options: Options, read: Callable[[Path], T]) -> Iterator[T]:
         yield reading.result().pop()
 
 
-def run(jobs: Mapping[str, "Job"], options: Options) -> Sequence["Run"]:
-    """Run the jobs where the options say. Each is saved in the subfolder that its key names."""
+def run(jobs: Mapping[str, "Job"], options: Options, *, quick: bool = False) -> Sequence["Run"]:
+    """Run the jobs where the options say. Each is saved in the subfolder that its key names.
+
+    A `quick` job would be finished before Ray had started.
+    """
     from raydal.jobs.job import run_jobs
 
     root = folder(options, next(iter(jobs.values())).record.hash)
     placed = [(job, root and root / name) for name, job in jobs.items()]
-    return run_jobs(placed, placement(options), options.get("progress"), illustrated)
+    where = placement(options).for_quick_job() if quick else placement(options)
+    with preloading() if root else contextlib.nullcontext():
+        return run_jobs(placed, where, options.get("progress"), illustrated)

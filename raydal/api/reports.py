@@ -1,6 +1,10 @@
 """`report`, and the drawing that every saved run gets. matplotlib is slow to import."""
 
+import contextlib
+import importlib
 import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal
 
@@ -8,6 +12,14 @@ from raydal.errors import InputError, listed
 from raydal.runs import folder as folders
 from raydal.runs.files import write_whole
 from raydal.runs.folder import Run
+
+
+@contextlib.contextmanager
+def preloading() -> Iterator[None]:
+    """Import what draws a page while a job computes."""
+    with ThreadPoolExecutor(1) as importer:
+        importer.submit(importlib.import_module, "matplotlib.figure")
+        yield
 
 
 def illustrated(run: Run) -> Run:

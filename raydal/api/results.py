@@ -13,6 +13,7 @@ from raydal.api.options import AnyPath
 from raydal.api.reports import illustrated
 from raydal.errors import InputError
 from raydal.runs import folder as folders
+from raydal.runs.benchmark import DEFAULT, BenchmarkSummary
 from raydal.runs.folder import Run
 from raydal.runs.invariant import Distances, InvariantSummary
 from raydal.runs.summaries import AdaptSummary, AssessSummary, CertifySummary, Notice, Summary
@@ -106,7 +107,8 @@ class _Labelling(_Result):
 
     def __repr_args__(self) -> list[tuple[str, object]]:
         """The main fields only: dozens of models would fill a notebook's screen."""
-        shown = ("predictor", "accuracy_floor", "accuracy_estimate", "oracle_accuracy", "warnings")
+        figures = ("accuracy_floor", "trust", "accuracy_estimate", "oracle_accuracy")
+        shown = ("predictor", *figures, "warnings")
         return [(name, getattr(self, name)) for name in shown]
 
 
@@ -141,10 +143,29 @@ class Invariance(InvariantSummary, _Result):
         return [(name, getattr(self, name)) for name in shown]
 
 
-class Tuning(TuneSummary, _Result):
-    """The result of `tune`. The trials' runs stay on disk, in a temporary folder without `out`."""
+class _ManyRuns(_Result):
+    """A result whose runs stay on disk, in a temporary folder without `out`."""
 
     _scratch: object = pydantic.PrivateAttr(None)
+
+    def _runs(self) -> list[str]:
+        raise NotImplementedError
+
+    def _inner(self, name: str) -> Path:
+        assert self.folder
+        return self.folder / name
+
+    def _save(self, folder: Path) -> None:
+        folders.write_record(folder, self._run.record)
+        for name in self._runs():
+            run = folders.load(self._inner(name))
+            drawn = self._inner(name).joinpath(folders.REPORT).exists()
+            folders.save(illustrated(run) if drawn else run, folder / name)
+        super()._save(folder)
+
+
+class Tuning(TuneSummary, _ManyRuns):
+    """The result of `tune`."""
 
     @property
     def table(self) -> pa.Table:
@@ -158,21 +179,30 @@ class Tuning(TuneSummary, _Result):
             raise InputError(f"the sweep has no {'best run' if trial is None else 'such run'}")
         return load(self._inner(name))
 
-    def _inner(self, name: str) -> Path:
-        assert self.folder
-        return self.folder / name
-
-    def _save(self, folder: Path) -> None:
-        folders.write_record(folder, self._run.record)
-        for name in self._runs():
-            folders.save(illustrated(folders.load(self._inner(name))), folder / name)
-        super()._save(folder)
-
     def __repr_args__(self) -> list[tuple[str, object]]:
         return [(name, getattr(self, name)) for name in ("best", "best_trial", "warnings")]
 
 
-AnyResult = Certificate | Adaptation | Assessment | Invariance | Tuning
+class Benchmark(BenchmarkSummary, _ManyRuns):
+    """The result of `benchmark`."""
+
+    @property
+    def table(self) -> pa.Table:
+        """The `results`, a row for each."""
+        return self._run.tables["results"]
+
+    def run(self, name: str, family: str = DEFAULT, repeat: int = 0) -> "AnyResult":
+        """The run of that family on the pair of this `name`."""
+        runs = {(each.name, each.family, each.repeat): each.run for each in self.results}
+        if not (inner := runs.get((name, family, repeat))):
+            raise InputError(f'the benchmark has no run {repeat} of {family} on "{name}"')
+        return load(self._inner(inner))
+
+    def __repr_args__(self) -> list[tuple[str, object]]:
+        return [("runs", len(self.results)), ("warnings", self.warnings)]
+
+
+AnyResult = Certificate | Adaptation | Assessment | Invariance | Tuning | Benchmark
 
 
 @dataclass(frozen=True)
@@ -196,6 +226,7 @@ _RESULTS: dict[str, type[AnyResult]] = {
     "assess": Assessment,
     "invariant": Invariance,
     "tune": Tuning,
+    "benchmark": Benchmark,
 }
 
 

@@ -1,24 +1,31 @@
 """`tune`, whose job, data and settings come from a config."""
 
-import tempfile
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any, Unpack
 
 from raydal.api import options as shared
 from raydal.api.options import AnyPath, Options
 from raydal.api.reports import illustrated
 from raydal.api.results import Tuning
+from raydal.cluster.tracking import Entry, Tracking
 from raydal.jobs.user_code import split_function
 from raydal.runs.sweep_config import read_config
 
 
-def tune(config: AnyPath | Mapping[str, Any], **options: Unpack[Options]) -> Tuning:
+def tune(
+    config: AnyPath | Mapping[str, Any],
+    *,
+    mlflow: AnyPath | None = None,
+    tensorboard: AnyPath | None = None,
+    **options: Unpack[Options],
+) -> Tuning:
     """Search the settings of `adapt`, `certify` or `invariant` with Ray Tune, and no target labels.
 
     Args:
         config: A YAML file, or a mapping with the same keys, whose `data` may also be in memory.
+        mlflow: The address of an MLflow server, or a folder, to log the trials to.
+        tensorboard: A folder to log them to, for TensorBoard.
         options: Those of every job, which override the config.
 
     Returns:
@@ -30,6 +37,7 @@ def tune(config: AnyPath | Mapping[str, Any], **options: Unpack[Options]) -> Tun
         2
     """
     shared.check(options)
+    tracking = Tracking(mlflow, tensorboard)
     given, home = read_config(config)
 
     from raydal.jobs.tune.job import Sweep
@@ -49,11 +57,18 @@ def tune(config: AnyPath | Mapping[str, Any], **options: Unpack[Options]) -> Tun
         tunable = kind(domains, settings, given.family, {name: own} if own and name else {})
         sweep = Sweep(given, Plan.of(given.model_copy(update={"settings": changes}), tunable, home))
 
-        folder, scratch = shared.folder(merged, sweep.record.hash), None
-        if folder is None:
-            scratch = tempfile.TemporaryDirectory(prefix="raydal-")
-            folder = Path(scratch.name)
+        folder, scratch = shared.folder_or_scratch(merged, sweep.record.hash)
         run = sweep.run(folder, shared.placement(merged), merged.get("progress"), illustrated)
     result = Tuning._of(run)
     result._scratch = scratch
+    entries = [
+        Entry(
+            f"trial {trial.number}",
+            trial.settings | {"status": trial.status},
+            trial.scores | {"score": trial.score, "oracle_accuracy": trial.oracle_accuracy},
+            trial.status == "failed",
+        )
+        for trial in result.trials
+    ]
+    tracking.log(f"raydal-tune-{sweep.record.hash}", entries)
     return result

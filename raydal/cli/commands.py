@@ -181,9 +181,9 @@ def adapt(
     Args:
         source: Labelled rows: a table, an array file, class folders, or a name such as `mnist`.
         target: The rows to label. Any labels that it has serve only to check the result.
-        family: A family to train, such as `ranked`, or your own as `module:Name`. May be repeated.
+        family: A family to train, such as `forest`, or your own as `module:Name`. May be repeated.
             By default, those that suit the data.
-        seeds: Members per family. By default 5, 8 or 16, by the family.
+        seeds: Members per family. By default 1, 5, 8 or 16, by the family.
         features: For images: `pixels` (the default), or a timm model such as `resnet18.a1_in1k`.
             For text columns: a sentence model such as `sentence-transformers/all-MiniLM-L6-v2`.
         encoder: Your own encoder as `module:function`. It adds the family `own`.
@@ -231,18 +231,55 @@ def invariant(
 
 
 @app.command(sort_key=4)
-def tune(config: str, /, *, flags: Flags = _NO_FLAGS) -> None:
+def tune(
+    config: str,
+    /,
+    *,
+    mlflow: str | None = None,
+    tensorboard: str | None = None,
+    flags: Flags = _NO_FLAGS,
+) -> None:
     """Search the settings of adapt, certify or invariant with Ray Tune, and no target labels.
 
     Args:
         config: A YAML file that names the job, its data and the settings to vary.
+        mlflow: The address of an MLflow server, or a folder, to log the trials to.
+        tensorboard: A folder to log them to, for TensorBoard.
     """
     with flags.options("tune") as options:
-        result = raydal.tune(config, **options)
+        result = raydal.tune(config, mlflow=mlflow, tensorboard=tensorboard, **options)
     flags.report(result.summary, lambda show: show.tuning(result))
 
 
 @app.command(sort_key=5)
+def benchmark(
+    pairs: str,
+    /,
+    *,
+    family: list[str] | None = None,
+    repeats: int = 1,
+    mlflow: str | None = None,
+    tensorboard: str | None = None,
+    flags: Flags = _NO_FLAGS,
+) -> None:
+    """Run families on many pairs of domains, and compare them with an unadapted baseline.
+
+    Args:
+        pairs: A table with the columns `name`, `source` and `target`. Paths start at its folder.
+        family: A family to run by itself: a built-in one, your own as `module:Name`, or `default`
+            for those that `adapt` chooses. May be repeated.
+        repeats: Runs of each family on each pair, with successive seeds; 1 by default.
+        mlflow: The address of an MLflow server, or a folder, to log the results to.
+        tensorboard: A folder to log them to, for TensorBoard.
+    """
+    with flags.options("benchmark") as options:
+        result = raydal.benchmark(
+            pairs, family=family, repeats=repeats, mlflow=mlflow, tensorboard=tensorboard, **options
+        )
+    flags.report(result.summary, lambda show: show.comparison(result))
+
+
+@app.command(sort_key=6)
 def predict(
     run: str,
     data: str,
@@ -292,7 +329,7 @@ def predict(
     Flags(json=json).report(summary, lambda show: show.prediction(result, out))
 
 
-@app.command(sort_key=6)
+@app.command(sort_key=7)
 def assess(
     source_predictions: str, target_predictions: str, /, *, flags: Flags = _NO_FLAGS
 ) -> None:
@@ -308,7 +345,7 @@ def assess(
     flags.report(result.summary, lambda show: show.assessment(result))
 
 
-@app.command(sort_key=7)
+@app.command(sort_key=8)
 def report(
     run: str, /, *, figures: str | None = None, format: Literal["pdf", "svg", "png"] = "pdf"
 ) -> None:

@@ -1,5 +1,6 @@
 """The entry point, and the exit statuses."""
 
+import gc
 import os
 import signal
 import sys
@@ -10,6 +11,8 @@ import cyclopts
 
 from raydal.cli.commands import app
 from raydal.errors import InputError, JobError, printable
+
+_OBJECTS_A_COLLECTION = 100_000
 
 
 def main(tokens: Sequence[str]) -> int:
@@ -40,6 +43,8 @@ def _fail(status: int, message: str) -> int:
 
 
 def run() -> None:
+    # Importing makes millions of lasting objects, which the collector would scan again and again.
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
     # Ending by an exception lets a private Ray shut down with its driver.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):

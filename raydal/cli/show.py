@@ -1,16 +1,23 @@
 """Each job's result on the terminal."""
 
-from raydal import Adaptation, Assessment, Certificate, Invariance, Prediction, Tuning
+from raydal import Adaptation, Assessment, Benchmark, Certificate, Invariance, Prediction, Tuning
 from raydal.cli.terminal import ending, last_line, notices, say, table
-from raydal.reports.words import adapt, certify, invariant, tune
+from raydal.reports.words import adapt, benchmark, certify, invariant, shift, tune
 
 _COLOURS = {"identifiable": "green", "ambiguous": "red", "undecided": "yellow"}
+_COLOURS |= {"supported": "green", "doubtful": "red", "unknown": "yellow"}
+
+
+def _accuracies(result: Adaptation | Assessment) -> None:
+    table(adapt.accuracies(result, result.predictions))
+    say(adapt.trust(result), _COLOURS[result.trust])
 
 
 def adaptation(result: Adaptation) -> None:
     say(f"{result.source} → {result.target}: predicting with {result.predictor}", "bold", gap=False)
     say(f"Protocol: {result.protocol}.", gap=False)
-    table(adapt.accuracies(result, result.predictions))
+    say(shift.seen(result))
+    _accuracies(result)
     table(*adapt.families(result))
     say(adapt.proviso(result))
     ending(result)
@@ -19,7 +26,7 @@ def adaptation(result: Adaptation) -> None:
 def assessment(result: Assessment) -> None:
     title = f"{result.source} → {result.target}: the best model is {result.predictor}"
     say(title, "bold", gap=False)
-    table(adapt.accuracies(result, result.predictions))
+    _accuracies(result)
     table(*adapt.models(result))
     say("summary.json has more scores.")
     say(adapt.proviso(result))
@@ -78,6 +85,14 @@ def tuning(result: Tuning) -> None:
     ending(result)
 
 
+def comparison(result: Benchmark) -> None:
+    say(benchmark.answer(result), "bold", gap=False)
+    table(*benchmark.pairs(result))
+    table(*benchmark.families(result))
+    say(benchmark.LEGEND)
+    ending(result)
+
+
 def demo(adapted: Adaptation, certified: Certificate) -> None:
     say(
         "Half of scikit-learn's 1,797 digits have labels. The other half are seen through "
@@ -85,7 +100,7 @@ def demo(adapted: Adaptation, certified: Certificate) -> None:
         gap=False,
     )
     say("1. Adapt: label the rotated half", "bold")
-    table(adapt.accuracies(adapted, adapted.predictions))
+    _accuracies(adapted)
     say(adapt.proviso(adapted))
     ending(adapted)
     say("2. Certify: could another map align the digits just as well?", "bold")

@@ -49,8 +49,11 @@ def last_line(text: str) -> None:
 
 def ending(result: AnyResult) -> None:
     table(*columns.kinds(result))
-    notices(result.warnings)
+    # The reason for the trust has been given.
+    said = getattr(result, "trust_reason", "")
+    notices([each for each in result.warnings if each.message.split("no floor: ")[-1] not in said])
     reused = f", reusing {result.units.reused} units" if result.units.reused else ""
     drawn = all(warning.code != "no-report" for warning in result.warnings)
     where = f"{result.folder}" + ", with report.html" * drawn
-    last_line(f"Done in {result.seconds:.0f} s{reused}. Saved in {where}")
+    how = " without Ray, which takes longer to start" * result._run.record.skipped_ray
+    last_line(f"Done in {result.seconds:.0f} s{how}{reused}. Saved in {where}")

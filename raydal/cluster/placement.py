@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import Annotated, Literal, NamedTuple
 
+import joblib
 import torch
 from pydantic import Field, NonNegativeInt
 
@@ -14,6 +15,8 @@ from raydal.errors import InputError
 from raydal.settings import Settings
 
 _LIGHT_UNITS_A_GPU = 4
+_MOST_THREADS = 8
+"""Each holds a copy of the rows that it trains on."""
 
 
 class Placement(Settings):
@@ -27,6 +30,15 @@ class Placement(Settings):
     """Whether to wait for nodes that an autoscaler may add."""
     light: bool = False
     """Whether the units are too small for one to keep a GPU busy."""
+    skips_ray: bool = False
+    """Whether there are no workers only because the job is quicker without Ray."""
+
+    def for_quick_job(self) -> "Placement":
+        """In this process and on its CPUs, unless the user asked for workers, a cluster or a GPU."""
+        asked = self.address or os.environ.get("RAY_ADDRESS") or self.wait or self.gpus_per_worker
+        if asked or self.workers is not None or self.device == "cuda":
+            return self
+        return self.changed({"workers": 0, "device": "cpu", "skips_ray": True})
 
     @contextlib.contextmanager
     def workers_for(self, threads: int) -> Iterator["Workers"]:
@@ -82,7 +94,8 @@ class Workers(NamedTuple):
 
     def pool(self) -> Pool:
         if not self.on_ray:
-            return InProcess(self.hardware.device, self.threads)
+            at_once = joblib.cpu_count() // self.threads if self.hardware.device == "cpu" else 1
+            return InProcess(self.hardware.device, self.threads, min(at_once, _MOST_THREADS))
         from raydal.cluster.actors import ActorPool
 
         most = self.placement.workers and self.placement.workers // self.jobs

@@ -5,6 +5,7 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal, NamedTuple, Protocol
@@ -140,20 +141,37 @@ def arithmetic(threads: int) -> Iterator[None]:
 
 @dataclass
 class InProcess:
-    """Runs units one after another, without Ray."""
+    """Runs units without Ray: `threadable` ones so many `at_once`, and others one by one."""
 
     device: str
     threads: int
+    at_once: int = 1
     idle_gpus: bool = False
 
     def run(self, tasks: collections.deque[Task], report: Report) -> Iterator[Outcome]:
+        together = [task for task in tasks if task.unit.threadable]
+        if min(self.at_once, len(together)) > 1:
+            others = [task for task in tasks if not task.unit.threadable]
+            tasks.clear()
+            tasks.extend(others)
+            yield from self._in_threads(together)
         while tasks:
-            task = tasks.popleft()
+            yield self._outcome(tasks.popleft(), report)
+
+    def _in_threads(self, tasks: list[Task]) -> Iterator[Outcome]:
+        # The threads restore PyTorch's global state out of order, so it is also restored here.
+        with arithmetic(self.threads), torch.random.fork_rng([]):
+            threads = ThreadPoolExecutor(self.at_once)
             try:
-                execution = execute(task, self.device, self.threads, report)
-            except Exception as error:
-                raise failure(task.unit, error) from error
-            yield Outcome(task, execution)
+                yield from threads.map(partial(self._outcome, report=lambda *_: None), tasks)
+            finally:
+                threads.shutdown(cancel_futures=True)
+
+    def _outcome(self, task: Task, report: Report) -> Outcome:
+        try:
+            return Outcome(task, execute(task, self.device, self.threads, report))
+        except Exception as error:
+            raise failure(task.unit, error) from error
 
     def close(self) -> None:
         """It holds nothing."""

@@ -191,3 +191,10 @@ NAMED_IMAGE_FOLDERS: dict[str, Callable[[Path], ImageFolder]] = {
     **{f"domainnet:{domain}": partial(_image_folder, "DomainNet", domain) for domain in _DOMAINNET},
     **{f"domainnet-10:{domain}": partial(_domainnet_10, domain) for domain in _DOMAINNET},
 }
+
+
+def located(given: str, home: Path) -> str:
+    """A data set's name as it is, or a path that starts at `home`."""
+    return (
+        given if given in (*NAMED, *NAMED_IMAGE_FOLDERS) else str(home / Path(given).expanduser())
+    )

@@ -94,6 +94,8 @@ def run_jobs(
                 else Resumption()
             )
             run = run_job(job, pool, workers.hardware, resumption, progress, started)
+            how = run.record.model_copy(update={"skipped_ray": placement.skips_ray})
+            run = dataclasses.replace(run, record=how)
             runs.append(folders.save(illustrate(run), folder) if folder else run)
             started = time.monotonic()
     return runs

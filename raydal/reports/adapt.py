@@ -9,6 +9,7 @@ import pyarrow as pa
 from raydal.reports.outline import Outline, Plot, Section, Table
 from raydal.reports.plots import adapt as plots
 from raydal.reports.words import adapt as words
+from raydal.reports.words import shift
 from raydal.reports.words.numbers import figure, share
 from raydal.runs.folder import Run
 from raydal.runs.summaries import AdaptSummary, Evaluation
@@ -20,27 +21,30 @@ _REASSURING_FROM = 0.7
 def outline(summary: Evaluation, run: Run) -> Outline:
     floor, estimate = summary.accuracy_floor, summary.accuracy_estimate
     rows = f"{len(run.tables['predictions']):,} target rows"
+    guess = f" The best guess is {share(estimate)}." * (estimate is not None)
     if floor is None:
-        answer = f"Nothing vouches for the labels of the {rows}: there is no floor, for a reason "
-        answer += "given below."
+        answer = f"Nothing vouches for the labels of the {rows}: there is no floor.{guess}"
     else:
         answer = (
-            f"At least {share(floor)} of the {rows} are labelled correctly (95% confidence), if "
-            f"one member errs no more on the target than on the source. The best guess is "
-            f"{share(estimate)}."
+            f"At least {share(floor)} of the {rows} are labelled correctly, if a member of the "
+            f"worst-case set errs no more on the target than on the source.{guess}"
         )
-    doubted = any(warning.code != "data" for warning in summary.warnings)
-    tone = "bad" if floor is None else "open" if doubted or floor < _REASSURING_FROM else "good"
+    answer += f" {words.trust(summary)}"
+    sure = summary.trust == "supported" and (floor or 0) >= _REASSURING_FROM
+    tone = "bad" if floor is None or summary.trust == "doubtful" else "good" if sure else "open"
     title = f"{summary.source} → {summary.target}"
     return Outline(title, answer, tone, list(_sections(summary, run)))
 
 
 def _sections(summary: Evaluation, run: Run) -> Iterator[Section]:
     predictions, checked = run.tables["predictions"], summary.oracle_accuracy is not None
+    if isinstance(summary, AdaptSummary) and summary.shift:
+        yield Section("The shift", [shift.seen(summary)])
     parts: list[str | Table] = [
         f"The predictor is {summary.predictor}.",
         Table(words.accuracies(summary, predictions)),
         words.proviso(summary),
+        *[Table(*words.checks(summary))] * bool(summary.checks),
     ]
     if isinstance(summary, AdaptSummary):
         parts += [Table(*words.families(summary)), f"Protocol: {summary.protocol}."]

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 from raydal.errors import printable
-from raydal.reports import adapt, certify, invariant, tune
+from raydal.reports import adapt, benchmark, certify, invariant, tune
 from raydal.reports.outline import Outline, Plot, Section, Table
 from raydal.reports.plots.style import PANEL, content, styled
 from raydal.reports.words import columns
@@ -23,6 +23,7 @@ _OUTLINES: dict[str, Any] = {
     "assess": adapt.outline,
     "invariant": invariant.outline,
     "tune": tune.outline,
+    "benchmark": benchmark.outline,
 }
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("raydal.reports", ""),

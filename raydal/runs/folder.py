@@ -16,6 +16,7 @@ import pydantic
 import safetensors.numpy
 
 from raydal.errors import InputError
+from raydal.runs.benchmark import BenchmarkSummary
 from raydal.runs.files import is_scratch, locked, write_together, write_whole
 from raydal.runs.invariant import InvariantSummary
 from raydal.runs.predictor import PredictorRecord
@@ -28,7 +29,14 @@ from raydal.runs.summaries import (
 )
 from raydal.runs.sweep import TuneSummary
 
-AnySummary = CertifySummary | AdaptSummary | AssessSummary | InvariantSummary | TuneSummary
+AnySummary = (
+    CertifySummary
+    | AdaptSummary
+    | AssessSummary
+    | InvariantSummary
+    | TuneSummary
+    | BenchmarkSummary
+)
 
 T = TypeVar("T")
 M = TypeVar("M", bound=pydantic.BaseModel)
@@ -41,11 +49,13 @@ _SUMMARIES: dict[str, type[AnySummary]] = {
     "assess": AssessSummary,
     "invariant": InvariantSummary,
     "tune": TuneSummary,
+    "benchmark": BenchmarkSummary,
 }
 _TABLES = (
     *("trials", "axes", "margins", "examples"),
     *("predictions", "calibration", "disagreement"),
     *("curves", "umap", "columns"),
+    "results",
 )
 _WEIGHTS = ("rival", "models", "relevance")
 _PICTURES = ("rival", "umap", "relevance", "responses")
@@ -124,18 +134,29 @@ def claim(folder: Path, record: JobRecord) -> Iterator[JobRecord | None]:
         yield _earlier_record(folder, record)
 
 
-def save(run: Run, folder: Path) -> Run:
-    """Write the run into a claimed folder, and remove only what an earlier result wrote there."""
+def _files(run: Run) -> tuple[JobRecord, dict[str, bytes]]:
+    """The files of the result but its summary and page, and the record that lists them."""
     files = {f"{name}.parquet": _parquet(table) for name, table in run.tables.items()}
     files |= {f"{k}.safetensors": safetensors.numpy.save(v) for k, v in run.weights.items()}
     files |= {f"{name}.png": picture for name, picture in run.pictures.items()}
     files |= {"predictor.json": _json(run.predictor)} if run.predictor else {}
-    record = run.record.model_copy(update={"files": {k: _sha256(v) for k, v in files.items()}})
+    return run.record.model_copy(update={"files": {k: _sha256(v) for k, v in files.items()}}), files
+
+
+def contents(run: Run) -> dict[str, bytes]:
+    """The run's files, by their names. It has no page."""
+    record, files = _files(run)
+    return {"job.json": _json(record)} | files | {"summary.json": _json(run.summary)}
+
+
+def save(run: Run, folder: Path) -> Run:
+    """Write the run into a claimed folder, and remove only what an earlier result wrote there."""
+    record, files = _files(run)
     earlier = _validated(JobRecord, folder / "job.json") if (folder / "job.json").exists() else None
     stale = dict.fromkeys(_written(earlier, folder) if earlier else [])
     last = {REPORT: run.report, "summary.json": _json(run.summary)}
-    contents = {"job.json": _json(record)} | stale | files | last
-    write_together({folder / name: content for name, content in contents.items()})
+    written = {"job.json": _json(record)} | stale | files | last
+    write_together({folder / name: content for name, content in written.items()})
     return replace(run, record=record, folder=folder)
 
 

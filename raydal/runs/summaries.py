@@ -270,6 +270,8 @@ class JobRecord(Record):
     data: list[DataRecord]
     versions: dict[str, str]
     device: str | None = None
+    skipped_ray: bool = False
+    """Whether it ran in one process because that is quicker."""
     group_sizes: GroupSizes = {}
     workers: list[WorkerRecord] = []
     waited: float = 0.0

@@ -9,7 +9,7 @@ import pydantic
 import yaml
 from pydantic import BeforeValidator, Field, PositiveInt
 
-from raydal.data.named import NAMED, NAMED_IMAGE_FOLDERS
+from raydal.data.named import located
 from raydal.errors import InputError, no_such
 from raydal.settings import S, Settings, complaint, flattened
 
@@ -128,7 +128,7 @@ def _anchored(config: Config, folder: Path) -> Config:
         return str(folder / Path(str(given)).expanduser())
 
     def data(given: object) -> str:
-        return str(given) if given in (*NAMED, *NAMED_IMAGE_FOLDERS) else path(given)
+        return located(str(given), folder)
 
     named = config.data if isinstance(config.data, dict) else None
     changes = {

@@ -57,6 +57,13 @@ class AdaptJob:
         self.source = self.source.take(np.arange(0))
         self.choice = choose(self.families, self.encoder, self.prepared.problem)
 
+    @property
+    def quick(self) -> bool:
+        """Whether it trains classical classifiers alone."""
+        if self.features or self.prepared.problem.wants_networks:
+            return False
+        return all(family.classical for family in self.choice.families)
+
     def run(self, runner: Runner) -> Run:
         if self.features:
             self.source = self.features(self.source, runner)

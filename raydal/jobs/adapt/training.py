@@ -1,6 +1,7 @@
 """Cut the families' training into units, and gather their members into ensembles."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -134,7 +135,8 @@ class Training:
         if plan.values and not pooled:
             groups = self._runner.groups(family.name, count, values=plan.values)
         streams = ([stream(derive(settings.seed, family.name, i)) for i in each] for each in groups)
-        return [
+        units = (
             group_unit(stage, calls[number % len(calls)], generators, steps, family.reusable)
             for number, generators in enumerate(streams)
-        ]
+        )
+        return [replace(unit, threadable=family.classical) for unit in units]

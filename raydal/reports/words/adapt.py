@@ -9,15 +9,32 @@ from raydal.reports.words.numbers import Tabled, at_least, figure, share
 from raydal.runs.summaries import AdaptSummary, Evaluation
 
 _CONFIDENT = 0.9
-_CONDITION = (
-    "It holds if one of them errs no more on the target than on the source. A shift in class "
-    "shares can break that, and so can a mistake that all of them share."
+_PREMISE = (
+    "It holds if one of these errs no more on the target than on the source. Its 95% confidence "
+    "covers sampling alone. No unlabelled rows can show that the labels' meaning has changed."
 )
 
 
+def trust(result: Evaluation) -> str:
+    return f"Trust: {result.trust}. {result.trust_reason[0].upper()}{result.trust_reason[1:]}."
+
+
+def checks(result: Evaluation) -> Tabled:
+    outcomes = {True: "passed", False: "failed", None: "not run"}
+    rows = [[check.name, outcomes[check.passed], check.finding] for check in result.checks]
+    return rows, ["check", "result", "finding"]
+
+
 def accuracies(result: Evaluation, predictions: pa.Table) -> Iterable[Sequence[str]]:
-    yield "accuracy floor", at_least(result.accuracy_floor), "computed without target labels"
-    yield "accuracy estimate", figure(result.accuracy_estimate), "likewise; a guess, not a bound"
+    status = {
+        "supported": "supported, and computed without target labels",
+        "doubtful": "doubtful: a check of its premise failed",
+        "unknown": "unchecked: its premise could not be tested",
+    }[result.trust]
+    floor = result.accuracy_floor
+    yield "accuracy floor", at_least(floor), "none can be given" if floor is None else status
+    span = "from {} to {}; ".format(*map(figure, r)) if (r := result.estimate_range) else ""
+    yield "accuracy estimate", figure(result.accuracy_estimate), f"{span}a guess, not a bound"
     confident = pc.mean(pc.greater(predictions["confidence"], _CONFIDENT)).as_py()
     yield "confident rows", share(confident), f"have a confidence above {_CONFIDENT}"
     if result.oracle_accuracy is not None:
@@ -41,7 +58,7 @@ def proviso(result: Evaluation) -> str:
         return ""
     if not isinstance(result, AdaptSummary):
         return (
-            f"The floor is the worst case over the models marked *. {_CONDITION} It also needs "
+            f"The floor is the worst case over the models marked *. {_PREMISE} It also needs "
             "source rows that no model trained on, and models that align the domains in ways of "
             "their own: seeds of one method can share a mistake."
         )
@@ -49,7 +66,7 @@ def proviso(result: Evaluation) -> str:
     counted = {*family.worst_case_set, *family.witnesses}
     names = dict.fromkeys(model.family for model in result.models if model.name in counted)
     members = f"{len(counted)} members of {', '.join(names)}"
-    return f"The floor is the worst case over {members}. {_CONDITION}"
+    return f"The floor is the worst case over {members}. {_PREMISE}"
 
 
 def families(result: AdaptSummary) -> Tabled:

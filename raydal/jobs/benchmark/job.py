@@ -1,0 +1,211 @@
+"""The `benchmark` job: each family on each pair, as units whose finished runs are kept."""
+
+import contextlib
+import inspect
+import itertools
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import torch
+
+from raydal.adaptation.settings import AdaptSettings
+from raydal.cluster.placement import Placement
+from raydal.cluster.runner import Runner
+from raydal.errors import InputError
+from raydal.families.choice import resolve
+from raydal.jobs.benchmark.pairs import Pair
+from raydal.jobs.benchmark.units import adapt_files, baseline_accuracy
+from raydal.jobs.job import describe
+from raydal.jobs.user_code import imported
+from raydal.progress import ProgressCallback
+from raydal.runs import folder as folders
+from raydal.runs.benchmark import DEFAULT, BenchmarkSummary, Result
+from raydal.runs.files import FileStore, write_together
+from raydal.runs.folder import Run
+from raydal.runs.store import Store
+from raydal.runs.summaries import AdaptSummary, UnitCount, notices
+from raydal.tensors import Tensors
+from raydal.units import Failure, Unit, flatten, unflatten
+
+_COLUMNS = {
+    **dict.fromkeys(["name", "source", "target", "family"], pa.string()),
+    "repeat": pa.int64(),
+    **dict.fromkeys(["oracle_accuracy", "oracle_baseline_accuracy"], pa.float64()),
+    **dict.fromkeys(["accuracy_floor", "accuracy_estimate"], pa.float64()),
+    "estimate_range": pa.list_(pa.float64()),
+    **dict.fromkeys(["trust", "shift"], pa.string()),
+    "seconds": pa.float64(),
+    **dict.fromkeys(["error", "run"], pa.string()),
+}
+
+
+class _Entry(NamedTuple):
+    """A run to make."""
+
+    blank: Result
+    unit: Unit[Tensors]
+    version: object
+    """All that its result depends on, beyond raydal's code and the device."""
+    reusable: bool
+    """Whether that is sure. A user's code may change in ways that its `version` does not show."""
+
+
+class BenchmarkJob:
+    def __init__(
+        self,
+        pairs: Sequence[Pair],
+        settings_for: Callable[[Pair], AdaptSettings],
+        families: Sequence[object],
+        repeats: int,
+    ) -> None:
+        if repeats < 1:
+            raise InputError(f"repeats cannot be {repeats}: it should be 1 or more")
+        self._pairs, self._repeats = pairs, repeats
+        self._settings = [settings_for(pair) for pair in pairs]
+        self._families = _named(families or [DEFAULT])
+        data = ((domain, True) for pair in pairs for domain in (pair.source, pair.target))
+        listing = {"pairs": [pair.name for pair in pairs], "family": list(self._families)}
+        self.record = describe("benchmark", self._settings[0], *data, benchmark=listing)
+
+    def run(
+        self,
+        folder: Path,
+        placement: Placement,
+        progress: ProgressCallback | None,
+        illustrate: Callable[[Run], Run],
+    ) -> Run:
+        started, threads = time.monotonic(), self._settings[0].threads
+        with (
+            folders.claim(folder, self.record) as earlier,
+            placement.workers_for(threads) as workers,
+            contextlib.closing(workers.pool()) as pool,
+        ):
+            if not earlier:
+                folders.write_record(folder, self.record)
+            runner = Runner(pool, workers.hardware, threads, progress=progress)
+            results = self._results(folder, runner)
+            summary = BenchmarkSummary(
+                seconds=round(time.monotonic() - started, 2),
+                units=UnitCount(computed=runner.computed.total(), reused=runner.reused),
+                warnings=runner.notices() + notices(_messages(results)),
+                results=results,
+            )
+            how = {"device": workers.hardware.device, "workers": runner.workers()}
+            table = pa.Table.from_pylist([dict(each) for each in results], pa.schema(_COLUMNS))
+            run = Run(summary, self.record.model_copy(update=how), {"results": table})
+            return folders.save(illustrate(run), folder)
+
+    def _results(self, folder: Path, runner: Runner) -> list[Result]:
+        """Runs that are finished are reused: those of users' families only after an interruption."""
+        store, entries = Store(FileStore(folder / "units")), list(self._entries())
+        keys = [store.key(entry.version, runner.hardware.device) for entry in entries]
+        if (folder / "summary.json").exists():
+            for key in itertools.compress(keys, (not entry.reusable for entry in entries)):
+                store.remove(key)
+            folders.unfinish(folder)
+        results = {n: _finished(folder, entries[n], store.get(key)) for n, key in enumerate(keys)}
+        pending = [number for number, result in results.items() if not result]
+        runner.reused += len(entries) - len(pending)
+        for place, files in runner.each([entries[number].unit.attempted() for number in pending]):
+            entry = entries[number := pending[place]]
+            if isinstance(files, Failure):
+                cause = files.cause.removeprefix("JobError: ")
+                results[number] = entry.blank.model_copy(update={"error": cause, "run": None})
+                continue
+            inner = folder / str(entry.blank.run)
+            write_together({inner / name: x.numpy().tobytes() for name, x in files.items()})
+            store.put(keys[number], {"summary": files["summary.json"]})
+            results[number] = _result(entry.blank, files["summary.json"].numpy().tobytes())
+        baselines = self._baselines(store, runner)
+        return [
+            result.model_copy(update={"oracle_baseline_accuracy": baselines[result.name]})
+            if baselines[result.name] is not None
+            else result
+            for result in filter(None, results.values())
+        ]
+
+    def _entries(self) -> Iterator[_Entry]:
+        runs = itertools.product(enumerate(self._pairs), enumerate(self._families.items()))
+        for (p, pair), (f, (name, families)) in runs:
+            for repeat, settings in enumerate([self._settings[p]] * self._repeats):
+                seeded = settings.changed({"seed": settings.seed + repeat})
+                where = {"name": pair.name, "source": pair.given[0], "target": pair.given[1]}
+                blank = Result(**where, family=name, repeat=repeat, run=f"runs/{p}_{f}_{repeat}")
+                call = partial(
+                    adapt_files, pair.source, pair.target, seeded, families, torch.zeros(0)
+                )
+                version = blank.run, self.record.hash, seeded, [*map(_source_code, families)]
+                reusable = all(isinstance(each, str) for each in families) and not seeded.encoder
+                yield _Entry(blank, Unit("runs", call, stored=False), version, reusable)
+
+    def _baselines(self, store: Store, runner: Runner) -> dict[str, float | None]:
+        keys = {
+            pair.name: store.key("baseline", self.record.hash, pair.name) for pair in self._pairs
+        }
+        found = {name: store.get(key) for name, key in keys.items()}
+        pending = [
+            (p, s) for p, s in zip(self._pairs, self._settings, strict=True) if not found[p.name]
+        ]
+        calls = (partial(baseline_accuracy, p.source, p.target, s) for p, s in pending)
+        kind: Any = float | None
+        units = [Unit("unadapted baselines", call, stored=False).attempted() for call in calls]
+        for place, accuracy in runner.each(units):
+            if not isinstance(accuracy, Failure):
+                name = pending[place][0].name
+                found[name] = tensors = flatten(accuracy, kind)
+                store.put(keys[name], tensors)
+        return {name: unflatten(each, kind) if each else None for name, each in found.items()}
+
+
+def _named(families: Sequence[object]) -> dict[str, list[object]]:
+    """What `adapt` gets for each name. An unknown or a repeated name is refused."""
+    distinct = {each if isinstance(each, str) else id(each): each for each in families}
+    given = [imported(each, "family") for key, each in distinct.items() if key != DEFAULT]
+    names = [family.name for family in resolve(given)]
+    if DEFAULT in names:
+        raise InputError(f'the name "{DEFAULT}" is taken: give your family another')
+    own = {name: [each] for name, each in zip(names, given, strict=True)}
+    return ({DEFAULT: []} if DEFAULT in distinct else {}) | own
+
+
+def _source_code(family: object) -> str:
+    """A built-in family's name, or the module that defines a user's, with its parameters."""
+    if isinstance(family, str):
+        return family
+    parameters = repr(family) if hasattr(family, "get_params") else ""
+    try:
+        return parameters + inspect.getsource(inspect.getmodule(family) or type(family))
+    except (OSError, TypeError):
+        return repr(family)
+
+
+def _finished(folder: Path, entry: _Entry, stored: Tensors | None) -> Result | None:
+    """The result, if the run's folder still has the summary that was stored for this version."""
+    path = folder / str(entry.blank.run) / "summary.json"
+    summary = stored and stored["summary"].numpy().tobytes()
+    intact = summary and path.is_file() and path.read_bytes() == summary
+    return _result(entry.blank, summary) if summary and intact else None
+
+
+def _result(blank: Result, content: bytes) -> Result:
+    run = AdaptSummary.model_validate_json(content)
+    figures = ("oracle_accuracy", "accuracy_floor", "accuracy_estimate", "estimate_range")
+    own = {"oracle_baseline_accuracy": run.oracle_source_only_accuracy}
+    own |= {name: getattr(run, name) for name in (*figures, "trust", "seconds")}
+    return blank.model_copy(update=own | {"shift": run.shift and run.shift.kind})
+
+
+def _messages(results: Sequence[Result]) -> Mapping[str, object]:
+    failed = [result for result in results if result.error]
+    unlabelled = {r.name for r in results if r.oracle_accuracy is None and not r.error}
+    return {
+        "failed-runs": failed
+        and f"{len(failed)} of {len(results)} runs failed, and the same command tries them again. "
+        f"The first was {failed[0].family} on {failed[0].name}: {failed[0].error}",
+        "no-labels": unlabelled
+        and f"{len(unlabelled)} of the targets have no labels to score by, and so no accuracy",
+    }

@@ -1,0 +1,116 @@
+"""The results of `benchmark` in words and tables. Accuracies are in percent."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
+
+from raydal.reports.words.numbers import Tabled
+from raydal.runs.benchmark import BenchmarkSummary, Result
+
+K = TypeVar("K", bound=Hashable)
+
+_HARM = 0.03
+LEGEND = (
+    "Accuracies are in percent. Gain is over the unadapted baseline, and harmed counts the pairs "
+    f"that lose more than {100 * _HARM:.0f} points to it. Slack is the accuracy less the floor."
+)
+
+
+def grouped(results: Iterable[Result], key: Callable[[Result], K]) -> dict[K, list[Result]]:
+    groups: dict[K, list[Result]] = defaultdict(list)
+    for result in results:
+        groups[key(result)].append(result)
+    return groups
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.fmean(known) if known else None
+
+
+def _less(a: float | None, b: float | None) -> float | None:
+    return None if a is None or b is None else a - b
+
+
+def gain(results: Sequence[Result]) -> float | None:
+    return mean(_less(each.oracle_accuracy, each.oracle_baseline_accuracy) for each in results)
+
+
+def _points(value: float | None, sign: str = "") -> str:
+    return "none" if value is None else f"{100 * value:{sign}.1f}"
+
+
+def _count(flags: Iterable[object]) -> str:
+    found = list(map(bool, flags))
+    return f"{sum(found)} of {len(found)}"
+
+
+def _totals(results: Sequence[Result]) -> dict[str, str]:
+    done = [each for each in results if not each.error]
+    gains = [gain(each) for each in grouped(done, lambda each: each.name).values()]
+    slacks = [(_less(each.oracle_accuracy, each.accuracy_floor), each.trust) for each in done]
+    shown = [(slack, trust) for slack, trust in slacks if slack is not None]
+    errors = (_less(each.accuracy_estimate, each.oracle_accuracy) for each in done)
+    ranges = [(each.estimate_range, each.oracle_accuracy) for each in done]
+    seconds = mean(each.seconds for each in done)
+    return {
+        "runs finished": _count(not each.error for each in results),
+        "accuracy": _points(mean(each.oracle_accuracy for each in done)),
+        "baseline": _points(mean(each.oracle_baseline_accuracy for each in done)),
+        "gain": _points(gain(done), "+"),
+        "pairs harmed": _count(each < -_HARM for each in gains if each is not None),
+        "runs supported": _count(each.trust == "supported" for each in done),
+        "supported floors failed": _count(s < 0 for s, trust in shown if trust == "supported"),
+        "all floors failed": _count(slack < 0 for slack, _ in shown),
+        "mean slack": _points(mean(slack for slack, _ in shown)),
+        "estimate's mean error": _points(mean(error and abs(error) for error in errors)),
+        "in the estimate's range": _count(
+            r[0] <= a <= r[1] for r, a in ranges if r and a is not None
+        ),
+        "seconds a run": "none" if seconds is None else f"{seconds:.1f}",
+    }
+
+
+def families(summary: BenchmarkSummary) -> Tabled:
+    """A column for each family."""
+    totals = {k: _totals(v) for k, v in grouped(summary.results, lambda each: each.family).items()}
+    names = next(iter(totals.values()))
+    return [[name, *(each[name] for each in totals.values())] for name in names], ["", *totals]
+
+
+def pairs(summary: BenchmarkSummary) -> Tabled:
+    """A row for each pair and family, with the means over its repeats."""
+    groups = grouped(summary.results, lambda each: (each.name, each.family))
+    several = len({family for _, family in groups}) > 1
+    rows = []
+    for (name, family), results in groups.items():
+        done = [each for each in results if not each.error]
+        seconds = mean(each.seconds for each in done)
+        figures = [
+            _points(mean(each.oracle_accuracy for each in done)),
+            _points(gain(done), "+"),
+            _points(mean(each.accuracy_floor for each in done)),
+            _points(mean(each.accuracy_estimate for each in done)),
+            ", ".join(dict.fromkeys("failed" if each.error else each.trust for each in results)),
+            "none" if seconds is None else f"{seconds:.0f}",
+        ]
+        rows.append([name, *[family] * several, *figures])
+    header = ["accuracy", "gain", "floor", "estimate", "trust", "seconds"]
+    return rows, ["pair", *["family"] * several, *header]
+
+
+def answer(summary: BenchmarkSummary) -> str:
+    """The most accurate family, on the pairs that every family finished."""
+    failed = {each.name for each in summary.results if each.oracle_accuracy is None}
+    common = [each for each in summary.results if each.name not in failed]
+    if not common:
+        return "No pair has an accuracy for every family."
+    by_family = grouped(common, lambda each: each.family)
+    accuracies = {k: mean(each.oracle_accuracy for each in v) or 0 for k, v in by_family.items()}
+    best, count = max(accuracies, key=accuracies.__getitem__), len({r.name for r in common})
+    found = gain(by_family[best])
+    against = f", {_points(found, '+')} points against the unadapted baseline" * (found is not None)
+    verb = "is the most accurate, with" if len(by_family) > 1 else "has"
+    where = f"On {count} pair{'s' * (count > 1)}" + " that all families finished" * bool(failed)
+    return f"{where}, {best} {verb} a mean accuracy of {_points(accuracies[best])}%{against}."

@@ -1,0 +1,42 @@
+"""Which kind of shift was seen, and what was done about it."""
+
+from raydal.errors import listed
+from raydal.runs.summaries import AdaptSummary, ShiftKind, ShiftRecord
+
+_SEEN: dict[ShiftKind, str] = {
+    "none": "No shift was seen: the target's rows look like more of the source's",
+    "label": "Label shift was seen: the classes look the same, and have other shares",
+    "units": "Changed units were seen: columns keep their shapes, and have other scales or origins",
+    "covariate": "Covariate shift was seen: the target holds another mix of rows",
+    "batch": "A batch effect was seen: many columns moved at once, as with another instrument",
+    "unexplained": "A shift of no known kind was seen",
+}
+
+
+def seen(result: AdaptSummary) -> str:
+    if not (shift := result.shift):
+        return ""
+    moved = f" The domains do not overlap in {listed(shift.moved)}." * bool(shift.moved)
+    return f"{_SEEN[shift.kind]}.{moved} {_done(shift, [each.name for each in result.families])}"
+
+
+def _done(shift: ShiftRecord, families: list[str]) -> str:
+    steps = []
+    if shift.class_shares:
+        shares = sorted(shift.class_shares.items(), key=lambda each: -each[1])[:3]
+        found = ", ".join(f'{share:.0%} "{label}"' for label, share in shares)
+        steps.append(f"correct for the target's shares ({found})")
+    if shift.rescaled:
+        which = "all columns" if shift.kind == "batch" else listed(shift.rescaled)
+        steps.append(f"scale {which} in each domain by itself")
+    if shift.left_out:
+        steps.append("leave those columns out")
+    if not shift.applied and (steps or shift.moved):
+        return "The families that were asked for do not follow raydal's corrections for it."
+    sentences = [f"The members {', and '.join(steps)}."] * bool(steps)
+    if "self-trained-logistic" in families:
+        sentences.append("One is self-trained on the target.")
+    if "reweighted" in families:
+        without = ", and does without those columns" * bool(shift.moved and not shift.left_out)
+        sentences.append(f"One member gives more weight to rows like the target's{without}.")
+    return " ".join(sentences) or "Nothing was corrected."
