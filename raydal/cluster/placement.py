@@ -34,7 +34,7 @@ class Placement(Settings):
     """Whether there are no workers only because the job is quicker without Ray."""
 
     def for_quick_job(self) -> "Placement":
-        """In this process and on its CPUs, unless the user asked for workers, a cluster or a GPU."""
+        """On this process's CPUs, unless workers, a cluster or a GPU were asked for."""
         asked = self.address or os.environ.get("RAY_ADDRESS") or self.wait or self.gpus_per_worker
         if asked or self.workers is not None or self.device == "cuda":
             return self

@@ -10,6 +10,8 @@ from raydal.nn.projection import chunks
 from raydal.nn.training import in_chunks
 
 _KNOTS = 512
+_LARGEST = 1e18
+"""Of deviations: its square is finite in float32."""
 _ROWS_FOR_TAILS = 5000
 _VALUES_A_CHUNK = 1 << 20
 
@@ -55,7 +57,10 @@ class Scaling(NamedTuple):
 
     def _scale(self, x: Tensor) -> Tensor:
         standard = (_ranks(x, self.knots) - self.mean) / self.deviation
-        return (standard / Outliers.FROM).asinh_().float() * Outliers.FROM
+        # This is asinh, which PyTorch does not vectorise.
+        size = standard.div_(Outliers.FROM).abs().clamp_(max=_LARGEST).float()
+        compressed = (size + size.square() / (1 + (1 + size.square()).sqrt())).log1p_()
+        return compressed.copysign_(standard.float()) * Outliers.FROM
 
 
 class GapScaling(NamedTuple):

@@ -100,7 +100,7 @@ class BenchmarkJob:
             return folders.save(illustrate(run), folder)
 
     def _results(self, folder: Path, runner: Runner) -> list[Result]:
-        """Runs that are finished are reused: those of users' families only after an interruption."""
+        """Finished runs are reused: those of users' families only after an interruption."""
         store, entries = Store(FileStore(folder / "units")), list(self._entries())
         keys = [store.key(entry.version, runner.hardware.device) for entry in entries]
         if (folder / "summary.json").exists():
