@@ -226,6 +226,8 @@ class Units:
     """The share of values past the source's extremes, of which a selection has next to none."""
     WIDER, NARROWER = 1.25, 1 / 3
     """Ratios of deviations. A selection that keeps the shape is hardly wider, nor this narrow."""
+    GROSS_FROM = 8
+    """The ratio that is believed whatever else moved, since units mostly differ by ten or more."""
     JOINT_WITHIN, JITTER = 0.005, 0.25
     """The energy distance that may remain between the rescaled columns, blurred by so much."""
 

@@ -18,8 +18,13 @@ _MOST_ROWS = 5000
 _LEVELS = 200
 
 
-def in_other_units(source: Tensor, target: Tensor, has_units: Tensor) -> Tensor:
-    """Which features they are, among those of the mask. Both domains are in random order."""
+def in_other_units(
+    source: Tensor, target: Tensor, has_units: Tensor, *, gross: bool = False
+) -> Tensor:
+    """Which features they are, among those of the mask. Both domains are in random order.
+
+    With `gross`, only those whose scale changed by more than a population's does.
+    """
     found, source, target = torch.zeros_like(has_units), source[:_MOST_ROWS], target[:_MOST_ROWS]
     if not has_units.any():
         return found
@@ -30,8 +35,15 @@ def in_other_units(source: Tensor, target: Tensor, has_units: Tensor) -> Tensor:
     wanted = _quantiles(a)
     shape, gap = ((wanted - _quantiles(x)).abs().mean(0) for x in (b, ours(target)))
     alike = ours.deviation.isfinite() & (shape < Units.SHAPE_WITHIN + Units.SHAPE_ERRORS * noise)
-    explained = alike & (gap > TwoSamples.STANDARD_ERRORS * shape.clamp(min=noise))
-    beyond = explained & _beyond_selection(source, target, ours, theirs, noise)
+    explained = alike & (gap > (2 * shape).clamp(min=TwoSamples.STANDARD_ERRORS * noise))
+    beyond = (
+        explained
+        & (gap > TwoSamples.STANDARD_ERRORS * shape)
+        & _beyond_selection(source, target, ours, theirs, noise)
+    )
+    if gross:
+        factors = (theirs.deviation / ours.deviation).log().abs()
+        explained = beyond = explained & (factors > math.log(Units.GROSS_FROM))
     # Whole numbers, rescaled by a sample's moments, miss each other by a little.
     jitter = stream(0)
     a, b = (x + Units.JITTER * torch.randn(x.shape, generator=jitter).to(x) for x in (a, b))

@@ -33,22 +33,32 @@ _MOST_ROWS = 10_000
 def diagnosis_unit(problem: Problem) -> Unit[Shift]:
     source, seed = problem.source, derive(problem.settings.seed, "shift")
     rows = source.x, problem.labels, source.folds, problem.target.known[:_MOST_ROWS]
-    return Unit("the kind of shift", partial(diagnose, *rows, problem.columns, seed))
+    new = [column for column, share in problem.unseen.items() if share > Overlap.MOST_OUTSIDE]
+    return Unit("the kind of shift", partial(diagnose, *rows, problem.columns, new, seed))
 
 
 def diagnose(
-    source: Tensor, labels: Tensor, folds: Tensor, target: Tensor, columns: Columns, seed: int
+    source: Tensor,
+    labels: Tensor,
+    folds: Tensor,
+    target: Tensor,
+    columns: Columns,
+    new: list[int],
+    seed: int,
 ) -> Shift:
-    """Both domains are in random order. `folds` keep the source's related rows together."""
+    """Both domains are in random order. `folds` keep the source's related rows together.
+
+    In the `new` columns, many of the target's categories are not the source's.
+    """
     every, selected = columns.owner.unique().tolist(), same_units(source, target)
     common, columns = columns.common(source)
     if not common.all():
         source, target = source[:, common], target[:, common]
-    pair = _Pair(source, labels, folds, target, columns, selected, seed)
+    pair = _Pair(source, labels, folds, target, columns, new, selected, seed)
     if not pair.differs:
         return pair.shift("none")
     if min(len(source), len(target)) < Diagnosis.FEWEST_ROWS:
-        return pair.shift("unexplained")._replace(unsupported=pair.domains.outside)
+        return pair.unexplained(pair.domains)
     return pair.label_shift() or pair.changed_units() or pair.other_population(every)
 
 
@@ -59,6 +69,7 @@ class _Pair:
     folds: Tensor
     target: Tensor
     columns: Columns
+    new: list[int]
     selected: bool
     """Whether the target's rows, as they are, lie among the source's."""
     seed: int
@@ -99,8 +110,14 @@ class _Pair:
     def shift(self, kind: ShiftKind, priors: Tensor | None = None) -> Shift:
         """One that the class `priors`, if any, explain in full."""
         weights = self.evidence.class_weights(priors)
-        outside = self.domains.outside if kind == "unexplained" else 0.0
-        return Shift(kind, weights, [], [], [], self._ones, self._ones, outside, 0.0)
+        return Shift(kind, weights, [], [], [], self._ones, self._ones, 0.0, 0.0)
+
+    def unexplained(self, domains: DomainClassifier) -> Shift:
+        return self.shift("unexplained")._replace(
+            full_importance=domains.importance_weights,
+            outside=domains.outside,
+            unsupported=domains.remoteness,
+        )
 
     def label_shift(self) -> Shift | None:
         """Other class priors, if they also leave the classifier of the domains little to find."""
@@ -118,16 +135,20 @@ class _Pair:
             priors = class_priors.in_other_units(self.evidence)
             if priors is not None:
                 return self.shift("units", priors)._replace(rescaled=owner[has_units].tolist())
-        changed = in_other_units(self.source, self.target, has_units)
-        # Where most columns grow together and the rows stay among the source's, the subjects grew.
-        if not changed.any() or (changed.sum() > max(1, has_units.sum() / 2) and self.selected):
-            return None
-        rest = DomainClassifier.fit(*self.scaled, ~changed, self.seed)
-        shift = self._overlap(rest, ~changed) if rest.separation(self._ones).differs else None
-        if shift and self._batch_effect(shift):
-            return None
-        rescaled = owner[changed].tolist()
-        return (shift or self.shift("none"))._replace(kind="units", rescaled=rescaled)
+        for gross in (False, True):
+            changed = in_other_units(self.source, self.target, has_units, gross=gross)
+            # Where most columns grow together, and stay among the source's rows, the subjects grew.
+            if not changed.any() or (changed.sum() > max(1, has_units.sum() / 2) and self.selected):
+                return None
+            rest = DomainClassifier.fit(*self.scaled, ~changed, self.seed)
+            differs = rest.separation(self._ones).differs
+            shift = self._overlap(rest, ~changed) if differs else self.shift("none")
+            if differs and self._batch_effect(shift):
+                return None
+            # Where all else has moved too, a column that looks rescaled may have moved with it.
+            if gross or shift.kind != "unexplained":
+                return shift._replace(kind="units", rescaled=owner[changed].tolist())
+        return None
 
     def other_population(self, columns: list[int]) -> Shift:
         """Covariate shift, or a batch effect, which rescales all `columns`."""
@@ -147,33 +168,34 @@ class _Pair:
     def _batch_effect(self, shift: Shift) -> bool:
         """Whether a wide table has moved in many columns, and off the source's rows.
 
-        With few columns, a population that differs in all of them is as likely.
+        With few columns, or a few measurements among categories, another population is as likely.
         """
-        varying = splittable(self.scaled[0])
-        if shift.moved or len(varying) < Diagnosis.WIDE_FROM or self.selected:
+        if shift.moved:
             return False
-        measured = int((~self.columns.is_category[varying]).sum())
-        return shift.kind == "unexplained" or measured >= Diagnosis.WIDE_FROM
+        x, apart = self.scaled[0][:, splittable(self.scaled[0])], shift.kind == "unexplained"
+        if measured := int(((x > x.amin(0)) & (x < x.amax(0))).any(0).sum()):
+            return measured >= Diagnosis.WIDE_FROM and (apart or not self.selected)
+        return x.shape[1] >= Diagnosis.WIDE_FROM and apart and not self.selected
 
     def _overlap(self, domains: DomainClassifier, features: Tensor) -> Shift:
         """Covariate shift, if the domains overlap in the `features` or in all but a few."""
-        shift = self.shift("covariate")._replace(full_importance=domains.importance_weights)
-        found = without_moved_columns(
-            *self.scaled, self.columns.owner, features, domains, self.seed
-        )
-        if not found:
-            return shift._replace(
-                kind="unexplained", outside=domains.outside, unsupported=domains.outside
-            )
+
+        def classify(without: list[int]) -> DomainClassifier:
+            rest = features & ~self.columns.features(without)
+            return DomainClassifier.fit(*self.scaled, rest, self.seed) if without else domains
+
+        if not (found := without_moved_columns(classify, self.columns.owner, self.new)):
+            return self.unexplained(domains)
         moved, rest = found
         lost = 0.0
         if moved and self.reference.skill > 0:
             lost = min(1, max(0, 1 - self._reference_without(moved).skill / self.reference.skill))
         left_out = moved if lost <= Overlap.NEEDLESS_WITHIN else []
-        return shift._replace(
+        return self.shift("covariate")._replace(
             moved=moved,
             left_out=left_out,
             importance=rest.importance_weights,
+            full_importance=(rest if left_out else domains).importance_weights,
             outside=rest.outside if left_out else domains.outside,
             unsupported=lost,
         )

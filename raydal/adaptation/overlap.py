@@ -1,6 +1,7 @@
 """A classifier of the domains: whether they differ, where they overlap, and in which columns."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import torch
@@ -60,6 +61,11 @@ class DomainClassifier(NamedTuple):
         return float((self.target > math.log(Overlap.LARGEST_RATIO)).double().mean())
 
     @property
+    def remoteness(self) -> float:
+        """As `outside`, but a row on the way there counts in part."""
+        return float((self.target / math.log(Overlap.LARGEST_RATIO)).clamp(0, 1).mean())
+
+    @property
     def importance_weights(self) -> Tensor:
         """Those under which the source's rows are distributed as the target's."""
         weights = self.source.exp().clamp(max=Overlap.LARGEST_RATIO)
@@ -87,24 +93,19 @@ class Separation(NamedTuple):
 
 
 def without_moved_columns(
-    source: Tensor,
-    target: Tensor,
-    owner: Tensor,
-    features: Tensor,
-    first: DomainClassifier,
-    seed: int,
+    classify: Callable[[list[int]], DomainClassifier], owner: Tensor, known: list[int]
 ) -> tuple[list[int], DomainClassifier] | None:
-    """Columns without which the domains overlap, and the classifier of the rest, if there are any.
+    """A few columns without which the domains overlap, and the classifier of the rest.
 
-    `owner` numbers each feature's column, and `first` is the classifier of the `features`. Each
-    round leaves out the columns that do half of the separating.
+    `classify` leaves out some columns, `owner` numbers each feature's, and the `known` ones moved.
+    Each round leaves out the columns that do half of the separating.
     """
-    moved, found = list[int](), first
+    moved, count = list(known), len(owner.unique())
+    found = classify(moved)
     while found.outside > Overlap.MOST_OUTSIDE:
         gains, order = owner.cpu().bincount(found.gains.cpu().double()).sort(descending=True)
         moved += order[: int((gains.cumsum(0) < gains.sum() / 2).sum()) + 1].tolist()
-        kept = features & ~torch.isin(owner, owner.new_tensor(moved))
-        if len(moved) > Overlap.MOST_MOVED or not kept.any():
+        if len(moved) > min(Overlap.MOST_MOVED, count - 1):
             return None
-        found = DomainClassifier.fit(source, target, kept, seed)
-    return moved, found
+        found = classify(moved)
+    return (moved, found) if len(moved) <= min(Overlap.MOST_MOVED, count - 1) else None

@@ -36,15 +36,14 @@ def verdict(problem: Problem, ensemble: Ensemble, classes: Sequence[Label]) -> V
     passed, finding, unsupported = _overlap(problem, shift, ensemble, rows)
     overlap = Check(name="overlap", passed=passed, finding=finding)
     checks = [overlap, *_categories(problem, shift, ensemble), shares, diversity]
-    return Verdict(checks, len(classes), unsupported)
+    return Verdict(checks, len(classes), unsupported, 1 - float(error))
 
 
 def _expected(problem: Problem, shift: Shift | None) -> Tensor:
     """The class shares that the explanation of the shift implies."""
     if not shift:
         return problem.priors
-    importance = shift.importance if shift.left_out else shift.full_importance
-    totals = problem.labels.bincount(importance.double()) * shift.class_weights
+    totals = problem.labels.bincount(shift.full_importance.double()) * shift.class_weights
     return totals / totals.sum()
 
 
@@ -74,9 +73,8 @@ def _overlap(
 
 
 def _categories(problem: Problem, shift: Shift, ensemble: Ensemble) -> list[Check]:
-    shares = problem.typed.unseen() if problem.typed else {}
     skipped = shift.moved if any(member.skips_moved for member in ensemble.kept_ids()) else []
-    shares = {column: share for column, share in shares.items() if column not in skipped}
+    shares = {column: share for column, share in problem.unseen.items() if column not in skipped}
     if not shares:
         return []
     worst = max(shares, key=shares.__getitem__)

@@ -90,6 +90,11 @@ class Problem:
             return Columns.of_numbers(self.source.x.shape[1])
         return Columns.of(self.typed.codings[0])
 
+    @functools.cached_property
+    def unseen(self) -> dict[int, float]:
+        """For each column of categories, the share of the target's rows with a new value."""
+        return self.typed.unseen() if self.typed else {}
+
     def names(self, columns: list[int]) -> list[str]:
         """The source's names of the columns with these numbers."""
         return [self.typed.codings[0].inputs[n].name if self.typed else str(n) for n in columns]

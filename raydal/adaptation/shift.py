@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from raydal.constants import Overlap
 from raydal.runs.summaries import ShiftKind
 
 
@@ -22,11 +23,18 @@ class Shift(NamedTuple):
     importance: Tensor
     """(source rows,): weights under which they are like the target's in all but `moved`."""
     full_importance: Tensor
-    """The same for all columns, as far as the source has rows to weigh."""
+    """The same for all but `left_out`, as far as the source has rows to weigh."""
     outside: float
     """The share of the target's rows that have next to no source rows like them."""
     unsupported: float
     """The share of a classifier's skill that the source's rows cannot vouch for on the target."""
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether the source's rows cover the target's, so that skill on them carries over."""
+        if self.moved:
+            return self.unsupported <= Overlap.MOST_UNSUPPORTED
+        return self.kind not in ("batch", "unexplained") and self.outside <= Overlap.MOST_OUTSIDE
 
     @property
     def corrects(self) -> bool:

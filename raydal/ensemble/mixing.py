@@ -107,8 +107,8 @@ def _pooled(families: Sequence[FamilyMembers], setting: Setting, sampling: Sampl
         prior = prior * _by_skill(worst.members.skill * voters, setting.overlap)
         protocol = f"a mixture of {len(chosen)} of the matched members"
         models.append(_mixture(COMBINED, protocol, chosen, worst, prior[voters]))
-        if setting.same_units or (voters & worst.kept).any():
-            worst = replace(worst, estimators=prior * (worst.kept | setting.same_units))
+        aligned = (voters & worst.kept).any() and not setting.same_units
+        worst = replace(worst, estimators=prior * worst.kept if aligned else prior)
     reason = setting.unrelated if any(family.needs_same_columns for family in families) else None
     return Ensemble("the matched families", ids, worst.invalidated(reason), models)
 

@@ -25,6 +25,7 @@ class Verdict:
     classes: int
     unsupported: float | None
     """The share of the members' skill that the source cannot vouch for, if that is known."""
+    source_accuracy: float = 0.0
 
     @property
     def trust(self) -> Trust:
@@ -44,12 +45,13 @@ class Verdict:
         """Without a floor where the domains do not overlap, and with a more cautious estimate.
 
         On unsupported rows the accuracy lies between chance and the confidence: take the middle.
+        The members' confidence may have fallen for the same cause, so half of its fall counts.
         """
         floor = None if self._failure("overlap") else model.accuracy_floor
         if (estimate := model.accuracy_estimate) is not None:
-            estimate = max(
-                estimate - self._at_stake(estimate, self.unsupported or 0) / 2, floor or 0
-            )
+            seen = max(0.0, self.source_accuracy - estimate) / 2
+            unseen = max(0.0, self._at_stake(estimate + seen, self.unsupported or 0) / 2 - seen)
+            estimate = max(estimate - unseen, floor or 0)
         return model.model_copy(update={"accuracy_floor": floor, "accuracy_estimate": estimate})
 
     def estimate_range(self, model: Model, rows: float) -> tuple[float, float] | None:

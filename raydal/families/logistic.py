@@ -14,4 +14,5 @@ class LogisticRegression(ClassicalFamily):
 
     def weight(self, problem: Problem) -> float:
         """Off the source's rows it counts as much as both kinds of tree, which are flat there."""
-        return 2 if problem.shift and problem.shift.kind == "unexplained" else 1
+        shift = problem.shift
+        return 2 if shift and not shift.overlaps and shift.kind != "batch" else 1

@@ -67,7 +67,7 @@ class Training:
                 failures = (f"the family {k} failed: {v}" for k, v in self.failures.items())
                 raise (DivergedError if self._diverged else JobError)("; ".join(failures))
             shift, priors = problem.shift, problem.priors * problem.class_weights
-            overlap = bool(shift and shift.kind not in ("batch", "unexplained"))
+            overlap = bool(shift and shift.overlaps)
             about = problem.same_units, overlap, self._choice.unrelated, problem.target.spare
             return mixing.ensembles(members, mixing.Setting(priors, *about))
 

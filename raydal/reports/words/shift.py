@@ -8,7 +8,7 @@ _SEEN: dict[ShiftKind, str] = {
     "label": "Label shift was seen: the classes look the same, and have other shares",
     "units": "Changed units were seen: columns keep their shapes, and have other scales or origins",
     "covariate": "Covariate shift was seen: the target holds another mix of rows",
-    "batch": "A batch effect was seen: many columns moved at once, as with another instrument",
+    "batch": "A batch effect was seen: many columns changed scale at once, as with other units",
     "unexplained": "A shift of no known kind was seen",
 }
 
