@@ -227,7 +227,7 @@ class Units:
     WIDER, NARROWER = 1.25, 1 / 3
     """Ratios of deviations. A selection that keeps the shape is hardly wider, nor this narrow."""
     GROSS_FROM = 8
-    """The ratio that is believed whatever else moved, since units mostly differ by ten or more."""
+    """The ratio or offset that is believed even on few rows, or where all else has moved."""
     JOINT_WITHIN, JITTER = 0.005, 0.25
     """The energy distance that may remain between the rescaled columns, blurred by so much."""
 
@@ -236,7 +236,7 @@ class Diagnosis:
     """Which explanation of a shift is believed."""
 
     FEWEST_ROWS = 100
-    """With fewer in a domain, no test can tell the explanations apart, and nothing is corrected."""
+    """With fewer in a domain, no test can tell the explanations apart."""
     WIDE_FROM = 50
     """So many features rarely all move with the population: their instrument or protocol did."""
     ALIGNED_WITHIN = 0.01

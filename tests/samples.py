@@ -108,7 +108,9 @@ def flawless(probabilities):
     """Members with no source error on 1,000 rows, and no divergence."""
     zero = torch.zeros(len(probabilities)).double()
     return Members(
-        probabilities, zero + 1, zero, zero + 1000, *[zero] * 5, zero + probabilities.shape[1]
+        *(probabilities, zero + 1, zero, zero + 1000, zero, zero[:, None]),
+        *[zero] * 5,
+        zero + probabilities.shape[1],
     )
 
 

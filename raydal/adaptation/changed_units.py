@@ -23,7 +23,7 @@ def in_other_units(
 ) -> Tensor:
     """Which features they are, among those of the mask. Both domains are in random order.
 
-    With `gross`, only those whose scale changed by more than a population's does.
+    With `gross`, some feature must have moved far more than a population's does.
     """
     found, source, target = torch.zeros_like(has_units), source[:_MOST_ROWS], target[:_MOST_ROWS]
     if not has_units.any():
@@ -42,8 +42,9 @@ def in_other_units(
         & _beyond_selection(source, target, ours, theirs, noise)
     )
     if gross:
-        factors = (theirs.deviation / ours.deviation).log().abs()
-        explained = beyond = explained & (factors > math.log(Units.GROSS_FROM))
+        factors = (theirs.deviation / ours.deviation).log().abs().exp()
+        offsets = ((theirs.mean - ours.mean) / ours.deviation).abs()
+        beyond &= factors.maximum(offsets) > Units.GROSS_FROM
     # Whole numbers, rescaled by a sample's moments, miss each other by a little.
     jitter = stream(0)
     a, b = (x + Units.JITTER * torch.randn(x.shape, generator=jitter).to(x) for x in (a, b))

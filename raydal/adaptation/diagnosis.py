@@ -58,7 +58,7 @@ def diagnose(
     if not pair.differs:
         return pair.shift("none")
     if min(len(source), len(target)) < Diagnosis.FEWEST_ROWS:
-        return pair.unexplained(pair.domains)
+        return pair.gross_units() or pair.unexplained(pair.domains)
     return pair.label_shift() or pair.changed_units() or pair.other_population(every)
 
 
@@ -149,6 +149,14 @@ class _Pair:
             if gross or shift.kind != "unexplained":
                 return shift._replace(kind="units", rescaled=owner[changed].tolist())
         return None
+
+    def gross_units(self) -> Shift | None:
+        """Other units that even a few rows show, unless so many columns let one seem to."""
+        has_units = self.columns.has_units
+        changed = in_other_units(self.source, self.target, has_units, gross=True)
+        if not changed.any() or has_units.sum() >= Diagnosis.WIDE_FROM:
+            return None
+        return self.shift("units")._replace(rescaled=self.columns.owner[changed].tolist())
 
     def other_population(self, columns: list[int]) -> Shift:
         """Covariate shift, or a batch effect, which rescales all `columns`."""

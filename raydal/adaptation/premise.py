@@ -17,7 +17,7 @@ from raydal.runs.summaries import Check, Label, ShiftRecord
 
 def verdict(problem: Problem, ensemble: Ensemble, classes: Sequence[Label]) -> Verdict:
     worst, rows = ensemble.worst_case, min(len(problem.labels), len(problem.target.x))
-    predicted = (ensemble.trained[-1].probabilities if ensemble.trained else worst.vote).argmax(1)
+    predicted = ensemble.trained[-1].probabilities.argmax(1)
     shift = None if ensemble.independent else problem.shift
     shares = trust.class_shares(_expected(problem, shift), worst.vote.mean(0), rows, classes)
     if ensemble.independent:

@@ -32,7 +32,7 @@ def _wrong_behaviour(family: Family) -> str | None:
     rng, images = np.random.default_rng(0), "tables" not in family.data
     (x, y), (held_out, labels), (target, _) = (_rows(rng, images) for _ in range(3))
     weights = torch.ones(_ROWS)
-    data = TrainingData(x, y, weights, target, torch.arange(_CLASSES), (x, weights))
+    data = TrainingData(x, y, weights, target, torch.arange(_CLASSES), (x, weights), weights)
     member = FittedMember(family, data, [stream(0)])
     if (member.logits(held_out, "source").argmax(2) == labels).double().mean() < _LEAST_ACCURACY:
         return "it fails on separate classes: column k of predict_proba must be class k"

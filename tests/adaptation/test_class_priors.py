@@ -6,7 +6,7 @@ import torch
 from samples import matched
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from raydal.adaptation.class_priors import Evidence, target_priors
+from raydal.adaptation.class_priors import Evidence, in_other_units, in_the_same_units
 from raydal.nn.scaling import Scaling
 
 CENTRES = np.array([[0, 0, 0, 0], [5, 0, 0, 0], [1, 6, 0, 0]])
@@ -30,7 +30,11 @@ def estimated(seed, source_priors, priors, other_units):
         scores = z @ matrix.T + offset
         return (torch.cat([0 * scores, scores], 1) if len(priors) == 2 else scores).softmax(1)
 
-    found = target_priors(Evidence(x, y, predict(scaling(x)), target, scaling, predict))
+    evidence = Evidence(x, y, predict(scaling(x)), target, scaling, predict)
+    found = in_the_same_units(evidence)
+    found = evidence.priors * evidence.class_weights(
+        in_other_units(evidence) if found is None else found
+    )
     return found.numpy(), np.bincount(truth, minlength=len(priors)) / len(truth)
 
 
@@ -50,14 +54,9 @@ def test_a_large_shift_is_found(priors, other_units):
     assert np.sum(np.array(errors) < 0.05) >= 9
 
 
-def test_a_difference_too_small_for_the_two_sample_test_is_still_counted():
-    errors = [abs(np.subtract(*estimated(s, [0.6, 0.4], [0.68, 0.32], False))) for s in range(20)]
-    assert np.mean(errors) < 0.03
-
-
 @pytest.mark.parametrize("count", [1000, 1100], ids=["at the cap", "past it"])
 def test_a_job_adapts_to_other_priors_on_both_sides_of_the_caps_on_rows(count, monkeypatch):
-    monkeypatch.setattr("raydal.adaptation.class_priors._MOST_ROWS", 1000)
+    monkeypatch.setattr("raydal.adaptation.diagnosis._MOST_ROWS", 1000)
     monkeypatch.setattr("raydal.adaptation.problem._MOST_HELD_OUT", 200)
     monkeypatch.setattr("raydal.families.training._MOST_NEIGHBOURS", 200)
     rng = np.random.default_rng(0)

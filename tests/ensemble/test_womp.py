@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -18,7 +20,7 @@ from raydal.ensemble.womp import (
     womp_mixture,
     worst_errors,
 )
-from raydal.ensemble.worst_case import WorstCaseSet
+from raydal.ensemble.worst_case import Sampling, WorstCaseSet
 from raydal.families.contract import Plan
 from raydal.families.registry import BUILT_IN
 from raydal.families.settings import quick
@@ -171,7 +173,7 @@ def test_folds_pool_their_errors_and_a_repeated_fold_adds_no_rows():
 
 def test_the_mixture_leans_to_the_worst_member_and_stays_near_equal_weights():
     sides = torch.tensor([[0.7, 0.3], [0.3, 0.7]])[:, None].expand(2, 100, 2)
-    weights = womp_mixture(sides, sides.argmax(2), torch.tensor([0.3, 0.0]))
+    weights = womp_mixture(sides, torch.ones(2), sides.argmax(2), torch.tensor([0.3, 0.0]))
     assert 0.5 < weights[0] < 0.65
     assert float(weights.sum()) == pytest.approx(1)
 
@@ -197,7 +199,7 @@ def test_witnesses_lower_the_confidence_that_members_agreeing_by_chance_would_gi
 
     def confidence(calibrate):
         settings = quick("", "").changed({"womp.calibrate": calibrate})
-        problem = Problem(side, labels, side, classes, None, settings, torch.ones(10))
+        problem = Problem(side, labels, side, classes, None, settings)
         plan = Plan(as_given(problem), None)
         trained = TrainedFamily(BUILT_IN["mlp"], plan, [Trained(members, {})], problem)
         model = trained.members([WompNetwork(vote, {})]).components[0]
@@ -208,3 +210,37 @@ def test_witnesses_lower_the_confidence_that_members_agreeing_by_chance_would_gi
     # Any guess at labels that were drawn by lot is right one time in ten.
     assert confidence(False) > 0.25
     assert confidence(True) == pytest.approx(0.1, abs=0.02)
+
+
+def test_without_a_worst_member_the_mixture_keeps_its_prior():
+    same = torch.tensor([0.7, 0.3]).expand(2, 100, 2)
+    weights = womp_mixture(same, torch.tensor([3.0, 1.0]), same.argmax(2), torch.zeros(2))
+    assert weights.tolist() == pytest.approx([0.75, 0.25], abs=1e-3)
+
+
+def test_the_floor_covers_a_choice_among_many_measurements():
+    """Twenty sets all err on 30% of rows, and the one that looks best on 200 is reported."""
+    rng, failures = np.random.default_rng(0), {1: 0, 20: 0}
+    group = flawless(torch.eye(2)[torch.arange(400) % 2].expand(2, -1, -1))
+    for _ in range(200):
+        error = torch.full((2,), rng.binomial(200, 0.3, 20).min() / 200).double()
+        members = group._replace(source_error=error, source_rows=torch.full((2,), 200.0))
+        worst = WorstCaseSet.of_methods(members, torch.arange(2), torch.tensor([0.5, 0.5]), "")
+        accuracy = rng.binomial(400, 0.7) / 400
+        for count in failures:
+            counted = dataclasses.replace(worst, sampling=Sampling(count))
+            failures[count] += counted.floor(worst.labels[0]) > accuracy
+    assert failures[1] > 50
+    assert failures[20] <= 10
+
+
+def test_a_sampled_target_is_judged_on_the_rows_that_steered_nothing():
+    """The model copies the members on 800 rows, and on 150 of the 200 spare ones."""
+    labels = torch.arange(1000) % 2
+    group = flawless(torch.eye(2)[labels].expand(2, -1, -1))
+    worst = WorstCaseSet.of_methods(group, torch.arange(2), torch.tensor([0.5, 0.5]), "")
+    predicted = torch.cat([labels[:950], 1 - labels[950:]])
+    sampled = dataclasses.replace(worst, sampling=Sampling(1, 200))
+    limit = scipy.stats.binomtest(50, 200, alternative="less").proportion_ci(0.975).high
+    assert worst.floor(predicted) > 0.94
+    assert sampled.floor(predicted) == pytest.approx(1 - limit - float(sampled.worst_errors[0]))

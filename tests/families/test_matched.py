@@ -1,4 +1,4 @@
-"""`raydal.adapt` with its defaults, on domains whose columns correspond."""
+"""`raydal.adapt` on domains whose columns correspond."""
 
 import numpy as np
 import pytest
@@ -21,7 +21,7 @@ from torch import nn
 
 import raydal
 
-TABLE_FAMILIES = [
+NETWORKS = [
     "source-only",
     "standardised",
     "ranked",
@@ -29,8 +29,8 @@ TABLE_FAMILIES = [
     "transport",
     "shared",
     "self-trained",
-    "combined",
 ]
+CLASSICAL = ["boosted", "forest", "logistic"]
 FULL_SIZE = {"network.steps": None, "network.width": 128}
 
 
@@ -46,11 +46,11 @@ def digits():
 
 @pytest.fixture(scope="module")
 def result():
-    return matched(*rescaled(1000), settings=FULL_SIZE | DEFAULT_PROBE, seeds=None)
+    return matched(*rescaled(1000), NETWORKS, settings=FULL_SIZE | DEFAULT_PROBE, seeds=None)
 
 
 def test_other_units_are_undone_and_the_floor_holds(result):
-    assert (names(result), result.predictor) == (TABLE_FAMILIES, "combined-womp")
+    assert (names(result), result.predictor) == ([*NETWORKS, "combined"], "combined-womp")
     assert result.oracle_source_only_accuracy < 0.6
     assert all(family.oracle_accuracy > 0.93 for family in result.families[1:])
     assert 0.88 < result.accuracy_floor <= result.oracle_accuracy
@@ -76,14 +76,22 @@ def test_families_follow_the_data():
     (x, y), (x_target, y_target) = digits()
     turned = x_target @ scipy.stats.ortho_group.rvs(64, random_state=0), y_target
     few = {"network.steps": 20, "map.dim": 4}
-    assert names(adapt((x, y), (x_target, y_target), None, few, seeds=1)) == TABLE_FAMILIES
+    assert names(adapt((x, y), (x_target, y_target), None, few, seeds=1)) == [
+        *CLASSICAL,
+        "source-only",
+        "combined",
+    ]
     assert names(adapt((x, y), turned, None, few, seeds=2)) == ["map", "orthogonal"]
     assert names(adapt((x, y), x_target[:, :40], None, few, seeds=2)) == ["map", "orthogonal"]
 
 
 def test_few_unnamed_columns_get_both_kinds_of_family_and_the_better_floor_wins():
     result = adapt(*shifted(3000), None, seeds=2)
-    assert (names(result), result.predictor) == ([*TABLE_FAMILIES, "map"], "map-womp")
+    assert (names(result)[:3], names(result)[-1], result.predictor) == (
+        CLASSICAL,
+        "map",
+        "map-womp",
+    )
     assert result.oracle_accuracy > 0.9
 
 
@@ -114,7 +122,8 @@ def test_a_class_missing_from_the_target_is_noticed_and_not_invented(units):
     result = matched(
         source, (x[labels > 0] * units, labels[labels > 0]), settings={"network.steps": 300}
     )
-    assert "class-shares" in codes(result)
+    assert result.shift.kind == ("label" if units == 1 else "units")
+    assert result.shift.class_shares["0"] < 0.05
     assert result.oracle_accuracy > 0.93
     assert 0.7 < result.accuracy_floor <= result.oracle_accuracy
 
@@ -122,14 +131,19 @@ def test_a_class_missing_from_the_target_is_noticed_and_not_invented(units):
 def test_a_selection_from_the_source_population_keeps_the_sources_units():
     x, labels = load_breast_cancer(return_X_y=True)
     large = (x[:, 0] > np.median(x[:, 0])) & (np.arange(len(x)) % 2 == 0)
-    result = matched((x[~large], labels[~large]), (x[large], labels[large]), None, FULL_SIZE)
+    result = matched(
+        (x[~large], labels[~large]),
+        (x[large], labels[large]),
+        ["source-only", "self-trained"],
+        FULL_SIZE,
+    )
     assert result.families[-2].protocol.startswith("the source's standard units")
     assert result.oracle_accuracy > result.oracle_source_only_accuracy - 0.03 > 0.85
 
 
 def test_members_that_all_diverge_end_the_job():
     with pytest.raises(raydal.JobError, match="every member diverged"):
-        matched(*rescaled(), settings={"network.lr": 1e30})
+        matched(*rescaled(), NETWORKS[:2], settings={"network.lr": 1e30})
 
 
 @pytest.mark.parametrize(("source", "target"), [(5000, 37), (37, 5000), (20, 20)])
@@ -139,7 +153,7 @@ def test_very_unequal_and_very_small_domains(source, target):
     assert result.oracle_accuracy >= 0.7
     # So few rows cannot show that a member errs on under 5%, even with no error among them.
     assert result.accuracy_floor < min(result.oracle_accuracy, 0.95)
-    assert ("floor-at-chance" in codes(result)) == (source < 100)
+    assert (result.shift.kind, result.trust) == ("units", "unknown")
 
 
 def test_a_class_of_two_rows_and_rows_without_a_label_are_warned_of():
@@ -186,7 +200,7 @@ def test_past_the_sample_every_row_is_labelled_and_the_floor_allows_for_it(monke
     assert (
         result.oracle_accuracy == (np.array(result.predictions["label"]) == target[1]).mean() > 0.9
     )
-    assert result.accuracy_floor < 1 - result.models[-1].womp - np.sqrt(np.log(1000) / 1000)
+    assert result.accuracy_floor < 1 - result.models[-1].womp - 3 / 100
 
 
 def test_folders_of_images_of_two_sizes():

@@ -1,23 +1,22 @@
 """The `adapt` job: members of several families, WOMP-trained models, and the best of those."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-from torch import Tensor
 
-from raydal.adaptation import premise
 from raydal.adaptation.diagnosis import diagnosis_unit
 from raydal.adaptation.premise import shift_record
+from raydal.adaptation.problem import Problem
 from raydal.adaptation.settings import AdaptSettings
 from raydal.cluster.runner import Runner
 from raydal.cluster.units import arithmetic
 from raydal.data.domain import Domain
 from raydal.ensemble.comparison import comparison_tables
-from raydal.ensemble.ensemble import Ensemble, WompModel, floor_notices, ranking_key
+from raydal.ensemble.ensemble import floor_notices
 from raydal.ensemble.oracle import Oracle
-from raydal.errors import DivergedError
 from raydal.families.choice import Choice, choose, resolve
+from raydal.families.selection import Judged, best_of
 from raydal.jobs.adapt.training import Training
 from raydal.jobs.features import features_for
 from raydal.jobs.job import describe
@@ -27,7 +26,7 @@ from raydal.predictor import Predictor, predictions_table
 from raydal.preparation.pair import check, group_numbers, prepare
 from raydal.runs.folder import Run
 from raydal.runs.predictor import PredictorRecord
-from raydal.runs.summaries import AdaptSummary, Model, Notice
+from raydal.runs.summaries import AdaptSummary, Notice
 from raydal.tensors import as_arrays
 
 
@@ -70,30 +69,15 @@ class AdaptJob:
             self.target = self.features(self.target, runner)
             self._prepare()
         prepared, target, classes = self.prepared, self.target, self.prepared.classes.to_pylist()
-        problem, choice = prepared.problem, self.choice
-        if problem.comparable and any(not each.independent_seeds for each in choice.families):
-            (shift,) = runner.run([diagnosis_unit(problem)])
-            problem = dataclasses.replace(problem, shift=shift)
-            with arithmetic(self.settings.threads):
-                choice = choice.given(problem)
+        problem, choice = self._diagnosed(runner)
         training = Training(choice, problem, runner)
-        ensembles, priors = training.run(), problem.priors * problem.class_weights
+        ensembles = training.run()
         with arithmetic(self.settings.threads):
             oracle = Oracle.of(target.labels, len(target), prepared.classes)
             sampled = oracle.take(prepared.rows)
-            reported = [each for each in ensembles if each.worst_case.members.finite().any()]
-            verdicts = [premise.verdict(problem, each, classes) for each in reported]
-            measured = {m.name: m for each in ensembles for m in each.models(sampled)}
-            models = dict(measured)
-            for ensemble, verdict in zip(reported, verdicts, strict=True):
-                models |= {name: verdict.judged(models[name]) for name in ensemble.probabilities()}
-            best = self._best(ensembles, measured, priors, choice)
-            place = next(
-                n
-                for n, each in enumerate(reported)
-                if each.trained[-1:] and each.trained[-1] is best
-            )
-            verdict = verdicts[place]
+            judged = [Judged.of(each, problem, classes, sampled) for each in ensembles]
+            winner = best_of(judged, problem, choice)
+            best, verdict = winner.ensemble.trained[-1], winner.verdict
             embedder = {"embedder": self.features and self.features.embedder}
             record = PredictorRecord(
                 classes=classes,
@@ -104,7 +88,8 @@ class AdaptJob:
             predictor = Predictor(record, best.tensors, self.encoder)
             probabilities = predictor.predict(target)
 
-        figures = models[best.name]
+        models = {name: model for each in judged for name, model in each.models.items()}
+        figures, priors = models[best.name], problem.priors * problem.class_weights
         rows = min(len(problem.labels), len(target))
         embedded = f"features of {self.settings.features}; " if self.features else ""
         unadapted = {} if (baseline := training.baseline()) is None else sampled.scores(baseline)
@@ -116,11 +101,11 @@ class AdaptJob:
             predictor=best.name,
             accuracy_floor=figures.accuracy_floor,
             accuracy_estimate=figures.accuracy_estimate,
-            estimate_range=verdict.estimate_range(measured[best.name], rows),
+            estimate_range=verdict.estimate_range(winner.measured[best.name], rows),
             trust=verdict.trust,
             trust_reason=verdict.reason,
             checks=verdict.checks,
-            shift=shift_record(problem, reported[place], classes),
+            shift=shift_record(problem, winner.ensemble, classes),
             **oracle.summary(probabilities, group_numbers(target)),
             oracle_source_only_accuracy=unadapted.get("oracle_accuracy"),
             families=[e.family(each, models[each.name]) for e in ensembles for each in e.trained],
@@ -146,17 +131,12 @@ class AdaptJob:
         weights = {"models": as_arrays(best.tensors)}
         return Run(summary, self.record, tables, weights, predictor=record)
 
-    def _best(
-        self, ensembles: list[Ensemble], models: Mapping[str, Model], priors: Tensor, choice: Choice
-    ) -> WompModel:
-        """The model that predicts. Where no floor beats guessing, paired columns are preferred."""
-        finalists = [each.trained[-1] for each in ensembles if each.trained]
-        if not finalists:
-            raise DivergedError("every member diverged in training: lower the learning rates")
-        unpaired = {each.name for each in choice.families if not each.needs_same_columns}
-
-        def rank(finalist: WompModel) -> tuple[float, bool, float]:
-            floor, risk = ranking_key(models[finalist.name], priors)
-            return floor, finalist.family not in unpaired, risk
-
-        return max(finalists, key=rank)
+    def _diagnosed(self, runner: Runner) -> tuple[Problem, Choice]:
+        """The problem with its shift, if a family can use that, and the families that suit it."""
+        problem, choice = self.prepared.problem, self.choice
+        if not problem.comparable or all(each.independent_seeds for each in choice.families):
+            return problem, choice
+        (shift,) = runner.run([diagnosis_unit(problem)])
+        problem = dataclasses.replace(problem, shift=shift)
+        with arithmetic(self.settings.threads):
+            return problem, choice.given(problem)

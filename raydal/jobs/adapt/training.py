@@ -84,10 +84,11 @@ class Training:
     def _baseline_families(self) -> list[Family]:
         """Those of the job that are the baseline as they stand."""
         chosen, shift = self._choice.families, self._problem.shift
-        if BASELINE in chosen or not shift:
+        if BASELINE in chosen or not self._problem.comparable:
             return [BASELINE]
         classical = [family for family in chosen if family.name in LEARNERS and is_ours(family)]
-        return classical if len(classical) == len(LEARNERS) and not shift.corrects else []
+        untouched = shift and not shift.corrects
+        return classical if untouched and len(classical) == len(LEARNERS) else []
 
     def _each(self, step: Callable[[Family], R], families: Iterable[Family]) -> dict[Family, R]:
         """The step's result for each family for which it does not fail."""
