@@ -60,6 +60,8 @@ def stand_ins(monkeypatch, coral):
         labels = frame.diagnosis
         votes = {"label": labels, "forest": labels.mask(frame.x2 > 2, 0), "net": labels}
         frame[[]].assign(**votes).to_csv(f"{name}_predictions.csv", index=False)
+    Path("pairs.csv").write_text("name,source,target\nfirst,labelled.csv,labelled.csv\n")
+    table(*clusters(0, 100)).to_csv("labelled.csv", index=False)
     Path("my_module.py").write_text(coral)
     pictures("photos"), pictures("paintings", seed=1)
     shutil.copytree(ROOT / "tune_configs", "tune_configs")
