@@ -36,6 +36,7 @@ def in_other_units(
     shape, gap = ((wanted - _quantiles(x)).abs().mean(0) for x in (b, ours(target)))
     alike = ours.deviation.isfinite() & (shape < Units.SHAPE_WITHIN + Units.SHAPE_ERRORS * noise)
     explained = alike & (gap > (2 * shape).clamp(min=TwoSamples.STANDARD_ERRORS * noise))
+    explained &= _ranks_differ(source, target, noise)
     beyond = (
         explained
         & (gap > TwoSamples.STANDARD_ERRORS * shape)
@@ -59,6 +60,18 @@ def in_other_units(
 def _quantiles(x: Tensor) -> Tensor:
     places = (torch.arange(_LEVELS, device=x.device) + 0.5) / _LEVELS * len(x)
     return x.sort(0).values[places.long()]
+
+
+def _ranks_differ(source: Tensor, target: Tensor, noise: float) -> Tensor:
+    """The weighted Kolmogorov–Smirnov test. Unlike moments, a few wild values cannot sway it."""
+    levels = _quantiles(torch.cat([source, target])).T.contiguous()
+    ours, theirs = (
+        torch.searchsorted(x.T.contiguous().sort().values, levels, right=True)
+        for x in (source, target)
+    )
+    pooled = (ours + theirs) / (len(source) + len(target))
+    errors = TwoSamples.STANDARD_ERRORS * noise * (pooled * (1 - pooled)).sqrt()
+    return ((ours / len(source) - theirs / len(target)).abs() > errors).any(1)
 
 
 def _beyond_selection(

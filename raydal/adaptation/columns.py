@@ -31,7 +31,8 @@ class Columns(NamedTuple):
 
     @classmethod
     def of(cls, coding: Coding) -> Self:
-        owners, kinds = [], []
+        owners: list[int] = []
+        kinds: list[str] = []
         for number, column in enumerate(coding.inputs):
             own = ["number", "gap"] if column.flags_gaps else [column.kind] * len(column.features)
             owners += [number] * len(own)
@@ -80,5 +81,5 @@ class Columns(NamedTuple):
         kept = ~self.is_indicator | torch.isin(numbers, self.gap_flag)
         kept[splittable(source)] = True
         places, flags = kept.cumsum(0) - 1, self.gap_flag[kept]
-        fields = (field[kept] for field in self[:-1])
-        return kept, self._make([*fields, places[flags].where(flags >= 0, -1)])
+        rest = type(self)(*(field[kept] for field in self))
+        return kept, rest._replace(gap_flag=places[flags].where(flags >= 0, -1))

@@ -96,7 +96,7 @@ class _Pair:
     def evidence(self) -> class_priors.Evidence:
         rows = self.source[:_MOST_ROWS], self.labels[:_MOST_ROWS], self.reference.held_out
         scaling = self.columns.scaling(self.source)
-        return class_priors.Evidence(*rows, self.target, scaling, self.reference.predict)
+        return class_priors.Evidence(*rows, self.target, scaling.__call__, self.reference.predict)
 
     @property
     def differs(self) -> bool:
@@ -138,7 +138,8 @@ class _Pair:
         for gross in (False, True):
             changed = in_other_units(self.source, self.target, has_units, gross=gross)
             # Where most columns grow together, and stay among the source's rows, the subjects grew.
-            if not changed.any() or (changed.sum() > max(1, has_units.sum() / 2) and self.selected):
+            most = int(changed.sum()) > max(1, int(has_units.sum()) / 2)
+            if not changed.any() or (most and self.selected):
                 return None
             rest = DomainClassifier.fit(*self.scaled, ~changed, self.seed)
             differs = rest.separation(self._ones).differs
