@@ -57,6 +57,12 @@ def in_other_units(
     return found
 
 
+def other_spreads(source: Tensor, target: Tensor) -> Tensor:
+    """Which features are so much wider or narrower that even a few rows show it."""
+    ratios = (Scaling.of(target).deviation / Scaling.of(source).deviation).log().abs()
+    return ratios.isfinite() & (ratios > math.log(Units.GROSS_FROM / 2))
+
+
 def _quantiles(x: Tensor) -> Tensor:
     places = (torch.arange(_LEVELS, device=x.device) + 0.5) / _LEVELS * len(x)
     return x.sort(0).values[places.long()]

@@ -20,7 +20,7 @@ from raydal.adaptation.energy import MOST_ROWS, Energy, energy
 from raydal.constants import ClassPriors
 from raydal.nn.scaling import Scaling, each_by_itself, moments, winsorised
 
-_ITERATIONS, _STARTS, _CONVERGED = 30, 10, 1e-3
+_ITERATIONS, _COMPARED_EVERY, _STARTS, _CONVERGED = 30, 8, 10, 1e-3
 
 
 def row_weights(labels: Tensor, priors: Tensor) -> Tensor:
@@ -156,14 +156,15 @@ def in_other_units(evidence: Evidence) -> Tensor | None:
         return None
     evidence = replace(evidence, target=evidence.target[: 2 * MOST_ROWS])
 
-    def fixed_point(priors: Tensor) -> Tensor:
-        for _ in range(_ITERATIONS):
-            predicted = evidence.predict(evidence.in_units_of(priors)).mean(0)
-            step, last = predicted - confusion @ priors, priors
-            priors = F.normalize((priors + step).clamp(min=0), p=1, dim=0)
-            if (priors - last).abs().max() < _CONVERGED:
+    def iterates(priors: Tensor) -> list[Tensor]:
+        """Some on the way count too, since the true priors can be an unstable fixed point."""
+        path = [priors]
+        while len(path) <= _ITERATIONS:
+            predicted = evidence.predict(evidence.in_units_of(last := path[-1])).mean(0)
+            path.append(F.normalize((last + predicted - confusion @ last).clamp(min=0), p=1, dim=0))
+            if (path[-1] - last).abs().max() < _CONVERGED:
                 break
-        return priors
+        return [*path[1:-1:_COMPARED_EVERY], path[-1]]
 
     def distance(priors: Tensor) -> float:
         return evidence.distance(priors, own_units=True).distance
@@ -171,7 +172,7 @@ def in_other_units(evidence: Evidence) -> Tensor | None:
     # The loss of a large class moves the units so far that the source's priors are a poor start.
     largest = source_priors.topk(min(len(source_priors), _STARTS)).indices
     without = [F.normalize(source_priors.index_fill(0, k, 0), p=1, dim=0) for k in largest]
-    priors = min(map(fixed_point, [source_priors, min(without, key=distance)]), key=distance)
+    priors = min([*iterates(source_priors), *iterates(min(without, key=distance))], key=distance)
     expected = row_weights(evidence.labels, priors) @ evidence.held_out.amax(1)
     confidence = evidence.predict(evidence.in_units_of(priors)).amax(1).mean()
     after = evidence.distance(priors, own_units=True)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from raydal.adaptation import class_priors
-from raydal.adaptation.changed_units import in_other_units
+from raydal.adaptation.changed_units import in_other_units, other_spreads
 from raydal.adaptation.columns import Columns
 from raydal.adaptation.correspondence import same_units
 from raydal.adaptation.energy import energy
@@ -157,6 +157,7 @@ class _Pair:
         changed = in_other_units(self.source, self.target, has_units, gross=True)
         if not changed.any() or has_units.sum() >= Diagnosis.WIDE_FROM:
             return None
+        changed |= has_units & other_spreads(self.source, self.target)
         return self.shift("units")._replace(rescaled=self.columns.owner[changed].tolist())
 
     def other_population(self, columns: list[int]) -> Shift:

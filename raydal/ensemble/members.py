@@ -177,14 +177,17 @@ def faults(members: Members, worst_errors: Tensor, priors: Tensor) -> dict[str, 
 
     `worst_errors` bounds each one's error rate, and `priors` are the source's class priors.
     """
-    predicted, guessing_error = members.probabilities.argmax(2), 1 - priors.max()
-    others = (predicted != predicted.mode(1).values[:, None]).double().mean(1)
-    # Where one class is rare, a member can know much and still err as often as guessing does.
+    guessing_error = 1 - priors.max()
+    # Where one class is rare, a member can know much, never predict it, and err as guessing does.
+    plain, balanced = (
+        (predicted != predicted.mode(1).values[:, None]).double().mean(1)
+        for predicted in ((members.probabilities / by).argmax(2) for by in (1, priors.float()))
+    )
     informative = members.skill * members.source_rows > Validity.INFORMATIVE_FROM
     better = (worst_errors < guessing_error) | informative
     return {
         UNINFORMATIVE: ~better,
-        COLLAPSED: others < Validity.COLLAPSED_BELOW * guessing_error,
+        COLLAPSED: plain.maximum(balanced) < Validity.COLLAPSED_BELOW * guessing_error,
         MISALIGNED: ~(members.score_divergence < Validity.ALIGNED_BELOW),
     }
 

@@ -208,7 +208,7 @@ def actors(kind="_Worker"):
     found = []
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            found += [process] * process.cmdline()[:1][0].startswith(f"ray::{kind}")
+            found += [process] * " ".join(process.cmdline()).startswith(f"ray::{kind}")
     return found
 
 

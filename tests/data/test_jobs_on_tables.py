@@ -256,5 +256,5 @@ def test_members_see_a_sample_of_a_table_that_its_coding_widens(monkeypatch, fea
 
     monkeypatch.setattr("raydal.preparation.pair._SAMPLE_FEATURES", features)
     problem = prepare(*read_pair(*two(table), Request(), Path()), AdaptSettings()).problem
-    assert problem.source.x.shape == problem.target.x.shape == (seen, 41)
+    assert (problem.source.x.shape, problem.target.x.shape) == ((seen, 41), (5100, 41))
     np.testing.assert_array_equal(problem.tables[1]["n"], problem.target.x[:, -1])

@@ -133,8 +133,9 @@ def test_gaps_get_the_median_and_text_becomes_categories_and_both_are_said():
     source = "n,colour,label\n1,red,a\nNA,Blue,b\n3,blue,a\n?,,b\n9,red,a\n"
     paired = pair(*both(source, "COLOUR,N\nblue,\ngreen,20\nRED,40\n"))
     assert paired.match == "name"
-    assert paired.source.x.tolist() == [[1, 1, 0], [3, 0, 1], [3, 0, 1], [3, 0, 0], [9, 1, 0]]
-    assert paired.target.x.tolist() == [[30, 0, 1], [20, 0, 0], [40, 1, 0]]
+    assert paired.source.x[:, :2].T.tolist() == [[1, 3, 3, 3, 9], [0, 1, 0, 1, 0]]
+    assert paired.source.x[:, 2:].T.tolist() == [[1, 0, 0, 0, 1], [0, 1, 1, 0, 0]]
+    assert paired.target.x.tolist() == [[30, 1, 0, 1], [20, 0, 0, 0], [40, 0, 1, 0]]
     assert paired.source.notes == ('s.csv: missing cells get the median, in: "n"',)
     assert [(c.kind, c.detail) for c in paired.columns[:2]] == [
         ("number", ""),

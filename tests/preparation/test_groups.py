@@ -56,10 +56,10 @@ def test_the_floors_sampling_term_counts_patients(in_target):
 
     target = separate(1) if in_target else separate(1).drop(columns="patient")
     result = matched(separate(0), target, FAMILIES, {"network.lr": 0.02}, group="patient", seeds=5)
-    # No error among 100 patients, and the 95% limit for the errors among 100 more.
+    # No error among 100 patients, and the limit for 100 more, at each family's share of 5%.
     assert result.models[-1].womp == 0
     assert result.accuracy_floor == pytest.approx(
-        1 - scipy.stats.betabinom.ppf(0.95, 100, 1, 100) / 100
+        1 - scipy.stats.betabinom.ppf(1 - 0.05 / len(FAMILIES), 100, 1, 100) / 100
     )
 
 
