@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         Tuning,
         load,
     )
+    from raydal.api.samples import Sample, sample
     from raydal.api.sweeps import tune
     from raydal.data.topics import sample_topic_model
 
@@ -35,6 +36,7 @@ __all__ = [
     "Invariance",
     "JobError",
     "Prediction",
+    "Sample",
     "Tuning",
     "adapt",
     "assess",
@@ -46,12 +48,13 @@ __all__ = [
     "load",
     "predict",
     "report",
+    "sample",
     "sample_topic_model",
     "second_moment_conditions",
     "third_moment_conditions",
     "tune",
 ]
-_API = ("results", "jobs", "reports", "sweeps", "benchmarks", "conditions", "families")
+_API = ("results", "jobs", "samples", "reports", "sweeps", "benchmarks", "conditions", "families")
 _HOMES = (*(f"api.{module}" for module in _API), "data.topics", "api.estimator")
 
 

@@ -4,6 +4,8 @@ They are conventions, chosen on the development pairs of docs/benchmarks.md and 
 What a user may change is a setting instead, and limits on memory stand beside their code.
 """
 
+from typing import Final
+
 CONFIDENCE = 0.95
 """The level of every floor and interval, as is usual."""
 FOLDS = 5
@@ -25,6 +27,8 @@ class Validity:
     """Rows outside the commonest class, relative to the source: members this constant all agree."""
     POOR_MAP_BELOW = 0.8
     """The cosine of third moments below which even agreeing maps do not align the domains."""
+    RARE_BELOW, RANKS_FROM = 0.25, 0.6
+    """Accuracy says little of classes that are this rare, if their AUC is clear of a coin's."""
     NEAR_TIE = 0.05
     """Optima this close to the best score may change places in another sample."""
 
@@ -252,3 +256,59 @@ class Estimate:
     """What calibration lost between overlapping domains, on nine development pairs in ten."""
     UNCHECKED = 0.5
     """The share of the skill by which an estimate's range widens where overlap is not known."""
+
+
+class Space:
+    """The target's own units and principal axes."""
+
+    MOST_ROWS, MOST_AXES = 2000, 64
+    """Enough rows for so many axes, and more axes than a few labels can use."""
+    MOST_COLUMNS = 1000
+    """Up to here a table is learnt by its columns, which suit trees, and then by its components."""
+    LEAST_VARIANCE = 0.01
+    """Of the mean variance. It is added in each direction, so that rounding is no novelty."""
+
+
+class Design:
+    """How the rows to label are spread."""
+
+    MOST_ROWS, AXES, STRATA = 10_000, 16, 256
+    """They come from a random part of a large target. Finer strata than these add little."""
+    PREDICTIONS = 1.4
+    """With this scale, sure predictions of two classes vary as much as all features together."""
+
+
+class FewLabels:
+    """What is learnt from target labels, and how it is measured."""
+
+    PENALTIES: Final = {"shares": (20.0, 1.0), "members": (2.0, 0.5), "linear": (2.0, 0.25)}
+    """The precisions of each model's slopes and weights. At 2, ten labels can flip a slope."""
+    ON_BIASES = 1.0
+    """A class's odds are expected to change by a factor of about three."""
+    TREES, SPLIT_AMONG = 60, 1 / 3
+    """With few rows most columns are noise, so a split looks at more of them than is usual."""
+    FOLDS = 10
+    """Each fold's models then have nearly all of the labels, and are nearly the final one."""
+    TEMPERING, PRIOR_OF_UNCHANGED = 0.3, 2
+    """Held-out likelihoods are noisy: it takes a lead of 10 nats to get 20 times the weight."""
+    FEWEST_COUNTED = 10
+    """So many drawn rows are a sample by themselves, and do not start the order by chance."""
+    FALSE_ALARMS = 0.001
+    """The level at which labelled rows are called no random sample."""
+    PLAUSIBLE_FROM = 0.1
+    """The p-value above which the labels bear a member's source error out."""
+    LEAST_VARIANCE_LEFT = 0.7
+    """What the confidence leaves unexplained is itself estimated, and few rows flatter it."""
+    PRIOR_ROWS = 10
+    """What the model's own probabilities are worth beside the labels, for a class that has few."""
+
+
+class Drift:
+    """When new rows are unlike the target's."""
+
+    UNFAMILIAR = 0.005
+    """The share of the target's own rows that would be called so."""
+    FEWEST_ROWS = 20
+    """With fewer new rows, to see no drift means nothing."""
+    MATTERS_FROM, FALSE_ALARMS = 0.1, 0.001
+    """The gap in a distribution from which a figure can be off by points, and its test's level."""

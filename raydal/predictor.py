@@ -1,5 +1,6 @@
 """A run's saved predictor: the one way from rows to probabilities, for any rows."""
 
+import functools
 import itertools
 import math
 import warnings
@@ -13,15 +14,18 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
+from raydal import drift
 from raydal.data.domain import Domain
 from raydal.data.images import Format, Framing, fitting_scale, largest_value
 from raydal.data.pixels import as_pixels
 from raydal.errors import InputError
 from raydal.learners import LEARNERS, Learner
+from raydal.learners.refinement import Inputs, Refinement
 from raydal.nn.backbones import BACKBONES
 from raydal.nn.networks import MakeEncoder, Network, built_in, seeded
 from raydal.nn.projection import Projection
 from raydal.nn.scaling import GapScaling, Scaling
+from raydal.nn.space import TargetSpace
 from raydal.nn.stacked import StackedMLP
 from raydal.nn.training import in_chunks, infer, stream
 from raydal.runs.predictor import Part, PredictorRecord
@@ -30,6 +34,9 @@ from raydal.tensors import Tensors, prefixed, under
 
 Step = Scaling | GapScaling | Projection | Framing
 """What is done to rows before a network reads them."""
+
+SPACE, PROFILE, REFINEMENT, CLASS_WEIGHTS = ":space.", ":profile.", ":refinement.", ":class_weights"
+"""How the names of the tensors start that belong to no part."""
 
 _STEPS: dict[str, type[Step]] = {step.__name__: step for step in get_args(Step)}
 _VALUES_A_CHUNK = 1 << 20
@@ -60,6 +67,10 @@ class Predictor:
             for part in record.parts
             if (kind := _STEPS.get(part.step or ""))
         }
+        own, refinement = under(SPACE, tensors), under(REFINEMENT, tensors)
+        self.space = TargetSpace(**own) if own else None
+        self._refinement = Refinement(refinement) if refinement else None
+        self._class_weights = tensors.get(CLASS_WEIGHTS)
         with seeded(0, torch.device("cpu")):
             self._networks = {
                 part: self._network(part, under(f"{part.model}.", tensors), encoder)
@@ -71,7 +82,7 @@ class Predictor:
     ) -> nn.Module | Learner:
         if learner := LEARNERS.get(part.network):
             return learner(state)
-        classes = len(self.record.classes)
+        classes = len(self.record.classes) - self.record.new_classes
         network: nn.Module
         known = {"built-in": built_in, **BACKBONES}.get(part.network)
         if part.network == "womp":
@@ -159,19 +170,37 @@ class Predictor:
     def _seen(self, family: str, x: Tensor) -> Tensor:
         return (self._steps[family](x) if family in self._steps else x).float()
 
+    def inputs(self, x: Tensor) -> Inputs:
+        """What a refinement reads of rows that have been `read`."""
+        assert self.space
+        return Inputs(self._apply(self._by_family, x), self._apply(self.space.features, x))
+
+    def signals(self, x: np.ndarray) -> Tensor:
+        """What shows drift in rows that have been `read`."""
+        assert self.space
+        return self._apply(partial(drift.signals, self.space), x)
+
     def _mixture(self, x: Tensor) -> Tensor:
-        total = torch.zeros(len(x), len(self.record.classes), device=x.device)
+        by_family = self._by_family(x)
+        found = by_family.sum(1)
+        if self._refinement and self.space:
+            found = self._refinement(Inputs(by_family, self.space.features(x)))
+        if self._class_weights is None:
+            return found
+        return nn.functional.normalize(found * self._class_weights, p=1)
+
+    def _by_family(self, x: Tensor) -> Tensor:
+        """(rows, families, classes): the terms of the mixture."""
+        terms = []
         for family, parts in itertools.groupby(self.record.parts, lambda part: part.family):
             seen = self._seen(family, x)
-            for part in parts:
-                net = self._networks[part]
-                logits = (
-                    net.logits(seen)
-                    if isinstance(net, Network | Learner)
-                    else infer(net, seen, 1)[0]
-                )
-                total += part.weight * (logits / part.temperature).softmax(1)
-        return total
+            each = (p.weight * (self._logits(p, seen) / p.temperature).softmax(1) for p in parts)
+            terms.append(functools.reduce(torch.add, each))
+        return nn.functional.pad(torch.stack(terms, 1), (0, self.record.new_classes))
+
+    def _logits(self, part: Part, x: Tensor) -> Tensor:
+        net = self._networks[part]
+        return net.logits(x) if isinstance(net, Network | Learner) else infer(net, x, 1)[0]
 
 
 def predict_rows(

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import scipy.special
 import torch
 from PIL import Image
 from planted import skewed
@@ -49,6 +50,17 @@ def clusters(seed, rows=600):
     rng = np.random.default_rng(seed)
     labels = rng.choice(3, rows, p=[0.55, 0.3, 0.15])
     return skewed(rng, rows, 4) * _SPREADS[labels] + _CENTRES[labels], labels
+
+
+def population(seed, rows=1500):
+    """Skewed numbers, a category and gaps, with labels that are right about four times in five."""
+    rng = np.random.default_rng(seed)
+    age, dose, noise = rng.gamma(4, size=rows), rng.lognormal(size=rows), rng.uniform(size=rows)
+    ward = rng.choice(["north", "south", "east"], rows)
+    odds = (age - 4) + 1.5 * np.log(dose) + (ward == "east")
+    label = np.where(rng.uniform(size=rows) < scipy.special.expit(odds), "ill", "well")
+    dose[rng.uniform(size=rows) < 0.1] = np.nan
+    return pd.DataFrame({"age": age, "dose": dose, "noise": noise, "ward": ward, "label": label})
 
 
 def shifted(rows=600):

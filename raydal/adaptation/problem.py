@@ -14,10 +14,12 @@ from raydal.adaptation.correspondence import same_units
 from raydal.adaptation.network import NetworkSettings
 from raydal.adaptation.settings import AdaptSettings
 from raydal.adaptation.shift import Shift
-from raydal.constants import Trees
+from raydal.constants import Space, Trees
 from raydal.data.coding_choice import Coded
 from raydal.data.pairing import Match
 from raydal.ensemble.groups import effective_rows
+from raydal.nn.space import TargetSpace
+from raydal.seeds import derive
 
 _MOST_HELD_OUT = 10_000
 
@@ -89,6 +91,22 @@ class Problem:
         if not self.typed:
             return Columns.of_numbers(self.source.x.shape[1])
         return Columns.of(self.typed.codings[0])
+
+    @functools.cached_property
+    def space(self) -> TargetSpace:
+        """The target in its own units. Pixels share one, and a constant column keeps one."""
+        x = self.target.known[: 2 * Space.MOST_ROWS].flatten(1)
+        columns = (
+            Columns.of(self.typed.codings[1]) if self.typed else Columns.of_numbers(x.shape[1])
+        )
+        scaling = columns.scaling(x)
+        units = scaling.deviation.where(
+            scaling.deviation.isfinite(), scaling.mean.abs().clamp(min=1) / 2
+        )
+        units = torch.full_like(units, float(x.float().std())) if self.images else units
+        return TargetSpace.of(
+            x, scaling._replace(deviation=units), derive(self.settings.seed, "space")
+        )
 
     @functools.cached_property
     def unseen(self) -> dict[int, float]:

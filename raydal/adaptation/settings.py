@@ -10,6 +10,7 @@ from raydal.data.limits import FEWEST_ROWS
 from raydal.data.pixels import LARGEST_SIDE
 from raydal.ensemble.womp import WompSettings
 from raydal.nn.divergence import QUICK_PROBE, DivergenceSettings
+from raydal.runs.summaries import Metric
 from raydal.settings import JobSettings
 
 
@@ -26,6 +27,8 @@ class AdaptSettings(JobSettings):
     """The longer side to which larger image files are reduced, for `pixels`."""
     encoder: str | None = None
     """The encoder of the family `own`, as `module:function`."""
+    metric: Metric = "accuracy"
+    """What the labels are chosen for."""
     network: NetworkSettings = NetworkSettings()
     rounds: PositiveInt | None = None
     """Rounds of self-training. Unset, 3 for tables and 2 for images."""

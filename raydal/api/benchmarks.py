@@ -1,5 +1,6 @@
 """`benchmark`, which runs families on many pairs of domains."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Unpack
 
@@ -10,7 +11,7 @@ from raydal.api.results import Benchmark
 from raydal.cluster.tracking import Entry, Tracking
 from raydal.jobs.benchmark.pairs import read_pairs
 
-_SETTINGS = {"name", "source", "target", "family", "repeat", "trust", "shift"}
+_SETTINGS = {"name", "source", "target", "family", "repeat", "labels", "trust", "shift"}
 
 
 def benchmark(
@@ -18,6 +19,7 @@ def benchmark(
     *,
     family: object = None,
     repeats: int = 1,
+    labels: int | Sequence[int] | None = None,
     mlflow: AnyPath | None = None,
     tensorboard: AnyPath | None = None,
     **options: Unpack[Options],
@@ -30,6 +32,7 @@ def benchmark(
         family: One or a list of what `adapt` takes, each run by itself. "default" stands for the
             families that `adapt` chooses, and is the default.
         repeats: Runs of each family on each pair, with successive seeds.
+        labels: One or several numbers of each target's labels to learn from, in further runs.
         mlflow: The address of an MLflow server, or a folder, to log the results to.
         tensorboard: A folder to log them to, for TensorBoard.
         options: Those of every job, as `Options` lists them.
@@ -54,6 +57,7 @@ def benchmark(
             lambda pair: preset(pair.source.name, pair.target.name).changed(changes),
             shared.as_list(family),
             repeats,
+            [labels] if isinstance(labels, int) else labels or (),
         )
         folder, scratch = shared.folder_or_scratch(options, job.record.hash)
         run = job.run(folder, shared.placement(options), options.get("progress"), illustrated)
@@ -61,7 +65,8 @@ def benchmark(
     result._scratch = scratch
     entries = [
         Entry(
-            f"{each.family} on {each.name}, repeat {each.repeat}",
+            f"{each.family} on {each.name}, repeat {each.repeat}"
+            + f", {each.labels} labels" * bool(each.labels),
             each.model_dump(include=_SETTINGS),
             {name: value for name, value in each if isinstance(value, float)},
             bool(each.error),

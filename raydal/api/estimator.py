@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 from raydal.api.jobs import adapt, predict
 from raydal.api.options import Columns
 from raydal.errors import InputError
+from raydal.runs.summaries import Metric
 
 if TYPE_CHECKING:
     from raydal.nn.networks import MakeEncoder
@@ -26,6 +27,7 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         classes_: The labels, sorted.
         n_features_in_, feature_names_in_: The columns that `predict` takes, which are the target's.
         accuracy_floor_, accuracy_estimate_: For the rows of `X_target`; None if there is none.
+        accuracy_interval_: The 95% interval that `target_labels` give, or None.
         result_: The whole `Adaptation`, with the floor's `trust`, its warnings and its `save`.
 
     Example:
@@ -34,7 +36,7 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         (2, 3)
     """
 
-    __metadata_request__fit: ClassVar = {"X_target": True}
+    __metadata_request__fit: ClassVar = {"X_target": True, "target_labels": True}
 
     def __init__(
         self,
@@ -43,6 +45,7 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         seeds: int | None = None,
         features: str | None = None,
         encoder: "str | MakeEncoder | None" = None,
+        metric: Metric | None = None,
         preset: Literal["quick", "paper"] = "quick",
         seed: int | None = None,
         settings: Mapping[str, object] | None = None,
@@ -58,6 +61,7 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         self.seeds = seeds
         self.features = features
         self.encoder = encoder
+        self.metric = metric
         self.preset = preset
         self.seed = seed
         self.settings = settings
@@ -69,23 +73,31 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         self.keep = keep
         self.drop = drop
 
-    def fit(self, X: object, y: object, X_target: object = None) -> Self:
+    def fit(
+        self, X: object, y: object, X_target: object = None, target_labels: object = None
+    ) -> Self:
         """Learn from the source rows `X` and their labels `y` to label rows like `X_target`.
 
+        `target_labels` are those of some rows of `X_target`, in any form that `adapt` takes.
         Without `X_target` it warns, learns to label rows like `X`, and gives no floor or estimate.
         """
         X, adapting = _checked(X, 2), X_target is not None
         if isinstance(y, np.ndarray) or (y is None and isinstance(X, np.ndarray)):
             y = _refusing(column_or_1d, y, warn=True)
+        if not adapting and target_labels is not None:
+            raise InputError("target_labels are labels of rows of X_target, which is missing")
         if not adapting:
             warnings.warn("fit got no X_target, so there is nothing to adapt to", stacklevel=2)
         X_target = _checked(X_target, 2) if adapting else X
-        self.result_ = result = adapt((X, y), X_target, **self.get_params(deep=False))
+        self.result_ = result = adapt(
+            (X, y), X_target, target_labels=target_labels, **self.get_params(deep=False)
+        )
         if hasattr(X_target, "shape") or isinstance(X_target, list):
             validate_data(self, X_target, skip_check_array=True)
         self.classes_ = np.array(result.classes)
         self.accuracy_floor_ = result.accuracy_floor if adapting else None
         self.accuracy_estimate_ = result.accuracy_estimate if adapting else None
+        self.accuracy_interval_ = result.accuracy_interval
         return self
 
     def predict_proba(self, X: object) -> NDArray[np.float64]:

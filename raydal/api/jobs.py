@@ -24,9 +24,12 @@ from raydal.api.results import (
 from raydal.data.named import data_folder
 from raydal.data.prediction_tables import read_prediction_tables
 from raydal.data.readers import read, read_domains, read_pair
+from raydal.data.target_labels import read_target_labels
 from raydal.errors import InputError
 from raydal.jobs.user_code import find_function, split_function
 from raydal.runs.export import check_export, export
+from raydal.runs.folder import stored_table
+from raydal.runs.summaries import Metric
 
 if TYPE_CHECKING:
     from torch import Generator, Tensor
@@ -92,6 +95,8 @@ def adapt(
     features: str | None = None,
     encoder: "str | MakeEncoder | None" = None,
     group: str | int | tuple[object, object] | None = None,
+    target_labels: object = None,
+    metric: Metric | None = None,
     **options: Unpack[Options],
 ) -> Adaptation:
     """Label the target's rows, and give a floor under their accuracy that uses no target labels.
@@ -109,10 +114,14 @@ def adapt(
             adds the family "own".
         group: The column that says which rows belong together, such as a patient's. For arrays, a
             pair: the source's groups and the target's, with a value for each row.
+        target_labels: Labels to learn from: one or a list of tables with `id` and `label`, such as
+            `sample` gives; a mapping from ids to labels; or a label or None for each target row.
+        metric: What the labels are chosen for: "accuracy", the default, or "balanced-accuracy".
         options: Those of every job, as `Options` lists them.
 
     Returns:
         The `predictions`, with their `accuracy_floor`, its `trust`, and the `accuracy_estimate`.
+        With `target_labels`, also the `accuracy_interval`.
 
     Example:
         >>> result = raydal.adapt((X_source, y_source), X_target, workers=0)
@@ -129,6 +138,9 @@ def adapt(
     with shared.loaded(options, reading, needs_ray=family is not None or not table) as pair:
         if isinstance(group, tuple):
             pair = pair[0].grouped(group[0]), pair[1].grouped(group[1])
+        labels = (
+            None if target_labels is None else read_target_labels(target_labels, pair[1], request)
+        )
 
         from raydal.families.settings import PRESETS
         from raydal.jobs.adapt.job import AdaptJob
@@ -136,10 +148,12 @@ def adapt(
         own, named = split_function(encoder, "encoder")
         settings = shared.preset(PRESETS, options)(*(domain.name for domain in pair))
         settings = settings.changed(
-            shared.changes(options, seeds=seeds, features=features, encoder=named)
+            shared.changes(options, seeds=seeds, features=features, encoder=named, metric=metric)
         )
-        job = AdaptJob(*pair, settings, shared.as_list(family), own)
+        job = AdaptJob(*pair, settings, shared.as_list(family), own, labels)
         del pair  # The job keeps a sample.
+        if folder := shared.folder(options, job.record.hash):
+            job.drawn = stored_table(folder, "sample", job.record)
         return Adaptation._of(*shared.run({"": job}, options, quick=job.quick))
 
 
@@ -234,6 +248,7 @@ def predict(
     id: str | None = None,
     encoder: "str | MakeEncoder | None" = None,
     with_features: bool = False,
+    mark_unfamiliar: bool = False,
     data_dir: AnyPath | None = None,
     categorical: Columns | None = None,
     keep: Columns | None = None,
@@ -250,12 +265,14 @@ def predict(
         id: The column of row names. By default, that of the target's table.
         encoder: The run's own `encoder`, if it had one. A run never imports code by itself.
         with_features: Add the features of `invariant`, as the columns z_0, z_1 and so on.
+        mark_unfamiliar: Add the column `unfamiliar`, for rows unlike the target's of `adapt`.
         data_dir: Where named data sets are kept.
         categorical, keep, drop: The run's column types hold, so these must agree with them.
         encoding: The encoding of a text file.
 
     Returns:
-        The number of `rows`, the `warnings`, and the `predictions` unless they went to `out`.
+        The number of `rows`, whether they `drifted`, the `warnings`, and the `predictions` unless
+        they went to `out`.
 
     Example:
         >>> raydal.predict("run", X_target[:3]).rows
@@ -274,11 +291,13 @@ def predict(
     own, named = split_function(encoder, "encoder")
     job = PredictJob(result._run, own or (find_function(named, "encoder") if named else None))
     given = Options(id=id, categorical=categorical, keep=keep, drop=drop, encoding=encoding)
-    tables = job.tables(data, shared.request(given), data_folder(data_dir), with_features)
+    tables = job.tables(
+        data, shared.request(given), data_folder(data_dir), with_features, mark_unfamiliar
+    )
     if path:
         export(tables, path)
     kept = None if path else pa.concat_tables(tables)
-    return Prediction(job.rows, job.notices(), kept)
+    return Prediction(job.rows, job.notices(), kept, job.drifted, job.unfamiliar)
 
 
 def demo(**options: Unpack[Options]) -> Demo:

@@ -109,11 +109,17 @@ class _Labelling(_Result):
         """The main fields only: dozens of models would fill a notebook's screen."""
         figures = ("accuracy_floor", "trust", "accuracy_estimate", "oracle_accuracy")
         shown = ("predictor", *figures, "warnings")
-        return [(name, getattr(self, name)) for name in shown]
+        interval = ["accuracy_interval"] * bool(getattr(self, "accuracy_interval", None))
+        return [(name, getattr(self, name)) for name in (*interval, *shown)]
 
 
 class Adaptation(AdaptSummary, _Labelling):
     """The result of `adapt`."""
+
+    @property
+    def moved_columns(self) -> pa.Table | None:
+        """`shift.parquet`, for two tables with the same columns."""
+        return self._run.tables.get("shift")
 
 
 class Assessment(AssessSummary, _Labelling):
@@ -191,10 +197,14 @@ class Benchmark(BenchmarkSummary, _ManyRuns):
         """The `results`, a row for each."""
         return self._run.tables["results"]
 
-    def run(self, name: str, family: str = DEFAULT, repeat: int = 0) -> "AnyResult":
+    def run(
+        self, name: str, family: str = DEFAULT, repeat: int = 0, labels: int = 0
+    ) -> "AnyResult":
         """The run of that family on the pair of this `name`."""
-        runs = {(each.name, each.family, each.repeat): each.run for each in self.results}
-        if not (inner := runs.get((name, family, repeat))):
+        runs = {
+            (each.name, each.family, each.repeat, each.labels): each.run for each in self.results
+        }
+        if not (inner := runs.get((name, family, repeat, labels))):
             raise InputError(f'the benchmark has no run {repeat} of {family} on "{name}"')
         return load(self._inner(inner))
 
@@ -213,6 +223,10 @@ class Prediction:
     warnings: list[Notice]
     predictions: pa.Table | None
     """As an `Adaptation`'s. None if they went to a file."""
+    drifted: bool | None = None
+    """Whether the rows differ from the run's target. None if that could not be tested."""
+    unfamiliar: int | None = None
+    """How many of them are unlike any of that target's."""
 
 
 class Demo(NamedTuple):

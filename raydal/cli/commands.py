@@ -4,6 +4,7 @@ import contextlib
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Literal
 
@@ -174,6 +175,8 @@ def adapt(
     features: str | None = None,
     encoder: str | None = None,
     group: str | None = None,
+    target_labels: list[str] | None = None,
+    metric: Literal["accuracy", "balanced-accuracy"] | None = None,
     flags: Flags = _NO_FLAGS,
 ) -> None:
     """Label the target, and give a floor under the accuracy that uses no target labels.
@@ -189,6 +192,9 @@ def adapt(
         encoder: Your own encoder as `module:function`. It adds the family `own`.
         group: The column that says which rows belong together, such as a patient's. They stay in
             one fold, and count as one in the floor's sampling term.
+        target_labels: A table of `id` and `label` to learn from, such as a filled-in file of
+            `raydal sample`. May be repeated.
+        metric: What the labels are chosen for; `accuracy` by default.
     """
     with flags.options("adapt") as options:
         result = raydal.adapt(
@@ -199,9 +205,40 @@ def adapt(
             features=features,
             encoder=encoder,
             group=group,
+            target_labels=target_labels and [*map(Path, target_labels)],
+            metric=metric,
             **options,
         )
     flags.report(result.summary, lambda show: show.adaptation(result))
+
+
+@app.command(sort_key=2.5)
+def sample(
+    run: str,
+    target: str,
+    /,
+    *,
+    rows: int,
+    out: str,
+    data_dir: str | None = None,
+    encoding: str | None = None,
+    json: bool = False,
+) -> None:
+    """Draw target rows for a person to label, to give to `adapt --target-labels`.
+
+    Args:
+        run: The folder of a run of `adapt`. It remembers the rows, and a second round draws others.
+        target: The run's target.
+        rows: How many to draw.
+        out: A new .xlsx or .csv file.
+        data_dir: Where named data sets are kept.
+        encoding: The encoding of a text file, such as `cp1251`.
+        json: Print the numbers of rows, the interval's width and the warnings as JSON.
+    """
+    result = raydal.sample(run, target, rows=rows, out=out, data_dir=data_dir, encoding=encoding)
+    warnings = [each.model_dump() for each in result.warnings]
+    summary = vars(result) | {"rows": len(result.rows), "warnings": warnings}
+    Flags(json=json).report(summary, lambda show: show.sample(result, out))
 
 
 @app.command(sort_key=3)
@@ -258,6 +295,7 @@ def benchmark(
     *,
     family: list[str] | None = None,
     repeats: int = 1,
+    labels: list[int] | None = None,
     mlflow: str | None = None,
     tensorboard: str | None = None,
     flags: Flags = _NO_FLAGS,
@@ -269,12 +307,19 @@ def benchmark(
         family: A family to run by itself: a built-in one, your own as `module:Name`, or `default`
             for those that `adapt` chooses. May be repeated.
         repeats: Runs of each family on each pair, with successive seeds; 1 by default.
+        labels: Also run with so many target labels, drawn as by `sample`. May be repeated.
         mlflow: The address of an MLflow server, or a folder, to log the results to.
         tensorboard: A folder to log them to, for TensorBoard.
     """
     with flags.options("benchmark") as options:
         result = raydal.benchmark(
-            pairs, family=family, repeats=repeats, mlflow=mlflow, tensorboard=tensorboard, **options
+            pairs,
+            family=family,
+            repeats=repeats,
+            labels=labels,
+            mlflow=mlflow,
+            tensorboard=tensorboard,
+            **options,
         )
     flags.report(result.summary, lambda show: show.comparison(result))
 
@@ -289,6 +334,7 @@ def predict(
     id: str | None = None,
     encoder: str | None = None,
     with_features: bool = False,
+    mark_unfamiliar: bool = False,
     data_dir: str | None = None,
     categorical: list[str] | None = None,
     keep: list[str] | None = None,
@@ -305,12 +351,13 @@ def predict(
         id: The column of row names. By default, that of the target's table.
         encoder: The run's own `--encoder`, if it had one.
         with_features: Add the features of `invariant`, as the columns `z_0`, `z_1` and so on.
+        mark_unfamiliar: Add the column `unfamiliar`, for rows unlike the target's of `adapt`.
         data_dir: Where named data sets are kept.
         categorical: A column that the run took for categories. The run's types hold.
         keep: A column that the run learnt from.
         drop: A column that the run did not learn from.
         encoding: The encoding of a text file, such as `cp1251`.
-        json: Print the number of rows and the warnings as JSON.
+        json: Print the number of rows, their drift and the warnings as JSON.
     """
     result = raydal.predict(
         run,
@@ -319,13 +366,15 @@ def predict(
         id=id,
         encoder=encoder,
         with_features=with_features,
+        mark_unfamiliar=mark_unfamiliar,
         data_dir=data_dir,
         categorical=categorical,
         keep=keep,
         drop=drop,
         encoding=encoding,
     )
-    summary = {"rows": result.rows, "warnings": [each.model_dump() for each in result.warnings]}
+    summary = {name: getattr(result, name) for name in ("rows", "drifted", "unfamiliar")}
+    summary["warnings"] = [each.model_dump() for each in result.warnings]
     Flags(json=json).report(summary, lambda show: show.prediction(result, out))
 
 

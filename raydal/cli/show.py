@@ -1,8 +1,18 @@
 """Each job's result on the terminal."""
 
-from raydal import Adaptation, Assessment, Benchmark, Certificate, Invariance, Prediction, Tuning
+from raydal import (
+    Adaptation,
+    Assessment,
+    Benchmark,
+    Certificate,
+    Invariance,
+    Prediction,
+    Sample,
+    Tuning,
+)
 from raydal.cli.terminal import ending, last_line, notices, say, table
-from raydal.reports.words import adapt, benchmark, certify, invariant, shift, tune
+from raydal.errors import listed
+from raydal.reports.words import adapt, benchmark, certify, invariant, labels, shift, tune
 
 _COLOURS = {"identifiable": "green", "ambiguous": "red", "undecided": "yellow"}
 _COLOURS |= {"supported": "green", "doubtful": "red", "unknown": "yellow"}
@@ -17,9 +27,13 @@ def adaptation(result: Adaptation) -> None:
     say(f"{result.source} → {result.target}: predicting with {result.predictor}", "bold", gap=False)
     say(f"Protocol: {result.protocol}.", gap=False)
     say(shift.seen(result))
+    say(shift.most_moved(result.moved_columns), gap=False)
+    say(labels.learnt(result))
     _accuracies(result)
+    table(*adapt.by_class(result))
     table(*adapt.families(result))
     say(adapt.proviso(result))
+    say(labels.advice(result))
     ending(result)
 
 
@@ -33,11 +47,31 @@ def assessment(result: Assessment) -> None:
     ending(result)
 
 
-def prediction(result: Prediction, out: str) -> None:
+def sample(result: Sample, out: str) -> None:
+    earlier = f", and {result.drawn - len(result.rows):,} before" * (result.round > 1)
+    say(f"Drew {len(result.rows):,} rows to label{earlier}.", "bold", gap=False)
     say(
-        "The run's figures are for its own rows, and are not checked on these.",
+        f"With all {result.drawn:,} labels, the 95% interval for the accuracy will be about "
+        f"{100 * result.interval_width:.0f} points wide. Four times as many would halve that.",
         gap=False,
     )
+    say(
+        f'Fill in the column "label" from the top, and pass over no row. The classes are '
+        f"{listed(result.classes, 20)}. Then repeat your adapt command with --target-labels {out}"
+        + ", and the same for each earlier file"
+        * (result.round > 1)
+    )
+    notices(result.warnings)
+    last_line(f"Saved in {out}")
+
+
+def prediction(result: Prediction, out: str) -> None:
+    remarks = {
+        None: "The run's figures are for its own rows, and are not checked on these.",
+        False: "No drift from the run's target was seen. A new meaning of labels cannot be.",
+        True: "These rows are unlike the run's target.",
+    }
+    say(remarks[result.drifted], gap=False)
     notices(result.warnings)
     last_line(f"Labelled {result.rows:,} rows. Saved in {out}")
 

@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -35,10 +35,12 @@ class WompModel(NamedTuple):
     probabilities: Tensor
     parts: list[Part]
     tensors: dict[str, Tensor]
+    kind: Literal["womp-trained", "refined"] = "womp-trained"
+    """A refined one was changed afterwards, by target labels or for another metric."""
 
     @property
     def name(self) -> str:
-        return f"{self.family}-womp"
+        return self.family if self.kind == "refined" else f"{self.family}-womp"
 
 
 @dataclass(frozen=True)
@@ -84,9 +86,7 @@ class Ensemble:
         for model in self.trained:
             scores: dict[str, Any] = self._scores(model.probabilities, oracle)
             models.append(
-                Model(
-                    name=model.name, family=model.family, kind="womp-trained", kept=True, **scores
-                )
+                Model(name=model.name, family=model.family, kind=model.kind, kept=True, **scores)
             )
         return models
 
@@ -101,6 +101,9 @@ class Ensemble:
             "nuclear_norm": label_free.nuclear_norm(probabilities),
             "agreement": label_free.agreement(probabilities, worst.vote),
         }
+
+    def refuted_names(self) -> list[str]:
+        return self._names(self.worst_case.refuted.expand(len(self.ids)))
 
     def _names(self, which: Tensor) -> list[str]:
         return [member.name for member in itertools.compress(self.ids, which)]
@@ -157,9 +160,16 @@ def ranking_key(model: Model, priors: Tensor) -> tuple[float, float]:
     return floor * (floor > priors.max()).item(), -torch.inf if model.womp is None else -model.womp
 
 
-def floor_notices(floor: float | None, priors: Tensor) -> list[Notice]:
+def floor_notices(floor: float | None, priors: Tensor, auc: float | None = None) -> list[Notice]:
+    """`auc` is the estimate for the rarest class."""
     if floor is None or floor > priors.max():
         return []
+    if 1 - priors.max() < Validity.RARE_BELOW and (auc or 0) > Validity.RANKS_FROM:
+        message = (
+            f"one class is {priors.max():.0%} of the rows, so accuracy says little. The model "
+            f"ranks the rarest with an AUC of about {auc:.2f}: try --metric balanced-accuracy"
+        )
+        return [Notice(code="unequal-classes", message=message)]
     message = (
         f"the floor is no better than always guessing the commonest class ({priors.max():.2f}): "
         "the members err on the source or disagree"

@@ -12,8 +12,9 @@ from raydal.constants import CONFIDENCE
 from raydal.data.domain import codes
 from raydal.ensemble.calibration import calibration_error
 from raydal.ensemble.groups import effective_rows
+from raydal.ensemble.selection_bias import selection_bias
 from raydal.errors import listed
-from raydal.runs.summaries import Notice
+from raydal.runs.summaries import Notice, notices
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,20 @@ class Oracle:
 
     def take(self, rows: Tensor) -> "Oracle":
         return Oracle(self.labels[rows])
+
+    def without(self, rows: Tensor) -> "Oracle":
+        """Blind to these rows, whose labels were learnt from."""
+        return Oracle(self.labels.index_fill(0, rows, -1), self.notices)
+
+    def sampling_notices(self, probabilities: Tensor) -> list[Notice]:
+        doubt = (self.labels >= 0).any() and selection_bias(
+            (self.labels >= 0).nonzero()[:, 0], probabilities
+        )
+        message = doubt and (
+            f"the target's own labels are on no random sample of its rows: {doubt}. So the oracle "
+            "accuracy and its interval do not hold for the other rows"
+        )
+        return notices({"oracle-not-random": message})
 
     def scores(self, probabilities: Tensor) -> dict[str, float | None]:
         known = self.labels >= 0

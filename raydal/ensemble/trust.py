@@ -47,7 +47,9 @@ class Verdict:
         On unsupported rows the accuracy lies between chance and the confidence: take the middle.
         The members' confidence may have fallen for the same cause, so half of its fall counts.
         """
-        floor = None if self._failure("overlap") else model.accuracy_floor
+        floor = (
+            None if self._failure("overlap") or self._failure("labels") else model.accuracy_floor
+        )
         if (estimate := model.accuracy_estimate) is not None:
             seen = max(0.0, self.source_accuracy - estimate) / 2
             unseen = max(0.0, self._at_stake(estimate + seen, self.unsupported or 0) / 2 - seen)
@@ -71,6 +73,8 @@ class Verdict:
         overlap = self._failure("overlap")
         return notices(
             {
+                "premise-refuted": (labels := self._failure("labels"))
+                and f"there is no floor: {labels}",
                 "no-overlap": overlap and f"there is no floor: {overlap}",
                 "unseen-categories": self._failure("categories"),
                 "class-shares": self._failure("class shares"),

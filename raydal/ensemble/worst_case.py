@@ -46,6 +46,8 @@ class WorstCaseSet:
     aligning: bool = True
     """Whether a member must align the domains to be kept."""
     sampling: Sampling = field(default_factory=Sampling)
+    refuted: Tensor = field(default_factory=lambda: torch.tensor(False))
+    """Members that were kept until target labels showed them to err too often."""
 
     @classmethod
     def of_restarts(cls, members: Members, priors: Tensor, chosen: Tensor | None = None) -> Self:
@@ -120,16 +122,21 @@ class WorstCaseSet:
         """The estimators' mean probability of the `predicted` labels."""
         if not self.estimators.any():
             return None
-        chances = self.members.probabilities[:, torch.arange(len(predicted)), predicted]
+        known = predicted < self.members.probabilities.shape[2]  # Target labels can add classes.
+        chances = self.members.probabilities[:, torch.arange(len(known)), predicted * known] * known
         counted = self.estimators > 0
         weights = self.estimators[counted].double()
         return float(chances[counted].double().mean(1) @ weights / weights.sum())
 
     @functools.cached_property
     def vote(self) -> Tensor:
-        """The mean probabilities of the kept members, or of all if there are none."""
-        voters = self.kept if self.kept.any() else self.members.finite()
-        return self.members.probabilities[voters].mean(0)
+        """The mean probabilities of the `voters`."""
+        return self.members.probabilities[self.voters].mean(0)
+
+    @property
+    def voters(self) -> Tensor:
+        """The members that are kept or refuted, or all if there are none."""
+        return self.kept | self.refuted if self.kept.any() else self.members.finite()
 
 
 def _worst_errors(members: Members, risk: float = 1 - CONFIDENCE) -> Tensor:

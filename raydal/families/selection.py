@@ -1,6 +1,7 @@
 """Each ensemble with its checks, and the one whose model predicts."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 from raydal.adaptation import premise
@@ -10,7 +11,7 @@ from raydal.ensemble.oracle import Oracle
 from raydal.ensemble.trust import Verdict
 from raydal.errors import DivergedError
 from raydal.families.choice import Choice
-from raydal.runs.summaries import Label, Model
+from raydal.runs.summaries import Check, Label, Model
 
 
 class Judged(NamedTuple):
@@ -21,11 +22,18 @@ class Judged(NamedTuple):
 
     @classmethod
     def of(
-        cls, ensemble: Ensemble, problem: Problem, classes: Sequence[Label], oracle: Oracle
+        cls,
+        ensemble: Ensemble,
+        problem: Problem,
+        classes: Sequence[Label],
+        oracle: Oracle,
+        more: Sequence[Check] = (),
     ) -> Self:
+        """With `more` checks than those that need no labels."""
         verdict = Verdict([], len(classes), None)
         if ensemble.trained:
             verdict = premise.verdict(problem, ensemble, classes)
+        verdict = replace(verdict, checks=[*more, *verdict.checks])
         return cls(ensemble, verdict, {model.name: model for model in ensemble.models(oracle)})
 
     @property

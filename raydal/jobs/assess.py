@@ -112,6 +112,7 @@ class AssessJob:
             warnings=[
                 *data_notices(source, target),
                 *oracle.notices,
+                *oracle.sampling_notices(given[best]),
                 *ensemble.notices(),
                 *verdict.notices(),
                 *floor_notices(floor, priors),

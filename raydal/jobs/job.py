@@ -23,7 +23,7 @@ from raydal.runs.store import Store
 from raydal.runs.summaries import DataRecord, GroupSizes, JobRecord, UnitCount
 from raydal.settings import JobSettings
 
-_NOT_IDENTITY = {"threads", "group_size", "checkpoint_seconds", "seeds"}
+_NOT_IDENTITY = {"threads", "group_size", "checkpoint_seconds", "seeds", "metric"}
 _LIBRARIES = ("raydal", "torch", "ray", "numpy", "tensorly")
 
 

@@ -12,17 +12,20 @@ from raydal.cluster.units import Hardware, InProcess
 from raydal.data.domain import Domain
 from raydal.data.readers import batches, check_options, require_roles
 from raydal.data.roles import FEATURE_KINDS, OVERRIDES, Request, find
-from raydal.errors import InputError, no_such
+from raydal.drift import Monitor, Profile
+from raydal.errors import InputError, listed, no_such
 from raydal.jobs.features import Features
 from raydal.jobs.sentence_features import SentenceFeatures
 from raydal.nn.networks import MakeEncoder
-from raydal.predictor import Predictor, predictions_table
+from raydal.predictor import PROFILE, Predictor, predictions_table
 from raydal.runs.folder import Run
 from raydal.runs.predictor import Reading
-from raydal.runs.summaries import Notice
+from raydal.runs.summaries import Notice, notices
+from raydal.tensors import under
 
 _VALUES_A_BATCH = 1 << 22
 _MOST_ROWS_A_BATCH = 1 << 16
+_NAMED = 3
 
 
 class PredictJob:
@@ -37,11 +40,16 @@ class PredictJob:
             self._features = kind(embedder.name)
             if self._features.embedder != embedder:
                 raise InputError(f"the weights of {embedder.name} have changed since the run")
+        stored = under(PROFILE, tensors)
+        self._monitor = Monitor(Profile(**stored)) if stored else None
+        self._first_unfamiliar: list[object] = []
         self.rows = 0
 
     def tables(
-        self, data: object, request: Request, folder: Path, with_features: bool
+        self, data: object, request: Request, folder: Path, with_features: bool, mark: bool
     ) -> Iterator[pa.Table]:
+        if mark and not self._monitor:
+            raise InputError("only a run of adapt from this release on can mark unfamiliar rows")
         record = self._predictor.record
         reading = record.reading
         size = int(np.clip(_VALUES_A_BATCH // np.prod(record.shape), 1, _MOST_ROWS_A_BATCH))
@@ -62,6 +70,11 @@ class PredictJob:
                 z = self._predictor.features(domain.x).T.contiguous().numpy()
                 names = [*table.column_names, *(f"z_{number}" for number in range(len(z)))]
                 table = pa.table([*table.columns, *z], names)
+            if self._monitor:
+                unfamiliar = self._monitor.add(self._predictor.signals(domain.x)).numpy()
+                more = _NAMED - len(self._first_unfamiliar)
+                self._first_unfamiliar += table["id"].filter(unfamiliar)[:more].to_pylist()
+                table = table.append_column("unfamiliar", [unfamiliar]) if mark else table
             yield table
 
     def _embedded(self, domain: Domain) -> Domain:
@@ -72,8 +85,32 @@ class PredictJob:
             domain, Runner(InProcess(device, threads), Hardware(1, device), threads)
         )
 
+    @property
+    def drifted(self) -> bool | None:
+        return self._monitor.drifted if self._monitor else None
+
+    @property
+    def unfamiliar(self) -> int | None:
+        return self._monitor.unfamiliar if self._monitor else None
+
     def notices(self) -> list[Notice]:
-        return [Notice(code="data", message=note) for note in self._notes]
+        found = [Notice(code="data", message=note) for note in self._notes]
+        if not (monitor := self._monitor):
+            return found
+        coding = self._predictor.record.reading.coding
+        names = [each.name for each in coding.inputs for _ in each.features] if coding else []
+        moved = list(dict.fromkeys(names[n] for n in monitor.moved if n < len(names)))
+        where, some = f", in {listed(moved)}" * bool(moved), listed(self._first_unfamiliar)
+        return found + notices(
+            {
+                "drift": monitor.drifted
+                and f"these rows have drifted from the run's target{where}. Its floor, estimate "
+                "and interval do not apply to them: run adapt with them as the target",
+                "unfamiliar-rows": monitor.unfamiliar_beyond_chance
+                and f"{monitor.unfamiliar:,} of {self.rows:,} rows are unlike the target's, such "
+                f"as {some}: --mark-unfamiliar adds a column that says which",
+            }
+        )
 
 
 def _check_types(request: Request, reading: Reading) -> None:

@@ -17,12 +17,23 @@ class Forest(Learner):
     name = "forest"
 
     @classmethod
-    def fit(cls, x: Tensor, labels: Tensor, weights: Tensor, classes: int, seed: int) -> Self:
+    def fit(
+        cls,
+        x: Tensor,
+        labels: Tensor,
+        weights: Tensor,
+        classes: int,
+        seed: int,
+        count: int = Trees.IN_A_FOREST,
+        split_among: float | str = "sqrt",
+    ) -> Self:
+        """Of `count` trees, whose splits are chosen among this share of the features."""
         from sklearn.ensemble import ExtraTreesClassifier  # slow to import
 
         features = splittable(x).cpu().numpy()
         forest = ExtraTreesClassifier(
-            Trees.IN_A_FOREST,
+            count,
+            max_features=split_among,
             min_samples_leaf=max(1, len(x) // Trees.MOST_LEAVES),
             n_jobs=torch.get_num_threads(),
             random_state=seed % 2**31,

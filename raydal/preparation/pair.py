@@ -65,8 +65,13 @@ def check(source: Domain, target: Domain) -> None:
         )
 
 
-def prepare(source: Domain, target: Domain, settings: AdaptSettings) -> Prepared:
-    """Pair the domains' columns or formats, draw a sample of each, and assign its folds."""
+def prepare(
+    source: Domain, target: Domain, settings: AdaptSettings, labelled: np.ndarray | None = None
+) -> Prepared:
+    """Pair the domains' columns or formats, draw a sample of each, and assign its folds.
+
+    The target's sample holds its `labelled` rows.
+    """
     source, target = (as_pixels(domain, settings.image_size) for domain in (source, target))
     reading = Reading(layout=target.layout, pixels=target.x.shape[1:] if target.images else None)
     coded = Coded([source, target], [], [])
@@ -82,6 +87,8 @@ def prepare(source: Domain, target: Domain, settings: AdaptSettings) -> Prepared
     drawn = _sample(labels, most, generator)
     spare = min(most // FOLDS, _MOST_SPARE_ROWS)
     rows = drawn, torch.randperm(len(target), generator=generator)[: most + spare]
+    if labelled is not None:
+        _include(rows[1], torch.from_numpy(labelled), most)
     samples = source.take(rows[0].numpy()), target.take(rows[1].numpy())
     numeric = [coding(each) for coding, each in zip(codings, samples, strict=False)] or samples
     x = [torch.from_numpy(sample.x) for sample in numeric]
@@ -136,6 +143,12 @@ def _sample(labels: Tensor, most: int, generator: Generator) -> Tensor:
     for rare in (counts < FOLDS).nonzero()[:, 0]:
         taken[(labels[order] == rare).nonzero()[:FOLDS, 0]] = True
     return order[taken]
+
+
+def _include(sample: Tensor, rows: Tensor, known: int) -> None:
+    """Put those of the `rows` that the `sample` lacks in place of its last `known` ones."""
+    lacking, free = rows[~torch.isin(rows, sample)], (~torch.isin(sample[:known], rows)).nonzero()
+    sample[free.flip(0)[: len(lacking), 0]] = lacking
 
 
 def group_numbers(domain: Domain) -> Tensor | None:

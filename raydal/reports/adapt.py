@@ -8,13 +8,14 @@ import pyarrow as pa
 
 from raydal.reports.outline import Outline, Plot, Section, Table
 from raydal.reports.plots import adapt as plots
+from raydal.reports.plots import shift as shift_plots
 from raydal.reports.words import adapt as words
-from raydal.reports.words import shift
+from raydal.reports.words import labels, shift
 from raydal.reports.words.numbers import figure, share
 from raydal.runs.folder import Run
 from raydal.runs.summaries import AdaptSummary, Evaluation
 
-_LEAST_CERTAIN = 15
+_LEAST_CERTAIN, _MOST_CLASSES, _MOST_COLUMNS, _HISTOGRAMS = 15, 100, 10, 3
 _REASSURING_FROM = 0.7
 
 
@@ -32,6 +33,11 @@ def outline(summary: Evaluation, run: Run) -> Outline:
     answer += f" {words.trust(summary)}"
     sure = summary.trust == "supported" and (floor or 0) >= _REASSURING_FROM
     tone = "bad" if floor is None or summary.trust == "doubtful" else "good" if sure else "open"
+    if isinstance(summary, AdaptSummary) and summary.accuracy_interval and summary.target_labels:
+        answer, sure = labels.answer(summary), summary.accuracy_interval[0] >= _REASSURING_FROM
+        tone = (
+            "bad" if summary.target_labels.sampling == "not-random" else "good" if sure else "open"
+        )
     title = f"{summary.source} → {summary.target}"
     return Outline(title, answer, tone, list(_sections(summary, run)))
 
@@ -40,6 +46,8 @@ def _sections(summary: Evaluation, run: Run) -> Iterator[Section]:
     predictions, checked = run.tables["predictions"], summary.oracle_accuracy is not None
     if isinstance(summary, AdaptSummary) and summary.shift:
         yield Section("The shift", [shift.seen(summary)])
+    if (moved := run.tables.get("shift")) is not None:
+        yield Section("What moved", list(_moved(moved)))
     parts: list[str | Table] = [
         f"The predictor is {summary.predictor}.",
         Table(words.accuracies(summary, predictions)),
@@ -48,7 +56,10 @@ def _sections(summary: Evaluation, run: Run) -> Iterator[Section]:
     ]
     if isinstance(summary, AdaptSummary):
         parts += [Table(*words.families(summary)), f"Protocol: {summary.protocol}."]
+        parts += filter(None, [labels.learnt(summary), labels.advice(summary)])
     yield Section("Floor and estimate", parts)
+    if isinstance(summary, AdaptSummary) and summary.by_class:
+        yield Section("By class", [Table(*words.by_class(summary, _MOST_CLASSES))])
 
     marks = "Filled marks are the worst-case set, and stars are trained against it."
     line = " Above the dashed line, WOMP is at least the true error." * checked
@@ -67,8 +78,17 @@ def _sections(summary: Evaluation, run: Run) -> Iterator[Section]:
     draw = partial(plots.disagreement, run.tables["disagreement"], summary.models)
     yield Section("Disagreement", [text, Plot("disagreement", "Darker pairs differ more.", draw)])
     yield Section("Confidence", list(_calibration(summary, run.tables["calibration"])))
-    text = "Labelling these by hand would tell the most. predictions.parquet has every row."
+    text = "Check these first. To measure the accuracy, label the rows of raydal sample instead."
     yield Section("The least certain rows", [text, _least_certain(summary, predictions)])
+
+
+def _moved(table: pa.Table) -> Iterator[Plot]:
+    columns = table.slice(0, _MOST_COLUMNS).to_pylist()
+    caption = "At 1, a column has no overlap, or other values in it reverse every prediction."
+    yield Plot("moved", caption, partial(shift_plots.ranking, columns))
+    for number, column in enumerate([each for each in columns if each["bins"]][:_HISTOGRAMS], 1):
+        caption = f"{column['column']} moved by {figure(column['distance'])}."
+        yield Plot(f"moved-{number}", caption, partial(shift_plots.histograms, column))
 
 
 def _calibration(summary: Evaluation, table: pa.Table) -> Iterator[Plot]:

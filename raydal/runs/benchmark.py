@@ -19,12 +19,15 @@ class Result(Record):
     family: str
     repeat: int
     """From 0. It is added to the seed."""
+    labels: int = 0
+    """How many of the target's it may learn from. It is scored on the other rows."""
     oracle_accuracy: Figure = None
     oracle_baseline_accuracy: Figure = None
     """Without adaptation: that of the plain vote, or where it does not suit, the run's own."""
     accuracy_floor: Figure = None
     accuracy_estimate: Figure = None
     estimate_range: tuple[float, float] | None = None
+    accuracy_interval: tuple[float, float] | None = None
     trust: Trust = "unknown"
     shift: ShiftKind | None = None
     seconds: Figure = None

@@ -35,10 +35,10 @@ def export(tables: Iterator[pa.Table], path: Path) -> None:
     with whole_file(path) as file, kind(file, first.schema) as writer:
         for part in ([first], tables):
             for table in part:
-                writer.write_table(_without_formulas(table) if as_csv else table)
+                writer.write_table(without_formulas(table) if as_csv else table)
 
 
-def _without_formulas(table: pa.Table) -> pa.Table:
+def without_formulas(table: pa.Table) -> pa.Table:
     """The table, with an apostrophe before any text that a spreadsheet would run."""
 
     def guarded(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
@@ -55,7 +55,7 @@ _TABLES = (
     *("trials", "axes", "margins", "examples"),
     *("predictions", "calibration", "disagreement"),
     *("curves", "umap", "columns"),
-    "results",
+    *("results", "sample", "shift"),
 )
 _WEIGHTS = ("rival", "models", "relevance")
 _PICTURES = ("rival", "umap", "relevance", "responses")
@@ -153,20 +153,40 @@ def save(run: Run, folder: Path) -> Run:
     """Write the run into a claimed folder, and remove only what an earlier result wrote there."""
     record, files = _files(run)
     earlier = _validated(JobRecord, folder / "job.json") if (folder / "job.json").exists() else None
-    stale = dict.fromkeys(_written(earlier, folder) if earlier else [])
+    stale = dict.fromkeys(_written(earlier, folder, {*_file_names()} - {*files}) if earlier else [])
     last = {REPORT: run.report, "summary.json": _json(run.summary)}
     written = {"job.json": _json(record)} | stale | files | last
     write_together({folder / name: content for name, content in written.items()})
     return replace(run, record=record, folder=folder)
 
 
+def stored_table(folder: Path, name: str, record: JobRecord) -> pa.Table | None:
+    """One table of this job's run in the `folder`, if it is there as it was written."""
+    earlier = _earlier_record(folder, record)
+    if not (earlier and f"{name}.parquet" in _written(earlier, folder, [f"{name}.parquet"])):
+        return None
+    return pyarrow.parquet.ParquetFile(folder / f"{name}.parquet").read()
+
+
+def replace_table(folder: Path, name: str, table: pa.Table) -> None:
+    """Change one table of the run in a claimed folder."""
+    record, content = _validated(JobRecord, folder / "job.json"), _parquet(table)
+    files = (record.files or {}) | {f"{name}.parquet": _sha256(content)}
+    changed = {
+        f"{name}.parquet": content,
+        "job.json": _json(record.model_copy(update={"files": files})),
+    }
+    changed["summary.json"] = (folder / "summary.json").read_bytes()
+    write_together({folder / file: each for file, each in changed.items()})
+
+
 def _sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _written(record: JobRecord, folder: Path) -> list[str]:
-    """The files that the record lists, and that are still as they were written."""
-    present = (name for name in _file_names() if (folder / name).is_file())
+def _written(record: JobRecord, folder: Path, names: Iterable[str]) -> list[str]:
+    """Those of the files that the record lists, and that are still as they were written."""
+    present = (name for name in names if (folder / name).is_file())
     listed = record.files or {}
     return [n for n in present if n in listed and listed[n] == _sha256((folder / n).read_bytes())]
 

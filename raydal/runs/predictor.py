@@ -73,3 +73,5 @@ class PredictorRecord(Record):
     """The shape of a row that has been read."""
     reading: Reading
     parts: list[Part]
+    new_classes: int = 0
+    """So many last `classes` are known from target labels alone, and the parts lack them."""

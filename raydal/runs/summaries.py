@@ -20,6 +20,8 @@ Figure = Annotated[
 Label = bool | int | str
 ShiftKind = Literal["none", "label", "units", "covariate", "batch", "unexplained"]
 Trust = Literal["supported", "doubtful", "unknown"]
+Metric = Literal["accuracy", "balanced-accuracy"]
+Sampled = Literal["drawn", "assumed", "not-random"]
 GroupSizes = dict[str, list[int]]
 """For each stage, the number of members in each of its groups."""
 
@@ -155,7 +157,7 @@ class Family(Record):
 class Model(Record):
     name: str
     family: str
-    kind: Literal["member", "womp-trained"]
+    kind: Literal["member", "womp-trained", "refined"]
     kept: bool
     divergence: Figure = None
     score_divergence: Figure = None
@@ -176,7 +178,7 @@ class Model(Record):
 class Check(Record):
     """A test that could refute the floor's premise."""
 
-    name: Literal["overlap", "uniqueness", "categories", "class shares", "diversity"]
+    name: Literal["overlap", "uniqueness", "categories", "class shares", "diversity", "labels"]
     passed: bool | None
     """Null if it could not be run."""
     finding: str
@@ -198,6 +200,35 @@ class ShiftRecord(Record):
     """Those of them that the corrected members do without."""
     applied: bool
     """Whether any family that was trained follows these corrections."""
+
+
+class LabelsRecord(Record):
+    """The target labels that were learnt from."""
+
+    rows: int
+    counted: int
+    """Those that the interval rests on."""
+    sampling: Sampled
+    """Whether those were drawn by `sample`, are assumed to be random, or plainly are not."""
+    new_classes: list[Label]
+    struck_out: list[str]
+    """Members that they took out of a worst-case set."""
+    weights: dict[str, float]
+    """Of the models that were fitted to them, and of the `unchanged` predictor."""
+
+
+class ClassFigures(Record):
+    """One class against the rest. All but the `oracle_` figures are estimates."""
+
+    label: Label
+    share: Figure = None
+    recall: Figure = None
+    precision: Figure = None
+    auc: Figure = None
+    oracle_share: Figure = None
+    oracle_recall: Figure = None
+    oracle_precision: Figure = None
+    oracle_auc: Figure = None
 
 
 class Evaluation(Summary):
@@ -234,6 +265,13 @@ class AdaptSummary(Evaluation):
     """Null unless the domains are tables with the same columns."""
     oracle_source_only_accuracy: Figure
     families: list[Family]
+    metric: Metric = "accuracy"
+    target_labels: LabelsRecord | None = None
+    accuracy_interval: tuple[float, float] | None = None
+    """At confidence 0.95, for the rows without a target label. It needs no premise."""
+    balanced_accuracy_estimate: Figure = None
+    oracle_balanced_accuracy: Figure = None
+    by_class: list[ClassFigures] = []
 
     def _files(self) -> list[str]:
         return [*super()._files(), "models.safetensors", "predictor.json"]

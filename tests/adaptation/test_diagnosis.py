@@ -3,9 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.special
 import torch
-from samples import codes
+from samples import codes, population
 
 import raydal
 from raydal.adaptation.changed_units import in_other_units
@@ -13,17 +12,6 @@ from raydal.cli.main import main
 from raydal.reports.words.shift import seen
 
 ROWS = 1500
-
-
-def population(seed, rows=ROWS):
-    """Skewed numbers, a category and gaps, with labels that are right about four times in five."""
-    rng = np.random.default_rng(seed)
-    age, dose, noise = rng.gamma(4, size=rows), rng.lognormal(size=rows), rng.uniform(size=rows)
-    ward = rng.choice(["north", "south", "east"], rows)
-    odds = (age - 4) + 1.5 * np.log(dose) + (ward == "east")
-    label = np.where(rng.uniform(size=rows) < scipy.special.expit(odds), "ill", "well")
-    dose[rng.uniform(size=rows) < 0.1] = np.nan
-    return pd.DataFrame({"age": age, "dose": dose, "noise": noise, "ward": ward, "label": label})
 
 
 def selected(chance):

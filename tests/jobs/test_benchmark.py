@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from samples import clusters, rescaled, table
+from samples import clusters, population, rescaled, table
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
@@ -150,3 +150,18 @@ def test_results_and_trials_are_logged_to_mlflow_and_tensorboard(pairs, monkeypa
     assert found["logistic on units, repeat 0"].metrics["oracle_accuracy"] == pytest.approx(logged)
     assert found["trial 1"].params["seed"] == "1"
     assert found["trial 1"].metrics["score"] == sweep.trials[1].score
+
+
+def test_a_budget_of_labels_gives_what_sample_and_adapt_give():
+    source, target = population(0, 400), population(1, 120)
+    target["label"] = target.label.map({"ill": "well", "well": "ill"})
+    result = raydal.benchmark({"flipped": (source, target)}, labels=[40, 500], workers=0)
+    none, few, half = result.results
+    rows = raydal.sample(result.run("flipped"), target, rows=40).rows["id"].to_pylist()
+    by_hand = raydal.adapt(source, target, target_labels=target.label[rows].to_dict(), workers=0)
+    assert (few.labels, few.accuracy_interval) == (40, by_hand.accuracy_interval)
+    assert few.oracle_accuracy == by_hand.oracle_accuracy > 0.6 > 0.4 > none.oracle_accuracy
+    assert result.run("flipped", labels=500).oracle_rows == 60
+    assert half.oracle_baseline_accuracy > none.oracle_baseline_accuracy
+    with pytest.raises(raydal.InputError, match="every target row"):
+        raydal.benchmark({"a": (source, target.drop(columns="label"))}, labels=20, workers=0)

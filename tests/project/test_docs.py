@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pytest
 import timm
 from samples import clusters, pictures, rescaled, shifted, table, tiny_jobs
@@ -68,6 +69,14 @@ def stand_ins(monkeypatch, coral):
     Path("sweep.yaml").write_text(blocks("tune.md", "yaml")[0].replace("samples: 20", "samples: 2"))
 
 
+def fill_in(path):
+    """As a person does, in a spreadsheet."""
+    book, truth = openpyxl.load_workbook(path), clusters(1, 300)[1]
+    for id, label, *_ in book.active.iter_rows(min_row=2):
+        label.value = int(truth[id.value])
+    book.save(path)
+
+
 @pytest.mark.parametrize("page", with_blocks("sh"))
 def test_the_commands_run(page, stand_ins, capsys):
     for line in "".join(blocks(page, "sh")).splitlines():
@@ -77,14 +86,16 @@ def test_the_commands_run(page, stand_ins, capsys):
             assert app.parse_args(words[words.index("raydal") + 1 :], exit_on_error=False)
         elif words[:1] == ["raydal"]:
             assert main(words[1:]) == 0, f"{line}: {capsys.readouterr().err}"
+            if words[1] == "sample":
+                fill_in(words[words.index("--out") + 1])
         elif words and "/" in words[0]:
             assert (ROOT / words[0]).is_file()
 
 
 @pytest.mark.parametrize("page", with_blocks("python"))
 def test_the_code_runs(page, stand_ins):
-    (x, y), (x_target, _) = shifted()
-    names = {"X_source": x, "y_source": y, "X_target": x_target}
+    (x, y), (x_target, truth) = shifted()
+    names = {"X_source": x, "y_source": y, "X_target": x_target, "ask_an_expert": truth.item}
     for block in blocks(page, "python"):
         exec(block, names)
     if "mapper" in names:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from torch import Tensor
 
@@ -37,17 +37,18 @@ class Training:
     """Trains the chosen families, and where it can a baseline without adaptation."""
 
     def __init__(self, choice: Choice, problem: Problem, runner: Runner) -> None:
-        self._problem, self._choice, self._runner = problem, choice, runner
+        self.problem, self.choice, self._runner = problem, choice, runner
         self._unadapted: Callable[[], list[Tensor]] = list
         self.failures: dict[str, str] = {}
         """The error of each family that failed, by its name."""
+        self.ensembles: list[Ensemble] = []
         self._diverged = False
         self._plans: dict[Family, Plan] = {}
         self._pending: dict[Family, Callable[[], list[Trained]]] = {}
         self._results: dict[Family, list[Trained]] = {}
 
-    def run(self) -> list[Ensemble]:
-        problem, chosen = self._problem, self._choice.families
+    def run(self) -> Self:
+        problem, chosen = self.problem, self.choice.families
         extra = [BASELINE] * bool(problem.match and problem.images and BASELINE not in chosen)
         if problem.comparable and not self._baseline_families():
             self._unadapted = self._runner.defer([unadapted_unit(problem)])
@@ -68,8 +69,9 @@ class Training:
                 raise (DivergedError if self._diverged else JobError)("; ".join(failures))
             shift, priors = problem.shift, problem.priors * problem.class_weights
             overlap = bool(shift and shift.overlaps)
-            about = problem.same_units, overlap, self._choice.unrelated, problem.target.spare
-            return mixing.ensembles(members, mixing.Setting(priors, *about))
+            about = problem.same_units, overlap, self.choice.unrelated, problem.target.spare
+            self.ensembles = mixing.ensembles(members, mixing.Setting(priors, *about))
+        return self
 
     def baseline(self) -> Tensor | None:
         """The probabilities without adaptation, if there are any."""
@@ -83,8 +85,8 @@ class Training:
 
     def _baseline_families(self) -> list[Family]:
         """Those of the job that are the baseline as they stand."""
-        chosen, shift = self._choice.families, self._problem.shift
-        if BASELINE in chosen or not self._problem.comparable:
+        chosen, shift = self.choice.families, self.problem.shift
+        if BASELINE in chosen or not self.problem.comparable:
             return [BASELINE]
         classical = [family for family in chosen if family.name in LEARNERS and is_ours(family)]
         untouched = shift and not shift.corrects
@@ -102,7 +104,7 @@ class Training:
         return results
 
     def _start(self, family: Family) -> None:
-        self._plans[family] = plan = family.plan(self._problem, lambda units: self._defer(units)())
+        self._plans[family] = plan = family.plan(self.problem, lambda units: self._defer(units)())
         self._pending[family] = self._defer(self._units(family, plan))
 
     def _defer(self, units: Sequence[Unit[R]]) -> Callable[[], list[R]]:
@@ -117,7 +119,7 @@ class Training:
         return lambda: list(map(succeeded, collect()))
 
     def _units(self, family: Family, plan: Plan) -> list[Unit[Trained]]:
-        settings, stage = self._problem.settings, f"{family.name}: members"
+        settings, stage = self.problem.settings, f"{family.name}: members"
         probe, pooled = (
             None if family.classical else settings.divergence,
             not family.independent_seeds,
@@ -125,13 +127,13 @@ class Training:
         steps = plan.steps + (2 * probe.steps if probe else 0)
         calls = [
             partial(train_members, plan.fit, fold, probe, pooled)
-            for fold in folds(family, self._problem, plan.view)
+            for fold in folds(family, self.problem, plan.view)
         ]
         if plan.seeds:
             return [
                 Unit(stage, partial(calls[0], [*map(stream, plan.seeds)]), steps, family.reusable)
             ]
-        count = (settings.seeds or family.seeds) if family in self._choice.families else 1
+        count = (settings.seeds or family.seeds) if family in self.choice.families else 1
         groups = [[index] for index in range(count * (FOLDS if family.classical else 1))]
         if plan.values and not pooled:
             groups = self._runner.groups(family.name, count, values=plan.values)

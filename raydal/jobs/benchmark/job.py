@@ -1,8 +1,10 @@
 """The `benchmark` job: each family on each pair, as units whose finished runs are kept."""
 
+import collections
 import contextlib
 import inspect
 import itertools
+import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -15,6 +17,7 @@ import torch
 from raydal.adaptation.settings import AdaptSettings
 from raydal.cluster.placement import Placement
 from raydal.cluster.runner import Runner
+from raydal.data.limits import FEWEST_TARGET_LABELS, MOST_TARGET_LABELS
 from raydal.errors import InputError
 from raydal.families.choice import resolve
 from raydal.jobs.benchmark.pairs import Pair
@@ -28,25 +31,27 @@ from raydal.runs.files import FileStore, write_together
 from raydal.runs.folder import Run
 from raydal.runs.store import Store
 from raydal.runs.summaries import AdaptSummary, UnitCount, notices
-from raydal.tensors import Tensors
+from raydal.tensors import Tensors, under
 from raydal.units import Failure, Unit, flatten, unflatten
 
 _COLUMNS = {
     **dict.fromkeys(["name", "source", "target", "family"], pa.string()),
-    "repeat": pa.int64(),
+    **dict.fromkeys(["repeat", "labels"], pa.int64()),
     **dict.fromkeys(["oracle_accuracy", "oracle_baseline_accuracy"], pa.float64()),
     **dict.fromkeys(["accuracy_floor", "accuracy_estimate"], pa.float64()),
-    "estimate_range": pa.list_(pa.float64()),
+    **dict.fromkeys(["estimate_range", "accuracy_interval"], pa.list_(pa.float64())),
     **dict.fromkeys(["trust", "shift"], pa.string()),
     "seconds": pa.float64(),
     **dict.fromkeys(["error", "run"], pa.string()),
 }
+_BASELINE_DRAWS = 3
+"""The most repeats in which the baseline is refitted to random labels. Their mean is shown."""
 
 
 class _Entry(NamedTuple):
-    """A run to make."""
+    """A run to make for each budget of labels."""
 
-    blank: Result
+    blanks: list[Result]
     unit: Unit[Tensors]
     version: object
     """All that its result depends on, beyond raydal's code and the device."""
@@ -61,10 +66,13 @@ class BenchmarkJob:
         settings_for: Callable[[Pair], AdaptSettings],
         families: Sequence[object],
         repeats: int,
+        labels: Sequence[int] = (),
     ) -> None:
         if repeats < 1:
             raise InputError(f"repeats cannot be {repeats}: it should be 1 or more")
-        self._pairs, self._repeats = pairs, repeats
+        self._pairs, self._repeats, self._budgets = pairs, repeats, sorted({0, *labels})
+        for budget in filter(None, self._budgets):
+            _check_budget(budget, pairs)
         self._settings = [settings_for(pair) for pair in pairs]
         self._families = _named(families or [DEFAULT])
         data = ((domain, True) for pair in pairs for domain in (pair.source, pair.target))
@@ -107,25 +115,27 @@ class BenchmarkJob:
             for key in itertools.compress(keys, (not entry.reusable for entry in entries)):
                 store.remove(key)
             folders.unfinish(folder)
-        results = {n: _finished(folder, entries[n], store.get(key)) for n, key in enumerate(keys)}
-        pending = [number for number, result in results.items() if not result]
+        results = [
+            _finished(folder, e, store.get(key)) for e, key in zip(entries, keys, strict=True)
+        ]
+        pending = [number for number, found in enumerate(results) if not found]
         runner.reused += len(entries) - len(pending)
         for place, files in runner.each([entries[number].unit.attempted() for number in pending]):
             entry = entries[number := pending[place]]
             if isinstance(files, Failure):
-                cause = files.cause.removeprefix("JobError: ")
-                results[number] = entry.blank.model_copy(update={"error": cause, "run": None})
+                failed = {"error": files.cause.removeprefix("JobError: "), "run": None}
+                results[number] = [blank.model_copy(update=failed) for blank in entry.blanks]
                 continue
-            inner = folder / str(entry.blank.run)
-            write_together({inner / name: x.numpy().tobytes() for name, x in files.items()})
-            store.put(keys[number], {"summary": files["summary.json"]})
-            results[number] = _result(entry.blank, files["summary.json"].numpy().tobytes())
+            for blank in entry.blanks:
+                inner, own = folder / str(blank.run), under(f"{blank.labels}/", files)
+                write_together({inner / name: x.numpy().tobytes() for name, x in own.items()})
+            summaries = {name: x for name, x in files.items() if name.endswith("summary.json")}
+            store.put(keys[number], summaries)
+            results[number] = _finished(folder, entry, summaries)
         baselines = self._baselines(store, runner)
         return [
-            result.model_copy(update={"oracle_baseline_accuracy": baselines[result.name]})
-            if baselines[result.name] is not None
-            else result
-            for result in filter(None, results.values())
+            result.model_copy(update=baselines.get((result.name, result.labels), {}))
+            for result in itertools.chain(*results)
         ]
 
     def _entries(self) -> Iterator[_Entry]:
@@ -134,31 +144,58 @@ class BenchmarkJob:
             for repeat, settings in enumerate([self._settings[p]] * self._repeats):
                 seeded = settings.changed({"seed": settings.seed + repeat})
                 where = {"name": pair.name, "source": pair.given[0], "target": pair.given[1]}
-                blank = Result(**where, family=name, repeat=repeat, run=f"runs/{p}_{f}_{repeat}")
-                call = partial(
-                    adapt_files, pair.source, pair.target, seeded, families, torch.zeros(0)
-                )
-                version = blank.run, self.record.hash, seeded, [*map(_source_code, families)]
+                inner, budgets = f"runs/{p}_{f}_{repeat}", self._budgets
+                blanks = [
+                    Result(
+                        **where, family=name, repeat=repeat, labels=n, run=inner + f"_{n}" * bool(n)
+                    )
+                    for n in budgets
+                ]
+                given = pair.source, pair.target, seeded, families, budgets, torch.zeros(0)
+                version = inner, budgets, self.record.hash, seeded, [*map(_source_code, families)]
                 reusable = all(isinstance(each, str) for each in families) and not seeded.encoder
-                yield _Entry(blank, Unit("runs", call, stored=False), version, reusable)
+                unit = Unit("runs", partial(adapt_files, *given), stored=False)
+                yield _Entry(blanks, unit, version, reusable)
 
-    def _baselines(self, store: Store, runner: Runner) -> dict[str, float | None]:
-        keys = {
-            pair.name: store.key("baseline", self.record.hash, pair.name) for pair in self._pairs
+    def _baselines(self, store: Store, runner: Runner) -> dict[tuple[str, int], dict[str, float]]:
+        """The field of the baseline, for each pair's name and budget that has one."""
+        calls = {
+            (pair.name, budget, draw): partial(
+                baseline_accuracy,
+                pair.source,
+                pair.target,
+                s.changed({"seed": s.seed + draw}),
+                budget,
+            )
+            for pair, s in zip(self._pairs, self._settings, strict=True)
+            for budget in self._budgets
+            for draw in range(min(self._repeats, _BASELINE_DRAWS) if budget else 1)
         }
-        found = {name: store.get(key) for name, key in keys.items()}
-        pending = [
-            (p, s) for p, s in zip(self._pairs, self._settings, strict=True) if not found[p.name]
-        ]
-        calls = (partial(baseline_accuracy, p.source, p.target, s) for p, s in pending)
+        keys = {which: store.key("baseline", self.record.hash, which) for which in calls}
+        found = {which: store.get(key) for which, key in keys.items()}
+        pending = [which for which in calls if not found[which]]
         kind: Any = float | None
-        units = [Unit("unadapted baselines", call, stored=False).attempted() for call in calls]
+        units = [Unit("baselines", calls[which], stored=False).attempted() for which in pending]
         for place, accuracy in runner.each(units):
             if not isinstance(accuracy, Failure):
-                name = pending[place][0].name
-                found[name] = tensors = flatten(accuracy, kind)
-                store.put(keys[name], tensors)
-        return {name: unflatten(each, kind) if each else None for name, each in found.items()}
+                found[pending[place]] = tensors = flatten(accuracy, kind)
+                store.put(keys[pending[place]], tensors)
+        accuracies = collections.defaultdict(list)
+        for (name, budget, _), stored in found.items():
+            if stored and (known := unflatten(stored, kind)) is not None:
+                accuracies[name, budget].append(known)
+        return {k: {"oracle_baseline_accuracy": statistics.fmean(v)} for k, v in accuracies.items()}
+
+
+def _check_budget(budget: int, pairs: Sequence[Pair]) -> None:
+    if not FEWEST_TARGET_LABELS <= budget <= MOST_TARGET_LABELS:
+        limits = f"from {FEWEST_TARGET_LABELS} to {MOST_TARGET_LABELS:,}"
+        raise InputError(f"labels cannot be {budget:,}: it should be 0, or {limits}")
+    for pair in pairs:
+        if pair.target.labels is None or pair.target.labels.null_count:
+            raise InputError(
+                f'--labels needs every target row to have one, and "{pair.name}" lacks some'
+            )
 
 
 def _named(families: Sequence[object]) -> dict[str, list[object]]:
@@ -183,19 +220,25 @@ def _source_code(family: object) -> str:
         return repr(family)
 
 
-def _finished(folder: Path, entry: _Entry, stored: Tensors | None) -> Result | None:
-    """The result, if the run's folder still has the summary that was stored for this version."""
-    path = folder / str(entry.blank.run) / "summary.json"
-    summary = stored and stored["summary"].numpy().tobytes()
-    intact = summary and path.is_file() and path.read_bytes() == summary
-    return _result(entry.blank, summary) if summary and intact else None
+def _finished(folder: Path, entry: _Entry, stored: Tensors | None) -> list[Result]:
+    """The results, if the runs' folders still have the summaries stored for this version."""
+    results = []
+    for blank in entry.blanks if stored else ():
+        path = folder / str(blank.run) / "summary.json"
+        summary = stored and stored[f"{blank.labels}/summary.json"].numpy().tobytes()
+        if not (summary and path.is_file() and path.read_bytes() == summary):
+            return []
+        results.append(_result(blank, summary))
+    return results
 
 
 def _result(blank: Result, content: bytes) -> Result:
     run = AdaptSummary.model_validate_json(content)
     figures = ("oracle_accuracy", "accuracy_floor", "accuracy_estimate", "estimate_range")
     own = {"oracle_baseline_accuracy": run.oracle_source_only_accuracy}
-    own |= {name: getattr(run, name) for name in (*figures, "trust", "seconds")}
+    own |= {
+        name: getattr(run, name) for name in (*figures, "accuracy_interval", "trust", "seconds")
+    }
     return blank.model_copy(update=own | {"shift": run.shift and run.shift.kind})
 
 

@@ -26,7 +26,7 @@ def by_model(models: Sequence[Model], score: str) -> Figure:
     families = list(dict.fromkeys(map(_group, models)))
     checked = any(model.oracle_accuracy is not None for model in models)
     for model in (model for model in models if getattr(model, score) is not None):
-        number, trained = families.index(_group(model)), model.kind == "womp-trained"
+        number, trained = families.index(_group(model)), model.kind != "member"
         axes.plot(
             getattr(model, score),
             model.oracle_accuracy or 0 if checked else number,

@@ -12,7 +12,7 @@ K = TypeVar("K", bound=Hashable)
 
 _HARM = 0.03
 LEGEND = (
-    "Accuracies are in percent. Gain is over the unadapted baseline, and harmed counts the pairs "
+    "Accuracies are in percent. Gain is over the plain baseline, and harmed counts the pairs "
     f"that lose more than {100 * _HARM:.0f} points to it. Slack is the accuracy less the floor."
 )
 
@@ -22,6 +22,10 @@ def grouped(results: Iterable[Result], key: Callable[[Result], K]) -> dict[K, li
     for result in results:
         groups[key(result)].append(result)
     return groups
+
+
+def variant(result: Result) -> str:
+    return result.family + f" with {result.labels} labels" * bool(result.labels)
 
 
 def mean(values: Iterable[float | None]) -> float | None:
@@ -53,6 +57,7 @@ def _totals(results: Sequence[Result]) -> dict[str, str]:
     shown = [(slack, trust) for slack, trust in slacks if slack is not None]
     errors = (_less(each.accuracy_estimate, each.oracle_accuracy) for each in done)
     ranges = [(each.estimate_range, each.oracle_accuracy) for each in done]
+    intervals = [(each.accuracy_interval, each.oracle_accuracy) for each in done]
     seconds = mean(each.seconds for each in done)
     return {
         "runs finished": _count(not each.error for each in results),
@@ -65,23 +70,25 @@ def _totals(results: Sequence[Result]) -> dict[str, str]:
         "all floors failed": _count(slack < 0 for slack, _ in shown),
         "mean slack": _points(mean(slack for slack, _ in shown)),
         "estimate's mean error": _points(mean(error and abs(error) for error in errors)),
-        "in the estimate's range": _count(
+        "in the range or interval": _count(
             r[0] <= a <= r[1] for r, a in ranges if r and a is not None
         ),
+        "interval's mean width": _points(mean(r and r[1] - r[0] for r, _ in intervals)),
         "seconds a run": "none" if seconds is None else f"{seconds:.1f}",
     }
 
 
 def families(summary: BenchmarkSummary) -> Tabled:
-    """A column for each family."""
-    totals = {k: _totals(v) for k, v in grouped(summary.results, lambda each: each.family).items()}
-    names = next(iter(totals.values()))
+    """A column for each family and budget of labels."""
+    totals = {k: _totals(v) for k, v in grouped(summary.results, variant).items()}
+    labelled = any(each.labels for each in summary.results)
+    names = [name for name in next(iter(totals.values())) if labelled or "width" not in name]
     return [[name, *(each[name] for each in totals.values())] for name in names], ["", *totals]
 
 
 def pairs(summary: BenchmarkSummary) -> Tabled:
     """A row for each pair and family, with the means over its repeats."""
-    groups = grouped(summary.results, lambda each: (each.name, each.family))
+    groups = grouped(summary.results, lambda each: (each.name, variant(each)))
     several = len({family for _, family in groups}) > 1
     rows = []
     for (name, family), results in groups.items():
@@ -106,11 +113,11 @@ def answer(summary: BenchmarkSummary) -> str:
     common = [each for each in summary.results if each.name not in failed]
     if not common:
         return "No pair has an accuracy for every family."
-    by_family = grouped(common, lambda each: each.family)
+    by_family = grouped(common, variant)
     accuracies = {k: mean(each.oracle_accuracy for each in v) or 0 for k, v in by_family.items()}
     best, count = max(accuracies, key=accuracies.__getitem__), len({r.name for r in common})
     found = gain(by_family[best])
-    against = f", {_points(found, '+')} points against the unadapted baseline" * (found is not None)
+    against = f", {_points(found, '+')} points against the baseline" * (found is not None)
     verb = "is the most accurate, with" if len(by_family) > 1 else "has"
     where = f"On {count} pair{'s' * (count > 1)}" + " that all families finished" * bool(failed)
     return f"{where}, {best} {verb} a mean accuracy of {_points(accuracies[best])}%{against}."

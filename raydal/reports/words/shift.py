@@ -1,8 +1,11 @@
 """Which kind of shift was seen, and what was done about it."""
 
+import pyarrow as pa
+
 from raydal.errors import listed
 from raydal.runs.summaries import AdaptSummary, ShiftKind, ShiftRecord
 
+_NAMED, _MOVED, _MATTERS = 3, 0.2, 0.01
 _SEEN: dict[ShiftKind, str] = {
     "none": "No shift was seen: the target's rows look like more of the source's",
     "label": "Label shift was seen: the classes look the same, and have other shares",
@@ -18,6 +21,15 @@ def seen(result: AdaptSummary) -> str:
         return ""
     moved = f" The domains do not overlap in {listed(shift.moved)}." * bool(shift.moved)
     return f"{_SEEN[shift.kind]}.{moved} {_done(shift, [each.name for each in result.families])}"
+
+
+def most_moved(columns: pa.Table | None) -> str:
+    """The first rows of `shift.parquet`, as far as they moved and matter."""
+    first = [] if columns is None else columns.slice(0, _NAMED).to_pylist()
+    names = [
+        c["column"] for c in first if c["distance"] >= _MOVED and (c["importance"] or 0) >= _MATTERS
+    ]
+    return f"Of the columns that moved, the model leans most on {listed(names)}." * bool(names)
 
 
 def _done(shift: ShiftRecord, families: list[str]) -> str:

@@ -1,0 +1,93 @@
+"""`sample`: the rows that are worth labelling."""
+
+import contextlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pydantic
+
+from raydal.api.options import AnyPath
+from raydal.api.results import Adaptation, Tuning, load
+from raydal.data.named import data_folder
+from raydal.data.roles import Request
+from raydal.errors import InputError
+from raydal.jobs.sample import draw
+from raydal.runs import folder as folders
+from raydal.runs import labelling_file
+from raydal.runs.summaries import Label, Notice, notices
+
+_KEPT_BY_SPREADSHEETS = r"^(0|[1-9]\d{0,10}|\pL.*)$"
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The result of `sample`."""
+
+    rows: pa.Table
+    """`id`, an empty `label`, and the rows' own columns."""
+    round: int
+    drawn: int
+    """The rows of this round and of all before it."""
+    interval_width: float
+    """About that of `accuracy_interval` once they all have labels, at the estimated accuracy."""
+    classes: list[Label]
+    warnings: list[Notice]
+
+
+def sample(
+    run: Adaptation | Tuning | AnyPath,
+    target: object,
+    *,
+    rows: int,
+    out: AnyPath | None = None,
+    data_dir: AnyPath | None = None,
+    encoding: str | None = None,
+) -> Sample:
+    """Draw target rows for a person to label, to give back to `adapt` as `target_labels`.
+
+    The run remembers them, so a further call draws other rows, which add to these.
+
+    Args:
+        run: The result of `adapt`, or its folder. A sweep stands for its best run.
+        target: The run's target.
+        rows: How many to draw.
+        out: A new .xlsx or .csv file to write them to.
+        data_dir: Where named data sets are kept.
+        encoding: The encoding of a text file.
+
+    Returns:
+        The `rows` to fill in, and the `interval_width` that their labels will buy.
+
+    Example:
+        >>> raydal.sample("run", X_target, rows=50).rows.column_names[:2]
+        ['id', 'label']
+    """
+    result = run if isinstance(run, pydantic.BaseModel) else load(run)
+    result = result.run() if isinstance(result, Tuning) else result
+    if not isinstance(result, Adaptation):
+        raise InputError("rows to label are drawn for a run of adapt")
+    path = None if out is None else labelling_file.check_path(Path(out).expanduser())
+    held, folder = result._run, result.folder
+
+    from raydal.ensemble.interval import binomial_interval
+
+    with folders.claim(folder, held.record) if folder else contextlib.nullcontext():
+        if folder and (stored := folders.stored_table(folder, "sample", held.record)):
+            held = replace(held, tables={**held.tables, "sample": stored})
+        table, order = draw(held, target, rows, Request(encoding=encoding), data_folder(data_dir))
+        if path:
+            labelling_file.write(table, path)
+        if folder:
+            folders.replace_table(folder, "sample", order)
+    result._run = replace(held, tables={**held.tables, "sample": order})
+
+    drawn = len(order) - order["round"].null_count
+    others = len(result.predictions) - drawn or drawn
+    low, high = binomial_interval(result.accuracy_estimate or 0.5, drawn, others)
+    kept = pc.match_substring_regex(table["id"].cast(pa.string()), _KEPT_BY_SPREADSHEETS)
+    at_risk = path and path.suffix.lower() == ".csv" and not pc.all(kept).as_py()
+    warning = "a spreadsheet may rewrite such ids when it opens a CSV: an .xlsx file keeps them"
+    found = notices({"ids-as-text": at_risk and warning})
+    return Sample(table, pc.max(order["round"]).as_py(), drawn, high - low, result.classes, found)
