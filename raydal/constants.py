@@ -291,8 +291,8 @@ class FewLabels:
     """Each fold's models then have nearly all of the labels, and are nearly the final one."""
     TEMPERING, PRIOR_OF_UNCHANGED = 0.3, 2
     """Held-out likelihoods are noisy: it takes a lead of 10 nats to get 20 times the weight."""
-    FEWEST_COUNTED = 10
-    """So many drawn rows are a sample by themselves, and do not start the order by chance."""
+    FEWEST_COUNTED, DRAWN_FROM = 10, 0.8
+    """So many drawn rows are a sample. Others hardly fill this much of the order's start."""
     FALSE_ALARMS = 0.001
     """The level at which labelled rows are called no random sample."""
     PLAUSIBLE_FROM = 0.1

@@ -16,11 +16,9 @@ _VALUES_A_CHUNK = 1 << 18
 
 
 def signals(space: TargetSpace, x: Tensor) -> Tensor:
-    """(rows, signals): a table's features or an image's components, and last the novelty."""
+    """(rows, signals): the scaled features, and last the novelty."""
     scaled = space.scaled(x)
-    return torch.cat(
-        [scaled if x.ndim == 2 else scaled @ space.axes, space.novelty(scaled)[:, None]], 1
-    )
+    return torch.cat([scaled, space.novelty(scaled)[:, None]], 1)
 
 
 class Profile(NamedTuple):
@@ -31,18 +29,26 @@ class Profile(NamedTuple):
     shares: Tensor
     """The share of the rows up to each edge."""
     rows: Tensor
+    worth: Tensor
+    """What a row is worth: less than 1 where rows belong together."""
     unfamiliar_from: Tensor
     """The novelty that few of them exceed."""
 
     @classmethod
-    def of(cls, space: TargetSpace, x: Tensor) -> Self:
+    def of(cls, space: TargetSpace, x: Tensor, worth: float) -> Self:
         """From the rows that the `space` was made of."""
         held_out = signals(space, x[1 : 2 * Space.MOST_ROWS : 2])
         ordered, count = held_out.sort(0).values, len(held_out)
         quantiles = ordered[(_LEVELS * count).long()]
         edges = torch.cat([quantiles - _ROUNDING, quantiles + _ROUNDING])
         limit = ordered[_rank_of_limit(count) - 1, -1]
-        return cls(edges, _counts(edges, held_out) / count, torch.tensor(count), limit + _ROUNDING)
+        return cls(
+            edges,
+            _counts(edges, held_out) / count,
+            torch.tensor(count),
+            torch.tensor(worth),
+            limit + _ROUNDING,
+        )
 
 
 class Monitor:
@@ -62,17 +68,21 @@ class Monitor:
     @property
     def moved(self) -> list[int]:
         """The signals that moved, most first, by a Kolmogorov–Smirnov test of all at once."""
-        gaps = (self._counts / self._rows - self._profile.shares).abs().amax(0)
-        level, both = Drift.FALSE_ALARMS / len(gaps), 1 / self._rows + 1 / int(self._profile.rows)
+        excess = self._counts / self._rows - self._profile.shares
+        gaps = excess.abs().amax(0)
+        gaps[-1] = -excess[:, -1].min()  # The rows that gave the axes are less novel, and no drift.
+        both = (1 / self._rows + 1 / int(self._profile.rows)) / float(self._profile.worth)
+        level = Drift.FALSE_ALARMS / len(gaps)
         limit = max(Drift.MATTERS_FROM, math.sqrt(math.log(2 / level) * both / 2))
         return gaps.argsort(descending=True)[: int((gaps > limit).sum())].tolist()
 
     @property
     def unfamiliar_beyond_chance(self) -> bool:
         """Whether more rows are unfamiliar than a fresh sample of the target would have."""
-        known = int(self._profile.rows)
+        counts = self.unfamiliar, self._rows, int(self._profile.rows)
+        marked, rows, known = (math.ceil(n * float(self._profile.worth)) for n in counts)
         above = known + 1 - _rank_of_limit(known)
-        chance = scipy.stats.betabinom.sf(self.unfamiliar - 1, self._rows, above, known + 1 - above)
+        chance = scipy.stats.betabinom.sf(marked - 1, rows, above, known + 1 - above)
         return bool(chance < 2 * Drift.UNFAMILIAR)
 
     @property

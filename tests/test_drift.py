@@ -59,3 +59,17 @@ def test_unfamiliar_rows_are_marked_and_one_row_cannot_show_drift(result):
     assert marks[10:].sum() <= 4
     one = raydal.predict(result, rows[:1])
     assert (one.drifted, one.unfamiliar, "unfamiliar-rows" in codes(one)) == (None, 1, True)
+
+
+def test_neither_a_wide_target_itself_nor_further_groups_have_drifted():
+    def rows(seed, width, groups):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(groups, width)).repeat(400 // groups, 0)
+        return x + 0.3 * rng.normal(size=x.shape), (x[:, 0] > 0).astype(int)
+
+    options = {"family": "logistic", "workers": 0}
+    wide = raydal.adapt(rows(0, 100, 400), x := rows(1, 100, 400)[0], **options)
+    assert raydal.predict(wide, x).drifted is False
+    groups = (np.arange(400) // 20,) * 2
+    grouped = raydal.adapt(rows(0, 4, 20), rows(1, 4, 20)[0], group=groups, **options)
+    assert sum(raydal.predict(grouped, rows(seed, 4, 20)[0]).drifted for seed in range(2, 12)) <= 1

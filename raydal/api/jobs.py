@@ -21,6 +21,7 @@ from raydal.api.results import (
     Tuning,
     load,
 )
+from raydal.data.frames import has_own_index
 from raydal.data.named import data_folder
 from raydal.data.prediction_tables import read_prediction_tables
 from raydal.data.readers import read, read_domains, read_pair
@@ -141,6 +142,8 @@ def adapt(
         labels = (
             None if target_labels is None else read_target_labels(target_labels, pair[1], request)
         )
+        if isinstance(target_labels, Mapping) and pair[1].ids is None and has_own_index(target):
+            pair = pair[0], pair[1].noted("labels go by the rows' places from 0, not by its index")
 
         from raydal.families.settings import PRESETS
         from raydal.jobs.adapt.job import AdaptJob

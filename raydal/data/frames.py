@@ -40,6 +40,11 @@ def frame_sheet(name: str, data: Any) -> Sheet | None:
     return _sheet(name, table.column_names, table.columns)
 
 
+def has_own_index(data: Any) -> bool:
+    """Whether it is a pandas frame whose index is not 0, 1, 2 …"""
+    return hasattr(data, "iloc") and list(data.index) != list(range(len(data)))
+
+
 def json_sheet(file: TextFile) -> Sheet:
     """JSON lines, which have one object a line, or else one array of objects."""
     name, records, lines = file.path.name, [], []

@@ -17,9 +17,9 @@ from raydal.data.roles import Request, find, places
 from raydal.errors import InputError, listed
 
 _NAME = "the target labels"
-_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
-_ROUNDING = 0.01
-"""Of a column's deviation: a spreadsheet saves the digits that it shows."""
+_SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".jsonl", ".xlsx", ".parquet")
+_MOST_MISFITS, _ROUNDING = 0.1, 0.01
+"""Of those by chance, and of a column's deviation: a spreadsheet saves the digits it shows."""
 
 
 class TargetLabels(NamedTuple):
@@ -47,9 +47,16 @@ class TargetLabels(NamedTuple):
 
 
 def row_ids(ids: pa.Array | pa.ChunkedArray | None, rows: int) -> pa.Array:
-    """What names the target's rows for labelling: their ids if all differ, or else 0, 1, 2 …"""
-    usable = ids is not None and not ids.null_count and len(ids.unique()) == rows
-    return pa.chunked_array(ids).combine_chunks() if usable else pa.array(np.arange(rows))
+    """What names the target's rows for labelling: 0, 1, 2 … or their ids.
+
+    A row whose id is missing or shared is called "row 7", which no one takes for an id.
+    """
+    if ids is None:
+        return pa.array(np.arange(rows))
+    if not ids.null_count and len(ids.unique()) == rows:
+        return pa.chunked_array(ids).combine_chunks()
+    counts = collections.Counter(own := ids.cast(pa.string()).to_pylist())
+    return pa.array(id if id and counts[id] == 1 else f"row {n}" for n, id in enumerate(own))
 
 
 def read_target_labels(given: object, target: Domain, request: Request) -> TargetLabels:
@@ -96,7 +103,11 @@ class _Ids:
             self._near[label_key(each)].append(row)
         if len(rows := self._near.get(label_key(text), [])) == 1:
             return rows[0]
-        cause = f'the id "{text}" is not one of the target\'s' if text else "a label has no id"
+        cause = (
+            f'the id "{text}" does not name one of the target\'s rows'
+            if text
+            else "a label has no id"
+        )
         raise InputError(f"{where}: {cause}. If a spreadsheet changed it, label an .xlsx sample")
 
 
@@ -106,6 +117,11 @@ def _labelled_rows(
     if isinstance(given, Mapping) and not all(np.ndim(value) == 1 for value in given.values()):
         given = pa.table({"id": as_cells([*given]), "label": as_cells([*given.values()])})
     if not (isinstance(given, str | os.PathLike) or frame_sheet(_NAME, given)):
+        if np.ndim(given) == 1 and len(given) != len(target):
+            raise InputError(
+                f"{target.name} has {len(target):,} rows but {len(given):,} labels: give None for "
+                "each row without one, or a mapping from ids to labels"
+            )
         labels = as_labels(target.name, given, len(target)).to_pylist()
         yield from ((row, label) for row, label in enumerate(labels) if label not in (None, ""))
         return
@@ -136,8 +152,8 @@ def _column(table: str, columns: list[Column], wanted: Sequence[str | None]) -> 
 def _check_cells(
     table: str, columns: list[Column], lines: np.ndarray, rows: np.ndarray, target: Domain
 ) -> None:
-    """Refuse a table whose other cells fit the target's `rows` little better than any others."""
-    differences = by_chance = 0
+    """Refuse a table in which no column that tells rows apart fits the target's `rows`."""
+    counts = []
     for column, at in zip(columns, places([c.name for c in columns], target.names), strict=True):
         if at is None or target.kinds[at] not in ("number", "category") or not len(rows):
             continue
@@ -150,9 +166,13 @@ def _check_cells(
                 [levels.get(v) for v in column.categories.take(lines).to_pylist()], float
             )
         known = ~np.isnan(ours)
-        differences += int((np.abs(ours - theirs)[known] > within).sum())
-        by_chance += int((np.abs(ours - np.roll(theirs, 1))[known] > within).sum())
-    if by_chance >= FEWEST_TARGET_LABELS and differences > by_chance * 3 / 4:
+        counts.append(
+            [(np.abs(ours - x)[known] > within).sum() for x in (theirs, np.roll(theirs, 1))]
+        )
+    counts += [np.sum(counts, 0).tolist()] if counts else []
+    fewest = max(FEWEST_TARGET_LABELS, len(rows) / 2)
+    misfits = [differences / by_chance for differences, by_chance in counts if by_chance >= fewest]
+    if min(misfits, default=0) > _MOST_MISFITS:
         raise InputError(
             f"the rows of {table} are not those that have their ids in {target.name}: give the "
             "target that they were drawn from, in the same order"

@@ -22,11 +22,10 @@ def _errors(worst: WorstCaseSet, labelled: Labelled) -> Tensor:
     return (worst.labels[:, labelled.places[counted]] != labelled.labels[counted]).double().mean(1)
 
 
-def _chances(worst: WorstCaseSet, labelled: Labelled, rates: Tensor) -> Tensor:
-    """For each member, that of so many errors or more, if it erred at these `rates`."""
+def _counts(worst: WorstCaseSet, labelled: Labelled) -> tuple[Tensor, int]:
+    """Each member's errors, among as many rows as the labelled ones are worth."""
     rows = round(labelled.independent_rows)
-    errors = (_errors(worst, labelled) * rows).round()
-    return torch.from_numpy(scipy.stats.binom.sf(errors - 1, rows, rates.clamp(0, 1)))
+    return (_errors(worst, labelled) * rows).round(), rows
 
 
 def without_refuted(ensemble: Ensemble, labelled: Labelled) -> Ensemble:
@@ -36,7 +35,9 @@ def without_refuted(ensemble: Ensemble, labelled: Labelled) -> Ensemble:
         return ensemble
     sampling = worst.sampling._replace(measurements=2 * worst.sampling.measurements)
     worst = replace(worst, sampling=sampling)
-    left = _chances(worst, labelled, worst.worst_errors) >= _LEVEL
+    errors, rows = _counts(worst, labelled)
+    chances = scipy.stats.binom.sf(errors - 1, rows, worst.worst_errors.clamp(0, 1))
+    left = torch.from_numpy(chances >= _LEVEL)
     if not (worst.kept & left).any():
         return replace(ensemble, worst_case=worst.invalidated(_REFUTED))
     struck = replace(worst, kept=worst.kept & left, witnesses=worst.witnesses & left)
@@ -48,7 +49,12 @@ def premise_check(worst: WorstCaseSet, labelled: Labelled) -> Check:
         finding = "labelled rows that are no random sample cannot test the members"
         return Check(name="labels", passed=None, finding=finding)
     rates, errors = worst.members.source_error.nan_to_num(), _errors(worst, labelled)
-    chances = _chances(worst, labelled, rates).where(worst.voters, -1)
+    (wrong, rows), held_out = _counts(worst, labelled), worst.members.source_rows
+    # Fisher's exact test, in the form that takes effective numbers of rows.
+    found = scipy.stats.betabinom.sf(
+        wrong - 1, rows, rates * held_out + 1, ((1 - rates) * held_out).clamp(min=1)
+    )
+    chances = torch.from_numpy(found).where(worst.voters, -1)
     refuted = bool(chances.max() < _LEVEL)
     shown = errors.where(worst.voters, 2).argmin() if refuted else chances.argmax()
     finding = (

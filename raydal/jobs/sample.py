@@ -1,18 +1,23 @@
 """Draw the next rows to label from a finished run of `adapt`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import torch
 
+from raydal.data.domain import Domain
 from raydal.data.readers import batches, check_options, read_sheet
 from raydal.data.roles import Request, find
 from raydal.data.target_labels import row_ids
 from raydal.errors import InputError
+from raydal.predictor import Predictor
 from raydal.runs.folder import Run
 
 _ROWS_A_BATCH = 1 << 14
+_ROUNDING, _ALIKE_FROM = 1e-3, 0.8
 
 
 class Round(NamedTuple):
@@ -47,14 +52,17 @@ def _cells(
     reading, known = run.predictor.reading, run.tables["predictions"]["id"]
     width = reading.coding.width if reading.coding else None
     like = Request(encoding=request.encoding, like=reading.layout, width=width, batch=_ROWS_A_BATCH)
-    done, numbers = 0, dict[int, np.ndarray]()
+    check, done, numbers = _check_of(run), 0, dict[int, np.ndarray]()
     for part in batches(target, "the target", like, folder):
         check_options(like, [part], [target])
-        if (
-            part.ids is not None
-            and part.ids.to_pylist() != known[done : done + len(part)].to_pylist()
+        ours = known[done : done + len(part)]
+        inside = rows[(rows >= done) & (rows < done + len(ours))]
+        if not (part.ids is None or part.ids.to_pylist() == ours.to_pylist()) or not check(
+            part, inside, done
         ):
-            raise InputError(f"{part.name} has other ids than the run's target, or another order")
+            raise InputError(
+                f"{part.name} is not the run's target, or has its rows in another order"
+            )
         numbers |= {row: part.x[row - done] for row in rows if 0 <= row - done < len(part)}
         done += len(part)
     if done != len(known):
@@ -69,15 +77,37 @@ def _cells(
     sheet, table = read_sheet(
         target[0] if isinstance(target, tuple) else target, "the target", request
     )
-    hidden = {part.layout.role("label")}
-    hidden |= (
-        {part.layout.role("id")} if row_ids(known, done).equals(known.combine_chunks()) else set()
+    hidden = [
+        each.name for each in (*run.summary.columns, *part.layout.columns) if each.kind == "label"
+    ]
+    if row_ids(known, done).equals(known.combine_chunks()):
+        hidden += filter(None, [part.layout.role("id")])
+    shown = (
+        c
+        for c in sheet.columns(table.take(rows))
+        if c.name in part.names or find(c.name, [*{*hidden}]) is None
     )
-    return {
-        column.name: _flat(column.cells)
-        for column in sheet.columns(table.take(rows))
-        if column.name not in hidden
-    }
+    return {column.name: _flat(column.cells) for column in shown}
+
+
+def _check_of(run: Run) -> Callable[[Domain, np.ndarray, int], bool]:
+    """Whether some rows, in a batch that starts at a row, get the run's own predictions.
+
+    That is not asked of a run that needs a pretrained model or a user's encoder.
+    """
+    record, known = run.predictor, run.tables["predictions"]["confidence"]
+    assert record
+    if record.reading.embedder or any(part.network == "own" for part in record.parts):
+        return lambda part, rows, start: True
+    predictor = Predictor(record, {k: torch.tensor(x) for k, x in run.weights["models"].items()})
+
+    def check(part: Domain, rows: np.ndarray, start: int) -> bool:
+        if part.files or not len(rows):
+            return True
+        found = predictor.probabilities(predictor.read(part.take(rows - start)).x).amax(1).numpy()
+        return bool(np.isclose(found, known.take(rows), atol=_ROUNDING).mean() > _ALIKE_FROM)
+
+    return check
 
 
 def _flat(cells: pa.ChunkedArray) -> pa.Array:

@@ -134,11 +134,12 @@ def test_drawn_rows_that_are_passed_over_are_said_but_a_round_may_stop_early(run
     ("labels", "cause"),
     [
         (TARGET.label[:3].to_dict(), "cover 3 rows"),
-        (TARGET.label[:9].to_dict() | {9000: "ill"}, 'the id "9000" is not one'),
+        (TARGET.label[:9].to_dict() | {9000: "ill"}, 'the id "9000" does not name'),
         (dict.fromkeys(range(9), "yes"), "no target label is a class of the source"),
         (pd.DataFrame({"id": [*range(9), 0], "label": ["ill"] * 9 + ["well"]}), "two labels"),
         (pd.DataFrame({"row": range(9), "label": "ill"}), 'has no column "id"'),
         (TARGET[:30].assign(id=range(30, 60)), "are not those that have their ids"),
+        (TARGET[:30].assign(id=[*range(15), *range(29, 14, -1)]), "are not those"),
         (TARGET.label[TARGET.label == "ill"][:60].to_dict(), "all of one class"),
         (["ill"] * 9, "800 rows but 9 labels"),
         ("nowhere.csv", "there is no file"),
@@ -158,7 +159,8 @@ def test_sample_refuses_to_lose_labels_or_to_draw_from_other_rows(run):
         (TARGET, {"rows": 5, "out": "rows.txt"}, ".csv or .xlsx"),
         (TARGET, {"rows": 801}, "800 are left"),
         (TARGET, {"rows": 0}, "cannot be 0"),
-        (TARGET[1:], {"rows": 5}, "799 rows"),
+        (TARGET[:-1], {"rows": 5}, "799 rows"),
+        (TARGET.sort_values("age"), {"rows": 5}, "another order"),
     ]:
         with pytest.raises(raydal.InputError, match=cause):
             raydal.sample(run, target, **options)
@@ -225,3 +227,43 @@ def test_a_rare_class_is_ranked_and_the_balanced_metric_finds_it():
         assert result.balanced_accuracy_estimate == pytest.approx(
             metrics.balanced_accuracy_score(y, found["label"]), abs=0.06
         )
+
+
+@pytest.mark.parametrize("group", ["patient", None], ids=["drawn groups", "copies"])
+def test_rows_that_were_labelled_together_are_held_out_together(group):
+    def patients(seed):
+        rng = np.random.default_rng(seed)
+        frame = pd.DataFrame(rng.normal(size=(130, 8)), columns=list("abcdefgh"))
+        frame = frame.assign(label=rng.choice(["ill", "well"], 130), patient=range(130))
+        return pd.concat([frame] * 3, ignore_index=True)
+
+    source, target = patients(0), patients(1)
+    options = {"family": "logistic", "workers": 0} | (
+        {"group": group} if group else {"drop": "patient"}
+    )
+    first = raydal.adapt(source, target, out="run", **options)
+    chosen = target.patient[list(drawn(first, target, 40))] if group else range(40)
+    labels = target.label[target.patient.isin(chosen)].to_dict()
+    result = raydal.adapt(source, target, target_labels=labels, out="run", **options)
+    assert result.accuracy_interval[0] < 0.5 < result.accuracy_interval[1]
+
+
+def test_a_shared_id_moves_no_other_label_and_evaluation_labels_stay_hidden():
+    target = TARGET[:200].assign(id=[*range(1, 200), 199]).rename(columns={"label": "state"})
+    options = {"label": "state", "family": "logistic", "workers": 0}
+    source, unlabelled = SOURCE.rename(columns={"label": "state"}), target.drop(columns="state")
+    rows = raydal.sample(raydal.adapt(source, unlabelled, **options), target, rows=200).rows
+    assert "state" not in rows.column_names
+    assert {"1", "198", "row 198", "row 199"} <= {*rows["id"].to_pylist()}
+    by_id = dict(zip(target.id[:60], target.state, strict=False))
+    by_place = target.state.where(target.index < 60)
+    results = (raydal.adapt(source, target, target_labels=x, **options) for x in (by_id, by_place))
+    assert next(results).predictions == next(results).predictions
+    with pytest.raises(raydal.InputError, match='"199" does not name one'):
+        raydal.adapt(source, target, target_labels=by_id | {199: "ill"}, **options)
+
+
+def test_another_folder_sees_a_row_that_was_passed_over(run):
+    labels = list(drawn(run, TARGET).items())
+    result = adapt(labels=dict(labels[:12] + labels[13:]))
+    assert (result.target_labels.counted, "labels-left-blank" in codes(result)) == (49, True)

@@ -61,8 +61,10 @@ class Finishing:
             self.order = with_labels(self.order, self._given.rows)
             self.labelled = labelled = self._labelled(self._given, components)
             self._judge([without_refuted(each, labelled) for each in self.training.ensembles])
+        worth = problem.independent_target_rows / len(problem.target.x)
+        profile = Profile.of(problem.space, problem.target.known, worth)
         self.tensors = self.model.tensors | prefixed(SPACE, problem.space._asdict())
-        self.tensors |= prefixed(PROFILE, Profile.of(problem.space, problem.target.known)._asdict())
+        self.tensors |= prefixed(PROFILE, profile._asdict())
         self.decided = Decided(self.model.probabilities, 1.0)
         changes = [self._learn(self.labelled, runner)] if self.labelled else []
         changes += [self._balance()] if problem.settings.metric == "balanced-accuracy" else []
@@ -103,7 +105,8 @@ class Finishing:
         rows, order = self.prepared.rows.sort()
         places = order[torch.searchsorted(rows, self.learnt_rows)]
         labels = torch.from_numpy(given.coded(self.prepared.classes)[0])
-        sampled = self.model.probabilities, components, self._problem.target.groups
+        units = torch.from_numpy(self.target.independent_units()[given.rows])
+        sampled = self.model.probabilities, components, units
         return Labelled.of(given.rows, places, labels, self.order, *sampled)
 
     def _learn(self, labelled: Labelled, runner: Runner) -> str:
