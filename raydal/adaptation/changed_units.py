@@ -11,7 +11,7 @@ from torch import Tensor
 
 from raydal.adaptation.energy import energy
 from raydal.constants import TwoSamples, Units
-from raydal.nn.scaling import Scaling, each_by_itself
+from raydal.nn.scaling import Scaling, each_by_itself, winsorised
 from raydal.nn.training import stream
 
 _MOST_ROWS = 5000
@@ -28,7 +28,8 @@ def in_other_units(
     found, source, target = torch.zeros_like(has_units), source[:_MOST_ROWS], target[:_MOST_ROWS]
     if not has_units.any():
         return found
-    source, target = source[:, has_units], target[:, has_units]
+    given = source[:, has_units], target[:, has_units]
+    source, target = map(winsorised, given)
     ones = torch.ones(len(source), device=source.device)
     ours, theirs = each_by_itself(source, ones, target, ranks=False)
     a, b, noise = ours(source), theirs(target), math.sqrt(1 / len(source) + 1 / len(target))
@@ -36,7 +37,7 @@ def in_other_units(
     shape, gap = ((wanted - _quantiles(x)).abs().mean(0) for x in (b, ours(target)))
     alike = ours.deviation.isfinite() & (shape < Units.SHAPE_WITHIN + Units.SHAPE_ERRORS * noise)
     explained = alike & (gap > (2 * shape).clamp(min=TwoSamples.STANDARD_ERRORS * noise))
-    explained &= _ranks_differ(source, target, noise)
+    explained &= _ranks_differ(*given, noise)
     beyond = (
         explained
         & (gap > TwoSamples.STANDARD_ERRORS * shape)

@@ -79,6 +79,12 @@ def test_sampling_noise_in_sparse_and_heavy_tailed_columns_is_no_change_of_units
     assert found.nonzero()[:, 0].tolist() == [7]
 
 
+def test_a_wild_cell_does_not_hide_other_units():
+    target = population(1, 300)
+    target["age"] = (target.age * 1.8 + 32).mask(target.index == 3, 99999)
+    assert adapt(target, population(0, 300)).shift.rescaled == ["age"]
+
+
 def test_a_needless_column_that_moved_is_left_out():
     target = population(1)
     result = adapt(target.assign(noise=1 + target.noise**4))
