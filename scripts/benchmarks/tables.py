@@ -90,6 +90,20 @@ def categories(folder: Path, flags: Flags) -> None:
     print(_adapt(folder, *paths, *flags.more))
 
 
+def classes(folder: Path, flags: Flags) -> None:
+    """The job on 10,000 rows of 32 columns, with 100 classes and with 1,000."""
+    for count in (100, 1000):
+        paths = [folder / f"{side}-{count}.npz" for side in ("source", "target")]
+        centres, labels = (
+            2 * np.random.default_rng(2).normal(size=(count, 32)),
+            np.arange(10_000) % count,
+        )
+        for seed, path in enumerate(paths):
+            noise = np.random.default_rng(seed).normal(size=(len(labels), 32))
+            np.savez(path, x=centres[labels] + noise, labels=labels)
+        print(f"{count:,} classes: {_adapt(folder / str(count), *paths, *flags.more)}", flush=True)
+
+
 def _padded(path: Path, row: bytes, size: int) -> None:
     """A file of this `size` with real rows at its start only, which takes no room on the disk."""
     path.write_bytes(b"a," * row.count(b",") + b"label\n" + row * ((20 << 20) // len(row)))
@@ -134,7 +148,9 @@ def sentences(folder: Path, flags: Flags) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (reading, numbers, categories, refusals, sentences)}
+    parts = {
+        part.__name__: part for part in (reading, numbers, categories, classes, refusals, sentences)
+    }
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to raydal adapt.")
     parser.add_argument("part", choices=parts)
     parser.add_argument("--file", type=Path, help="a table to read, or the list of text pairs")

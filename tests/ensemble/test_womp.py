@@ -244,3 +244,15 @@ def test_a_sampled_target_is_judged_on_the_rows_that_steered_nothing():
     limit = scipy.stats.binomtest(50, 200, alternative="less").proportion_ci(0.975).high
     assert worst.floor(predicted) > 0.94
     assert sampled.floor(predicted) == pytest.approx(1 - limit - float(sampled.worst_errors[0]))
+
+
+def test_the_floor_takes_the_worst_of_the_stressed_errors():
+    def floor(error, stressed):
+        members = flawless(torch.eye(2)[torch.arange(400) % 2].expand(2, -1, -1))._replace(
+            source_error=torch.full((2,), error).double(),
+            stressed_errors=torch.tensor([stressed] * 2).double(),
+        )
+        worst = WorstCaseSet.of_methods(members, torch.arange(2), torch.ones(2) / 2, "")
+        return worst.floor(worst.labels[0])
+
+    assert floor(0.125, [0.0, 0.25]) == floor(0.25, [0.0]) < floor(0.125, [0.0])

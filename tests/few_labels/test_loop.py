@@ -67,6 +67,7 @@ def test_two_rounds_through_files_reuse_the_members_and_give_a_true_interval(run
     low, high = result.accuracy_interval
     assert low < right.mean() == pytest.approx(result.oracle_accuracy)
     assert result.accuracy_floor < right.mean() < high
+    assert result.families[-1].oracle_accuracy == pytest.approx(right.mean())
     assert int(said.split("about ")[-1].split()[0]) == pytest.approx(100 * (high - low), abs=4)
     assert not {*raydal.sample(run, TARGET, rows=720).rows["id"].to_pylist()} & {*labelled}
 
