@@ -183,11 +183,12 @@ def faults(members: Members, worst_errors: Tensor, priors: Tensor) -> dict[str, 
         (predicted != predicted.mode(1).values[:, None]).double().mean(1)
         for predicted in ((members.probabilities / by).argmax(2) for by in (1, priors.float()))
     )
+    others = plain.maximum(balanced) if guessing_error < Validity.RARE_BELOW else plain
     informative = members.skill * members.source_rows > Validity.INFORMATIVE_FROM
     better = (worst_errors < guessing_error) | informative
     return {
         UNINFORMATIVE: ~better,
-        COLLAPSED: plain.maximum(balanced) < Validity.COLLAPSED_BELOW * guessing_error,
+        COLLAPSED: others < Validity.COLLAPSED_BELOW * guessing_error,
         MISALIGNED: ~(members.score_divergence < Validity.ALIGNED_BELOW),
     }
 
