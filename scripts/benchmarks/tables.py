@@ -101,7 +101,7 @@ def classes(folder: Path, flags: Flags) -> None:
         for seed, path in enumerate(paths):
             noise = np.random.default_rng(seed).normal(size=(len(labels), 32))
             np.savez(path, x=centres[labels] + noise, labels=labels)
-        print(f"{count:,} classes: {_adapt(folder / str(count), *paths, *flags.more)}", flush=True)
+        print(f"{count:,} classes: {_adapt(folder, *paths, *flags.more)}", flush=True)
 
 
 def _padded(path: Path, row: bytes, size: int) -> None:
