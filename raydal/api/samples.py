@@ -13,7 +13,6 @@ from raydal.api.results import Adaptation, Tuning, load
 from raydal.data.named import data_folder
 from raydal.data.roles import Request
 from raydal.errors import InputError
-from raydal.jobs.sample import draw
 from raydal.runs import folder as folders
 from raydal.runs import labelling_file
 from raydal.runs.summaries import Label, Notice, notices
@@ -72,6 +71,7 @@ def sample(
     held, folder = result._run, result.folder
 
     from raydal.ensemble.interval import binomial_interval
+    from raydal.jobs.sample import draw
 
     with folders.claim(folder, held.record) if folder else contextlib.nullcontext():
         if folder and (stored := folders.stored_table(folder, "sample", held.record)):

@@ -24,10 +24,10 @@ def with_labels(order: pa.Table, rows: np.ndarray) -> pa.Table:
     rounds = order["round"].fill_null(0).to_numpy().copy()
     counts, fit = labelled.cumsum(), FewLabels.DRAWN_FROM
     enough = counts >= max(FewLabels.FEWEST_COUNTED, fit * len(rows))
-    for end in np.flatnonzero(labelled & enough & (counts >= fit * np.arange(1, len(counts) + 1)))[
-        -1:
-    ]:
-        rounds[: end + 1][rounds[: end + 1] == 0] = rounds.max() + 1
+    filled = counts >= fit * np.arange(1, len(counts) + 1)
+    if len(ends := np.flatnonzero(labelled & enough & filled)):
+        start = rounds[: ends[-1] + 1]
+        start[start == 0] = rounds.max() + 1
     columns = {"round": pa.array(rounds, mask=rounds == 0), "labelled": labelled}
     return pa.table({"row": order["row"], **columns})
 

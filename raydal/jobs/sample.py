@@ -57,13 +57,12 @@ def _cells(
         check_options(like, [part], [target])
         ours = known[done : done + len(part)]
         inside = rows[(rows >= done) & (rows < done + len(ours))]
-        if not (part.ids is None or part.ids.to_pylist() == ours.to_pylist()) or not check(
-            part, inside, done
-        ):
+        same_ids = part.ids is None or part.ids.to_pylist() == ours.to_pylist()
+        if not (same_ids and check(part, inside, done)):
             raise InputError(
                 f"{part.name} is not the run's target, or has its rows in another order"
             )
-        numbers |= {row: part.x[row - done] for row in rows if 0 <= row - done < len(part)}
+        numbers |= {row: part.x[row - done] for row in inside}
         done += len(part)
     if done != len(known):
         raise InputError(f"{part.name} has {done:,} rows, and the run's target had {len(known):,}")
