@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from raydal.api.conditions import second_moment_conditions, third_moment_conditions
     from raydal.api.estimator import AdaptClassifier
     from raydal.api.families import check_family
-    from raydal.api.jobs import adapt, assess, certify, demo, invariant, predict
+    from raydal.api.jobs import adapt, assess, certify, demo, invariant
+    from raydal.api.predictions import predict
     from raydal.api.reports import report
     from raydal.api.results import (
         Adaptation,
@@ -54,8 +55,8 @@ __all__ = [
     "third_moment_conditions",
     "tune",
 ]
-_API = ("results", "jobs", "samples", "reports", "sweeps", "benchmarks", "conditions", "families")
-_HOMES = (*(f"api.{module}" for module in _API), "data.topics", "api.estimator")
+_API = ("results", "predictions", "jobs", "samples", "reports", "sweeps", "benchmarks")
+_HOMES = (*(f"api.{m}" for m in (*_API, "conditions", "families")), "data.topics", "api.estimator")
 
 
 def __getattr__(name: str) -> object:

@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from raydal.errors import InputError, no_such
 
 S = TypeVar("S", bound="Settings")
-Precision = Literal["float32", "tf32", "bfloat16"]
+Precision = Literal["auto", "float32", "tf32", "bfloat16"]
 
 
 class Settings(pydantic.BaseModel):
@@ -46,8 +46,9 @@ class JobSettings(Settings):
     """PyTorch's threads, and the CPUs reserved, for each worker."""
     group_size: PositiveInt | None = None
     """Restarts or members that train as one stacked model. Unset, it follows the hardware."""
-    precision: Precision = "tf32"
-    """The precision of a stacked model's training steps. To a CPU, `tf32` is `float32`."""
+    precision: Precision = "auto"
+    """Of a stacked model's training steps. `auto` follows the hardware; to a CPU, `tf32` is
+    `float32`."""
     checkpoint_seconds: NonNegativeFloat = 120
     """How long a unit trains before it returns a checkpoint."""
 

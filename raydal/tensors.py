@@ -1,33 +1,27 @@
 """Tensors by name: the form of every result and checkpoint."""
 
 from collections.abc import Mapping
-from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-T = TypeVar("T")
 Tensors = dict[str, Tensor]
 
 
-def under(prefix: str, named: Mapping[str, T]) -> dict[str, T]:
-    """The entries whose names start with `prefix`, by the rest of their names."""
-    return {k.removeprefix(prefix): v for k, v in named.items() if k.startswith(prefix)}
-
-
-def prefixed(prefix: str, named: Mapping[str, T]) -> dict[str, T]:
-    return {prefix + name: value for name, value in named.items()}
-
-
 def as_arrays(tensors: Tensors) -> dict[str, np.ndarray]:
-    """Contiguous copies, as a run saves them."""
-    return {name: np.array(x.numpy(), order="C") for name, x in tensors.items()}
+    """Contiguous arrays, as a run saves them."""
+    return {name: np.asarray(x.numpy(force=True), order="C") for name, x in tensors.items()}
+
+
+def as_tensors(arrays: Mapping[str, np.ndarray]) -> Tensors:
+    """Copies, since an array may be read-only or shared."""
+    return {name: torch.from_numpy(np.array(x)) for name, x in arrays.items()}
 
 
 def from_text(text: str) -> Tensor:
-    return torch.tensor(list(text.encode(errors="replace")), dtype=torch.uint8)
+    return torch.from_numpy(np.frombuffer(bytearray(text.encode(errors="replace")), np.uint8))
 
 
 def as_text(tensor: Tensor) -> str:
-    return bytes(tensor.tolist()).decode()
+    return tensor.numpy(force=True).tobytes().decode()

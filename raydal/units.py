@@ -10,7 +10,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import pydantic
 from torch import Tensor
 
-from raydal.tensors import Tensors, as_text, from_text, prefixed, under
+from raydal.prefixes import prefixed, under
+from raydal.tensors import Tensors, as_text, from_text
 
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")

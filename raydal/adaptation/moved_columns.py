@@ -1,7 +1,7 @@
 """`shift.parquet`: how far each column moved, and how much the predictor leans on it."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from raydal.adaptation.problem import Problem
 from raydal.data.coding import Input
+from raydal.fitted.arrays import RowFunction
 
 _MOST_ROWS = 5000
 _MOST_PERMUTED, _PERMUTED_CELLS, _PERMUTED_ROWS = 100, 2500, (25, 250)
@@ -21,7 +22,7 @@ _HISTOGRAM = {
 }
 
 
-def moved_columns(problem: Problem, predict: Callable[[Tensor], Tensor]) -> pa.Table:
+def moved_columns(problem: Problem, predict: RowFunction) -> pa.Table:
     """For two tables with the same columns, in the order of distance times importance."""
     assert problem.typed
     inputs, (source, target) = problem.typed.codings[0].inputs, _first_rows(problem)
@@ -70,9 +71,7 @@ def _distance(column: Input, source: Tensor, target: Tensor) -> float:
     return max(map(largest_gap, _values(source, column), _values(target, column)))
 
 
-def _importances(
-    problem: Problem, columns: Sequence[int], predict: Callable[[Tensor], Tensor]
-) -> list[float]:
+def _importances(problem: Problem, columns: Sequence[int], predict: RowFunction) -> list[float]:
     """By how much the probabilities change when a column is taken from other rows.
 
     Half of those are the source's, unless it is rescaled: trees are flat where a column moved to.
@@ -88,7 +87,7 @@ def _importances(
         rows.where(~problem.columns.features([n]), others if n in rescaled else mixed)
         for n in columns
     )
-    found = predict(torch.cat([rows, *changed])).unflatten(0, (-1, count))
+    found = torch.from_numpy(predict(torch.cat([rows, *changed]).numpy())).unflatten(0, (-1, count))
     return ((found[1:] - found[0]).abs().sum(2).mean(1) / 2).tolist()
 
 

@@ -1,6 +1,7 @@
 """Train one network for both domains, which keeps the correspondence between their columns."""
 
 import math
+from functools import partial
 from typing import Annotated, NamedTuple, Self
 
 import torch
@@ -9,6 +10,7 @@ from torch import Generator, Tensor
 from torch.nn import functional as F
 
 from raydal.constants import Networks
+from raydal.nn.adam import Adam, ParameterGroup, one_cycle
 from raydal.nn.checkpoints import State
 from raydal.nn.discriminator import Discriminator, reverse_gradient
 from raydal.nn.networks import Network, global_generators
@@ -75,14 +77,11 @@ def train_network(
     settings, batch, device = settings.with_defaults_for(rows.x), settings.batch, rows.x.device
     steps, strength = settings.steps or 0, settings.perturbation or 0
     discriminator = Discriminator(network.width, _DISCRIMINATOR_WIDTH, [generator])
-    groups = [(network.to(device).train(), settings.decay), (discriminator.to(device), 0.0)]
-    optimiser = torch.optim.Adam(
-        [{"params": module.parameters(), "weight_decay": decay} for module, decay in groups],
-        fused=True,
+    optimiser = Adam(
+        ParameterGroup(network.to(device).train(), settings.lr, settings.decay or 0),
+        ParameterGroup(discriminator.to(device), settings.lr),
     )
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, settings.lr, max(steps, _SHORTEST_CYCLE), pct_start=0.15, cycle_momentum=False
-    )
+    rate = partial(one_cycle, settings.lr, steps=max(steps, _SHORTEST_CYCLE))
     draws = torch.multinomial(rows.weights.cpu(), steps * batch, True, generator=generator)
     draws = draws.view(steps, batch).to(device)
     generator = stream_on(device, generator)
@@ -100,6 +99,6 @@ def train_network(
         adversarial: Tensor = discriminator(*latents, penalty_weight=1.0)
         return error + settings.adversary * adversarial
 
-    state: list[State] = [network, discriminator, schedule, generator, *global_generators(device)]
-    minimise(loss, optimiser, steps, state=state, after_step=schedule.step)
+    state: list[State] = [network, discriminator, generator, *global_generators(device)]
+    minimise(loss, optimiser, steps, state=state, rate=rate)
     return network.eval()

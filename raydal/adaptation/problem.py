@@ -18,7 +18,8 @@ from raydal.constants import Space, Trees
 from raydal.data.coding_choice import Coded
 from raydal.data.pairing import Match
 from raydal.ensemble.groups import effective_rows
-from raydal.nn.space import TargetSpace
+from raydal.fitted.space import TargetSpace
+from raydal.nn.networks import seeded
 from raydal.seeds import derive
 
 _MOST_HELD_OUT = 10_000
@@ -104,9 +105,14 @@ class Problem:
             scaling.deviation.isfinite(), scaling.mean.abs().clamp(min=1) / 2
         )
         units = torch.full_like(units, float(x.float().std())) if self.images else units
-        return TargetSpace.of(
-            x, scaling._replace(deviation=units), derive(self.settings.seed, "space")
-        )
+        rows = scaling._replace(deviation=units)(x[::2])
+        count = max(1, min(Space.MOST_AXES, rows.shape[1], len(rows) // 2))
+        with seeded(derive(self.settings.seed, "space"), rows.device):
+            axes = torch.svd_lowrank(rows, count)[2].contiguous()
+        along = (rows @ axes).square().mean(0)
+        rest = (rows.square().mean(0).sum() - along.sum()).clamp(min=0)
+        fields = scaling.mean, units, scaling.gap_flag, axes, torch.cat([along, rest[None]])
+        return TargetSpace(*(each.numpy() for each in fields))
 
     @functools.cached_property
     def unseen(self) -> dict[int, float]:

@@ -18,15 +18,16 @@ _SPREADING_STEPS, _SCALING_STEPS = 8, 30
 
 
 def target_graph(features: Tensor) -> Tensor:
-    return neighbour_graph(coordinates(features), SelfTraining.NEIGHBOURS)
+    """On the CPU, since a GPU's sparse products differ from one run to the next."""
+    return neighbour_graph(coordinates(features), SelfTraining.NEIGHBOURS).cpu()
 
 
 def pseudo_labels(probabilities: Tensor, graph: Tensor, priors: Tensor) -> Tensor:
     """Soft labels: spread over the `graph` (Zhou et al. 2004), sharpened, and nearer `priors`."""
-    spread = probabilities
+    spread = start = probabilities.cpu()
     for _ in range(_SPREADING_STEPS):
-        spread = probabilities.lerp(graph @ spread, SelfTraining.NEIGHBOUR_WEIGHT)
-    sharp = spread**SelfTraining.SHARPENING + 1e-9
+        spread = start.lerp(graph @ spread, SelfTraining.NEIGHBOUR_WEIGHT)
+    sharp = spread.to(probabilities) ** SelfTraining.SHARPENING + 1e-9
     factors = torch.ones_like(priors)
     for _ in range(_SCALING_STEPS):
         factors *= priors / F.normalize(sharp * factors, p=1).mean(0).clamp(min=1e-9)

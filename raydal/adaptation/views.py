@@ -14,7 +14,7 @@ from raydal.nn.orthogonal import haar
 from raydal.nn.projection import Components, Projection, Spread
 from raydal.nn.scaling import Scaling, each_by_itself
 from raydal.nn.training import stream
-from raydal.predictor import Step
+from raydal.prediction.storing import Step
 from raydal.seeds import derive
 
 P = ParamSpec("P")

@@ -11,8 +11,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from raydal.api.jobs import adapt, predict
+from raydal.api.jobs import adapt
 from raydal.api.options import Columns
+from raydal.api.predictions import predict
 from raydal.errors import InputError
 from raydal.runs.summaries import Metric
 
@@ -107,7 +108,7 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         if isinstance(X := _checked(X, 1), np.ndarray) and X.ndim == 2:
             with warnings.catch_warnings(action="ignore"):
                 _refusing(validate_data, self, X, reset=False, skip_check_array=True)
-        table = predict(self.result_, X, encoder=self.encoder).predictions
+        table = predict(self.result_, X, encoder=self.encoder, device=self.device).predictions
         assert table is not None
         found = np.column_stack([table[f"p_{label}"] for label in self.result_.classes])
         return np.asarray(found / found.sum(1, dtype=float, keepdims=True))

@@ -1,34 +1,24 @@
 """The jobs as functions. Each command of the same name is a call to one."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Unpack
 
-import pyarrow as pa
-import pydantic
-
 from raydal.api import options as shared
-from raydal.api.options import AnyPath, Columns, Options
+from raydal.api.options import Options
 from raydal.api.results import (
     Adaptation,
     Assessment,
     Certificate,
     Demo,
     Invariance,
-    Prediction,
-    Tuning,
-    load,
 )
 from raydal.data.frames import has_own_index
-from raydal.data.named import data_folder
 from raydal.data.prediction_tables import read_prediction_tables
 from raydal.data.readers import read, read_domains, read_pair
 from raydal.data.target_labels import read_target_labels
 from raydal.errors import InputError
-from raydal.jobs.user_code import find_function, split_function
-from raydal.runs.export import check_export, export
+from raydal.jobs.user_code import split_function
 from raydal.runs.folder import stored_table
 from raydal.runs.summaries import Metric
 
@@ -133,10 +123,7 @@ def adapt(
     if not (isinstance(group, str | int | None) or (isinstance(group, tuple) and len(group) == 2)):
         raise InputError("group must be a column's name, or a pair: (source's, target's groups)")
     request = shared.request(options, None if isinstance(group, tuple | None) else str(group))
-    # The default on a table needs no Ray.
-    table = isinstance(source, str | os.PathLike) and bool(Path(source).suffix)
-    reading = partial(read_pair, source, target, request)
-    with shared.loaded(options, reading, needs_ray=family is not None or not table) as pair:
+    with shared.loaded(options, partial(read_pair, source, target, request)) as pair:
         if isinstance(group, tuple):
             pair = pair[0].grouped(group[0]), pair[1].grouped(group[1])
         labels = (
@@ -157,7 +144,7 @@ def adapt(
         del pair  # The job keeps a sample.
         if folder := shared.folder(options, job.record.hash):
             job.drawn = stored_table(folder, "sample", job.record)
-        return Adaptation._of(*shared.run({"": job}, options, quick=job.quick))
+        return Adaptation._of(*shared.run({"": job}, options, on_cpus=job.classical))
 
 
 def invariant(
@@ -241,66 +228,6 @@ def assess(
     if options.get("workers") is None and not options.get("address"):
         options["workers"] = 0
     return Assessment._of(*shared.run({"": job}, options))
-
-
-def predict(
-    run: Adaptation | Invariance | Tuning | AnyPath,
-    data: object,
-    *,
-    out: AnyPath | None = None,
-    id: str | None = None,
-    encoder: "str | MakeEncoder | None" = None,
-    with_features: bool = False,
-    mark_unfamiliar: bool = False,
-    data_dir: AnyPath | None = None,
-    categorical: Columns | None = None,
-    keep: Columns | None = None,
-    drop: Columns | None = None,
-    encoding: str | None = None,
-) -> Prediction:
-    """Label new rows of a run's domains, a batch at a time and without Ray.
-
-    Args:
-        run: The result of `adapt` or `invariant`, or its folder. A sweep stands for its best run.
-        data: Rows like those of the target of `adapt`, or of any domain of `invariant`. One
-            row may be a dict, and several a list of dicts.
-        out: A .csv or .parquet file to stream the predictions to, in place of keeping them.
-        id: The column of row names. By default, that of the target's table.
-        encoder: The run's own `encoder`, if it had one. A run never imports code by itself.
-        with_features: Add the features of `invariant`, as the columns z_0, z_1 and so on.
-        mark_unfamiliar: Add the column `unfamiliar`, for rows unlike the target's of `adapt`.
-        data_dir: Where named data sets are kept.
-        categorical, keep, drop: The run's column types hold, so these must agree with them.
-        encoding: The encoding of a text file.
-
-    Returns:
-        The number of `rows`, whether they `drifted`, the `warnings`, and the `predictions` unless
-        they went to `out`.
-
-    Example:
-        >>> raydal.predict("run", X_target[:3]).rows
-        3
-    """
-    result = run if isinstance(run, pydantic.BaseModel) else load(run)
-    result = result.run() if isinstance(result, Tuning) else result
-    if not isinstance(result, Adaptation | Invariance):
-        raise InputError("only a run of adapt or invariant can predict")
-    if with_features and not isinstance(result, Invariance):
-        raise InputError("only a run of invariant has features: one of adapt mixes many networks")
-    path = None if out is None else check_export(Path(out).expanduser(), data)
-
-    from raydal.jobs.predict import PredictJob
-
-    own, named = split_function(encoder, "encoder")
-    job = PredictJob(result._run, own or (find_function(named, "encoder") if named else None))
-    given = Options(id=id, categorical=categorical, keep=keep, drop=drop, encoding=encoding)
-    tables = job.tables(
-        data, shared.request(given), data_folder(data_dir), with_features, mark_unfamiliar
-    )
-    if path:
-        export(tables, path)
-    kept = None if path else pa.concat_tables(tables)
-    return Prediction(job.rows, job.notices(), kept, job.drifted, job.unfamiliar)
 
 
 def demo(**options: Unpack[Options]) -> Demo:

@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import difflib
+import importlib
 import os
 import tempfile
 import threading
@@ -13,11 +14,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, cast
 import pyarrow as pa
 
 from raydal.api.reports import illustrated, preloading
-from raydal.cluster.session import lasting
 from raydal.data.named import data_folder
 from raydal.data.roles import Request
 from raydal.errors import InputError
 from raydal.progress import ProgressCallback
+from raydal.runs.paths import to_write
 from raydal.settings import JobSettings, Settings, choose_preset
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ T = TypeVar("T")
 Columns = str | int | Sequence[str | int]
 """One column's name, or several."""
 
-_SLOW_READ_SECONDS = 2.0
+_SLOW_READ_SECONDS = 1.0
 OF_TABLES = ("label", "id", "categorical", "keep", "drop", "encoding")
 
 
@@ -113,9 +114,7 @@ def placement(options: Options) -> "Placement":
 
 def folder(options: Options, hash: str) -> Path | None:
     out = options.get("out")
-    return (
-        None if out is None else lasting(Path(os.fspath(out).replace("{hash}", hash)).expanduser())
-    )
+    return None if out is None else to_write(os.fspath(out).replace("{hash}", hash))
 
 
 def folder_or_scratch(options: Options, hash: str) -> tuple[Path, object]:
@@ -135,10 +134,10 @@ def as_list(family: object) -> list[object]:
 
 
 @contextlib.contextmanager
-def loaded(options: Options, read: Callable[[Path], T], *, needs_ray: bool = True) -> Iterator[T]:
-    """What `read` makes of the data folder. If that takes a while, Ray starts meanwhile.
+def loaded(options: Options, read: Callable[[Path], T]) -> Iterator[T]:
+    """What `read` makes of the data folder. If the options ask for Ray, it starts meanwhile.
 
-    Waiting first spares most bad input the start of Ray.
+    A short wait first spares most bad input the start of Ray.
     """
     folder = data_folder(options.get("data_dir"))
 
@@ -148,7 +147,7 @@ def loaded(options: Options, read: Callable[[Path], T], *, needs_ray: bool = Tru
         pa.default_memory_pool().release_unused()
         return found
 
-    if options.get("workers") == 0 or not (needs_ray or options.get("workers")):
+    if not (where := placement(options)).asks_for_ray:
         yield compactly()
         return
     reading = concurrent.futures.Future[list[T]]()
@@ -158,28 +157,31 @@ def loaded(options: Options, read: Callable[[Path], T], *, needs_ray: bool = Tru
             reading.set_result([compactly()])
         except BaseException as error:
             reading.set_exception(error)
+        else:
+            importlib.import_module("torch")
 
     # An executor's thread would hold up the exit after Ctrl-C.
-    threading.Thread(target=work, daemon=True).start()
+    (thread := threading.Thread(target=work, daemon=True)).start()
     with contextlib.ExitStack() as stack:
-        if not concurrent.futures.wait([reading], _SLOW_READ_SECONDS).done:
+        concurrent.futures.wait([reading], _SLOW_READ_SECONDS)
+        if not (reading.done() and reading.exception()):
             threads = {"threads": (options.get("settings") or {}).get("threads", 1)}
-            stack.enter_context(
-                placement(options).workers_for(JobSettings().changed(threads).threads)
-            )
+            where.check()
+            stack.enter_context(where.ray(JobSettings().changed(threads).threads))
+        thread.join()
         # Nothing here may keep the rows, of which a job may want only a sample.
         yield reading.result().pop()
 
 
-def run(jobs: Mapping[str, "Job"], options: Options, *, quick: bool = False) -> Sequence["Run"]:
+def run(jobs: Mapping[str, "Job"], options: Options, *, on_cpus: bool = False) -> Sequence["Run"]:
     """Run the jobs where the options say. Each is saved in the subfolder that its key names.
 
-    A `quick` job would be finished before Ray had started.
+    Jobs that compute `on_cpus` get a GPU only if one is asked for.
     """
     from raydal.jobs.job import run_jobs
 
     root = folder(options, next(iter(jobs.values())).record.hash)
     placed = [(job, root and root / name) for name, job in jobs.items()]
-    where = placement(options).for_quick_job() if quick else placement(options)
+    where = placement(options).changed({"on_cpus": on_cpus})
     with preloading() if root else contextlib.nullcontext():
         return run_jobs(placed, where, options.get("progress"), illustrated)

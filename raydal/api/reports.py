@@ -12,6 +12,7 @@ from raydal.errors import InputError, listed
 from raydal.runs import folder as folders
 from raydal.runs.files import write_whole
 from raydal.runs.folder import Run
+from raydal.runs.paths import to_read, to_write
 
 
 @contextlib.contextmanager
@@ -48,7 +49,7 @@ def report(
         >>> raydal.report("run").name
         'report.html'
     """
-    folder = Path(run).expanduser()
+    folder = to_read(run)
     loaded = folders.load(folder)
 
     from raydal.reports import page
@@ -58,6 +59,6 @@ def report(
         raise InputError(f'there is no format "{format}": use {listed(FORMATS)}')
     # The figures come first, since a shared run's own folder may be read-only.
     for name, content in page.figures(loaded, format).items() if figures is not None else ():
-        write_whole(Path(figures or "", name).expanduser(), content)
+        write_whole(to_write(figures or "") / name, content)
     write_whole(folder / folders.REPORT, page.page(loaded))
     return folder / folders.REPORT

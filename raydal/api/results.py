@@ -16,6 +16,7 @@ from raydal.runs import folder as folders
 from raydal.runs.benchmark import DEFAULT, BenchmarkSummary
 from raydal.runs.folder import Run
 from raydal.runs.invariant import Distances, InvariantSummary
+from raydal.runs.paths import to_read, to_write
 from raydal.runs.summaries import AdaptSummary, AssessSummary, CertifySummary, Notice, Summary
 from raydal.runs.sweep import TuneSummary
 
@@ -46,7 +47,7 @@ class _Result(Summary):
 
     def save(self, folder: AnyPath) -> None:
         """Write the run to a new or empty folder, or to one that holds the same job."""
-        with folders.claim(path := Path(folder).expanduser(), self._run.record):
+        with folders.claim(path := to_write(folder), self._run.record):
             self._save(path)
 
     def _save(self, folder: Path) -> None:
@@ -257,5 +258,11 @@ def load(folder: AnyPath) -> AnyResult:
         >>> raydal.load("run").job
         'adapt'
     """
-    run = folders.load(Path(folder).expanduser())
+    run = folders.load(to_read(folder))
     return _RESULTS[run.summary.job]._of(run)
+
+
+def opened(run: AnyResult | AnyPath) -> AnyResult:
+    """A result, or that in a folder. A sweep stands for its best run."""
+    result = run if isinstance(run, pydantic.BaseModel) else load(run)
+    return result.run() if isinstance(result, Tuning) else result

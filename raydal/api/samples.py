@@ -2,19 +2,18 @@
 
 import contextlib
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pydantic
 
 from raydal.api.options import AnyPath
-from raydal.api.results import Adaptation, Tuning, load
+from raydal.api.results import Adaptation, Tuning, opened
 from raydal.data.named import data_folder
 from raydal.data.roles import Request
 from raydal.errors import InputError
 from raydal.runs import folder as folders
 from raydal.runs import labelling_file
+from raydal.runs.paths import to_write
 from raydal.runs.summaries import Label, Notice, notices
 
 _KEPT_BY_SPREADSHEETS = r"^(0|[1-9]\d{0,10}|\pL.*)$"
@@ -63,11 +62,10 @@ def sample(
         >>> raydal.sample("run", X_target, rows=50).rows.column_names[:2]
         ['id', 'label']
     """
-    result = run if isinstance(run, pydantic.BaseModel) else load(run)
-    result = result.run() if isinstance(result, Tuning) else result
+    result = opened(run)
     if not isinstance(result, Adaptation):
         raise InputError("rows to label are drawn for a run of adapt")
-    path = None if out is None else labelling_file.check_path(Path(out).expanduser())
+    path = None if out is None else labelling_file.check_path(to_write(out))
     held, folder = result._run, result.folder
 
     from raydal.ensemble.interval import binomial_interval

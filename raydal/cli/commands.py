@@ -335,6 +335,7 @@ def predict(
     encoder: str | None = None,
     with_features: bool = False,
     mark_unfamiliar: bool = False,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
     data_dir: str | None = None,
     categorical: list[str] | None = None,
     keep: list[str] | None = None,
@@ -352,6 +353,7 @@ def predict(
         encoder: The run's own `--encoder`, if it had one.
         with_features: Add the features of `invariant`, as the columns `z_0`, `z_1` and so on.
         mark_unfamiliar: Add the column `unfamiliar`, for rows unlike the target's of `adapt`.
+        device: Where networks for images, pretrained models and `invariant`'s models run.
         data_dir: Where named data sets are kept.
         categorical: A column that the run took for categories. The run's types hold.
         keep: A column that the run learnt from.
@@ -367,6 +369,7 @@ def predict(
         encoder=encoder,
         with_features=with_features,
         mark_unfamiliar=mark_unfamiliar,
+        device=device,
         data_dir=data_dir,
         categorical=categorical,
         keep=keep,

@@ -18,26 +18,18 @@ from raydal.cluster import capacity
 from raydal.cluster.shipping import pack
 from raydal.cluster.units import FAILURE, Execution, Outcome, Place, Report, Task, execute, failure
 from raydal.errors import JobError
-from raydal.tensors import Tensors, from_text
+from raydal.fitted.arrays import Arrays
+from raydal.nn.devices import gpu_fault
+from raydal.tensors import as_arrays, as_tensors, from_text
 from raydal.units import map_arguments
-
-Arrays = dict[str, np.ndarray]
 
 ATTEMPTS = 3
 _POLL_SECONDS, _SURVEY_SECONDS = 0.5, 2.0
 
 
-def _arrays(tensors: Tensors) -> Arrays:
-    return {name: tensor.numpy() for name, tensor in tensors.items()}
-
-
 def _tensor(array: np.ndarray) -> torch.Tensor:
     """A copy, since an array from the object store is shared memory that a tensor could change."""
     return torch.from_numpy(np.array(array))
-
-
-def _tensors(arrays: Arrays) -> Tensors:
-    return {name: _tensor(array) for name, array in arrays.items()}
 
 
 @dataclass
@@ -55,11 +47,12 @@ class _Worker:
         # An actor without a GPU still sees them all, so ask Ray.
         gpu = next(map(str, ray.get_gpu_ids()), None)
         self._place = Place(ray.get_runtime_context().get_node_id(), gpu)
-        self._device = "cuda" if gpu and torch.cuda.is_available() else "cpu"
+        self._fault = gpu and gpu_fault()
+        self._device = "cuda" if gpu and not self._fault else "cpu"
 
-    def ready(self) -> tuple[Place, bool]:
-        """Where it is, and whether it can use the GPU that it was given, if any."""
-        return self._place, self._device == "cuda" or self._place.gpu is None
+    def ready(self) -> tuple[Place, str | None]:
+        """Where it is, and why it cannot use the GPU that it was given, if it cannot."""
+        return self._place, self._fault
 
     def progress(self) -> int:
         return self._steps
@@ -75,11 +68,11 @@ class _Worker:
 
         self._steps, task = 0, pickle.loads(packed)
         unit = replace(task.unit, call=map_arguments(fetched, task.unit.call))
-        task = replace(task, unit=unit, checkpoint=_tensors(checkpoint))
+        task = replace(task, unit=unit, checkpoint=as_tensors(checkpoint))
         execution = execute(task, self._device, self._threads, report)
         if execution.ending == "out of memory":
             torch.cuda.empty_cache()
-        return execution._replace(tensors={}), _arrays(execution.tensors)
+        return execution._replace(tensors={}), as_arrays(execution.tensors)
 
 
 class ActorPool:
@@ -89,11 +82,19 @@ class ActorPool:
     """
 
     def __init__(
-        self, threads: int, gpus: float, most: int | None, *, wait: bool = False, pools: int = 1
+        self,
+        threads: int,
+        gpus: float,
+        most: int | None,
+        *,
+        wait: bool = False,
+        pools: int = 1,
+        needs_gpus: bool = False,
     ) -> None:
         """The pool grows with the cluster, shared among `pools`, up to `most` actors.
 
         With `wait` it asks for actors that no node has room for, which an autoscaler answers.
+        Unless it `needs_gpus`, an actor that cannot use its GPU computes on its CPU.
         """
         options = {"num_cpus": threads, "num_gpus": gpus, "scheduling_strategy": "SPREAD"}
         self._class = ray.remote(max_concurrency=2, **options)(_Worker)  # type: ignore[call-overload]
@@ -105,8 +106,8 @@ class ActorPool:
         self._starting: dict[ray.ObjectRef, ActorHandle] = {}
         self._idle: list[ActorHandle] = []
         self._stored = WeakIdKeyDictionary()
-        self._failed_starts = 0
-        self.idle_gpus = False
+        self._failed_starts, self._needs_gpus = 0, needs_gpus
+        self.idle_gpus = self.skipped_ray = False
 
     def close(self) -> None:
         for actor in list(self._places):
@@ -166,15 +167,17 @@ class ActorPool:
     def _register(self, started: ray.ObjectRef) -> None:
         actor = self._starting.pop(started)
         try:
-            self._places[actor], usable = ray.get(started)
+            self._places[actor], fault = ray.get(started)
         except ray.exceptions.RayError as error:
             self._kill(actor)
             self._failed_starts += 1
             if self._failed_starts >= ATTEMPTS * max(1, self._room):
                 raise JobError(f"workers keep failing to start: {_cause(error)}") from error
         else:
+            if fault and self._needs_gpus:
+                raise JobError(f"the device is cuda, but on a worker {fault}")
             self._failed_starts = 0
-            self.idle_gpus |= not usable
+            self.idle_gpus |= bool(fault)
             self._idle.append(actor)
 
     def _free_actor(self, busy: list[Place]) -> ActorHandle:
@@ -197,7 +200,7 @@ class ActorPool:
         unit = replace(task.unit, call=map_arguments(stored, task.unit.call), halves=())
         packed = pack(unit.stage, replace(task, unit=unit, checkpoint={}))
         self._idle.remove(actor)
-        started: ray.ObjectRef = actor.run.remote(packed, _arrays(task.checkpoint), *arrays)
+        started: ray.ObjectRef = actor.run.remote(packed, as_arrays(task.checkpoint), *arrays)
         return started
 
     def _collect(
@@ -216,7 +219,7 @@ class ActorPool:
                 self._start(self._idle.pop())
             return task, _cause(error)
         self._idle.append(actor)
-        return Outcome(task, execution._replace(tensors=_tensors(arrays)), self._places[actor])
+        return Outcome(task, execution._replace(tensors=as_tensors(arrays)), self._places[actor])
 
     def _kill(self, actor: ActorHandle) -> None:
         del self._places[actor]

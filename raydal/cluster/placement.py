@@ -1,22 +1,23 @@
-"""Where a job runs, and the pools that follow from it."""
+"""Where a job runs. It imports PyTorch late, so that Ray can start meanwhile."""
 
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import Annotated, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal
 
-import joblib
-import torch
 from pydantic import Field, NonNegativeInt
 
-from raydal.cluster.session import session
-from raydal.cluster.units import Hardware, InProcess, Pool
+from raydal import machine
+from raydal.cluster.session import is_running, private_is_running, session
 from raydal.errors import InputError
 from raydal.settings import Settings
 
+if TYPE_CHECKING:
+    from raydal.cluster.workers import Workers
+
 _LIGHT_UNITS_A_GPU = 4
-_MOST_THREADS = 8
-"""Each holds a copy of the rows that it trains on."""
+_BYTES_A_PROCESS = 1 << 30
+"""About what an actor takes, with PyTorch and a small job's data. The driver takes two."""
 
 
 class Placement(Settings):
@@ -30,42 +31,64 @@ class Placement(Settings):
     """Whether to wait for nodes that an autoscaler may add."""
     light: bool = False
     """Whether the units are too small for one to keep a GPU busy."""
-    skips_ray: bool = False
-    """Whether there are no workers only because the job is quicker without Ray."""
+    on_cpus: bool = False
+    """Whether a GPU would be of no use to them."""
 
-    def for_quick_job(self) -> "Placement":
-        """On this process's CPUs, unless workers, a cluster or a GPU were asked for."""
-        asked = self.address or os.environ.get("RAY_ADDRESS") or self.wait or self.gpus_per_worker
-        if asked or self.workers is not None or self.device == "cuda":
-            return self
-        return self.changed({"workers": 0, "device": "cpu", "skips_ray": True})
+    @property
+    def cluster(self) -> str | None:
+        address = self.address or os.environ.get("RAY_ADDRESS")
+        # To Ray, "local" means a new instance with its outward-facing defaults.
+        return None if address == "local" else address
 
-    @contextlib.contextmanager
-    def workers_for(self, threads: int) -> Iterator["Workers"]:
-        """The workers that fit, after starting or joining Ray unless there are to be none."""
+    @property
+    def asks_for_ray(self) -> bool:
+        wanted = self.workers or self.cluster or self.wait or self.gpus_per_worker
+        return self.workers != 0 and bool(wanted)
+
+    def check(self) -> None:
         if self.workers == 0 and self.address:
             raise InputError("workers=0 runs without Ray, so it cannot use an address")
         if self.device == "cpu" and self.gpus_per_worker:
             raise InputError("gpus_per_worker has no use with the device cpu")
+        if self.wait and self.workers != 0 and not (self.cluster or is_running()):
+            raise InputError("wait needs a cluster: no node can join a private Ray")
+
+    def ray(self, threads: int) -> contextlib.AbstractContextManager[None]:
+        """Start or join Ray. A private one has as many CPUs as the memory has room for."""
+        return session(self.cluster, (self.workers or local_workers(threads)) * threads)
+
+    @contextlib.contextmanager
+    def workers_for(self, threads: int, *, lazily: bool = False) -> Iterator["Workers"]:
+        """The workers that fit, after starting or joining Ray unless there are to be none.
+
+        `lazily`, a job on this machine's CPUs starts Ray only once that would save time.
+        """
+        import torch
+
+        from raydal.cluster.units import Hardware
+        from raydal.cluster.workers import Workers
+        from raydal.nn.devices import chosen_device
+
+        self.check()
         if self.workers == 0:
-            has_gpu = self.device != "cpu" and torch.cuda.is_available()
-            if self.device == "cuda" and not has_gpu:
-                raise InputError("the device is cuda, but PyTorch finds no GPU")
-            yield Workers(self, Hardware(1, "cuda" if has_gpu else "cpu"), threads)
+            yield Workers(self, Hardware(1, chosen_device(self.device)), threads)
+            return
+        device = self.device
+        if not self.cluster and (private_is_running() or not is_running()):
+            # Ray counts GPUs that PyTorch cannot use, such as Apple's.
+            if device == "cuda" and not torch.cuda.is_available():
+                chosen_device(device)
+            if device == "auto" and not self.gpus_per_worker:
+                device = "cuda" if torch.cuda.is_available() and not self.on_cpus else "cpu"
+        if lazily and device == "cpu" and not (self.asks_for_ray or is_running()):
+            yield Workers(self, Hardware(local_workers(threads), device), threads, lazy=True)
             return
 
-        address = self.address or os.environ.get("RAY_ADDRESS")
-        # To Ray, "local" means a new instance with its outward-facing defaults.
-        address = None if address == "local" else address
-        with session(address, self.workers and self.workers * threads) as private:
+        with self.ray(threads):
             from raydal.cluster import capacity
 
-            if private and self.wait:
-                raise InputError("wait needs a cluster: no node can join a private Ray")
             sharing = _LIGHT_UNITS_A_GPU if self.light else 1
-            found = capacity.survey(
-                self.workers, self.device, self.gpus_per_worker, threads, sharing
-            )
+            found = capacity.survey(self.workers, device, self.gpus_per_worker, threads, sharing)
             if self.wait:
                 found = found._replace(workers=self.workers or max(1, found.workers))
             if not found.workers:
@@ -73,31 +96,6 @@ class Placement(Settings):
             yield Workers(self, found, threads)
 
 
-class Workers(NamedTuple):
-    """The workers that one job may have."""
-
-    placement: Placement
-    hardware: Hardware
-    threads: int
-    jobs: int = 1
-    """How many jobs run at once, each with as many."""
-
-    @property
-    def on_ray(self) -> bool:
-        return self.placement.workers != 0
-
-    def shared(self, jobs: int) -> "Workers":
-        """The workers for each of so many jobs, or of fewer if there are too few workers."""
-        jobs = min(jobs, self.hardware.workers)
-        hardware = self.hardware._replace(workers=self.hardware.workers // jobs)
-        return self._replace(hardware=hardware, jobs=jobs)
-
-    def pool(self) -> Pool:
-        if not self.on_ray:
-            at_once = joblib.cpu_count() // self.threads if self.hardware.device == "cpu" else 1
-            return InProcess(self.hardware.device, self.threads, min(at_once, _MOST_THREADS))
-        from raydal.cluster.actors import ActorPool
-
-        most = self.placement.workers and self.placement.workers // self.jobs
-        gpus, wait = self.hardware.gpus_per_worker, self.placement.wait
-        return ActorPool(self.threads, gpus, most, wait=wait, pools=self.jobs)
+def local_workers(threads: int) -> int:
+    """How many this machine, or this container, has the cores and the memory for."""
+    return max(1, min(machine.cores() // threads, machine.memory() // _BYTES_A_PROCESS - 2))

@@ -48,6 +48,7 @@ class Runner:
     """The stages that ran out of memory."""
 
     _busy: dict[Place, float] = field(default_factory=dict)
+    _products: dict[Place, str] = field(default_factory=dict)
     _capture_failure: str = ""
     _deferred: list[tuple[Sequence[Unit[object]], list[object]]] = field(default_factory=list)
 
@@ -99,7 +100,9 @@ class Runner:
                 tasks.append(Task(number, unit, seconds, checkpoint, self.precision))
 
         meter, too_large, started = _Meter(tasks, self.progress), [], time.monotonic()
-        for task, (ending, tensors, seconds, failure), place in self.pool.run(tasks, meter.advance):
+        for task, execution, place in self.pool.run(tasks, meter.advance):
+            ending, tensors, seconds, failure, products = execution
+            self._products[place] = products or self._products.get(place, "")
             self._busy[place] = self._busy.get(place, 0.0) + seconds
             key, self._capture_failure = keys[task.number], failure or self._capture_failure
             if ending == "paused":
@@ -151,6 +154,7 @@ class Runner:
                 gpu=place.gpu,
                 units=self.computed[place],
                 seconds=round(seconds, 2),
+                products=self._products[place],
             )
             for place, seconds in self._busy.items()
         ]

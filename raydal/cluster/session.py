@@ -10,7 +10,6 @@ import signal
 import site
 import socket
 import sys
-import tempfile
 import threading
 import urllib.parse
 import warnings
@@ -18,7 +17,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from raydal.cluster.scratch import scratch_folder
 from raydal.errors import InputError, JobError
+from raydal.runs.paths import SUBMITTED
 
 _NO_SURPRISES = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -28,29 +29,26 @@ _NO_SURPRISES = {
     # Under `uv run`, Ray would build a new environment for its workers.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
-_LONGEST_TEMP_PATH = 20
-"""Ray's socket paths add 80 characters or so, and a socket's path has at most 107."""
 _CONNECT_SECONDS = 10
-_SUBMITTED = "RAY_JOB_CONFIG_JSON_ENV_VAR"
-
-
-def lasting(folder: Path) -> Path:
-    """The folder, from home under `ray job submit`, whose working folder is temporary."""
-    return Path.home() / folder if _SUBMITTED in os.environ else folder
+_PRIVATE = "RAYDAL_PRIVATE_RAY"
 
 
 @contextlib.contextmanager
-def session(address: str | None, cpus: int | None) -> Iterator[bool]:
-    """A running Ray: the caller's own, else the cluster at `address`, else a private one.
-
-    It gives whether the Ray is private.
-    """
-    running = sys.modules.get("ray")
-    if running is not None and running.is_initialized():
-        yield False
+def session(address: str | None, cpus: int | None) -> Iterator[None]:
+    """A running Ray: the caller's own, else the cluster at `address`, else a private one."""
+    if is_running():
+        yield
     else:
         with _cluster(address) if address else _private(cpus):
-            yield not address
+            yield
+
+
+def is_running() -> bool:
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+
+def private_is_running() -> bool:
+    return _PRIVATE in os.environ
 
 
 def import_ray() -> None:
@@ -110,8 +108,6 @@ def on_loopback() -> Iterator[Path]:
 
     It listens on loopback alone, asks for a token, and contacts nobody.
     """
-    temp = tempfile.gettempdir()
-    parent = temp if len(os.fsencode(temp)) <= _LONGEST_TEMP_PATH and " " not in temp else "/tmp"
     private = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_AUTH_MODE": "token",
@@ -123,12 +119,12 @@ def on_loopback() -> Iterator[Path]:
     }
     # Ray makes its own folder world-writable, so that goes inside one that is not.
     with (
-        tempfile.TemporaryDirectory(prefix="rd", dir=parent, ignore_cleanup_errors=True) as home,
-        _configured(private | {"RAY_TMPDIR": home}, ENABLE_RAY_CLUSTER=False),
+        scratch_folder() as home,
+        _configured(private | {"RAY_TMPDIR": str(home)}, ENABLE_RAY_CLUSTER=False),
     ):
         # Only this file stops Ray from asking cloud metadata addresses where it runs.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        yield Path(home)
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+        yield home
 
 
 def _init(**options: Any) -> None:
@@ -143,7 +139,9 @@ def _init(**options: Any) -> None:
 
 @contextlib.contextmanager
 def _private(cpus: int | None) -> Iterator[None]:
-    with on_loopback() as home:
+    if sys.platform == "win32":
+        raise InputError("raydal cannot start Ray on Windows: use WSL, or --workers 0")
+    with on_loopback() as home, environment({_PRIVATE: "1"}):
         workers = {"env_vars": {"HOME": str(Path.home())}}
         with environment({"HOME": str(home)}):
             _init(
@@ -164,7 +162,7 @@ def _cluster(address: str) -> Iterator[None]:
         import ray
 
         # Ray refuses a second list of modules in a submitted job, whose own list must then serve.
-        job = json.loads(os.environ.get(_SUBMITTED, "{}")).get("runtime_env") or {}
+        job = json.loads(os.environ.get(SUBMITTED, "{}")).get("runtime_env") or {}
         package = {} if job.get("py_modules") else {"py_modules": [str(Path(__file__).parents[1])]}
         try:
             _init(address=address, runtime_env=package)

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator
 from ray import tune
 
 from raydal.cluster.exchange import Proxy, Server
-from raydal.cluster.placement import Workers
 from raydal.cluster.search import Halving, Search, metrics, placeholder
 from raydal.cluster.session import environment
 from raydal.cluster.shipping import pack
 from raydal.cluster.space import Space
 from raydal.cluster.trial_store import TrialStore
 from raydal.cluster.units import Pool
+from raydal.cluster.workers import Workers
 
 RunTrial = Callable[[TrialStore, int, Pool], Iterator[float]]
 """Given the store or a proxy for it, a trial's number and a pool, it yields the scores."""

@@ -1,20 +1,23 @@
-"""How a worker executes a unit, and the pool that does so in this process."""
+"""How a worker executes a unit, and what a pool of workers is."""
 
 import collections
 import contextlib
+import functools
 import math
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Generator, Tensor
 
 from raydal.errors import InputError, JobError
 from raydal.nn.checkpoints import Paused, Progress
+from raydal.nn.devices import is_out_of_memory
+from raydal.nn.products import described, float32_as
 from raydal.settings import Precision
 from raydal.tensors import Tensors, from_text
 from raydal.units import Unit, flatten, map_arguments
@@ -55,6 +58,8 @@ class Execution(NamedTuple):
     """The flattened result, or the checkpoint."""
     seconds: float = 0.0
     capture_failure: str = ""
+    products: str = ""
+    """The library and the precision of its training steps."""
 
 
 class Outcome(NamedTuple):
@@ -66,6 +71,10 @@ class Outcome(NamedTuple):
 class Pool(Protocol):
     idle_gpus: bool
     """Whether a worker was given a GPU that its PyTorch cannot use."""
+
+    @property
+    def skipped_ray(self) -> bool:
+        """Whether it has done without Ray only because that was quicker."""
 
     def run(self, tasks: collections.deque[Task], report: Report) -> Iterator[Outcome]:
         """Take tasks from the left until none remain. The caller may add some as it goes."""
@@ -107,14 +116,16 @@ def execute(task: Task, device: str, threads: int, report: Report) -> Execution:
             result = flatten(map_arguments(placed, unit.call)(), unit.result_type)
     except Paused as pause:
         ending, result = "paused", pause.checkpoint
-    except torch.OutOfMemoryError:
-        ending, result = "out of memory", {}
     except Exception as error:
-        if not unit.may_fail or isinstance(error, InputError):
+        if is_out_of_memory(error):
+            ending, result = "out of memory", {}
+        elif unit.may_fail and not isinstance(error, InputError):
+            ending, result = "failed", {FAILURE: from_text(f"{type(error).__name__}: {error}")}
+        else:
             raise
-        ending, result = "failed", {FAILURE: from_text(f"{type(error).__name__}: {error}")}
     tensors = {name: value.detach().cpu().contiguous() for name, value in result.items()}
-    return Execution(ending, tensors, time.monotonic() - started, progress.capture_failure)
+    notes = progress.capture_failure, described(task.precision, device)
+    return Execution(ending, tensors, time.monotonic() - started, *notes)
 
 
 def failure(unit: Unit[object], error: BaseException) -> Exception:
@@ -126,52 +137,28 @@ def failure(unit: Unit[object], error: BaseException) -> Exception:
 
 @contextlib.contextmanager
 def arithmetic(threads: int) -> Iterator[None]:
-    """Set the state of PyTorch that a unit's last digits depend on, the same on every worker."""
-    before = torch.get_num_threads()
+    """Set the state that a unit's last digits depend on, the same on every worker.
+
+    A caller's choice of reduced precision must not reach a bound.
+    """
+    backends: Any = torch.backends
+    cudnn = backends.cudnn
+    before = torch.get_num_threads(), cudnn.benchmark, cudnn.deterministic
     torch.set_num_threads(threads)
     # Weight decay drives idle weights into subnormal numbers, which a CPU handles very slowly.
     torch.set_flush_denormal(True)
+    cudnn.benchmark, cudnn.deterministic = False, True
+    exact = backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv
     try:
-        with torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True):
+        with _blas().limit(limits=threads), float32_as("ieee", *exact):
             yield
     finally:
         torch.set_flush_denormal(False)
-        torch.set_num_threads(before)
+        torch.set_num_threads(before[0])
+        cudnn.benchmark, cudnn.deterministic = before[1:]
 
 
-@dataclass
-class InProcess:
-    """Runs units without Ray: `threadable` ones so many `at_once`, and others one by one."""
-
-    device: str
-    threads: int
-    at_once: int = 1
-    idle_gpus: bool = False
-
-    def run(self, tasks: collections.deque[Task], report: Report) -> Iterator[Outcome]:
-        together = [task for task in tasks if task.unit.threadable]
-        if min(self.at_once, len(together)) > 1:
-            others = [task for task in tasks if not task.unit.threadable]
-            tasks.clear()
-            tasks.extend(others)
-            yield from self._in_threads(together)
-        while tasks:
-            yield self._outcome(tasks.popleft(), report)
-
-    def _in_threads(self, tasks: list[Task]) -> Iterator[Outcome]:
-        # The threads restore PyTorch's global state out of order, so it is also restored here.
-        with arithmetic(self.threads), torch.random.fork_rng([]):
-            threads = ThreadPoolExecutor(self.at_once)
-            try:
-                yield from threads.map(partial(self._outcome, report=lambda *_: None), tasks)
-            finally:
-                threads.shutdown(cancel_futures=True)
-
-    def _outcome(self, task: Task, report: Report) -> Outcome:
-        try:
-            return Outcome(task, execute(task, self.device, self.threads, report))
-        except Exception as error:
-            raise failure(task.unit, error) from error
-
-    def close(self) -> None:
-        """It holds nothing."""
+@functools.cache
+def _blas() -> ThreadpoolController:
+    """NumPy's, and SciPy's if that is loaded. Finding them takes milliseconds."""
+    return ThreadpoolController().select(internal_api="openblas")

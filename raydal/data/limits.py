@@ -1,9 +1,9 @@
 """The sizes past which input is refused, from its header where it has one."""
 
 import math
-import os
 from collections.abc import Sequence
 
+from raydal import machine
 from raydal.errors import InputError
 
 FEWEST_ROWS = 20
@@ -31,7 +31,7 @@ def check_count(name: str, count: int, most: int, things: str) -> None:
 
 def check_size(name: str, shape: Sequence[int], bytes_a_value: int = 8) -> None:
     values = math.prod(shape)
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    memory = machine.memory()
     if len(shape) == 2:
         check_count(name, shape[1], MOST_COLUMNS, "columns")
         check_count(name, shape[0], MOST_ROWS, "rows")

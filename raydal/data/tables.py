@@ -18,6 +18,7 @@ from raydal.data.sheets import Sheet
 from raydal.errors import InputError
 
 _VALUES_A_BLOCK = 1 << 17
+_FEWEST_ROWS_FOR_THREADS = 1000
 
 
 def domains(sheet: Sheet, request: Request) -> Iterator[Domain]:
@@ -43,8 +44,9 @@ def domains(sheet: Sheet, request: Request) -> Iterator[Domain]:
 def _untyped(sheet: Sheet, table: pa.Table, request: Request, first_row: int = 0) -> Domain:
     """A domain with its labels, ids and groups, and its columns' types as it alone shows them."""
     columns, notes = sheet.columns(table, first_row), list(sheet.notes)
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        list(pool.map(lambda column: column.plain_numbers, columns))
+    if len(table) >= _FEWEST_ROWS_FOR_THREADS:
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            list(pool.map(lambda column: column.plain_numbers, columns))
     matches = counterparts(columns, sheet.named, request.like)
     places = role_columns(sheet.name, columns, sheet.named, matches, request, notes)
     label, row_id, group = (columns[places[role]] if role in places else None for role in ROLES)

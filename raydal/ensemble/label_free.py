@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from raydal.constants import CONFIDENCE
+from raydal.nn.adam import Adam, ParameterGroup
 from raydal.nn.training import minimise
 
 _CRITIC_STEPS = 100
@@ -87,7 +88,7 @@ def discrepancy_bound(
         if (trained := gap(a_train, b_train)) > best:
             best, found = trained, max(0.0, gap(a_test, b_test))
 
-    optimiser = torch.optim.Adam([matrix, bias], _CRITIC_LR)
+    optimiser = Adam(ParameterGroup([matrix, bias], _CRITIC_LR))
     minimise(loss, optimiser, min(steps, _CRITIC_STEPS), after_step=keep_best)
     a, b = len(a_test), len(b_test)
     sampling = math.sqrt((a + 4 * b) * -math.log(1 - CONFIDENCE) / (2 * a * b))

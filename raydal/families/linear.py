@@ -36,12 +36,13 @@ def linear_map(source: Tensor, weights: Tensor, target: Tensor, generator: Gener
         Transport.SHRINKAGE * torch.eye(len(axes.T)),
     )
     covariances = (a.T.cov(aweights=mass, correction=0), b.T.cov(correction=0))
-    matrix, offset = ot.gaussian.bures_wasserstein_mapping(
-        mass @ a, b.mean(0), *(covariance + shrinkage.to(a) for covariance in covariances)
-    )
+    moments = mass @ a, b.mean(0), *(each + shrinkage.to(a) for each in covariances)
+    # Given tensors, POT would open a GPU wherever there is one.
+    found = ot.gaussian.bures_wasserstein_mapping(*(each.numpy(force=True) for each in moments))
+    matrix, offset = (torch.from_numpy(each).to(a) for each in found)
 
     def moved(x: Tensor) -> Tensor:
         z = (x @ axes).double()
-        return x + torch.as_tensor(z @ matrix + offset - z).float() @ axes.T
+        return x + (z @ matrix + offset - z).float() @ axes.T
 
     return moved

@@ -75,7 +75,7 @@ class Map(Family):
 
         def repeated(stage: str, count: int, call: Callable[[Generator], T]) -> list[T]:
             generators = (stream(derive(seed, stage, index)) for index in range(count))
-            return run([Unit(stage, partial(call, generator)) for generator in generators])
+            return run([Unit(stage, partial(call, g), threadable=True) for g in generators])
 
         found = repeated("map: restarts", _SEARCHES, partial(optima, *rows, settings))
         ties, count = near_ties(Candidates.joined(found)), problem.settings.seeds or self.seeds

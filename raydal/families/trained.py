@@ -20,7 +20,7 @@ from raydal.families.contract import Family, Plan
 from raydal.families.training import Trained
 from raydal.nn.scaling import Scaling
 from raydal.nn.training import infer, stream
-from raydal.predictor import stored
+from raydal.prediction.storing import stored
 from raydal.runs.predictor import Part
 from raydal.seeds import derive
 from raydal.tensors import Tensors

@@ -38,12 +38,12 @@ def barycentric_map(
         target[: Transport.MOST_ANCHORS],
         counts.double() / counts.sum(),
     )
-    costs = torch.cdist(anchors, ends).square().double().cpu()
-    even = mass.new_full((len(ends),), 1 / len(ends))
-    plan, log = ot.emd(mass, even, costs, numItermax=_MOST_PIVOTS, log=True)
+    # Given tensors, POT would open a GPU wherever there is one.
+    costs = torch.cdist(anchors, ends).square().double().numpy(force=True)
+    plan, log = ot.emd(mass.numpy(), [], costs, numItermax=_MOST_PIVOTS, log=True)
     if log["warning"]:
         raise ArithmeticError(f"optimal transport did not converge: {log['warning']}")
-    moves = (plan / mass[:, None]).to(ends) @ ends - anchors
+    moves = (torch.from_numpy(plan) / mass[:, None]).to(ends) @ ends - anchors
     return lambda x: (
         x + F.embedding_bag(several_nearest(x, anchors, Transport.NEIGHBOURS), moves, mode="mean")
     )

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from raydal.constants import FewLabels
 from raydal.few_labels.labelled import Labelled
-from raydal.learners.refinement import CANDIDATES, Inputs, Refinement
-from raydal.tensors import Tensors
+from raydal.fitted.refinement import CANDIDATES, Inputs, Refinement
+from raydal.learners.refinement import fit_candidates
+from raydal.tensors import Tensors, as_arrays, as_tensors
 from raydal.units import Unit
 
 _LEAST_LIKELIHOOD = 1e-3
@@ -25,19 +26,20 @@ class CrossFitted(NamedTuple):
 
 def units(inputs: Inputs, labelled: Labelled, seed: int) -> list[Unit[Tensors]]:
     """The unit that fits all labelled rows, and then one that holds out each fold."""
-    own, folds = inputs.take(labelled.places), labelled.folds()
+    own, folds = as_tensors(inputs.take(labelled.places.numpy())._asdict()), labelled.folds()
     calls = [partial(_fit, own, labelled.labels, seed)]
     calls += [partial(_hold_out, own, labelled.labels, folds == n, seed) for n in folds.unique()]
     return [Unit("learning from the labels", call, threadable=True) for call in calls]
 
 
-def _fit(inputs: Inputs, labels: Tensor, seed: int) -> Tensors:
-    return Refinement.fit(inputs, labels, seed).state
+def _fit(inputs: Tensors, labels: Tensor, seed: int) -> Tensors:
+    return as_tensors(fit_candidates(Inputs(**as_arrays(inputs)), labels.numpy(force=True), seed))
 
 
-def _hold_out(inputs: Inputs, labels: Tensor, fold: Tensor, seed: int) -> Tensors:
-    fitted = Refinement.fit(inputs.take(~fold), labels[~fold], seed)
-    return {"candidates": fitted.candidates(inputs.take(fold))}
+def _hold_out(inputs: Tensors, labels: Tensor, fold: Tensor, seed: int) -> Tensors:
+    rows, y, held = Inputs(**as_arrays(inputs)), labels.numpy(force=True), fold.numpy(force=True)
+    fitted = Refinement(fit_candidates(rows.take(~held), y[~held], seed))
+    return as_tensors({"candidates": fitted.candidates(rows.take(held))})
 
 
 def gathered(results: Sequence[Tensors], labelled: Labelled) -> CrossFitted:
@@ -49,7 +51,7 @@ def gathered(results: Sequence[Tensors], labelled: Labelled) -> CrossFitted:
     without_own_fold = logs @ (folds[:, None] != folds).float()
     held_out = (_weights(without_own_fold)[:, :, None] * candidates).sum(0)
     weights = _weights(logs.sum(1, keepdim=True))[:, 0]
-    return CrossFitted(Refinement(state | {"weights": weights}), held_out)
+    return CrossFitted(Refinement(as_arrays(state | {"weights": weights})), held_out)
 
 
 def _weights(log_likelihoods: Tensor) -> Tensor:

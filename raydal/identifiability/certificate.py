@@ -4,8 +4,9 @@ For a symmetry S, a trial's map T and the map S·T have the same law. So if m in
 land within ε of the identity, then, at confidence 1 − 2⁻ᵐ, some T has S·T within ε too.
 """
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -35,18 +36,19 @@ def split_rows(groups: Tensor, count: int, generator: Generator) -> list[Tensor]
     return list(order.tensor_split(edges)[:count])
 
 
-FindMaps = Callable[[Tensor, Sequence[Tensor]], Sequence[Tensor]]
+FindMaps = Callable[[Tensor, Sequence[Tensor]], Iterable[Tensor]]
 """MAP: given `a` and several `b`, for each b the T for which a · Tᵀ is distributed as b."""
 
 
 def algorithm_1(
     splits: Sequence[Tensor], find_maps: FindMaps, generator: Generator, *, whiten_each: bool
-) -> list[Tensor]:
+) -> Iterator[Tensor]:
     """CERTIFY's trials: for each later split, the map T that MAP finds from the first onto it.
 
     `splits` are (rows, d), in coordinates that whiten the first. MAP sees each later one under a
     random rotation, and so cannot favour the identity. A failed trial's T is NaN. The certificate
-    is `column_bound` or `operator_bound` of the trials' errors.
+    is `column_bound` or `operator_bound` of the trials' errors. MAP starts at once, and is waited
+    for only when the maps are read.
     """
     first, *later = splits
     dim = first.shape[1]
@@ -54,15 +56,18 @@ def algorithm_1(
     whitenings = [_whitening(x) if whiten_each else unchanged for x in later]
     rotations = [Projection(mean, w @ haar(dim, generator).T) for mean, w in whitenings]
     rotated = [rotate(x).float() for rotate, x in zip(rotations, later, strict=True)]
-    maps = []
-    for (_, rotation), found in zip(rotations, find_maps(first.float(), rotated), strict=True):
-        if found.isfinite().all() and torch.linalg.matrix_rank(rotation) == dim:
-            # Proposition 3.5 is about orthogonal maps, whatever the mapper returned.
-            found = found.double() if whiten_each else polar(found.double())
-            maps.append(torch.linalg.solve(rotation.T, found))
-        else:
-            maps.append(torch.full_like(rotation, math.nan))
-    return maps
+
+    def undo_rotation(rotation: Projection, found: Tensor) -> Tensor:
+        if not (found.isfinite().all() and torch.linalg.matrix_rank(rotation.matrix) == dim):
+            return torch.full_like(rotation.matrix, math.nan)
+        # Proposition 3.5 is about orthogonal maps, whatever the mapper returned.
+        found = found.double() if whiten_each else polar(found.double())
+        t: Tensor = torch.linalg.solve(rotation.matrix.T, found)
+        return t
+
+    return itertools.starmap(
+        undo_rotation, zip(rotations, find_maps(first.float(), rotated), strict=True)
+    )
 
 
 def _whitening(split: Tensor) -> Projection:

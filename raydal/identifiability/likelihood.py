@@ -5,66 +5,76 @@ import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
-from torch import Generator, Tensor
-from torch.nn import functional as F
+from torch import Tensor
 
-from raydal.identifiability.mixture import Mixture, Sample, fit_mixture
+from raydal.identifiability.mixture import Mixture, Sample
 from raydal.nn.checkpoints import current_progress
 from raydal.nn.orthogonal import polar
 
 _ROUNDS = 12
 _MAY_TRAIL_BY = (2.0, 1.0, 0.5, 0.25, 0.12, 0.06)
 _SCREENING_ROWS = 1000
-_SETTLED = 1e-3
+_SETTLED = 0.06
+"""Of d / √rows, which is about the error that sampling leaves in a map."""
+_OVER_RELAXATION = 1.5
+"""As in EM, steps under fixed responsibilities fall short."""
 _DAMPING = 0.02
 _LONGEST_STEP = 0.5
 _GRADIENT_STEPS = 30
-_MOST_PARTS = 100
+MOST_PARTS = 100
 
 
 def parts_for(rows: int, dim: int) -> int:
     """A mixture's size: it grows as √rows (60 at 12,000), while each part has rows enough."""
-    return max(1, min(round(0.55 * math.sqrt(rows)), rows // (4 * dim), 4 * dim, _MOST_PARTS))
+    return max(1, min(round(0.55 * math.sqrt(rows)), rows // (4 * dim), 4 * dim, MOST_PARTS))
 
 
-def _conjugate_gradients(curvature: Callable[[Tensor], Tensor], gradient: Tensor) -> Tensor:
+def _conjugate_gradients(
+    curvature: Callable[[np.ndarray], np.ndarray], gradient: np.ndarray
+) -> np.ndarray:
     """Solve curvature(x) = gradient, but go no further where the curvature is not positive."""
-    solution, residual, direction = torch.zeros_like(gradient), gradient, gradient
-    first = size = float(gradient.square().sum())
+    solution, residual, direction = np.zeros_like(gradient), gradient, gradient
+    first = size = float(np.vdot(gradient, gradient))
     for step in range(_GRADIENT_STEPS):
         bent = curvature(direction)
-        bend = float((direction * bent).sum())
+        bend = float(np.vdot(direction, bent))
         if not bend > 0:
             return solution if step else gradient
         solution, residual = solution + size / bend * direction, residual - size / bend * bent
-        size, previous = float(residual.square().sum()), size
+        size, previous = float(np.vdot(residual, residual)), size
         if size < 1e-4 * first:
             break
         direction = residual + size / previous * direction
     return solution
 
 
+@np.errstate(all="ignore")
 def _newton_step(forms: Tensor, scatter: Tensor, orthogonal: bool) -> Tensor:
     """The change E for which y ↦ y + E [y, 1] most raises the expected log-likelihood.
 
     That is −½ Σₖ tr(Fₖ H Sₖ Hᵀ) + log det H, for H = I + E and the mean scatter Sₖ of the mapped
-    rows. The last row of E is 0. An orthogonal E is skew, and has no shift.
+    rows. The last row of E is 0. An orthogonal E is skew, and has no shift. The matrices are so
+    small that NumPy's lower overhead counts for more than any device.
     """
     # With the parts in the middle axis, the sum over them is two plain products.
-    by_row, stacked = forms.transpose(0, 1).flatten(0, 1).float(), scatter.flatten(0, 1).float()
+    by_row, stacked = (
+        x.flatten(0, 1).float().numpy(force=True) for x in (forms.transpose(0, 1), scatter)
+    )
+    free = np.ones(forms.shape[1:], np.float32)
+    free[:, -1], free[-1] = not orthogonal, 0
 
-    def allowed(change: Tensor) -> Tensor:
-        if orthogonal:
-            return F.pad(change[:-1, :-1] - change[:-1, :-1].T, (0, 1, 0, 1)) / 2
-        return F.pad(change[:-1], (0, 0, 0, 1))
+    def allowed(change: np.ndarray) -> np.ndarray:
+        return np.asarray(free * ((change - change.T) / 2 if orthogonal else change))
 
-    def curvature(change: Tensor) -> Tensor:
-        bent = (by_row @ change).view(len(change), -1) @ stacked
-        return allowed(bent + allowed(change.T) + _DAMPING * change)
+    def curvature(change: np.ndarray) -> np.ndarray:
+        bent = (by_row @ change).reshape(len(change), -1) @ stacked
+        return allowed(bent + change.T + _DAMPING * change)
 
-    gradient = allowed(torch.eye(forms.shape[1]).to(forms) - (forms @ scatter).sum(0))
-    change = _conjugate_gradients(curvature, gradient.float()).double()
+    gradient = torch.eye(forms.shape[1]).to(forms) - (forms @ scatter).sum(0)
+    found = _conjugate_gradients(curvature, allowed(gradient.float().numpy(force=True)))
+    change = torch.from_numpy(found).to(forms)
     return change * (_LONGEST_STEP / change.norm()).clamp(max=1)
 
 
@@ -78,7 +88,9 @@ def _affine(t: Tensor) -> Tensor:
     return torch.block_diag(t.double(), t.new_ones(1, 1).double())
 
 
-def _ascent(mixture: Mixture, sample: Sample, start: Tensor, orthogonal: bool) -> Iterator[_Step]:
+def _ascent(
+    mixture: Mixture, sample: Sample, start: Tensor, orthogonal: bool, stretch: float = 1.0
+) -> Iterator[_Step]:
     """Newton steps on the likelihood of the mapped sample, until they settle."""
     dim, affine = len(start), _affine(start)
     for _ in range(_ROUNDS):
@@ -88,9 +100,9 @@ def _ascent(mixture: Mixture, sample: Sample, start: Tensor, orthogonal: bool) -
             return
         mapped_scatter = affine @ scatter @ affine.T / len(sample.x)
         change = _newton_step(mixture.forms, mapped_scatter, orthogonal)
-        affine = torch.linalg.matrix_exp(change) @ affine
+        affine = torch.linalg.matrix_exp(stretch * change) @ affine
         yield _Step(affine[:dim, :dim], log_likelihood)
-        if change.norm() < _SETTLED * dim**0.5:
+        if change.norm() < _SETTLED * dim / math.sqrt(len(sample.x)):
             return
 
 
@@ -98,7 +110,7 @@ def maximise_likelihood(
     mixture: Mixture, sample: Sample, start: Tensor, orthogonal: bool
 ) -> Tensor:
     """The map near `start` under which `sample` is likeliest."""
-    *_, last = _ascent(mixture, sample, start, orthogonal)
+    *_, last = _ascent(mixture, sample, start, orthogonal, _OVER_RELAXATION)
     return last.map
 
 
@@ -143,32 +155,24 @@ def refine(
     a: Tensor,
     b: Tensor,
     starts: Tensor,
-    mixtures: int,
+    of_a: Sequence[Mixture],
+    of_b: Sequence[Mixture],
     orthogonal: bool,
-    generator: Generator,
 ) -> Tensor:
-    """The mean of the likeliest maps from `a` onto `b`, under `mixtures` fits to each sample.
+    """The mean of the likeliest maps from `a` onto `b`, under mixtures `of_a` and `of_b`.
 
     The likeliest of `starts` is refined. A mixture's own errors pull a map one way and its inverse
     the other, so the two directions largely cancel.
     """
     sample_a, sample_b = Sample(a), Sample(b)
-    parts = parts_for(min(len(a), len(b)), a.shape[1])
-
-    of_a, of_b = (
-        [fit_mixture(sample, parts, generator) for _ in range(mixtures)]
-        for sample in (sample_a, sample_b)
-    )
     starts = _screened(starts, of_b[0], a)
     # Held orthogonal and scored both ways, a wrong map cannot stretch to suit one mixture's errors.
     both_ways = [
         [_ascent(of_b[0], sample_a, t, True), _ascent(of_a[0], sample_b, t.T, True)] for t in starts
     ]
     start = _pruned_ascents(both_ways, _MAY_TRAIL_BY[:3])[0]
-    maps = []
-    for onto_a, onto_b in zip(of_a, of_b, strict=True):
-        maps.append(maximise_likelihood(onto_b, sample_a, start, orthogonal))
-        maps.append(maximise_likelihood(onto_a, sample_b, start.inverse(), orthogonal).inverse())
-        current_progress().advance()
-    mean = torch.stack(maps).mean(0)
+    current_progress().advance()
+    forward = [maximise_likelihood(each, sample_a, start, orthogonal) for each in of_b]
+    back = [maximise_likelihood(each, sample_b, forward[0].inverse(), orthogonal) for each in of_a]
+    mean = (torch.stack(forward).mean(0) + torch.stack(back).inverse().mean(0)) / 2
     return polar(mean) if orthogonal else mean

@@ -5,13 +5,14 @@ A map T carries the rows of `a` onto those of `b`: a · Tᵀ is distributed as `
 
 import math
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, ClassVar, Self
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Generator, Tensor
 
-from raydal.identifiability.likelihood import refine
+from raydal.identifiability.likelihood import MOST_PARTS, parts_for, refine
+from raydal.identifiability.mixture import Mixture, Sample, fit_mixture
 from raydal.identifiability.moments import Candidates, MomentObjective
 from raydal.nn.adam import Adam, ParameterGroup
 from raydal.nn.checkpoints import State
@@ -22,23 +23,42 @@ from raydal.nn.orthogonal import polar
 from raydal.nn.stepping import train_stacked
 from raydal.nn.training import batches, take
 from raydal.settings import Settings
+from raydal.tensors import Tensors
 
-_CHEAP_DIM = 16
-"""On MNIST at 32, a second mixture doubles the refinement and takes 6% off the error."""
+_USUAL_MIXTURES = 2
+"""On MNIST a second one takes 6% off the error."""
+_ROUGH_PARTS, _CHEAP_DIM = 30, 16
 
 
 class Mapper(Settings):
     """MAP, with its settings as fields. A subclass needs only `restart`."""
 
+    threadable: ClassVar = False
+    """Whether its units may share a process."""
+
     def restart(self, a: Tensor, b: Tensor, generators: Sequence[Generator]) -> Candidates:
         """One map and its score for each generator. `a` and `b` are whitened, (rows, d)."""
         raise NotImplementedError
 
+    def prepare(self, a: Tensor, rows: int, generator: Generator) -> Tensors:
+        """What `finish` needs of `a` alone. All trials share it, whose `b` have so many `rows`."""
+        return {}
+
     def finish(
-        self, a: Tensor, b: Tensor, found: Candidates, orthogonal: bool, generator: Generator
+        self,
+        a: Tensor,
+        b: Tensor,
+        found: Candidates,
+        orthogonal: bool,
+        generator: Generator,
+        prepared: Tensors | None = None,
     ) -> Tensor:
         """One (d, d) map from all restarts' results. It is orthogonal if `orthogonal` is true."""
         return found.ranked().maps[0]
+
+    def rough(self, dim: int) -> Self:
+        """A quicker mapper, for where it matters which optimum is found but not how exactly."""
+        return self
 
     @property
     def restart_steps(self) -> int:
@@ -53,25 +73,53 @@ class Mapper(Settings):
 class MomentMapper(Mapper):
     """Match third moments, search around the best match, and refine it by likelihood."""
 
+    threadable: ClassVar = True
+
     steps: PositiveInt = 30
     """The most steps of an ascent."""
     mixtures: NonNegativeInt | None = None
-    """Fitted to each sample for the refinement; 0 leaves it out. Unset, 2 if that is cheap."""
+    """Fitted to each sample for the refinement; 0 leaves it out. Unset, 2."""
+    parts: PositiveInt = MOST_PARTS
+    """The most components of a mixture."""
+
+    def rough(self, dim: int) -> Self:
+        fewer = {"mixtures": min(1, self._count), "parts": min(self.parts, _ROUGH_PARTS)}
+        return self.model_copy(update=fewer) if dim > _CHEAP_DIM else self
+
+    @property
+    def _count(self) -> int:
+        return _USUAL_MIXTURES if self.mixtures is None else self.mixtures
+
+    def _mixtures(self, x: Tensor, rows: int, generator: Generator) -> list[Mixture]:
+        """Of `x`, for a map to or from a sample of so many `rows`."""
+        sample, parts = Sample(x), min(self.parts, parts_for(min(len(x), rows), x.shape[1]))
+        return [fit_mixture(sample, parts, generator) for _ in range(self._count)]
 
     def restart(self, a: Tensor, b: Tensor, generators: Sequence[Generator]) -> Candidates:
         objective = MomentObjective(a, b)
         return objective.ascend(objective.starts(generators), self.steps)
 
+    def prepare(self, a: Tensor, rows: int, generator: Generator) -> Tensors:
+        fields = zip(*self._mixtures(a, rows, generator), strict=True)
+        return dict(zip(Mixture._fields, map(torch.stack, fields), strict=False))
+
     def finish(
-        self, a: Tensor, b: Tensor, found: Candidates, orthogonal: bool, generator: Generator
+        self,
+        a: Tensor,
+        b: Tensor,
+        found: Candidates,
+        orthogonal: bool,
+        generator: Generator,
+        prepared: Tensors | None = None,
     ) -> Tensor:
         objective = MomentObjective(a, b)
         found = objective.search(found, self.steps, generator)
         if self.mixtures == 0:
             return found.maps[0]
         finalists = objective.finalists(found, generator)
-        mixtures = self.mixtures or (2 if a.shape[1] <= _CHEAP_DIM else 1)
-        return refine(a, b, finalists, mixtures, orthogonal, generator)
+        shared = prepared or self.prepare(a, len(b), generator)
+        of_a = list(map(Mixture, shared["forms"], shared["log_weights"]))
+        return refine(a, b, finalists, of_a, self._mixtures(b, len(a), generator), orthogonal)
 
 
 class AdversarialMapper(Mapper):
@@ -131,7 +179,13 @@ class AdversarialMapper(Mapper):
         return Candidates(average.mT, scores)
 
     def finish(
-        self, a: Tensor, b: Tensor, found: Candidates, orthogonal: bool, generator: Generator
+        self,
+        a: Tensor,
+        b: Tensor,
+        found: Candidates,
+        orthogonal: bool,
+        generator: Generator,
+        prepared: Tensors | None = None,
     ) -> Tensor:
         count = math.ceil(self.top_share * len(found.maps))
         top = found.take(found.finite()).ranked().maps[:count]

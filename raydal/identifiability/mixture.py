@@ -11,11 +11,13 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional as F
 
+from raydal.nn.products import product
+
 _FREEDOM = 4.0
-_PRIOR_ROWS = 0.05
+_PRIOR_ROWS = 0.015
 _RIDGE = 1e-3
 _K_MEANS_STEPS = 5
-_EM_STEPS = 10
+_EM_STEPS = 6
 _VALUES_A_CHUNK = 1 << 20
 _MOST_VALUES_KEPT = 1 << 26
 
@@ -73,7 +75,7 @@ class Mixture(NamedTuple):
         """Each chunk's products, and for each part and row ν + distance² and the log-density."""
         folded, log_weights = sample.fold(self.forms), self.log_weights.to(sample.x)[:, None]
         for products in sample.products():
-            spread = (folded @ products).clamp_(min=0).add_(_FREEDOM)
+            spread = product(folded, products).clamp_(min=0).add_(_FREEDOM)
             yield products, spread, spread.log().mul_(-_exponent(sample) / 2).add_(log_weights)
 
     def log_likelihood(self, sample: Sample) -> float:
@@ -92,7 +94,7 @@ class Mixture(NamedTuple):
             total = shares.sum(0)
             log_likelihood += (peak + total.log()).sum(dtype=torch.float64)
             counts += shares.div_(total).sum(1)
-            sums += shares.div_(spread) @ products.T
+            sums += product(shares.div_(spread), products.T)
         scatter = sample.unfold(sums * _exponent(sample))
         return Expectation(float(log_likelihood) / len(sample.x), counts, scatter)
 
@@ -142,7 +144,7 @@ def fit_mixture(sample: Sample, parts: int, generator: Generator) -> Mixture:
     """Fit `parts` components to a roughly whitened sample, starting from k-means."""
     nearest = _k_means(sample.x, parts, generator)
     pieces = zip(nearest.split(len(sample.chunks[0])), sample.products(), strict=True)
-    sums = [(products @ F.one_hot(rows, parts).to(products)).T for rows, products in pieces]
+    sums = [product(products, F.one_hot(rows, parts).to(products)).T for rows, products in pieces]
     scatter = sample.unfold(torch.stack(sums).sum(0, dtype=torch.float64))
     mixture = _maximise(scatter[:, -1, -1], scatter)
     for _ in range(_EM_STEPS):

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from raydal.nn.orthogonal import haar, polar
+from raydal.nn.orthogonal import haar, near_polar, polar
+from raydal.nn.products import product
 
 SAME_OPTIMUM_WITHIN = 1.0
 """The operator distance up to which two maps count as one."""
@@ -20,7 +21,7 @@ MOST_DIM = 128
 _VALUES_IN_CACHE = 1 << 17
 _FEWEST_ROWS_A_CHUNK = 128
 _DAMPING = 0.3
-_SETTLED = 1e-6
+_SETTLED = 5e-6
 _HAAR_SHARE = 0.15
 _COORDINATE_SHARE = 0.15
 _SIGN_ROUNDS = 6
@@ -69,12 +70,26 @@ class Candidates(NamedTuple):
 
 def third_moment(x: Tensor, y: Tensor | None = None, z: Tensor | None = None) -> Tensor:
     """The mean of x ⊗ y ⊗ z over the rows, (d, d, d). One view stands for all three."""
-    y, z = x if y is None else y, x if z is None else z
+    if y is None or z is None:
+        return _symmetric_moment(x)
     total = x.new_zeros(x.shape[1] ** 2, x.shape[1])
     rows = max(_FEWEST_ROWS_A_CHUNK, _VALUES_IN_CACHE // len(total))
     for xs, ys, zs in zip(*(view.split(rows) for view in (x, y, z)), strict=True):
         total.addmm_((xs[:, :, None] * ys[:, None]).flatten(1).T, zs)
     return total.unflatten(0, (x.shape[1], -1)) / len(x)
+
+
+def _symmetric_moment(x: Tensor) -> Tensor:
+    """Each entry is computed for its least index alone, which is a third of the work."""
+    dim = x.shape[1]
+    total = x.new_zeros(dim, dim, dim)
+    for chunk in x.split(max(_FEWEST_ROWS_A_CHUNK, _VALUES_IN_CACHE // dim)):
+        columns = chunk.T.contiguous()
+        for i in range(dim):
+            total[i, i:, i:] += product(columns[i] * columns[i:], columns[i:].T)
+    for i in range(dim):
+        total[i:, i, i:] = total[i:, i:, i] = total[i, i:, i:].clone()
+    return total / len(x)
 
 
 def axes(moment: Tensor) -> Tensor:
@@ -87,6 +102,12 @@ def axes(moment: Tensor) -> Tensor:
 def rotated(moment: Tensor, basis: Tensor) -> Tensor:
     """The tensor in the coordinates of `basis`, whose vectors are its columns."""
     return torch.einsum("...ijk,ia,jb,kc->...abc", moment, basis, basis, basis)
+
+
+def _orthogonal(maps: Tensor) -> Tensor:
+    """The `maps`, with any that `near_polar` left short made orthogonal."""
+    short = maps.square().sum((1, 2)) < maps.shape[1] - 1e-3
+    return maps.index_put((short,), polar(maps[short]))
 
 
 def _robust_moment(x: Tensor) -> Tensor:
@@ -133,9 +154,9 @@ class MomentObjective:
         gradients = []
         # A few maps at a time keep the intermediate tensors in the cache.
         for t in maps.split(max(1, _VALUES_IN_CACHE // dim**3)):
-            half_a = t.flatten(0, 1) @ self.a.view(dim, -1)  # k b a, since A is symmetric
-            half_b = self.b.view(1, -1, dim).expand(len(t), -1, -1).bmm(t)  # i k b
-            gradients.append(half_b.view(len(t), dim, -1).bmm(half_a.view(len(t), -1, dim)))
+            half_a = product(t.flatten(0, 1), self.a.view(dim, -1))  # k b a, since A is symmetric
+            half_b = product(self.b.view(1, -1, dim).expand(len(t), -1, -1), t)  # i k b
+            gradients.append(product(half_b.view(len(t), dim, -1), half_a.view(len(t), -1, dim)))
         return torch.cat(gradients)
 
     def ascend(self, starts: Tensor, steps: int) -> Candidates:
@@ -153,8 +174,8 @@ class MomentObjective:
                 break
             # Bold steps find better basins, and damped ones stop a map from oscillating.
             damping = _DAMPING * (step / steps) ** 2 / self.dim
-            maps[moving] = polar(gradient + damping * maps[moving])
-        return Candidates(maps, scores)
+            maps[moving] = near_polar(gradient + damping * maps[moving])
+        return Candidates(_orthogonal(maps), scores)
 
     def neighbours(self, t: Tensor, generator: Generator) -> Tensor:
         """Starting maps near `t` that leave its basin.

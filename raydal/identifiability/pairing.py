@@ -14,7 +14,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from raydal.identifiability.certificate import TrialError
-from raydal.identifiability.features import Features
 from raydal.nn.orthogonal import polar
 from raydal.nn.projection import Components, Projection, Spread
 
@@ -46,12 +45,12 @@ class Pairing(NamedTuple):
     lossless: bool
 
     @classmethod
-    def of(cls, features: Features, first: Components, split: Tensor) -> "Pairing":
+    def of(cls, first: Components, dim: int, lossless: bool, split: Tensor) -> "Pairing":
         own = Spread.of(split).components(first.scales).first(first.rank)
         # Components that the split lacks are zero, which fails its trial.
         lacking = (0, first.rank - own.rank)
         axes, spreads = F.pad(own.axes, lacking), F.pad(own.spreads, lacking, value=1.0)
-        return cls(first, own._replace(axes=axes, spreads=spreads), features.dim, features.lossless)
+        return cls(first, own._replace(axes=axes, spreads=spreads), dim, lossless)
 
     def identity(self) -> Tensor:
         """The orthogonal map that comes nearest to leaving the raw rows as they are."""

@@ -93,12 +93,12 @@ def _whiten(
     return [view @ (vectors / roots) for view in views], components.colouring() @ (vectors * roots)
 
 
-def _whitened_moment(views: Sequence[Tensor]) -> Tensor:
+def _whitened_moment(views: Sequence[Tensor], dtype: torch.dtype = torch.float64) -> Tensor:
     """The symmetric third moment of nearly white views, once they are made exactly white."""
     values, vectors = torch.linalg.eigh(_pair_moment(views))
     root = vectors / values.clamp(min=_ROUNDING).sqrt() @ vectors.T
     centred = [views[0] - views[0].mean(0)] if len(views) == 1 else views
-    moment = third_moment(*(view @ root for view in centred))
+    moment = third_moment(*((view @ root).to(dtype) for view in centred)).double()
     return torch.stack([moment.permute(p) for p in itertools.permutations(range(3))]).mean(0)
 
 
@@ -108,10 +108,10 @@ def _decompose(tensor: Tensor, start: Tensor) -> tuple[Tensor, Tensor, float]:
     from tensorly.decomposition import parafac
 
     terms = start.shape[1]
-    with tensorly.backend_context("pytorch", local_threadsafe=True):
-        init = (start.new_ones(terms), [start.clone() for _ in range(3)])
-        fit = parafac(tensor, terms, _SWEEPS, init, tol=1e-9, l2_reg=_ROUNDING)
-    factors = torch.nn.functional.normalize(fit.factors[0], dim=0)
+    with tensorly.backend_context("numpy", local_threadsafe=True):
+        init = (np.ones(terms), [start.numpy().copy() for _ in range(3)])
+        fit = parafac(tensor.numpy(), terms, _SWEEPS, init, tol=1e-9, l2_reg=_ROUNDING)
+    factors = torch.nn.functional.normalize(torch.from_numpy(fit.factors[0]), dim=0)
     # The unique decomposition of a symmetric tensor is symmetric, so one mode's factors do for all.
     cubes = torch.einsum("ir,jr,kr->ijkr", factors, factors, factors).flatten(0, 2)
     weights = torch.linalg.pinv(cubes.T @ cubes, hermitian=True) @ (cubes.T @ tensor.flatten())
@@ -163,7 +163,9 @@ def check_third_moments(
     if not dim:
         return nothing
     moment = _whitened_moment(views)
-    draws = torch.stack([_whitened_moment(_resample(views, generator)) for _ in range(resamples)])
+    # The draws only measure the noise, which is far above the rounding of float32.
+    resampled = (_resample(views, generator) for _ in range(resamples))
+    draws = torch.stack([_whitened_moment(each, torch.float32) for each in resampled])
     floor = noise_level(torch.linalg.matrix_norm((draws - moment).flatten(2), ord=2)) + _ROUNDING
     rank = int((torch.linalg.svdvals(moment.flatten(1)) > floor).sum())
     if not rank:
@@ -178,7 +180,7 @@ def check_third_moments(
 
     unique, distinct = False, torch.zeros(len(weights), dtype=torch.bool)
     if residual <= noise:
-        refits = [_decompose(resampled, factors) for resampled in cores]
+        refits = [_decompose(each, factors) for each in cores]
         drifts = torch.stack([refit[1] - factors for refit in refits])
         unique = (
             _independence(factors) > noise_level(torch.linalg.matrix_norm(drifts, ord=2)).item()

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from raydal.nn.adam import Adam, ParameterGroup
 from raydal.nn.networks import Network, mlp, seeded
 from raydal.nn.training import minimise
 
@@ -33,7 +34,7 @@ def probe_accuracy(features: Sequence[Tensor], seed: int) -> float:
 
 def _trained(features: Sequence[Tensor]) -> Network:
     probe = Network(partial(mlp, width=_WIDTH), features[0].shape[1:], len(features))
-    optimiser = torch.optim.Adam(probe.parameters(), _LR, weight_decay=_DECAY, fused=True)
+    optimiser = Adam(ParameterGroup(probe, _LR, _DECAY))
     domains = torch.arange(len(features)).repeat_interleave(_BATCH)
 
     def loss(step: int) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -17,6 +17,7 @@ from raydal.invariance.regularisers import (
     virtual_adversarial,
     virtual_mixup,
 )
+from raydal.nn.adam import Adam, ParameterGroup
 from raydal.nn.checkpoints import State
 from raydal.nn.discriminator import reverse_gradient
 from raydal.nn.networks import Network, global_generators
@@ -104,19 +105,19 @@ def train(
     """Train `network` in place, with a weight for each domain. The result is (steps, `Losses`)."""
     device = next(network.train().parameters()).device
     critics = Critics(len(weights), network.width, network.classes, objective.critic).to(device)
-    critic = {"lr": objective.critic.lr, "betas": (objective.critic.momentum, 0.999)}
-    groups: list[dict[str, Any]] = [
-        {"params": network.parameters()},
-        {"params": critics.parameters(), **critic},
-    ]
-    optimiser = torch.optim.Adam(groups, objective.lr, fused=True)
+    betas = objective.critic.momentum, 0.999
+    optimiser = Adam(
+        ParameterGroup(network, objective.lr),
+        ParameterGroup(critics, objective.critic.lr, betas=betas, scheduled=False),
+    )
     by_domain = torch.tensor(weights, device=device)
     history = torch.zeros(steps, len(Losses._fields), device=device)
 
+    def rate(step: int) -> float:
+        rise, fall = (step + 1) / (_WARM_UP * steps), math.cos(math.pi / 2 * step / steps) ** 2
+        return objective.lr * min(1, rise) * fall if objective.anneal else objective.lr
+
     def loss(step: int) -> Tensor:
-        if objective.anneal:
-            rise, fall = (step + 1) / (_WARM_UP * steps), math.cos(math.pi / 2 * step / steps) ** 2
-            optimiser.param_groups[0]["lr"] = objective.lr * min(1, rise) * fall
         terms = losses(network, critics, next(batches), by_domain, objective, generator)
         # The critics maximise their value, and the reversed gradient makes the encoder lower it.
         unsupervised = (
@@ -130,5 +131,5 @@ def train(
         return terms.classification + grown * unsupervised
 
     state: list[State] = [network, critics, history, generator, *global_generators(device)]
-    minimise(loss, optimiser, steps, state=state)
+    minimise(loss, optimiser, steps, state=state, rate=rate)
     return history

@@ -18,7 +18,7 @@ from raydal.ensemble.worst_case import Sampling, WorstCaseSet
 from raydal.jobs.job import describe
 from raydal.nn.divergence import QUICK_PROBE, DivergenceSettings
 from raydal.nn.training import stream
-from raydal.predictor import predictions_table
+from raydal.prediction.predictor import predictions_table
 from raydal.preparation.pair import check
 from raydal.runs.folder import Run
 from raydal.runs.summaries import AssessSummary, Check, data_notices
@@ -119,7 +119,7 @@ class AssessJob:
             ],
         )
         ids = np.arange(len(target)) if target.ids is None else target.ids
-        table = predictions_table(members.probabilities[best], summary.classes, ids)
+        table = predictions_table(members.probabilities[best].numpy(), summary.classes, ids)
         return Run(
             summary, self.record, {"predictions": table, **comparison_tables([ensemble], oracle)}
         )

@@ -25,10 +25,21 @@ class DemoSettings(Settings):
     certify: CertifySettings
 
 
+_FOR_FEW_ROWS = {
+    "adapt.map.restarts": 32,
+    "adapt.classifier.steps": 1500,
+    "adapt.womp.steps": 1000,
+    "certify.restarts": 32,
+    "certify.rival": False,
+}
+"""`quick` suits tens of thousands of rows. No rival could be told from the identity on 1,797."""
+
+
 def _preset(name: str) -> DemoSettings:
-    return DemoSettings(
+    usual = DemoSettings(
         adapt=ADAPT_PRESETS[name]("digits", "rotated digits"), certify=CERTIFY_PRESETS[name](False)
     )
+    return usual.changed(_FOR_FEW_ROWS if name == "quick" else {})
 
 
 PRESETS = {name: partial(_preset, name) for name in ADAPT_PRESETS}

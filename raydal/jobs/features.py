@@ -7,6 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from raydal.cluster.runner import Runner
@@ -28,9 +29,15 @@ _UNITS_A_WORKER = 4
 """Sent at once. Only their files are in memory."""
 
 
-def embed_files(model: str, weights: Tensors, files: Sequence[tuple[str, bytes]]) -> Tensor:
-    embedding = Embedding(model, weights)
-    return embedding(decode(name, file, embedding.side) for name, file in files)
+_built: dict[tuple[Embedder, torch.device], Embedding] = {}
+"""The last model that this process used, which takes longer to build than a unit to run."""
+
+
+def embed_files(model: Embedder, weights: Tensors, files: Sequence[tuple[str, bytes]]) -> Tensor:
+    if (key := (model, next(iter(weights.values())).device)) not in _built:
+        _built.clear()
+        _built[key] = Embedding(model.name, weights)
+    return _built[key](decode(name, file, _built[key].side) for name, file in files)
 
 
 class Features:
@@ -67,7 +74,7 @@ class Features:
 
         def unit(group: Sequence[bytes]) -> Unit[Tensor]:
             files = [(f"{domain.name}/{paths[rows[key]]}", readers[rows[key]]()) for key in group]
-            call = partial(embed_files, self.embedder.name, self._weights, files)
+            call = partial(embed_files, self.embedder, self._weights, files)
             return Unit(stage, call, stored=False)
 
         groups = _pieces(keys, _IMAGES_A_UNIT)

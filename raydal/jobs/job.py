@@ -84,7 +84,7 @@ def run_jobs(
             for job, folder in jobs
         ]
         workers = stack.enter_context(
-            placement.workers_for(max(job.settings.threads for job, _ in jobs))
+            placement.workers_for(max(job.settings.threads for job, _ in jobs), lazily=True)
         )
         pool = stack.enter_context(contextlib.closing(workers.pool()))
         for (job, folder), record in zip(jobs, earlier, strict=True):
@@ -94,8 +94,6 @@ def run_jobs(
                 else Resumption()
             )
             run = run_job(job, pool, workers.hardware, resumption, progress, started)
-            how = run.record.model_copy(update={"skipped_ray": placement.skips_ray})
-            run = dataclasses.replace(run, record=how)
             runs.append(folders.save(illustrate(run), folder) if folder else run)
             started = time.monotonic()
     return runs
@@ -152,5 +150,5 @@ def run_job(
     }
     how = {"device": hardware.device, "group_sizes": runner.group_sizes}
     work = {"workers": runner.workers(), "waited": round(runner.waited, 2)}
-    record = job.record.model_copy(update=how | work)
+    record = job.record.model_copy(update=how | work | {"skipped_ray": pool.skipped_ray})
     return dataclasses.replace(run, summary=run.summary.model_copy(update=totals), record=record)

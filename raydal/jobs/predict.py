@@ -1,47 +1,76 @@
 """Label new rows with a finished run, in this process."""
 
-from collections.abc import Iterator
+import math
+import weakref
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-import torch
 
-from raydal.cluster.runner import Runner
-from raydal.cluster.units import Hardware, InProcess
 from raydal.data.domain import Domain
 from raydal.data.readers import batches, check_options, require_roles
 from raydal.data.roles import FEATURE_KINDS, OVERRIDES, Request, find
-from raydal.drift import Monitor, Profile
 from raydal.errors import InputError, listed, no_such
-from raydal.jobs.features import Features
-from raydal.jobs.sentence_features import SentenceFeatures
-from raydal.nn.networks import MakeEncoder
-from raydal.predictor import PROFILE, Predictor, predictions_table
+from raydal.prediction.drift import Monitor
+from raydal.prediction.predictor import Predictor, predictions_table
 from raydal.runs.folder import Run
-from raydal.runs.predictor import Reading
+from raydal.runs.predictor import Embedder, Reading
 from raydal.runs.summaries import Notice, notices
-from raydal.tensors import under
+
+if TYPE_CHECKING:
+    from raydal.nn.networks import MakeEncoder
 
 _VALUES_A_BATCH = 1 << 22
 _MOST_ROWS_A_BATCH = 1 << 16
 _NAMED = 3
+_DEVICES = ("auto", "cpu", "cuda")
+
+_built = weakref.WeakKeyDictionary[Run, dict[str, Predictor]]()
+"""Each open run's predictor on each device, which takes far longer to build than a row does."""
+
+
+def predictor_of(run: Run, encoder: "MakeEncoder | None" = None, device: str = "cpu") -> Predictor:
+    assert run.predictor
+    built = {} if encoder else _built.setdefault(run, {})
+    if device not in built:
+        built[device] = Predictor(run.predictor, run.weights["models"], encoder, device)
+    return built[device].in_format(None)
+
+
+def _embedding(embedder: Embedder, device: str) -> Callable[[Domain], Domain]:
+    import torch
+
+    from raydal.cluster.in_process import InProcess
+    from raydal.cluster.runner import Runner
+    from raydal.cluster.units import Hardware
+    from raydal.jobs.features import Features
+    from raydal.jobs.sentence_features import SentenceFeatures
+    from raydal.nn.devices import chosen_device
+
+    features = (Features if embedder.reads == "images" else SentenceFeatures)(embedder.name)
+    if features.embedder != embedder:
+        raise InputError(f"the weights of {embedder.name} have changed since the run")
+    threads, device = torch.get_num_threads(), chosen_device(device)
+    runner = Runner(InProcess(device, threads), Hardware(1, device), threads)
+    return partial(features, runner=runner)
 
 
 class PredictJob:
-    def __init__(self, run: Run, encoder: MakeEncoder | None) -> None:
-        assert run.predictor
-        tensors = {name: torch.tensor(x) for name, x in run.weights["models"].items()}
-        self._predictor = Predictor(run.predictor, tensors, encoder)
+    def __init__(self, run: Run, encoder: "MakeEncoder | None", device: str) -> None:
+        if device not in _DEVICES:
+            raise InputError(f"device cannot be {device!r}: choose from {listed(_DEVICES)}")
+        if device == "cuda":
+            from raydal.nn.devices import chosen_device
+
+            chosen_device(device)
+        self._predictor = predictor = predictor_of(run, encoder, device)
+        embedder = predictor.record.reading.embedder
+        self._embedded = _embedding(embedder, device) if embedder else lambda domain: domain
         self._notes: dict[str, None] = {}
-        self._features: Features | SentenceFeatures | None = None
-        if embedder := run.predictor.reading.embedder:
-            kind = Features if embedder.reads == "images" else SentenceFeatures
-            self._features = kind(embedder.name)
-            if self._features.embedder != embedder:
-                raise InputError(f"the weights of {embedder.name} have changed since the run")
-        stored = under(PROFILE, tensors)
-        self._monitor = Monitor(Profile(**stored)) if stored else None
+        self._monitor = Monitor(predictor.profile) if predictor.profile else None
         self._first_unfamiliar: list[object] = []
         self.rows = 0
 
@@ -52,7 +81,7 @@ class PredictJob:
             raise InputError("only a run of adapt from this release on can mark unfamiliar rows")
         record = self._predictor.record
         reading = record.reading
-        size = int(np.clip(_VALUES_A_BATCH // np.prod(record.shape), 1, _MOST_ROWS_A_BATCH))
+        size = min(max(1, _VALUES_A_BATCH // math.prod(record.shape)), _MOST_ROWS_A_BATCH)
         width = reading.coding.width if reading.coding else None
         _check_types(request, reading)
         request = Request(
@@ -67,23 +96,15 @@ class PredictJob:
             self.rows += len(domain)
             table = predictions_table(self._predictor.probabilities(domain.x), record.classes, ids)
             if with_features:
-                z = self._predictor.features(domain.x).T.contiguous().numpy()
+                z = np.ascontiguousarray(self._predictor.features(domain.x).T)
                 names = [*table.column_names, *(f"z_{number}" for number in range(len(z)))]
                 table = pa.table([*table.columns, *z], names)
             if self._monitor:
-                unfamiliar = self._monitor.add(self._predictor.signals(domain.x)).numpy()
+                unfamiliar = self._monitor.add(self._predictor.signals(domain.x))
                 more = _NAMED - len(self._first_unfamiliar)
                 self._first_unfamiliar += table["id"].filter(unfamiliar)[:more].to_pylist()
                 table = table.append_column("unfamiliar", [unfamiliar]) if mark else table
             yield table
-
-    def _embedded(self, domain: Domain) -> Domain:
-        if not self._features:
-            return domain
-        threads, device = torch.get_num_threads(), "cuda" if torch.cuda.is_available() else "cpu"
-        return self._features(
-            domain, Runner(InProcess(device, threads), Hardware(1, device), threads)
-        )
 
     @property
     def drifted(self) -> bool | None:
@@ -98,7 +119,8 @@ class PredictJob:
         if not (monitor := self._monitor):
             return found
         coding = self._predictor.record.reading.coding
-        names = [each.name for each in coding.inputs for _ in each.features] if coding else []
+        inputs = coding.inputs if coding and monitor.drifted else ()
+        names = [each.name for each in inputs for _ in each.features]
         moved = list(dict.fromkeys(names[n] for n in monitor.moved if n < len(names)))
         where, some = f", in {listed(moved)}" * bool(moved), listed(self._first_unfamiliar)
         return found + notices(

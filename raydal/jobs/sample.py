@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from raydal.data.domain import Domain
 from raydal.data.readers import batches, check_options, read_sheet
 from raydal.data.roles import Request, find
 from raydal.data.target_labels import row_ids
 from raydal.errors import InputError
-from raydal.predictor import Predictor
+from raydal.jobs.predict import predictor_of
 from raydal.runs.folder import Run
 
 _ROWS_A_BATCH = 1 << 14
@@ -98,12 +97,12 @@ def _check_of(run: Run) -> Callable[[Domain, np.ndarray, int], bool]:
     assert record
     if record.reading.embedder or any(part.network == "own" for part in record.parts):
         return lambda part, rows, start: True
-    predictor = Predictor(record, {k: torch.tensor(x) for k, x in run.weights["models"].items()})
+    predictor = predictor_of(run)
 
     def check(part: Domain, rows: np.ndarray, start: int) -> bool:
         if part.files or not len(rows):
             return True
-        found = predictor.probabilities(predictor.read(part.take(rows - start)).x).amax(1).numpy()
+        found = predictor.probabilities(predictor.read(part.take(rows - start)).x).max(1)
         return bool(np.isclose(found, known.take(rows), atol=_ROUNDING).mean() > _ALIKE_FROM)
 
     return check

@@ -1,6 +1,5 @@
 """Gradient-boosted trees by LightGBM, stored in its own text format."""
 
-import functools
 import math
 from typing import TYPE_CHECKING, Self
 
@@ -9,7 +8,7 @@ from torch import Tensor
 
 from raydal.constants import Trees
 from raydal.learners.learner import Learner, splittable
-from raydal.tensors import as_text, from_text
+from raydal.tensors import from_text
 
 if TYPE_CHECKING:
     import lightgbm
@@ -63,13 +62,3 @@ class Boosted(Learner):
             seed=seed % 2**31,
         )
         return cls({"features": features, "model": from_text(booster.model_to_string())})
-
-    @functools.cached_property
-    def _booster(self) -> "lightgbm.Booster":
-        import lightgbm
-
-        return lightgbm.Booster(model_str=as_text(self.state["model"]))
-
-    def _logits(self, x: Tensor) -> Tensor:
-        found = scores(self._booster, x[:, self.state["features"]])
-        return torch.stack([-found, found], 1) / 2 if found.ndim == 1 else found

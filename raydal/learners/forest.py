@@ -5,14 +5,13 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from raydal.constants import Trees
 from raydal.learners.learner import Learner, splittable
 
 
 class Forest(Learner):
-    """The nodes of all trees stand in one table. A leaf has the feature −1."""
+    """Its state is that of `fitted.models.Forests`."""
 
     name = "forest"
 
@@ -61,25 +60,3 @@ class Forest(Learner):
             "probabilities": probabilities,
         }
         return cls({name: torch.from_numpy(each).to(x.device) for name, each in state.items()})
-
-    def _logits(self, x: Tensor) -> Tensor:
-        leaves = self.state["children"][self._leaves(x), 0]
-        mean = F.embedding_bag(leaves, self.state["probabilities"].float(), mode="mean")
-        # A class for which no tree votes is rare, and not impossible.
-        return (mean + 1 / (leaves.shape[1] * mean.shape[1] * 4)).log()
-
-    def _leaves(self, x: Tensor) -> Tensor:
-        """(rows, trees): the node at which each row ends."""
-        roots, features, thresholds, children = (
-            self.state[name].cpu().numpy().ravel()
-            for name in ("roots", "features", "thresholds", "children")
-        )
-        values, nodes = x.cpu().numpy().ravel(), np.tile(roots, len(x))
-        moving = np.flatnonzero(features[nodes] >= 0)
-        at, starts = nodes[moving].astype(int), moving // len(roots) * x.shape[1]
-        while len(moving):
-            at = children[2 * at + (values[starts + features[at]] > thresholds[at])].astype(int)
-            nodes[moving] = at
-            inner = np.flatnonzero(features[at] >= 0)
-            moving, at, starts = moving[inner], at[inner], starts[inner]
-        return torch.from_numpy(nodes).view(len(x), -1).to(x.device)

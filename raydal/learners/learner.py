@@ -1,5 +1,6 @@
 """What the classical classifiers have in common."""
 
+import functools
 from abc import ABC, abstractmethod
 from typing import ClassVar, Self
 
@@ -7,7 +8,8 @@ import torch
 from torch import Tensor
 
 from raydal.constants import Trees
-from raydal.tensors import Tensors
+from raydal.fitted.models import MODELS, Models
+from raydal.tensors import Tensors, as_arrays
 
 
 class Learner(ABC):
@@ -24,12 +26,13 @@ class Learner(ABC):
     def fit(cls, x: Tensor, labels: Tensor, weights: Tensor, classes: int, seed: int) -> Self:
         """From (rows, features), and each row's class and weight."""
 
-    @abstractmethod
-    def _logits(self, x: Tensor) -> Tensor: ...
+    @functools.cached_property
+    def _fitted(self) -> Models:
+        return MODELS[self.name]([as_arrays(self.state)])
 
     def logits(self, x: Tensor) -> Tensor:
-        """(rows, classes)."""
-        return self._logits(x) + self.state.get("log_class_weights", 0)
+        """(rows, classes), as a saved predictor computes them."""
+        return torch.from_numpy(self._fitted(x.numpy(force=True))[0]).to(x.device)
 
     def with_class_weights(self, weights: Tensor) -> Self:
         """The classifier for class priors that are `weights` times its own, by Bayes' rule."""

@@ -15,21 +15,13 @@ from raydal.learners.learner import Learner
 _MOST_ITERATIONS, _TOLERANCE = 100, 1e-5
 
 
-def minimised(loss: Callable[[Tensor], tuple[Tensor, Tensor]], start: Tensor) -> Tensor:
+def minimised(
+    loss: Callable[[np.ndarray], tuple[float, np.ndarray]], start: np.ndarray
+) -> np.ndarray:
     """By L-BFGS, for a `loss` that gives its value and its gradient."""
-
-    def on_arrays(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = loss(torch.from_numpy(flat).to(start).view(start.shape))
-        return float(value), gradient.flatten().double().cpu().numpy()
-
-    found = scipy.optimize.minimize(
-        on_arrays,
-        start.flatten().double().cpu().numpy(),
-        jac=True,
-        method="L-BFGS-B",
-        options={"maxiter": _MOST_ITERATIONS, "ftol": _TOLERANCE},
-    )
-    return torch.from_numpy(found.x).to(start).view(start.shape)
+    options = {"maxiter": _MOST_ITERATIONS, "ftol": _TOLERANCE}
+    found = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options)
+    return np.asarray(found.x)
 
 
 class Logistic(Learner):
@@ -48,18 +40,15 @@ class Logistic(Learner):
         penalty = max(1, x.shape[1] / Ridge.UNPENALISED_FEATURES) / len(x)
         wanted = labels.T.contiguous()
 
-        def loss(weights: Tensor) -> tuple[Tensor, Tensor]:
-            matrix, bias = weights.tensor_split([-1], dim=1)
+        def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+            matrix, bias = torch.from_numpy(flat).to(x).view(shape).tensor_split([-1], dim=1)
             # Classes come first: a CPU's softmax is many times faster across long rows.
             logs = torch.addmm(bias, matrix, x.T).log_softmax(0)
             value = penalty / 2 * matrix.square().sum() - (wanted * logs).sum(0) @ shares
             errors = (logs.exp() - wanted) * shares
             gradient = torch.cat([errors @ x + penalty * matrix, errors.sum(1, keepdim=True)], 1)
-            return value, gradient
+            return float(value), gradient.flatten().double().numpy(force=True)
 
         first = start.state["weights"] if start else torch.zeros(shape)
-        return cls({"weights": minimised(loss, first.to(x))})
-
-    def _logits(self, x: Tensor) -> Tensor:
-        weights = self.state["weights"]
-        return F.linear(x, weights[:, :-1], weights[:, -1])
+        found = minimised(loss, first.flatten().double().numpy(force=True))
+        return cls({"weights": torch.from_numpy(found).to(x).view(shape)})

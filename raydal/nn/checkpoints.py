@@ -5,7 +5,6 @@ state in which it ended. The loop that paused takes the steps that were left.
 """
 
 import contextlib
-import json
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -14,16 +13,15 @@ from typing import Self
 
 import torch
 from torch import Generator, Tensor, nn
-from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
 
+from raydal.prefixes import under
 from raydal.settings import Precision
-from raydal.tensors import Tensors, as_text, from_text, under
+from raydal.tensors import Tensors
 
 STEPS_A_DRAW = 64
 """A loop pauses only after a multiple of this many steps, so it may draw that far ahead."""
 
-State = nn.Module | Tensor | Generator | Optimizer | LRScheduler
+State = nn.Module | Tensor | Generator
 """Something that a loop changes."""
 
 
@@ -84,8 +82,7 @@ class Progress:
             yield step
             self.advance()
         if start < count and self._seconds < math.inf:
-            results = {k: v for k, v in parts.items() if not isinstance(v, Optimizer | LRScheduler)}
-            self._keep(loop, count, results)
+            self._keep(loop, count, parts)
 
     def _keep(self, loop: str, steps: int, parts: Mapping[str, State]) -> None:
         self._kept = {k: v for k, v in self._kept.items() if not k.startswith(loop)}
@@ -103,35 +100,15 @@ def current_progress() -> Progress:
     return _current.get() or Progress()
 
 
-def _parameters(optimiser: Optimizer) -> Iterator[tuple[int, Tensor]]:
-    return enumerate(p for group in optimiser.param_groups for p in group["params"])
-
-
 def _state(part: State) -> Mapping[str, Tensor]:
     if isinstance(part, nn.Module):
         return part.state_dict()
-    if isinstance(part, LRScheduler):
-        return {"state": from_text(json.dumps(part.state_dict()))}
-    if isinstance(part, Optimizer):
-        rates = torch.tensor([group["lr"] for group in part.param_groups], dtype=torch.float64)
-        moments = ((number, part.state.get(p, {})) for number, p in _parameters(part))
-        return {"lr": rates} | {f"{n}.{k}": v for n, state in moments for k, v in state.items()}
     return {"state": part.get_state() if isinstance(part, Generator) else part}
 
 
 def _restore(part: State, saved: Tensors) -> None:
     if isinstance(part, nn.Module):
         part.load_state_dict(saved)
-    elif isinstance(part, LRScheduler):
-        part.load_state_dict(json.loads(as_text(saved["state"])))
-    elif isinstance(part, Optimizer):
-        for group, rate in zip(part.param_groups, saved["lr"].tolist(), strict=True):
-            group["lr"] = rate
-        for number, parameter in _parameters(part):
-            for name, value in under(f"{number}.", saved).items():
-                # A fused step takes each moment to be laid out in memory like its parameter.
-                like = parameter if value.ndim else value.to(parameter.device)
-                part.state[parameter][name] = torch.empty_like(like).copy_(value)
     elif isinstance(part, Generator):
         part.set_state(saved["state"].clone())
     else:

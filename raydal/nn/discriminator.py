@@ -6,6 +6,7 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional as F
 
+from raydal.nn.products import product
 from raydal.nn.stacked import StackedLinear, set_gradient, where_active
 
 ADAM_BETAS = (0.5, 0.99)
@@ -75,24 +76,24 @@ class Discriminator(nn.Module):
         residual.div_(2 * rows)
 
         active2 = hidden2.sign_()
-        along1 = where_active(hidden1, (active2 * outgoing).bmm(second.weight.mT))
-        along0 = along1.bmm(first.weight.mT) if inputs or penalty_weight else x
+        along1 = where_active(hidden1, product(active2 * outgoing, second.weight.mT))
+        along0 = product(along1, first.weight.mT) if inputs or penalty_weight else x
         x.mul_(residual)
         if penalty_weight:
             penalty = along0[:, :rows] * (2 * penalty_weight / rows)
             x[:, :rows].add_(penalty)
-            penalty = where_active(hidden1[:, :rows], penalty.bmm(first.weight))
+            penalty = where_active(hidden1[:, :rows], product(penalty, first.weight))
             hidden1.mul_(residual)[:, :rows].add_(penalty)
         else:
             hidden1.mul_(residual)
 
-        by_weight, by_bias = hidden1.mT.bmm(active2), residual.mT.bmm(active2)
+        by_weight, by_bias = product(hidden1.mT, active2), residual.mT.bmm(active2)
         by_unit = (second.weight * by_weight).sum(1, keepdim=True).addcmul_(second.bias, by_bias)
         set_gradient(last.weight, by_unit.mT)
         set_gradient(last.bias, residual.sum(1, keepdim=True))
         set_gradient(second.weight, by_weight.mul_(outgoing))
         set_gradient(second.bias, by_bias.mul_(outgoing))
-        set_gradient(first.weight, x.mT.bmm(along1))
+        set_gradient(first.weight, product(x.mT, along1))
         set_gradient(first.bias, residual.mT.bmm(along1))
         return along0.mul_(residual) if inputs else x
 

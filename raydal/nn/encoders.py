@@ -7,6 +7,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from raydal.nn.orthogonal import haar
+from raydal.nn.products import product
 from raydal.nn.stacked import Backward, Chain, StackedConv2d, StackedMLP, set_gradient, where_active
 
 ORTHOGONALITY_WEIGHT = 0.1
@@ -39,11 +40,11 @@ class OrthogonalEncoder(Encoder):
             # The gradient of ‖WᵀW − I‖², and of ‖WWᵀ − I‖² too, is 4 (WWᵀW − W).
             excess = self.weight.bmm(self.weight.mT.bmm(self.weight)) - self.weight
             set_gradient(
-                self.weight, x.mT.bmm(gradient).add(excess, alpha=4 * ORTHOGONALITY_WEIGHT)
+                self.weight, product(x.mT, gradient).add(excess, alpha=4 * ORTHOGONALITY_WEIGHT)
             )
             return gradient
 
-        return x.bmm(self.weight), backward
+        return product(x, self.weight), backward
 
 
 class MLPEncoder(Encoder):

@@ -1,7 +1,10 @@
 """Ordinary, unstacked networks: any encoder under a small head."""
 
 import contextlib
+import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import cast
 
 import torch
 from torch import Generator, Tensor, nn
@@ -38,6 +41,21 @@ def stem(shape: Sequence[int], channels: int, slope: float = 0.0) -> list[nn.Mod
     return layers
 
 
+class AdaptiveMaxPool(nn.AdaptiveMaxPool2d):
+    """On a GPU, PyTorch's own adds the gradients of overlapping windows in no fixed order."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x) if x.is_cpu else self.by_slices(x)
+
+    def by_slices(self, x: Tensor) -> Tensor:
+        count = cast(int, self.output_size)
+        for axis in (2, 3):
+            edges = [place * x.shape[axis] / count for place in range(count + 1)]
+            windows = (range(int(a), math.ceil(b)) for a, b in itertools.pairwise(edges))
+            x = torch.stack([x.narrow(axis, w.start, len(w)).amax(axis) for w in windows], axis)
+        return x
+
+
 def small_cnn(shape: Sequence[int], width: int) -> nn.Module:
     thin = max(1, width // 8)
     return nn.Sequential(
@@ -45,7 +63,7 @@ def small_cnn(shape: Sequence[int], width: int) -> nn.Module:
         *block(thin, 2 * thin),
         nn.MaxPool2d(2, ceil_mode=True),
         *block(2 * thin, 4 * thin),
-        nn.AdaptiveMaxPool2d(3),
+        AdaptiveMaxPool(3),
         nn.Flatten(),
         nn.Linear(4 * thin * 9, width),
         nn.ReLU(),

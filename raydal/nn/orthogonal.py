@@ -1,7 +1,11 @@
 """Orthogonal matrices: uniform draws, and the nearest one to a given matrix."""
 
+import math
+
 import torch
 from torch import Generator, Tensor
+
+_WEAKEST = 1e-4
 
 
 def haar(dim: int, generator: Generator) -> Tensor:
@@ -17,3 +21,18 @@ def polar(matrix: Tensor) -> Tensor:
     u, _, vt = torch.linalg.svd(matrix, full_matrices=False)
     nearest: Tensor = u @ vt
     return nearest
+
+
+def near_polar(matrices: Tensor) -> Tensor:
+    """`polar` of a stack of square matrices by products alone, which is several times faster.
+
+    This is the scaled Newton–Schulz iteration (Chen and Chow 2014). A direction that is weaker
+    than `_WEAKEST` of a matrix's norm comes out too short.
+    """
+    x = matrices / torch.linalg.matrix_norm(matrices, keepdim=True).clamp(min=1e-30)
+    least = _WEAKEST
+    while least < 1 - 1e-7:
+        scale = math.sqrt(3 / (1 + least + least**2))
+        x = torch.baddbmm(x, x, x.mT.bmm(x), beta=1.5 * scale, alpha=-0.5 * scale**3)
+        least = 1.5 * scale * least - 0.5 * (scale * least) ** 3
+    return x

@@ -5,14 +5,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-_VALUES_A_CHUNK = 1 << 22
+from raydal.nn.products import gram
+
+_VALUES_A_CHUNK, _MOST_VALUES_A_CHUNK, _USUAL_ROWS = 1 << 18, 1 << 22, 512
 _NEGLIGIBLE_VARIANCE = 1e-11
 
 
 def chunks(x: Tensor) -> tuple[Tensor, ...]:
     """The flattened rows, in pieces small enough to convert to float64 at little cost."""
     x = x.flatten(1)
-    return x.split(max(1, _VALUES_A_CHUNK // x.shape[1]))
+    wide = min(_USUAL_ROWS, _MOST_VALUES_A_CHUNK // x.shape[1])
+    return x.split(max(1, wide, _VALUES_A_CHUNK // x.shape[1]))
 
 
 class Projection(NamedTuple):
@@ -70,8 +73,8 @@ class Spread(NamedTuple):
         varying = differing.nonzero()[:, 0]
         products = origin.new_zeros(len(varying), len(varying))
         for chunk in chunks(x):
-            centred = chunk[:, varying] - origin[varying] - offset[varying]
-            products.addmm_(centred.T, centred)
+            centred = (chunk.index_select(1, varying) - origin[varying]).sub_(offset[varying])
+            products += gram(centred)
         covariance = origin.new_zeros(len(origin), len(origin))
         covariance[varying[:, None], varying] = products
         return cls(origin + offset, covariance / len(x))

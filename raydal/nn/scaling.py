@@ -1,17 +1,18 @@
 """Put a table's columns in standard units, in which two domains can be compared."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from raydal.constants import Outliers
+from raydal.fitted import steps
 from raydal.nn.projection import chunks
 from raydal.nn.training import in_chunks
 
 _KNOTS = 512
-_LARGEST = 1e18
-"""Of deviations: its square is finite in float32."""
 _ROWS_FOR_TAILS = 5000
 _VALUES_A_CHUNK = 1 << 20
 
@@ -49,18 +50,12 @@ class Scaling(NamedTuple):
     @classmethod
     def of(cls, x: Tensor, weights: Tensor | None = None, *, ranks: bool = False) -> Self:
         knots = _quantiles(x, weights) if ranks else x.new_empty(x.shape[1], 0)
-        mean, deviation = moments(_ranks(x, knots) if ranks else winsorised(x), weights)
+        values = _on_arrays(steps.ranks, x, knots) if ranks else winsorised(x)
+        mean, deviation = moments(values, weights)
         return cls(mean, deviation.where(deviation > 0, torch.inf), knots)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return in_chunks(self._scale, x, _VALUES_A_CHUNK)
-
-    def _scale(self, x: Tensor) -> Tensor:
-        standard = (_ranks(x, self.knots) - self.mean) / self.deviation
-        # This is asinh, which PyTorch does not vectorise.
-        size = standard.div_(Outliers.FROM).abs().clamp_(max=_LARGEST).float()
-        compressed = (size + size.square() / (1 + (1 + size.square()).sqrt())).log1p_()
-        return compressed.copysign_(standard.float()) * Outliers.FROM
+        return _on_arrays(steps.scaled, x, *self)
 
 
 class GapScaling(NamedTuple):
@@ -73,10 +68,12 @@ class GapScaling(NamedTuple):
     """For each feature, the one that says whether it was missing, or −1."""
 
     def __call__(self, x: Tensor) -> Tensor:
-        scaled = Scaling(self.mean, self.deviation, self.knots)(x)
-        flagged = (self.gap_flag >= 0).nonzero()[:, 0]
-        scaled[:, flagged] *= x[:, self.gap_flag[flagged]] == 0
-        return scaled
+        return _on_arrays(steps.scaled, x, *self)
+
+
+def _on_arrays(step: Callable[..., np.ndarray], x: Tensor, *state: Tensor) -> Tensor:
+    """A step is computed as a saved predictor does it, so that both see the same digits."""
+    return torch.from_numpy(step(*(each.numpy(force=True) for each in (x, *state)))).to(x.device)
 
 
 def each_by_itself(
@@ -105,14 +102,3 @@ def _quantiles(x: Tensor, weights: Tensor | None) -> Tensor:
         return values.gather(1, places).double()
 
     return in_chunks(of, x.T, _VALUES_A_CHUNK)
-
-
-def _ranks(x: Tensor, knots: Tensor) -> Tensor:
-    """Each value's rank among its column's `knots`. Ties get the mean of their ranks."""
-    if not knots.shape[1]:
-        return x
-    values = x.T.contiguous().double()
-    below, up_to = (
-        torch.searchsorted(knots, values, out_int32=True, right=r) for r in (False, True)
-    )
-    return (below + up_to).T

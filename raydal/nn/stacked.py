@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterable, Sequence
 import torch
 from torch import Generator, Tensor, nn
 
+from raydal.nn.products import product
+
 Backward = Callable[[Tensor], Tensor]
 """Given the gradient of an output, which it may change, it sets the weights' gradients."""
 
@@ -54,14 +56,15 @@ class StackedLinear(nn.Module):
         return torch.baddbmm(self.bias, x, self.weight)
 
     def manual_forward(self, x: Tensor) -> Tensor:
-        y = x.bmm(self.weight) if not self._thin else self.weight.mT.bmm(x.mT).mT
+        y = product(self.weight.mT, x.mT).mT if self._thin else product(x, self.weight)
         return y.add_(self.bias)
 
     def manual_backward(self, x: Tensor, gradient: Tensor, *, inputs: bool) -> Tensor:
         """Set the gradients. With `inputs`, the result is the gradient of `x`."""
-        set_gradient(self.weight, gradient.mT.bmm(x).mT if self._thin else x.mT.bmm(gradient))
+        by_weight = product(gradient.mT, x).mT if self._thin else product(x.mT, gradient)
+        set_gradient(self.weight, by_weight)
         set_gradient(self.bias, gradient.sum(1, keepdim=True))
-        return gradient.bmm(self.weight.mT) if inputs else gradient
+        return product(gradient, self.weight.mT) if inputs else gradient
 
 
 class StackedConv2d(nn.Module):

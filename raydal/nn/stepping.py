@@ -4,15 +4,14 @@ A step runs at the job's precision, and on a GPU is replayed as one CUDA graph. 
 same operations every time, change its state in place, and read no tensor's value on the host.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from raydal.nn.checkpoints import Progress, State, current_progress
-from raydal.settings import Precision
+from raydal.nn.devices import is_out_of_memory
+from raydal.nn.products import products_at
 
 _EAGER_STEPS = 3
 """The steps before a capture, which make the workspaces that a graph must find ready."""
@@ -64,9 +63,9 @@ class _Step:
         self._inputs = [value.clone() for value in inputs]
         try:
             self._replay = capture(lambda: self._run(self._inputs))
-        except torch.OutOfMemoryError:
-            raise
         except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
             self._progress.capture_failure = str(error).strip().partition("\n")[0]
 
 
@@ -80,21 +79,3 @@ def capture(work: Callable[[], None]) -> Replay:
     with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
         work()
     return graph.replay
-
-
-@contextlib.contextmanager
-def products_at(precision: Precision, device: torch.device) -> Iterator[None]:
-    backends: Any = torch.backends
-    kinds = [backends.cuda.matmul, backends.cudnn.conv] if device.type == "cuda" else []
-    before = [kind.fp32_precision for kind in kinds]
-    try:
-        for kind in kinds:
-            kind.fp32_precision = "ieee" if precision == "float32" else "tf32"
-        if precision == "bfloat16":
-            with torch.autocast(device.type, torch.bfloat16, cache_enabled=False):
-                yield
-        else:
-            yield
-    finally:
-        for kind, earlier in zip(kinds, before, strict=True):
-            kind.fp32_precision = earlier

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Generator, Tensor
 
+from raydal.nn.adam import Adam
 from raydal.nn.checkpoints import STEPS_A_DRAW, State, current_progress
 
 _ROWS_A_CHUNK = 1024
@@ -42,20 +43,22 @@ def take(x: Tensor, rows: Tensor) -> Tensor:
 @torch.enable_grad()
 def minimise(
     loss: Callable[[int], Tensor],
-    optimiser: torch.optim.Optimizer,
+    optimiser: Adam,
     steps: int,
     *,
     state: Sequence[State] = (),
+    rate: Callable[[int], float | None] = lambda step: None,
     after_step: Callable[[], None] = lambda: None,
 ) -> None:
-    """Take `steps` gradient steps on `loss`, a function of the step's number.
+    """Take `steps` gradient steps on `loss`, which like `rate` is a function of the step's number.
 
     Given `state`, which is all else that a step changes, the loop reports progress and can pause.
     """
-    for step in current_progress().steps(steps, optimiser, *state) if state else range(steps):
+    progress = current_progress()
+    for step in progress.steps(steps, *optimiser.state, *state) if state else range(steps):
         optimiser.zero_grad()
         loss(step).sum().backward()
-        optimiser.step()
+        optimiser.step(rate(step))
         after_step()
 
 

@@ -61,7 +61,7 @@ _WEIGHTS = ("rival", "models", "relevance")
 _PICTURES = ("rival", "umap", "relevance", "responses")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Run:
     summary: AnySummary
     record: JobRecord
@@ -125,6 +125,12 @@ def _parquet(table: pa.Table) -> bytes:
     return bytes(sink.getvalue())
 
 
+def _table(content: bytes) -> pa.Table:
+    """In this thread. One of Arrow's that let go of the bytes at Python's exit would abort it."""
+    file = pyarrow.parquet.ParquetFile(pa.BufferReader(content), pre_buffer=False)
+    return file.read(use_threads=False)
+
+
 @contextlib.contextmanager
 def claim(folder: Path, record: JobRecord) -> Iterator[JobRecord | None]:
     """Lock the folder for this job, and give what it knows of the job already."""
@@ -165,7 +171,7 @@ def stored_table(folder: Path, name: str, record: JobRecord) -> pa.Table | None:
     earlier = _earlier_record(folder, record)
     if not (earlier and f"{name}.parquet" in _written(earlier, folder, [f"{name}.parquet"])):
         return None
-    return pyarrow.parquet.ParquetFile(folder / f"{name}.parquet").read()
+    return _table((folder / f"{name}.parquet").read_bytes())
 
 
 def replace_table(folder: Path, name: str, table: pa.Table) -> None:
@@ -235,7 +241,7 @@ def load(folder: Path) -> Run:
                 raise InputError(f"{path} is cut off, damaged or changed: {advice}") from None
         return contents
 
-    tables = read(".parquet", lambda b: pyarrow.parquet.ParquetFile(pa.BufferReader(b)).read())
+    tables = read(".parquet", _table)
     weights = read(".safetensors", safetensors.numpy.load)
     saved = files.get("predictor.json")
     predictor = _validated(PredictorRecord, saved) if saved and read(".json", bytes) else None

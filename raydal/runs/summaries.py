@@ -296,6 +296,8 @@ class WorkerRecord(Record):
     units: int
     seconds: float = 0.0
     """The time of computing, summed over its workers."""
+    products: str = ""
+    """The library and the precision of the matrix products in its stacked training steps."""
 
 
 class JobRecord(Record):

@@ -20,10 +20,11 @@ from contests import Contest, Train, contests
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
+from raydal.cluster.in_process import InProcess
 from raydal.cluster.runner import Runner
-from raydal.cluster.units import Hardware, InProcess, arithmetic
+from raydal.cluster.units import Hardware, arithmetic
 from raydal.nn.checkpoints import Progress
-from raydal.nn.stepping import products_at
+from raydal.nn.products import products_at
 from raydal.settings import Precision
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

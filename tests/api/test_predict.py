@@ -16,8 +16,9 @@ from samples import adapt, matched, pictures, read, rescaled, shifted, table
 
 import raydal
 from raydal.cli.main import main
+from raydal.cluster.in_process import InProcess
 from raydal.cluster.runner import Runner
-from raydal.cluster.units import Hardware, InProcess
+from raydal.cluster.units import Hardware
 from raydal.jobs.features import Features
 
 TINY = "test_resnet.r160_in1k"

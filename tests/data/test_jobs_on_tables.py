@@ -77,7 +77,7 @@ def test_single_rows_are_read_with_the_types_of_the_stored_run(run):
 
 
 def test_a_wide_target_is_predicted_alike_in_parts(run, monkeypatch):
-    monkeypatch.setattr("raydal.predictor._VALUES_A_PART", 1000)
+    monkeypatch.setattr("raydal.prediction.predictor._VALUES_A_PART", 1000)
     parts = fit(business_table(0), business_table(1))
     np.testing.assert_allclose(confidences(parts), confidences(run), atol=1e-5)
 

@@ -5,9 +5,9 @@ import torch
 from planted import skewed
 from samples import streams
 
-from raydal.identifiability.likelihood import refine
+from raydal.identifiability.likelihood import parts_for, refine
 from raydal.identifiability.mappers import MomentMapper
-from raydal.identifiability.mixture import Mixture, Sample
+from raydal.identifiability.mixture import Mixture, Sample, fit_mixture
 from raydal.identifiability.moments import Candidates, MomentObjective
 from raydal.identifiability.settings import CertifySettings
 from raydal.nn.orthogonal import haar
@@ -62,7 +62,11 @@ def test_local_search_leaves_an_optimum_that_climbing_cannot():
 def test_refinement_reaches_a_map_that_is_not_orthogonal():
     truth = torch.tensor([[1.2, 0.2, 0], [0, 0.9, 0], [-0.1, 0, 1]])
     a, b = pair(truth, 10_000)
-    assert distance(refine(a, b, torch.eye(3)[None], 2, False, streams(1)[0]), truth) < 0.07
+    (generator,) = streams(1)
+    of_a, of_b = (
+        [fit_mixture(Sample(x), parts_for(*x.shape), generator) for _ in range(2)] for x in (a, b)
+    )
+    assert distance(refine(a, b, torch.eye(3)[None], of_a, of_b, False), truth) < 0.07
 
 
 def test_the_mixture_has_the_density_of_scipys_student_t():

@@ -11,7 +11,6 @@ from raydal.cluster.runner import Runner
 from raydal.constants import Design
 from raydal.data.domain import Domain
 from raydal.data.target_labels import TargetLabels
-from raydal.drift import Profile
 from raydal.ensemble.by_class import balancing_weights
 from raydal.ensemble.ensemble import Ensemble, WompModel
 from raydal.ensemble.oracle import Oracle
@@ -20,14 +19,17 @@ from raydal.few_labels import cross_fitting, design
 from raydal.few_labels.labelled import Labelled, with_labels
 from raydal.few_labels.outcome import Decided
 from raydal.few_labels.refutation import premise_check, without_refuted
+from raydal.fitted.arrays import in_chunks
 from raydal.jobs.adapt.training import Training
 from raydal.nn.networks import MakeEncoder
-from raydal.nn.training import in_chunks, stream
-from raydal.predictor import CLASS_WEIGHTS, PROFILE, REFINEMENT, SPACE, Predictor
+from raydal.nn.training import stream
+from raydal.prediction.drift import Profile
+from raydal.prediction.predictor import CLASS_WEIGHTS, PROFILE, REFINEMENT, SPACE, Predictor
+from raydal.prefixes import prefixed
 from raydal.preparation.pair import Prepared
 from raydal.runs.predictor import PredictorRecord
 from raydal.seeds import derive
-from raydal.tensors import prefixed
+from raydal.tensors import as_arrays
 
 _VALUES_A_CHUNK = 1 << 20
 
@@ -54,7 +56,8 @@ class Finishing:
     def run(self, runner: Runner, drawn: pa.Table | None) -> Self:
         problem = self._problem
         self._judge(self.training.ensembles)
-        components = in_chunks(problem.space.components, problem.target.x, _VALUES_A_CHUNK)
+        rows = problem.target.x.numpy()
+        components = torch.from_numpy(in_chunks(problem.space.components, rows, _VALUES_A_CHUNK))
         earlier = drawn and (drawn["round"].null_count < len(drawn))
         self.order = drawn if earlier else self._order(components)
         if self._given:
@@ -62,9 +65,9 @@ class Finishing:
             self.labelled = labelled = self._labelled(self._given, components)
             self._judge([without_refuted(each, labelled) for each in self.training.ensembles])
         worth = problem.independent_target_rows / len(problem.target.x)
-        profile = Profile.of(problem.space, problem.target.known, worth)
-        self.tensors = self.model.tensors | prefixed(SPACE, problem.space._asdict())
-        self.tensors |= prefixed(PROFILE, profile._asdict())
+        profile = Profile.of(problem.space, problem.target.known.numpy(), worth)
+        self.arrays = as_arrays(self.model.tensors) | prefixed(SPACE, problem.space._asdict())
+        self.arrays |= prefixed(PROFILE, profile._asdict())
         self.decided = Decided(self.model.probabilities, 1.0)
         changes = [self._learn(self.labelled, runner)] if self.labelled else []
         changes += [self._balance()] if problem.settings.metric == "balanced-accuracy" else []
@@ -84,7 +87,7 @@ class Finishing:
             parts=self.model.parts,
             new_classes=len(self.classes) - len(self.prepared.classes),
         )
-        return Predictor(record, self.tensors, self._encoder)
+        return Predictor(record, self.arrays, self._encoder)
 
     def _judge(self, ensembles: list[Ensemble]) -> None:
         self.judged = list(map(self._judged, ensembles))
@@ -110,15 +113,16 @@ class Finishing:
         return Labelled.of(given.rows, places, labels, self.order, *sampled)
 
     def _learn(self, labelled: Labelled, runner: Runner) -> str:
-        inputs = self.predictor().inputs(self._problem.target.x)
+        inputs = self.predictor().inputs(self._problem.target.x.numpy())
         units = cross_fitting.units(inputs, labelled, derive(self._problem.settings.seed, "labels"))
         self.fitted = cross_fitting.gathered(runner.run(units), labelled)
-        self.tensors |= prefixed(REFINEMENT, self.fitted.refinement.state)
-        self.decided = Decided(self.fitted.refinement(inputs), 1.0)
+        self.arrays |= prefixed(REFINEMENT, self.fitted.refinement.state)
+        self.decided = Decided(torch.from_numpy(self.fitted.refinement(inputs)), 1.0)
         return f"refined by {len(labelled.labels):,} target labels"
 
     def _balance(self) -> str:
-        self.tensors[CLASS_WEIGHTS] = weights = balancing_weights(self.decided.chances)
+        weights = balancing_weights(self.decided.chances)
+        self.arrays[CLASS_WEIGHTS] = weights.numpy()
         self.decided = self.decided._replace(class_weights=weights)
         return "weighted to equal class shares"
 

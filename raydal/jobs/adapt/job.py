@@ -60,7 +60,7 @@ class AdaptJob:
         self.choice = choose(self.families, self.encoder, self.prepared.problem)
 
     @property
-    def quick(self) -> bool:
+    def classical(self) -> bool:
         """Whether it trains classical classifiers alone."""
         if self.features or self.prepared.problem.wants_networks:
             return False

@@ -13,13 +13,12 @@ from raydal.ensemble.comparison import comparison_tables
 from raydal.ensemble.ensemble import floor_notices
 from raydal.errors import listed
 from raydal.few_labels import outcome
+from raydal.fitted.refinement import CANDIDATES
 from raydal.jobs.adapt.finishing import Finishing
-from raydal.learners.refinement import CANDIDATES
-from raydal.predictor import predictions_table
+from raydal.prediction.predictor import predictions_table
 from raydal.preparation.pair import group_numbers
 from raydal.runs.folder import Run
 from raydal.runs.summaries import AdaptSummary, JobRecord, LabelsRecord, Notice, notices
-from raydal.tensors import as_arrays
 
 
 def run_of(done: Finishing, source: str, record: JobRecord) -> Run:
@@ -35,8 +34,8 @@ def run_of(done: Finishing, source: str, record: JobRecord) -> Run:
     }
     if problem.comparable and problem.typed:
         tables["shift"] = moved_columns(problem, predictor.probabilities)
-    summary, weights = _summary(done, source, probabilities), {"models": as_arrays(done.tensors)}
-    return Run(summary, record, tables, weights, predictor=predictor.record)
+    summary = _summary(done, source, torch.from_numpy(probabilities))
+    return Run(summary, record, tables, {"models": done.arrays}, predictor=predictor.record)
 
 
 def _summary(done: Finishing, source: str, probabilities: Tensor) -> AdaptSummary:

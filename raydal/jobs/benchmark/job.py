@@ -24,6 +24,7 @@ from raydal.jobs.benchmark.pairs import Pair
 from raydal.jobs.benchmark.units import adapt_files, baseline_accuracy
 from raydal.jobs.job import describe
 from raydal.jobs.user_code import imported
+from raydal.prefixes import under
 from raydal.progress import ProgressCallback
 from raydal.runs import folder as folders
 from raydal.runs.benchmark import DEFAULT, BenchmarkSummary, Result
@@ -31,7 +32,7 @@ from raydal.runs.files import FileStore, write_together
 from raydal.runs.folder import Run
 from raydal.runs.store import Store
 from raydal.runs.summaries import AdaptSummary, UnitCount, notices
-from raydal.tensors import Tensors, under
+from raydal.tensors import Tensors
 from raydal.units import Failure, Unit, flatten, unflatten
 
 _COLUMNS = {
@@ -89,7 +90,7 @@ class BenchmarkJob:
         started, threads = time.monotonic(), self._settings[0].threads
         with (
             folders.claim(folder, self.record) as earlier,
-            placement.workers_for(threads) as workers,
+            placement.workers_for(threads, lazily=True) as workers,
             contextlib.closing(workers.pool()) as pool,
         ):
             if not earlier:
@@ -102,7 +103,11 @@ class BenchmarkJob:
                 warnings=runner.notices() + notices(_messages(results)),
                 results=results,
             )
-            how = {"device": workers.hardware.device, "workers": runner.workers()}
+            how = {
+                "device": workers.hardware.device,
+                "workers": runner.workers(),
+                "skipped_ray": pool.skipped_ray,
+            }
             table = pa.Table.from_pylist([dict(each) for each in results], pa.schema(_COLUMNS))
             run = Run(summary, self.record.model_copy(update=how), {"results": table})
             return folders.save(illustrate(run), folder)

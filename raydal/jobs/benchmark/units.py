@@ -9,8 +9,9 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from raydal.adaptation.settings import AdaptSettings
+from raydal.cluster.in_process import InProcess
 from raydal.cluster.runner import Runner
-from raydal.cluster.units import Hardware, InProcess
+from raydal.cluster.units import Hardware
 from raydal.constants import Trees
 from raydal.data.domain import Domain
 from raydal.data.target_labels import TargetLabels

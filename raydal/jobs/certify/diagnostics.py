@@ -46,7 +46,11 @@ def moment_conditions(
     """Defer the checks of Propositions 3.2 and 3.3 on independent whitened rows."""
     z = torch.cat([part[:_MOMENT_ROWS].clone() for part in parts])[:_MOMENT_ROWS]
     units = [
-        Unit("moment conditions", partial(function, x, derive(seed, function.__name__)))
+        Unit(
+            "moment conditions",
+            partial(function, x, derive(seed, function.__name__)),
+            threadable=True,
+        )
         for function, x in [(third_moments, z), (second_moments, z @ unwhiten.T)]
     ]
     results = runner.defer(units)
@@ -98,7 +102,8 @@ class Labelled(NamedTuple):
     def margins(self, runner: Runner) -> Callable[[], Tensor]:
         queries = self.z[self.queries], self.labels[self.queries]
         blocks = zip(self.z.split(_ROWS_A_UNIT), self.labels.split(_ROWS_A_UNIT), strict=True)
-        results = runner.defer([Unit("margins", partial(margins, *queries, *b)) for b in blocks])
+        calls = (partial(margins, *queries, *block) for block in blocks)
+        results = runner.defer([Unit("margins", call, threadable=True) for call in calls])
         return lambda: torch.stack(results()).amin(0)
 
     def swaps(self, mapped: Tensor, classes: Sequence[int | str]) -> list[ClassSwap]:

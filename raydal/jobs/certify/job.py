@@ -1,7 +1,7 @@
 """The `certify` job: the trials, the projection check, the rival search, and the verdict."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from raydal.errors import InputError
 from raydal.identifiability import verdict
 from raydal.identifiability.certificate import TrialError, algorithm_1, column_bound
 from raydal.identifiability.features import Features, choose_features, with_near_ties
-from raydal.identifiability.pairing import Pairing
+from raydal.identifiability.pairing import Movement, Pairing
 from raydal.identifiability.rival import Evidence, Rival
 from raydal.identifiability.settings import CertifySettings
 from raydal.jobs.certify import rival_examples, rivals
@@ -38,6 +38,7 @@ from raydal.runs.summaries import (
     notices,
 )
 from raydal.seeds import derive
+from raydal.units import Unit
 
 
 class CertifyJob:
@@ -78,14 +79,30 @@ class CertifyJob:
             else self.prepared
         )
         whitened = [features.kept.whitening()(part.x) for part in parts]
+        checked = settings.whiten == "each" and not features.lossless
+        pairings = _pairings(parts, features, runner) if checked else None
+        trials = self._trials("trials", whitened, mapping)
+        projected = self._projection_check(parts, pairings(), mapping) if pairings else ()
+        # These short units come last, and keep every worker busy while the trials end.
         labelled, conditions = self._labelled(parts, whitened), None
         if settings.diagnostics:
             rows = (z[part.independent] for z, part in zip(whitened, parts, strict=True))
             conditions = moment_conditions(rows, _unwhitening(features), settings.seed, runner)
         measured = labelled and labelled.margins(runner)
-        findings = self._certify(parts, whitened, features, mapping)
+        findings = verdict.Findings(
+            list(map(TrialError.of, trials)),
+            list(projected),
+            settings.whiten == "each",
+            features.lossless,
+            features.dim,
+            len(parts[0].independent),
+        )
 
-        rival = _rival(parts, features, mapping) if settings.rival and not findings.passed else None
+        rival = None
+        if settings.rival and not findings.passed:
+            rival = _rival(
+                parts, (pairings or _pairings(parts, features, runner))(), features, mapping
+            )
         decision, reason = verdict.decide(findings, rival and rival.evidence)
         saved = rival if decision == "ambiguous" else None
 
@@ -133,26 +150,23 @@ class CertifyJob:
             )
         return Run(summary, self.record, tables, weights, pictures)
 
-    def _certify(
-        self, parts: list[Split], whitened: list[Tensor], features: Features, mapping: MapUnits
-    ) -> verdict.Findings:
-        whiten_each = self.settings.whiten == "each"
-
-        def trials(stage: str, samples: list[Tensor]) -> list[Tensor]:
-            rotations = stream(derive(self.settings.seed, "rotations", stage))
-            find_maps = partial(mapping.find_maps, stage)
-            return algorithm_1(samples, find_maps, rotations, whiten_each=whiten_each)
-
-        errors, movements = list(map(TrialError.of, trials("trials", whitened))), []
-        if whiten_each and not features.lossless:
-            pairings = _pairings(parts, features)
-            own = [pairings[0].first, *(pairing.other for pairing in pairings)]
-            samples = [pca.whitening()(part.x) for pca, part in zip(own, parts, strict=True)]
-            movements = list(map(Pairing.movement, pairings, trials("projection check", samples)))
-        rows = len(parts[0].independent)
-        return verdict.Findings(
-            errors, movements, whiten_each, features.lossless, features.dim, rows
+    def _trials(
+        self, stage: str, samples: list[Tensor], mapping: MapUnits, *, rough: bool = False
+    ) -> Iterator[Tensor]:
+        rotations = stream(derive(self.settings.seed, "rotations", stage))
+        find_maps = partial(mapping.find_maps, stage, rough=rough)
+        return algorithm_1(
+            samples, find_maps, rotations, whiten_each=self.settings.whiten == "each"
         )
+
+    def _projection_check(
+        self, parts: list[Split], pairings: list[Pairing], mapping: MapUnits
+    ) -> Iterator[Movement]:
+        own = [pairings[0].first, *(pairing.other for pairing in pairings)]
+        samples = [pca.whitening()(part.x) for pca, part in zip(own, parts, strict=True)]
+        # The splits' principal axes differ by far more than a rough map errs.
+        maps = self._trials("projection check", samples, mapping, rough=True)
+        return map(Pairing.movement, pairings, maps)
 
     def _labelled(self, parts: list[Split], whitened: list[Tensor]) -> Labelled | None:
         if self.classes is None:
@@ -176,14 +190,18 @@ def _classes(domain: Domain) -> tuple[pa.Array | None, list[Notice]]:
     return classes.sort(), []
 
 
-def _pairings(parts: Sequence[Split], features: Features) -> list[Pairing]:
+def _pairings(
+    parts: Sequence[Split], features: Features, runner: Runner
+) -> Callable[[], list[Pairing]]:
     first = with_near_ties(features.components, features.dim, len(parts[0].x))
-    return [Pairing.of(features, first, part.x) for part in parts[1:]]
+    calls = (partial(Pairing.of, first, features.dim, features.lossless, p.x) for p in parts[1:])
+    return runner.defer([Unit("principal components", c, threadable=True) for c in calls])
 
 
-def _rival(parts: Sequence[Split], features: Features, mapping: MapUnits) -> Rival | None:
+def _rival(
+    parts: Sequence[Split], pairings: Sequence[Pairing], features: Features, mapping: MapUnits
+) -> Rival | None:
     """The best rival map. None if no split is left to hold out, or one lacks a component."""
-    pairings = _pairings(parts, features)
     if len(pairings) < 2 or not all(pairing.other.axes.any(0).all() for pairing in pairings):
         return None
     return rivals.search(parts, pairings, features, mapping)

@@ -1,8 +1,8 @@
 """MAP, run as units: all trials' restarts in groups, then one unit to finish each trial."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
@@ -32,6 +32,10 @@ def user_trial(mapper: UserMapper, a: Tensor, b: Tensor, generator: Generator) -
     return found.double()
 
 
+def _when_read(results: Callable[[], list[Tensor]]) -> Iterator[Tensor]:
+    yield from results()
+
+
 @dataclass
 class MapUnits:
     """Runs a mapper on the workers. Its generators say nothing of the trials' rotations."""
@@ -44,19 +48,26 @@ class MapUnits:
     diverged: int = 0
     """How many restarts came to no finite map."""
 
-    def find_maps(self, stage: str, a: Tensor, others: Sequence[Tensor]) -> list[Tensor]:
-        """The map from `a` onto each of the `others`. It is NaN where a user's mapper raised."""
+    def find_maps(
+        self, stage: str, a: Tensor, others: Sequence[Tensor], *, rough: bool = False
+    ) -> Iterable[Tensor]:
+        """The map from `a` onto each of the `others`. It is NaN where a user's mapper raised.
+
+        A built-in mapper's last units are deferred until the maps are read.
+        """
         mapper, trials = self.mapper, [(b, self.stream(stage, t)) for t, b in enumerate(others)]
         if isinstance(mapper, Mapper):
-            orthogonal, restarts = (
-                self.settings.whiten == "once",
-                self.restarts(stage, mapper, a, others),
-            )
+            mapper = mapper.rough(a.shape[1]) if rough else mapper
+            unit = partial(Unit, threadable=mapper.threadable)
+            rows, orthogonal = min(map(len, others)), self.settings.whiten == "once"
+            prepare = partial(mapper.prepare, a, rows, self.stream(stage, "first split"))
+            shared = self.runner.defer([unit(f"{stage}: restarts", prepare)])
+            restarts = self.restarts(stage, mapper, a, others)
             calls = [
-                partial(mapper.finish, a, b, found, orthogonal, generator)
+                partial(mapper.finish, a, b, found, orthogonal, generator, *shared())
                 for (b, generator), found in zip(trials, restarts, strict=True)
             ]
-            return self.runner.run([Unit(f"{stage}: refining", call, 3) for call in calls])
+            return _when_read(self.runner.defer([unit(f"{stage}: refining", c, 3) for c in calls]))
         calls = [partial(user_trial, mapper, a, b, generator) for b, generator in trials]
         units = [Unit(f"{stage}: your mapper", call, stored=False).attempted() for call in calls]
         results, failed = self.runner.run(units), torch.full((a.shape[1],) * 2, math.nan)
@@ -73,7 +84,8 @@ class MapUnits:
         def unit(trial: int, group: list[int]) -> Unit[Candidates]:
             call = partial(mapper.restart, a, others[trial])
             generators = [self.stream(stage, trial, index) for index in group]
-            return group_unit(f"{stage}: restarts", call, generators, mapper.restart_steps, True)
+            whole = group_unit(f"{stage}: restarts", call, generators, mapper.restart_steps, True)
+            return replace(whole, threadable=mapper.threadable)
 
         trials = [self.runner.defer([unit(t, each) for each in groups]) for t in range(len(others))]
         found = [Candidates.joined(results()) for results in trials]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -21,8 +22,14 @@ from raydal.jobs.certify.mapping import MapUnits
 from raydal.preparation.splits import Split
 from raydal.units import Unit
 
+R = TypeVar("R")
+
 _STAGE = "rival search"
 _MOST_ROWS = 20_000
+
+
+def _unit(step: str, call: partial[R]) -> Unit[R]:
+    return Unit(f"{_STAGE}: {step}", call, threadable=True)
 
 
 def _fit(splits: Sequence[Split], pairings: Sequence[Pairing], maps: MapUnits) -> list[NearAndFar]:
@@ -37,7 +44,7 @@ def _fit(splits: Sequence[Split], pairings: Sequence[Pairing], maps: MapUnits) -
         partial(propose, a, b, pairing, found[t], mapper.steps, maps.stream(_STAGE, "proposing", t))
         for t, (b, pairing) in trials
     ]
-    proposed = maps.runner.run([Unit(f"{_STAGE}: proposing", call) for call in proposing])
+    proposed = maps.runner.run([_unit("proposing", call) for call in proposing])
 
     def proposals(pairing: Pairing) -> Tensor:
         """A symmetry is the same in every trial, so each may start from the others' maps too."""
@@ -48,7 +55,7 @@ def _fit(splits: Sequence[Split], pairings: Sequence[Pairing], maps: MapUnits) -
         partial(near_and_far, a, b, pairing, proposals(pairing), maps.stream(_STAGE, "refining", t))
         for t, (b, pairing) in trials
     ]
-    return maps.runner.run([Unit(f"{_STAGE}: refining", call) for call in refining])
+    return maps.runner.run([_unit("refining", call) for call in refining])
 
 
 def search(
@@ -64,7 +71,7 @@ def search(
         held_out = torch.cat(rows[:trial] + rows[trial + 1 :])
         plain, *mapped = (read(held_out).float() for read in (features.kept.whitening(), *both))
         call = partial(held_out_accuracies, plain, mapped, maps.stream(_STAGE, trial, "held out"))
-        units.append(Unit(f"{_STAGE}: held-out test", call))
+        units.append(_unit("held-out test", call))
     accuracies = torch.stack(maps.runner.run(units))
     _, far = reads[int(accuracies[:, 1].argmin())]
     return Rival(Evidence.of(accuracies, len(held_out)), accuracies, far)

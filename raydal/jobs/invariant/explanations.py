@@ -14,9 +14,11 @@ from torch import Tensor
 from raydal.cluster.runner import Runner
 from raydal.data.colored_digits import COLOURS, colored_digits
 from raydal.data.domain import codes
+from raydal.data.images import Format
 from raydal.invariance.model import explain, map_features
 from raydal.jobs.invariant.training import Trained, Training
-from raydal.predictor import predict_rows, predictions_table
+from raydal.nn.networks import MakeEncoder
+from raydal.prediction.predictor import Predictor, predictions_table
 from raydal.runs.predictor import PredictorRecord
 from raydal.runs.summaries import Notice, notices
 from raydal.tensors import Tensors, as_arrays
@@ -29,6 +31,17 @@ _EXPLAINED_IMAGES, _EXPLAINED_ROWS = 8, 200
 _MAPPED_ROWS = 3000
 _ROLES = ("unused", "unlabelled", "labelled", "held-out", "validation")
 """After the first, in the order of a split's fields. Later ones win."""
+
+
+def predict_rows(
+    record: PredictorRecord,
+    tensors: Tensors,
+    encoder: MakeEncoder | None,
+    x: Tensor,
+    format: Format | None,
+) -> Tensor:
+    predictor = Predictor(record, as_arrays(tensors), encoder, x.device.type).in_format(format)
+    return torch.from_numpy(predictor.probabilities(x.numpy(force=True)))
 
 
 class Explanations:
@@ -111,7 +124,7 @@ class Explanations:
             for role, rows in enumerate(split[:4], 1):
                 roles[-1][rows.numpy()] = role
         table = predictions_table(
-            probabilities, self._problem.classes.to_pylist(), pa.concat_arrays(ids)
+            probabilities.numpy(), self._problem.classes.to_pylist(), pa.concat_arrays(ids)
         )
         table = table.add_column(0, "domain", self._names([*map(len, domains)]))
         return table.add_column(2, "role", pa.array(_ROLES).take(np.hstack(roles)))

@@ -11,7 +11,7 @@ from raydal.jobs.invariant.records import Records, curves
 from raydal.jobs.invariant.training import Trained, Training
 from raydal.jobs.job import describe
 from raydal.nn.networks import MakeEncoder
-from raydal.predictor import stored
+from raydal.prediction.storing import stored
 from raydal.preparation.domains import check, prepare, with_distinct_names
 from raydal.runs.folder import Run
 from raydal.runs.invariant import InvariantSummary, Measures

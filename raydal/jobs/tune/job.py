@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from raydal.cluster.placement import Placement, Workers
+from raydal.cluster.placement import Placement
 from raydal.cluster.session import import_ray
 from raydal.cluster.trial_store import TrialStore
+from raydal.cluster.workers import Workers
 from raydal.jobs.job import Job, Resumption, describe, run_job
 from raydal.jobs.tune.plan import Plan
 from raydal.progress import ProgressCallback

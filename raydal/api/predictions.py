@@ -1,0 +1,78 @@
+"""`predict`: a finished run's labels for new rows."""
+
+from typing import TYPE_CHECKING, Literal
+
+import pyarrow as pa
+
+from raydal.api import options as shared
+from raydal.api.options import AnyPath, Columns, Options
+from raydal.api.results import Adaptation, Invariance, Prediction, Tuning, opened
+from raydal.data.named import data_folder
+from raydal.errors import InputError
+from raydal.jobs.predict import PredictJob
+from raydal.jobs.user_code import find_function, split_function
+from raydal.runs.export import check_export, export
+from raydal.runs.paths import to_write
+
+if TYPE_CHECKING:
+    from raydal.nn.networks import MakeEncoder
+
+
+def predict(
+    run: Adaptation | Invariance | Tuning | AnyPath,
+    data: object,
+    *,
+    out: AnyPath | None = None,
+    id: str | None = None,
+    encoder: "str | MakeEncoder | None" = None,
+    with_features: bool = False,
+    mark_unfamiliar: bool = False,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+    data_dir: AnyPath | None = None,
+    categorical: Columns | None = None,
+    keep: Columns | None = None,
+    drop: Columns | None = None,
+    encoding: str | None = None,
+) -> Prediction:
+    """Label new rows of a run's domains, a batch at a time and without Ray.
+
+    Args:
+        run: The result of `adapt` or `invariant`, or its folder. A sweep stands for its best run.
+        data: Rows like those of the target of `adapt`, or of any domain of `invariant`. One
+            row may be a dict, and several a list of dicts.
+        out: A .csv or .parquet file to stream the predictions to, in place of keeping them.
+        id: The column of row names. By default, that of the target's table.
+        encoder: The run's own `encoder`, if it had one. A run never imports code by itself.
+        with_features: Add the features of `invariant`, as the columns z_0, z_1 and so on.
+        mark_unfamiliar: Add the column `unfamiliar`, for rows unlike the target's of `adapt`.
+        device: Where networks for images, pretrained models and `invariant`'s models run. By
+            default a GPU, if there is one.
+        data_dir: Where named data sets are kept.
+        categorical, keep, drop: The run's column types hold, so these must agree with them.
+        encoding: The encoding of a text file.
+
+    Returns:
+        The number of `rows`, whether they `drifted`, the `warnings`, and the `predictions` unless
+        they went to `out`.
+
+    Example:
+        >>> raydal.predict("run", X_target[:3]).rows
+        3
+    """
+    result = opened(run)
+    if not isinstance(result, Adaptation | Invariance):
+        raise InputError("only a run of adapt or invariant can predict")
+    if with_features and not isinstance(result, Invariance):
+        raise InputError("only a run of invariant has features: one of adapt mixes many networks")
+    path = None if out is None else check_export(to_write(out), data)
+    own, named = split_function(encoder, "encoder")
+    own = own or (find_function(named, "encoder") if named else None)
+    job = PredictJob(result._run, own, device)
+    given = Options(id=id, categorical=categorical, keep=keep, drop=drop, encoding=encoding)
+    tables = job.tables(
+        data, shared.request(given), data_folder(data_dir), with_features, mark_unfamiliar
+    )
+    if path:
+        export(tables, path)
+    kept = None if path else pa.concat_tables(tables)
+    return Prediction(job.rows, job.notices(), kept, job.drifted, job.unfamiliar)

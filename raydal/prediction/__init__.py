@@ -1,0 +1,1 @@
+"""A run's saved predictor. Only `networks` and `storing` import PyTorch."""
