@@ -109,6 +109,8 @@ class Networks:
     """Reached with as many columns as rows, which a network would otherwise memorise."""
     WARM_UP = 0.3
     """The share of steps before ADDA starts: aligning untrained features mixes the classes."""
+    MANY_IMAGES, FEWER_MEMBERS = 20_000, 3
+    """Three folds of so many measure the error well, and members differ mostly by their family."""
 
 
 class Outliers:

@@ -95,6 +95,8 @@ class Plan(NamedTuple):
     """The worst-case set, if that search has chosen it."""
     invalid_reason: str | None = None
     """Why the members' agreement gives no floor, if that is known before they are measured."""
+    members: int | None = None
+    """How many suit this problem, if not the family's usual `seeds`."""
 
 
 class RunUnits(Protocol):

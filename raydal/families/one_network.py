@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from raydal.adaptation.network import Labelled, NetworkSettings, train_network
 from raydal.adaptation.problem import Problem
 from raydal.adaptation.views import View
+from raydal.constants import Networks
 from raydal.families.contract import Domain, Group, Plan, TrainingData
 from raydal.nn.networks import MakeEncoder, Network, built_in
 from raydal.runs.predictor import Part
@@ -61,11 +62,13 @@ def network_plan(
     settings = problem.settings.network.with_defaults_for(source.x[source.train()]).changed(changes)
     make = encoder or partial(built_in, width=settings.width)
     part = Part(network="own" if encoder else "built-in", width=settings.width)
+    many = problem.images and len(source.x) >= Networks.MANY_IMAGES
     return Plan(
         view._replace(protocol=view.protocol + protocol),
         partial(_fit, train, fit_map, make, settings),
         steps=networks * (settings.steps or 0),
         stored_form=part,
+        members=Networks.FEWER_MEMBERS if many else None,
     )
 
 

@@ -34,8 +34,11 @@ def _affine(images: Tensor, strength: float, generator: Generator) -> Tensor:
         return (2 * draws - 1) * limit * strength
 
     linear = torch.eye(2, device=images.device) + uniform(_SHEAR, 2, 2)
-    frames = torch.cat([linear * uniform(_LOG_ZOOM, 1, 1).exp(), uniform(_SHIFT, 2, 1)], dim=2)
-    grid = F.affine_grid(frames, list(images.shape), align_corners=False)
+    linear, shift = linear * uniform(_LOG_ZOOM, 1, 1).exp(), uniform(_SHIFT, 2, 1)
+    # This is `affine_grid` of each frame, as one product and not one an image.
+    plain = F.affine_grid(torch.eye(2, 3).to(linear)[None], [1, *images.shape[1:]], False)
+    grid = torch.addmm(shift.flatten(0, 1), linear.flatten(0, 1), plain.view(-1, 2).T)
+    grid = grid.view(len(images), 2, *images.shape[2:]).movedim(1, 3)
     # Reflecting or repeating the edge would smear a figure that touches it.
     edge = (_ends(images, 2).mean((2, 3)) + _ends(images, 3).mean((2, 3))) / 2
     background = edge[:, :, None, None]

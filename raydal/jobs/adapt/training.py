@@ -133,7 +133,8 @@ class Training:
             return [
                 Unit(stage, partial(calls[0], [*map(stream, plan.seeds)]), steps, family.reusable)
             ]
-        count = (settings.seeds or family.seeds) if family in self.choice.families else 1
+        usual = plan.members or family.seeds
+        count = (settings.seeds or usual) if family in self.choice.families else 1
         groups = [[index] for index in range(count * (FOLDS if family.classical else 1))]
         if plan.values and not pooled:
             groups = self._runner.groups(family.name, count, values=plan.values)
