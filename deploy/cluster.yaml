@@ -4,6 +4,8 @@
 #   ray exec deploy/cluster.yaml 'raydal certify mnist --preset paper --address auto --wait --device cuda --workers 8 --out mnist'
 #   ray rsync-down deploy/cluster.yaml mnist .
 #   ray down deploy/cluster.yaml
+# The head launches the workers, so its role (ray-autoscaler-v1) needs ssm:GetParameters, as you do.
+# Or else put the image's own id in place of the look-up.
 cluster_name: raydal
 max_workers: 8
 idle_timeout_minutes: 5
@@ -24,6 +26,8 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.2xlarge
+      # EC2 looks the id up for the region. Ray's default image has too old a GPU driver.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 150}
@@ -33,6 +37,7 @@ available_node_types:
     resources: {}
     node_config:
       InstanceType: g5.xlarge
+      ImageId: *image
       # A lost node costs only the work since its last checkpoints.
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings: *disk

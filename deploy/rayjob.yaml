@@ -20,6 +20,8 @@ spec:
         disable-usage-stats: "true"
       template:
         spec:
+          # Ray's images run as uid 1000 in the group 100, and a new volume belongs to root.
+          securityContext: {fsGroup: 100}
           containers:
             - name: head
               image: raydal:0.1.0

@@ -18,7 +18,8 @@ export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 # This script runs on the first node, which becomes the head.
 head=${SLURMD_NODENAME:?run this with sbatch}
 port=$((20000 + SLURM_JOB_ID % 10000))
-start=(ray start --block --num-cpus "$SLURM_CPUS_PER_TASK" --num-gpus "${SLURM_GPUS_ON_NODE:-0}")
+gpus=${SLURM_GPUS_ON_NODE:-0}
+start=(ray start --block --num-cpus "$SLURM_CPUS_PER_TASK" --num-gpus "$gpus")
 
 srun --nodes=1 --ntasks=1 --nodelist="$head" "${start[@]}" --head --port "$port" --include-dashboard=false &
 for _ in {1..60}; do
@@ -30,5 +31,11 @@ if ((others)); then
     srun --nodes="$others" --ntasks="$others" --exclude="$head" "${start[@]}" --address "$head:$port" &
 fi
 
+# A worker for each GPU, or without GPUs for each CPU.
+workers=$((SLURM_JOB_NUM_NODES * (gpus ? gpus : SLURM_CPUS_PER_TASK)))
+device=(--device cpu)
+if ((gpus)); then
+    device=(--device cuda --gpus-per-worker 1)
+fi
 # Nodes that are still starting join in mid-run. Slurm ends Ray with this script.
-raydal "$@" --address "$head:$port" --wait --workers $((SLURM_JOB_NUM_NODES * SLURM_CPUS_PER_TASK))
+raydal "$@" --address "$head:$port" --wait --workers "$workers" "${device[@]}"

@@ -21,7 +21,7 @@ from raydal.nn.checkpoints import current_progress
 from raydal.nn.discriminator import Discriminator
 from raydal.nn.divergence import divergence
 from raydal.nn.networks import Network
-from raydal.nn.orthogonal import polar
+from raydal.nn.orthogonal import near_polar
 from raydal.nn.training import stream, stream_on
 
 _ROWS, _ENDLESS = 4000, 100_000
@@ -110,7 +110,7 @@ def _moments(mapper: Any, device: str) -> Contest:
         return lambda count: _for_ever(partial(step, objective.starts(_streams(count))))
 
     steps = {
-        "raydal": lambda maps: polar(objective.gradient(maps)),
+        "raydal": lambda maps: near_polar(objective.gradient(maps)),
         "loop": lambda maps: [climb(t) for t in maps],
         "vmap": torch.func.vmap(climb),
     }

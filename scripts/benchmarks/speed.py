@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from typing import get_args
+from unittest import mock
 
 import torch
 from contests import Contest, Train, contests
@@ -23,8 +24,8 @@ from torch.utils.flop_counter import flop_registry
 from raydal.cluster.in_process import InProcess
 from raydal.cluster.runner import Runner
 from raydal.cluster.units import Hardware, arithmetic
+from raydal.nn import products
 from raydal.nn.checkpoints import Progress
-from raydal.nn.products import products_at
 from raydal.settings import Precision
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -44,7 +45,9 @@ def now() -> float:
 
 def _all_at(precision: Precision) -> contextlib.AbstractContextManager[None]:
     """Every trainer and the rate get TF32 alike. bfloat16 is raydal's alone."""
-    return products_at("float32" if precision == "float32" else "tf32", torch.device(DEVICE))
+    return products.products_at(
+        "float32" if precision == "float32" else "tf32", torch.device(DEVICE)
+    )
 
 
 def until(train: Train, members: int, enough: Callable[[int], bool], precision: Precision) -> None:
@@ -87,7 +90,8 @@ class _Counter(TorchDispatchMode):
 def operations(train: Train) -> int:
     """In the matrix products and convolutions of one member's second step."""
     totals = []
-    with _Counter() as counter:
+    # The counter would not see NumPy's products.
+    with _Counter() as counter, mock.patch.object(products, "uses_openblas", bool):
         until(train, 1, lambda n: totals.append(counter.total) or n == 2, "float32")
     return totals[1] - totals[0]
 
@@ -108,14 +112,20 @@ def megabytes(train: Train, members: int, precision: Precision) -> float:
 
 
 def product_rate() -> float:
-    """Operations a second, on two large square matrices."""
+    """Operations a second on two large square matrices, by the fastest library."""
     a, b = torch.randn(2, _SIDE, _SIDE, device=DEVICE)
-    times = []
-    for _ in range(8):
+    ways: list[Callable[[], object]] = [lambda: a @ b]
+    if DEVICE == "cpu":
+        ways.append(lambda: a.numpy() @ b.numpy())
+    if DEVICE == "cpu" and torch.backends.mkldnn.is_available():
+        ways.append(partial(torch.nn.functional.linear, a.to_mkldnn(), b.to_mkldnn()))
+
+    def timed(way: Callable[[], object]) -> float:
         started = now()
-        a @ b
-        times.append(now() - started)
-    return 2 * _SIDE**3 / statistics.median(times)
+        way()
+        return now() - started
+
+    return 2 * _SIDE**3 / min(statistics.median(timed(way) for _ in range(8)) for way in ways)
 
 
 def compare(contest: Contest, flags: argparse.Namespace) -> list[str]:
@@ -145,11 +155,12 @@ def main() -> None:
     known = dict(contests())
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"parts of {', '.join(known)}; all by default")
-    parser.add_argument("--precision", choices=get_args(Precision), default="tf32")
+    parser.add_argument("--precision", choices=get_args(Precision), default="auto")
     parser.add_argument("--group-size", type=int)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=0.5, help="of each timing, at least")
     flags = parser.parse_args()
+    print(f"raydal multiplies {products.described(flags.precision, DEVICE)}.\n")
     print(
         "| Step | Group | raydal, ms | Loop | vmap | Gain | GFLOPS | Share | By the loop's count "
         "| MB |\n" + "|---" * 10 + "|"

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +13,20 @@ import pytest
 import timm
 import torch
 from PIL import Image
-from samples import adapt, matched, pictures, read, rescaled, shifted, table
+from samples import adapt, matched, pictures, read, rescaled, shifted, streams, table
 
 import raydal
 from raydal.cli.main import main
 from raydal.cluster.in_process import InProcess
 from raydal.cluster.runner import Runner
 from raydal.cluster.units import Hardware
+from raydal.fitted.models import Perceptrons
+from raydal.jobs import features
 from raydal.jobs.features import Features
+from raydal.nn.networks import Network, mlp
+from raydal.nn.pretrained import Embedding
+from raydal.nn.stacked import StackedMLP
+from raydal.tensors import as_arrays
 
 TINY = "test_resnet.r160_in1k"
 
@@ -55,12 +62,35 @@ def test_a_moved_run_labels_its_target_again_in_any_order_and_any_batches(run, m
     same(raydal.predict(run, target[:1]).predictions, run.predictions[:1])
 
 
-def test_the_command_writes_no_formula_and_starts_no_ray(run):
-    check = (
-        "import sys, raydal.cli.main as m; m.main(sys.argv[1:]); assert 'ray' not in sys.modules"
+WITHOUT_TORCH = (
+    "import sys, raydal.cli.main as m; status = m.main(sys.argv[1:]); "
+    "assert not (status or {'ray', 'torch'} & set(sys.modules))"
+)
+
+
+@pytest.mark.parametrize("family", [None, "map"])
+def test_trees_maps_and_what_labels_add_predict_without_pytorch(family):
+    source, (x, y) = rescaled()
+    labels = {"target_labels": dict(enumerate(y[:30].tolist())), "metric": "balanced-accuracy"}
+    result = matched(source, (x, y), family, out="run", **labels)
+    table(x).to_csv("new.csv", index=False)
+    command = ["predict", "run", "new.csv", "--out=p.csv"]
+    subprocess.run([sys.executable, "-c", WITHOUT_TORCH, *command], check=True)
+    same(pd.read_csv("p.csv"), result.predictions)
+
+
+def test_a_stored_perceptron_is_pytorchs():
+    x, network = torch.randn(9, 5), Network(partial(mlp, width=7), [5], 3)
+    stacked = StackedMLP([5, 7, 3], streams(1))
+    found = Perceptrons([as_arrays(each.state_dict()) for each in (network, stacked)])(x.numpy())
+    np.testing.assert_allclose(
+        found, torch.cat([network(x)[None], stacked(x[None])]).detach(), atol=1e-6
     )
+
+
+def test_the_command_writes_no_formula_and_imports_neither_ray_nor_pytorch(run):
     command = ["predict", "run", "target.csv", "--out", "p.csv", "--json"]
-    printed = json.loads(subprocess.check_output([sys.executable, "-c", check, *command]))
+    printed = json.loads(subprocess.check_output([sys.executable, "-c", WITHOUT_TORCH, *command]))
     assert (printed["rows"], printed["warnings"][0]["code"]) == (600, "data")
     assert set(pd.read_csv("p.csv").label) == {"'=1+1", "-1", "né"}
 
@@ -126,6 +156,16 @@ def test_features_are_timms_own_and_are_computed_once(hub):
     again = Features(TINY)(domain, runner)
     np.testing.assert_array_equal(again.x, first)
     assert "not cached" in again.notes[0]
+
+
+def test_a_pretrained_model_is_built_once_for_all_its_units(hub, monkeypatch):
+    built = []
+    monkeypatch.setattr(features, "_built", {})
+    monkeypatch.setattr(features, "_IMAGES_A_UNIT", 5)
+    monkeypatch.setattr(features, "Embedding", lambda *given: built.append(1) or Embedding(*given))
+    runner = Runner(InProcess("cpu", 1), Hardware(1, "cpu"), 1)
+    Features(TINY)(read(pictures("photos")), runner)
+    assert (runner.computed.total(), len(built)) == (5, 1)
 
 
 def test_features_on_actors_adapt_and_predict(hub):

@@ -111,7 +111,7 @@ def test_ray_starts_while_slow_data_loads_and_a_path_at_home_still_holds(files, 
     started, read = threading.Event(), readers._read_path
 
     @contextlib.contextmanager
-    def workers_for(placement, threads):
+    def ray(placement, threads):
         with environment({"HOME": "elsewhere"}):
             started.set()
             yield
@@ -122,9 +122,9 @@ def test_ray_starts_while_slow_data_loads_and_a_path_at_home_still_holds(files, 
 
     monkeypatch.setenv("HOME", str(Path.cwd()))
     monkeypatch.setattr(options, "_SLOW_READ_SECONDS", 0)
-    monkeypatch.setattr(Placement, "workers_for", workers_for)
+    monkeypatch.setattr(Placement, "ray", ray)
     monkeypatch.setattr(readers, "_read_path", slowly)
     with options.loaded(
-        {}, partial(readers.read_pair, "~/source.npz", "~/target.npz", Request())
+        {"workers": 1}, partial(readers.read_pair, "~/source.npz", "~/target.npz", Request())
     ) as pair:
         assert [len(domain) for domain in pair] == [600, 600]

@@ -140,6 +140,11 @@ def test_workers_are_placed_on_gpus_where_there_are_any(monkeypatch):
 
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 1}')
     with session(None, 2):
+        if not torch.cuda.is_available():
+            with Placement().workers_for(threads=1) as workers:
+                assert workers.hardware == (2, "cpu", 0), "a GPU that only Ray sees is left alone"
+        # From here on it stands for a cluster, whose GPUs the driver cannot see.
+        monkeypatch.setattr("raydal.cluster.placement.private_is_running", lambda: False)
         with (
             Placement(light=True).workers_for(threads=1) as workers,
             closing(workers.pool()) as pool,
@@ -148,9 +153,12 @@ def test_workers_are_placed_on_gpus_where_there_are_any(monkeypatch):
             assert [r["ids"].tolist() for r in run(pool, gpu, {}, {})] == [[0], [0]]
         result = certify(clusters(0), {"rival": False}, workers=2)
         assert ("gpu-unused" in codes(result)) != torch.cuda.is_available()
+        if not torch.cuda.is_available():
+            with pytest.raises(raydal.JobError, match="is cuda, but on a worker PyTorch finds no"):
+                certify(clusters(0), workers=2, device="cuda")
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.gpu
 def test_a_gpu_reaches_the_same_conclusions():
     assert certify(clusters(0, 12_000), device="cuda").verdict == "identifiable"
     assert adapt(*shifted(3000), None, device="cuda").accuracy_floor > 0.9

@@ -133,14 +133,12 @@ def test_ctrl_c_and_sigkill_then_the_same_command(name, undisturbed):
         lambda: checkpoints() - earlier and set(folder.glob(f"units/{'?' * 32}.safetensors"))
     )
     second.process.kill()
-    second.until()
+    second.ends_with(-signal.SIGKILL, seconds=10)
 
     folder = folder.rename("moved here")
     assert main([*COMMANDS[name], f"--out={folder}", "--workers=0"]) == 0
     assert raydal.load(folder).units.reused
     assert outcome(raydal.load(folder)) == undisturbed[name]
-    # Ray's agents take a minute to give up on a node that was killed.
-    second.ends_with(-signal.SIGKILL, seconds=180)
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -308,3 +306,8 @@ class TestThreeNodes:
         assert done.returncode == 0, done.stdout + done.stderr
         (warning,) = (w for w in raydal.load("~/kept").warnings if w.code == "mapper-failed")
         assert "py_modules_files" in warning.message
+
+        adapt(*shifted(), "logistic", out="~/model")
+        command = [RAYDAL, "predict", "model", "target.npz", "--out=labels.csv"]
+        subprocess.run([*submit, address, "--", *command], check=True, timeout=300)
+        assert len(Path("~/labels.csv").expanduser().read_text().splitlines()) == 601

@@ -17,7 +17,7 @@ from raydal.cluster.units import Hardware, arithmetic
 from raydal.ensemble.womp import WompSettings, train_womp
 from raydal.families.settings import quick
 from raydal.identifiability.mappers import AdversarialMapper
-from raydal.nn import stepping
+from raydal.nn import products, stepping
 from raydal.nn.adam import Adam, ParameterGroup
 from raydal.nn.checkpoints import Progress
 from raydal.nn.discriminator import ADAM_BETAS, Discriminator, reverse_gradient
@@ -26,7 +26,6 @@ from raydal.nn.encoders import OrthogonalEncoder
 from raydal.nn.stacked import StackedMLP
 from raydal.nn.training import batches
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 (_SEEDED,) = streams(1)
 X, Y = torch.randn(2, 90, 6, generator=_SEEDED)
 IMAGES = torch.randn(90, 2, 8, 8, generator=_SEEDED)
@@ -162,6 +161,12 @@ def graphs(monkeypatch):
     return made
 
 
+@pytest.fixture(autouse=True)
+def pytorchs_own_products(monkeypatch):
+    """As on a GPU. A graph would not see NumPy's."""
+    monkeypatch.setattr(products, "uses_openblas", lambda: False)
+
+
 @pytest.mark.parametrize("name", LOOPS)
 def test_replaying_a_recorded_step_changes_no_digit(name, request):
     eager = run(name)
@@ -175,7 +180,7 @@ def test_a_step_that_cannot_be_captured_runs_as_it_is_with_a_warning(request, mo
     whole = adapt(*shifted(), "mlp")
     request.getfixturevalue("graphs")
     step = Adam.step
-    monkeypatch.setattr(Adam, "step", lambda *given: (step(*given), float(given[0].state[0])))
+    monkeypatch.setattr(Adam, "step", lambda *given: (step(*given), float(given[0].state[2])))
     fallen = adapt(*shifted(), "mlp")
     assert fallen.models == whole.models
     assert fallen.warnings[-1].message.endswith("waits for the device")
@@ -211,7 +216,7 @@ def test_groups_fit_a_gpus_memory_and_leave_no_worker_idle(workers, gigabytes, s
     assert [member for group in groups for member in group] == list(range(128))
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16"])
 @pytest.mark.parametrize("name", LOOPS)
 def test_a_cuda_graph_trains_as_eager_steps_do(name, precision, monkeypatch):
@@ -222,6 +227,14 @@ def test_a_cuda_graph_trains_as_eager_steps_do(name, precision, monkeypatch):
     torch.testing.assert_close(captured, eager, atol=1e-4, rtol=0)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", ["self-trained", "cnn"])
+def test_a_gpu_repeats_its_result_exactly(family):
+    data = (IMAGES.repeat_interleave(4, 2).repeat_interleave(4, 3).sigmoid(), LABELS)
+    first, second = (adapt(data, data, family, device="cuda", seeds=2) for _ in range(2))
+    assert first.predictions == second.predictions
+
+
 @pytest.mark.parametrize(("precision", "mode"), [("float32", "ieee"), ("tf32", "tf32")])
 def test_a_gpus_precision_is_set_for_the_step_alone(precision, mode):
     def modes():
@@ -229,6 +242,6 @@ def test_a_gpus_precision_is_set_for_the_step_alone(precision, mode):
 
     before = modes()
     for _ in range(2):
-        with arithmetic(1), stepping.products_at(precision, torch.device("cuda")):
+        with arithmetic(1), products.products_at(precision, torch.device("cuda")):
             assert modes() == (mode, mode)
     assert modes() == before

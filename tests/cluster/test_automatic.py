@@ -1,0 +1,93 @@
+"""When a job starts Ray, on a clock that only its units move."""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from samples import certify, clusters
+
+import raydal
+from raydal import machine
+from raydal.cluster import automatic, units
+from raydal.cluster.automatic import Automatic
+from raydal.cluster.in_process import InProcess
+from raydal.cluster.placement import local_workers
+from raydal.cluster.runner import Runner
+from raydal.cluster.scratch import scratch_folder
+from raydal.data.limits import check_size
+from raydal.nn.checkpoints import current_progress
+from raydal.units import Unit
+
+
+@pytest.mark.parametrize(
+    ("workers", "count", "steps", "seconds", "here"),
+    [
+        (2, 4, 100, 0.02, 4),  # 8 s in all
+        (2, 8, 100, 0.1, 0),  # 80 s, of which Ray saves 40
+        (2, 8, 1, 10, 1),  # the first shows how long they take
+        (8, 1, 100, 10, 1),  # one unit is no quicker anywhere else
+        (1, 8, 100, 1, 8),
+    ],
+)
+def test_ray_starts_once_it_saves_time(workers, count, steps, seconds, here, monkeypatch):
+    clock, started = [0.0], []
+    for module in (automatic, units):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+
+    def work(number) -> list[int]:
+        for _ in current_progress().steps(steps):
+            clock[0] += seconds
+        return [number, len(started)]
+
+    def actors():
+        started.append(clock[0])
+        return contextlib.nullcontext(InProcess("cpu", 1))
+
+    pool = Automatic(InProcess("cpu", 1), workers, actors)
+    runner = Runner(pool, units.Hardware(workers, "cpu"), 1)
+    found = runner.run([Unit("stage", partial(work, n), steps) for n in range(count)])
+    assert found == [[n, n >= here] for n in range(count)]
+    assert pool.skipped_ray == (here == count)
+    assert all(when <= max(1, seconds) for when in started)
+
+
+def test_a_small_job_never_imports_ray_and_says_so():
+    code = "import sys, raydal.cli.main as m; m.main(sys.argv[1:]); assert 'ray' not in sys.modules"
+    flags = ["--device=cpu", "--restarts=8", "--set=rival=false", "--set=diagnostics=false"]
+    printed = subprocess.check_output([sys.executable, "-c", code, "certify", "digits", *flags])
+    assert b"without Ray" in printed
+
+
+def test_a_job_that_moves_to_ray_midway_has_the_same_result(monkeypatch):
+    monkeypatch.setattr(automatic, "RAY_SECONDS", -1e9)
+    moved, stayed = (certify(clusters(0), workers=n, device="cpu") for n in (None, 0))
+    assert (moved.trials, moved._run.record.skipped_ray) == (stayed.trials, False)
+
+
+def test_a_containers_memory_bounds_the_workers_and_the_data(monkeypatch):
+    Path("limit").write_text(f"{5 << 30}\n")
+    Path("none").write_text("max\n")
+    monkeypatch.setattr(machine, "_MEMORY_LIMITS", ("none", "absent", "limit"))
+    monkeypatch.setattr(machine.psutil, "virtual_memory", lambda: SimpleNamespace(total=1 << 40))
+    monkeypatch.setattr(machine, "memory", machine.memory.__wrapped__)
+    monkeypatch.setattr(machine, "cores", lambda: 64)
+    assert (local_workers(1), local_workers(32), local_workers(100)) == (3, 2, 1)
+    with pytest.raises(raydal.InputError, match="needs 8 GB, and this machine has 5 GB"):
+        check_size("the data", (10**6, 1000))
+
+
+def test_only_a_folder_that_a_killed_driver_left_is_cleared(monkeypatch):
+    with tempfile.TemporaryDirectory(dir="/tmp") as temp:
+        monkeypatch.setattr(tempfile, "tempdir", temp)
+        left, others = Path(temp, "rd01234567"), Path(temp, "rdnot_ours")
+        for path in (left / "lock", left / "raydal", others / "lock"):
+            path.parent.mkdir(exist_ok=True)
+            path.touch()
+        with scratch_folder() as first, scratch_folder() as second:
+            assert set(Path(temp).iterdir()) == {first, second, others}
+        assert list(Path(temp).iterdir()) == [others]

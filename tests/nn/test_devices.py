@@ -1,0 +1,102 @@
+"""The GPU's path on a stand-in that refuses any mixing of devices, and GPUs that fail."""
+
+import numpy as np
+import pytest
+import torch
+from gpu_jobs import JOBS
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import adapt, certify, clusters, results, shifted
+from stand_in_gpu import stand_in_gpu
+
+import raydal
+from raydal.cluster.units import arithmetic
+from raydal.nn import devices
+from raydal.nn.networks import AdaptiveMaxPool
+
+TINY = {"restarts": 8, "steps": 4, "network.steps": 20} | {
+    f"{name}.steps": 5 for name in ("adversarial", "mlp", "orthogonal", "cnn", "womp", "classifier")
+}
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda x: x + torch.ones(3),
+        lambda x: torch.cat([x[:1], torch.ones(3)]),
+        lambda x: torch.ones(3)[x.long()],
+        lambda x: torch.zeros(()).add_(x.sum()),
+        lambda x: np.asarray(x * 2),
+        lambda x: torch.nn.Linear(3, 1)(x),
+        lambda x: torch.rand(3, device=x.device, generator=torch.Generator()),
+    ],
+)
+def test_the_stand_in_refuses_what_cuda_would(mistake):
+    with stand_in_gpu():
+        x = torch.ones(3).to("cuda")
+        assert (x[torch.arange(2)] * torch.tensor(2.0)).is_cuda
+        assert x.cpu().is_cpu
+        with pytest.raises((RuntimeError, AssertionError), match=r"GPU|CPU|device"):
+            mistake(x)
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_no_job_mixes_devices(name):
+    with stand_in_gpu():
+        figures = JOBS[name]("cuda", TINY)
+    assert not figures.get("failures")
+    assert figures.get("predict agrees", 1) > 0.99
+    assert np.isfinite(list(figures.values())).all()
+
+
+@given(height=st.integers(1, 12), width=st.integers(1, 12))
+def test_pooling_by_slices_is_pytorchs(height, width):
+    x = torch.randn(2, 3, height, width, generator=torch.Generator().manual_seed(0))
+    ours, theirs = (
+        AdaptiveMaxPool(3).by_slices(x.requires_grad_()),
+        torch.nn.AdaptiveMaxPool2d(3)(x),
+    )
+    assert ours.equal(theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), x) for y in (ours, theirs)))
+
+
+@pytest.mark.parametrize(
+    ("error", "full"),
+    [
+        (torch.OutOfMemoryError("tried to allocate"), True),
+        (RuntimeError("CUDA error: out of memory"), True),
+        (RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate"), True),
+        (RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"), True),
+        (RuntimeError("CUDA error: an illegal memory access was encountered"), False),
+        (ValueError("out of memory"), False),
+    ],
+)
+def test_every_librarys_word_for_a_full_gpu_is_known(error, full):
+    assert devices.is_out_of_memory(error) == full
+
+
+def test_a_gpu_that_cannot_compute_is_refused_if_asked_for_and_else_left_alone(monkeypatch):
+    result = adapt(*shifted(), "logistic", device="cpu")
+    monkeypatch.setattr(devices, "gpu_fault", lambda: "PyTorch cannot use the GPU: no kernel image")
+    assert devices.chosen_device("auto") == "cpu"
+    with pytest.raises(raydal.InputError, match=r"the device is cuda, but .*no kernel image"):
+        certify(clusters(0), device="cuda")
+    with pytest.raises(raydal.InputError, match=r"the device is cuda, but .*no kernel image"):
+        raydal.predict(result, clusters(0)[0], device="cuda")
+
+
+@pytest.mark.parametrize("family", ["linear", "transport"])
+def test_pot_is_given_no_tensor_since_it_would_then_open_a_gpu(family, monkeypatch):
+    monkeypatch.setattr("ot.backend._BACKENDS", {})
+    monkeypatch.setattr("ot.backend.TorchBackend.__init__", lambda self: 1 / 0)
+    assert adapt(clusters(0), clusters(1), family, seeds=1, device="cpu").oracle_accuracy > 0.8
+
+
+def test_a_callers_reduced_precision_neither_fails_a_unit_nor_reaches_it(monkeypatch):
+    plain, matmul = results(certify(clusters(0), {"rival": False})), torch.backends.cuda.matmul
+    monkeypatch.setattr(torch.backends, "fp32_precision", "tf32")
+    monkeypatch.setattr(torch.backends.mkldnn.matmul, "fp32_precision", "bf16")
+    with arithmetic(1):
+        assert {matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision} == {"ieee"}
+    assert results(certify(clusters(0), {"rival": False})) == plain
+    assert (matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision) == ("tf32", "bf16")
