@@ -85,11 +85,13 @@ def train_network(
     draws = torch.multinomial(rows.weights.cpu(), steps * batch, True, generator=generator)
     draws = draws.view(steps, batch).to(device)
     generator = stream_on(device, generator)
+    # Images are dear, and the target's serve the discriminator alone.
+    unlabelled = batch if rows.x.ndim == 2 else batch // 2
 
     def loss(step: int) -> Tensor:
         x = rows.x[drawn := draws[step]]
         if target is not None and step >= Networks.WARM_UP * steps:
-            more = torch.randint(len(target), (batch,), generator=generator, device=device)
+            more = torch.randint(len(target), (unlabelled,), generator=generator, device=device)
             x = torch.cat([x, target[more]])
         z = network.encoder(perturb(x, strength, generator))
         error = F.cross_entropy(network.head(z[:batch]), rows.labels[drawn])

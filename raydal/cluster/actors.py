@@ -15,6 +15,7 @@ from ray.actor import ActorHandle
 from torch.utils.weak import WeakIdKeyDictionary
 
 from raydal.cluster import capacity
+from raydal.cluster.session import restore_home
 from raydal.cluster.shipping import pack
 from raydal.cluster.units import FAILURE, Execution, Outcome, Place, Report, Task, execute, failure
 from raydal.errors import JobError
@@ -43,6 +44,7 @@ class _Worker:
     """Runs one task at a time. A second thread answers for its progress."""
 
     def __init__(self, threads: int) -> None:
+        restore_home()
         self._threads, self._steps = threads, 0
         # An actor without a GPU still sees them all, so ask Ray.
         gpu = next(map(str, ray.get_gpu_ids()), None)

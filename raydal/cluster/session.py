@@ -30,7 +30,8 @@ _NO_SURPRISES = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
 _CONNECT_SECONDS = 10
-_PRIVATE = "RAYDAL_PRIVATE_RAY"
+_HOME = "RAYDAL_HOME"
+"""The user's home folder, while a private Ray runs."""
 
 
 @contextlib.contextmanager
@@ -48,7 +49,13 @@ def is_running() -> bool:
 
 
 def private_is_running() -> bool:
-    return _PRIVATE in os.environ
+    return _HOME in os.environ
+
+
+def restore_home() -> None:
+    """In a worker. A runtime environment could set it, but would need new processes."""
+    if home := os.environ.get(_HOME):
+        os.environ["HOME"] = home
 
 
 def import_ray() -> None:
@@ -114,6 +121,9 @@ def on_loopback() -> Iterator[Path]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         # Ray's own niceness of 15 would let any other load starve the workers.
         "RAY_worker_niceness": "0",
+        # Otherwise glibc hands a step's temporaries back, and the next step faults them in again.
+        "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+        "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
         # Packages from `pip install --user` would be lost with HOME.
         "PYTHONUSERBASE": site.getuserbase(),
     }
@@ -141,15 +151,12 @@ def _init(**options: Any) -> None:
 def _private(cpus: int | None) -> Iterator[None]:
     if sys.platform == "win32":
         raise InputError("raydal cannot start Ray on Windows: use WSL, or --workers 0")
-    with on_loopback() as home, environment({_PRIVATE: "1"}):
-        workers = {"env_vars": {"HOME": str(Path.home())}}
+    # Ray starts a process for each CPU, which imports PyTorch while the rest of Ray comes up.
+    variables = {_HOME: str(Path.home()), "RAY_preload_python_modules": "raydal.cluster.actors"}
+    with on_loopback() as home, environment(variables):
         with environment({"HOME": str(home)}):
             _init(
-                address="local",
-                include_dashboard=False,
-                num_cpus=cpus,
-                runtime_env=workers,
-                _temp_dir=str(home / "r"),
+                address="local", include_dashboard=False, num_cpus=cpus, _temp_dir=str(home / "r")
             )
         yield
 

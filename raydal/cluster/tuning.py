@@ -11,7 +11,7 @@ from ray import tune
 
 from raydal.cluster.exchange import Proxy, Server
 from raydal.cluster.search import Halving, Search, metrics, placeholder
-from raydal.cluster.session import environment
+from raydal.cluster.session import environment, restore_home
 from raydal.cluster.shipping import pack
 from raydal.cluster.space import Space
 from raydal.cluster.trial_store import TrialStore
@@ -86,6 +86,7 @@ def _trainable(
     config: dict[str, int], packed: bytes, store: Proxy, space: Space, workers: Workers
 ) -> None:
     if "pool" not in _kept:
+        restore_home()
         _kept["pool"] = workers.pool()
     for rung, score in enumerate(pickle.loads(packed)(store, config["number"], _kept["pool"])):
         tune.report(metrics(space, rung, score))

@@ -1,5 +1,6 @@
 """The numeric coding of a typed table, which is stored with a run and applied to new rows."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,12 @@ from raydal.data.limits import check_size
 from raydal.data.roles import Kind, places
 from raydal.data.words import tf_idf
 from raydal.errors import InputError, listed, no_such
+
+
+@functools.lru_cache(maxsize=1024)
+def _places_by_key(levels: tuple[str, ...]) -> dict[str, int]:
+    keys = category_keys(pa.array(levels, pa.string())).to_pylist()
+    return {key: place for place, key in enumerate(keys)}
 
 
 class Input(pydantic.BaseModel):
@@ -58,10 +65,9 @@ class Input(pydantic.BaseModel):
 
     def positions(self, values: NDArray[Any], levels: Sequence[str]) -> NDArray[np.int64]:
         """For places in a domain's `levels`, those in its own: -1 for a gap or another value."""
-        keys = category_keys(pa.array(self.levels, pa.string())).to_pylist()
-        own = {level: place for place, level in enumerate(keys)}
+        own = _places_by_key(self.levels or ())
         found = np.array([*(own.get(level, -1) for level in levels), -1])
-        return found[np.nan_to_num(values, nan=-1).astype(int)]
+        return found[np.fmax(values, -1).astype(int)]
 
     def __call__(self, values: NDArray[Any], levels: Sequence[str]) -> NDArray[Any]:
         """(rows, features), from one column of a typed table."""
@@ -72,7 +78,7 @@ class Input(pydantic.BaseModel):
         if self.words:
             return tf_idf(["" if np.isnan(at) else levels[int(at)] for at in values], self.words)
         gaps = np.isnan(values)
-        return np.stack([np.where(gaps, self.fill, values), *[gaps] * self.flags_gaps], axis=1)
+        return np.array([np.where(gaps, self.fill, values), *[gaps] * self.flags_gaps]).T
 
 
 class Coding(pydantic.BaseModel):

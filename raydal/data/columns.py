@@ -30,6 +30,16 @@ def category_keys(cells: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(spaced, r"^(-?\d+)\.0+$", r"\1")
 
 
+def _categories(cells: pa.Array) -> pa.DictionaryArray:
+    return category_keys(blanked(cells, GAPS)).dictionary_encode()
+
+
+@functools.lru_cache(maxsize=4096)
+def _category_of(cell: str | None) -> pa.DictionaryArray:
+    """For rows that come one by one, since Arrow compiles its patterns at every call."""
+    return _categories(pa.array([cell], pa.string()))
+
+
 def all_match(cells: pa.Array, pattern: str) -> bool:
     return bool(pc.all(pc.match_substring_regex(cells, pattern)).as_py())
 
@@ -83,8 +93,9 @@ class Column:
     @functools.cached_property
     def categories(self) -> pa.DictionaryArray:
         """The `category_keys` in the order in which they first come, and null for a gap."""
-        keys = category_keys(blanked(self.distinct.dictionary, GAPS)).dictionary_encode()
-        return keys.take(self.distinct.indices)
+        if len(self.cells) == 1 and self.is_string:
+            return _category_of(self.cells[0].as_py())
+        return _categories(self.distinct.dictionary).take(self.distinct.indices)
 
     @functools.cached_property
     def plain_numbers(self) -> NDArray[np.float64] | None:

@@ -1,5 +1,6 @@
 """What a table's columns are taken for, the options that overrule it, and finding them by name."""
 
+import functools
 import os
 import re
 import unicodedata
@@ -26,6 +27,7 @@ LABEL_NAMES = ("label", "labels", "class", "target", "y")
 _COMPATIBLE = [("id", "group"), ("keep", "categorical")]
 
 
+@functools.lru_cache(maxsize=4096)
 def key(name: str) -> str:
     """A column's name normalised for comparison: no letter case, spaces or separators."""
     folded = unicodedata.normalize("NFKC", name).casefold()

@@ -51,10 +51,9 @@ def network_plan(
     train: Train = supervised,
     fit_map: FitMap | None = None,
     encoder: MakeEncoder | None = None,
-    networks: int = 1,
     **changes: object,
 ) -> Plan:
-    """A plan in which each member is one network, for which `train` fits `networks` in all.
+    """A plan in which each member is one network, which `train` returns.
 
     `protocol` is added to the view's, and `changes` apply to the settings `network`.
     """
@@ -66,7 +65,7 @@ def network_plan(
     return Plan(
         view._replace(protocol=view.protocol + protocol),
         partial(_fit, train, fit_map, make, settings),
-        steps=networks * (settings.steps or 0),
+        steps=settings.steps or 0,
         stored_form=part,
         members=Networks.FEWER_MEMBERS if many else None,
     )

@@ -20,10 +20,11 @@ from raydal.families.settings import paper as paper_adapt
 from raydal.identifiability.settings import paper as paper_certify
 
 JOBS = (
-    "certify mnist --mapper adversarial --whiten once",
-    "adapt colored-mnist:red colored-mnist:green --family mlp --family orthogonal --seeds 32",
+    "certify mnist --mapper adversarial --whiten once --restarts 32",
+    "adapt colored-mnist:red colored-mnist:green --family mlp --seeds 24 --set group_size=3",
 )
-_START_SECONDS = 20
+"""Each takes about a minute on two workers."""
+_START_SECONDS = 10
 
 
 def start() -> None:
@@ -38,11 +39,20 @@ def start() -> None:
 
 def scaling() -> None:
     for job in JOBS:
-        print(f"raydal {job}")
         _two_against_one(job)
 
 
+def busy() -> None:
+    """The same, with one core kept busy by another process."""
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
+        try:
+            _two_against_one(JOBS[1])
+        finally:
+            other.kill()
+
+
 def _two_against_one(job: str) -> None:
+    print(f"raydal {job}")
     seconds = []
     for workers in (1, 2):
         with tempfile.TemporaryDirectory() as folder:
@@ -75,7 +85,7 @@ def projection() -> None:
     """At these sizes a CPU's unit is one member."""
     with arithmetic(threads=1):
         step = {
-            name.partition("/")[0]: speed.seconds(make("cpu").trainers["raydal"], 1, "tf32", 2)
+            name.partition("/")[0]: speed.seconds(make("cpu").trainers["raydal"], 1, "auto", 2)
             for name, make in contests()
             if name.endswith("/paper")
         }
@@ -104,7 +114,7 @@ def projection() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (start, scaling, projection)}
+    parts = {part.__name__: part for part in (start, scaling, busy, projection)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parts[parser.parse_args().part]()

@@ -100,6 +100,12 @@ class TestOneSession:
         with pytest.raises(raydal.JobError, match=r"^test lost its worker 3 times: .*died"):
             run(pool, lambda: os._exit(1), {})
 
+    def test_a_worker_has_the_users_home_and_priority(self, pool):
+        def state() -> list[str]:
+            return [os.environ["HOME"], str(os.nice(0))]
+
+        assert run(pool, state, {}) == [state()]
+
     def test_a_units_error_ends_the_job_with_its_cause(self, pool):
         with pytest.raises(
             raydal.JobError, match=r"^test failed: ZeroDivisionError: division by zero$"

@@ -37,11 +37,15 @@ def test_the_stored_forest_votes_as_scikit_learns_does(seed):
     np.testing.assert_allclose(ours, theirs.predict_proba(new), atol=0.01)
 
 
-def test_boosted_trees_are_stored_as_text_that_lightgbm_reads():
-    x, y = rows(0)
-    model = Boosted.fit(x, y, torch.ones(400), 3, 0)
+@given(seed=st.integers(0, 1000), classes=st.integers(2, 3), count=st.sampled_from([3, 30, 400]))
+def test_boosted_trees_are_stored_as_text_and_read_as_lightgbm_reads_it(seed, classes, count):
+    (x, y), (new, _) = rows(seed, count), rows(seed + 1)
+    x, new = (torch.cat([0 * each[:, :1], each.round(decimals=1)], 1) for each in (x, new))
+    model = Boosted.fit(x, y.clamp(max=classes - 1), torch.ones(count), classes, seed)
     booster = lightgbm.Booster(model_str=as_text(model.state["model"]))
-    np.testing.assert_allclose(model.logits(x).softmax(1), booster.predict(x.numpy()), atol=1e-5)
+    theirs = booster.predict(new[:, model.state["features"]].numpy())
+    ours = model.logits(new).softmax(1)
+    np.testing.assert_allclose(ours[:, 1] if classes == 2 else ours, theirs, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", LEARNERS)
