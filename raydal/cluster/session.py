@@ -30,12 +30,14 @@ _NO_SURPRISES = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
 _CONNECT_SECONDS = 10
+_MOST_PRELOADED = 8
+"""Ray starts a process for each CPU. So few may all import PyTorch while the rest comes up."""
 _HOME = "RAYDAL_HOME"
 """The user's home folder, while a private Ray runs."""
 
 
 @contextlib.contextmanager
-def session(address: str | None, cpus: int | None) -> Iterator[None]:
+def session(address: str | None, cpus: int) -> Iterator[None]:
     """A running Ray: the caller's own, else the cluster at `address`, else a private one."""
     if is_running():
         yield
@@ -148,11 +150,12 @@ def _init(**options: Any) -> None:
 
 
 @contextlib.contextmanager
-def _private(cpus: int | None) -> Iterator[None]:
+def _private(cpus: int) -> Iterator[None]:
     if sys.platform == "win32":
         raise InputError("raydal cannot start Ray on Windows: use WSL, or --workers 0")
-    # Ray starts a process for each CPU, which imports PyTorch while the rest of Ray comes up.
-    variables = {_HOME: str(Path.home()), "RAY_preload_python_modules": "raydal.cluster.actors"}
+    variables = {_HOME: str(Path.home())}
+    if cpus <= _MOST_PRELOADED:
+        variables["RAY_preload_python_modules"] = "raydal.cluster.actors"
     with on_loopback() as home, environment(variables):
         with environment({"HOME": str(home)}):
             _init(

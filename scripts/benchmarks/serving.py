@@ -25,7 +25,7 @@ def serve(run: str, row: str) -> None:
     megabytes = psutil.Process().memory_info().rss / 1e6
     print(
         f"{len(cells)} columns: {1000 * statistics.median(times):.1f} ms a row, and "
-        f"{times[0]:.1f} s for the first; {megabytes:.0f} MB; PyTorch imported: {'torch' in sys.modules}"
+        f"{times[0]:.1f} s for the first; {megabytes:.0f} MB; PyTorch: {'torch' in sys.modules}"
     )
 
 
