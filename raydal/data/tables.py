@@ -18,13 +18,15 @@ from raydal.data.sheets import Sheet
 from raydal.errors import InputError
 
 _VALUES_A_BLOCK = 1 << 17
-_FEWEST_ROWS_FOR_THREADS = 1000
+_FEWEST_ROWS_FOR_THREADS, _FEWEST_ROWS_TO_DROP_TEXT = 1000, 100_000
 
 
 def domains(sheet: Sheet, request: Request) -> Iterator[Domain]:
     """The whole sheet, still to be `settled`, or else batches that have the reference's types."""
     if not request.batch:
-        yield _untyped(sheet, sheet.whole(), request)
+        whole = _untyped(sheet, sheet.whole(), request)
+        pa.default_memory_pool().release_unused()
+        yield whole
         return
     like, done, text_ids = request.like, 0, None
     for part in sheet.batches(request.batch):
@@ -62,6 +64,11 @@ def _untyped(sheet: Sheet, table: pa.Table, request: Request, first_row: int = 0
         else column_type([column], options.get(at))
         for at, column in enumerate(columns)
     ]
+    if len(table) >= _FEWEST_ROWS_TO_DROP_TEXT:
+        columns = [
+            column.without_text() if type.kind == "number" else column
+            for column, type in zip(columns, types, strict=True)
+        ]
     text_ids = ids is not None and ids.type == "string"
     return Domain(
         sheet.name,

@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-_PATHS_IN_CACHE = 1 << 15
+_ROWS_A_CHUNK, _PATHS_IN_CACHE = 256, 1 << 15
+"""A few trees take a few rows at a time, so that both stay in the cache."""
 _STEPS_A_CHECK = 3
 
 
@@ -38,15 +39,17 @@ class Trees:
 
     def leaves(self, x: np.ndarray) -> Iterator[list[np.ndarray]]:
         """For each chunk of the rows and each set, the (trees, rows) nodes at which paths end."""
-        size = max(1, _PATHS_IN_CACHE // len(self._roots))
-        for first in range(0, len(x), size):
-            by_set = np.split(self._ends(x[first : first + size]), self._edges)
+        for first in range(0, len(x), _ROWS_A_CHUNK):
+            rows = x[first : first + _ROWS_A_CHUNK]
+            size = _PATHS_IN_CACHE // len(rows)
+            tiles = (self._roots[at : at + size] for at in range(0, len(self._roots), size))
+            by_set = np.split(np.vstack([self._ends(rows, roots) for roots in tiles]), self._edges)
             yield [ends - start for ends, start in zip(by_set, self._starts, strict=True)]
 
-    def _ends(self, x: np.ndarray) -> np.ndarray:
-        values, ends = x.ravel(), self._roots.repeat(len(x))
+    def _ends(self, x: np.ndarray, roots: np.ndarray) -> np.ndarray:
+        values, ends = x.ravel(), roots.repeat(len(x))
         at, moving = ends, np.arange(len(ends))
-        rows = np.tile(np.arange(0, x.size, x.shape[1]), len(self._roots))
+        rows = np.tile(np.arange(0, x.size, x.shape[1]), len(roots))
         while len(moving):
             for _ in range(_STEPS_A_CHECK):
                 second = values.take(rows + self._features.take(at)) > self._thresholds.take(at)
