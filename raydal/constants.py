@@ -187,8 +187,8 @@ class Trees:
     """The learning rate times the rounds: a little under the usual 10, since the target differs."""
     FEWEST_LEAVES, LEAF_ROWS, BINS = 4, 20, 63
     """Leaves grow with the root of the rows. LightGBM's default leaf, and its advice for speed."""
-    FEATURES_A_TREE = 100
-    """Of a wider table each boosted tree sees a sample, which bounds its time."""
+    FEATURES_A_TREE, ROWS_A_TREE = 100, 30_000
+    """Of a larger table each boosted tree sees a sample, which bounds its time."""
     IN_A_FOREST, MOST_LEAVES = 30, 1500
     """Five members make the usual 150 trees, and the leaves bound a run's size."""
     RAREST_VALUE, ROWS_FOR_MEDIAN = 0.005, 200

@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-_ROWS_A_CHUNK, _PATHS_IN_CACHE = 256, 1 << 15
+_ROWS_A_CHUNK, _PATHS_IN_CACHE = 512, 1 << 16
 """A few trees take a few rows at a time, so that both stay in the cache."""
-_STEPS_A_CHECK = 3
+_STEPS_A_CHECK = 4
 
 
 class Nodes(NamedTuple):

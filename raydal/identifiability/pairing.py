@@ -44,14 +44,6 @@ class Pairing(NamedTuple):
     dim: int
     lossless: bool
 
-    @classmethod
-    def of(cls, first: Components, dim: int, lossless: bool, split: Tensor) -> "Pairing":
-        own = Spread.of(split).components(first.scales).first(first.rank)
-        # Components that the split lacks are zero, which fails its trial.
-        lacking = (0, first.rank - own.rank)
-        axes, spreads = F.pad(own.axes, lacking), F.pad(own.spreads, lacking, value=1.0)
-        return cls(first, own._replace(axes=axes, spreads=spreads), dim, lossless)
-
     def identity(self) -> Tensor:
         """The orthogonal map that comes nearest to leaving the raw rows as they are."""
         return self.carry(self.first)
@@ -86,3 +78,11 @@ class Pairing(NamedTuple):
             return Projection(self.other.mean, self.other.whitening().matrix @ t.inverse().T)
         moved = self.first.first(self.dim)._replace(mean=self.other.mean, axes=self.frame(t))
         return moved.whitening()
+
+
+def pairing_with(first: Components, dim: int, lossless: bool, split: Tensor) -> Pairing:
+    own = Spread.of(split).components(first.scales).first(first.rank)
+    # Components that the split lacks are zero, which fails its trial.
+    lacking = (0, first.rank - own.rank)
+    axes, spreads = F.pad(own.axes, lacking), F.pad(own.spreads, lacking, value=1.0)
+    return Pairing(first, own._replace(axes=axes, spreads=spreads), dim, lossless)

@@ -43,7 +43,7 @@ class Boosted(Learner):
     @classmethod
     def fit(cls, x: Tensor, labels: Tensor, weights: Tensor, classes: int, seed: int) -> Self:
         features = splittable(x)
-        width = len(features)
+        width, rows = len(features), min(len(x), Trees.ROWS_A_TREE)
         # Each round grows a tree for each of three classes or more.
         rounds = max(Trees.FEWEST_ROUNDS, Trees.ROUNDS * 2 // classes)
         booster = train_booster(
@@ -53,7 +53,9 @@ class Boosted(Learner):
             classes,
             rounds,
             learning_rate=Trees.TOTAL_RATE / rounds,
-            num_leaves=max(Trees.FEWEST_LEAVES, math.isqrt(len(x)) // 4),
+            num_leaves=max(Trees.FEWEST_LEAVES, math.isqrt(rows) // 4),
+            bagging_fraction=rows / len(x),
+            bagging_freq=int(rows < len(x)),
             min_data_in_leaf=min(Trees.LEAF_ROWS, max(2, len(x) // (4 * classes))),
             feature_fraction=min(1, Trees.FEATURES_A_TREE / width),
             feature_fraction_bynode=0.5 if width > 2 else 1,

@@ -76,7 +76,7 @@ class Discriminator(nn.Module):
         residual.div_(2 * rows)
 
         active2 = hidden2.sign_()
-        along1 = where_active(hidden1, product(active2, (second.weight * outgoing).mT))
+        along1 = where_active(hidden1, product(active2 * outgoing, second.weight.mT))
         along0 = product(along1, first.weight.mT) if inputs or penalty_weight else x
         x.mul_(residual)
         if penalty_weight:

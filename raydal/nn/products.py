@@ -68,7 +68,10 @@ def float32_as(mode: str, *backends: Any) -> Iterator[None]:
         yield
     finally:
         for backend, earlier in zip(backends, before, strict=True):
-            backend.fp32_precision = earlier
+            # One that followed PyTorch's general setting must go on following it.
+            backend.fp32_precision = "none"
+            if backend.fp32_precision != earlier:
+                backend.fp32_precision = earlier
 
 
 @contextlib.contextmanager

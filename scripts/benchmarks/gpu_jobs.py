@@ -55,9 +55,9 @@ def _adapt(
         found = raydal.adapt(source, target, family=family, seeds=2, out=folder, **more, **options)
         again = raydal.predict(folder, target[0], device=device).predictions["label"]
     same = np.mean(again.to_numpy() == found.predictions["label"].to_numpy())
-    errors = [each.source_error for each in found.models if each.source_error is not None]
+    right = [each.source_accuracy for each in found.models if each.source_accuracy is not None]
     failed = sum(each.code in ("family-failed", "no-graph", "diverged") for each in found.warnings)
-    figures = {"predict agrees": same, "source error": np.mean(errors), "failures": failed}
+    figures = {"predict agrees": same, "source accuracy": np.mean(right), "failures": failed}
     # Which alignment two separate encoders find is a matter of chance.
     return figures | ({} if "mlp" in (family or ()) else {"accuracy": found.oracle_accuracy})
 

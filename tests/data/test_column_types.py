@@ -154,3 +154,21 @@ def test_ambiguous_dates_follow_the_other_domain_and_the_run():
 def test_a_long_column_has_its_kind_though_it_starts_with_gaps(rows, form, kind):
     cells = [form.format(2000 + n % 30) if n > 6000 else None for n in range(rows)]
     assert read(pd.DataFrame({"c": cells})).kinds == [kind]
+
+
+def test_a_large_table_drops_the_text_of_measurements_and_is_read_the_same(monkeypatch):
+    rng = np.random.default_rng(0)
+    columns = {"size": rng.normal(size=300).round(5), "code": rng.choice(["1.50", "007"], 300)}
+    source = pd.DataFrame(columns | {"label": rng.choice(["a", "b"], 300)})
+    source.to_csv("source.csv", index=False)
+    source.assign(code=rng.choice(["1.50", "V54"], 300)).to_csv("target.csv", index=False)
+
+    def both():
+        pair = read_pair("source.csv", "target.csv", Request(), Path())
+        return [(each.x.tolist(), each.levels, each.layout, each.notes) for each in pair]
+
+    with_text = both()
+    monkeypatch.setattr("raydal.data.tables._FEWEST_ROWS_TO_DROP_TEXT", 1)
+    assert both() == with_text
+    (untyped,) = batches("source.csv", "the data", Request(), Path())
+    assert [column.is_string for column in untyped.untyped.columns] == [False, True, True]

@@ -92,11 +92,17 @@ def test_pot_is_given_no_tensor_since_it_would_then_open_a_gpu(family, monkeypat
     assert adapt(clusters(0), clusters(1), family, seeds=1, device="cpu").oracle_accuracy > 0.8
 
 
-def test_a_callers_reduced_precision_neither_fails_a_unit_nor_reaches_it(monkeypatch):
-    plain, matmul = results(certify(clusters(0), {"rival": False})), torch.backends.cuda.matmul
-    monkeypatch.setattr(torch.backends, "fp32_precision", "tf32")
-    monkeypatch.setattr(torch.backends.mkldnn.matmul, "fp32_precision", "bf16")
-    with arithmetic(1):
-        assert {matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision} == {"ieee"}
-    assert results(certify(clusters(0), {"rival": False})) == plain
-    assert (matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision) == ("tf32", "bf16")
+def test_a_callers_reduced_precision_neither_fails_a_unit_nor_reaches_it():
+    def modes():
+        return {getattr(torch.backends, name).matmul.fp32_precision for name in ("cuda", "mkldnn")}
+
+    plain = results(certify(clusters(0), {"rival": False}))
+    torch.backends.fp32_precision = "tf32"
+    try:
+        with arithmetic(1):
+            assert modes() == {"ieee"}
+        assert results(certify(clusters(0), {"rival": False})) == plain
+        assert modes() == {"tf32"}
+    finally:
+        torch.backends.fp32_precision = "none"
+    assert modes() == {"none"}

@@ -45,7 +45,7 @@ def test_jobs_agree_under_either_library_and_record_theirs(monkeypatch):
     for openblas in (False, True):
         monkeypatch.setattr(products, "uses_openblas", lambda answer=openblas: answer)
         result = adapt(*shifted(), "mlp", {"precision": "float32"}, out=f"{openblas}")
-        errors = [model.source_error or 0 for model in result.models]
+        errors = [model.source_accuracy or 0 for model in result.models]
         found.append([*errors, certify(clusters(0, 6000)).bound])
         (worker,) = json.loads(Path(f"{openblas}/job.json").read_text())["workers"]
         assert worker["products"] == f"float32 by {'OpenBLAS' if openblas else 'PyTorch'}"

@@ -17,7 +17,7 @@ from raydal.errors import InputError
 from raydal.identifiability import verdict
 from raydal.identifiability.certificate import TrialError, algorithm_1, column_bound
 from raydal.identifiability.features import Features, choose_features, with_near_ties
-from raydal.identifiability.pairing import Movement, Pairing
+from raydal.identifiability.pairing import Movement, Pairing, pairing_with
 from raydal.identifiability.rival import Evidence, Rival
 from raydal.identifiability.settings import CertifySettings
 from raydal.jobs.certify import rival_examples, rivals
@@ -194,7 +194,7 @@ def _pairings(
     parts: Sequence[Split], features: Features, runner: Runner
 ) -> Callable[[], list[Pairing]]:
     first = with_near_ties(features.components, features.dim, len(parts[0].x))
-    calls = (partial(Pairing.of, first, features.dim, features.lossless, p.x) for p in parts[1:])
+    calls = (partial(pairing_with, first, features.dim, features.lossless, p.x) for p in parts[1:])
     return runner.defer([Unit("principal components", c, threadable=True) for c in calls])
 
 
