@@ -3,11 +3,13 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import adapt, certify, clusters, shifted, streams
+from planted import skewed
+from samples import adapt, certify, shifted, streams
 
 from raydal import machine
 from raydal.identifiability.moments import third_moment
@@ -46,7 +48,7 @@ def test_jobs_agree_under_either_library_and_record_theirs(monkeypatch):
         monkeypatch.setattr(products, "uses_openblas", lambda answer=openblas: answer)
         result = adapt(*shifted(), "mlp", {"precision": "float32"}, out=f"{openblas}")
         errors = [model.source_accuracy or 0 for model in result.models]
-        found.append([*errors, certify(clusters(0, 6000)).bound])
+        found.append([*errors, certify(skewed(np.random.default_rng(0), 12_000, 3)).bound])
         (worker,) = json.loads(Path(f"{openblas}/job.json").read_text())["workers"]
         assert worker["products"] == f"float32 by {'OpenBLAS' if openblas else 'PyTorch'}"
     assert found[1] == pytest.approx(found[0], abs=0.02)
