@@ -33,9 +33,9 @@ fi
 
 # A worker for each GPU, or without GPUs for each CPU.
 workers=$((SLURM_JOB_NUM_NODES * (gpus ? gpus : SLURM_CPUS_PER_TASK)))
-device=(--device cpu)
-if ((gpus)); then
-    device=(--device cuda --gpus-per-worker 1)
+device=()
+if ((gpus)) && [[ " $*" != *" --device"* ]]; then
+    device=(--device cuda)
 fi
 # Nodes that are still starting join in mid-run. Slurm ends Ray with this script.
 raydal "$@" --address "$head:$port" --wait --workers "$workers" "${device[@]}"

@@ -32,6 +32,8 @@ class Automatic:
         self._here, self._workers, self._make_actors = here, workers, actors
         self._stack, self._actors = contextlib.ExitStack(), list[Pool]()
         self._step_seconds: dict[str, float] = {}
+        self._forgone = 0.0
+        """The seconds that actors would have saved so far."""
         self.idle_gpus = False
 
     @property
@@ -50,14 +52,14 @@ class Automatic:
             yield from actors.run(tasks, report)
 
     def _run_here(self, tasks: collections.deque[Task], report: Report) -> Iterator[Outcome]:
-        by_number = {task.number: task for task in tasks}
+        untimed, at_once = {task.number: task for task in tasks}, min(self._workers, len(tasks))
         first_steps: dict[int, tuple[float, int]] = {}
 
         def timing(number: int, steps: int) -> None:
             report(number, steps)
-            task, now = by_number[number], time.monotonic()
-            since, before = first_steps.setdefault(number, (now, steps))
-            if now - since > _TRIAL_SECONDS and task.unit.stage not in self._step_seconds:
+            since, before = first_steps.setdefault(number, (now := time.monotonic(), steps))
+            if now - since > _TRIAL_SECONDS and steps > before and number in untimed:
+                task = untimed.pop(number)
                 self._step_seconds[task.unit.stage] = (now - since) / (steps - before)
                 if self._ray_pays([task.unit, *(each.unit for each in tasks)]):
                     tasks.appendleft(task)
@@ -69,9 +71,13 @@ class Automatic:
         with contextlib.suppress(_MoveToRay):
             for outcome in self._here.run(tasks, timing, until=enough):
                 unit, (ending, _, seconds, *_) = outcome.task.unit, outcome.execution
+                self._forgone += max(0, seconds / self._threads(unit) - seconds / at_once)
                 if ending == "finished" and not outcome.task.checkpoint:
                     self._step_seconds[unit.stage] = seconds / max(1, unit.steps)
                 yield outcome
+
+    def _threads(self, unit: Unit[object]) -> int:
+        return self._here.at_once if unit.threadable else 1
 
     def _ray_pays(self, units: list[Unit[object]]) -> bool:
         """A unit of a stage that has not been timed is taken to be like the others."""
@@ -81,6 +87,7 @@ class Automatic:
             return False
         usual = statistics.fmean(timed.values())
         seconds = [timed.get(id(unit), usual) for unit in units]
-        threads = (self._here.at_once if unit.threadable else 1 for unit in units)
-        here = sum(each / count for each, count in zip(seconds, threads, strict=True))
-        return here > RAY_SECONDS + max(sum(seconds) / self._workers, *seconds)
+        here = sum(each / self._threads(unit) for each, unit in zip(seconds, units, strict=True))
+        saving = here - max(sum(seconds) / self._workers, *seconds)
+        # A job that hands out a few units at a time may go on for long, and never shows it.
+        return saving > RAY_SECONDS or (saving > 0 and self._forgone > 2 * RAY_SECONDS)

@@ -1,7 +1,9 @@
 """The pool that needs no Ray."""
 
 import collections
+import contextlib
 import queue
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -34,16 +36,23 @@ class InProcess:
     def _in_threads(
         self, tasks: collections.deque[Task], until: Callable[[], bool]
     ) -> Iterator[Outcome]:
-        done, running = queue.SimpleQueue[Future[Outcome]](), 0
+        done, running, over = queue.SimpleQueue[Future[Outcome]](), 0, threading.Event()
+
+        def stop_if_over(number: int, steps: int) -> None:
+            if over.is_set():
+                raise KeyboardInterrupt
+
         # The threads restore PyTorch's global state out of order, so it is also restored here.
         with (
             arithmetic(self.threads),
             torch.random.fork_rng([]),
             ThreadPoolExecutor(self.at_once) as threads,
+            contextlib.ExitStack() as leaving,
         ):
+            leaving.callback(over.set)
             while True:
                 while running < self.at_once and not until() and (task := _take_threadable(tasks)):
-                    threads.submit(self._outcome, task, lambda *_: None).add_done_callback(done.put)
+                    threads.submit(self._outcome, task, stop_if_over).add_done_callback(done.put)
                     running += 1
                 if not running:
                     return

@@ -148,7 +148,7 @@ def arithmetic(threads: int) -> Iterator[None]:
     # Weight decay drives idle weights into subnormal numbers, which a CPU handles very slowly.
     torch.set_flush_denormal(True)
     cudnn.benchmark, cudnn.deterministic = False, True
-    exact = backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv
+    exact = backends.cuda.matmul, cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv
     try:
         with _blas().limit(limits=threads), float32_as("ieee", *exact):
             yield

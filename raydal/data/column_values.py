@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raydal.data.columns import Column
-from raydal.data.numbers import GAPS, blanked, parse
+from raydal.data.numbers import GAPS, blanked, normalised, parse
 from raydal.data.roles import StoredType
 
 
@@ -29,7 +28,7 @@ def feature(column: Column, type: StoredType, *, new_rows: bool) -> Feature:
         return _dates(column, type)
     if type.kind == "text":
         texts = blanked(column.cells.combine_chunks(), GAPS)
-        coded = pc.utf8_normalize(texts, "NFKC").dictionary_encode()
+        coded = normalised(texts, "NFKC").dictionary_encode()
     else:
         coded = column.categories
     places = coded.indices.cast(pa.float64()).to_numpy(zero_copy_only=False)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from raydal.data.dates import ORDERS, Order, Seconds, as_seconds, parse_dates
 from raydal.data.limits import MOST_CLASSES
-from raydal.data.numbers import GAPS, Mark, Parsed, blanked, parse
+from raydal.data.numbers import GAPS, Mark, Parsed, blanked, normalised, parse
 from raydal.errors import InputError
 
 _NO_LABEL_IN_FRAMES = ("", "?", "nan", "<NA>")
@@ -25,7 +25,7 @@ _DECIMAL = r"^-?(0|[1-9]\d*)?([.,]\d+([eE][-+]\d+)?)?$"
 
 def category_keys(cells: pa.Array) -> pa.Array:
     """Text normalised for comparison: in lower case, with single spaces, and 3.0 as 3."""
-    folded = pc.utf8_lower(pc.utf8_normalize(cells, "NFKC"))
+    folded = pc.utf8_lower(normalised(cells, "NFKC"))
     spaced = pc.replace_substring_regex(folded, r"\s+", " ")
     return pc.replace_substring_regex(spaced, r"^(-?\d+)\.0+$", r"\1")
 
@@ -168,7 +168,7 @@ class Column:
             return cells
         cells = blanked(cells, ("",))
         gaps = pc.is_in(cells, pa.array(_NO_LABEL_IN_FRAMES if self.has_nulls else _NO_LABEL))
-        cells = pc.if_else(gaps, None, pc.utf8_normalize(cells, "NFC"))
+        cells = pc.if_else(gaps, None, normalised(cells, "NFC"))
         if all_match(cells, _INTEGER) or not all_match(cells, _DECIMAL):
             return _as_integers(cells)
         numbers = parse(cells, self.mark).numbers

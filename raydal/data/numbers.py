@@ -1,6 +1,7 @@
 """Parse text cells as numbers: decimal commas, thousands separators, signs and units."""
 
 import re
+import unicodedata
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
@@ -48,6 +49,15 @@ def blanked(cells: pa.Array, gaps: tuple[str, ...] = GAPS_AMONG_NUMBERS) -> pa.A
     """Trimmed text, with null for the `gaps` in any letter case."""
     cells = pc.utf8_trim(pc.utf8_trim_whitespace(cells.cast(pa.string())), "\0")
     return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(gaps)), None, cells)
+
+
+def normalised(cells: pa.Array, form: Literal["NFC", "NFKC"]) -> pa.Array:
+    """Text in a normal form of Unicode. Before version 26, Arrow's own leaves accents apart."""
+    if pc.all(pc.string_is_ascii(cells)).as_py() is not False:
+        return cells
+    coded = cells.dictionary_encode()
+    distinct = [unicodedata.normalize(form, text) for text in coded.dictionary.to_pylist()]
+    return pa.array(distinct, pa.string()).take(coded.indices)
 
 
 def parse(cells: pa.Array, usual: Mark | None, *, multiples: bool = True) -> Parsed:
@@ -101,7 +111,7 @@ def _bare(
 
     A word on only some of the numbers may change their size, so it is no common unit.
     """
-    cells = pc.utf8_normalize(cells, "NFKC")
+    cells = normalised(cells, "NFKC")
     for pattern, replacement in _MULTIPLES * multiples + _RESPELLINGS:
         cells = pc.replace_substring_regex(cells, pattern, replacement)
     parts = pc.extract_regex(cells, _WITH_UNIT)

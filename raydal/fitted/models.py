@@ -28,6 +28,8 @@ class Logistic(Models):
     """The last column of the `weights` is the bias."""
 
     def _logits(self, x: np.ndarray) -> list[np.ndarray]:
+        # In float32 a row's last digits could depend on its place among the rows.
+        x = x.astype(float)
         return [x @ each["weights"][:, :-1].T + each["weights"][:, -1] for each in self._states]
 
 

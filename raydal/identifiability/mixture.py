@@ -11,6 +11,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional as F
 
+from raydal.nn.checkpoints import current_progress
 from raydal.nn.products import product
 
 _FREEDOM = 4.0
@@ -85,6 +86,7 @@ class Mixture(NamedTuple):
 
     def expect(self, sample: Sample) -> Expectation:
         """The E step."""
+        current_progress().advance(0)
         log_likelihood, counts = self.forms.new_zeros(()), torch.zeros_like(self.log_weights)
         sums = self.forms.new_zeros(len(counts), sample.size * (sample.size + 1) // 2)
         for products, spread, joint in self._chunks(sample):

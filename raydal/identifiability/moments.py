@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
+from raydal.nn.checkpoints import current_progress
 from raydal.nn.orthogonal import haar, near_polar, polar
 from raydal.nn.products import product
 
@@ -165,6 +166,7 @@ class MomentObjective:
         scores = torch.full((len(maps),), -torch.inf).to(maps)
         moving = torch.arange(len(maps), device=maps.device)
         for step in range(steps + 1):
+            current_progress().advance(0)
             gradient = self.gradient(maps[moving])
             reached = (gradient * maps[moving]).sum((1, 2))
             unsettled = (reached - scores[moving]).abs() > _SETTLED

@@ -59,9 +59,9 @@ class Progress:
         finally:
             _current.reset(token)
 
-    def advance(self) -> None:
-        """Count a step."""
-        self._steps += 1
+    def advance(self, steps: int = 1) -> None:
+        """Count steps. Even with none, a job that is ending can stop the unit here."""
+        self._steps += steps
         self._report(self._steps)
 
     def steps(self, count: int, *state: State) -> Iterator[int]:

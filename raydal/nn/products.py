@@ -61,6 +61,7 @@ def gram(x: Tensor) -> Tensor:
 @contextlib.contextmanager
 def float32_as(mode: str, *backends: Any) -> Iterator[None]:
     """Whether PyTorch's `backends` may round float32 to `tf32`, or must keep to `ieee`."""
+    backends = tuple(backend for backend in backends if backend.fp32_precision != mode)
     before = [backend.fp32_precision for backend in backends]
     try:
         for backend in backends:

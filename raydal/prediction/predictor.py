@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -34,6 +35,8 @@ SPACE, PROFILE, REFINEMENT, CLASS_WEIGHTS = ":space.", ":profile.", ":refinement
 _VALUES_A_CHUNK = 1 << 20
 _VALUES_A_PART = 1 << 23
 _FEWEST_ROWS_A_THREAD = 500
+_all_cores = threading.Lock()
+"""The limit on BLAS holds for the whole process, so calls that set it take turns."""
 
 
 class _Family(NamedTuple):
@@ -158,7 +161,7 @@ class Predictor:
 
         # The pieces do not depend on the cores, and so neither do the last digits.
         size = max(_FEWEST_ROWS_A_THREAD, min(len(x) // 8, _VALUES_A_CHUNK // x.shape[1]))
-        with threadpool_limits(1, "blas"), ThreadPoolExecutor(cores()) as threads:
+        with _all_cores, threadpool_limits(1, "blas"), ThreadPoolExecutor(cores()) as threads:
             return np.concatenate([*threads.map(apply, np.array_split(x, len(x) // size))])
 
     def _mixture(self, x: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ _TIMED = ("moments/", "adversarial/", "mlp/quick", "mlp/paper", "cnn/quick")
 _PARTS = {
     "Tests": (100, ["-m", "pytest", "-q", "-m", "gpu", "tests/nn"]),
     "Jobs": (250, [__file__, "--jobs"]),
-    "Speed": (110, [str(_HERE / "speed.py"), *_TIMED, "--rounds=1"]),
+    "Speed": (110, [str(_HERE / "speed.py"), *_TIMED, "--rounds=1", "--restart-gain=20"]),
 }
 """The most seconds for each, and Python's arguments."""
 

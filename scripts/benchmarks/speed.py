@@ -159,16 +159,22 @@ def main() -> None:
     parser.add_argument("--group-size", type=int)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=0.5, help="of each timing, at least")
+    parser.add_argument("--restart-gain", type=float, default=0, help="fail if 128 gain less")
     flags = parser.parse_args()
     print(f"raydal multiplies {products.described(flags.precision, DEVICE)}.\n")
     print(
         "| Step | Group | raydal, ms | Loop | vmap | Gain | GFLOPS | Share | By the loop's count "
         "| MB |\n" + "|---" * 10 + "|"
     )
+    slow = []
     with arithmetic(threads=1):
         for name, make in known.items():
             if any(part in name for part in flags.names or [""]):
-                print("|", " | ".join([name, *compare(make(DEVICE), flags)]), "|", flush=True)
+                cells = compare(contest := make(DEVICE), flags)
+                print("|", " | ".join([name, *cells]), "|", flush=True)
+                slow += [name] * (contest.members == 128 and float(cells[4]) < flags.restart_gain)
+    if slow:
+        raise SystemExit(f"Under {flags.restart_gain:g} times the loop: {', '.join(slow)}")
 
 
 if __name__ == "__main__":

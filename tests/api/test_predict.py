@@ -53,7 +53,7 @@ def run():
 
 def test_a_moved_run_labels_its_target_again_in_any_order_and_any_batches(run, monkeypatch):
     shutil.move("run", "moved")
-    target = pd.read_csv("target.csv", dtype={"row": str})
+    target = pd.read_csv("target.csv", dtype={"row": str}, float_precision="round_trip")
     target = target.drop(columns="kind").assign(extra="x").rename(columns=str.upper).iloc[:, ::-1]
     target.to_csv("new.csv", sep=";", decimal=",", index=False)
     monkeypatch.setattr("raydal.data.text._CHARACTERS_A_BLOCK", 3000)

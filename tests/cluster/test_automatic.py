@@ -1,9 +1,12 @@
 """When a job starts Ray, on a clock that only its units move."""
 
 import contextlib
+import itertools
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -54,6 +57,33 @@ def test_ray_starts_once_it_saves_time(workers, count, steps, seconds, here, mon
     assert found == [[n, n >= here] for n in range(count)]
     assert pool.skipped_ray == (here == count)
     assert all(when <= max(1, seconds) for when in started)
+
+
+def test_many_short_stages_add_up_to_a_start_of_ray(monkeypatch):
+    clock = itertools.count()
+    monkeypatch.setattr(units, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    pool = Automatic(InProcess("cpu", 1), 2, lambda: contextlib.nullcontext(InProcess("cpu", 1)))
+    runner, skipped = Runner(pool, units.Hardware(2, "cpu"), 1), []
+    for _ in range(8):
+        runner.run([Unit("a second each", partial(lambda: {}))] * 8)
+        skipped.append(pool.skipped_ray)
+    assert skipped == [True] * 5 + [False] * 3
+
+
+def test_an_error_in_one_thread_stops_the_unit_in_another():
+    running, ended = threading.Event(), []
+
+    def long():
+        running.set()
+        for _ in current_progress().steps(6000):
+            time.sleep(0.01)
+        ended.append(True)
+
+    calls = partial(long), partial(lambda: running.wait() / 0)
+    runner = Runner(InProcess("cpu", 1, at_once=2), units.Hardware(1, "cpu"), 1)
+    with pytest.raises(raydal.JobError, match="ZeroDivisionError"):
+        runner.run([Unit("stage", call, threadable=True) for call in calls])
+    assert not ended
 
 
 def test_a_small_job_never_imports_ray_and_says_so():

@@ -83,8 +83,11 @@ def test_they_name_one_ray_that_raydal_takes():
     assert named in ray.specifier
 
 
-@pytest.mark.parametrize(("gpus", "workers", "device"), [("", 24, "cpu"), ("2", 6, "cuda")])
-def test_the_slurm_script_starts_a_head_and_the_other_nodes_and_then_raydal(gpus, workers, device):
+@pytest.mark.parametrize(
+    ("gpus", "given", "workers", "device"),
+    [("", [], 24, "auto"), ("2", [], 6, "cuda"), ("2", ["--device=auto"], 6, "auto")],
+)
+def test_the_slurm_script_starts_a_head_the_other_nodes_and_raydal(gpus, given, workers, device):
     Path("bin").mkdir()
     for name in ("srun", "ray", "raydal", "python"):
         Path("bin", name).write_text(f'#!/bin/sh\necho {name} "$@" | head -1\n')
@@ -97,7 +100,7 @@ def test_the_slurm_script_starts_a_head_and_the_other_nodes_and_then_raydal(gpus
         "SLURM_CPUS_PER_TASK": "8",
         "SLURM_GPUS_ON_NODE": gpus,
     }
-    command = [DEPLOY / "slurm.sh", "certify", "mnist"]
+    command = [DEPLOY / "slurm.sh", "certify", "mnist", *given]
     lines = subprocess.check_output(command, env=allocation, text=True).splitlines()
     (head,), (others,), (job,) = (
         [line for line in lines if word in line] for word in ("--head", "--exclude=n1", "raydal")

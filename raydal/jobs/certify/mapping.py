@@ -61,7 +61,7 @@ class MapUnits:
             unit = partial(Unit, threadable=mapper.threadable)
             rows, orthogonal = min(map(len, others)), self.settings.whiten == "once"
             prepare = partial(mapper.prepare, a, rows, self.stream(stage, "first split"))
-            shared = self.runner.defer([unit(f"{stage}: restarts", prepare)])
+            shared = self.runner.defer([unit(f"{stage}: preparing", prepare)])
             restarts = self.restarts(stage, mapper, a, others)
             calls = [
                 partial(mapper.finish, a, b, found, orthogonal, generator, *shared())
