@@ -14,6 +14,7 @@ import subprocess
 import sys
 import threading
 import time
+from importlib.metadata import version
 from pathlib import Path
 
 import psutil
@@ -153,12 +154,26 @@ def test_sigterm_ends_a_job_as_ctrl_c_does(name):
     assert last.startswith("raydal: interrupted")
 
 
+def without_port_probes(calls):
+    """An earlier Ray finds a free port by binding to every address, and never listens there."""
+    if tuple(map(int, version("ray").split(".")[:2])) >= (2, 61):
+        return calls
+    bound, kept = {}, []
+    for call in calls:
+        thread, name, socket = re.match(r"(\d+) +(\w*)\(?(\d*)", call).groups()
+        if name == "bind":
+            bound[thread, socket] = call
+        else:
+            kept.append(bound.get((thread, socket), "") if name == "listen" else call)
+    return kept
+
+
 def test_two_jobs_at_once_of_which_one_fails_and_neither_leaves_loopback():
     flags = [flag for flag in save_shifted() if "mlp" in flag or "womp" in flag]
     config = SWEEP | {"samples": 1, "family": "mlp", "settings": {"seeds": 2}}
     Path("sweep.yaml").write_text(yaml.safe_dump(config))
     Path("mine.py").write_text("def mapper(a, b, generator): return 'no matrix'")
-    calls = "trace=connect,sendto,sendmsg,sendmmsg,bind"
+    calls = "trace=connect,sendto,sendmsg,sendmmsg,bind,listen"
     strace = ["strace", "-f", "--seccomp-bpf", "-qq", "-s0", "-e", calls, "-o", "trace"]
     traced = shutil.which("strace") and not subprocess.run([*strace, "true"]).returncode
     failing = Command([RAYDAL, "certify", "source.npz", "--mapper=mine:mapper", "--workers=1"])
@@ -167,9 +182,8 @@ def test_two_jobs_at_once_of_which_one_fails_and_neither_leaves_loopback():
     sweep.ends_with(0)
     assert sweep.output.read_text().startswith("Best of 1 trials")
     if traced:
-        addresses = re.findall(
-            r'inet_(?:addr\(|pton\(AF_INET6, )"(.*?)"', Path("trace").read_text()
-        )
+        calls = without_port_probes(Path("trace").read_text().splitlines())
+        addresses = re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"(.*?)"', "\n".join(calls))
         assert len(addresses) > 20
         for address in map(ipaddress.ip_address, set(addresses)):
             assert (getattr(address, "ipv4_mapped", None) or address).is_loopback
