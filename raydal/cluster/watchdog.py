@@ -10,16 +10,16 @@ import time
 
 import psutil
 
-_POLL_SECONDS = 0.5
+_POLL_SECONDS = 1.0
 
 
 def watch(driver: int, folder: str) -> None:
-    """Ray's are those of the driver's children that name its `folder`, and their descendants."""
+    """The agents and workers descend from a raylet of the driver's that names its `folder`."""
     rays: set[psutil.Process] = set()
     while os.getppid() == driver:
         with contextlib.suppress(psutil.Error):
             for child in psutil.Process(driver).children():
-                if child.pid != os.getpid() and folder in " ".join(child.cmdline()):
+                if child.name() == "raylet" and folder in " ".join(child.cmdline()):
                     rays |= {child, *child.children(recursive=True)}
         time.sleep(_POLL_SECONDS)
     for process in rays:
