@@ -41,7 +41,8 @@ class Features(NamedTuple):
     dim: int
     """How many are kept."""
     lossless: bool
-    """Whether every row of every split can be rebuilt from those."""
+    """Whether every row of every split can be rebuilt from those. It changes no coordinate and no
+    trial: where it is false, the verdict claims less and needs the projection check too."""
     notes: tuple[str, ...] = ()
 
     @property
@@ -71,9 +72,10 @@ def choose_features(
     if dim and dim > len(spread.mean):
         raise InputError(f"dim is {dim}, but a row has only {len(spread.mean)} values")
     wanted = dim or choose_dim(standardised.rank, len(first))
-    lossless = wanted >= standardised.rank and all(_spans(standardised, x) for x in splits[1:])
-    notes = _check_units(first, name) if standardise is None and not lossless else []
-    components = standardised if standardise or lossless else spread.components()
+    whole = wanted >= standardised.rank
+    notes = _check_units(first, name) if standardise is None and not whole else []
+    components = standardised if standardise or whole else spread.components()
+    lossless = whole and all(_spans(standardised, x) for x in splits[1:])
     if wanted > components.rank:
         notes.append(
             f"{components.rank} dimensions are kept, not {wanted}: in the first split the others "

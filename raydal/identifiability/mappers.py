@@ -3,25 +3,16 @@
 A map T carries the rows of `a` onto those of `b`: a · Tᵀ is distributed as `b`.
 """
 
-import math
 from collections.abc import Sequence
-from typing import Annotated, ClassVar, Self
+from typing import ClassVar, Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 from torch import Generator, Tensor
 
 from raydal.identifiability.likelihood import MOST_PARTS, parts_for, refine
 from raydal.identifiability.mixture import Mixture, Sample, fit_mixture
 from raydal.identifiability.moments import Candidates, MomentObjective
-from raydal.nn.adam import Adam, ParameterGroup
-from raydal.nn.checkpoints import State
-from raydal.nn.discriminator import ADAM_BETAS, Discriminator
-from raydal.nn.divergence import DivergenceSettings, divergence
-from raydal.nn.encoders import OrthogonalEncoder
-from raydal.nn.orthogonal import polar
-from raydal.nn.stepping import train_stacked
-from raydal.nn.training import batches, take
 from raydal.settings import Settings
 from raydal.tensors import Tensors
 
@@ -64,6 +55,11 @@ class Mapper(Settings):
     def restart_steps(self) -> int:
         """The training steps that `restart` reports."""
         return 1
+
+    @property
+    def finish_steps(self) -> int:
+        """Those that `finish` reports."""
+        return 3
 
     def values(self, dim: int) -> int:
         """About how many numbers one restart touches in a step, which sizes the groups."""
@@ -120,74 +116,3 @@ class MomentMapper(Mapper):
         shared = prepared or self.prepare(a, len(b), generator)
         of_a = list(map(Mixture, shared["forms"], shared["log_weights"]))
         return refine(a, b, finalists, of_a, self._mixtures(b, len(a), generator), orthogonal)
-
-
-class AdversarialMapper(Mapper):
-    """The mapper of Gulrajani and Hashimoto (2022), B.1. The defaults are the paper's."""
-
-    steps: PositiveInt = 8000
-    """Training steps."""
-    batch: PositiveInt = 512
-    """Rows of each sample in a step."""
-    width: PositiveInt = 512
-    """Width of the discriminator's two hidden layers."""
-    lr: PositiveFloat = 1e-3
-    """Adam's learning rate for the map."""
-    discriminator_lr: PositiveFloat = 1e-3
-    """Adam's learning rate for the discriminator."""
-    discriminator_decay: NonNegativeFloat = 1e-5
-    """Adam's weight decay for the discriminator."""
-    gradient_penalty: NonNegativeFloat = 1.0
-    """Weight of the discriminator's gradient penalty."""
-    average_decay: Annotated[float, Field(ge=0, lt=1)] = 0.999
-    """Decay of each map's moving average."""
-    top_share: Annotated[float, Field(gt=0, le=1)] = 12 / 128
-    """The share of the restarts that is averaged: 12 of 128."""
-    divergence: DivergenceSettings = DivergenceSettings()
-
-    @property
-    def restart_steps(self) -> int:
-        return self.steps + self.divergence.steps
-
-    def values(self, dim: int) -> int:
-        return Discriminator.values(dim, self.width, self.batch)
-
-    def restart(self, a: Tensor, b: Tensor, generators: Sequence[Generator]) -> Candidates:
-        dim = a.shape[1]
-        maps = OrthogonalEncoder(dim, dim, generators).to(a.device)
-        discriminator = Discriminator(dim, self.width, generators).to(a.device)
-        optimiser = Adam(
-            ParameterGroup(maps, self.lr),
-            ParameterGroup(discriminator, self.discriminator_lr, self.discriminator_decay),
-            betas=ADAM_BETAS,
-        )
-        average = maps.weight.detach().clone()
-
-        def learn(a_rows: Tensor, b_rows: Tensor) -> None:
-            mapped, backward = maps.manual_forward(take(a, a_rows))
-            x = torch.cat([take(b, b_rows), mapped], dim=1)
-            gradient = discriminator.manual_backward(x, self.gradient_penalty, inputs=True)
-            backward(-gradient[:, self.batch :])
-            optimiser.step()
-            average.lerp_(maps.weight, 1 - self.average_decay)
-
-        draws = [batches(len(x), self.batch, generators, a.device) for x in (a, b)]
-        state: list[State] = [maps, discriminator, average, *optimiser.state, *generators]
-        train_stacked(learn, lambda _: [next(draw) for draw in draws], self.steps, state)
-        fixed = b.expand(len(generators), *b.shape)
-        scores = -divergence(fixed, a @ average, self.divergence, generators)
-        return Candidates(average.mT, scores)
-
-    def finish(
-        self,
-        a: Tensor,
-        b: Tensor,
-        found: Candidates,
-        orthogonal: bool,
-        generator: Generator,
-        prepared: Tensors | None = None,
-    ) -> Tensor:
-        count = math.ceil(self.top_share * len(found.maps))
-        top = found.take(found.finite()).ranked().maps[:count]
-        mean = top.double().mean(0)
-        return polar(mean) if mean.isfinite().all() else mean

@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt
 
-from raydal.identifiability.mappers import AdversarialMapper, Mapper, MomentMapper
+from raydal.identifiability.adversarial import AdversarialMapper
+from raydal.identifiability.mappers import Mapper, MomentMapper
 from raydal.identifiability.moments import MOST_DIM
 from raydal.nn.divergence import DivergenceSettings
 from raydal.settings import JobSettings
@@ -31,12 +32,14 @@ class CertifySettings(JobSettings):
     """Whether to check the moment conditions."""
     moments: MomentMapper = MomentMapper()
     adversarial: AdversarialMapper = AdversarialMapper(
-        steps=1500,
-        batch=128,
+        steps=1000,
+        batch=64,
         width=64,
-        lr=5e-3,
+        lr=2e-2,
         discriminator_lr=5e-3,
-        average_decay=0.995,
+        gradient_penalty=0.1,
+        average_decay=0.99,
+        copies=4,
         divergence=DivergenceSettings(steps=200, width=64, lr=3e-3, rows=4000),
     )
 

@@ -41,6 +41,7 @@ def _certify(mapper: str, mirrored: bool, device: str, changes: Mapping[str, obj
     x, labels = _clusters(0, 9000)
     x[::2, 3] *= -1 if mirrored else 1
     own = {"restarts": 32 if mapper == "moments" else 8, "adversarial.steps": 500}
+    own |= {"adversarial.refine.steps": 500}
     found = raydal.certify((x, labels), mapper=mapper, **_options(device, own, changes))
     verdict = {"identifiable": found.verdict == "identifiable"} if mapper == "moments" else {}
     return verdict | {"margin": found.margin}

@@ -247,6 +247,7 @@ class TestThreeNodes:
     def test_restarts_and_seeds_spread_over_every_node_and_gpu(self, cluster):
         where = {"address": cluster.address, "workers": None}
         mapper = {"adversarial.steps": 200, "adversarial.batch": 16, "adversarial.width": 16}
+        mapper |= {"adversarial.copies": 0}
         settings = mapper | {"rival": False, "group_size": 16, "adversarial.divergence.steps": 5}
         certify(clusters(0), settings, mapper="adversarial", restarts=128, out="a", **where)
         adapt(*shifted(), "mlp", SLOW | {"checkpoint_seconds": 60}, seeds=16, out="b", **where)

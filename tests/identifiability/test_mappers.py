@@ -29,7 +29,7 @@ def distance(found, truth):
 @pytest.mark.parametrize("truth", [ROTATION, REFLECTION], ids=["rotation", "reflection"])
 def test_the_adversarial_mapper_recovers_a_known_map(truth):
     a, b = pair(truth, 4000)
-    mapper = CertifySettings().adversarial.changed({"width": 32})
+    mapper = CertifySettings().adversarial.changed({"width": 32, "refine.width": 32, "copies": 1})
     found = mapper.finish(a, b, mapper.restart(a, b, streams(16)), True, streams(1)[0])
     assert distance(found, truth) < 0.15
     torch.testing.assert_close(found @ found.T, torch.eye(2).double())

@@ -12,6 +12,7 @@ from samples import certify, clusters, codes, streams
 
 import raydal
 from raydal.data.deform import deform
+from raydal.identifiability.features import choose_features
 from raydal.identifiability.settings import paper
 
 
@@ -272,3 +273,12 @@ def test_mirrored_mnist_is_ambiguous_and_the_rival_is_the_mirror(real_data, rng)
     rival, some = result.rival, images[:500]
     assert np.abs(rival(some) - some[:, :, ::-1]).mean() < 0.75 * np.abs(rival(some) - some).mean()
     assert Image.open("run/rival.png").size == (12 * 90, 3 * 90)
+
+
+def test_later_splits_do_not_choose_the_coordinates(rng):
+    x = torch.from_numpy(np.c_[lopsided(rng, 2000), np.zeros(2000)])
+    unusual = x[1000:].clone()
+    unusual[0, -1] = 1
+    plain, other = (choose_features([x[:1000], y], None, None, str) for y in (x[1000:], unusual))
+    assert (plain.lossless, other.lossless) == (True, False)
+    torch.testing.assert_close(plain.kept.whitening(), other.kept.whitening(), rtol=0, atol=0)

@@ -14,7 +14,7 @@ from raydal.cluster.units import arithmetic
 from raydal.nn import devices
 from raydal.nn.networks import AdaptiveMaxPool
 
-TINY = {"restarts": 8, "steps": 4, "network.steps": 20} | {
+TINY = {"restarts": 8, "steps": 4, "network.steps": 20, "adversarial.refine.steps": 5} | {
     f"{name}.steps": 5 for name in ("adversarial", "mlp", "orthogonal", "cnn", "womp", "classifier")
 }
 

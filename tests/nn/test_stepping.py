@@ -16,7 +16,7 @@ from raydal.cluster.runner import Runner
 from raydal.cluster.units import Hardware, arithmetic
 from raydal.ensemble.womp import WompSettings, train_womp
 from raydal.families.settings import quick
-from raydal.identifiability.mappers import AdversarialMapper
+from raydal.identifiability.adversarial import AdversarialMapper
 from raydal.nn import products, stepping
 from raydal.nn.adam import Adam, ParameterGroup
 from raydal.nn.checkpoints import Progress

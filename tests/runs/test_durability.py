@@ -16,13 +16,14 @@ import raydal
 from raydal import InputError, JobError
 from raydal.adaptation import adda
 from raydal.families import two_encoders
-from raydal.identifiability.mappers import AdversarialMapper
+from raydal.identifiability.adversarial import AdversarialMapper
 from raydal.nn.backbones import BACKBONES, cnn
 from raydal.nn.checkpoints import Paused
 
 AT_ONCE = {"checkpoint_seconds": 0}
 LONG = {"mlp.steps": 150, "cnn.steps": 70, "divergence.steps": 70, "womp.steps": 130}
 MAPPER = {"adversarial.steps": 140, "adversarial.divergence.steps": 70, "rival": False}
+MAPPER |= {"adversarial.copies": 2, "adversarial.refine.steps": 70}
 
 
 def images(seed):
@@ -194,7 +195,8 @@ def test_diverged_restarts_are_dropped_and_counted(monkeypatch):
         return found
 
     monkeypatch.setattr(AdversarialMapper, "restart", spoiled)
-    settings = MAPPER | {"adversarial.steps": 5, "adversarial.top_share": 1, "group_size": 3}
+    settings = MAPPER | {"adversarial.steps": 5, "adversarial.copies": 0, "group_size": 3}
+    settings |= {"adversarial.top_share": 1}
     result = certify(clusters(0), settings, mapper="adversarial", restarts=3, out="run")
     assert None not in result.trials["operator_error"].to_pylist()
     assert any(each.message.startswith("5 of the mapper's restarts") for each in result.warnings)
