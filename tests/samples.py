@@ -36,6 +36,7 @@ SMALL_INVARIANT = {
     "width": 16,
     "hidden": 16,
     "critic.width": 32,
+    "critic.weight": 0.6,
     "umap": False,
 }
 # SMALL's probe is too weak to tell which members align the domains.

@@ -21,6 +21,8 @@ class AdaptSettings(JobSettings):
     """Members per family. Unset, each family's own number."""
     rows: Annotated[int, Field(ge=FEWEST_ROWS)] | None = None
     """The most rows of each domain to train on."""
+    adda: bool = False
+    """Whether the automatic families are the paper's ADDA ones, in place of those that suit."""
     features: str = "pixels"
     """What models read of images: `pixels`, or the embedding of this pretrained timm model."""
     image_size: Annotated[int, Field(ge=8)] = LARGEST_SIDE

@@ -152,6 +152,7 @@ def invariant(
     critic: str | Sequence[str] | None = None,
     labels: int | None = None,
     seeds: int | None = None,
+    features: str | None = None,
     encoder: "str | MakeEncoder | None" = None,
     **options: Unpack[Options],
 ) -> Invariance:
@@ -164,6 +165,7 @@ def invariant(
             others are trained beside it. By default "class" and "none".
         labels: Hide all but this many of each domain's labels, for experiments.
         seeds: Models for each critic; 1 by default.
+        features: A pretrained timm or sentence model, whose embeddings replace images or texts.
         encoder: "mlp", "cnn", "conv-large", "resnet18", "module:function", or a function from a
             row's shape to a fresh `nn.Module`.
         options: Those of every job, as `Options` lists them.
@@ -182,15 +184,16 @@ def invariant(
         raise InputError(f"invariant needs two domains or more, not {len(given)}")
     request = shared.request(options)
     with shared.loaded(options, partial(read_domains, given, request)) as found:
-        from raydal.invariance.settings import PRESETS
+        from raydal.invariance.settings import PRESETS, resolved
         from raydal.jobs.invariant.job import InvariantJob
 
         own, named = split_function(encoder, "encoder")
         critics = [critic] if isinstance(critic, str) else list(critic or [])
         chosen = {"critic.kind": critics[0]} if critics else {}
-        settings = shared.preset(PRESETS, options)([each.name for each in found], found[0].images)
-        changes = shared.changes(options, labels=labels, seeds=seeds, encoder=named, **chosen)
-        job = InvariantJob(found, settings.changed(changes), critics or ["none"], own)
+        flags = {"labels": labels, "seeds": seeds, "features": features, "encoder": named}
+        changes = shared.changes(options, **flags, **chosen)
+        settings = resolved(shared.preset(PRESETS, options), found, changes)
+        job = InvariantJob(found, settings, critics or ["none"], own)
         return Invariance._of(*shared.run({"": job}, options))
 
 

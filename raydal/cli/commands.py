@@ -247,6 +247,7 @@ def invariant(
     critic: list[Literal["class", "joint", "marginal", "none"]] | None = None,
     labels: int | None = None,
     seeds: int | None = None,
+    features: str | None = None,
     encoder: str | None = None,
     flags: Flags = _NO_FLAGS,
 ) -> None:
@@ -258,11 +259,18 @@ def invariant(
             default `class` and `none`.
         labels: Hide all but this many of each domain's labels, for experiments.
         seeds: Models for each critic; 1 by default.
+        features: A pretrained model that embeds images or texts, such as `resnet18.a1_in1k`.
         encoder: `mlp`, `cnn`, `conv-large`, `resnet18`, or your own as `module:function`.
     """
     with flags.options("invariant") as options:
         result = raydal.invariant(
-            *data, critic=critic, labels=labels, seeds=seeds, encoder=encoder, **options
+            *data,
+            critic=critic,
+            labels=labels,
+            seeds=seeds,
+            features=features,
+            encoder=encoder,
+            **options,
         )
     flags.report(result.summary, lambda show: show.invariance(result))
 

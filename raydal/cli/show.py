@@ -104,8 +104,8 @@ def invariance(result: Invariance) -> None:
 
 
 def tuning(result: Tuning) -> None:
-    title = f"Best of {len(result.trials)} trials of {result.tuned}: {tune.best(result) or 'none'}"
-    say(title, "bold", gap=False)
+    title = f"Best of {len(result.trials)} trials of {result.tuned}: {tune.best(result)}"
+    say(tune.why_no_best(result) if result.best is None else title, "bold", gap=False)
     say(tune.score(result), gap=False)
     table(*tune.trials(result))
     for place, remark in enumerate(tune.remarks(result)):

@@ -12,12 +12,14 @@ from raydal.errors import InputError
 from raydal.families.contract import Family
 from raydal.families.own import Own
 from raydal.families.registry import BASELINE, BUILT_IN
+from raydal.families.two_encoders import AddaFamily
 from raydal.families.user import EstimatorFamily, as_family
 from raydal.nn.networks import MakeEncoder
 from raydal.nn.training import stream
 from raydal.seeds import derive
 
 _FEW_ROWS = 5000
+_ADDA: list[Family] = [family for family in BUILT_IN.values() if isinstance(family, AddaFamily)]
 
 
 class Choice(NamedTuple):
@@ -76,6 +78,8 @@ def _automatic(
     problem: Problem, alike: float | None, unrelated: bool
 ) -> tuple[list[Family], list[Family]]:
     """The families that need the same columns, and those that do not."""
+    if problem.settings.adda and (adda := [f for f in _ADDA if not f.unsuitable(problem)]):
+        return [], adda
     matched = _suited(problem, matched=True) if problem.match == "name" or not unrelated else []
     # Names vouch for columns that are too few or too unconnected to be compared.
     if problem.match == "name" if alike is None else alike >= SameColumns.ALIKE_FROM:

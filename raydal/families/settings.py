@@ -24,7 +24,7 @@ def quick(source: str, target: str) -> AdaptSettings:
 def paper(source: str, target: str) -> AdaptSettings:
     """B.2 to B.4, which treat MNIST and USPS apart from the other experiments."""
     own = {name: presets.get("paper", presets["quick"]) for name, presets in _PRESETS.items()}
-    settings = AllSettings(divergence=DivergenceSettings(), womp=WompSettings(), **own)
+    settings = AllSettings(adda=True, divergence=DivergenceSettings(), womp=WompSettings(), **own)
     if {name.partition(":")[0] for name in (source, target)} != {"mnist", "usps"}:
         return settings
     decays = {

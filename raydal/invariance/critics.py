@@ -16,8 +16,8 @@ class CriticSettings(Settings):
     # A setting's "none" arrives as None.
     kind: Annotated[Kind, BeforeValidator(lambda kind: kind or "none")] = "class"
     """The critic of the model that predicts."""
-    weight: NonNegativeFloat = 0.1
-    """The weight of its value in the encoder's loss."""
+    weight: NonNegativeFloat | None = 0.1
+    """The weight of its value in the encoder's loss. Unset, cross-validation chooses it."""
     width: PositiveInt = 256
     """The width of its two hidden layers."""
     lr: PositiveFloat = 1e-4

@@ -1,10 +1,11 @@
 """The settings of `invariant`, and its presets."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
+from raydal.data.domain import Domain
 from raydal.data.limits import FEWEST_ROWS
 from raydal.invariance.critics import CriticSettings
 from raydal.invariance.regularisers import VATSettings
@@ -14,6 +15,8 @@ from raydal.settings import JobSettings, Settings
 
 FEWEST_HELD_OUT = 4
 """Two halves of two rows."""
+_VAT_RADIUS, _VAT_XI = 0.56, 2.2
+"""The authors' 2.5 and 10 are in units of ImageNet's deviation, and these in pixels of 0 to 1."""
 
 
 def _numbers(given: object) -> object:
@@ -46,8 +49,10 @@ class InvariantSettings(JobSettings, Objective):
     """The side of the square that images are resized to. Unset, the largest domain's, up to 64."""
     encoder: str | None = None
     """A built-in one's name, or `module:function`. Unset, `mlp` for tables and `cnn` for images."""
+    features: str = "pixels"
+    """Or a pretrained model, whose frozen embeddings of the images or texts are then the table."""
     pretrained: bool = False
-    """Whether `resnet18` starts from weights that were trained on ImageNet."""
+    """Whether `resnet18` starts from weights that were trained on ImageNet, and reads its units."""
     width: PositiveInt = 256
     """The number of features, for the built-in encoders."""
     hidden: PositiveInt = 128
@@ -71,7 +76,12 @@ def quick(names: Sequence[str], images: bool) -> InvariantSettings:
     """A small encoder, small batches, and a critic that learns fast."""
     return InvariantSettings(
         critic=CriticSettings(
-            weight=0.6, width=128, lr=1e-2, momentum=0, balance=True, labelled=True
+            weight=0.6 if images else None,
+            width=128,
+            lr=1e-2,
+            momentum=0,
+            balance=True,
+            labelled=True,
         ),
         # Without batch norm, a table's features would outrun the critic.
         lr=3e-3 if images else 2e-4,
@@ -96,7 +106,7 @@ def table_2(names: Sequence[str], images: bool) -> InvariantSettings:
         encoder="conv-large",
         epochs=30,
         entropy=1,
-        vat=VATSettings(weight=1, radius=2.5, xi=10),
+        vat=VATSettings(weight=1, radius=_VAT_RADIUS, xi=_VAT_XI),
         fine_tune=FineTuneSettings(
             epochs=1,
             weights=tuple(map(weights.__getitem__, sets)) if sorted(sets) == [*weights] else None,
@@ -105,7 +115,7 @@ def table_2(names: Sequence[str], images: bool) -> InvariantSettings:
 
 
 def table_3(names: Sequence[str], images: bool) -> InvariantSettings:
-    changes = {"labels": 500, "image_size": 224, "vat.weight": 1, "vat.xi": 10}
+    changes = {"labels": 500, "image_size": 224, "vat.weight": 1, "vat.xi": _VAT_XI}
     augment = {"augment.operations": 2, "augment.shift": 0, "augment.jitter": 0}
     return table_1(names, images).changed(changes | augment | {"augment.tint": False})
 
@@ -117,7 +127,7 @@ def paper(names: Sequence[str], images: bool) -> InvariantSettings:
     settings = table_1(names, images)
     if {name.partition(":")[0] for name in names} != {"mnist", "svhn"}:
         settings = settings.changed({"labels": None})
-    return settings if images else settings.changed({"encoder": None, "pretrained": False})
+    return settings if images else settings.changed({"encoder": None})
 
 
 def _are_pacs(names: Sequence[str]) -> bool:
@@ -131,3 +141,14 @@ PRESETS = {
     "table-2": table_2,
     "table-3": table_3,
 }
+
+
+def resolved(
+    preset: Callable[[Sequence[str], bool], InvariantSettings],
+    domains: Sequence[Domain],
+    changes: Mapping[str, object],
+) -> InvariantSettings:
+    """The preset for these domains, with the `changes`. Pretrained features make them tables."""
+    embedded = changes.get("features", "pixels") != "pixels"
+    settings = preset([domain.name for domain in domains], domains[0].images and not embedded)
+    return settings.changed({"encoder": None, **changes} if embedded else changes)

@@ -124,7 +124,7 @@ def train(
             objective.entropy * terms.entropy
             + objective.vat.weight * terms.vat
             + objective.mixup * terms.mixup
-            - objective.critic.weight * terms.critics
+            - (objective.critic.weight or 0) * terms.critics
         )
         grown = min(1, (step + 1) / (objective.ramp * steps)) if objective.ramp else 1
         history[step] = torch.stack(terms).detach()

@@ -87,13 +87,18 @@ class Features:
                     runner.progress(stage, done, len(keys))
 
 
-def features_for(name: str, source: Domain, target: Domain) -> Features | SentenceFeatures:
-    """The pretrained model of this name, for the kind of data that both domains hold."""
-    if source.images and target.images:
+def features_for(name: str, *domains: Domain) -> Features | SentenceFeatures | None:
+    """The pretrained model of this name, for the kind of data that all the domains hold."""
+    if name == "pixels":
+        return None
+    if all(domain.images for domain in domains):
         return Features(name)
-    if all(not domain.images and "text" in domain.kinds for domain in (source, target)):
+    if all(not domain.images and "text" in domain.kinds for domain in domains):
         return SentenceFeatures(name)
-    raise InputError(f"the features {name} need images in both domains, or a text column in both")
+    every = "both" if len(domains) == 2 else "all"
+    raise InputError(
+        f"the features {name} need images in {every} domains, or a text column in {every}"
+    )
 
 
 def _pieces(items: list[T], size: int) -> list[list[T]]:

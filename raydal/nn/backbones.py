@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from raydal.nn.networks import LARGEST_FINE_SIDE, block, mlp, stem
 
 _SLOPE = 0.1
+_IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _block = partial(block, slope=_SLOPE)
 
 
@@ -56,6 +57,25 @@ def resnet18(shape: Sequence[int], width: int, start: Mapping[str, Tensor] = {})
     return network.to(memory_format=torch.channels_last)
 
 
+class _Normalisation(nn.Module):
+    """From pixels of 0 to 1 to those that ImageNet's models read. Grey ones get three channels."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.mean = nn.Buffer(torch.tensor(_IMAGENET_MEAN)[:, None, None])
+        self.deviation = nn.Buffer(torch.tensor(_IMAGENET_DEVIATION)[:, None, None])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.deviation
+
+
+def imagenet_resnet18(
+    shape: Sequence[int], width: int, start: Mapping[str, Tensor] = {}
+) -> nn.Module:
+    """`resnet18` on pixels that are normalised as they were in its pretraining."""
+    return nn.Sequential(_Normalisation(), resnet18((3, *shape[1:]), width, start))
+
+
 BACKBONES: dict[str, Callable[..., nn.Module]] = {
     "mlp": table_mlp,
     "cnn": cnn,
@@ -63,3 +83,6 @@ BACKBONES: dict[str, Callable[..., nn.Module]] = {
     "resnet18": resnet18,
 }
 """From a row's shape and the number of features to an encoder."""
+NORMALISED = "imagenet-resnet18"
+STORED = BACKBONES | {NORMALISED: imagenet_resnet18}
+"""All that a predictor may name."""

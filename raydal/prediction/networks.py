@@ -11,7 +11,7 @@ from raydal.data.domain import Domain
 from raydal.data.images import Format, Framing, fitting_scale, largest_value
 from raydal.errors import InputError
 from raydal.fitted.arrays import Arrays
-from raydal.nn.backbones import BACKBONES
+from raydal.nn.backbones import STORED
 from raydal.nn.devices import chosen_device
 from raydal.nn.networks import MakeEncoder, Network, built_in, seeded
 from raydal.runs.predictor import ImageFormat, Part, PredictorRecord
@@ -57,7 +57,7 @@ class Networks:
 def _network(
     record: PredictorRecord, part: Part, state: Arrays, encoder: MakeEncoder | None
 ) -> Network:
-    known = {"built-in": built_in, **BACKBONES}.get(part.network)
+    known = {"built-in": built_in, **STORED}.get(part.network)
     if not (make := partial(known, width=part.width) if known else encoder):
         raise InputError("the run was trained with your own encoder: give it again, as encoder")
     network = Network(make, record.shape, len(record.classes) - record.new_classes, part.hidden)

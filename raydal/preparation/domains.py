@@ -20,7 +20,7 @@ from raydal.invariance.model import DomainRows
 from raydal.invariance.settings import InvariantSettings
 from raydal.nn.scaling import Scaling
 from raydal.preparation.held_out import Split, draw_splits
-from raydal.runs.predictor import ImageFormat, Reading
+from raydal.runs.predictor import Embedder, ImageFormat, Reading
 from raydal.runs.summaries import Notice, data_notices
 
 _SCALING_ROWS = 20_000
@@ -89,7 +89,10 @@ def check(domains: Sequence[Domain]) -> None:
         domain.classes()
 
 
-def prepare(domains: Sequence[Domain], settings: InvariantSettings) -> Problem:
+def prepare(
+    domains: Sequence[Domain], settings: InvariantSettings, embedder: Embedder | None = None
+) -> Problem:
+    """`embedder` is the model whose features the domains hold, if they do."""
     lead = max(domains, key=lambda d: (d.named, bool(d.layout and d.layout.role("label"))))
     scales: list[float | None] = [None] * len(domains)
     columns: list[ColumnType] = []
@@ -102,8 +105,10 @@ def prepare(domains: Sequence[Domain], settings: InvariantSettings) -> Problem:
     else:
         domains, (coding,), columns, _ = pool(domains, lead)
         domains = list(map(coding, domains))
-        reading, shape = Reading(layout=lead.layout, coding=coding), domains[0].x.shape[1:]
-        protocol = f"{shape[0]:,} columns, in the standard units of all domains together"
+        reading = Reading(layout=lead.layout, embedder=embedder, coding=coding)
+        shape = domains[0].x.shape[1:]
+        protocol = f"features of {embedder.name}; " if embedder else ""
+        protocol += f"{shape[0]:,} columns, in the standard units of all domains together"
 
     splits = draw_splits(domains, settings)
     classes = _classes(domains, splits)

@@ -77,6 +77,17 @@ class CriticRecord(Measures):
     min_accuracy_range: tuple[float, float] | None
 
 
+class WeightChoice(Record):
+    """A critic's weight, as cross-validation on the training labels chose it."""
+
+    critic: str
+    weight: float
+    """The greatest that was shown to do no harm, or 0."""
+    tried: tuple[float, ...]
+    losses: list[Figure]
+    """The Brier score of each that was `tried`, as a mean over the domains."""
+
+
 class InvariantSummary(Measures, Summary):
     """Its measures are the predictor's."""
 
@@ -89,6 +100,8 @@ class InvariantSummary(Measures, Summary):
     comparisons: list[Comparison]
     critics: list[CriticRecord]
     models: list[Model]
+    critic_weights: list[WeightChoice] = Field(default_factory=list)
+    """Empty unless `critic.weight` is unset, and every domain has labels."""
 
     def _files(self) -> list[str]:
         return ["predictions.parquet", "curves.parquet", "models.safetensors", "predictor.json"]

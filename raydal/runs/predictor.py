@@ -54,6 +54,7 @@ class Part(Record):
         "cnn",
         "conv-large",
         "resnet18",
+        "imagenet-resnet18",
         "boosted",
         "forest",
         "logistic",

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import joblib
 from matplotlib.figure import Figure
 
 import raydal
 from raydal.cli.progress import progress_bars
 from raydal.reports.plots.style import content
 from raydal.runs.files import write_whole
+from raydal.runs.store import code_version
 
 
 @dataclass(frozen=True)
@@ -26,18 +28,27 @@ class Bench:
         return range(self.trials or count)
 
     def run(self, name: str, job: Callable[..., Any], *data: Any, **options: Any) -> Any:
-        """Experiments share a run by giving it the same name."""
-        if (self.folder / name / "summary.json").exists():
-            return raydal.load(self.folder / name)
-        options = {"preset": self.preset, "workers": self.workers, **options}
+        """Experiments share a run if its code, data and options are the same."""
+        options = {"preset": self.preset, **options}
+        folder = (
+            self.folder
+            / f"{name}-{joblib.hash([code_version(), *map(_content, data), options])[:8]}"
+        )
+        if (folder / "summary.json").exists():
+            return raydal.load(folder)
         with progress_bars() as progress:
-            return job(*data, out=self.folder / name, progress=progress, **options)
+            return job(*data, out=folder, progress=progress, **{"workers": self.workers, **options})
 
     def save(self, figure: Figure, part: str = "") -> None:
         stem = f"{self.name}-{part}".rstrip("-")
         for format in ("pdf", "png"):
             write_whole(self.folder / f"{stem}.{format}", content(figure, format))
         print(f"Saved {self.folder / stem}.pdf and .png")
+
+
+def _content(data: object) -> object:
+    """A config's text, where a named data set or an array stands for itself."""
+    return data.read_bytes() if isinstance(data, Path) else data
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

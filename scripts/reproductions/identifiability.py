@@ -10,6 +10,12 @@ import pyarrow.parquet
 from bench import Bench, spread, table
 
 import raydal
+from raydal.data.named import data_folder
+from raydal.data.pixels import as_pixels
+from raydal.data.readers import read_pair
+from raydal.data.roles import Request
+from raydal.families.settings import quick
+from raydal.preparation.pair import prepare
 from raydal.reports.plots import adapt as plots
 from raydal.reports.plots.style import panel
 from raydal.runs.summaries import Model
@@ -22,13 +28,12 @@ PAIRS = {
     "pacs": ("pacs:photo", "pacs:sketch"),
 }
 _TRIALS = 5
+_SIDE, _ALL_ROWS = 32, 100_000
 
 
 def table_1(bench: Bench) -> None:
     plain, million = (
-        bench.run(
-            name, raydal.certify, "mnist", whiten="once", settings={"moments.mixtures": 2, **more}
-        )
+        bench.run(name, raydal.certify, "mnist", whiten="once", settings=more)
         for name, more in [("mnist", {}), ("mnist-million", {"augment": 1_000_000})]
     )
     rows = [
@@ -39,14 +44,35 @@ def table_1(bench: Bench) -> None:
     table(["", "The paper", "raydal"], rows)
 
 
-def _adda(bench: Bench, pair: str, family: str, seed: int = 0) -> Any:
-    settings: dict[str, object] = {"image_size": 32}
+def table_1_adversarial(bench: Bench) -> None:
+    options = {"mapper": "adversarial", "whiten": "once"}
+    seeds = bench.seeds(3)
+    runs = [bench.run("adversarial", raydal.certify, "mnist", seed=s, **options) for s in seeds]
+    rows = ([s, run.column_bound, round(run.seconds)] for s, run in zip(seeds, runs, strict=True))
+    table(["Seed", "CERTIFY's bound, which is 0.56 in the paper", "Seconds"], rows)
+
+
+def _adda(bench: Bench, pair: str, family: str) -> Any:
+    settings: dict[str, object] = {"image_size": _SIDE}
     if pair == "usps":
         # The paper's protocol, at either preset.
         settings |= {"rows": 1800, "orthogonal.whiten": False, "mlp.whiten": False}
         settings |= {"cnn.reframe": False}
-    name = f"{pair}-{family}-{seed}"
-    return bench.run(name, raydal.adapt, *PAIRS[pair], family=family, seed=seed, settings=settings)
+    name = f"{pair}-{family}"
+    return bench.run(name, raydal.adapt, *PAIRS[pair], family=family, settings=settings)
+
+
+def _adda_scored_apart(bench: Bench, pair: str, family: str, seed: int) -> Any:
+    """A run whose target has evaluation labels only on the rows that train nothing."""
+    # With `rows` set, the WOMP-trained model leaves out the members' held-out fold too.
+    settings = {"image_size": _SIDE, "rows": _ALL_ROWS}
+    source, target = read_pair(*PAIRS[pair], Request(), data_folder(None))
+    prepared = prepare(source, target, quick("", "").changed(settings | {"seed": seed}))
+    apart = set(prepared.rows[prepared.problem.target.held_out()].tolist())
+    labels = [label if row in apart else None for row, label in enumerate(target.labels.tolist())]
+    data = PAIRS[pair][0], (as_pixels(target, _SIDE).x, labels)
+    options = {"family": family, "seed": seed, "settings": settings}
+    return bench.run(f"{pair}-{family}-{seed}", raydal.adapt, *data, **options)
 
 
 def _kept(result: Any) -> list[Model]:
@@ -60,6 +86,11 @@ def _selection(bench: Bench, pair: str) -> None:
         result = _adda(bench, pair, family)
         members, trained = _kept(result), result.models[-1]
         models += (own := [*members, trained])
+        # The bound's premise is that this is at most 0, and no model's error exceeds it by more.
+        excess = min(model.source_accuracy - model.oracle_accuracy for model in members)
+        for model in own:
+            if (miss := 1 - model.oracle_accuracy - model.womp) > 0:
+                print(f"The error of {model.name} exceeds its WOMP by {miss:.3f}.")
         rows.append(
             [
                 family,
@@ -69,10 +100,11 @@ def _selection(bench: Bench, pair: str) -> None:
                 trained.womp,
                 1 - trained.oracle_accuracy,
                 f"{sum(model.womp >= 1 - model.oracle_accuracy for model in own)} of {len(own)}",
+                excess,
             ]
         )
     header = ["Members' divergence", "WOMP", "Error", "WOMP-trained: WOMP", "Error", "Bounded"]
-    table(["Family", *header], rows)
+    table(["Family", *header, "A member's least excess of target over source error"], rows)
     for name, score in [("WOMP", lambda m: m.womp), ("error", lambda m: 1 - m.oracle_accuracy)]:
         means = {f: statistics.fmean(score(m) for m in models if m.family == f) for f in FAMILIES}
         print(f"From best to worst by mean {name}: {', '.join(sorted(means, key=means.get))}")
@@ -124,7 +156,7 @@ def _calibration(bench: Bench, pair: str, families: Sequence[str]) -> None:
     """ADDA's figures are means over a trial's kept members, each scaled by its own temperature."""
     rows = []
     for family in families:
-        results = [_adda(bench, pair, family, seed) for seed in bench.seeds(_TRIALS)]
+        results = [_adda_scored_apart(bench, pair, family, seed) for seed in bench.seeds(_TRIALS)]
         kinds = {"ADDA": list(map(_kept, results)), "WOMP": [r.models[-1:] for r in results]}
         bins = [pyarrow.parquet.read_table(r.folder / "calibration.parquet") for r in results]
         curves = []

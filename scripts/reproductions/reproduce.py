@@ -1,4 +1,4 @@
-"""Reproduce a table or figure of the two papers. A finished run in the folder is not repeated."""
+"""Reproduce a table or figure of the papers. A run of the same code and settings is reused."""
 
 import argparse
 import sys
@@ -16,6 +16,7 @@ EXPERIMENTS = {
     "figure-1": idea.figure_1,
     "proposition-4.2": idea.proposition_4_2,
     "table-1": identifiability.table_1,
+    "table-1-adversarial": identifiability.table_1_adversarial,
     "figure-2": identifiability.figure_2,
     "figure-3": identifiability.figure_3,
     "figure-4": identifiability.figure_4,

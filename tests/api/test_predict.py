@@ -13,7 +13,17 @@ import pytest
 import timm
 import torch
 from PIL import Image
-from samples import adapt, matched, pictures, read, rescaled, shifted, streams, table
+from samples import (
+    SMALL_INVARIANT,
+    adapt,
+    matched,
+    pictures,
+    read,
+    rescaled,
+    shifted,
+    streams,
+    table,
+)
 
 import raydal
 from raydal.cli.main import main
@@ -166,6 +176,17 @@ def test_a_pretrained_model_is_built_once_for_all_its_units(hub, monkeypatch):
     runner = Runner(InProcess("cpu", 1), Hardware(1, "cpu"), 1)
     Features(TINY)(read(pictures("photos")), runner)
     assert (runner.computed.total(), len(built)) == (5, 1)
+
+
+def test_invariant_takes_features_and_predicts_from_image_files(hub):
+    domains = pictures("a", count=30), pictures("b", 1, count=30, size=(40, 30))
+    settings = SMALL_INVARIANT | {"critic.weight": 0.1}
+    raydal.invariant(*domains, features=TINY, workers=0, settings=settings, out="run")
+    result = raydal.load("run")
+    assert result.min_accuracy > 0.9
+    assert result.protocol.startswith(f"features of {TINY}")
+    own = result.predictions.to_pandas().query("domain == 'b'")
+    assert raydal.predict(result, "b").predictions["label"].to_pylist() == own.label.tolist()
 
 
 def test_features_on_actors_adapt_and_predict(hub):

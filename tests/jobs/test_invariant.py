@@ -17,6 +17,7 @@ from raydal import InputError, JobError
 from raydal.cli.main import main
 from raydal.invariance import model
 from raydal.invariance.settings import PRESETS
+from raydal.nn.backbones import imagenet_resnet18
 
 STEADY = {"steps": 1000, "lr": 3e-4, "width": 32}
 
@@ -318,8 +319,8 @@ def test_the_paper_presets_have_the_papers_settings():
         "conv-large",
         1,
         1,
-        2.5,
-        10,
+        pytest.approx(2.5 * 0.225, abs=0.01),
+        pytest.approx(10 * 0.225, abs=0.1),
     )
     assert (two.fine_tune.epochs, two.fine_tune.weights) == (1, (0.75, 0.25))
     assert (three.labels, three.image_size, three.vat.radius) == (500, 224, None)
@@ -345,8 +346,19 @@ def test_each_paper_preset_runs_for_a_few_steps(preset, monkeypatch):
     assert result.curves["step"].to_pylist()[:2] == [1, 2]
     assert Path("run/responses.png").is_file()
     if result.settings["pretrained"]:
-        kept = result._run.weights["models"]["class-0.encoder.0.layer3.0.conv1.weight"]
+        kept = result._run.weights["models"]["class-0.encoder.0.1.layer3.0.conv1.weight"]
         np.testing.assert_allclose(kept, weights["layer3.0.conv1.weight"], atol=1e-3)
+
+
+def test_the_pretrained_encoder_reads_pixels_as_timm_prepares_them():
+    import timm
+
+    reference = timm.create_model("resnet18.a1_in1k", num_classes=0, zero_init_last=False).eval()
+    config = timm.data.resolve_model_data_config(reference)
+    mean, deviation = (torch.tensor(config[key])[:, None, None] for key in ("mean", "std"))
+    encoder = imagenet_resnet18((3, 48, 48), 4, reference.state_dict()).eval()
+    encoder[1].fc, x = torch.nn.Identity(), torch.rand(2, 3, 48, 48)
+    torch.testing.assert_close(encoder(x), reference((x - mean) / deviation), atol=1e-4, rtol=1e-4)
 
 
 def test_the_map_shows_the_sites_apart_before_training_and_mixed_after(sites):

@@ -46,9 +46,8 @@ class AdaptJob:
         if labels:
             labels.coded(source.classes())
         self.record = describe("adapt", settings, (source, True), (target, False))
-        pretrained = settings.features != "pixels"
-        self.features = features_for(settings.features, source, target) if pretrained else None
-        if not pretrained:
+        self.features = features_for(settings.features, source, target)
+        if not self.features:
             self._prepare()
 
     def _prepare(self) -> None:

@@ -6,8 +6,9 @@ from raydal.cluster.runner import Runner
 from raydal.data.domain import Domain
 from raydal.errors import DivergedError
 from raydal.invariance.settings import InvariantSettings
+from raydal.jobs.features import features_for
 from raydal.jobs.invariant.explanations import Explanations
-from raydal.jobs.invariant.records import Records, curves
+from raydal.jobs.invariant.records import Records, curves, unused_critics
 from raydal.jobs.invariant.training import Trained, Training
 from raydal.jobs.job import describe
 from raydal.nn.networks import MakeEncoder
@@ -34,10 +35,19 @@ class InvariantJob:
         domains = with_distinct_names(domains)
         check(domains)
         self.record = describe("invariant", settings, *((domain, True) for domain in domains))
-        self.problem = prepare(domains, settings)
-        self.training = Training(self.problem, settings, encoder)
+        self._domains, self._encoder = domains, encoder
+        self._features = features_for(settings.features, *domains)
+        if not self._features:
+            self._prepare(domains)
+
+    def _prepare(self, domains: Sequence[Domain]) -> None:
+        self._domains = []
+        self.problem = prepare(domains, self.settings, self._features and self._features.embedder)
+        self.training = Training(self.problem, self.settings, self._encoder)
 
     def run(self, runner: Runner) -> Run:
+        if self._features:
+            self._prepare([self._features(domain, runner) for domain in self._domains])
         problem, training = self.problem, self.training
         trained = training.models(self.critics, runner)
         chosen = self._chosen(trained)
@@ -61,9 +71,11 @@ class InvariantJob:
             critics=records.critics(models),
             models=models,
             columns=problem.columns,
+            critic_weights=training.choices,
             warnings=[
                 *problem.notices,
                 *records.notices(predictor, models),
+                *unused_critics(training.choices),
                 *explanations.notices(),
             ],
         )
@@ -80,9 +92,8 @@ class InvariantJob:
 
     def _stored(self, model: Trained) -> tuple[PredictorRecord, Tensors]:
         problem, settings = self.problem, self.settings
-        network = "own" if self.training.own else self.training.encoder
         form = Part.model_validate(
-            {"network": network, "width": settings.width, "hidden": settings.hidden}
+            {"network": self.training.network, "width": settings.width, "hidden": settings.hidden}
         )
         part, tensors = stored(form, model.name, model.critic, problem.scaling, model.result.state)
         record = PredictorRecord(

@@ -25,6 +25,7 @@ from raydal.runs.invariant import (
     Model,
     Theorem1,
     Theorem2,
+    WeightChoice,
 )
 from raydal.runs.summaries import Notice
 
@@ -165,6 +166,15 @@ class Records:
             for code, (names, message) in warnings.items()
             if names
         ]
+
+
+def unused_critics(choices: Sequence[WeightChoice]) -> list[Notice]:
+    message = (
+        "the training labels do not show that the critic {} is harmless, so its model is trained "
+        "without it, and is not invariant. To have it anyway, --set critic.weight=0.6"
+    )
+    unused = (each.critic for each in choices if not each.weight)
+    return [Notice(code="critic-unused", message=message.format(name)) for name in unused]
 
 
 def curves(models: Sequence[Trained]) -> pa.Table:

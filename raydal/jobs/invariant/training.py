@@ -1,6 +1,7 @@
 """Cut the training of each critic and seed into units, and then their measurement."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -13,11 +14,13 @@ from raydal.errors import InputError
 from raydal.invariance.model import DomainRows, Fitted, Measurement, Model, fit, measure, vat_radii
 from raydal.invariance.settings import InvariantSettings
 from raydal.invariance.training import Objective
+from raydal.invariance.weighting import FOLDS, WEIGHTS, can_cross_validate, fold_losses, is_harmless
 from raydal.jobs.user_code import find_function
-from raydal.nn.backbones import BACKBONES
+from raydal.nn.backbones import BACKBONES, NORMALISED, STORED
 from raydal.nn.networks import MakeEncoder, Network, seeded
 from raydal.nn.pretrained import pretrained_weights
 from raydal.preparation.domains import Problem
+from raydal.runs.invariant import WeightChoice
 from raydal.seeds import derive
 from raydal.units import Unit
 
@@ -53,8 +56,12 @@ class Training:
             own = find_function(encoder, "encoder", f"{', '.join(BACKBONES)} or ")
         self.own, self.encoder = own, encoder
         self._check(encoder)
+        normalised = settings.pretrained and problem.shape[0] in (1, 3)
+        self.network = "own" if own else NORMALISED if normalised else encoder
+        """What a predictor calls the encoder."""
+        self.choices: list[WeightChoice] = []
         start = {"start": pretrained_weights(_IMAGENET)} if settings.pretrained else {}
-        make = own or partial(BACKBONES[encoder], width=settings.width, **start)
+        make = own or partial(STORED[self.network], width=settings.width, **start)
         self._make = partial(Network, make, problem.shape, len(problem.classes), settings.hidden)
         with seeded(0, torch.device("cpu")):
             self._make()
@@ -104,6 +111,30 @@ class Training:
         values = self.settings.model_dump(include=set(Objective.model_fields))
         return Objective.model_validate(values).changed({"critic.kind": critic, **changes})
 
+    def _at_weight(self, critic: str, weight: float) -> Objective:
+        return self._objective(critic if weight else "none", **{"critic.weight": weight})
+
+    def _weighted(
+        self, critic: str, domains: Sequence[DomainRows], radii: Sequence[Tensor], runner: Runner
+    ) -> Objective:
+        """The critic's objective. An unset weight becomes the greatest that does no harm."""
+        if critic == "none" or self.settings.critic.weight is not None:
+            return self._objective(critic)
+        if not can_cross_validate(domains):
+            return self._at_weight(critic, max(WEIGHTS))
+
+        def unit(weight: float, fold: int) -> Unit[list[Tensor]]:
+            how = self._at_weight(critic, weight), self.settings.augment, self.steps, self.seed(0)
+            call = partial(fold_losses, fold, self.model(), domains, radii, *how)
+            return Unit(f"critic {critic}: choosing its weight", call, self.steps, not self.own)
+
+        pending = {w: runner.defer([unit(w, fold) for fold in range(FOLDS)]) for w in WEIGHTS[::-1]}
+        losses = {w: [*map(torch.cat, zip(*pending[w](), strict=True))] for w in WEIGHTS}
+        weight = max(w for w in WEIGHTS if not w or is_harmless(losses[w], losses[0]))
+        means = [statistics.fmean(float(each.mean()) for each in losses[w]) for w in WEIGHTS]
+        self.choices.append(WeightChoice(critic=critic, weight=weight, tried=WEIGHTS, losses=means))
+        return self._at_weight(critic, weight)
+
     def models(self, critics: Sequence[str], runner: Runner) -> list[Trained]:
         """For each critic and seed a model, and then any fine-tuned ones."""
         settings, domains = self.settings, list(map(self.problem.training_rows, self.domains))
@@ -120,10 +151,13 @@ class Training:
             how = objective, settings.augment, steps, weights, seed
             return Unit(stage, partial(fit, model, domains, radii, *how), steps, stored)
 
-        even = [1.0] * len(domains)
+        even, objectives = (
+            [1.0] * len(domains),
+            {critic: self._weighted(critic, domains, radii, runner) for critic in critics},
+        )
         wanted = [(critic, number) for critic in critics for number in range(settings.seeds)]
         units = [
-            unit(f"critic {c}", self.model(), self._objective(c), self.steps, even, self.seed(n))
+            unit(f"critic {c}", self.model(), objectives[c], self.steps, even, self.seed(n))
             for c, n in wanted
         ]
         models = [

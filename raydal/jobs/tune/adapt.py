@@ -10,6 +10,7 @@ from raydal.data.readers import read_pair
 from raydal.data.roles import Request
 from raydal.ensemble.members import COLLAPSED
 from raydal.families import choice
+from raydal.families.own import Own
 from raydal.families.settings import PRESETS
 from raydal.jobs.adapt.job import AdaptJob
 from raydal.jobs.job import Job
@@ -40,7 +41,11 @@ class TunableAdapt(TunableJob[AdaptSettings]):
 
     def resolve(self, values: Values) -> AdaptSettings:
         choice.resolve(self._families(values))
-        return super().resolve({key: value for key, value in values.items() if key != "family"})
+        changes = {key: value for key, value in values.items() if key != "family"}
+        # An encoder would add `own` to every trial, and win for the families that it is to beat.
+        if "family" in values and Own.name not in self._families(values):
+            changes["encoder"] = None
+        return super().resolve(changes)
 
     def job(self, values: Values) -> Job:
         (source, target), settings = self.domains, self.resolve(values)

@@ -9,10 +9,11 @@ from raydal.data.readers import read_domains
 from raydal.data.roles import Request
 from raydal.ensemble.oracle import accuracy_interval
 from raydal.errors import InputError
-from raydal.invariance.settings import PRESETS, InvariantSettings
+from raydal.invariance.settings import PRESETS, InvariantSettings, resolved
 from raydal.jobs.invariant.job import InvariantJob
 from raydal.jobs.job import Job
 from raydal.jobs.tune.tunable import Data, TunableJob, Values, checked_count
+from raydal.preparation.held_out import draw_splits
 from raydal.runs.folder import Run
 from raydal.runs.invariant import InvariantSummary
 from raydal.runs.sweep import Outcome
@@ -28,7 +29,7 @@ class TunableInvariant(TunableJob[InvariantSettings]):
     FIXED = dict.fromkeys(
         ["validation", "held_out*", "seed", "labels", "rows"],
         "it decides which rows give the score",
-    )
+    ) | {"features": "it decides the preset's other values"}
 
     @staticmethod
     def read(data: Data, request: Request, folder: Path) -> Sequence[Domain]:
@@ -39,14 +40,13 @@ class TunableInvariant(TunableJob[InvariantSettings]):
 
     @staticmethod
     def preset(name: str, domains: Sequence[Domain], changes: Values) -> InvariantSettings:
-        make = choose_preset(PRESETS, name)
-        settings = make([domain.name for domain in domains], domains[0].images)
-        return settings.changed({"validation": _VALIDATION, "umap": False, **changes})
+        changes = {"validation": _VALIDATION, "umap": False, **changes}
+        return resolved(choose_preset(PRESETS, name), domains, changes)
 
     def job(self, values: Values) -> Job:
         settings = self.resolve(values)
         job = InvariantJob(self.domains, settings, (), self.own.get(str(settings.encoder)))
-        if not any(len(split.validation) for split in job.problem.splits):
+        if not any(len(split.validation) for split in draw_splits(self.domains, settings)):
             raise InputError("no domain has labels enough to score a trial: raise validation")
         return job
 

@@ -23,7 +23,11 @@ def critics(result: InvariantSummary) -> Tabled:
 
 def distances(result: InvariantSummary) -> str:
     seeds = max(critic.seeds for critic in result.critics)
-    return f"Each row is a mean over {seeds} seeds. " * (seeds > 1) + (
+    opening = f"Each row is a mean over {seeds} seeds. " * (seeds > 1) + "".join(
+        f"Cross-validation gave the critic {each.critic} a weight of {each.weight:g}. "
+        for each in result.critic_weights
+    )
+    return opening + (
         "The distance between the domains shrinks with the features, so judge by the normalised "
         "one. Its floor is that between two halves of one domain. The probe is how often a fresh "
         "network tells a row's domain from its features, where guessing gets "

@@ -1,5 +1,7 @@
 """The result of `tune` in words."""
 
+from collections import Counter
+
 from raydal.reports.words.numbers import Tabled, figure
 from raydal.runs.sweep import TuneSummary
 
@@ -20,6 +22,13 @@ def setting(value: object) -> str:
 
 def best(result: TuneSummary) -> str:
     return ", ".join(f"{key}={setting(value)}" for key, value in (result.best or {}).items())
+
+
+def why_no_best(result: TuneSummary) -> str:
+    """The commonest fault of the trials."""
+    reasons = Counter(trial.reason or trial.status for trial in result.trials)
+    ((reason, count),) = reasons.most_common(1)
+    return f"None of the {len(result.trials)} trials has a score. In {count} of them, {reason}."
 
 
 def score(result: TuneSummary) -> str:
