@@ -3,7 +3,7 @@ job: adapt
 data: [colored-mnist:red, colored-mnist:green]
 family: cnn
 search: optuna
-samples: 12
+samples: 6
 asha: {setting: seeds, rungs: [4, 8]}
 space:
   cnn.encoder_lr: {low: 1e-5, high: 1e-3, log: true}

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from raydal.invariance.model import DomainRows, Model, fit
 from raydal.invariance.training import Objective
 from raydal.nn.augment import AugmentSettings
+from raydal.tensors import Tensors
 
 WEIGHTS = (0.0, 0.1, 0.6)
 FOLDS = 3
@@ -32,7 +33,7 @@ def fold_losses(
     augmentation: AugmentSettings,
     steps: int,
     seed: int,
-) -> list[Tensor]:
+) -> Tensors:
     """The Brier score of each row of a fold, by domain, after training without their labels."""
     hidden = [(rows, (rows.labels >= 0).nonzero()[fold::FOLDS, 0]) for rows in domains]
     shown = [rows._replace(labels=rows.labels.index_fill(0, some, -1)) for rows, some in hidden]
@@ -43,7 +44,12 @@ def fold_losses(
         probabilities = rows._replace(x=rows.x[some]).through(network).softmax(1)
         return (probabilities - F.one_hot(rows.labels[some], network.classes)).square().sum(1)
 
-    return [losses(rows, some[:_MOST_SCORED]) for rows, some in hidden]
+    return {str(n): losses(rows, some[:_MOST_SCORED]) for n, (rows, some) in enumerate(hidden)}
+
+
+def by_domain(folds: Sequence[Tensors]) -> list[Tensor]:
+    """Each domain's losses in all folds."""
+    return [torch.cat([fold[str(n)] for fold in folds]) for n in range(len(folds[0]))]
 
 
 def is_harmless(losses: Sequence[Tensor], without: Sequence[Tensor]) -> bool:

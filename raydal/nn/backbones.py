@@ -84,5 +84,5 @@ BACKBONES: dict[str, Callable[..., nn.Module]] = {
 }
 """From a row's shape and the number of features to an encoder."""
 NORMALISED = "imagenet-resnet18"
-STORED = BACKBONES | {NORMALISED: imagenet_resnet18}
+STORED: dict[str, Callable[..., nn.Module]] = BACKBONES | {NORMALISED: imagenet_resnet18}
 """All that a predictor may name."""

@@ -13,8 +13,9 @@ from raydal.runs.sweep import TuneSummary
 
 def outline(summary: TuneSummary, run: Run) -> Outline:
     trials, best = summary.trials, summary.best_trial
-    answer = "No trial ended without a fault, so there is no best one."
-    if best is not None:
+    if best is None:
+        answer = words.why_no_best(summary)
+    else:
         score = figure(trials[best].score)
         answer = f"The best settings are {words.best(summary)}, with a score of {score}."
     where = [f"The best run is in {summary.best_run}, with its own report."] * (best is not None)

@@ -19,7 +19,7 @@ _CERTIFY = (
 )
 _ADAPT = ("accuracy_floor", "accuracy_estimate", "oracle_accuracy")
 _WINE, _PACS = "{data}/wine_quality/winequality", "{data}/PACS/pacs_64.tar.gz/PACS"
-_ONCE = "certify mnist --whiten once --set moments.mixtures=2"
+_ONCE = "certify mnist --whiten once"
 COMMANDS = {
     "demo": "demo",
     "each": "certify mnist",

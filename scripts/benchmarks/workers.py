@@ -20,7 +20,7 @@ from raydal.families.settings import paper as paper_adapt
 from raydal.identifiability.settings import paper as paper_certify
 
 JOBS = (
-    "certify mnist --mapper adversarial --whiten once --restarts 32",
+    "certify mnist --mapper adversarial --whiten once --set adversarial.copies=0",
     "adapt colored-mnist:red colored-mnist:green --family mlp --seeds 24 --set group_size=3",
 )
 """Each takes about a minute on two workers."""

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 import raydal
 from raydal.cli.progress import progress_bars
+from raydal.data.named import data_folder
 from raydal.reports.plots.style import content
 from raydal.runs.files import write_whole
 from raydal.runs.store import code_version
@@ -30,10 +31,8 @@ class Bench:
     def run(self, name: str, job: Callable[..., Any], *data: Any, **options: Any) -> Any:
         """Experiments share a run if its code, data and options are the same."""
         options = {"preset": self.preset, **options}
-        folder = (
-            self.folder
-            / f"{name}-{joblib.hash([code_version(), *map(_content, data), options])[:8]}"
-        )
+        key = joblib.hash([code_version(), data_folder(None), *map(_content, data), options])
+        folder = self.folder / f"{name}-{key[:8]}"
         if (folder / "summary.json").exists():
             return raydal.load(folder)
         with progress_bars() as progress:

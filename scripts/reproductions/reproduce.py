@@ -25,6 +25,7 @@ EXPERIMENTS = {
     "figure-5": identifiability.figure_5,
     "figure-6": identifiability.figure_6,
     "invariance-table-1": wasserstein.table_1,
+    "invariance-table-1-ablation": wasserstein.ablation,
     "invariance-table-2": wasserstein.table_2,
     "invariance-table-3": wasserstein.table_3,
     "invariance-figure-4": wasserstein.figure_4,

@@ -3,19 +3,30 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from apart import DomainsApart
 from bench import Bench, spread, table
 
 import raydal
+from raydal.data.named import data_folder
+from raydal.data.readers import read
+from raydal.data.roles import Request
 from raydal.runs.invariant import CriticRecord
 
 DIGITS = ("mnist", "svhn")
 PACS = ("pacs:art", "pacs:cartoon", "pacs:photo", "pacs:sketch")
-_SEMI_SUPERVISED = {"vat.weight": 1, "vat.radius": 2.5, "entropy": 1}
+_SEMI_SUPERVISED = {"vat.weight": 1, "vat.radius": 0.56, "vat.xi": 2.2, "entropy": 1}
+_LABELS = 3000
+_FROZEN = "resnet18.a1_in1k"
 _FINE_TUNED = {"fine_tune.epochs": 1, "fine_tune.weights": "0.25,0.75"}
 
 
 def _run(
-    bench: Bench, name: str, preset: str, data: Sequence[str], quick: Mapping[str, Any], **more: Any
+    bench: Bench,
+    name: str,
+    preset: str,
+    data: Sequence[object],
+    quick: Mapping[str, Any],
+    **more: Any,
 ) -> Any:
     """`quick` has what that preset needs to stand in for the paper's."""
     chosen = {"settings": quick} if bench.preset == "quick" else {"preset": preset}
@@ -42,7 +53,7 @@ def _table(rows: Mapping[str, Sequence[CriticRecord]]) -> None:
 def _digits(bench: Bench, seed: int, *critics: str, **settings: Any) -> Any:
     name = f"digits-{'-'.join(critics)}-{seed}"
     options = {"critic": critics, "seed": seed, "settings": settings}
-    return _run(bench, name, "table-1", DIGITS, {"labels": 1000}, **options)
+    return _run(bench, name, "table-1", DIGITS, {"labels": _LABELS}, **options)
 
 
 def table_1(bench: Bench) -> None:
@@ -53,8 +64,29 @@ def table_1(bench: Bench) -> None:
     _table({kind: [each for each in records if each.name == kind] for kind in kinds})
 
 
+def ablation(bench: Bench) -> None:
+    """What is left for a critic to gain: the same network with every label, and a weaker one."""
+    own = {"encoder": DomainsApart, "settings": {"augment.tint": False, "steps": 3000}}
+    rows = {
+        "every label": {"critic": "none", "settings": {"labels": None}},
+        "batch norm by domain": {"critic": ["class", "none"], **own},
+    }
+    quick = {"labels": _LABELS, "umap": False}
+    runs = {k: _run(bench, "ablation", "table-1", DIGITS, quick, **row) for k, row in rows.items()}
+    _table({f"{k}, {c.name}": [c] for k, run in runs.items() for c in run.critics})
+
+
+def _alone(bench: Bench, name: str) -> Any:
+    """One domain, as two halves with half of its labels each, and no critic between them."""
+    domain = read(name, name, Request(), data_folder(None))
+    halves = [(domain.x[start::2], domain.labels.tolist()[start::2]) for start in (0, 1)]
+    settings = {"labels": _LABELS // 2, "held_out_rows": 1000, "fine_tune.epochs": 0, "umap": False}
+    options = {"critic": "none", "settings": settings}
+    return _run(bench, f"vat-{name}", "table-2", halves, _SEMI_SUPERVISED, **options)
+
+
 def _table_2(bench: Bench) -> dict[str, Any]:
-    quick = {"labels": 1000, **_SEMI_SUPERVISED, **_FINE_TUNED}
+    quick = {"labels": _LABELS, **_SEMI_SUPERVISED, **_FINE_TUNED}
     plain = {"vat.weight": 0, "entropy": 0, "fine_tune.epochs": 0}
     rows = {
         "supervised": {"critic": "none", "settings": plain},
@@ -67,11 +99,12 @@ def _table_2(bench: Bench) -> dict[str, Any]:
 def table_2(bench: Bench) -> None:
     runs = _table_2(bench).items()
     _table({k + ", fine-tuned" * c.fine_tuned: [c] for k, run in runs for c in run.critics})
+    table(["Alone", "Accuracy"], ([name, _alone(bench, name).mean_accuracy] for name in DIGITS))
 
 
 def table_3(bench: Bench) -> None:
     options = {"critic": ["class", "marginal", "none"], "settings": {"umap": False}}
-    quick = {"labels": 500, "vat.weight": 1, "steps": 1000}
+    quick = {"labels": 500, "features": _FROZEN, "vat.weight": 1, "critic.weight": 0.1}
     result = _run(bench, "pacs", "table-3", PACS, quick, **options)
     _table({critic.name: [critic] for critic in result.critics})
 

@@ -197,3 +197,10 @@ def test_domains_that_no_linear_map_relates_get_no_floor_from_the_maps():
     result = adapt((np.c_[x, rng.exponential(size=(600, 6))], labels), rng.uniform(size=(600, 10)))
     assert result.accuracy_floor is None
     assert "matches the third moments poorly" in result.warnings[0].message
+
+
+def test_the_paper_preset_trains_the_papers_adda_when_no_family_is_named():
+    few = {f"{name}.steps": 2 for name in ("orthogonal", "mlp", "womp", "divergence")}
+    options = {"preset": "paper", "seeds": 2, "workers": 0}
+    result = raydal.adapt(clusters(0), clusters(1)[0], settings=few, **options)
+    assert {model.family for model in result.models} == {"orthogonal", "mlp"}

@@ -17,6 +17,7 @@ from raydal import InputError, JobError
 from raydal.cli.main import main
 from raydal.invariance import model
 from raydal.invariance.settings import PRESETS
+from raydal.invariance.weighting import is_harmless
 from raydal.nn.backbones import imagenet_resnet18
 
 STEADY = {"steps": 1000, "lr": 3e-4, "width": 32}
@@ -61,6 +62,47 @@ def test_every_critic_hides_a_planted_batch_effect_and_keeps_the_classes(compare
     assert compared.probe_accuracy < 0.7
     assert compared.wasserstein_normalised < 1.3 * compared.wasserstein_floor
     assert compared.wasserstein == critics[0].wasserstein
+
+
+def test_cross_validation_keeps_a_harmless_critic(sites):
+    result = invariant(sites, settings={"critic.weight": None, "steps": 400})
+    assert result.critic_weights[0].weight > 0
+    assert "critic-unused" not in codes(result)
+
+
+def test_cross_validation_drops_a_critic_that_costs_accuracy():
+    # With other class shares, equal marginals need rows in the wrong class.
+    sites = site(0, 600), site(1, 1800).query("label == 'a' or index < 60")
+    options = {"critic": ["marginal", "none"], "settings": {"critic.weight": None}}
+    result = invariant(*sites, **options)
+    (choice,) = result.critic_weights
+    assert choice.losses[-1] > choice.losses[0] + 0.02
+    assert choice.weight < 0.6
+    assert result.critics[0].mean_accuracy >= result.critics[1].mean_accuracy - 0.01
+
+
+@pytest.mark.parametrize(
+    ("rows", "gain", "harmless"),
+    [(40, 0, False), (40, 0.05, True), (200, 0, True), (200, -0.02, False)],
+)
+def test_with_few_labels_a_critic_must_be_seen_to_help(rows, gain, harmless):
+    plain = [torch.full((1000,), 0.3), torch.full((rows,), 0.3)]
+    assert is_harmless([plain[0], plain[1] - gain], plain) == harmless
+
+
+def test_a_weight_of_0_is_the_model_without_a_critic_and_says_so():
+    result = brief(
+        site(0, 30), site(1, 30), critic=["class", "none"], settings={"critic.weight": None}
+    )
+    assert result.critic_weights[0].weight == 0
+    assert "critic-unused" in codes(result)
+    assert result.critics[0].wasserstein == result.critics[1].wasserstein
+
+
+def test_a_domain_without_labels_keeps_its_critic():
+    result = brief(site(0), site(1, labelled=0), settings={"critic.weight": None})
+    assert not result.critic_weights
+    assert any(result.curves["critics"].to_pylist())
 
 
 def test_the_figures_follow_from_the_predictions_and_the_exported_features(compared, sites):

@@ -23,6 +23,7 @@ from samples import (
 
 import raydal
 from raydal import InputError
+from raydal.cli import show
 from raydal.cli.main import main
 from raydal.jobs.tune.certify import TunableCertify
 from raydal.jobs.tune.job import Sweep
@@ -64,6 +65,21 @@ def test_a_sweep_does_not_pick_zero_training_steps(score):
     result = tune(config({"family": ["mlp", "map"], "mlp.steps": [0]}, shifted(2000), score=score))
     assert result.best["family"] == "map"
     assert statuses(result)[0] in ("collapsed", "unaligned")
+
+
+def test_a_sweep_without_a_score_says_why(capsys):
+    result = tune(config({"network.lr": [1e30, 1e31]}))
+    show.tuning(result)
+    opening = " ".join(capsys.readouterr().out.split())
+    assert opening.startswith("None of the 2 trials has a score. In 2 of them, ")
+    assert result.trials[0].reason in opening[:400]
+
+
+def test_an_encoder_reaches_only_the_trials_that_name_its_family():
+    encoders = [lambda shape: torch.nn.Linear(shape[0], 8)]
+    result = tune(config({"family": [["own", "linear"], "source-only"], "encoder": encoders}))
+    trained = [{model.family for model in result.run(n).models} - {"combined"} for n in (0, 1)]
+    assert trained == [{"own", "linear"}, {"source-only"}]
 
 
 def test_each_trial_is_the_run_that_adapt_gives_and_target_labels_steer_nothing():

@@ -67,8 +67,8 @@ class MapUnits:
                 partial(mapper.finish, a, b, found, orthogonal, generator, *shared())
                 for (b, generator), found in zip(trials, restarts, strict=True)
             ]
-            units = [unit(f"{stage}: refining", call, mapper.finish_steps) for call in calls]
-            return _when_read(self.runner.defer(units))
+            last = [unit(f"{stage}: refining", call, mapper.finish_steps) for call in calls]
+            return _when_read(self.runner.defer(last))
         calls = [partial(user_trial, mapper, a, b, generator) for b, generator in trials]
         units = [Unit(f"{stage}: your mapper", call, stored=False).attempted() for call in calls]
         results, failed = self.runner.run(units), torch.full((a.shape[1],) * 2, math.nan)

@@ -42,7 +42,8 @@ class InvariantJob:
 
     def _prepare(self, domains: Sequence[Domain]) -> None:
         self._domains = []
-        self.problem = prepare(domains, self.settings, self._features and self._features.embedder)
+        embedder = self._features.embedder if self._features else None
+        self.problem = prepare(domains, self.settings, embedder)
         self.training = Training(self.problem, self.settings, self._encoder)
 
     def run(self, runner: Runner) -> Run:

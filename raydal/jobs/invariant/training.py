@@ -14,7 +14,14 @@ from raydal.errors import InputError
 from raydal.invariance.model import DomainRows, Fitted, Measurement, Model, fit, measure, vat_radii
 from raydal.invariance.settings import InvariantSettings
 from raydal.invariance.training import Objective
-from raydal.invariance.weighting import FOLDS, WEIGHTS, can_cross_validate, fold_losses, is_harmless
+from raydal.invariance.weighting import (
+    FOLDS,
+    WEIGHTS,
+    by_domain,
+    can_cross_validate,
+    fold_losses,
+    is_harmless,
+)
 from raydal.jobs.user_code import find_function
 from raydal.nn.backbones import BACKBONES, NORMALISED, STORED
 from raydal.nn.networks import MakeEncoder, Network, seeded
@@ -22,6 +29,7 @@ from raydal.nn.pretrained import pretrained_weights
 from raydal.preparation.domains import Problem
 from raydal.runs.invariant import WeightChoice
 from raydal.seeds import derive
+from raydal.tensors import Tensors
 from raydal.units import Unit
 
 _IMAGENET = "resnet18.a1_in1k"
@@ -123,13 +131,13 @@ class Training:
         if not can_cross_validate(domains):
             return self._at_weight(critic, max(WEIGHTS))
 
-        def unit(weight: float, fold: int) -> Unit[list[Tensor]]:
+        def unit(weight: float, fold: int) -> Unit[Tensors]:
             how = self._at_weight(critic, weight), self.settings.augment, self.steps, self.seed(0)
             call = partial(fold_losses, fold, self.model(), domains, radii, *how)
             return Unit(f"critic {critic}: choosing its weight", call, self.steps, not self.own)
 
         pending = {w: runner.defer([unit(w, fold) for fold in range(FOLDS)]) for w in WEIGHTS[::-1]}
-        losses = {w: [*map(torch.cat, zip(*pending[w](), strict=True))] for w in WEIGHTS}
+        losses = {w: by_domain(pending[w]()) for w in WEIGHTS}
         weight = max(w for w in WEIGHTS if not w or is_harmless(losses[w], losses[0]))
         means = [statistics.fmean(float(each.mean()) for each in losses[w]) for w in WEIGHTS]
         self.choices.append(WeightChoice(critic=critic, weight=weight, tried=WEIGHTS, losses=means))
@@ -151,10 +159,8 @@ class Training:
             how = objective, settings.augment, steps, weights, seed
             return Unit(stage, partial(fit, model, domains, radii, *how), steps, stored)
 
-        even, objectives = (
-            [1.0] * len(domains),
-            {critic: self._weighted(critic, domains, radii, runner) for critic in critics},
-        )
+        even = [1.0] * len(domains)
+        objectives = {critic: self._weighted(critic, domains, radii, runner) for critic in critics}
         wanted = [(critic, number) for critic in critics for number in range(settings.seeds)]
         units = [
             unit(f"critic {c}", self.model(), objectives[c], self.steps, even, self.seed(n))
