@@ -16,7 +16,8 @@ DIGITS = ("mnist", "svhn")
 PACS = ("pacs:art", "pacs:cartoon", "pacs:photo", "pacs:sketch")
 _SEMI_SUPERVISED = {"vat.weight": 1, "vat.radius": 0.56, "vat.xi": 2.2, "entropy": 1}
 _LABELS = 3000
-_FROZEN = "resnet18.a1_in1k"
+_FROZEN = {"labels": 500, "features": "resnet18.a1_in1k", "lr": 5e-4, "critic.weight": 0.1}
+_FROZEN |= {"vat.weight": 1, "vat.radius": 10, "entropy": 0.3, "mixup": 1}
 _FINE_TUNED = {"fine_tune.epochs": 1, "fine_tune.weights": "0.25,0.75"}
 
 
@@ -50,6 +51,13 @@ def _table(rows: Mapping[str, Sequence[CriticRecord]]) -> None:
     )
 
 
+def _by_critic(runs: Sequence[Any]) -> None:
+    records = [critic for run in runs for critic in run.critics]
+    _table(
+        {name: [r for r in records if r.name == name] for name in sorted({r.name for r in records})}
+    )
+
+
 def _digits(bench: Bench, seed: int, *critics: str, **settings: Any) -> Any:
     name = f"digits-{'-'.join(critics)}-{seed}"
     options = {"critic": critics, "seed": seed, "settings": settings}
@@ -58,10 +66,7 @@ def _digits(bench: Bench, seed: int, *critics: str, **settings: Any) -> Any:
 
 def table_1(bench: Bench) -> None:
     runs = [_digits(bench, seed, "class", "none", umap=not seed) for seed in bench.seeds(3)]
-    runs.append(_digits(bench, 0, "joint", "marginal", umap=False))
-    records = [critic for run in runs for critic in run.critics]
-    kinds = ("class", "joint", "marginal", "none")
-    _table({kind: [each for each in records if each.name == kind] for kind in kinds})
+    _by_critic([*runs, _digits(bench, 0, "joint", "marginal", umap=False)])
 
 
 def ablation(bench: Bench) -> None:
@@ -103,10 +108,11 @@ def table_2(bench: Bench) -> None:
 
 
 def table_3(bench: Bench) -> None:
-    options = {"critic": ["class", "marginal", "none"], "settings": {"umap": False}}
-    quick = {"labels": 500, "features": _FROZEN, "vat.weight": 1, "critic.weight": 0.1}
-    result = _run(bench, "pacs", "table-3", PACS, quick, **options)
-    _table({critic.name: [critic] for critic in result.critics})
+    def run(seed: int, *critics: str) -> Any:
+        options = {"critic": critics, "seed": seed, "settings": {"umap": False}}
+        return _run(bench, f"pacs-{'-'.join(critics)}-{seed}", "table-3", PACS, _FROZEN, **options)
+
+    _by_critic([*(run(seed, "class", "none") for seed in bench.seeds(3)), run(0, "marginal")])
 
 
 def _pictures(bench: Bench, result: Any) -> None:

@@ -37,7 +37,7 @@ PRINTED = {
     "figure-3": {"cnn-layers": lambda run: f"The sweep picks {run.best}"},
     "invariance-table-1": {"digits-joint-marginal-0": critic("| marginal", 1)},
     "invariance-table-2": {"vat-supervised": critic("| supervised")},
-    "invariance-table-3": {"pacs": critic("| none", 2)},
+    "invariance-table-3": {"pacs-marginal-0": critic("| marginal")},
 }
 
 
