@@ -14,7 +14,10 @@ class Models:
         self._states = states
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        """(rows, features) → (models, rows, classes) logits."""
+        """(rows, features) → (models, rows, classes) logits.
+
+        Products are in float64, or a row's last digits could depend on its place among the rows.
+        """
         logits = np.asarray(self._logits(x), np.float32)
         for own, state in zip(logits, self._states, strict=True):
             own += state.get("log_class_weights", 0)
@@ -28,7 +31,6 @@ class Logistic(Models):
     """The last column of the `weights` is the bias."""
 
     def _logits(self, x: np.ndarray) -> list[np.ndarray]:
-        # In float32 a row's last digits could depend on its place among the rows.
         x = x.astype(float)
         return [x @ each["weights"][:, :-1].T + each["weights"][:, -1] for each in self._states]
 
@@ -86,7 +88,7 @@ class Perceptrons(Models):
     def _logits(self, x: np.ndarray) -> list[np.ndarray]:
         found = []
         for *hidden, (weight, bias) in self._networks:
-            z = x.reshape(len(x), -1)
+            z = x.reshape(len(x), -1).astype(float)
             for inner, offset in hidden:
                 z = np.maximum(z @ inner + offset, 0)
             found.append(z @ weight + bias)
