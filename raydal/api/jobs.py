@@ -192,7 +192,8 @@ def invariant(
         chosen = {"critic.kind": critics[0]} if critics else {}
         flags = {"labels": labels, "seeds": seeds, "features": features, "encoder": named}
         changes = shared.changes(options, **flags, **chosen)
-        settings = resolved(shared.preset(PRESETS, options), found, changes)
+        preset, names = shared.preset(PRESETS, options), [each.name for each in found]
+        settings = resolved(preset, names, found[0].images, changes)
         job = InvariantJob(found, settings, critics or ["none"], own)
         return Invariance._of(*shared.run({"": job}, options))
 

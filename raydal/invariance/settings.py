@@ -5,7 +5,6 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from raydal.data.domain import Domain
 from raydal.data.limits import FEWEST_ROWS
 from raydal.invariance.critics import CriticSettings
 from raydal.invariance.regularisers import VATSettings
@@ -145,10 +144,11 @@ PRESETS = {
 
 def resolved(
     preset: Callable[[Sequence[str], bool], InvariantSettings],
-    domains: Sequence[Domain],
+    names: Sequence[str],
+    images: bool,
     changes: Mapping[str, object],
 ) -> InvariantSettings:
     """The preset for these domains, with the `changes`. Pretrained features make them tables."""
     embedded = changes.get("features", "pixels") != "pixels"
-    settings = preset([domain.name for domain in domains], domains[0].images and not embedded)
+    settings = preset(names, images and not embedded)
     return settings.changed({"encoder": None, **changes} if embedded else changes)

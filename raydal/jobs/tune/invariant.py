@@ -41,7 +41,8 @@ class TunableInvariant(TunableJob[InvariantSettings]):
     @staticmethod
     def preset(name: str, domains: Sequence[Domain], changes: Values) -> InvariantSettings:
         changes = {"validation": _VALIDATION, "umap": False, **changes}
-        return resolved(choose_preset(PRESETS, name), domains, changes)
+        names = [domain.name for domain in domains]
+        return resolved(choose_preset(PRESETS, name), names, domains[0].images, changes)
 
     def job(self, values: Values) -> Job:
         settings = self.resolve(values)
