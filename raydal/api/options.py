@@ -18,7 +18,7 @@ from raydal.data.named import data_folder
 from raydal.data.roles import Request
 from raydal.errors import InputError
 from raydal.progress import ProgressCallback
-from raydal.runs.paths import to_write
+from raydal.runs.paths import SUBMITTED, to_write
 from raydal.settings import JobSettings, Settings, choose_preset
 
 if TYPE_CHECKING:
@@ -147,7 +147,8 @@ def loaded(options: Options, read: Callable[[Path], T]) -> Iterator[T]:
         pa.default_memory_pool().release_unused()
         return found
 
-    if not (where := placement(options)).asks_for_ray:
+    # Nodes that share a disk unpack a submitted job's folder anew once their workers start.
+    if not (where := placement(options)).asks_for_ray or SUBMITTED in os.environ:
         yield compactly()
         return
     reading = concurrent.futures.Future[list[T]]()

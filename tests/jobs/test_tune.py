@@ -71,7 +71,7 @@ def test_a_sweep_without_a_score_says_why(capsys):
     result = tune(config({"network.lr": [1e30, 1e31]}))
     show.tuning(result)
     opening = " ".join(capsys.readouterr().out.split())
-    assert opening.startswith("None of the 2 trials has a score. In 2 of them, ")
+    assert opening.startswith("No trial of 2 has a score. The commonest cause: ")
     assert result.trials[0].reason in opening[:400]
 
 

@@ -27,8 +27,8 @@ def best(result: TuneSummary) -> str:
 def why_no_best(result: TuneSummary) -> str:
     """The commonest fault of the trials."""
     reasons = Counter(trial.reason or trial.status for trial in result.trials)
-    ((reason, count),) = reasons.most_common(1)
-    return f"None of the {len(result.trials)} trials has a score. In {count} of them, {reason}."
+    ((reason, _),) = reasons.most_common(1)
+    return f"No trial of {len(result.trials)} has a score. The commonest cause: {reason}."
 
 
 def score(result: TuneSummary) -> str:
