@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from raydal.errors import InputError, JobError
 
 if TYPE_CHECKING:
+    from raydal.api.alignments import align
     from raydal.api.benchmarks import benchmark
     from raydal.api.conditions import second_moment_conditions, third_moment_conditions
     from raydal.api.estimator import AdaptClassifier
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from raydal.api.reports import report
     from raydal.api.results import (
         Adaptation,
+        Alignment,
         Assessment,
         Benchmark,
         Certificate,
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AdaptClassifier",
     "Adaptation",
+    "Alignment",
     "Assessment",
     "Benchmark",
     "Certificate",
@@ -40,6 +43,7 @@ __all__ = [
     "Sample",
     "Tuning",
     "adapt",
+    "align",
     "assess",
     "benchmark",
     "certify",
@@ -56,7 +60,11 @@ __all__ = [
     "tune",
 ]
 _API = ("results", "predictions", "jobs", "samples", "reports", "sweeps", "benchmarks")
-_HOMES = (*(f"api.{m}" for m in (*_API, "conditions", "families")), "data.topics", "api.estimator")
+_HOMES = (
+    *(f"api.{m}" for m in (*_API, "alignments", "conditions", "families")),
+    "data.topics",
+    "api.estimator",
+)
 
 
 def __getattr__(name: str) -> object:

@@ -11,6 +11,9 @@ CONFIDENCE = 0.95
 FOLDS = 5
 """Every source row is held out once, while each member still trains on four fifths."""
 
+LABEL_SOME = "To check, label 50 rows with raydal sample"
+"""The advice of a warning that only labels can settle."""
+
 
 class Validity:
     """When a member's agreement with others is evidence."""
@@ -72,6 +75,27 @@ class Dependence:
     """The correlation of neighbouring rows at which a series is worth a third of its rows."""
     FEWEST_COLUMNS = 3
     """With fewer, sorting by one of them would decide the median."""
+
+
+class Series:
+    """When the rows of `certify` are a series, and how it is then cut."""
+
+    FEWEST_BLOCKS = 50
+    """For a variance of their means."""
+    CLIPPED_AT = 4.0
+    """A squared step of two standard deviations."""
+    STANDARD_ERRORS = 5.0
+    """Up to a hundred signals are tested, at several lengths of block."""
+    LEAST_EXCESS = 0.2
+    """About what a correlation of 0.1 between neighbours gives, which no certificate would feel."""
+    SORTED_FROM = 0.8
+    """Nine steps in ten go the same way."""
+    FADED_BELOW = 0.05
+    """The correlation at which rows count as independent."""
+    BLOCK = 10
+    """A block's length in such lags: its ends then make little of it."""
+    FEWEST_A_SPLIT = 3
+    """With fewer blocks, the series is too short to show how long its memory is."""
 
 
 class TwoSamples:

@@ -53,6 +53,14 @@ def clusters(seed, rows=600):
     return skewed(rng, rows, 4) * _SPREADS[labels] + _CENTRES[labels], labels
 
 
+def embeddings(seed, rows, width=96):
+    """Rows around 300 topics of unequal size, in directions of falling variance."""
+    rng = np.random.default_rng(seed)
+    centres = rng.normal(size=(300, width)) * (4 / (4 + np.arange(width))) ** 0.5
+    topics = rng.choice(300, rows, p=rng.dirichlet(np.full(300, 0.7)))
+    return centres[topics] + 0.1 * rng.normal(size=(rows, width)), topics
+
+
 def population(seed, rows=1500):
     """Skewed numbers, a category and gaps, with labels that are right about four times in five."""
     rng = np.random.default_rng(seed)

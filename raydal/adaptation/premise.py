@@ -55,10 +55,10 @@ def _overlap(
     if shift.rescaled and not any(member.rescales for member in kept):
         if any(member.adapts for member in kept):
             return None, "the target needs rescaling, which the families may or may not do", None
-        return False, "the target needs rescaling, and no member adapts to it", 1.0
+        return False, "the target needs rescaling, and no model adapts to it", 1.0
     if shift.moved and not any(member.skips_moved for member in kept):
         doubt = max(shift.unsupported, Estimate.UNCHECKED)
-        return False, f"the domains do not overlap in {moved}, which all members read", doubt
+        return False, f"the domains do not overlap in {moved}, which all models read", doubt
     if shift.moved and shift.unsupported > Overlap.MOST_UNSUPPORTED:
         finding = f"the domains do not overlap in {moved}, on which the labels depend"
         return False, finding, shift.unsupported

@@ -9,7 +9,7 @@ import torch
 from raydal.adaptation.adda import VectorSettings
 from raydal.adaptation.problem import Problem, Side
 from raydal.data.images import Framing
-from raydal.identifiability.features import choose_dim
+from raydal.identifiability.features import choose_dim, choose_grown_dim
 from raydal.nn.orthogonal import haar
 from raydal.nn.projection import Components, Projection, Spread
 from raydal.nn.scaling import Scaling, each_by_itself
@@ -151,6 +151,18 @@ def whitened(problem: Problem, dim: int | None) -> View:
     source, target = _components(problem, dim or choose_dim(rank=rows, rows=rows), whiten=True)
     protocol = f"each domain's own {source.rank} principal components, whitened"
     return _through(problem, [source.whitening(), target.whitening()], protocol)
+
+
+def wider(problem: Problem, dim: int) -> View | None:
+    """Each table's components with most of its variance, if those are many more than `dim`."""
+    if problem.images or min(problem.source.x.shape[1], problem.target.x.shape[1]) < 2 * dim:
+        return None
+    sides = problem.source, problem.target
+    own = [Spread.of(side.x[side.train()]).components() for side in sides]
+    count = min(map(choose_grown_dim, own, (len(side.train()) for side in sides)))
+    steps = [each.first(count).rotation() for each in own]
+    protocol = f"each domain's own {count} principal components"
+    return _through(problem, steps, protocol) if count >= 2 * dim else None
 
 
 def rotated(problem: Problem, settings: VectorSettings) -> View:

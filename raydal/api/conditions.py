@@ -81,11 +81,11 @@ def _checked(views: Sequence[object], resamples: int) -> list["Tensor"]:
 
     rows = [torch.tensor(make_domain("the data", view).x).flatten(1).double() for view in views]
     if any(view.isnan().any() for view in rows):
-        raise InputError("the data has missing values")
+        raise InputError("the data has missing values: fill them, or remove their rows")
     if len({view.shape for view in rows}) > 1:
         raise InputError("the three views must have the same shape")
     if min(len(rows[0]), resamples) < _FEWEST:
         raise InputError(f"the bootstrap needs at least {_FEWEST} rows and {_FEWEST} resamples")
     if (rows[0] == rows[0][0]).all():
-        raise InputError("all rows are the same")
+        raise InputError("all rows are the same: check how the data were saved")
     return rows

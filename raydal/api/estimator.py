@@ -86,7 +86,9 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         if isinstance(y, np.ndarray) or (y is None and isinstance(X, np.ndarray)):
             y = _refusing(column_or_1d, y, warn=True)
         if not adapting and target_labels is not None:
-            raise InputError("target_labels are labels of rows of X_target, which is missing")
+            raise InputError(
+                "target_labels are labels of rows of X_target, which is missing: pass it too"
+            )
         if not adapting:
             warnings.warn("fit got no X_target, so there is nothing to adapt to", stacklevel=2)
         X_target = _checked(X_target, 2) if adapting else X

@@ -43,7 +43,8 @@ def certify(
 
     Args:
         data: A data set's name, a path, an array, a tensor, a data frame, or (rows, labels).
-        dim: Principal components to keep. By default a rule chooses from the first split.
+        dim: Principal components to keep. By default a rule chooses from the first split. Past
+            128, they serve the `label_bound` alone.
         delta: The most probability of a false certificate; 0.05 by default.
         restarts: Restarts of the mapper in each trial; 128 by default.
         mapper: "moments", "adversarial", "module:function", or a function from (a, b, generator)
@@ -53,7 +54,8 @@ def certify(
         options: Those of every job, as `Options` lists them.
 
     Returns:
-        The `verdict` with its `reason`, the bounds, and any `rival` map.
+        The `verdict` with its `reason`, the bounds, with labels the `label_bound`, and any `rival`
+        map.
 
     Example:
         >>> raydal.certify(X_source, workers=0).verdict
@@ -238,11 +240,11 @@ def demo(**options: Unpack[Options]) -> Demo:
     """Adapt and certify on the digits that ship with scikit-learn, offline.
 
     Args:
-        options: Those of every job. Settings start with "adapt." or "certify.", and the two runs'
-            folders under `out` have those names.
+        options: Those of every job. Settings start with "adapt." or "certify.", and the runs'
+            folders under `out` are "adapt", "certify" and "certify-mirrored".
 
     Returns:
-        The `Adaptation` and the `Certificate`.
+        The `adaptation` and the `certificate` as a pair, with the mirrored digits' as `symmetric`.
 
     Example:
         >>> raydal.demo(workers=0).adaptation.target
@@ -257,5 +259,7 @@ def demo(**options: Unpack[Options]) -> Demo:
     seeds = {"adapt.seed": seed, "certify.seed": seed}
     changes = shared.changes({"settings": options.get("settings")}, **seeds)
     jobs = demo_jobs(shared.preset(PRESETS, options)().changed(changes))
-    adaptation, certificate = shared.run(jobs, options)
-    return Demo(Adaptation._of(adaptation), Certificate._of(certificate))
+    adaptation, certificate, symmetric = shared.run(jobs, options)
+    found = Demo(Adaptation._of(adaptation), Certificate._of(certificate))
+    found.symmetric = Certificate._of(symmetric)
+    return found

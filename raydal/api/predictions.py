@@ -1,25 +1,29 @@
 """`predict`: a finished run's labels for new rows."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+import numpy as np
 import pyarrow as pa
 
 from raydal.api import options as shared
 from raydal.api.options import AnyPath, Columns, Options
-from raydal.api.results import Adaptation, Invariance, Prediction, Tuning, opened
+from raydal.api.results import Adaptation, Alignment, Invariance, Prediction, Tuning, opened
 from raydal.data.named import data_folder
 from raydal.errors import InputError
+from raydal.jobs.align.mapping import mapped_batches
 from raydal.jobs.predict import PredictJob
 from raydal.jobs.user_code import find_function, split_function
-from raydal.runs.export import check_export, export
+from raydal.runs.export import check_export, export, export_rows
 from raydal.runs.paths import to_write
+from raydal.runs.summaries import notices
 
 if TYPE_CHECKING:
     from raydal.nn.networks import MakeEncoder
 
 
 def predict(
-    run: Adaptation | Invariance | Tuning | AnyPath,
+    run: Adaptation | Invariance | Alignment | Tuning | AnyPath,
     data: object,
     *,
     out: AnyPath | None = None,
@@ -38,9 +42,11 @@ def predict(
 
     Args:
         run: The result of `adapt` or `invariant`, or its folder. A sweep stands for its best run.
+            That of `align` maps the rows into its second space.
         data: Rows like those of the target of `adapt`, or of any domain of `invariant`. One
             row may be a dict, and several a list of dicts.
         out: A .csv or .parquet file to stream the predictions to, in place of keeping them.
+            For `align`, an .npy file.
         id: The column of row names. By default, that of the target's table.
         encoder: The run's own `encoder`, if it had one. A run never imports code by itself.
         with_features: Add the features of `invariant`, as the columns z_0, z_1 and so on.
@@ -60,8 +66,17 @@ def predict(
         3
     """
     result = opened(run)
+    if isinstance(result, Alignment):
+        flags = {
+            "encoder": encoder,
+            "with-features": with_features,
+            "mark-unfamiliar": mark_unfamiliar,
+        }
+        for name in filter(flags.get, flags):
+            raise InputError(f"a run of align only maps rows: leave out --{name}")
+        return _mapped(result, data, out, encoding, data_folder(data_dir))
     if not isinstance(result, Adaptation | Invariance):
-        raise InputError("only a run of adapt or invariant can predict")
+        raise InputError("only a run of adapt, invariant or align can predict")
     if with_features and not isinstance(result, Invariance):
         raise InputError("only a run of invariant has features: one of adapt mixes many networks")
     path = None if out is None else check_export(to_write(out), data)
@@ -76,3 +91,16 @@ def predict(
         export(tables, path)
     kept = None if path else pa.concat_tables(tables)
     return Prediction(job.rows, job.notices(), kept, job.drifted, job.unfamiliar)
+
+
+def _mapped(
+    result: Alignment, data: object, out: AnyPath | None, encoding: str | None, folder: Path
+) -> Prediction:
+    parts = mapped_batches(result._run, data, encoding, folder)
+    doubt = f'the verdict on this map is "{result.verdict}". {result.reason.removesuffix(".")}'
+    warnings = notices({"not-aligned": result.verdict != "aligned" and doubt})
+    if out is not None:
+        path = check_export(to_write(out), data, [".npy"])
+        return Prediction(export_rows(parts, path), warnings, None)
+    mapped = np.concatenate([*parts])
+    return Prediction(len(mapped), warnings, None, mapped=mapped)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -11,14 +11,19 @@ from numpy.typing import ArrayLike, NDArray
 
 from raydal.api.options import AnyPath
 from raydal.api.reports import illustrated
+from raydal.data.named import data_folder
 from raydal.errors import InputError
 from raydal.runs import folder as folders
+from raydal.runs.align import AlignSummary
 from raydal.runs.benchmark import DEFAULT, BenchmarkSummary
 from raydal.runs.folder import Run
 from raydal.runs.invariant import Distances, InvariantSummary
 from raydal.runs.paths import to_read, to_write
 from raydal.runs.summaries import AdaptSummary, AssessSummary, CertifySummary, Notice, Summary
 from raydal.runs.sweep import TuneSummary
+
+if TYPE_CHECKING:
+    from raydal.reports.words.answer import Answer
 
 
 class _Result(Summary):
@@ -52,6 +57,18 @@ class _Result(Summary):
 
     def _save(self, folder: Path) -> None:
         self._run = folders.save(illustrated(self._run), folder)
+
+    def __str__(self) -> str:
+        return self._answer().as_text()
+
+    def _repr_html_(self) -> str:
+        return self._answer().as_html([each.message for each in self.warnings])
+
+    def _answer(self) -> "Answer":
+        from raydal.reports.words.answer import Names
+        from raydal.reports.words.answers import answer
+
+        return answer(self, Names(str(self.folder or "RUN")))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Result) and self.summary == other.summary
@@ -150,6 +167,18 @@ class Invariance(InvariantSummary, _Result):
         return [(name, getattr(self, name)) for name in shown]
 
 
+class Alignment(AlignSummary, _Result):
+    """The result of `align`. Call it on rows of the first space, to have them in the second."""
+
+    def __call__(self, rows: object) -> NDArray[np.float32]:
+        """`rows` may take any form that `align` takes, or be one vector."""
+        from raydal.jobs.align.mapping import mapped_batches
+
+        if isinstance(rows, np.ndarray) and rows.ndim == 1:
+            return np.asarray(self(rows[None])[0])
+        return np.concatenate([*mapped_batches(self._run, rows, None, data_folder(None))])
+
+
 class _ManyRuns(_Result):
     """A result whose runs stay on disk, in a temporary folder without `out`."""
 
@@ -213,7 +242,7 @@ class Benchmark(BenchmarkSummary, _ManyRuns):
         return [("runs", len(self.results)), ("warnings", self.warnings)]
 
 
-AnyResult = Certificate | Adaptation | Assessment | Invariance | Tuning | Benchmark
+AnyResult = Certificate | Adaptation | Assessment | Invariance | Tuning | Benchmark | Alignment
 
 
 @dataclass(frozen=True)
@@ -228,11 +257,20 @@ class Prediction:
     """Whether the rows differ from the run's target. None if that could not be tested."""
     unfamiliar: int | None = None
     """How many of them are unlike any of that target's."""
+    mapped: NDArray[np.float32] | None = None
+    """The rows in the second space of `align`, unless they went to a file."""
 
 
-class Demo(NamedTuple):
+class _DemoPair(NamedTuple):
     adaptation: Adaptation
     certificate: Certificate
+
+
+class Demo(_DemoPair):
+    """Unpacks as the `adaptation` and the `certificate`."""
+
+    symmetric: Certificate
+    """That of the data with a symmetry."""
 
 
 _RESULTS: dict[str, type[AnyResult]] = {
@@ -242,6 +280,7 @@ _RESULTS: dict[str, type[AnyResult]] = {
     "invariant": Invariance,
     "tune": Tuning,
     "benchmark": Benchmark,
+    "align": Alignment,
 }
 
 

@@ -1,20 +1,13 @@
 """The commands and their flags. Each imports what it needs, so that help comes at once."""
 
-import contextlib
-import json
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from cyclopts import App, Parameter
 
 import raydal
-from raydal.errors import InputError, printable
-
-if TYPE_CHECKING:
-    from raydal.api.options import Options
+from raydal.cli.flags import NO_FLAGS, Flags
+from raydal.errors import printable
 
 
 def _version() -> str:
@@ -31,99 +24,14 @@ app = App(
 )
 
 
-@Parameter(name="*", group="Every job")
-@dataclass(frozen=True, kw_only=True)
-class Flags:
-    out: str | None = None
-    """The run's folder. By default `raydal-runs/<command>-<job hash>`."""
-    preset: str | None = None
-    """`quick` (the default) suits a laptop; `paper` has the paper's settings, and wants a GPU.
-    `invariant` also has `table-1`, `table-2` and `table-3`."""
-    seed: int | None = None
-    """The source of all randomness; 0 by default."""
-    set: list[str] | None = None
-    """Change a setting, as `key=value`. May be repeated."""
-    workers: int | None = None
-    """The most Ray actors. 0 runs the same units in this process, without Ray."""
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    """By default GPUs, where there are any."""
-    gpus_per_worker: float | None = None
-    """The share of a GPU for each actor. By default 1, or down to a quarter at `quick`."""
-    address: str | None = None
-    """A Ray cluster to join, in place of a private local one."""
-    wait: bool = False
-    """Wait for an autoscaler, and do not fail, if no node can take a worker."""
-    data_dir: str | None = None
-    """Where named data sets are kept. By default `RAYDAL_DATA`, or `~/.cache/raydal`."""
-    label: str | None = None
-    """The column of labels. By default `label`, or the like."""
-    id: str | None = None
-    """The column of row names."""
-    categorical: list[str] | None = None
-    """A column to read as categories, whatever it holds. May be repeated."""
-    keep: list[str] | None = None
-    """A column to learn from, though it looks like ids or the like. May be repeated."""
-    drop: list[str] | None = None
-    """A column to leave out. May be repeated."""
-    encoding: str | None = None
-    """The encoding of text files, such as `cp1251`."""
-    json: bool = False
-    """Print the summary as JSON."""
-
-    @contextlib.contextmanager
-    def options(self, command: str) -> Iterator["Options"]:
-        """The flags as the Python functions take them, with progress bars while the job runs."""
-        from raydal.api.options import Options
-        from raydal.cli.progress import progress_bars
-
-        with progress_bars() as progress:
-            options = Options(
-                out=self.out or f"raydal-runs/{command}-{{hash}}",
-                seed=self.seed,
-                settings=dict(map(_change, self.set or [])),
-                workers=self.workers,
-                device=self.device,
-                gpus_per_worker=self.gpus_per_worker,
-                address=self.address,
-                wait=self.wait,
-                data_dir=self.data_dir,
-                label=self.label,
-                id=self.id,
-                categorical=self.categorical,
-                keep=self.keep,
-                drop=self.drop,
-                encoding=self.encoding,
-                progress=progress,
-            )
-            yield options | Options(preset=self.preset) if self.preset else options
-
-    def report(self, summary: Mapping[str, object], in_words: Callable[[ModuleType], None]) -> None:
-        """Print the `summary` as JSON, or else call `in_words` with the module `show`."""
-        from raydal.cli import show
-
-        if self.json:
-            print(json.dumps(summary, indent=2, allow_nan=False))
-        else:
-            in_words(show)
-
-
-def _change(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise InputError(f'--set takes key=value, not "{text}"')
-    return key.strip(), value.strip()
-
-
-_NO_FLAGS = Flags()
-
-
 @app.command(sort_key=0)
-def demo(*, flags: Flags = _NO_FLAGS) -> None:
+def demo(*, flags: Flags = NO_FLAGS) -> None:
     """Adapt and certify on bundled data, offline."""
     with flags.options("demo") as options:
-        adaptation, certificate = raydal.demo(**options)
-    summaries = {"adapt": adaptation.summary, "certify": certificate.summary}
-    flags.report(summaries, lambda show: show.demo(adaptation, certificate))
+        found = raydal.demo(**options)
+    summaries = {"adapt": found.adaptation.summary, "certify": found.certificate.summary}
+    summaries["certify-mirrored"] = found.symmetric.summary
+    flags.report(summaries, lambda show: show.demo(found, flags.verbose))
 
 
 @app.command(sort_key=1)
@@ -137,13 +45,14 @@ def certify(
     mapper: str | None = None,
     whiten: Literal["each", "once"] | None = None,
     group: str | None = None,
-    flags: Flags = _NO_FLAGS,
+    flags: Flags = NO_FLAGS,
 ) -> None:
     """Say whether at most one affine map can align another domain with this one.
 
     Args:
         data: A table, an array file, a folder of images, or a name such as `mnist`.
-        dim: Principal components to keep. By default a rule chooses.
+        dim: Principal components to keep. By default a rule chooses. Past 128, they serve the
+            label bound alone.
         delta: The most probability of a false certificate; 0.05 by default.
         restarts: Restarts of the mapper in each trial; 128 by default.
         mapper: `moments` (the default), `adversarial`, or your own as `module:function`.
@@ -161,7 +70,7 @@ def certify(
             group=group,
             **options,
         )
-    flags.report(result.summary, lambda show: show.certificate(result))
+    flags.show(result, data)
 
 
 @app.command(sort_key=2)
@@ -177,7 +86,7 @@ def adapt(
     group: str | None = None,
     target_labels: list[str] | None = None,
     metric: Literal["accuracy", "balanced-accuracy"] | None = None,
-    flags: Flags = _NO_FLAGS,
+    flags: Flags = NO_FLAGS,
 ) -> None:
     """Label the target, and give a floor under the accuracy that uses no target labels.
 
@@ -209,7 +118,7 @@ def adapt(
             metric=metric,
             **options,
         )
-    flags.report(result.summary, lambda show: show.adaptation(result))
+    flags.show(result, source, target)
 
 
 @app.command(sort_key=2.5)
@@ -241,6 +150,20 @@ def sample(
     Flags(json=json).report(summary, lambda show: show.sample(result, out))
 
 
+@app.command(sort_key=2.7)
+def align(a: str, b: str, /, *, pairs: str | None = None, flags: Flags = NO_FLAGS) -> None:
+    """Find the linear map from one space of vectors to another, and say whether to believe it.
+
+    Args:
+        a: The vectors to map from: an array file or a table of numbers.
+        b: Vectors of the space to map into, of any width. They need not be the same items.
+        pairs: A table with the columns `a` and `b`: ids, or row numbers from 0, of the same items.
+    """
+    with flags.options("align") as options:
+        result = raydal.align(a, b, pairs=pairs, **options)
+    flags.show(result, a, b)
+
+
 @app.command(sort_key=3)
 def invariant(
     *data: str,
@@ -249,7 +172,7 @@ def invariant(
     seeds: int | None = None,
     features: str | None = None,
     encoder: str | None = None,
-    flags: Flags = _NO_FLAGS,
+    flags: Flags = NO_FLAGS,
 ) -> None:
     """Train one classifier for several domains, on features that do not tell them apart.
 
@@ -272,7 +195,7 @@ def invariant(
             encoder=encoder,
             **options,
         )
-    flags.report(result.summary, lambda show: show.invariance(result))
+    flags.show(result, *data)
 
 
 @app.command(sort_key=4)
@@ -282,7 +205,7 @@ def tune(
     *,
     mlflow: str | None = None,
     tensorboard: str | None = None,
-    flags: Flags = _NO_FLAGS,
+    flags: Flags = NO_FLAGS,
 ) -> None:
     """Search the settings of adapt, certify or invariant with Ray Tune, and no target labels.
 
@@ -293,7 +216,7 @@ def tune(
     """
     with flags.options("tune") as options:
         result = raydal.tune(config, mlflow=mlflow, tensorboard=tensorboard, **options)
-    flags.report(result.summary, lambda show: show.tuning(result))
+    flags.show(result, config)
 
 
 @app.command(sort_key=5)
@@ -306,7 +229,7 @@ def benchmark(
     labels: list[int] | None = None,
     mlflow: str | None = None,
     tensorboard: str | None = None,
-    flags: Flags = _NO_FLAGS,
+    flags: Flags = NO_FLAGS,
 ) -> None:
     """Run families on many pairs of domains, and compare them with an unadapted baseline.
 
@@ -329,7 +252,7 @@ def benchmark(
             tensorboard=tensorboard,
             **options,
         )
-    flags.report(result.summary, lambda show: show.comparison(result))
+    flags.show(result, pairs)
 
 
 @app.command(sort_key=6)
@@ -354,9 +277,10 @@ def predict(
     """Label new rows with a finished run.
 
     Args:
-        run: The folder of a run of `adapt` or `invariant`, or of a sweep of them.
+        run: The folder of a run of `adapt` or `invariant`, or of a sweep of them. That of
+            `align` maps the rows into its second space.
         data: Rows like those of the target of `adapt`, or of any domain of `invariant`.
-        out: A .csv or .parquet file.
+        out: A .csv or .parquet file; for `align`, an .npy file.
         id: The column of row names. By default, that of the target's table.
         encoder: The run's own `--encoder`, if it had one.
         with_features: Add the features of `invariant`, as the columns `z_0`, `z_1` and so on.
@@ -390,9 +314,7 @@ def predict(
 
 
 @app.command(sort_key=7)
-def assess(
-    source_predictions: str, target_predictions: str, /, *, flags: Flags = _NO_FLAGS
-) -> None:
+def assess(source_predictions: str, target_predictions: str, /, *, flags: Flags = NO_FLAGS) -> None:
     """Score models that were trained elsewhere, from their predictions, with no target labels.
 
     Args:
@@ -402,7 +324,7 @@ def assess(
     """
     with flags.options("assess") as options:
         result = raydal.assess(source_predictions, target_predictions, **options)
-    flags.report(result.summary, lambda show: show.assessment(result))
+    flags.show(result, source_predictions, target_predictions)
 
 
 @app.command(sort_key=8)

@@ -1,7 +1,11 @@
-"""Each job's result on the terminal."""
+"""Each job's result on the terminal: its answer, its main figures, and if `verbose` the rest."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from raydal import (
     Adaptation,
+    Alignment,
     Assessment,
     Benchmark,
     Certificate,
@@ -10,141 +14,148 @@ from raydal import (
     Sample,
     Tuning,
 )
-from raydal.cli.terminal import ending, last_line, notices, say, table
+from raydal.cli.terminal import ending, last_line, notices, opening, say, table
 from raydal.errors import listed
-from raydal.reports.words import adapt, benchmark, certify, invariant, labels, shift, tune
+from raydal.reports.words import adapt, align, benchmark, certify, invariant, labels, shift, tune
+from raydal.reports.words.answer import Answer, Names
+from raydal.reports.words.answers import answer
 
-_COLOURS = {"identifiable": "green", "ambiguous": "red", "undecided": "yellow"}
-_COLOURS |= {"supported": "green", "doubtful": "red", "unknown": "yellow"}
-
-
-def _accuracies(result: Adaptation | Assessment) -> None:
-    table(adapt.accuracies(result, result.predictions))
-    say(adapt.trust(result), _COLOURS[result.trust])
+if TYPE_CHECKING:
+    from raydal.api.results import AnyResult, Demo
 
 
-def adaptation(result: Adaptation) -> None:
-    say(f"{result.source} → {result.target}: predicting with {result.predictor}", "bold", gap=False)
-    say(f"Protocol: {result.protocol}.", gap=False)
-    say(shift.seen(result))
-    say(shift.most_moved(result.moved_columns), gap=False)
-    say(labels.learnt(result))
-    _accuracies(result)
-    table(*adapt.by_class(result))
-    table(*adapt.families(result))
-    say(adapt.proviso(result))
-    say(labels.advice(result))
-    ending(result)
+def result(found: "AnyResult", inputs: tuple[str, ...], verbose: bool) -> None:
+    """`inputs` are the command's arguments, for the next command."""
+    opening(first := answer(found, Names(str(found.folder), inputs)))
+    match found:
+        case Adaptation():
+            _adaptation(found, verbose)
+        case Assessment():
+            table(adapt.accuracies(found, found.predictions))
+            table(*adapt.models(found))
+            say(adapt.proviso(found) * verbose)
+        case Certificate():
+            _certificate(found, verbose)
+        case Alignment():
+            say(align.extent(found))
+            table(align.checks(found))
+            table(*align.methods(found))
+        case Invariance():
+            _invariance(found, verbose)
+        case Tuning():
+            _tuning(found)
+        case Benchmark():
+            table(*benchmark.pairs(found))
+            table(*benchmark.families(found))
+            say(benchmark.LEGEND)
+    ending(found, first.why)
 
 
-def assessment(result: Assessment) -> None:
-    title = f"{result.source} → {result.target}: the best model is {result.predictor}"
-    say(title, "bold", gap=False)
-    _accuracies(result)
-    table(*adapt.models(result))
-    say("summary.json has more scores.")
-    say(adapt.proviso(result))
-    ending(result)
+def _adaptation(found: Adaptation, verbose: bool) -> None:
+    table(adapt.accuracies(found, found.predictions))
+    moved = shift.seen(found), shift.most_moved(found.moved_columns)
+    say(" ".join(filter(None, moved)))
+    say(" ".join(filter(None, [adapt.against_unadapted(found), labels.learnt(found)])))
+    if verbose:
+        say(f"Predicting with {found.predictor}. Protocol: {found.protocol}.")
+        table(*adapt.checks(found))
+        table(*adapt.by_class(found))
+        table(*adapt.families(found))
+        say(adapt.proviso(found))
 
 
-def sample(result: Sample, out: str) -> None:
-    earlier = f", and {result.drawn - len(result.rows):,} before" * (result.round > 1)
-    say(f"Drew {len(result.rows):,} rows to label{earlier}.", "bold", gap=False)
-    say(
-        f"With all {result.drawn:,} labels, the 95% interval for the accuracy will be about "
-        f"{100 * result.interval_width:.0f} points wide. Four times as many would halve that.",
-        gap=False,
+def _certificate(found: Certificate, verbose: bool) -> None:
+    say(certify.extent(found))
+    table([*certify.main_figures(found), *(certify.bounds(found) if verbose else ())])
+    if found.evidence and verbose:
+        say(certify.evidence(found))
+    if found.rival:
+        say(f"The other alignment is saved as rival.safetensors. {certify.swaps(found)}")
+    if found.diagnostics and verbose:
+        say("Moment conditions, which are diagnostics and not certificates:")
+        table(certify.conditions(found))
+    say(certify.not_covered(found))
+
+
+def _invariance(found: Invariance, verbose: bool) -> None:
+    table(*invariant.domains(found))
+    if verbose:
+        say(f"Predicting with {found.predictor}. Protocol: {found.protocol}.")
+        table(*invariant.critics(found))
+        say(invariant.distances(found))
+        table(*invariant.theorems(found))
+
+
+def _tuning(found: Tuning) -> None:
+    table(*tune.trials(found))
+    for place, remark in enumerate(tune.remarks(found)):
+        say(remark, gap=not place)
+    if found.best_run and isinstance(run := found.run(), Certificate):
+        say(f"With these settings the verdict on all rows is {run.verdict}.")
+
+
+def sample(found: Sample, out: str) -> None:
+    earlier = f", and {found.drawn - len(found.rows):,} before" * (found.round > 1)
+    each = ", and the same for each earlier file" * (found.round > 1)
+    opening(
+        Answer(
+            f"Drew {len(found.rows):,} rows to label{earlier}.",
+            f"With all {found.drawn:,} labels, the accuracy will be known to a range about "
+            f"{100 * found.interval_width:.0f} points wide.",
+            "The rows are a random sample, so skip none, however hard it is to label.",
+            f'Fill in the column "label" of {out}. Then repeat your adapt command, adding:',
+            f"--target-labels {out}{each}",
+        )
     )
-    say(
-        f'Fill in the column "label" from the top, and pass over no row. The classes are '
-        f"{listed(result.classes, 20)}. Then repeat your adapt command with --target-labels {out}"
-        + ", and the same for each earlier file"
-        * (result.round > 1)
-    )
-    notices(result.warnings)
+    say(f"The classes are {listed(found.classes, 20)}.")
+    notices(found.warnings)
     last_line(f"Saved in {out}")
 
 
-def prediction(result: Prediction, out: str) -> None:
-    remarks = {
-        None: "The run's figures are for its own rows, and are not checked on these.",
-        False: "No drift from the run's target was seen. A new meaning of labels cannot be.",
-        True: "These rows are unlike the run's target.",
+def prediction(found: Prediction, out: str) -> None:
+    if out.lower().endswith(".npy"):
+        trust = "Do not rely on them: see below." if found.warnings else "As far as the run said."
+        opening(Answer(f"Mapped {found.rows:,} rows.", trust, "", f"Load {out} with numpy.load."))
+    else:
+        opening(Answer(f"Labelled {found.rows:,} rows.", *_DRIFT[found.drifted]))
+    notices(found.warnings)
+    last_line(f"Saved in {out}")
+
+
+_DRIFT = {
+    False: (
+        "As far as the run said, unless the labels' meaning has changed since.",
+        "No drift from the run's target was seen.",
+        'Check the rows with the lowest "confidence" first.',
+    ),
+    True: (
+        "Do not rely on the run's accuracy for these rows.",
+        "They are unlike the run's target.",
+        "Run raydal adapt again, with these rows as the target.",
+    ),
+    None: (
+        "The run's accuracy holds only if these rows are like its own.",
+        "That was not tested: the rows are too few, or the run has no drift test.",
+        'Check the rows with the lowest "confidence" first.',
+    ),
+}
+
+
+def demo(found: "Demo", verbose: bool) -> None:
+    parts: dict[str, AnyResult] = {
+        "1. A shift that raydal repairs. Half of scikit-learn's digits have labels. The other half "
+        "are seen through an unknown rotation of their 64 pixels.": found.adaptation,
+        "2. Could another alignment fit as well, and label them wrongly? Not for these digits, "
+        "slightly deformed to make more rows.": found.certificate,
+        "3. A symmetry that it catches: the same, with every second digit "
+        "mirrored.": found.symmetric,
     }
-    say(remarks[result.drifted], gap=False)
-    notices(result.warnings)
-    last_line(f"Labelled {result.rows:,} rows. Saved in {out}")
-
-
-def certificate(result: Certificate) -> None:
-    say(f"{result.data}: {result.verdict}", f"bold {_COLOURS[result.verdict]}", gap=False)
-    say(result.reason, gap=False)
-    say(certify.extent(result))
-    table(certify.bounds(result))
-    if result.evidence:
-        say(certify.evidence(result))
-    if result.rival:
-        say(f"That map is in rival.safetensors. {certify.swaps(result)}", gap=False)
-    if result.diagnostics:
-        say("Moment conditions, which are diagnostics and not certificates:")
-        table(certify.conditions(result))
-    say(certify.not_covered(result))
-    ending(result)
-
-
-def invariance(result: Invariance) -> None:
-    title = f"One classifier for {len(result.domains)} domains: predicting with {result.predictor}"
-    say(title, "bold", gap=False)
-    say(f"Protocol: {result.protocol}.", gap=False)
-    table(*invariant.domains(result))
-    table(*invariant.critics(result))
-    say(invariant.distances(result))
-    table(*invariant.theorems(result))
-    ending(result)
-
-
-def tuning(result: Tuning) -> None:
-    title = f"Best of {len(result.trials)} trials of {result.tuned}: {tune.best(result)}"
-    say(tune.why_no_best(result) if result.best is None else title, "bold", gap=False)
-    say(tune.score(result), gap=False)
-    table(*tune.trials(result))
-    for place, remark in enumerate(tune.remarks(result)):
-        say(remark, gap=not place)
-    if result.best_run and result.folder:
-        path = result.folder / result.best_run
-        if isinstance(run := result.run(), Certificate):
-            say(f"With these settings the verdict on all rows is {run.verdict}: see {path}")
-        else:
-            say(f"The best trial is an ordinary run, which raydal predict opens: {path}")
-    ending(result)
-
-
-def comparison(result: Benchmark) -> None:
-    say(benchmark.answer(result), "bold", gap=False)
-    table(*benchmark.pairs(result))
-    table(*benchmark.families(result))
-    say(benchmark.LEGEND)
-    ending(result)
-
-
-def demo(adapted: Adaptation, certified: Certificate) -> None:
-    say(
-        "Half of scikit-learn's 1,797 digits have labels. The other half are seen through "
-        "an unknown rotation of their 64 pixels.",
-        gap=False,
-    )
-    say("1. Adapt: label the rotated half", "bold")
-    _accuracies(adapted)
-    say(adapt.proviso(adapted))
-    ending(adapted)
-    say("2. Certify: could another map align the digits just as well?", "bold")
-    certificate(certified)
-    say("What so few rows cannot show", "bold")
-    say(
-        f"A certificate cuts the digits into {certified.splits} splits of "
-        f"{certified.rows // certified.splits} rows. That is too few to pin down a map, so "
-        'an "undecided" says nothing about the digits. The floor is loose for the same reason: '
-        "maps fitted to a few hundred rows disagree. For tight figures, try the 70,000 digits of "
-        "`raydal certify mnist`.",
-        gap=False,
-    )
+    for place, (story, each) in enumerate(parts.items()):
+        say(story, "bold", gap=bool(place))
+        if verbose:
+            result(each, (), verbose)
+            continue
+        opening(answer(each)._replace(next="", command=""))
+        say(adapt.against_unadapted(each) if isinstance(each, Adaptation) else "", gap=False)
+    say("Next, on your own tables: raydal adapt source.csv target.csv --label COLUMN", "bold")
+    last_line(f"Each part has a report.html, under {Path(str(found.adaptation.folder)).parent}")

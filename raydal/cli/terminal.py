@@ -1,5 +1,6 @@
 """Lines and tables on standard output. Users' text is never read as markup."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
@@ -9,9 +10,11 @@ from rich.table import Column, Table
 from raydal.api.results import AnyResult
 from raydal.errors import printable
 from raydal.reports.words import columns
+from raydal.reports.words.answer import Answer
 from raydal.runs.summaries import Notice
 
 _WIDEST = 100
+_COLOURS = {"good": "green", "bad": "red", "open": "yellow"}
 
 
 def _console() -> Console:
@@ -23,6 +26,14 @@ def _console() -> Console:
 def say(text: str, style: str | None = None, *, gap: bool = True) -> None:
     if text:
         _console().print("\n" * gap + printable(text), style=style)
+
+
+def opening(answer: Answer) -> None:
+    """Lines are left whole, so that a command can be copied."""
+    for place, line in enumerate(answer.as_text().splitlines()):
+        _console().print(
+            line, style=["bold", _COLOURS[answer.tone], *[""] * 3][place], soft_wrap=True
+        )
 
 
 def table(rows: Iterable[Sequence[str]], header: Sequence[str] = ()) -> None:
@@ -47,13 +58,14 @@ def last_line(text: str) -> None:
     _console().print("\n" + printable(text), style="dim", soft_wrap=True)
 
 
-def ending(result: AnyResult) -> None:
+def ending(result: AnyResult, said: str = "") -> None:
+    """The columns, the warnings but those whose finding is in `said`, and where the run is."""
     table(*columns.kinds(result))
-    # The reason for the trust has been given.
-    said = getattr(result, "trust_reason", "")
-    notices([each for each in result.warnings if each.message.split("no floor: ")[-1] not in said])
+    findings = (each.message.split("no floor: ")[-1].split(". ")[0] for each in result.warnings)
+    fresh = (finding.lower() not in said.lower() for finding in findings)
+    notices(list(itertools.compress(result.warnings, fresh)))
     reused = f", reusing {result.units.reused} units" if result.units.reused else ""
     drawn = all(warning.code != "no-report" for warning in result.warnings)
     where = f"{result.folder}" + ", with report.html" * drawn
-    how = " without Ray, which takes longer to start" * result._run.record.skipped_ray
+    how = " without Ray" * result._run.record.skipped_ray
     last_line(f"Done in {result.seconds:.0f} s{how}{reused}. Saved in {where}")

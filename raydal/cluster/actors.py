@@ -145,7 +145,9 @@ class ActorPool:
                             task, Execution("failed", {FAILURE: from_text(f"it {cause}")})
                         )
                     else:
-                        raise JobError(f"{task.unit.stage} {cause}")
+                        raise JobError(
+                            f"{task.unit.stage} {cause}. If memory ran out, lower --workers"
+                        )
         finally:
             for actor, _ in running.values():
                 self._kill(actor)
@@ -177,7 +179,10 @@ class ActorPool:
                 raise JobError(f"workers keep failing to start: {_cause(error)}") from error
         else:
             if fault and self._needs_gpus:
-                raise JobError(f"the device is cuda, but on a worker {fault}")
+                raise JobError(
+                    f"the device is cuda, but on a worker {fault}. Use --device cpu, or mend "
+                    "that node"
+                )
             self._failed_starts = 0
             self.idle_gpus |= bool(fault)
             self._idle.append(actor)

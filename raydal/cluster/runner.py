@@ -163,7 +163,8 @@ class Runner:
         damaged = self.store.damaged if self.store else 0
         messages = {
             "gpu-unused": self.pool.idle_gpus
-            and "PyTorch could not use a worker's GPU, so its CPU ran",
+            and "PyTorch could not use a worker's GPU, so its CPU ran: check its driver with "
+            "nvidia-smi",
             "no-graph": self._capture_failure
             and "a training step could not be captured as a CUDA graph, and so ran more slowly: "
             + self._capture_failure,
@@ -171,7 +172,8 @@ class Runner:
             and f"groups of {listed([*self._split])} ran out of GPU memory and were split, so the "
             "rounding differs from a run that does not: a smaller group_size avoids that",
             "damaged-units": damaged
-            and f"the run folder had {damaged:,} of its units damaged, which were computed again",
+            and f"the run folder had {damaged:,} of its units damaged, which were computed again: "
+            "check its disk",
         }
         return notices(messages)
 

@@ -177,7 +177,9 @@ def _cluster(address: str) -> Iterator[None]:
         try:
             _init(address=address, runtime_env=package)
         except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
-            raise JobError(f"could not join the Ray cluster at {address}: {error}") from error
+            raise JobError(
+                f"could not join the Ray cluster at {address}: {error}. Check it with ray status"
+            ) from error
         yield
 
 
@@ -193,4 +195,6 @@ def _check_reachable(address: str) -> None:
     except ValueError:
         raise InputError(f'the address must be HOST:PORT or "auto", not "{address}"') from None
     except OSError as error:
-        raise InputError(f"no Ray cluster answers at {address}: {error}") from None
+        raise InputError(
+            f"no Ray cluster answers at {address}: {error}. Check it with ray status"
+        ) from None

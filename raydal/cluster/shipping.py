@@ -41,7 +41,9 @@ def pack(what: str, value: object) -> bytes:
     try:
         pickler.dump(value)
     except Exception as error:
-        raise InputError(f"{what} cannot be sent to a worker: {error}") from error
+        raise InputError(
+            f"{what} cannot be sent to a worker: {error}. Define it in a module, or use --workers 0"
+        ) from error
     finally:
         for module in pickler.modules:
             cloudpickle.unregister_pickle_by_value(module)

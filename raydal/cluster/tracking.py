@@ -67,7 +67,10 @@ class Tracking:
                         callback.log_trial_result(0, trial, figures | {"training_iteration": 1})
                         callback.log_trial_end(trial, entry.failed)
         except Exception as error:
-            raise JobError(f"the results are saved, but logging them failed: {error}") from error
+            raise JobError(
+                f"the results are saved, but logging them failed: {error}. Repeat the command to "
+                "try again"
+            ) from error
 
     def _callbacks(self, experiment: str) -> Iterator[Any]:
         if self.tensorboard:

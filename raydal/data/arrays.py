@@ -117,7 +117,10 @@ def _assemble(
     long_axes = {name: [size for size in shape if size > 1] for name, shape in shapes.items()}
     rows = named(*_ROW_NAMES) or only("rows", [n for n in names if len(long_axes[n]) > 1])
     if rows is None:
-        raise InputError(f'{file} has no array "X"; it holds {listed(names) or "nothing"}')
+        raise InputError(
+            f'{file} has no array "X"; it holds {listed(names) or "nothing"}: save the rows under '
+            "that name"
+        )
     if request.group and not named(request.group):
         raise no_such(f"{file} has no array", request.group, names)
     ids, groups = named(request.id), named(request.group)

@@ -51,7 +51,9 @@ def _numbers(column: Column, type: StoredType, new_rows: bool) -> Feature:
         # A spreadsheet keeps a currency as a format, and shows it only in its CSV.
         known = ("", type.unit or re.sub("[^$€£¥]", "", parsed.unit))
         if new_rows and type.unit is not None and parsed.unit not in known:
-            cause = f"the unit is {parsed.unit}, and the run's was {type.unit or 'none'}"
+            cause = (
+                f"the unit is {parsed.unit}, and the run's was {type.unit or 'none'}: convert it"
+            )
             raise column.refusal(0, cause)
         if parsed.multiple:
             size = values[column.row_of(parsed.multiple)]
@@ -59,7 +61,10 @@ def _numbers(column: Column, type: StoredType, new_rows: bool) -> Feature:
         detail = parsed.unit and f"in {parsed.unit}"
         type = type.model_copy(update={"unit": parsed.unit, "detail": detail})
     if np.isinf(values).any():
-        raise column.refusal(int(np.isinf(values).argmax()), "the value is infinite")
+        raise column.refusal(
+            int(np.isinf(values).argmax()),
+            "the value is infinite: give a number, or leave the cell empty",
+        )
     return Feature(type, values, note=note)
 
 
@@ -69,7 +74,9 @@ def _dates(column: Column, type: StoredType) -> Feature:
     seconds, note = column.dates[order], None
     for row in (unread := column.unread(seconds))[:1]:
         if len(unread) > (~np.isnan(seconds)).sum():
-            raise column.refusal(row, f'"{column.cells[row]}" is not a date')
+            raise column.refusal(
+                row, f'"{column.cells[row]}" is not a date: correct it, or --drop the column'
+            )
         note = f'in column "{column.name}", "{column.cells[row]}" is no date, and counts as a gap'
     shown = {"date_order": order} if len(column.dates) == 1 else {}
     return Feature(type.model_copy(update=shown), seconds, note=note)

@@ -196,7 +196,10 @@ class Column:
             return
         lengths = pc.list_value_length(self.cells).fill_null(0).to_numpy()
         for row in np.flatnonzero(lengths != lengths[0])[:1]:
-            raise self.refusal(row, f"{lengths[row]} values, where the first row has {lengths[0]}")
+            raise self.refusal(
+                row,
+                f"{lengths[row]} values, where the first row has {lengths[0]}: give all one length",
+            )
         for at in range(lengths[0]):
             yield replace(self, name=f"{self.name}[{at}]", cells=pc.list_element(self.cells, at))
 

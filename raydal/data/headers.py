@@ -40,7 +40,7 @@ def is_filler(text: str) -> bool:
 def find_heading(table: str, rows: Sequence[Row], request: Request) -> Heading:
     """What the first `rows` of a `table`, none of them filler, show of its form."""
     if not rows:
-        raise InputError(f"{table} is empty")
+        raise InputError(f"{table} is empty: check that it was saved whole")
     names, widths = request.likely_names(), Counter(len(row.cells) for row in rows)
     width = max(widths, key=lambda each: (widths[each], each))
     found = [_uncommented(row, width) for row in rows]

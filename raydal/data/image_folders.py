@@ -149,7 +149,7 @@ def read_image_folder(
     images, others = _contents(path)
     files = [file for file in images if not classes or file.parent.name in classes]
     if lacking := sorted({*classes} - {file.parent.name for file in files}):
-        raise InputError(f"{path} has no images of {listed(lacking)}")
+        raise InputError(f"{path} has no images of {listed(lacking)}: download it again")
     labels = _labels(name, files, request.needs_labels)
     notes = (f"{name}: left out as no images: {listed(others)}",) * bool(others)
     size = request.batch or len(files)

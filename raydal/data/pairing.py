@@ -40,7 +40,9 @@ def same_columns(reference: Domain, domain: Domain) -> list[int]:
         )
     else:
         cause = f"{reference.name} has {widths[0]:,}, and {domain.name} has {widths[1]:,}"
-    raise InputError(f"the domains' columns do not match: {cause}")
+    raise InputError(
+        f"the domains' columns do not match: {cause}. Rename them, or --drop the others"
+    )
 
 
 def _lack(domain: Domain, other: Domain) -> str | None:

@@ -101,14 +101,18 @@ def _read(
 def _check_same(truth: Column, blocks: NDArray[np.int64]) -> None:
     labels = truth.labels().dictionary_encode().indices.fill_null(-1).to_numpy()[blocks]
     if (differ := labels != labels[0]).any():
-        raise truth.refusal(int(blocks[differ][0]), "another model has another label for this row")
+        raise truth.refusal(
+            int(blocks[differ][0]), "another model has another label for this row: make them agree"
+        )
 
 
 def _blocks(model_column: Column, ids: Column | None) -> dict[str, NDArray[np.int64]]:
     """In a long table, each model's rows, in the order of the first model's ids."""
     names = model_column.names().cast(pa.string())
     if names.null_count:
-        raise model_column.refusal(pc.index(names.is_null(), True).as_py(), "the model is missing")
+        raise model_column.refusal(
+            pc.index(names.is_null(), True).as_py(), "the model is missing: fill in the cell"
+        )
     blocks = {m.as_py(): np.flatnonzero(pc.equal(names, m)) for m in names.unique()}
     (first, wanted), *others = blocks.items()
     for model, rows in others:
@@ -121,7 +125,9 @@ def _blocks(model_column: Column, ids: Column | None) -> dict[str, NDArray[np.in
             )
         if len(rows) != len(wanted) or not np.array_equal(np.sort(order), np.arange(len(rows))):
             raise model_column.refusal(
-                rows[0], f'"{model}" and "{first}" do not have the same rows, once each'
+                rows[0],
+                f'"{model}" and "{first}" do not have the same rows, once each: make their '
+                "ids agree",
             )
         blocks[model] = rows[order]
     return blocks
@@ -180,7 +186,8 @@ def _probabilities(group: Sequence[Column], classes: int) -> Probabilities | Non
     ):
         return None
     raise group[0].refusal(
-        int(good.argmin()), "this model's figures are not probabilities that sum to 1"
+        int(good.argmin()),
+        "this model's figures are not probabilities that sum to 1: give predict_proba, or labels",
     )
 
 
@@ -196,7 +203,10 @@ def _single_column(
         chance = labels.to_numpy(zero_copy_only=False)
         if np.nanmin(chance) >= 0 and np.nanmax(chance) <= 1:
             if np.isnan(chance).any():
-                raise column.refusal(int(np.isnan(chance).argmax()), "the prediction is missing")
+                raise column.refusal(
+                    int(np.isnan(chance).argmax()),
+                    "the prediction is missing: fill it in, or remove the row",
+                )
             note(f'column "{column.name}" is read as the probability of class 1')
             return np.stack([chance if label == 1 else 1 - chance for label in keys], axis=1)
     places = codes(labels, classes)
@@ -206,7 +216,7 @@ def _single_column(
     if not known.all():
         row = int(known.argmin())
         cause = (
-            "the prediction is missing"
+            "the prediction is missing: fill it in, or remove the row"
             if places[row] < 0
             else f'"{labels[row]}" is not a class of the source'
         )

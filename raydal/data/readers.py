@@ -141,6 +141,16 @@ def read(data: object, name: str, request: Request, folder: Path) -> Domain:
     return _settled([domain], domain, domain, request, [data])[0]
 
 
+def read_unrelated(given: Mapping[str, object], request: Request, folder: Path) -> list[Domain]:
+    """Domains with columns of their own, by their names. An option need apply to only one."""
+    found = [_read(data, name, request, folder) for name, data in given.items()]
+    check_options(request, found, given.values())
+    labelled = next((domain for domain in found if domain.labels is not None), found[0])
+    identified = next((domain for domain in found if domain.ids is not None), found[0])
+    require_roles(request, labelled=labelled, identified=identified)
+    return [settled([domain], domain, request)[0] for domain in found]
+
+
 def _settled(
     found: list[Domain],
     reference: Domain,

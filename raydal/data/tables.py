@@ -54,7 +54,10 @@ def _untyped(sheet: Sheet, table: pa.Table, request: Request, first_row: int = 0
     label, row_id, group = (columns[places[role]] if role in places else None for role in ROLES)
     ids, groups = (column.names() if column else None for column in (row_id, group))
     if group and groups is not None and groups.null_count:
-        raise group.refusal(pc.index(groups.is_null(), True).as_py(), "the group is missing")
+        raise group.refusal(
+            pc.index(groups.is_null(), True).as_py(),
+            "the group is missing: fill it in, or remove the row",
+        )
     roles = {at: role for role, at in reversed(places.items())}
     options = request.overrides([column.name for column in columns])
     inherited = request.batch and any(match is not None for match in matches)

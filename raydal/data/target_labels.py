@@ -1,6 +1,5 @@
 """Labels that a user gives for some of the target's rows, to learn from."""
 
-import collections
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from raydal.data.frames import as_cells, frame_sheet
 from raydal.data.limits import FEWEST_TARGET_LABELS, MOST_TARGET_LABELS, check_count
 from raydal.data.readers import read_sheet
 from raydal.data.roles import Request, find, places
+from raydal.data.row_ids import RowIds
 from raydal.errors import InputError, listed
 
 _NAME = "the target labels"
@@ -46,29 +46,16 @@ class TargetLabels(NamedTuple):
         return codes(labels, every), every
 
 
-def row_ids(ids: pa.Array | pa.ChunkedArray | None, rows: int) -> pa.Array:
-    """What names the target's rows for labelling: 0, 1, 2 … or their ids.
-
-    A row whose id is missing or shared is called "row 7", which no one takes for an id.
-    """
-    if ids is None:
-        return pa.array(np.arange(rows))
-    if not ids.null_count and len(ids.unique()) == rows:
-        return pa.chunked_array(ids).combine_chunks()
-    counts = collections.Counter(own := ids.cast(pa.string()).to_pylist())
-    return pa.array(id if id and counts[id] == 1 else f"row {n}" for n, id in enumerate(own))
-
-
 def read_target_labels(given: object, target: Domain, request: Request) -> TargetLabels:
     """From tables with ids and labels, a mapping from ids to labels, or a label for each row."""
     found: dict[int, object] = {}
-    ids = _Ids(row_ids(target.ids, len(target)))
+    ids = RowIds(target.ids, len(target))
     tables = isinstance(given, list | tuple) and given and all(map(_is_table, given))
     for part in given if tables and isinstance(given, Sequence) else [given]:
         for row, label in _labelled_rows(part, target, ids, request):
             if label_key(found.setdefault(row, label)) != label_key(label):
                 both = listed([found[row], label])
-                raise InputError(f'{_NAME} give the id "{ids.ids[row]}" two labels: {both}')
+                raise InputError(f'{_NAME} give the id "{ids.texts[row]}" two labels: {both}')
     if len(found) < FEWEST_TARGET_LABELS:
         raise InputError(
             f"{_NAME} cover {len(found)} rows, where {FEWEST_TARGET_LABELS} are the fewest: fill "
@@ -85,34 +72,18 @@ def _is_table(given: object) -> bool:
     return named or isinstance(given, os.PathLike) or hasattr(given, "columns")
 
 
-class _Ids:
-    """Finds a row by its id, even as a spreadsheet rewrites it: 007 as 7, or in another case."""
-
-    def __init__(self, ids: pa.Array) -> None:
-        self.ids = ids
-        self._texts = [str(each).strip() for each in ids.to_pylist()]
-        self._exact = {text: row for row, text in enumerate(self._texts)}
-        self._near: dict[object, list[int]] = collections.defaultdict(list)
-
-    def row(self, given: object, where: str) -> int:
-        text = "" if given is None else str(given).strip()
-        for spelling in (text, text.removeprefix("'")):
-            if spelling in self._exact:
-                return self._exact[spelling]
-        for row, each in enumerate([] if self._near else self._texts):
-            self._near[label_key(each)].append(row)
-        if len(rows := self._near.get(label_key(text), [])) == 1:
-            return rows[0]
-        cause = (
-            f'the id "{text}" does not name one of the target\'s rows'
-            if text
-            else "a label has no id"
-        )
-        raise InputError(f"{where}: {cause}. If a spreadsheet changed it, label an .xlsx sample")
+def _row(ids: RowIds, given: object, where: str) -> int:
+    if (row := ids.find(given)) is not None:
+        return row
+    text = "" if given is None else str(given).strip()
+    cause = (
+        f'the id "{text}" does not name one of the target\'s rows' if text else "a label has no id"
+    )
+    raise InputError(f"{where}: {cause}. If a spreadsheet changed it, label an .xlsx sample")
 
 
 def _labelled_rows(
-    given: Any, target: Domain, ids: _Ids, request: Request
+    given: Any, target: Domain, ids: RowIds, request: Request
 ) -> Iterator[tuple[int, object]]:
     if isinstance(given, Mapping) and not all(np.ndim(value) == 1 for value in given.values()):
         given = pa.table({"id": as_cells([*given]), "label": as_cells([*given.values()])})
@@ -134,7 +105,7 @@ def _labelled_rows(
     filled = np.flatnonzero([label is not None for label in labels])
     names = id_column.cells.to_pylist()
     rows = np.array(
-        [ids.row(names[line], id_column.where(line)) for line in filled.tolist()], np.int64
+        [_row(ids, names[line], id_column.where(line)) for line in filled.tolist()], np.int64
     )
     others = [each for each in columns if each is not id_column and each is not label_column]
     _check_cells(sheet.name, others, filled, rows, target)

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from raydal.constants import ExtraError, Validity
+from raydal.constants import LABEL_SOME, ExtraError, Validity
 from raydal.ensemble import label_free
 from raydal.ensemble.members import COLLAPSED, MISALIGNED
 from raydal.ensemble.oracle import Oracle
@@ -126,11 +126,12 @@ class Ensemble:
         extra = float(worst.members.extra_error[worst.kept].mean())
         messages = {
             "diverged": diverged
-            and f"these members diverged, and are left out: {listed(diverged)}",
-            "collapsed": collapsed and f"these members {COLLAPSED}: {listed(collapsed)}",
+            and f"these models diverged, and are left out: {listed(diverged)}. Lower their lr",
+            "collapsed": collapsed
+            and f"these models {COLLAPSED}, and do not count: {listed(collapsed)}. {LABEL_SOME}",
             "no-alignment": finite.any()
             and worst.faults[MISALIGNED].all()
-            and f"{self.title}: no member aligns the domains",
+            and f"{self.title}: no model makes the target look like the source. {LABEL_SOME}",
             "loose-alignment": not worst.invalid_reason
             and worst.aligning
             and (
@@ -138,18 +139,19 @@ class Ensemble:
                 & (worst.members.score_divergence > Validity.ALIGNED_BELOW)
             ).any()
             and (
-                f"{self.title}: most members align the domains only loosely, and the floor counts "
-                f"those with a score divergence of up to {loose:.2f}"
+                "most models still score the target's rows unlike the source's (a divergence of up "
+                f"to {loose:.2f}, of 0.69), so they may share a mistake. {LABEL_SOME}"
             ),
             "unfamiliar-target": extra >= ExtraError.WARN_FROM
             and (
                 "the target's rows are further from the source's than those are from each other, "
-                f"and members err {extra:.2f} more often on such source rows. The figures allow "
-                "for that much, and may still be too high"
+                f"and the models err {100 * extra:.0f} points more on such source rows. The "
+                "figures "
+                f"allow for that much, and may still be too high. {LABEL_SOME}"
             ),
             "no-floor": finite.any()
             and worst.invalid_reason
-            and f"{self.title}: there is no floor: {worst.invalid_reason}",
+            and f"{self.title}: there is no floor: {worst.invalid_reason}. {LABEL_SOME}",
         }
         return notices(messages)
 
@@ -172,6 +174,6 @@ def floor_notices(floor: float | None, priors: Tensor, auc: float | None = None)
         return [Notice(code="unequal-classes", message=message)]
     message = (
         f"the floor is no better than always guessing the commonest class ({priors.max():.2f}): "
-        "the members err on the source or disagree"
+        f"the models err on the source, or disagree. {LABEL_SOME}"
     )
     return [Notice(code="floor-at-chance", message=message)]

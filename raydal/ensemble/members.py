@@ -201,13 +201,13 @@ def valid(faults: Mapping[str, Tensor]) -> Tensor:
 def commonest_fault(faults: Mapping[str, Tensor], among: Tensor) -> str:
     counts = {cause: int(which[among].sum()) for cause, which in faults.items()}
     cause = max(counts, key=counts.__getitem__)
-    return f"{counts[cause]} of {int(among.sum())} members {cause}"
+    return f"{counts[cause]} of {int(among.sum())} models {cause}"
 
 
 def invalid_reason(faults: Mapping[str, Tensor], kept: Tensor) -> str | None:
     """Why agreement among the `kept` members is no evidence, if it is not."""
     count = int(kept.sum())
     if count < 2:
-        return "fewer than two members are left to disagree"
+        return "fewer than two models are left to check each other"
     enough = valid(faults)[kept].sum() >= max(2, count / 2)
     return None if enough else commonest_fault(faults, kept)

@@ -90,7 +90,7 @@ def _pooled(families: Sequence[FamilyMembers], setting: Setting, sampling: Sampl
         Members.joined(family.members for family in families),
         torch.tensor([methods.index(method) for method in methods]),
         setting.priors,
-        "all members come from one method, so they can share a mistake. Add another family",
+        "all the models come from one method, so they can share a mistake. Add another --family",
         aligning=not setting.same_units,
     )
     worst = replace(worst, sampling=sampling)

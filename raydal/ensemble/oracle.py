@@ -38,7 +38,11 @@ class Oracle:
         message = (
             f"{int(unknown.sum()):,} target rows have a label that the source lacks "
             f"({listed(labels.filter(unknown.numpy()).unique().to_pylist())}), "
-            + ("and count as errors" if comparable else "so there is no oracle accuracy")
+            + (
+                "and count as errors. If it is a misspelling, correct it"
+                if comparable
+                else "so there is no true accuracy: spell the labels as the source does"
+            )
         )
         notice = Notice(code="oracle-unknown-labels", message=message)
         return cls(found if comparable else none, (notice,))
@@ -56,7 +60,8 @@ class Oracle:
         )
         message = doubt and (
             f"the target's own labels are on no random sample of its rows: {doubt}. So the oracle "
-            "accuracy and its interval do not hold for the other rows"
+            "accuracy and its interval do not hold for the other rows: label those of raydal "
+            "sample instead"
         )
         return notices({"oracle-not-random": message})
 

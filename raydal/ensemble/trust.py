@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from raydal.constants import ClassPriors, Estimate, Validity
+from raydal.constants import LABEL_SOME, ClassPriors, Estimate, Validity
 from raydal.ensemble.members import MISALIGNED, valid
 from raydal.ensemble.worst_case import WorstCaseSet
 from raydal.runs.summaries import Check, Label, Model, Notice, Trust, notices
@@ -70,14 +70,15 @@ class Verdict:
         return max(0.0, confidence - 1 / self.classes) * share
 
     def notices(self) -> list[Notice]:
-        overlap = self._failure("overlap")
+        overlap, labels = self._failure("overlap"), self._failure("labels")
+        categories, shares = self._failure("categories"), self._failure("class shares")
         return notices(
             {
-                "premise-refuted": (labels := self._failure("labels"))
-                and f"there is no floor: {labels}",
-                "no-overlap": overlap and f"there is no floor: {overlap}",
-                "unseen-categories": self._failure("categories"),
-                "class-shares": self._failure("class shares"),
+                "premise-refuted": labels and f"there is no floor: {labels}. Go by the interval",
+                "no-overlap": overlap and f"there is no floor: {overlap}. {LABEL_SOME}",
+                "unseen-categories": categories
+                and f"{categories}. If it is a new spelling, correct it, or else --drop the column",
+                "class-shares": shares and f"{shares}. {LABEL_SOME}",
             }
         )
 
@@ -91,7 +92,8 @@ def class_shares(expected: Tensor, found: Tensor, rows: int, classes: Sequence[L
     most = int(gaps.abs().argmax())
     finding = (
         f'class shares seem to differ: "{classes[most]}" is about {found[most]:.0%} of the target, '
-        f"where the source suggests {expected[most]:.0%}. That can break the floor"
+        f"where the source suggests {expected[most]:.0%}. That can make the accuracy lower than "
+        "it seems"
     )
     return Check(name="class shares", passed=False, finding=finding)
 
@@ -103,7 +105,7 @@ def uniqueness(worst: WorstCaseSet, priors: Tensor) -> Check:
     agree = "agree" if passed else "disagree, or err on the source"
     finding = worst.invalid_reason or f"independent alignments of the domains {agree}"
     if passed and worst.members.divergence[worst.kept].median() > Validity.OVERLAP_BELOW:
-        finding = "independent alignments agree, but a probe still tells the aligned domains apart"
+        finding = "independent alignments agree, but the aligned domains can still be told apart"
         return Check(name="uniqueness", passed=None, finding=finding)
     return Check(name="uniqueness", passed=passed, finding=finding)
 
@@ -117,9 +119,9 @@ def diversity(worst: WorstCaseSet, predicted: Tensor, candidates: Tensor) -> Che
     risks = worst.worst_errors + (worst.labels != predicted).double().mean(1)
     lower = torch.where(dropped, risks, 0).max() - risks[worst.kept].max()
     if lower < ClassPriors.DOUBTFUL_FROM:
-        return Check(name="diversity", passed=True, finding="the members come from several methods")
+        return Check(name="diversity", passed=True, finding="the models come from several methods")
     finding = (
-        f"the floor would be {lower:.2f} lower with the members that were left out for not "
+        f"the floor would be {lower:.2f} lower with the models that were left out for not "
         "aligning the domains, and they may be the right ones"
     )
     return Check(name="diversity", passed=False, finding=finding)

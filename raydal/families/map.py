@@ -16,9 +16,11 @@ from torch import Generator, Tensor
 
 from raydal.adaptation import views
 from raydal.adaptation.classifier import ClassifierSettings, train_classifier
-from raydal.adaptation.problem import Problem
+from raydal.adaptation.problem import Problem, Side
 from raydal.constants import Validity
 from raydal.families.contract import Domain, Family, Group, Plan, RunUnits, TrainingData
+from raydal.identifiability.class_swaps import swaps_classes
+from raydal.identifiability.growing import Isometry, grow
 from raydal.identifiability.mappers import MomentMapper
 from raydal.identifiability.moments import (
     MOST_DIM,
@@ -42,6 +44,7 @@ T = TypeVar("T")
 _SEARCHES = 4
 _MOST_TIES = 16
 _MOST_ROWS = 30_000
+_WIDTH_MUST_GAIN = 0.01
 
 
 class MapSettings(MomentMapper):
@@ -84,20 +87,63 @@ class Map(Family):
         (tied,) = run(
             [Unit("map: near ties", partial(admissible, *held_out, resampled, ties.maps))]
         )
+        labelled, aligned = (rows[0], problem.labels[source.train()]), rows[1] @ resampled[0].T
+        (swapping,) = repeated("map: class swaps", 1, partial(swaps_classes, *labelled, aligned))
 
-        matrices, seed = torch.cat([resampled, ties.maps]), derive(seed, "map", "classifier")
-        poor = (
-            f"the best map matches the third moments poorly ({ties.scores[0]:.2f} of 1): no linear "
-            "map relates the domains, or there are too few rows to find it"
-        )
+        matrices = torch.cat([resampled, ties.maps])
+        wide = views.wider(problem, rows[0].shape[1])
+        if wide and _classifies_better(wide, view, problem, run):
+            view, both = wide, [side.x[side.train()] for side in (wide.source, wide.target)]
+            streams = (stream(derive(seed, "map: growing", n)) for n in range(len(matrices)))
+            calls = map(partial(partial, grown_map, *both), matrices, streams)
+            matrices = torch.stack(run([Unit("map: growing", c, threadable=True) for c in calls]))
+        seed = derive(seed, "map", "classifier")
         return Plan(
             view,
             partial(_fit, matrices, problem.settings.classifier, seed),
             problem.settings.classifier.steps,
             seeds=[derive(seed, index) for index in range(len(matrices))],
             kept=torch.cat([tied.new_ones(count), tied]),
-            invalid_reason=poor if ties.scores[0] < Validity.POOR_MAP_BELOW else None,
+            invalid_reason=_invalid_reason(float(ties.scores[0]), swapping),
         )
+
+
+def _classifies_better(
+    wide: views.View, narrow: views.View, problem: Problem, run: RunUnits
+) -> bool:
+    """Whether the further components say more of the source's labels than they add noise."""
+    settings, generator = (
+        problem.settings.classifier,
+        stream(derive(problem.settings.seed, "width")),
+    )
+    calls = (
+        partial(source_accuracy, v.source, problem.labels, settings, generator)
+        for v in (wide, narrow)
+    )
+    with_all, with_leading = run([Unit("map: choosing the width", call) for call in calls])
+    return with_all > with_leading + _WIDTH_MUST_GAIN
+
+
+def source_accuracy(
+    source: Side, labels: Tensor, settings: ClassifierSettings, generator: Generator
+) -> float:
+    train, held_out, classes = source.train(), source.held_out(), int(labels.max()) + 1
+    network = train_classifier(source.x[train], labels[train], classes, settings, generator)
+    predicted = infer(network, source.x[held_out], 1)[0].argmax(1)
+    return float((predicted == labels[held_out]).double().mean())
+
+
+def _invalid_reason(score: float, swapping: bool) -> str | None:
+    if score < Validity.POOR_MAP_BELOW:
+        return (
+            f"the best map matches the third moments poorly ({score:.2f} of 1): no linear map "
+            "relates the domains, or there are too few rows to find it"
+        )
+    swap = (
+        "only their shares tell some classes apart without labels, so the map swaps them if the "
+        "target has other shares"
+    )
+    return swap if swapping else None
 
 
 def _fit(
@@ -165,6 +211,20 @@ def resampled_map(
     starts = torch.cat([objective.starts([generator] * settings.restarts), known])
     found = objective.ascend(starts, settings.steps)
     return settings.finish(target, source, found, orthogonal=True, generator=generator).float()
+
+
+def grown_map(source: Tensor, target: Tensor, t: Tensor, generator: Generator) -> Tensor:
+    """`t`, between the leading whitened columns, grown to all columns on a part of the rows.
+
+    Members that grew on the same rows would share their errors.
+    """
+    spreads = [x[:, : len(t)].std(0) for x in (source, target)]
+    start = Isometry.nearest_to(spreads[0][:, None] * t * spreads[1])
+    source, target = (
+        x[torch.randperm(len(x), generator=generator)[: min(2 * len(x) // 3, _MOST_ROWS)]]
+        for x in (source, target)
+    )
+    return grow(target, source, start, generator).matrix
 
 
 def admissible(source: Tensor, target: Tensor, resampled: Tensor, ties: Tensor) -> Tensor:

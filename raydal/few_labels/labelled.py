@@ -112,6 +112,6 @@ class Labelled:
                 "have its file, give it too",
                 "labels-left-blank": self.blanks
                 and f"{self.blanks:,} drawn rows have no label. If they were harder than the "
-                "others, the interval is too high",
+                "others, the interval is too high: label them too",
             }
         )

@@ -14,7 +14,7 @@ from raydal.runs.summaries import Check
 
 _LEVEL = (1 - CONFIDENCE) / 2
 """The chance of striking out a right member. The floor's own limits get the other half."""
-_REFUTED = "every member errs more often on the labelled rows than its source error allows"
+_REFUTED = "every model errs more often on the labelled rows than its source error allows"
 
 
 def _errors(worst: WorstCaseSet, labelled: Labelled) -> Tensor:
@@ -46,7 +46,7 @@ def without_refuted(ensemble: Ensemble, labelled: Labelled) -> Ensemble:
 
 def premise_check(worst: WorstCaseSet, labelled: Labelled) -> Check:
     if labelled.doubt:
-        finding = "labelled rows that are no random sample cannot test the members"
+        finding = "labelled rows that are no random sample cannot test the models"
         return Check(name="labels", passed=None, finding=finding)
     rates, errors = worst.members.source_error.nan_to_num(), _errors(worst, labelled)
     (wrong, rows), held_out = _counts(worst, labelled), worst.members.source_rows
@@ -58,7 +58,7 @@ def premise_check(worst: WorstCaseSet, labelled: Labelled) -> Check:
     refuted = bool(chances.max() < _LEVEL)
     shown = errors.where(worst.voters, 2).argmin() if refuted else chances.argmax()
     finding = (
-        f"{'even the best' if refuted else 'a'} member errs on {errors[shown]:.0%} of the labelled "
+        f"{'even the best' if refuted else 'a'} model errs on {errors[shown]:.0%} of the labelled "
         f"rows, and on {rates[shown]:.0%} of the source's"
     )
     passed = False if refuted else True if chances.max() > FewLabels.PLAUSIBLE_FROM else None

@@ -17,6 +17,8 @@ from raydal.nn.projection import Projection, Spread
 
 NO_SYMMETRY_BELOW = math.sqrt(3)
 """Any symmetry but the identity has a power at least this far from the identity."""
+PASSES_AT_ERROR = NO_SYMMETRY_BELOW / (2 + NO_SYMMETRY_BELOW)
+"""The ε at which 2ε / (1 − ε) reaches it."""
 
 
 def split_count(delta: float) -> int:

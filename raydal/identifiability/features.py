@@ -7,16 +7,21 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from raydal.errors import InputError, listed
+from raydal.errors import InputError
+from raydal.identifiability.moments import MOST_DIM
 from raydal.nn.projection import Components, Spread, chunks
 
 _MOST_BY_RULE = 32
+MOST_GROWN_DIM = 1024
+_GROWN_VARIANCE = 0.95
+_ROWS_A_GROWN_DIM = 8
 _TIED_WITHIN = 16
 _MOST_EXTRA = 0.25
 _SCALES_APART = 1e4
 _CONSTANT_WITHIN = 1e-6
 """Of the median column's range: about the rounding error of float32."""
 _OFF_THE_SPAN = 1e-3
+_MOST_NAMED = 5
 
 
 def choose_dim(rank: int, rows: int) -> int:
@@ -26,6 +31,13 @@ def choose_dim(rank: int, rows: int) -> int:
     chance of finding the best optimum falls with d, so the rule stops at 32.
     """
     return min(rank, math.isqrt(rows // 2), _MOST_BY_RULE)
+
+
+def choose_grown_dim(components: Components, rows: int) -> int:
+    """As many components as hold most of the variance, where the rows suffice to grow a map."""
+    shares = components.spreads.square().cumsum(0)
+    most = int((shares < _GROWN_VARIANCE * shares[-1]).sum()) + 1
+    return min(most, rows // _ROWS_A_GROWN_DIM, MOST_GROWN_DIM)
 
 
 def with_near_ties(components: Components, dim: int, rows: int) -> Components:
@@ -43,6 +55,8 @@ class Features(NamedTuple):
     lossless: bool
     """Whether every row of every split can be rebuilt from those. It changes no coordinate and no
     trial: where it is false, the verdict claims less and needs the projection check too."""
+    label_dim: int
+    """How many the label bound's classifier reads: `dim` or more."""
     notes: tuple[str, ...] = ()
 
     @property
@@ -61,7 +75,7 @@ def choose_features(
     """Keep `dim` principal components of the first split. `name` names a column in a refusal.
 
     With `standardise` unset, columns stay in their own units, unless the units alone would then
-    decide which dimensions are dropped.
+    decide which dimensions are dropped. A `dim` past `MOST_DIM` is for the label bound alone.
     """
     first = splits[0]
     spread = Spread.of(first)
@@ -71,17 +85,42 @@ def choose_features(
         raise InputError("all rows of the first split are the same")
     if dim and dim > len(spread.mean):
         raise InputError(f"dim is {dim}, but a row has only {len(spread.mean)} values")
-    wanted = dim or choose_dim(standardised.rank, len(first))
+    by_rule = choose_dim(standardised.rank, len(first))
+    wanted = dim if dim and min(dim, standardised.rank) <= MOST_DIM else by_rule
     whole = wanted >= standardised.rank
     notes = _check_units(first, name) if standardise is None and not whole else []
     components = standardised if standardise or whole else spread.components()
     lossless = whole and all(_spans(standardised, x) for x in splits[1:])
-    if wanted > components.rank:
+    kept = min(wanted, components.rank)
+    label_dim = min(dim or max(kept, choose_grown_dim(components, len(first))), components.rank)
+    if (dim or 0) > components.rank:
         notes.append(
-            f"{components.rank} dimensions are kept, not {wanted}: in the first split the others "
+            f"{components.rank} dimensions are kept, not {dim}: in the first split the others "
             "are constant or depend on those"
         )
-    return Features(components, min(wanted, components.rank), lossless, tuple(notes))
+    elif standardised.rank < min(len(spread.mean), len(first) - 1) and first.ndim == 2:
+        notes.append(_redundant(spread, standardised.rank, name))
+    if dim and label_dim > kept:
+        notes.append(
+            f"a verdict can cover at most {MOST_DIM} dimensions, so it is about the leading "
+            f"{kept}. The label bound, which needs labels, uses all {label_dim}"
+        )
+    return Features(components, kept, lossless, label_dim, tuple(notes))
+
+
+def _redundant(spread: Spread, rank: int, name: Callable[[int], str]) -> str:
+    """A note on the columns that add no dimension."""
+    constant = (spread.covariance.diagonal() == 0).nonzero()[:, 0].tolist()
+    dependent = len(spread.mean) - len(constant) - rank
+    kinds = [f"constant in the first split ({_named(constant, name)})"] * bool(constant)
+    kinds += ["duplicates or linear combinations of others"] * bool(dependent)
+    count = len(spread.mean) - rank
+    return f"{count:,} of {len(spread.mean):,} dimensions are dropped as {', or as '.join(kinds)}"
+
+
+def _named(columns: list[int], name: Callable[[int], str]) -> str:
+    more = len(columns) - _MOST_NAMED
+    return ", ".join(map(name, columns[:_MOST_NAMED])) + f" and {more:,} more" * (more > 0)
 
 
 def _spans(components: Components, x: Tensor) -> bool:
@@ -108,6 +147,6 @@ def _check_units(x: Tensor, name: Callable[[int], str]) -> list[str]:
             "would decide which dimensions are dropped: --set standardise=true evens them out, "
             "and --set standardise=false keeps them"
         )
-    names = [name(column) for column in (~varying & (ranges > 0)).nonzero()[:, 0].tolist()]
+    dead = (~varying & (ranges > 0)).nonzero()[:, 0].tolist()
     note = "nearly constant, and dropped unless you --set standardise=true"
-    return [f"{note}: {listed(names)}"] if names else []
+    return [f"{note}: {_named(dead, name)}"] if dead else []

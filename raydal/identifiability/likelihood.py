@@ -23,6 +23,7 @@ _OVER_RELAXATION = 1.5
 _DAMPING = 0.02
 _LONGEST_STEP = 0.5
 _GRADIENT_STEPS = 30
+_MOST_CHANGE = 1.0
 MOST_PARTS = 100
 
 
@@ -84,7 +85,7 @@ class _Step(NamedTuple):
     """The mean over the rows, before the step."""
 
 
-def _affine(t: Tensor) -> Tensor:
+def as_affine(t: Tensor) -> Tensor:
     return torch.block_diag(t.double(), t.new_ones(1, 1).double())
 
 
@@ -92,7 +93,7 @@ def _ascent(
     mixture: Mixture, sample: Sample, start: Tensor, orthogonal: bool, stretch: float = 1.0
 ) -> Iterator[_Step]:
     """Newton steps on the likelihood of the mapped sample, until they settle."""
-    dim, affine = len(start), _affine(start)
+    dim, affine = len(start), as_affine(start)
     for _ in range(_ROUNDS):
         log_likelihood, _, scatter = mixture.pulled_back(affine).expect(sample)
         if not math.isfinite(log_likelihood):
@@ -112,6 +113,28 @@ def maximise_likelihood(
     """The map near `start` under which `sample` is likeliest."""
     *_, last = _ascent(mixture, sample, start, orthogonal, _OVER_RELAXATION)
     return last.map
+
+
+def with_free_shares(
+    mixture: Mixture, classes: int, sample: Sample, affine: Tensor
+) -> tuple[Tensor, float]:
+    """The likeliest map near `affine`, and its likelihood, where each class may have any share.
+
+    The `mixture` has equally many parts for each class in turn, and their weights sum to 1 in each.
+    """
+    shares = mixture.log_weights.new_full((classes, 1), 1 / classes)
+    for _ in range(2 * _ROUNDS):
+        log_weights = (mixture.log_weights.view(classes, -1) + shares.log()).flatten()
+        weighted = mixture._replace(log_weights=log_weights)
+        log_likelihood, counts, scatter = weighted.pulled_back(affine).expect(sample)
+        if not math.isfinite(log_likelihood):
+            break
+        shares = (counts.view(classes, -1).sum(1, keepdim=True) + 1) / (counts.sum() + classes)
+        change = _newton_step(mixture.forms, affine @ scatter @ affine.T / len(sample.x), False)
+        affine = torch.linalg.matrix_exp(_OVER_RELAXATION * change) @ affine
+        if change.norm() < _SETTLED * len(affine) / math.sqrt(len(sample.x)):
+            break
+    return affine, log_likelihood
 
 
 def _pruned_ascents(
@@ -147,32 +170,36 @@ def _screened(starts: Tensor, mixture: Mixture, x: Tensor) -> Tensor:
     if len(x) < 2 * _SCREENING_ROWS:
         return starts
     few = Sample(x[:: len(x) // _SCREENING_ROWS])
-    scores = torch.tensor([mixture.pulled_back(_affine(t)).log_likelihood(few) for t in starts])
+    scores = torch.tensor([mixture.pulled_back(as_affine(t)).log_likelihood(few) for t in starts])
     return starts[~(scores < scores.max() - 1.5 * _MAY_TRAIL_BY[0])]
 
 
+def likeliest(a: Sample, b: Sample, starts: Tensor, of_a: Mixture, of_b: Mixture) -> Tensor:
+    """The best of the orthogonal `starts` from `a` onto `b`, a little improved."""
+    starts = _screened(starts, of_b, a.x)
+    # Held orthogonal and scored both ways, a wrong map cannot stretch to suit one mixture's errors.
+    both_ways = [[_ascent(of_b, a, t, True), _ascent(of_a, b, t.T, True)] for t in starts]
+    return _pruned_ascents(both_ways, _MAY_TRAIL_BY[:3])[0]
+
+
 def refine(
-    a: Tensor,
-    b: Tensor,
-    starts: Tensor,
+    a: Sample,
+    b: Sample,
+    start: Tensor,
     of_a: Sequence[Mixture],
     of_b: Sequence[Mixture],
     orthogonal: bool,
 ) -> Tensor:
-    """The mean of the likeliest maps from `a` onto `b`, under mixtures `of_a` and `of_b`.
+    """The mean of the likeliest maps near `start`, under mixtures `of_a` and `of_b`.
 
-    The likeliest of `starts` is refined. A mixture's own errors pull a map one way and its inverse
-    the other, so the two directions largely cancel.
+    A mixture's own errors pull a map one way and its inverse the other, so the two directions
+    largely cancel.
     """
-    sample_a, sample_b = Sample(a), Sample(b)
-    starts = _screened(starts, of_b[0], a)
-    # Held orthogonal and scored both ways, a wrong map cannot stretch to suit one mixture's errors.
-    both_ways = [
-        [_ascent(of_b[0], sample_a, t, True), _ascent(of_a[0], sample_b, t.T, True)] for t in starts
-    ]
-    start = _pruned_ascents(both_ways, _MAY_TRAIL_BY[:3])[0]
     current_progress().advance()
-    forward = [maximise_likelihood(each, sample_a, start, orthogonal) for each in of_b]
-    back = [maximise_likelihood(each, sample_b, forward[0].inverse(), orthogonal) for each in of_a]
+    forward = [maximise_likelihood(each, a, start, orthogonal) for each in of_b]
+    back = [maximise_likelihood(each, b, forward[0].inverse(), orthogonal) for each in of_a]
     mean = (torch.stack(forward).mean(0) + torch.stack(back).inverse().mean(0)) / 2
+    # On rows with few distinct values, the likelihood may grow without limit by a stretch.
+    if not (mean.isfinite().all() and torch.linalg.matrix_norm(mean - start, ord=2) < _MOST_CHANGE):
+        return start.double()
     return polar(mean) if orthogonal else mean

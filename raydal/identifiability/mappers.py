@@ -10,9 +10,10 @@ import torch
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Generator, Tensor
 
-from raydal.identifiability.likelihood import MOST_PARTS, parts_for, refine
+from raydal.identifiability.likelihood import MOST_PARTS, likeliest, parts_for, refine
 from raydal.identifiability.mixture import Mixture, Sample, fit_mixture
 from raydal.identifiability.moments import Candidates, MomentObjective
+from raydal.identifiability.rank_moments import MOST_UNTIED_DIM, untied
 from raydal.settings import Settings
 from raydal.tensors import Tensors
 
@@ -110,9 +111,14 @@ class MomentMapper(Mapper):
     ) -> Tensor:
         objective = MomentObjective(a, b)
         found = objective.search(found, self.steps, generator)
-        if self.mixtures == 0:
+        # A density says little of rows that mostly repeat, as counts and codes do.
+        if self.mixtures == 0 or 2 * len(a[:, 0].unique()) < len(a):
             return found.maps[0]
         finalists = objective.finalists(found, generator)
         shared = prepared or self.prepare(a, len(b), generator)
         of_a = list(map(Mixture, shared["forms"], shared["log_weights"]))
-        return refine(a, b, finalists, of_a, self._mixtures(b, len(a), generator), orthogonal)
+        of_b, samples = self._mixtures(b, len(a), generator), (Sample(a), Sample(b))
+        start = likeliest(*samples, finalists, of_a[0], of_b[0])
+        if objective.dim <= MOST_UNTIED_DIM:
+            start = untied(objective, a, b, start, found, self.steps)
+        return refine(*samples, start, of_a, of_b, orthogonal)

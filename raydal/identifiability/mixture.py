@@ -84,6 +84,10 @@ class Mixture(NamedTuple):
         sums = (joint.logsumexp(0).sum(dtype=torch.float64) for *_, joint in self._chunks(sample))
         return float(sum(sums)) / len(sample.x)
 
+    def likeliest(self, sample: Sample) -> Tensor:
+        """The number of each row's likeliest part."""
+        return torch.cat([joint.argmax(0) for *_, joint in self._chunks(sample)])
+
     def expect(self, sample: Sample) -> Expectation:
         """The E step."""
         current_progress().advance(0)

@@ -161,22 +161,27 @@ class MomentObjective:
         return torch.cat(gradients)
 
     def ascend(self, starts: Tensor, steps: int) -> Candidates:
-        """Replace each map by the polar factor of its gradient, until it settles."""
-        maps = starts.clone()
+        """Replace each map by the polar factor of its gradient, until it settles.
+
+        A step that lowers the score is taken back, and the map's later steps are damped. Left to
+        themselves, such steps swing ever wider, even from the best map of all.
+        """
+        maps, trying = starts.clone(), starts
+        gradients, damping = torch.zeros_like(maps), maps.new_zeros(len(maps))
         scores = torch.full((len(maps),), -torch.inf).to(maps)
         moving = torch.arange(len(maps), device=maps.device)
         for step in range(steps + 1):
             current_progress().advance(0)
-            gradient = self.gradient(maps[moving])
-            reached = (gradient * maps[moving]).sum((1, 2))
-            unsettled = (reached - scores[moving]).abs() > _SETTLED
-            scores[moving] = reached
-            moving, gradient = moving[unsettled], gradient[unsettled]
+            gradient = self.gradient(trying)
+            reached = (gradient * trying).sum((1, 2))
+            gain = reached - scores[moving]
+            rose, fell = moving[gain > 0], moving[gain <= 0]
+            maps[rose], gradients[rose] = trying[gain > 0], gradient[gain > 0]
+            scores[rose], damping[fell] = reached[gain > 0], 2 * damping[fell] + _DAMPING / self.dim
+            moving = moving[gain.abs() > _SETTLED]
             if step == steps or not len(moving):
                 break
-            # Bold steps find better basins, and damped ones stop a map from oscillating.
-            damping = _DAMPING * (step / steps) ** 2 / self.dim
-            maps[moving] = near_polar(gradient + damping * maps[moving])
+            trying = near_polar(gradients[moving] + damping[moving, None, None] * maps[moving])
         return Candidates(_orthogonal(maps), scores)
 
     def neighbours(self, t: Tensor, generator: Generator) -> Tensor:

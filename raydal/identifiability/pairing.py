@@ -10,10 +10,11 @@ import math
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 from torch.nn import functional as F
 
 from raydal.identifiability.certificate import TrialError
+from raydal.identifiability.growing import Isometry, grow
 from raydal.nn.orthogonal import polar
 from raydal.nn.projection import Components, Projection, Spread
 
@@ -44,6 +45,15 @@ class Pairing(NamedTuple):
     dim: int
     lossless: bool
 
+    def leading(self, count: int, dim: int) -> "Pairing":
+        """With only `count` components of each split, of which `dim` are kept."""
+        return Pairing(self.first.first(count), self.other.first(count), dim, self.lossless)
+
+    def between(self, a: Tensor, b: Tensor) -> "Pairing":
+        """The like of this for two other samples of raw rows."""
+        first, other = (pairing_with(self.first, self.dim, self.lossless, x).other for x in (a, b))
+        return self._replace(first=first, other=other)
+
     def identity(self) -> Tensor:
         """The orthogonal map that comes nearest to leaving the raw rows as they are."""
         return self.carry(self.first)
@@ -69,8 +79,25 @@ class Pairing(NamedTuple):
     def is_far(self, t: Tensor) -> bool:
         if not self.lossless:
             return self.movement(t).rms > FAR_AT_RMS
-        back = self.first.whitening().matrix.T @ self.other.colouring()
-        return TrialError.of(back @ t.to(back)).operator > FAR_AT_OPERATOR
+        return TrialError.of(self.back() @ t.to(self.first.axes)).operator > FAR_AT_OPERATOR
+
+    def back(self) -> Tensor:
+        """The other split's whitened components in the first's, where both are lossless."""
+        return self.first.whitening().matrix.T @ self.other.colouring()
+
+    def grown(self, t: Tensor, a: Tensor, b: Tensor, generator: Generator) -> Tensor:
+        """`t`, which maps the leading components, extended to all. `a` and `b` are the raw rows."""
+        first, other, count = self.first, self.other, len(t)
+        start = other.spreads[:count, None] * t.to(first.axes) * first.spreads[:count]
+        a, b = (first.rotation()(a).float(), other.rotation()(b).float())
+        isometry = grow(a, b, Isometry.nearest_to(start), generator)
+        return isometry.matrix.double() * first.spreads / other.spreads[:, None]
+
+    def moved(self, t: Tensor) -> Tensor:
+        """(columns,): the root-mean-square distance by which `t` moves each, over its spread."""
+        before = self.first.colouring()
+        after = self.other.colouring() @ t.to(before)
+        return (after - before).norm(dim=1) / before.norm(dim=1).clamp(min=1e-300)
 
     def undo(self, t: Tensor) -> Projection:
         """Raw rows, taken back through `t`, in the coordinates of the certificate."""

@@ -15,6 +15,7 @@ from raydal.identifiability.likelihood import by_likelihood, maximise_likelihood
 from raydal.identifiability.mixture import Mixture, Sample, fit_mixture
 from raydal.identifiability.moments import Candidates, MomentObjective
 from raydal.identifiability.pairing import Pairing
+from raydal.identifiability.rank_moments import mismatch, skewed_axes, terms
 from raydal.nn.neighbours import nearest
 from raydal.nn.projection import Projection
 
@@ -23,6 +24,7 @@ AS_GOOD_WITHIN = 0.03
 
 COMPARISONS = 12_000
 _MOST_ROUNDS = 8
+_DEVIATIONS = 2.5
 
 
 class NearAndFar(NamedTuple):
@@ -62,6 +64,16 @@ def near_and_far(
     return NearAndFar(refined(identity), next(filter(pairing.is_far, far), -identity))
 
 
+def mismatches(
+    a: Tensor, b: Tensor, pairing: Pairing, proposals: Tensor, generator: Generator
+) -> Tensor:
+    """What the near map and the far one leave of the samples' rank moments, over pure noise's."""
+    basis = skewed_axes(MomentObjective(a, b).b)
+    maps = near_and_far(a, b, pairing, proposals, generator)
+    found = [mismatch(a @ t.T.to(a) @ basis, b @ basis) for t in maps]
+    return torch.tensor(found, dtype=torch.float64) / terms(a.shape[1])
+
+
 def _mixture(x: Tensor, generator: Generator) -> Mixture:
     return fit_mixture(Sample(x), parts_for(*x.shape), generator)
 
@@ -88,6 +100,30 @@ def held_out_accuracies(plain: Tensor, mapped: Sequence[Tensor], generator: Gene
     return torch.tensor(accuracies, dtype=torch.float64).mean(0)
 
 
+class MomentEvidence(NamedTuple):
+    """The mean `mismatches` between random halves of all rows, and the spread of their gap."""
+
+    near: float
+    far: float
+    deviation: float
+
+    @classmethod
+    def of(cls, found: Tensor) -> "MomentEvidence":
+        """`found` is (halvings, 2), near then far."""
+        near, far = found.T
+        return cls(float(near.mean()), float(far.mean()), float((far - near).std()))
+
+    @property
+    def refutes(self) -> bool:
+        """Whether the far map is clearly the worse.
+
+        Under a symmetry the sample's own asymmetry is common to all halvings, and as large as the
+        noise of one. So the gap is held against the deviation, and not the standard error. What
+        the near map leaves beyond noise comes from its fit, and the far one may fit twice as badly.
+        """
+        return self.far - self.near > _DEVIATIONS * self.deviation + max(0.0, self.near - 1)
+
+
 class Evidence(NamedTuple):
     """Mean held-out two-sample accuracies over the trials."""
 
@@ -95,6 +131,8 @@ class Evidence(NamedTuple):
     far: float
     standard_error: float
     """The standard error of their difference."""
+    moments: MomentEvidence | None = None
+    """Sought only where the accuracies tie."""
 
     @classmethod
     def of(cls, accuracies: Tensor, rows: int) -> "Evidence":
@@ -105,9 +143,13 @@ class Evidence(NamedTuple):
         return cls(float(near.mean()), float(far.mean()), spread / math.sqrt(len(near)))
 
     @property
-    def ambiguous(self) -> bool:
+    def tied(self) -> bool:
         as_good = self.far - self.near + 2 * self.standard_error <= AS_GOOD_WITHIN
         return self.near <= NEAR_ALIGNS_AT and as_good
+
+    @property
+    def ambiguous(self) -> bool:
+        return self.tied and not (self.moments and self.moments.refutes)
 
 
 class Rival(NamedTuple):

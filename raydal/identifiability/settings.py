@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveInt
 
 from raydal.identifiability.adversarial import AdversarialMapper
+from raydal.identifiability.features import MOST_GROWN_DIM
 from raydal.identifiability.mappers import Mapper, MomentMapper
-from raydal.identifiability.moments import MOST_DIM
 from raydal.nn.divergence import DivergenceSettings
 from raydal.settings import JobSettings
 
 
 class CertifySettings(JobSettings):
-    dim: Annotated[int, Field(gt=0, le=MOST_DIM)] | None = None
+    dim: Annotated[int, Field(gt=0, le=MOST_GROWN_DIM)] | None = None
     """Principal components to keep. Unset, a rule chooses from the first split."""
     delta: Annotated[float, Field(gt=0, lt=1)] = 0.05
     """The most probability of a false certificate."""
@@ -27,7 +27,11 @@ class CertifySettings(JobSettings):
     augment: PositiveInt | None = None
     """Certify this many random deformations of the images instead."""
     rival: bool = True
-    """Whether to search for a rival map when certification fails."""
+    """Whether to search for a rival map, and for the cause, when certification fails."""
+    label_bound: bool = True
+    """Whether to bound the share of labels that a symmetry can change, where there are labels."""
+    check_order: bool = True
+    """Whether to test if neighbouring rows depend on each other, and then split in blocks."""
     diagnostics: bool = True
     """Whether to check the moment conditions."""
     moments: MomentMapper = MomentMapper()

@@ -1,17 +1,33 @@
-"""From the figures of a certificate to its verdict, in words that one can act on."""
+"""From the figures of a certificate to its verdict, with the cause and the next step in words."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from raydal.identifiability.certificate import NO_SYMMETRY_BELOW, TrialError, operator_bound
-from raydal.identifiability.pairing import PASSES_AT_RMS, Movement
-from raydal.identifiability.rival import AS_GOOD_WITHIN, NEAR_ALIGNS_AT, Evidence
+from raydal.errors import listed
+from raydal.identifiability.certificate import (
+    NO_SYMMETRY_BELOW,
+    PASSES_AT_ERROR,
+    TrialError,
+    operator_bound,
+)
+from raydal.identifiability.pairing import Movement
+from raydal.identifiability.rival import Evidence
 
 Verdict = Literal["identifiable", "ambiguous", "undecided"]
+Cause = Literal[
+    "few-rows",
+    "near-symmetry",
+    "discrete-columns",
+    "dependent-rows",
+    "mapper-failed",
+    "mapper-missed",
+    "whiten-once",
+]
 
-_PASSES_AT_ERROR = NO_SYMMETRY_BELOW / (2 + NO_SYMMETRY_BELOW)
-"""The ε at which 2ε / (1 − ε) reaches √3."""
+_LEAST_GROWTH, _AMPLE = 1.5, 4
+"""A run that failed needs more rows than it had, unless a quarter of them should have done."""
 
 
 @dataclass(frozen=True)
@@ -23,72 +39,122 @@ class Findings:
     lossless: bool
     dim: int
     split_rows: int
+    """The independent ones."""
+    rows: int
+    dependent: bool = False
+    """Whether the splits depend on each other, which voids every bound."""
+    discrete: bool = False
+    """Whether most columns have only a few values."""
 
     @property
     def bound(self) -> float:
-        return operator_bound(self.errors, self.whiten_each)
+        return math.inf if self.dependent else operator_bound(self.errors, self.whiten_each)
 
     @property
     def passed(self) -> bool:
         return self.bound < NO_SYMMETRY_BELOW and all(m.passes for m in self.movements)
 
 
-def decide(findings: Findings, evidence: Evidence | None) -> tuple[Verdict, str]:
-    """The verdict and its reason."""
+class Outlook(NamedTuple):
+    """What trials at other sample sizes say of a certificate that failed."""
+
+    split_rows: float | None
+    """The independent rows that a split would need. None if a far map ties at every size."""
+    columns: Sequence[str]
+    """Those that the best far map moves most."""
+
+
+class Decision(NamedTuple):
+    verdict: Verdict
+    reason: str
+    cause: Cause | None = None
+    rows_needed: int | None = None
+    symmetric_columns: Sequence[str] = ()
+
+
+def decide(findings: Findings, evidence: Evidence | None, outlook: Outlook | None) -> Decision:
     if findings.passed and findings.whiten_each:
-        features = (
-            "The data have" if findings.lossless else f"The {findings.dim} kept features have"
-        )
-        return "identifiable", (
-            f"{features} no affine symmetry but the identity, so at most one affine map can align "
-            "another domain with them."
+        what = "The data have" if findings.lossless else f"The {findings.dim} kept dimensions have"
+        return Decision(
+            "identifiable",
+            f"{what} no symmetry, so at most one linear map (with a shift) can align another "
+            "data set with them.",
         )
     if findings.passed:
-        return "undecided", (
+        reason = (
             "With one whitening for all splits the trials bound orthogonal symmetries, but cannot "
             "rule them out. Use --whiten each for a verdict."
         )
+        return Decision("undecided", reason, "whiten-once")
     if evidence and evidence.ambiguous:
-        return "ambiguous", (
-            "A map far from the identity aligns held-out rows as well as one near it, so "
-            "unlabelled data cannot choose between the two. Break the tie with a few target "
-            "labels, or with what you know of the features."
+        columns = outlook.columns if outlook else ()
+        reason = (
+            f"The data look the same after a large linear change{_mostly(columns)}, so unlabelled "
+            "rows cannot choose between two alignments. Break the tie with a few target labels, "
+            "or with what you know of the features."
         )
-    return "undecided", _obstacle(findings, evidence)
+        return Decision("ambiguous", reason, symmetric_columns=columns)
+    return _undecided(findings, outlook)
 
 
-def _obstacle(findings: Findings, evidence: Evidence | None) -> str:
-    trials = list(
-        zip(
-            findings.errors,
-            findings.movements or [Movement(0, 0)] * len(findings.errors),
-            strict=True,
+def _mostly(columns: Sequence[str]) -> str:
+    return f", mostly of the columns {listed(columns)}" * bool(columns)
+
+
+def _undecided(findings: Findings, outlook: Outlook | None) -> Decision:
+    if findings.dependent:
+        reason = (
+            "The rows are a series that is too short for how slowly it changes, so no bound is "
+            "given. Bring a longer one, or several with --group."
         )
-    )
-    more_rows = "Add rows, or lower --dim."
+        return Decision("undecided", reason, "dependent-rows")
+    moves = findings.movements or [Movement(0, 0)] * len(findings.errors)
+    trials = list(zip(findings.errors, moves, strict=True))
+    needed = _rows_needed(findings, outlook)
+    if findings.discrete:
+        reason = (
+            "Most columns are categories or have only a few values. A linear map that mixed them "
+            "would be plain to see, so the question hardly arises: match the columns by name with "
+            "raydal adapt, or --drop those to certify the rest."
+        )
+        return Decision("undecided", reason, "discrete-columns", needed)
     if failed := sum(math.inf in (error.operator, moved.rms) for error, moved in trials):
-        return (
+        reason = (
             f"The mapper failed in {failed} of {len(trials)} trials: it returned no finite map, or "
             f"a split varies in fewer than {findings.dim} dimensions. Check the mapper, add rows, "
             "or lower --dim."
         )
-    few = f"Too few rows: {findings.split_rows:,} a split"
-    if findings.split_rows < 2 * findings.dim**2:
-        return f"{few} cannot pin down a map in {findings.dim} dimensions. {more_rows}"
-    if evidence and evidence.near > NEAR_ALIGNS_AT:
-        return f"{few}, and not even a map near the identity aligns held-out rows. {more_rows}"
-    if evidence and evidence.far - evidence.near - 2 * evidence.standard_error <= AS_GOOD_WITHIN:
-        return f"{few} do not show whether a far map aligns as well as the identity. {more_rows}"
-
-    missed = sum(e.operator >= _PASSES_AT_ERROR or not m.passes for e, m in trials)
-    misses = f"missed the identity in {missed} of {len(trials)} trials"
-    if findings.movements and all(moved.rms <= PASSES_AT_RMS for moved in findings.movements):
-        return (
-            f"The mapper {misses}, along a direction of little variance: that is a weak symmetry, "
-            f"or too few rows to see that direction. {more_rows}"
+        return Decision("undecided", reason, "mapper-failed")
+    if needed or findings.split_rows < 2 * findings.dim**2:
+        enough = f"About {needed:,} should do, with --dim {findings.dim}" if needed else "Add rows"
+        reason = (
+            f"Too few rows: {findings.rows:,} cannot pin down a map in {findings.dim} dimensions. "
+            f"{enough}. A lower --dim may need fewer."
         )
-    worse = ", though the far maps that were found align worse" if evidence else ""
-    return f"The mapper {misses}{worse}. Raise --restarts, add rows, or lower --dim."
+        return Decision("undecided", reason, "few-rows", needed)
+    if outlook and outlook.split_rows is None:
+        reason = (
+            f"The data look nearly the same after a large linear change{_mostly(outlook.columns)}. "
+            "Ten times the rows might not tell the two apart: see whether label_bound shows it to "
+            "be harmless, or leave those directions out with --drop or a lower --dim."
+        )
+        return Decision("undecided", reason, "near-symmetry", None, outlook.columns)
+    missed = sum(e.operator >= PASSES_AT_ERROR or not m.passes for e, m in trials)
+    though = ", though the rows should suffice" if outlook else ""
+    reason = (
+        f"The mapper missed the hidden rotation in {missed} of {len(trials)} trials{though}. "
+        f"Raise --restarts{'' if outlook else ', add rows,'} or lower --dim."
+    )
+    return Decision("undecided", reason, "mapper-missed")
+
+
+def _rows_needed(findings: Findings, outlook: Outlook | None) -> int | None:
+    """To two digits."""
+    if not (outlook and outlook.split_rows):
+        return None
+    if (growth := outlook.split_rows / findings.split_rows) < 1 / _AMPLE:
+        return None
+    return int(float(f"{findings.rows * max(growth, _LEAST_GROWTH):.2g}"))
 
 
 def not_covered(findings: Findings, augmented: bool) -> list[str]:

@@ -1,8 +1,9 @@
-"""The demo's two jobs, on the digits that ship with scikit-learn."""
+"""The demo's three jobs, on the digits that ship with scikit-learn."""
 
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from raydal.data.domain import make_domain
@@ -30,23 +31,26 @@ _FOR_FEW_ROWS = {
     "adapt.classifier.steps": 1500,
     "adapt.womp.steps": 1000,
     "certify.restarts": 32,
-    "certify.rival": False,
+    "certify.dim": 4,
+    "certify.diagnostics": False,
 }
-"""`quick` suits tens of thousands of rows. No rival could be told from the identity on 1,797."""
+"""`quick` suits tens of thousands of rows."""
+_DEFORMED = {"certify.augment": 18_000}
+"""1,797 rows are too few for a certificate."""
 
 
 def _preset(name: str) -> DemoSettings:
     usual = DemoSettings(
         adapt=ADAPT_PRESETS[name]("digits", "rotated digits"), certify=CERTIFY_PRESETS[name](False)
     )
-    return usual.changed(_FOR_FEW_ROWS if name == "quick" else {})
+    return usual.changed(_DEFORMED | (_FOR_FEW_ROWS if name == "quick" else {}))
 
 
 PRESETS = {name: partial(_preset, name) for name in ADAPT_PRESETS}
 
 
 def demo_jobs(settings: DemoSettings) -> dict[str, Job]:
-    """Adapt from half of the digits to the other half, seen through a rotation of their pixels."""
+    """Adapt to digits seen through a rotation; certify the digits, and then with their mirrors."""
     images, labels = NAMED["digits"](Path())
     x = images.reshape(len(images), -1).astype(float)
     generator = stream(derive(settings.adapt.seed, "demo"))
@@ -55,7 +59,11 @@ def demo_jobs(settings: DemoSettings) -> dict[str, Job]:
     rotated = x[hidden] @ haar(x.shape[1], generator).numpy()
     target = make_domain("rotated digits", rotated, labels[hidden])
     digits = make_domain("digits", images, labels)
+    both_ways = np.concatenate([images, images[..., ::-1]]), np.tile(labels, 2)
     return {
         "adapt": AdaptJob(source, target, settings.adapt, ["map"]),
         "certify": CertifyJob(digits, settings.certify),
+        "certify-mirrored": CertifyJob(
+            make_domain("mirrored digits", *both_ways), settings.certify
+        ),
     }

@@ -10,7 +10,7 @@ import pyarrow as pa
 from raydal.data.domain import Domain
 from raydal.data.readers import batches, check_options, read_sheet
 from raydal.data.roles import Request, find
-from raydal.data.target_labels import row_ids
+from raydal.data.row_ids import row_ids
 from raydal.errors import InputError
 from raydal.jobs.predict import predictor_of
 from raydal.runs.folder import Run

@@ -41,5 +41,5 @@ def find_function(path: str, role: str, other_choices: str = "", home: Path = Pa
     if not all(path.partition(":")):
         raise InputError(f'the {role} must be {other_choices}module:function, not "{path}"')
     if not callable(found := imported(path, role, home)):
-        raise InputError(f"the {role} {path} is not a function")
+        raise InputError(f"the {role} {path} is not a function: name one, as module:function")
     return found

@@ -31,7 +31,7 @@ def chosen_device(asked: str) -> str:
     if asked == "cpu" or not (fault := gpu_fault()):
         return "cpu" if asked == "cpu" else "cuda"
     if asked == "cuda":
-        raise InputError(f"the device is cuda, but {fault}")
+        raise InputError(f"the device is cuda, but {fault}: use --device cpu")
     return "cpu"
 
 

@@ -52,6 +52,11 @@ class Components(NamedTuple):
     def whitening(self) -> Projection:
         return Projection(self.mean, self.axes / self.spreads / self.scales[:, None])
 
+    def rotation(self) -> Projection:
+        """Onto the axes, and scaled as a whole so that the mean variance is 1."""
+        size = self.spreads.square().mean().sqrt()
+        return Projection(self.mean, self.axes / size / self.scales[:, None])
+
     def colouring(self) -> Tensor:
         """(columns, rank): takes whitened rows z back to the columns, as mean + z · colouringᵀ."""
         return self.axes * self.spreads * self.scales[:, None]

@@ -64,7 +64,9 @@ def _network(
     try:
         network.load_state_dict(as_tensors(state))
     except RuntimeError:
-        raise InputError(f"the weights of {part.model} do not fit this encoder") from None
+        raise InputError(
+            f"the weights of {part.model} do not fit this encoder: pass the one that the run had"
+        ) from None
     return network
 
 

@@ -16,27 +16,29 @@ def dependence_notices(source: Domain, labels: np.ndarray) -> list[Notice]:
     """Warnings of duplicates and of ordered rows, unless groups keep related rows together."""
     if source.groups is not None:
         return []
-    rng, mend = (
-        np.random.default_rng(0),
-        "name what they share with --group, or the floor may be too high",
-    )
-    sample = source.take(rng.permutation(len(source))[: 4 * _MOST_ROWS])
-    repeats = sample.repeats()
-    copied = repeats >= Dependence.REPEATS_FROM * len(sample) and (
-        repeats
-        > Dependence.OVER_CHANCE * replace(sample, x=rng.permuted(sample.x, axis=0)).repeats()
-    )
+    mend = "name what they share with --group, or the floor may be too high"
+    copied = copied_share(source)
     alike = 0.0 if source.images else _serial_correlation(source, labels[:_MOST_ROWS])
     return notices(
         {
             "repeated-rows": copied
-            and f"{repeats / len(sample):.0%} of the rows of {source.name} repeat another. If they "
+            and f"{copied:.0%} of the rows of {source.name} repeat another. If they "
             f"are copies, remove them or {mend}",
             "ordered-rows": alike >= Dependence.SERIAL_FROM
             and f"neighbouring rows of {source.name} are alike (correlation {alike:.2f}), as in a "
             f"series or repeated measurements: {mend}",
         }
     )
+
+
+def copied_share(domain: Domain) -> float:
+    """The share of rows that repeat another, or 0 if they are few or chance explains them."""
+    rng = np.random.default_rng(0)
+    sample = domain.take(rng.permutation(len(domain))[: 4 * _MOST_ROWS])
+    if (repeats := sample.repeats()) < Dependence.REPEATS_FROM * len(sample):
+        return 0.0
+    by_chance = replace(sample, x=rng.permuted(sample.x, axis=0)).repeats()
+    return repeats / len(sample) if repeats > Dependence.OVER_CHANCE * by_chance else 0.0
 
 
 def _serial_correlation(domain: Domain, labels: np.ndarray) -> float:

@@ -174,7 +174,7 @@ def _scaling(domains: Sequence[Domain], splits: Sequence[Split]) -> Scaling:
     weights = torch.cat([torch.full((len(x),), 1 / len(x)) for x in samples])
     scaling = Scaling.of(torch.cat(samples), weights)
     if scaling.deviation.isinf().all():
-        raise InputError("all training rows are the same")
+        raise InputError("all training rows are the same: check how the data were saved")
     return scaling
 
 
@@ -192,10 +192,14 @@ def _notices(problem: Problem, wanted: int | None) -> list[Notice]:
             warn(
                 "unlabelled-domain",
                 f"{domain.name} has no labels, so nothing shows whether its classes were matched "
-                "to the right ones",
+                "to the right ones: label a few of its rows",
             )
         elif absent := problem.classes.filter((counts == 0).numpy()).to_pylist():
-            warn("absent-classes", f"{domain.name} has no training label of {listed(absent)}")
+            warn(
+                "absent-classes",
+                f"{domain.name} has no training label of {listed(absent)}: add some if it has "
+                "such rows",
+            )
         if wanted and 0 < len(split.shown) + len(split.validation) < wanted:
             warn("data", f"{domain.name} has only {len(split.shown):,} labels to train on")
         if repeats := len(split.repeats):

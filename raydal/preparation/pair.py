@@ -189,11 +189,17 @@ def _folds(units: Tensor, labels: Tensor) -> Tensor:
 def _notices(source: Domain, labels: Tensor, classes: pa.Array) -> list[Notice]:
     notices = []
     if unused := int((labels < 0).sum()):
-        message = f"{unused:,} rows of {source.name} have no label, and are unused"
+        message = (
+            f"{unused:,} rows of {source.name} have no label, and are unused: if they are rows to "
+            "label, move them to the target"
+        )
         notices.append(Notice(code="unlabelled-source-rows", message=message))
     rare = classes.filter((labels[labels >= 0].bincount() < FOLDS).numpy()).to_pylist()
     if rare:
-        message = f"{source.name} has under {FOLDS} rows, too few to learn from, of {listed(rare)}"
+        message = (
+            f"{source.name} has under {FOLDS} rows, too few to learn from, of {listed(rare)}: add "
+            "rows, or merge such classes"
+        )
         notices.append(Notice(code="rare-classes", message=message))
     spellings = Counter(map(label_key, classes.to_pylist()))
     if alike := [label for label in classes.to_pylist() if spellings[label_key(label)] > 1]:

@@ -1,20 +1,25 @@
 """Cut the data of `certify` into independent splits, or make those by deforming it."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
 
+from raydal.constants import Series
 from raydal.data.deform import deform
 from raydal.data.domain import Domain
 from raydal.errors import InputError
 from raydal.identifiability.certificate import split_count, split_rows
 from raydal.identifiability.settings import CertifySettings
 from raydal.nn.training import stream
-from raydal.runs.summaries import Notice
+from raydal.preparation import series
+from raydal.preparation.dependence import copied_share
+from raydal.runs.summaries import Notice, notices
 from raydal.seeds import derive
 from raydal.tensors import Tensors
 from raydal.units import Unit
@@ -34,11 +39,59 @@ class Split(NamedTuple):
     """The numbers of rows that are independent of each other: one of each group."""
 
 
-def _groups(domain: Domain) -> Tensor:
-    if domain.groups is None:
-        return torch.arange(len(domain))
-    numbers = domain.groups.cast(pa.string()).dictionary_encode().indices
-    return torch.tensor(numbers.to_numpy(), dtype=torch.int64)
+class Grouping(NamedTuple):
+    """Which rows must stay in one split."""
+
+    groups: Tensor
+    """The number of each row's group, from 0."""
+    spacing: int | None = None
+    """In a block of a series, rows this far apart are independent. In other groups none are."""
+    notices: Sequence[Notice] = ()
+    withheld: bool = False
+    """Whether the groups still depend on each other, so that no certificate holds."""
+
+
+def grouping(domain: Domain, settings: CertifySettings) -> Grouping:
+    """The user's groups, or else blocks of a series, or else the copies of each row."""
+    count = split_count(settings.delta)
+    if domain.groups is not None:
+        numbers = domain.groups.cast(pa.string()).dictionary_encode().indices.to_numpy()
+        if (total := int(numbers.max()) + 1) < count:
+            raise InputError(f"{domain.name} has too few groups: {total}, for {count} splits")
+        return Grouping(torch.tensor(numbers, dtype=torch.int64), None, _repeated_rows(domain))
+    firsts, groups = np.arange(len(domain)), np.arange(len(domain))
+    if (copied := copied_share(domain)) and domain.varied:
+        firsts, groups = np.unique(domain.originals(), return_inverse=True)
+    distinct = domain.take(firsts) if len(firsts) < len(domain) else domain
+    found = notices(
+        {
+            "repeated-rows": distinct is not domain
+            and f"{copied:.0%} of the rows repeat another, so the copies of a row stay in one "
+            "split. If other rows belong together too, name what they share with --group"
+        }
+    )
+    labels = distinct.codes(pa.array([]) if distinct.labels is None else distinct.labels.unique())
+    lag = series.memory(distinct.x, labels) if settings.check_order else 1
+    if lag == 1:
+        return Grouping(torch.from_numpy(groups), None, found or _repeated_rows(domain))
+    per_split = len(distinct) // (count * Series.BLOCK * lag)
+    withheld = per_split < Series.FEWEST_A_SPLIT
+    blocks = count * max(per_split, Series.FEWEST_A_SPLIT)
+    done = (
+        "the series is too short to cut into independent parts"
+        if withheld
+        else f"they are split in blocks of {len(distinct) // blocks:,}"
+    )
+    message = (
+        f"rows up to {lag:,} apart are alike, as in a time series, so {done}. If they are "
+        "independent and only sorted, pass --set check_order=false"
+    )
+    return Grouping(
+        torch.from_numpy(groups * blocks // len(distinct)),
+        None if withheld else math.ceil(lag * len(domain) / len(distinct)),
+        [*found, Notice(code="ordered-rows", message=message)],
+        withheld,
+    )
 
 
 def _check_size(name: str, rows: int, smallest: int, settings: CertifySettings) -> None:
@@ -50,19 +103,21 @@ def _check_size(name: str, rows: int, smallest: int, settings: CertifySettings) 
         )
 
 
-def cut(domain: Domain, settings: CertifySettings) -> list[Split]:
-    count, groups = split_count(settings.delta), _groups(domain)
-    if domain.groups is not None and (total := int(groups.max()) + 1) < count:
-        raise InputError(f"{domain.name} has too few groups: {total}, for {count} splits")
+def cut(domain: Domain, settings: CertifySettings, grouped: Grouping) -> list[Split]:
+    groups, spacing, count = grouped.groups, grouped.spacing, split_count(settings.delta)
     parts = split_rows(groups, count, stream(derive(settings.seed, "splits")))
     _check_size(domain.name, len(domain), min(map(len, parts)), settings)
     splits = []
     for rows in parts:
         sizes = groups[rows].unique_consecutive(return_counts=True)[1]
-        splits.append(
-            Split(torch.from_numpy(domain.x[rows.numpy()]), rows, sizes.cumsum(0) - sizes)
-        )
+        independent = torch.arange(0, len(rows), spacing) if spacing else sizes.cumsum(0) - sizes
+        splits.append(Split(torch.from_numpy(domain.x[rows.numpy()]), rows, independent))
     return splits
+
+
+def independent_rows(splits: Sequence[Split], most: int) -> Tensor:
+    """Up to `most` rows that are independent of each other, from all the splits."""
+    return torch.cat([split.x[split.independent[: most // len(splits)]] for split in splits])
 
 
 def check_deformable(domain: Domain, rows: int, settings: CertifySettings) -> None:
@@ -99,7 +154,7 @@ def deformed(domain: Domain, rows: int, settings: CertifySettings, each: Each) -
     ]
 
 
-def repeated_rows(domain: Domain) -> list[Notice]:
+def _repeated_rows(domain: Domain) -> list[Notice]:
     """A warning if rows repeat, unless their groups keep them together."""
     repeats = domain.repeats()
     message = (

@@ -11,55 +11,42 @@ from raydal.reports.plots import adapt as plots
 from raydal.reports.plots import shift as shift_plots
 from raydal.reports.words import adapt as words
 from raydal.reports.words import labels, shift
-from raydal.reports.words.numbers import figure, share
+from raydal.reports.words.numbers import figure
 from raydal.runs.folder import Run
 from raydal.runs.summaries import AdaptSummary, Evaluation
 
 _LEAST_CERTAIN, _MOST_CLASSES, _MOST_COLUMNS, _HISTOGRAMS = 15, 100, 10, 3
-_REASSURING_FROM = 0.7
 
 
 def outline(summary: Evaluation, run: Run) -> Outline:
-    floor, estimate = summary.accuracy_floor, summary.accuracy_estimate
-    rows = f"{len(run.tables['predictions']):,} target rows"
-    guess = f" The best guess is {share(estimate)}." * (estimate is not None)
-    if floor is None:
-        answer = f"Nothing vouches for the labels of the {rows}: there is no floor.{guess}"
-    else:
-        answer = (
-            f"At least {share(floor)} of the {rows} are labelled correctly, if a member of the "
-            f"worst-case set errs no more on the target than on the source.{guess}"
-        )
-    answer += f" {words.trust(summary)}"
-    sure = summary.trust == "supported" and (floor or 0) >= _REASSURING_FROM
-    tone = "bad" if floor is None or summary.trust == "doubtful" else "good" if sure else "open"
-    if isinstance(summary, AdaptSummary) and summary.accuracy_interval and summary.target_labels:
-        answer, sure = labels.answer(summary), summary.accuracy_interval[0] >= _REASSURING_FROM
-        tone = (
-            "bad" if summary.target_labels.sampling == "not-random" else "good" if sure else "open"
-        )
-    title = f"{summary.source} → {summary.target}"
-    return Outline(title, answer, tone, list(_sections(summary, run)))
+    return Outline(f"{summary.source} → {summary.target}", list(_sections(summary, run)))
 
 
 def _sections(summary: Evaluation, run: Run) -> Iterator[Section]:
     predictions, checked = run.tables["predictions"], summary.oracle_accuracy is not None
-    if isinstance(summary, AdaptSummary) and summary.shift:
-        yield Section("The shift", [shift.seen(summary)])
-    if (moved := run.tables.get("shift")) is not None:
-        yield Section("What moved", list(_moved(moved)))
+    accuracies = Table(words.accuracies(summary, predictions))
+    if isinstance(summary, AdaptSummary):
+        compared = [words.against_unadapted(summary), labels.learnt(summary)]
+        yield Section("Adapted against unadapted", [*compared, accuracies])
+        moved = run.tables.get("shift")
+        if summary.shift or moved is not None:
+            drawn = () if moved is None else _moved(moved)
+            yield Section("What moved", [shift.seen(summary), *drawn])
+    else:
+        yield Section("Accuracy", [accuracies])
+    text = "The model is least sure of these. To measure the accuracy, label random rows instead."
+    yield Section("Which rows to check", [text, _least_certain(summary, predictions)])
+    if isinstance(summary, AdaptSummary) and summary.by_class:
+        yield Section("By class", [Table(*words.by_class(summary, _MOST_CLASSES))])
+
     parts: list[str | Table] = [
         f"The predictor is {summary.predictor}.",
-        Table(words.accuracies(summary, predictions)),
         words.proviso(summary),
         *[Table(*words.checks(summary))] * bool(summary.checks),
     ]
     if isinstance(summary, AdaptSummary):
         parts += [Table(*words.families(summary)), f"Protocol: {summary.protocol}."]
-        parts += filter(None, [labels.learnt(summary), labels.advice(summary)])
-    yield Section("Floor and estimate", parts)
-    if isinstance(summary, AdaptSummary) and summary.by_class:
-        yield Section("By class", [Table(*words.by_class(summary, _MOST_CLASSES))])
+    yield Section("What the floor rests on", parts)
 
     marks = "Filled marks are the worst-case set, and stars are trained against it."
     line = " Above the dashed line, WOMP is at least the true error." * checked
@@ -78,8 +65,6 @@ def _sections(summary: Evaluation, run: Run) -> Iterator[Section]:
     draw = partial(plots.disagreement, run.tables["disagreement"], summary.models)
     yield Section("Disagreement", [text, Plot("disagreement", "Darker pairs differ more.", draw)])
     yield Section("Confidence", list(_calibration(summary, run.tables["calibration"])))
-    text = "Check these first. To measure the accuracy, label the rows of raydal sample instead."
-    yield Section("The least certain rows", [text, _least_certain(summary, predictions)])
 
 
 def _moved(table: pa.Table) -> Iterator[Plot]:

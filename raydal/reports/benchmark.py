@@ -28,4 +28,4 @@ def outline(summary: BenchmarkSummary, run: Run) -> Outline:
         *[Section("The runs", [marks, *plots])] * bool(plots),
         Section("The pairs", [Table(*words.pairs(summary)), "results.parquet has every run."]),
     ]
-    return Outline(f"{len(summary.results)} runs of adapt", words.answer(summary), "open", sections)
+    return Outline(f"{len(summary.results)} runs of adapt", sections)

@@ -1,31 +1,26 @@
 """The page of `certify`."""
 
-import math
 from collections.abc import Iterator
 from functools import partial
 
+from raydal.identifiability.certificate import PASSES_AT_ERROR
 from raydal.reports.outline import Outline, Plot, Section, Table
 from raydal.reports.plots import certify as plots
 from raydal.reports.words import certify as words
 from raydal.runs.folder import Run
 from raydal.runs.summaries import CertifySummary
 
-_TONES = {"identifiable": "good", "ambiguous": "bad", "undecided": "open"}
-_NO_SYMMETRY_UP_TO = math.sqrt(3) / (2 + math.sqrt(3))
-"""The ε at which the bound 2ε / (1 − ε) reaches √3."""
-
 
 def outline(summary: CertifySummary, run: Run) -> Outline:
-    title, verdict = f"{summary.data}: {summary.verdict}", summary.verdict
-    return Outline(title, summary.reason, _TONES[verdict], list(_sections(summary, run)))
+    return Outline(f"{summary.data}: {summary.verdict}", list(_sections(summary, run)))
 
 
 def _sections(summary: CertifySummary, run: Run) -> Iterator[Section]:
-    table = Table(words.bounds(summary))
+    table = Table([*words.main_figures(summary), *words.bounds(summary)])
     yield Section("The certificate", [words.extent(summary), table, words.not_covered(summary)])
 
     each, trials = summary.whiten == "each", run.tables["trials"]
-    limits = {"operator_error": ("‖T − I‖₂", _NO_SYMMETRY_UP_TO if each else None)}
+    limits = {"operator_error": ("‖T − I‖₂", PASSES_AT_ERROR if each else None)}
     if each and summary.dimensions_dropped:
         limits |= {"projection_error": ("projection", 0.25), "direction_error": ("direction", 0.5)}
     caption = "The worst trial sets each bound." + " A dashed line is its limit." * each

@@ -6,7 +6,6 @@ from functools import partial
 from raydal.reports.outline import Outline, Plot, Section, Table
 from raydal.reports.plots import invariant as plots
 from raydal.reports.words import invariant as words
-from raydal.reports.words.numbers import figure, share
 from raydal.runs.folder import Run
 from raydal.runs.invariant import InvariantSummary
 
@@ -20,25 +19,8 @@ _LOSSES = {
 
 
 def outline(summary: InvariantSummary, run: Run) -> Outline:
-    known = {name: value for name, value in summary.accuracy.items() if value is not None}
-    answer = "No domain has held-out labels, so the accuracy is unknown."
-    if known:
-        worst = min(known, key=known.__getitem__)
-        among = "" if len(known) == len(summary.domains) else " of those with labels"
-        answer = (
-            f"On held-out rows the classifier is right {share(known[worst])} of the time in the "
-            f"worst domain{among}, {worst}, and {share(summary.mean_accuracy)} on average."
-        )
-    distance, floor = map(figure, (summary.wasserstein_normalised, summary.wasserstein_floor))
-    labels = ", by predicted labels," * (summary.distance_labels == "predicted")
-    answer += f" The normalised distance between the domains{labels} is {distance}"
-    plain = f"none-{summary.predictor.partition('-')[2]}"
-    for model in summary.models:
-        if model.name == plain != summary.predictor and not model.diverged:
-            answer += f", against {figure(model.wasserstein_normalised)} without a critic"
-    answer += f"; for one domain it would be {floor}."
     title = f"One classifier for {len(summary.domains)} domains"
-    return Outline(title, answer, "open", list(_sections(summary, run)))
+    return Outline(title, list(_sections(summary, run)))
 
 
 def _sections(summary: InvariantSummary, run: Run) -> Iterator[Section]:

@@ -28,8 +28,4 @@ class Section(NamedTuple):
 
 class Outline(NamedTuple):
     title: str
-    answer: str
-    """A sentence or two."""
-    tone: str
-    """`good`, `bad` or `open`."""
     sections: Sequence[Section]

@@ -9,10 +9,10 @@ from typing import Any
 import jinja2
 
 from raydal.errors import printable
-from raydal.reports import adapt, benchmark, certify, invariant, tune
+from raydal.reports import adapt, align, benchmark, certify, invariant, tune
 from raydal.reports.outline import Outline, Plot, Section, Table
 from raydal.reports.plots.style import PANEL, content, styled
-from raydal.reports.words import columns
+from raydal.reports.words import answers, columns
 from raydal.runs.folder import Run
 from raydal.runs.summaries import Notice
 from raydal.settings import flattened
@@ -24,6 +24,7 @@ _OUTLINES: dict[str, Any] = {
     "invariant": invariant.outline,
     "tune": tune.outline,
     "benchmark": benchmark.outline,
+    "align": align.outline,
 }
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("raydal.reports", ""),
@@ -70,6 +71,7 @@ def page(run: Run) -> bytes:
     with styled():
         text = _TEMPLATES.get_template("page.html").render(
             outline=outline,
+            answer=answers.answer(run.summary),
             sections=[(each.title, list(blocks(each.parts))) for each in outline.sections],
             summary=run.summary,
             data=Table([each.name, " × ".join(map(str, each.shape))] for each in record.data),
@@ -103,7 +105,10 @@ def illustrated(run: Run) -> Run:
             run = dataclasses.replace(run, pictures=drawn)
         return dataclasses.replace(run, report=page(run))
     except Exception as error:
-        message = f"the report could not be drawn: {type(error).__name__}: {error}"
+        message = (
+            f"the report could not be drawn: {type(error).__name__}: {error}. The results stand; "
+            "raydal report tries again"
+        )
         warnings = [*run.summary.warnings, Notice(code="no-report", message=message)]
         return dataclasses.replace(
             run, report=None, summary=run.summary.model_copy(update={"warnings": warnings})

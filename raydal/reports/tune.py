@@ -6,18 +6,12 @@ from functools import partial
 from raydal.reports.outline import Outline, Plot, Section, Table
 from raydal.reports.plots.tune import against
 from raydal.reports.words import tune as words
-from raydal.reports.words.numbers import figure
 from raydal.runs.folder import Run
 from raydal.runs.sweep import TuneSummary
 
 
 def outline(summary: TuneSummary, run: Run) -> Outline:
     trials, best = summary.trials, summary.best_trial
-    if best is None:
-        answer = words.why_no_best(summary)
-    else:
-        score = figure(trials[best].score)
-        answer = f"The best settings are {words.best(summary)}, with a score of {score}."
     where = [f"The best run is in {summary.best_run}, with its own report."] * (best is not None)
     listed: list[str | Table] = [Table(*words.trials(summary)), *words.remarks(summary), *where]
     sections = [Section("The trials", listed)]
@@ -40,6 +34,4 @@ def outline(summary: TuneSummary, run: Run) -> Outline:
         ]
         sections.append(Section(f"By {key}", plots))
     title = f"{len(trials)} trials of {summary.tuned}"
-    return Outline(
-        title, f"{answer} {words.score(summary)}", "bad" if best is None else "open", sections
-    )
+    return Outline(title, sections)

@@ -1,9 +1,11 @@
 """Stream tables to one file of the user's choice."""
 
+import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -17,10 +19,10 @@ _FORMULA = r"^[=+\-@\t\r]"
 _NUMBER = r"^[-+]?[\d.]+([eE][-+]?\d+)?$"
 
 
-def check_export(path: Path, data: object) -> Path:
+def check_export(path: Path, data: object, suffixes: Sequence[str] = (".csv", ".parquet")) -> Path:
     """Refuse a file of another kind, or one whose loss would hurt."""
-    if path.suffix.lower() not in (".csv", ".parquet") or path.is_dir():
-        raise InputError(f'the predictions go to a .csv or .parquet file, not to "{path}"')
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise InputError(f'the predictions go to a {" or ".join(suffixes)} file, not to "{path}"')
     if is_part_of_a_run(path.resolve()):
         raise InputError(f"{path} belongs to a run, which would be spoilt: choose another file")
     if isinstance(data, str | os.PathLike) and path.resolve() == Path(data).expanduser().resolve():
@@ -36,6 +38,25 @@ def export(tables: Iterator[pa.Table], path: Path) -> None:
         for part in ([first], tables):
             for table in part:
                 writer.write_table(without_formulas(table) if as_csv else table)
+
+
+def export_rows(parts: Iterator[np.ndarray], path: Path) -> int:
+    """Write float32 rows to an .npy file as they come, and return their number."""
+    first, rows = next(parts), 0
+
+    def write_header(rows: int) -> None:
+        # NumPy pads a header so that the first axis may grow in place.
+        header = np.lib.format.header_data_from_array_1_0(first)
+        np.lib.format.write_array_header_1_0(file, header | {"shape": (rows, first.shape[1])})
+
+    with whole_file(path) as file:
+        write_header(0)
+        for part in itertools.chain([first], parts):
+            file.write(part.tobytes())
+            rows += len(part)
+        file.seek(0)
+        write_header(rows)
+    return rows
 
 
 def without_formulas(table: pa.Table) -> pa.Table:

@@ -16,6 +16,7 @@ import pydantic
 import safetensors.numpy
 
 from raydal.errors import InputError
+from raydal.runs.align import AlignSummary
 from raydal.runs.benchmark import BenchmarkSummary
 from raydal.runs.files import is_scratch, locked, write_together, write_whole
 from raydal.runs.invariant import InvariantSummary
@@ -36,6 +37,7 @@ AnySummary = (
     | InvariantSummary
     | TuneSummary
     | BenchmarkSummary
+    | AlignSummary
 )
 
 T = TypeVar("T")
@@ -50,6 +52,7 @@ _SUMMARIES: dict[str, type[AnySummary]] = {
     "invariant": InvariantSummary,
     "tune": TuneSummary,
     "benchmark": BenchmarkSummary,
+    "align": AlignSummary,
 }
 _TABLES = (
     *("trials", "axes", "margins", "examples"),
@@ -57,7 +60,7 @@ _TABLES = (
     *("curves", "umap", "columns"),
     *("results", "sample", "shift"),
 )
-_WEIGHTS = ("rival", "models", "relevance")
+_WEIGHTS = ("rival", "models", "relevance", "map")
 _PICTURES = ("rival", "umap", "relevance", "responses")
 
 
@@ -79,7 +82,10 @@ def _read_json(path: Path) -> dict[str, object]:
         content = json.loads(path.read_bytes())
         newer = content["format_version"] > FORMAT_VERSION
     except (OSError, ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged, or was not written by raydal") from None
+        raise InputError(
+            f"{path} is damaged, or was not written by raydal: copy the run again, or repeat its "
+            "command"
+        ) from None
     if newer:
         raise InputError(f"{path} was written by a newer raydal: upgrade to open it")
     return dict(content)
@@ -89,7 +95,10 @@ def _validated(kind: type[M], path: Path) -> M:
     try:
         return kind.model_validate(_read_json(path))
     except pydantic.ValidationError:
-        raise InputError(f"{path} is damaged, or was not written by raydal") from None
+        raise InputError(
+            f"{path} is damaged, or was not written by raydal: copy the run again, or repeat its "
+            "command"
+        ) from None
 
 
 def _earlier_record(folder: Path, record: JobRecord) -> JobRecord | None:
@@ -217,7 +226,9 @@ def load(folder: Path) -> Run:
         raise InputError(f"{folder} is not a run: it has no job.json")
     record = _validated(JobRecord, folder / "job.json")
     if record.job not in _SUMMARIES:
-        raise InputError(f'{folder} holds a job that this raydal does not know: "{record.job}"')
+        raise InputError(
+            f'{folder} holds a job that this raydal does not know, "{record.job}": upgrade it'
+        )
     if not (folder / "summary.json").is_file():
         raise InputError(f"{folder} holds an unfinished run: repeat its command to finish it")
     summary = _validated(_SUMMARIES[record.job], folder / "summary.json")

@@ -77,6 +77,9 @@ class RivalEvidence(Record):
     near_accuracy: float
     far_accuracy: float
     standard_error: float
+    near_mismatch: Figure = None
+    far_mismatch: Figure = None
+    """Of rank moments between halves of the rows, where 1 is noise. Only if the accuracies tie."""
     swaps: list[ClassSwap] | None
     """The classes that the saved rival map swaps. Null without labels, or without such a map."""
 
@@ -110,11 +113,30 @@ class Diagnostics(Record):
     third_moments: ThirdMoments
 
 
+class LabelClassifier(Record):
+    """The classifier of which `label_bound` speaks, and its trials."""
+
+    dim: int
+    """The principal components that it reads."""
+    accuracy: float
+    commonest_share: float
+    """The accuracy of always naming the commonest class."""
+    confidence: float
+    changed: list[float]
+    """The share of held-out rows to which each trial's map gave another label."""
+
+
 class CertifySummary(Summary):
     job: Literal["certify"] = "certify"
     data: str
     verdict: Literal["identifiable", "ambiguous", "undecided"]
     reason: str
+    cause: str | None = None
+    """Why it is `undecided`, as a code."""
+    rows_needed: int | None = None
+    """About how many rows would certify the same dimensions."""
+    symmetric_columns: list[str] = []
+    """Those that a far map which fits the data moves most."""
     not_covered: list[str]
     confidence: float
     rows: int
@@ -131,6 +153,9 @@ class CertifySummary(Summary):
     margin: Figure
     share_beyond_bound: Figure
     share_beyond_twice_bound: Figure
+    label_bound: Figure = None
+    """The most share of rows whose predicted label any orthogonal symmetry can change."""
+    label_trials: LabelClassifier | None = None
     evidence: RivalEvidence | None
     diagnostics: Diagnostics | None
 
@@ -264,6 +289,8 @@ class AdaptSummary(Evaluation):
     shift: ShiftRecord | None = None
     """Null unless the domains are tables with the same columns."""
     oracle_source_only_accuracy: Figure
+    changed_by_adapting: Figure = None
+    """The share of the target's rows that a model of the source alone labels otherwise."""
     families: list[Family]
     metric: Metric = "accuracy"
     target_labels: LabelsRecord | None = None

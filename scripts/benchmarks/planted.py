@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+import scipy.signal
 from numpy.typing import NDArray
 
 Rows = NDArray[np.float64]
@@ -44,6 +45,32 @@ def gaussian_plane(rng: np.random.Generator, rows: int, symmetric: bool) -> Rows
     if symmetric:
         x[:, 2:] = rng.normal(size=(rows, 2))
     return x @ _MIXING
+
+
+def mirrored_labels(
+    rng: np.random.Generator, rows: int, share: float
+) -> tuple[Rows, NDArray[np.int64]]:
+    """The sign of the first column is a symmetry. It is the label of a `share` of the rows."""
+    x, by_sign = skewed(rng, rows, 3), rng.random(rows) < share
+    x[:, 0] = rng.choice([-1, 1], rows) * (2 + 0.3 * rng.normal(size=rows))
+    x[:, 1] += np.where(by_sign, 8, 0)
+    other = ~by_sign & (rng.random(rows) < 0.4)
+    x[:, 2] += np.where(other, 9, 0)
+    return x, np.where(by_sign, 2 + (x[:, 0] > 0), other)
+
+
+def series(rng: np.random.Generator, rows: int, dim: int, correlation: float) -> Rows:
+    """A stationary Gaussian AR(1) series, whose law every rotation leaves as it is."""
+    noise = rng.normal(size=(rows, dim)) * np.sqrt(1 - correlation**2)
+    start = correlation * rng.normal(size=(1, dim))
+    return np.asarray(scipy.signal.lfilter([1], [1, -correlation], noise, axis=0, zi=start)[0])
+
+
+def skewed_classes(rng: np.random.Generator, rows: int, dim: int) -> Rows:
+    """Three classes of independent gamma coordinates, of which some are much alike by chance."""
+    labels, shapes = rng.choice(3, rows, p=rng.dirichlet([8] * 3)), rng.uniform(1, 6, dim)
+    x = (rng.gamma(shapes, size=(rows, dim)) - shapes) / np.sqrt(shapes)
+    return np.asarray(x + rng.normal(size=(3, dim))[labels])
 
 
 PLANTED: dict[str, Callable[[np.random.Generator, int, bool], Rows]] = {

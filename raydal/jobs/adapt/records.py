@@ -88,7 +88,12 @@ def _summary(done: Finishing, source: str, probabilities: Tensor) -> AdaptSummar
             *doubts,
             *_label_notices(done),
             *(
-                Notice(code="family-failed", message=f"the family {k} failed, and is left out: {v}")
+                Notice(
+                    code="family-failed",
+                    message=(
+                        f"the family {k} failed, and is left out: {v}. Run it alone to see more"
+                    ),
+                )
                 for k, v in done.training.failures.items()
             ),
             *(notice for each in done.judged for notice in each.ensemble.notices()),
@@ -113,6 +118,9 @@ def _oracle_fields(done: Finishing, probabilities: Tensor) -> tuple[dict[str, An
     fields = oracle.summary(probabilities[others], None if groups is None else groups[others])
     unadapted = {} if baseline is None else done.oracle.take(done.prepared.rows).scores(baseline)
     fields["oracle_source_only_accuracy"] = unadapted.get("oracle_accuracy")
+    if baseline is not None:
+        changed = baseline.argmax(1) != probabilities[done.prepared.rows].argmax(1)
+        fields["changed_by_adapting"] = float(changed.double().mean())
     return fields, oracle.sampling_notices(probabilities[others])
 
 

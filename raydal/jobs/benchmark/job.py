@@ -255,5 +255,6 @@ def _messages(results: Sequence[Result]) -> Mapping[str, object]:
         and f"{len(failed)} of {len(results)} runs failed, and the same command tries them again. "
         f"The first was {failed[0].family} on {failed[0].name}: {failed[0].error}",
         "no-labels": unlabelled
-        and f"{len(unlabelled)} of the targets have no labels to score by, and so no accuracy",
+        and f"{len(unlabelled)} of the targets have no labels to score by, and so no accuracy: "
+        "add their label column",
     }

@@ -28,7 +28,7 @@ def read_pairs(pairs: object, request: Request, folder: Path) -> list[Pair]:
     home = Path(pairs).expanduser().parent if isinstance(pairs, str | os.PathLike) else Path()
     listing = pairs if isinstance(pairs, Mapping) else _listing(pairs, request)
     if not listing:
-        raise InputError("there are no pairs")
+        raise InputError("there are no pairs: add a row with a name, a source and a target")
     return [_read(str(name), given, home, request, folder) for name, given in listing.items()]
 
 

@@ -5,27 +5,31 @@ from functools import partial
 from typing import TypeVar
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from raydal.identifiability.features import Features
 from raydal.identifiability.pairing import Pairing
 from raydal.identifiability.rival import (
     COMPARISONS,
     Evidence,
+    MomentEvidence,
     NearAndFar,
     Rival,
     held_out_accuracies,
+    mismatches,
     near_and_far,
     propose,
 )
 from raydal.jobs.certify.mapping import MapUnits
-from raydal.preparation.splits import Split
+from raydal.nn.orthogonal import polar
+from raydal.preparation.splits import Split, independent_rows
 from raydal.units import Unit
 
 R = TypeVar("R")
 
 _STAGE = "rival search"
 _MOST_ROWS = 20_000
+_HALVED_ROWS, _HALVINGS = 18_000, 8
 
 
 def _unit(step: str, call: partial[R]) -> Unit[R]:
@@ -62,8 +66,8 @@ def search(
     splits: Sequence[Split], pairings: Sequence[Pairing], features: Features, maps: MapUnits
 ) -> Rival:
     """Fit a near and a far map in each trial, and score both on the splits that it did not see."""
-    fitted = zip(pairings, _fit(splits, pairings, maps), strict=True)
-    reads = [[pairing.undo(t) for t in both] for pairing, both in fitted]
+    fitted = _fit(splits, pairings, maps)
+    reads = [[each.undo(t) for t in both] for each, both in zip(pairings, fitted, strict=True)]
     others = splits[1:]
     rows = [split.x[split.independent[: COMPARISONS // (len(others) - 1)]] for split in others]
     units = []
@@ -73,5 +77,29 @@ def search(
         call = partial(held_out_accuracies, plain, mapped, maps.stream(_STAGE, trial, "held out"))
         units.append(_unit("held-out test", call))
     accuracies = torch.stack(maps.runner.run(units))
+    evidence = Evidence.of(accuracies, len(held_out))
+    if evidence.tied:
+        evidence = evidence._replace(moments=_moments(splits, pairings, fitted, maps))
     _, far = reads[int(accuracies[:, 1].argmin())]
-    return Rival(Evidence.of(accuracies, len(held_out)), accuracies, far)
+    return Rival(evidence, accuracies, far)
+
+
+def halved(x: Tensor, pairings: list[Pairing], far: list[Tensor], generator: Generator) -> Tensor:
+    """The `mismatches` between random halves of `x`, from the trials' `far` maps."""
+    a, b = (x[rows] for rows in torch.randperm(len(x), generator=generator).chunk(2))
+    halves = pairings[0].between(a, b)
+    back = polar(halves.first.colouring().T @ pairings[0].first.whitening().matrix).T
+    each = zip(pairings, far, strict=True)
+    proposals = [halves.carry(trial.other) @ polar(t) @ back for trial, t in each]
+    a, b = halves.first.whitening()(a).float(), halves.other.whitening()(b).float()
+    return mismatches(a, b, halves, torch.stack(proposals), generator)
+
+
+def _moments(
+    splits: Sequence[Split], pairings: Sequence[Pairing], fitted: list[NearAndFar], maps: MapUnits
+) -> MomentEvidence:
+    """Nearest neighbours miss what is plain in moments, above all with several splits' rows."""
+    x = independent_rows(splits, _HALVED_ROWS)
+    call = partial(halved, x, list(pairings), [each.far for each in fitted])
+    calls = [partial(call, maps.stream(_STAGE, "halves", number)) for number in range(_HALVINGS)]
+    return MomentEvidence.of(torch.stack(maps.runner.run([_unit("moments", c) for c in calls])))

@@ -141,24 +141,26 @@ class Records:
         warnings = {
             "diverged": (
                 [model.name for model in models if model.diverged],
-                "{} diverged in training, and count in no mean",
+                "{} diverged in training, and count in no mean: lower --set lr",
             ),
             "unmeasured-domain": (
                 [name for name, interval in intervals.items() if not interval],
-                "{} has no held-out labels, so the mean and the least accuracy leave it out",
+                "{} has no held-out labels, so the mean and the least accuracy leave it out: "
+                "label some of its rows",
             ),
             "few-held-out-labels": (
                 [name for name, i in intervals.items() if i and i[1] - i[0] > _WIDE_INTERVAL],
-                "the accuracy of {} rests on few held-out labels: see its interval",
+                "the accuracy of {} rests on few held-out labels: see its interval, and label more",
             ),
             "predicted-labels": (
                 self.guessed,
-                "the distances use predicted labels for {}, and are small even if those are wrong",
+                "the distances use predicted labels for {}, and are small even if those are "
+                "wrong: label more rows there",
             ),
             "accuracy-at-chance": (
                 at_chance,
                 "on {} the classifier does not beat guessing the commonest class, and features "
-                "that say nothing are invariant for free",
+                "that say nothing are invariant for free: add labels, or raise --set steps",
             ),
         }
         return [

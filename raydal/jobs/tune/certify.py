@@ -14,7 +14,7 @@ from raydal.identifiability.settings import PRESETS, CertifySettings
 from raydal.jobs.certify.job import CertifyJob
 from raydal.jobs.job import Job
 from raydal.jobs.tune.tunable import Data, TunableJob, Values, checked_count
-from raydal.preparation.splits import cut
+from raydal.preparation.splits import cut, grouping
 from raydal.runs.folder import Run
 from raydal.runs.sweep import Outcome
 from raydal.seeds import derive
@@ -49,7 +49,8 @@ class TunableCertify(TunableJob[CertifySettings]):
             # Another seed gives other draws, of which the certificate sees none.
             changes["augment"] = settings.augment // split_count(settings.delta)
         else:
-            domain = domain.take(cut(domain, settings)[0].origins.numpy())
+            first, *_ = cut(domain, settings, grouping(domain, settings))
+            domain = domain.take(first.origins.numpy())
         domain = replace(domain, name=f"the first split of {domain.name}", labels=None)
         settings = settings.changed(changes | {"rival": False, "diagnostics": False})
         return CertifyJob(domain, settings, self.own.get(settings.mapper))

@@ -121,7 +121,8 @@ def _notices(trials: Sequence[Trial]) -> list[Notice]:
         and f"{len(failed)} of {len(trials)} trials failed, and the same command tries them "
         f"again. Trial {failed[0].number}: {failed[0].reason}",
         "no-best-trial": all(trial.status != "done" for trial in trials)
-        and "no trial ended without a fault, so there is no best one",
+        and "no trial ended without a fault, so there is no best one: see the reasons in "
+        "trials.parquet",
     }
     return notices(messages)
 

@@ -48,7 +48,7 @@ class Plan:
         if score not in tunable.SCORES:
             raise InputError(f'{config.job} has no score "{score}": use {listed(tunable.SCORES)}')
         if config.family and not isinstance(tunable, TunableAdapt):
-            raise InputError(f"{config.job} has no families")
+            raise InputError(f"{config.job} has no families: remove 'family' from the config")
         if config.search == "optuna" and not importlib.util.find_spec("optuna"):
             raise InputError("the search optuna needs Optuna: pip install optuna")
         if asha and sorted(set(asha.rungs)) != asha.rungs:
@@ -61,7 +61,9 @@ class Plan:
                 or varied.count(key) > 1
                 or (key == "family" and config.family)
             ):
-                raise InputError(f"{key} is given twice: the sweep cannot both fix and vary it")
+                raise InputError(
+                    f"{key} is given twice: the sweep cannot both fix and vary it. Remove one"
+                )
             fixed = (_FIXED | dict(tunable.FIXED)).items()
             if reason := next((why for name, why in fixed if fnmatch(key, name)), None):
                 raise InputError(f"a sweep of {config.job} cannot vary {key}: {reason}")

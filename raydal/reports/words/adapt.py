@@ -1,23 +1,85 @@
 """The results of `adapt` and `assess` in words."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from raydal.reports.words import labels
-from raydal.reports.words.numbers import Tabled, at_least, figure, share
+from raydal.reports.words.answer import Answer, Names, Tone, sentence
+from raydal.reports.words.numbers import Tabled, at_least, figure, percent, share
 from raydal.runs.summaries import AdaptSummary, ClassFigures, Evaluation
 
 _CONFIDENT, _MOST_CLASSES = 0.9, 10
+_REASSURING_FROM = 0.7
 _PREMISE = (
     "It holds if one of these errs no more on the target than on the source. Its 95% confidence "
     "covers sampling alone. No unlabelled rows can show that the labels' meaning has changed."
 )
 
 
-def trust(result: Evaluation) -> str:
-    return f"Trust: {result.trust}. {result.trust_reason[0].upper()}{result.trust_reason[1:]}."
+def answer(result: Evaluation, names: Names) -> Answer:
+    if isinstance(result, AdaptSummary) and result.target_labels:
+        return labels.answer(result, names)
+    floor, estimate = result.accuracy_floor, result.accuracy_estimate
+    done = (
+        f"Labelled {result.target}."
+        if isinstance(result, AdaptSummary)
+        else f'The best model is "{result.predictor}".'
+    )
+    guess = (
+        "Its accuracy is unknown."
+        if estimate is None
+        else f"Estimated accuracy: {percent(estimate)}"
+    )
+    if estimate is not None:
+        span = result.estimate_range
+        guess += ", and plausibly {} to {}.".format(*map(percent, span)) if span else "."
+    least = f"at least {percent(floor or 0, math.floor)}"
+    trust = {
+        "supported": f"Supported: {least} are right, unless the labels' meaning has changed.",
+        "doubtful": f"Doubtful: {least} should be right, but a check of that failed.",
+        "unknown": f"Unknown: {least} should be right, but that could not be checked.",
+    }[result.trust]
+    if floor is None:
+        trust = f"{result.trust.capitalize()}: do not rely on it. No minimum accuracy can be given."
+    sure = result.trust == "supported" and (floor or 0) >= _REASSURING_FROM
+    tone: Tone = (
+        "bad" if floor is None or result.trust == "doubtful" else "good" if sure else "open"
+    )
+    if not isinstance(result, AdaptSummary):
+        step = "Label 50 random target rows to measure it, or add a model of another kind.", ""
+    elif sure:
+        step = (
+            "Label new rows. To measure the accuracy, label 50 with raydal sample.",
+            labels.predict(names),
+        )
+    else:
+        step = (
+            "Label 50 target rows, which measures the accuracy and often raises it.",
+            labels.sample(result, names, 50),
+        )
+    return Answer(f"{done} {guess}", trust, _why(result), *step, tone)
+
+
+def _why(result: Evaluation) -> str:
+    """The first finding that decides the trust."""
+    if result.trust == "supported":
+        return "Every check passed: " + result.trust_reason.partition("; ")[0] + "."
+    return sentence(result.trust_reason.partition("; ")[0])
+
+
+def against_unadapted(result: AdaptSummary) -> str:
+    if (changed := result.changed_by_adapting) is None:
+        return ""
+    found = (
+        f"Adapting changed {share(changed)} of the labels that a model of the source alone gives."
+    )
+    if result.oracle_accuracy is None or result.oracle_source_only_accuracy is None:
+        return found
+    before, after = result.oracle_source_only_accuracy, result.oracle_accuracy
+    return f"{found} That took the true accuracy from {before:.1%} to {after:.1%}."
 
 
 def checks(result: Evaluation) -> Tabled:
@@ -28,39 +90,31 @@ def checks(result: Evaluation) -> Tabled:
 
 def accuracies(result: Evaluation, predictions: pa.Table) -> Iterable[Sequence[str]]:
     status = {
-        "supported": "supported by the checks of its premise",
-        "doubtful": "doubtful: a check of its premise failed",
-        "unknown": "unchecked: its premise could not be tested",
+        "supported": "and the checks of that passed",
+        "doubtful": "but a check of that failed",
+        "unknown": "but that could not be checked",
     }[result.trust]
     floor, adapted = result.accuracy_floor, result if isinstance(result, AdaptSummary) else None
-    if adapted and adapted.target_labels:
+    labelled = adapted and adapted.target_labels
+    if adapted and labelled:
         yield "accuracy interval", *labels.interval(adapted)
-    yield "accuracy floor", at_least(floor), "none can be given" if floor is None else status
-    span = "from {} to {}; ".format(*map(figure, r)) if (r := result.estimate_range) else ""
-    origin = (
-        "from the labels" if adapted and adapted.target_labels else f"{span}a guess, not a bound"
-    )
+    meaning = f"the least accuracy if one model does as well here as on the source, {status}"
+    yield "accuracy floor", at_least(floor), "none can be given" if floor is None else meaning
+    origin = "from your labels" if labelled else "from the models' confidence: a guess, not a bound"
     yield "accuracy estimate", figure(result.accuracy_estimate), origin
     if adapted and (balanced := adapted.balanced_accuracy_estimate) is not None:
         true = adapted.oracle_balanced_accuracy
-        checked = f"; oracle {figure(true)}" * (true is not None)
+        checked = f"; truly {figure(true)}" * (true is not None)
         yield "balanced accuracy", figure(balanced), f"the classes' mean recall, estimated{checked}"
     confident = pc.mean(pc.greater(predictions["confidence"], _CONFIDENT)).as_py()
-    yield "confident rows", share(confident), f"have a confidence above {_CONFIDENT}"
+    yield "confident rows", share(confident), f"have a predicted probability above {_CONFIDENT}"
     if result.oracle_accuracy is not None:
-        origin = "the target's labels"
+        origin = "the target's own labels"
         if interval := result.oracle_interval:
             low, high = map(figure, interval)
             span = f"95% interval {low} to {high}, if they are a random sample"
             origin = f"{result.oracle_rows:,} labelled rows ({span})"
-        meaning = f"from {origin}, which steered nothing; ECE {figure(result.oracle_ece)}"
-        yield "oracle accuracy", figure(result.oracle_accuracy), meaning
-    if isinstance(result, AdaptSummary) and result.oracle_source_only_accuracy is not None:
-        yield (
-            "oracle, source only",
-            figure(result.oracle_source_only_accuracy),
-            "with no adaptation",
-        )
+        yield "true accuracy", figure(result.oracle_accuracy), f"by {origin}, used only to check"
 
 
 def by_class(result: AdaptSummary, most: int | None = _MOST_CLASSES) -> Tabled:
@@ -75,7 +129,7 @@ def by_class(result: AdaptSummary, most: int | None = _MOST_CLASSES) -> Tabled:
 
     shown = sorted(result.by_class, key=lambda each: -(each.share or 0))[:most]
     rows = [[str(each.label), *(cell(each, name) for name in measures)] for each in shown]
-    return rows, ["class, estimated" + " (oracle)" * checked, *measures.values()]
+    return rows, ["class, estimated" + " (true)" * checked, *measures.values()]
 
 
 def proviso(result: Evaluation) -> str:
@@ -92,7 +146,7 @@ def proviso(result: Evaluation) -> str:
     family = next(each for each in result.families if each.name == own)
     counted = {*family.worst_case_set, *family.witnesses}
     names = dict.fromkeys(model.family for model in result.models if model.name in counted)
-    members = f"{len(counted)} members of {', '.join(names)}"
+    members = f"{len(counted)} models of {', '.join(names)}"
     return f"The floor is the worst case over {members}. {_PREMISE}"
 
 
@@ -104,7 +158,7 @@ def families(result: AdaptSummary) -> Tabled:
         + [family.protocol]
         for family in result.families
     ]
-    return rows, ["family", "floor", "estimate", *["oracle"] * checked, "sees"]
+    return rows, ["family", "floor", "estimate", *["true accuracy"] * checked, "sees"]
 
 
 def models(result: Evaluation) -> Tabled:
@@ -116,7 +170,7 @@ def models(result: Evaluation) -> Tabled:
         "estimate": "accuracy_estimate",
         "ATC": "atc",
         "vote": "agreement",
-    } | ({} if result.oracle_accuracy is None else {"oracle": "oracle_accuracy"})
+    } | ({} if result.oracle_accuracy is None else {"true": "oracle_accuracy"})
     rows = [
         [model.name + " *" * (model.kept and model.kind == "member")]
         + [(at_least if k == "floor" else figure)(getattr(model, f)) for k, f in columns.items()]

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
+from raydal.reports.words.answer import Answer, Names, command
 from raydal.reports.words.numbers import Tabled
 from raydal.runs.benchmark import BenchmarkSummary, Result
 
@@ -107,7 +108,27 @@ def pairs(summary: BenchmarkSummary) -> Tabled:
     return rows, ["pair", *["family"] * several, *header]
 
 
-def answer(summary: BenchmarkSummary) -> str:
+def answer(summary: BenchmarkSummary, names: Names) -> Answer:
+    done = [each for each in summary.results if not each.error]
+    repeats, totals = len({each.repeat for each in done}), _totals(summary.results)
+    trust = (
+        f"Measured by the targets' own labels, over {repeats} seeds."
+        if repeats > 1
+        else "Measured by the targets' own labels, with one seed: a gap of a point may be chance."
+    )
+    why = (
+        f"The baseline is a vote of unadapted models. Runs finished: {totals['runs finished']}. "
+        f"Floors too high: {totals['all floors failed']}."
+    )
+    if repeats > 1:
+        return Answer(_best(summary), trust, why, "Open report.html to see every run.")
+    again = command("benchmark", names.input(0, "PAIRS.csv"), "--repeats", 3)
+    return Answer(
+        _best(summary), trust, why, "Repeat it with more seeds, and the same flags.", again
+    )
+
+
+def _best(summary: BenchmarkSummary) -> str:
     """The most accurate family, on the pairs that every family finished."""
     failed = {each.name for each in summary.results if each.oracle_accuracy is None}
     common = [each for each in summary.results if each.name not in failed]

@@ -1,17 +1,76 @@
 """A certificate in words."""
 
+import math
 from collections.abc import Iterable, Sequence
 
-from raydal.reports.words.numbers import at_most, figure, share
+from raydal.reports.words.answer import Answer, Names, command
+from raydal.reports.words.numbers import at_most, figure, percent, share
 from raydal.runs.summaries import CertifySummary
+
+_LEARNT_FROM = 0.05
+"""A classifier's gain over the commonest class, below which a bound on its labels says little."""
+
+
+def answer(result: CertifySummary, names: Names) -> Answer:
+    data, (why, _, step) = names.input(0, result.data), result.reason.partition(". ")
+    why, sure = why.removesuffix(".") + ".", percent(result.confidence, math.floor)
+    harm = ""
+    if result.label_bound is not None and result.label_bound < 0.5 and _learnt(result):
+        harm = f" A wrong one changes at most {percent(result.label_bound, math.ceil)} of labels."
+    if result.verdict == "identifiable":
+        found = f"Identifiable: other data can be aligned with {result.data} in at most one way."
+        trust = f"Certified at {sure} confidence, for linear maps in {result.dim} dimensions."
+        why = (
+            f"Hidden rotations of the data were undone in all {result.splits - 1} trials, which a "
+            "symmetry would prevent."
+        )
+        adapt = command("adapt", data, "TARGET")
+        return Answer(
+            found, trust, why, "Adapt to a target. A right map need not exist.", adapt, "good"
+        )
+    if result.verdict == "ambiguous":
+        found = f"Ambiguous: other data can be aligned with {result.data} in several ways."
+        trust = f"Strong evidence, but no proof. An alignment without labels may be wrong.{harm}"
+        adapt = command("adapt", data, "TARGET", "--target-labels", "LABELS.csv")
+        return Answer(found, trust, why, step, adapt, "bad")
+    found = f"Undecided: {result.data} was not shown to align in one way, nor in several."
+    again = {
+        "few-rows": ["--dim", max(1, result.dim // 2)] * (result.dim > 2),
+        "mapper-missed": ["--restarts", 512],
+        "whiten-once": ["--whiten", "each"],
+    }.get(result.cause or "")
+    trust = f"An alignment without labels may or may not be right.{harm}"
+    return Answer(found, trust, why, step, command("certify", data, *again) if again else "")
+
+
+def _learnt(result: CertifySummary) -> bool:
+    trials = result.label_trials
+    return bool(trials and trials.accuracy > trials.commonest_share + _LEARNT_FROM)
+
+
+def main_figures(result: CertifySummary) -> Iterable[Sequence[str]]:
+    each = result.whiten == "each"
+    meaning = "how far a symmetry could move a row, relative to its size"
+    if result.bound is None or result.bound >= 2:
+        meaning = "not certified, which would take a bound below 1.73"
+    elif each:
+        meaning += "; below 1.73 none can exist"
+    yield "bound", at_most(result.bound), meaning
+    if trials := result.label_trials:
+        weak = "" if _learnt(result) else ", which is hardly above guessing, so this says little"
+        yield (
+            "label bound",
+            at_most(result.label_bound),
+            "the most share of predictions that a wrong but equally good rotation could change, "
+            f"for a classifier of {trials.dim} dimensions with accuracy "
+            f"{trials.accuracy:.2f}{weak}",
+        )
 
 
 def extent(result: CertifySummary) -> str:
     kept = f", {result.variance_kept:.0%} of the variance" if result.dimensions_dropped else ""
     rows = f"{result.rows:,} {'deformed ' * result.augmented}rows in {result.splits} splits"
-    return (
-        f"{rows}; {result.dim} dimensions{kept}. Bounds hold at confidence {result.confidence:.4g}."
-    )
+    return f"{rows}; {result.dim} dimensions{kept}."
 
 
 def not_covered(result: CertifySummary) -> str:
@@ -21,10 +80,14 @@ def not_covered(result: CertifySummary) -> str:
 def evidence(result: CertifySummary) -> str:
     assert result.evidence
     near, far = result.evidence.near_accuracy, result.evidence.far_accuracy
+    moments = ""
+    if result.evidence.far_mismatch is not None:
+        both = result.evidence.near_mismatch, result.evidence.far_mismatch
+        moments = " Their moments differ by {:.2f} and {:.2f} times the noise.".format(*both)
     return (
         f"Held-out rows are told from mapped ones with accuracy {near:.3f} under a map near the "
-        f"identity, and {far:.3f} under the best far map (0.5 is a perfect alignment). This is "
-        "evidence, not a certificate."
+        f"identity, and {far:.3f} under the best far map (0.5 is a perfect alignment).{moments} "
+        "This is evidence, not a certificate."
     )
 
 
@@ -38,14 +101,6 @@ def swaps(result: CertifySummary) -> str:
 
 def bounds(result: CertifySummary) -> Iterable[Sequence[str]]:
     each = result.whiten == "each"
-    meaning = (
-        f"on ‖S − I‖₂ for every {'affine' if each else 'orthogonal'} symmetry S of the features"
-    )
-    if result.bound is None or result.bound >= 2:
-        meaning = "not certified: a bound of 2 or more says nothing"
-    elif each:
-        meaning += "; below √3 there is none"
-    yield "bound", at_most(result.bound), meaning
     yield (
         "column bound",
         at_most(result.column_bound),

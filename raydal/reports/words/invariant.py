@@ -1,7 +1,41 @@
 """The result of `invariant` in words."""
 
-from raydal.reports.words.numbers import Tabled, figure
+import math
+
+from raydal.errors import listed
+from raydal.reports.words import labels
+from raydal.reports.words.answer import Answer, Names
+from raydal.reports.words.numbers import Tabled, figure, percent
 from raydal.runs.invariant import CriticRecord, DomainRecord, InvariantSummary
+
+
+def answer(result: InvariantSummary, names: Names) -> Answer:
+    known = {name: value for name, value in result.accuracy.items() if value is not None}
+    done = f"Trained one classifier for {len(result.domains)} domains."
+    trust, why = "Unknown: no domain has labels to measure it by.", _alikeness(result)
+    if known:
+        worst = next(d for d in result.domains if d.name == min(known, key=known.__getitem__))
+        done += f" Accuracy: {percent(result.mean_accuracy or 0)} on average."
+        low, high = worst.accuracy_interval or (0, 1)
+        span = f"{percent(low, math.floor)} to {percent(high, math.ceil)}"
+        trust = f"Measured on held-out rows. The worst is {worst.name}: {span}, at 95% confidence."
+    if unknown := [each.name for each in result.domains if each.name not in known]:
+        trust = f"Unknown for {listed(unknown)}, without labels to measure by. " + trust * bool(
+            known
+        )
+    step = "Label new rows of any of these domains."
+    return Answer(done, trust.strip(), why, step, labels.predict(names))
+
+
+def _alikeness(result: InvariantSummary) -> str:
+    distance, floor = map(figure, (result.wasserstein_normalised, result.wasserstein_floor))
+    plain = f"none-{result.predictor.partition('-')[2]}"
+    without = "".join(
+        f", and {figure(model.wasserstein_normalised)} without a critic"
+        for model in result.models
+        if model.name == plain != result.predictor and not model.diverged
+    )
+    return f"Its features put the domains {distance} apart{without}; alike ones would be {floor}."
 
 
 def domains(result: InvariantSummary) -> Tabled:

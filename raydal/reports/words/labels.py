@@ -1,18 +1,22 @@
 """What target labels did, or could do, in words."""
 
+import math
+
 from raydal.errors import listed
-from raydal.reports.words.numbers import at_least, at_most, share
+from raydal.reports.words.answer import Answer, Names, command
+from raydal.reports.words.numbers import at_least, at_most, percent
 from raydal.runs.summaries import AdaptSummary, Sampled
 
+_GOOD_FROM = 0.7
 _BASES: dict[Sampled, str] = {
     "drawn": "that raydal sample drew",
     "assumed": "assumed to be a random sample",
     "not-random": "that are no random sample, so it does not hold",
 }
 _CANDIDATES = {
-    "unchanged": "the predictor as it was",
+    "unchanged": "the model as it was",
     "shares": "a correction of the class shares",
-    "members": "new weights for the members",
+    "members": "new weights for the models",
     "linear": "a linear correction by the columns",
     "forest": "a forest of the labelled rows",
 }
@@ -26,29 +30,46 @@ def interval(result: AdaptSummary) -> tuple[str, str]:
     return f"{at_least(low)} to {at_most(high)}", basis
 
 
-def answer(result: AdaptSummary) -> str:
-    span, basis = interval(result)
-    guess = f"The best guess is {share(result.accuracy_estimate)}."
-    return f"The accuracy on the unlabelled rows is {span}: {basis}. {guess}"
+def predict(names: Names) -> str:
+    return command("predict", names.run, "NEW.csv", "--out", "predictions.csv")
+
+
+def sample(result: AdaptSummary, names: Names, rows: int) -> str:
+    out = (
+        "to_label.csv" if not result.target_labels else f"to_label_{result.target_labels.rows}.csv"
+    )
+    return command("sample", names.run, names.input(1, result.target), "--rows", rows, "--out", out)
+
+
+def answer(result: AdaptSummary, names: Names) -> Answer:
+    assert result.accuracy_interval and result.target_labels
+    (low, high), labels = result.accuracy_interval, result.target_labels
+    span = f"{percent(low, math.floor)} to {percent(high, math.ceil)}"
+    estimate = percent(result.accuracy_estimate or 0)
+    done = (
+        f"Labelled {result.target}, learning from your {labels.rows:,} labels. Accuracy: about "
+        f"{estimate}."
+    )
+    if labels.sampling == "not-random":
+        why = "Your labelled rows are no random sample of the target, so they cannot measure it."
+        step = "Label rows that raydal draws.", sample(result, names, 50)
+        return Answer(done, "Unknown: do not rely on that figure.", why, *step, "bad")
+    trust = f"Measured: the accuracy on the other rows is {span}, at 95% confidence."
+    chosen = "were drawn at random" if labels.sampling == "drawn" else "are taken to be random"
+    why = (
+        f"{labels.counted:,} labelled rows {chosen}, and each was scored by models that had not "
+        "seen it."
+    )
+    step = "Label new rows. Four times the labels would halve that range: see raydal sample."
+    return Answer(done, trust, why, step, predict(names), "good" if low >= _GOOD_FROM else "open")
 
 
 def learnt(result: AdaptSummary) -> str:
     if not (labels := result.target_labels):
         return ""
     best = max(labels.weights, key=labels.weights.__getitem__)
-    struck = f" They refute {listed(labels.struck_out)}." * bool(labels.struck_out)
+    struck = f" They rule out the models {listed(labels.struck_out)}." * bool(labels.struck_out)
     return (
         f"Learnt from {labels.rows:,} target labels, which give the most weight "
         f"({labels.weights[best]:.0%}) to {_CANDIDATES[best]}.{struck}"
-    )
-
-
-def advice(result: AdaptSummary) -> str:
-    if result.target_labels:
-        return (
-            "The interval does not rest on the floor's premise, and holds whatever the trust."
-            * (result.trust != "supported" and result.target_labels.sampling != "not-random")
-        )
-    return (
-        "Fifty labels would test this result, and often improve it: raydal sample draws the rows."
     )

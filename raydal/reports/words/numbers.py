@@ -1,7 +1,7 @@
 """How a figure is written."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 Rows = list[list[str]]
 Tabled = tuple[Rows, Sequence[str]]
@@ -23,3 +23,8 @@ def at_most(value: float | None) -> str:
 def share(value: float | None) -> str:
     """A percentage, rounded down so that 100% means every row."""
     return "none" if value is None else f"{math.floor(value * 1000) / 10}%"
+
+
+def percent(value: float, rounding: Callable[[float], int] = round) -> str:
+    """In whole points. A bound is rounded outwards, by `math.floor` or `math.ceil`."""
+    return f"{rounding(round(100 * value, 6))}%"

@@ -19,7 +19,9 @@ _SEEN: dict[ShiftKind, str] = {
 def seen(result: AdaptSummary) -> str:
     if not (shift := result.shift):
         return ""
-    moved = f" The domains do not overlap in {listed(shift.moved)}." * bool(shift.moved)
+    moved = f" In {listed(shift.moved)} the target has values that the source lacks." * bool(
+        shift.moved
+    )
     return f"{_SEEN[shift.kind]}.{moved} {_done(shift, [each.name for each in result.families])}"
 
 
@@ -29,7 +31,9 @@ def most_moved(columns: pa.Table | None) -> str:
     names = [
         c["column"] for c in first if c["distance"] >= _MOVED and (c["importance"] or 0) >= _MATTERS
     ]
-    return f"Of the columns that moved, the model leans most on {listed(names)}." * bool(names)
+    return f"Of the columns that moved, these matter most to the model: {listed(names)}." * bool(
+        names
+    )
 
 
 def _done(shift: ShiftRecord, families: list[str]) -> str:
@@ -45,10 +49,10 @@ def _done(shift: ShiftRecord, families: list[str]) -> str:
         steps.append("leave those columns out")
     if not shift.applied and (steps or shift.moved):
         return "The families that were asked for do not follow raydal's corrections for it."
-    sentences = [f"The members {', and '.join(steps)}."] * bool(steps)
+    sentences = [f"The models {', and '.join(steps)}."] * bool(steps)
     if "self-trained-logistic" in families:
-        sentences.append("One is self-trained on the target.")
+        sentences.append("One also learns from its own confident labels for the target.")
     if "reweighted" in families:
         without = ", and does without those columns" * bool(shift.moved and not shift.left_out)
-        sentences.append(f"One member gives more weight to rows like the target's{without}.")
+        sentences.append(f"One model gives more weight to rows like the target's{without}.")
     return " ".join(sentences) or "Nothing was corrected."

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from raydal.reports.words import labels
+from raydal.reports.words.answer import Answer, Names, command
 from raydal.reports.words.numbers import Tabled, figure
 from raydal.runs.sweep import TuneSummary
 
@@ -24,11 +26,27 @@ def best(result: TuneSummary) -> str:
     return ", ".join(f"{key}={setting(value)}" for key, value in (result.best or {}).items())
 
 
-def why_no_best(result: TuneSummary) -> str:
-    """The commonest fault of the trials."""
-    reasons = Counter(trial.reason or trial.status for trial in result.trials)
-    ((reason, _),) = reasons.most_common(1)
-    return f"No trial of {len(result.trials)} has a score. The commonest cause: {reason}."
+def answer(result: TuneSummary, names: Names) -> Answer:
+    count = len(result.trials)
+    if result.best_trial is None:
+        ((reason, _),) = Counter(t.reason or t.status for t in result.trials).most_common(1)
+        found, step = f"No trial of {count} has a score.", "Mend that, or widen the config's space."
+        return Answer(
+            found, "There is no best setting.", f"The commonest cause: {reason}.", step, "", "bad"
+        )
+    found = f"Best of {count} trials of {result.tuned}: {best(result)}."
+    trust = "The best of many scores flatters it: run those settings again under another seed."
+    why = f"Its score is {figure(result.trials[result.best_trial].score)}. {score(result)}"
+    if result.tuned == "certify":
+        trust = "The final certificate holds: the trials saw only the first of its splits."
+        return Answer(
+            found,
+            trust,
+            why,
+            "Read that certificate.",
+            command("report", f"{names.run}/{result.best_run}"),
+        )
+    return Answer(found, trust, why, "Label new rows with the best trial.", labels.predict(names))
 
 
 def score(result: TuneSummary) -> str:
@@ -64,10 +82,5 @@ def remarks(result: TuneSummary) -> list[str]:
     oracle = "The true accuracy uses evaluation labels, and played no part in the choice."
     faults = [f"Trial {trial.number}: {trial.reason}." for trial in result.trials if trial.reason]
     early = "A stopped trial's score is from an early rung, and is not comparable."
-    chosen = (
-        "The best of many floors is more often too high than a single one: run the best settings "
-        "again under another seed."
-    )
     stopped = any(trial.status == "stopped" for trial in result.trials)
-    picked = result.tuned == "adapt" and bool(result.best) and len(result.trials) > 1
-    return [oracle] * _checked(result) + [early] * stopped + [chosen] * picked + faults
+    return [oracle] * _checked(result) + [early] * stopped + faults

@@ -1,0 +1,78 @@
+"""The result of `align` in words."""
+
+from collections.abc import Iterable, Sequence
+
+from raydal.reports.words.answer import Answer, Names, Tone, command
+from raydal.reports.words.numbers import Tabled, figure, share
+from raydal.runs.align import AlignSummary, AlignVerdict, Method
+
+_METHODS: dict[Method, str] = {
+    "procrustes": "a rotation fitted to the pairs (Procrustes)",
+    "least-squares": "ridge regression on the pairs",
+    "grown": "a rotation fitted to the pairs, then to all rows",
+    "unpaired": "a map fitted to the rows, without pairs",
+}
+_VERDICTS: dict[AlignVerdict, tuple[str, str, Tone]] = {
+    "aligned": (
+        "Aligned: found the map from {a} into the space of {b}.",
+        "Good evidence, but no proof: a few pairs would measure it.",
+        "good",
+    ),
+    "approximate": (
+        "Approximate: the map takes rows of {a} only near their place in {b}.",
+        "Use it to find candidates, and not the one match.",
+        "open",
+    ),
+    "ambiguous": (
+        "Ambiguous: {a} may fit onto {b} in more than one way.",
+        "Do not use the saved map: it is one guess among several.",
+        "bad",
+    ),
+    "failed": ("Failed: no map from {a} to {b} was found.", "Do not use the saved map.", "bad"),
+}
+
+
+def answer(result: AlignSummary, names: Names) -> Answer:
+    a, b = result.source, result.target
+    found, trust, tone = _VERDICTS[result.verdict]
+    why, _, rest = result.reason.partition(". ")
+    if result.verdict == "aligned":
+        trust = "Measured on pairs that it had not seen." if result.pairs else trust
+        step = (
+            "Map your stored rows.",
+            command("predict", names.run, names.input(0, a), "--out", "mapped.npy"),
+        )
+    else:
+        again = command("align", names.input(0, a), names.input(1, b), "--pairs", "PAIRS.csv")
+        step = rest, again if result.pairs_needed else ""
+    return Answer(found.format(a=a, b=b), trust, why.removesuffix(".") + ".", *step, tone)
+
+
+def extent(result: AlignSummary) -> str:
+    spaces = zip(result.rows, result.widths, strict=True)
+    a, b = (f"{rows:,} rows of {width:,} values" for rows, width in spaces)
+    return f"From {a} to {b}, with {result.pairs or 'no'} pairs. Saved: {_METHODS[result.method]}."
+
+
+def checks(result: AlignSummary) -> Iterable[Sequence[str]]:
+    if result.found_first_interval:
+        span = "95% interval {} to {}".format(*map(share, result.found_first_interval))
+        yield "found first", share(result.found_first), f"of held-out pairs; {span}"
+    if result.separation is not None:
+        meaning = "of rows can be told by their neighbours to be mapped or not; 50% is perfect"
+        yield "separation", share(result.separation), f"{meaning}, and up to 60% passes"
+    if result.agreement is not None:
+        meaning = "of rows go to the same place under other maps that fit; 90% passes"
+        yield "agreement", share(result.agreement), meaning
+
+
+def methods(result: AlignSummary) -> Tabled:
+    rows = [
+        [
+            _METHODS[each.method] + f", stretched {each.stretch:g} times" * (each.stretch > 1),
+            *map(share, (each.found_first, each.found_near)),
+            figure(each.error),
+        ]
+        for each in result.methods
+    ]
+    return rows, ["method, on held-out pairs", "found first", "in nearest 1%", "relative error"]
