@@ -11,12 +11,12 @@ from torch import Generator, Tensor
 from torch.nn import functional as F
 
 from raydal.identifiability.features import choose_dim
-from raydal.identifiability.growing import Isometry, Pairs, grow
+from raydal.identifiability.growing import Isometry, Pairs, grow, grow_best
 from raydal.identifiability.mappers import MomentMapper
 from raydal.identifiability.moments import MomentObjective
 from raydal.identifiability.rival import two_sample_accuracy
 from raydal.nn.neighbours import nearest
-from raydal.nn.projection import Components, Spread
+from raydal.nn.projection import Spread
 
 _QUERIES = 2000
 _TWO_SAMPLE_ROWS = 3000
@@ -98,15 +98,14 @@ def unpaired(a: Tensor, b: Tensor, restarts: int, runner_up: bool, generator: Ge
     tied = leading.maps[1 - leading.scores <= _TIED_WITHIN * (1 - leading.scores[0]).abs()]
     t = tied[-1]
     if not whole:
-        return Affine.scaled(grow(x, y, _lifted(t, first, other), generator), a, b)
+        start = Isometry.nearest_to(other.spreads[:, None] * t.double() * first.spreads)
+        u, v = own[0].rotation()(x).float(), own[1].rotation()(y).float()
+        read, write = (grow if runner_up else grow_best)(u, v, start, generator)
+        axes = [each.axes.float() for each in own]
+        return Affine.scaled(Isometry(axes[0] @ read, axes[1] @ write), a, b)
     t = t if len(tied) > 1 else mapper.finish(u, v, found, False, generator)
     matrix = first.whitening().matrix @ t.double().T @ other.colouring().T
     return Affine(first.mean.float(), matrix.float(), other.mean.float())
-
-
-def _lifted(t: Tensor, first: Components, other: Components) -> Isometry:
-    read, write = Isometry.nearest_to(other.spreads[:, None] * t.double() * first.spreads)
-    return Isometry(first.axes @ read, other.axes @ write)
 
 
 def _compared(x: Tensor) -> Tensor:

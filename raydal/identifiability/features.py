@@ -20,6 +20,8 @@ _MOST_EXTRA = 0.25
 _SCALES_APART = 1e4
 _CONSTANT_WITHIN = 1e-6
 """Of the median column's range: about the rounding error of float32."""
+_DEAD_WITHIN, _EMBEDDING_FROM = 1e-3, 128
+"""The same among so many columns: an embedding's dead dimensions are not exactly constant."""
 _OFF_THE_SPAN = 1e-3
 _MOST_NAMED = 5
 
@@ -138,7 +140,8 @@ def _check_units(x: Tensor, name: Callable[[int], str]) -> list[str]:
     if x.ndim > 2:
         return []
     ranges = x.amax(0).double() - x.amin(0).double()
-    varying = ranges > _CONSTANT_WITHIN * ranges[ranges > 0].median()
+    within = _DEAD_WITHIN if len(ranges) >= _EMBEDDING_FROM else _CONSTANT_WITHIN
+    varying = ranges > within * ranges[ranges > 0].median()
     widest, narrowest = int(ranges.argmax()), int(ranges.where(varying, torch.inf).argmin())
     ratio = float(ranges[widest] / ranges[narrowest])
     if ratio > _SCALES_APART:

@@ -12,6 +12,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional as F
 
+from raydal.identifiability.moments import MomentObjective
 from raydal.nn.checkpoints import current_progress
 from raydal.nn.neighbours import nearest
 
@@ -20,6 +21,8 @@ _GAINING_FROM = 1.1
 """While the number of neighbours rises by this factor, the rank stays."""
 _MOST_STAYS = 6
 _LAST_STEPS = 2
+_FEW_ROWS, _SMALLER_STARTS = 6000, (6, 10, 16)
+_RESTARTS, _STEPS = 64, 30
 _QUERIES = 3000
 _MEMORY = 0.5
 """The weight of earlier steps' pairs, which came from other queries."""
@@ -61,10 +64,18 @@ class Isometry(NamedTuple):
     def first(self, rank: int) -> "Isometry":
         return Isometry(self.read[:, :rank], self.write[:, :rank])
 
+    def _directions(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        a, b = a[:, : len(self.read)] @ self.read, b[:, : len(self.write)] @ self.write
+        return F.normalize(a, dim=1), F.normalize(b, dim=1)
+
+    def nearness(self, a: Tensor, b: Tensor) -> float:
+        """The mean cosine between a mapped row and its nearest of `b`."""
+        a, b = self._directions(a[:_QUERIES], b)
+        return float((a * b[nearest(a, b)]).sum(1).mean())
+
     def mutual_neighbours(self, a: Tensor, b: Tensor, queries: Tensor) -> Pairs:
         """Those `queries` of `a` that are nearest to their own nearest row of `b`, by angle."""
-        a = F.normalize(a[:, : len(self.read)] @ self.read, dim=1)
-        b = F.normalize(b[:, : len(self.write)] @ self.write, dim=1)
+        a, b = self._directions(a, b)
         partners = nearest(a[queries], b)
         mutual = nearest(b[partners], a) == queries
         return Pairs(queries[mutual], partners[mutual])
@@ -91,3 +102,24 @@ def grow(
         t = Isometry.nearest_to(cross).first(t.rank if gaining else math.ceil(_GROWTH * t.rank))
         left -= t.rank == full and not gaining
     return t
+
+
+def grow_best(a: Tensor, b: Tensor, start: Isometry, generator: Generator) -> Isometry:
+    """`grow` for principal components, from `start` or from fewer of them, whichever ends nearer.
+
+    Few rows find the moments' optimum only in few dimensions, and growing them costs little.
+    """
+    dims = [dim for dim in _SMALLER_STARTS if dim < start.rank and min(len(a), len(b)) < _FEW_ROWS]
+    if dims:
+        x, y = a[:, : 2 * start.rank], b[:, : 2 * start.rank]
+        starts = [start, *(_by_moments(a[:, :dim], b[:, :dim], generator) for dim in dims)]
+        start = max((grow(x, y, t, generator) for t in starts), key=lambda t: t.nearness(x, y))
+    return grow(a, b, start, generator)
+
+
+def _by_moments(a: Tensor, b: Tensor, generator: Generator) -> Isometry:
+    """Its starts have random signs, so it cannot favour the signs that a PCA happened to give."""
+    objective = MomentObjective(a / a.std(0), b / b.std(0))
+    found = objective.ascend(objective.starts([generator] * _RESTARTS), _STEPS)
+    t = objective.search(found, _STEPS, generator).maps[0]
+    return Isometry.nearest_to(b.std(0)[:, None] * t * a.std(0))

@@ -14,7 +14,7 @@ from torch import Generator, Tensor
 from torch.nn import functional as F
 
 from raydal.identifiability.certificate import TrialError
-from raydal.identifiability.growing import Isometry, grow
+from raydal.identifiability.growing import Isometry, grow_best
 from raydal.nn.orthogonal import polar
 from raydal.nn.projection import Components, Projection, Spread
 
@@ -90,7 +90,7 @@ class Pairing(NamedTuple):
         first, other, count = self.first, self.other, len(t)
         start = other.spreads[:count, None] * t.to(first.axes) * first.spreads[:count]
         a, b = (first.rotation()(a).float(), other.rotation()(b).float())
-        isometry = grow(a, b, Isometry.nearest_to(start), generator)
+        isometry = grow_best(a, b, Isometry.nearest_to(start), generator)
         return isometry.matrix.double() * first.spreads / other.spreads[:, None]
 
     def moved(self, t: Tensor) -> Tensor:

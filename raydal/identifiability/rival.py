@@ -160,6 +160,8 @@ class Rival(NamedTuple):
     """(trials, 2): near and far."""
     read: Projection
     """The far map that aligns best: from raw rows to their images in whitened features."""
+    moved: Tensor
+    """(columns,): how far that map moves each, relative to its spread."""
 
 
 def class_moves(z: Tensor, labels: Tensor, queries: Tensor, mapped: Tensor) -> Tensor:

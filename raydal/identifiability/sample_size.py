@@ -26,14 +26,12 @@ _SEEN_FROM = 0.15
 class SizedTrial(NamedTuple):
     """A trial between two samples of `rows` each, started from the identity."""
 
-    rows: Tensor
-    error: Tensor
+    rows: int
+    error: float
     """The near map's, over the most that passes."""
-    near: Tensor
-    far: Tensor
+    near: float
+    far: float
     """What each map leaves unmatched, of 1."""
-    moved: Tensor
-    """(columns,): how far the far map moves each column, relative to its spread."""
 
 
 def trial_of_size(x: Tensor, like: Pairing, rows: int, generator: Generator) -> SizedTrial:
@@ -48,8 +46,8 @@ def trial_of_size(x: Tensor, like: Pairing, rows: int, generator: Generator) -> 
     starts += [t @ swaps(objective.a)] if objective.dim <= MOST_UNTIED_DIM else []
     found = objective.ascend(torch.cat(starts), _STEPS).ranked()
     far = next((n for n, each in enumerate(found.maps) if _error(pairing, each) > 2), -1)
-    figures = rows, _error(pairing, t), 1 - near.scores[0], 1 - found.scores[far]
-    return SizedTrial(*(torch.tensor(float(v)) for v in figures), pairing.moved(found.maps[far]))
+    unmatched = 1 - float(near.scores[0]), 1 - float(found.scores[far])
+    return SizedTrial(rows, _error(pairing, t), *unmatched)
 
 
 def _error(pairing: Pairing, t: Tensor) -> float:
@@ -61,7 +59,7 @@ def _error(pairing: Pairing, t: Tensor) -> float:
 
 def rows_needed(trials: list[SizedTrial]) -> float | None:
     """For one split. None if samples that are large enough still do not rule out a far map."""
-    rows, error, near, far, _ = map(torch.stack, zip(*trials, strict=True))
+    rows, error, near, far = torch.tensor(trials).T
     most, for_accuracy = float(rows.max()), float((error**2 * rows).median())
     excess, noise = float((far - near)[rows == most].median()), float((near * rows).median())
     if excess > _SEEN_FROM * noise / most:

@@ -55,7 +55,7 @@ def mixtures() -> None:
 
 
 def rows() -> None:
-    """The truth is the first size, doubling from the predicting one, where two runs of three pass."""
+    """The truth is the first doubling of the size at which two runs of three pass."""
     rng, images = np.random.default_rng(0), NAMED["mnist"](data_folder(None))[0]
     topics = rng.dirichlet(np.full(8, 0.5), size=4)
     documents = raydal.sample_topic_model([0.1, 0.2, 0.3, 0.4], topics, 400_000).sum(0)

@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 import scipy.stats
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from planted import mirrored_labels
 from samples import certify, embeddings
 
+from raydal.identifiability.features import choose_features
 from raydal.identifiability.label_bound import Changes, label_bound
 
 ALONE = {"rival": False}
@@ -36,13 +38,20 @@ def test_a_symmetry_that_changes_none_is_harmless():
 
 
 def test_it_reaches_labels_in_dimensions_that_the_verdict_drops():
-    x, topics = embeddings(0, 9000, 160)
-    plain = certify((x, topics % 3), ALONE, dim=160)
-    assert (plain.dim, plain.label_trials.dim) == (27, 160)
+    (x, topics), rough = embeddings(0, 18_000, 72), ALONE | {"moments.mixtures": 0}
+    plain = certify((x, topics % 3), rough, restarts=8)
+    assert plain.dim == 32 < 50 < plain.label_trials.dim
     assert plain.label_bound < 0.1 < 0.9 < plain.label_trials.accuracy
     sign = np.random.default_rng(0).choice([-1, 1], len(x))
-    hidden = certify((np.c_[x, 0.3 * sign], sign), ALONE, dim=160, delta=0.01)
-    assert hidden.label_bound > 0.9
+    assert certify((np.c_[x, 0.28 * sign], sign), rough, restarts=8).label_bound > 0.9
+
+
+def test_hundreds_of_dimensions_serve_the_label_bound_and_a_dead_one_is_noted():
+    x = torch.from_numpy(embeddings(0, 1000, 200)[0])
+    x[:, 7] *= 1e-5
+    features = choose_features([x], 150, None, str)
+    assert (features.dim, features.label_dim) == (22, 150)
+    assert features.notes[0].endswith("standardise=true: 7")
 
 
 def test_a_classifier_that_learnt_nothing_vouches_for_nothing():

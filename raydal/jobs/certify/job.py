@@ -114,9 +114,9 @@ class CertifyJob:
 
         rival, causes = None, None
         if settings.rival and not (findings.passed or self.withheld) and _full_rank(pairings.kept):
-            causes = outlook(self.domain, parts, pairings.kept[0], mapping)
             rival = rivals.search(parts, pairings.kept, features, mapping) if parts[2:] else None
-        decision = verdict.decide(findings, rival and rival.evidence, causes() if causes else None)
+            causes = outlook(self.domain, parts, pairings.kept[0], rival, mapping)
+        decision = verdict.decide(findings, rival and rival.evidence, causes)
         saved = rival if decision.verdict == "ambiguous" else None
 
         tables, diagnostics, swaps = {"trials": records.trials_table(findings, rival)}, None, None

@@ -1,13 +1,13 @@
 """Why a certificate failed: trials at several sample sizes, run as units."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-import torch
 
 from raydal.data.domain import Domain
 from raydal.identifiability.pairing import Pairing
+from raydal.identifiability.rival import Rival
 from raydal.identifiability.sample_size import rows_needed, trial_of_size
 from raydal.identifiability.verdict import Outlook
 from raydal.jobs.certify.mapping import MapUnits
@@ -24,9 +24,9 @@ _NAMED_FROM = 0.5
 
 
 def outlook(
-    domain: Domain, splits: Sequence[Split], like: Pairing, maps: MapUnits
-) -> Callable[[], Outlook] | None:
-    """Defer the trials. None if the independent rows are too few for them."""
+    domain: Domain, splits: Sequence[Split], like: Pairing, rival: Rival | None, maps: MapUnits
+) -> Outlook | None:
+    """None if the independent rows are too few for more trials."""
     x = independent_rows(splits, _MOST_ROWS)
     if len(x) // max(_SHARES) <= 2 * like.first.rank:
         return None
@@ -34,15 +34,12 @@ def outlook(
         partial(trial_of_size, x, like, len(x) // share, maps.stream(_STAGE, number))
         for number, share in enumerate(_SHARES)
     ]
-    results = maps.runner.defer([Unit(_STAGE, call, threadable=True) for call in calls])
-
-    def result() -> Outlook:
-        moved = torch.stack([each.moved for each in results()[-_SHARES.count(2) :]]).mean(0)
-        ranked = moved.argsort(descending=True)[: int((moved >= _NAMED_FROM * moved.max()).sum())]
-        columns = [] if domain.images else [domain.names[n] for n in ranked.tolist()]
-        return Outlook(rows_needed(results()), columns)
-
-    return result
+    trials = maps.runner.run([Unit(_STAGE, call, threadable=True) for call in calls])
+    columns = []
+    if rival and not domain.images:
+        moved, order = rival.moved.sort(descending=True)
+        columns = [domain.names[n] for n in order[moved >= _NAMED_FROM * moved[0]].tolist()]
+    return Outlook(rows_needed(trials), columns)
 
 
 def mostly_discrete(domain: Domain) -> bool:

@@ -80,8 +80,8 @@ def search(
     evidence = Evidence.of(accuracies, len(held_out))
     if evidence.tied:
         evidence = evidence._replace(moments=_moments(splits, pairings, fitted, maps))
-    _, far = reads[int(accuracies[:, 1].argmin())]
-    return Rival(evidence, accuracies, far)
+    best = int(accuracies[:, 1].argmin())
+    return Rival(evidence, accuracies, reads[best][1], pairings[best].moved(fitted[best].far))
 
 
 def halved(x: Tensor, pairings: list[Pairing], far: list[Tensor], generator: Generator) -> Tensor:

@@ -58,6 +58,8 @@ def main_figures(result: CertifySummary) -> Iterable[Sequence[str]]:
     yield "bound", at_most(result.bound), meaning
     if trials := result.label_trials:
         weak = "" if _learnt(result) else ", which is hardly above guessing, so this says little"
+        if (result.label_bound or 0) >= 1:
+            weak = ". At 1 it says nothing: a symmetry matters, or the rows are too few"
         yield (
             "label bound",
             at_most(result.label_bound),
