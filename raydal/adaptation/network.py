@@ -26,7 +26,8 @@ class NetworkSettings(Settings):
     """The members of every family that has one network for both domains."""
 
     steps: PositiveInt | None = None
-    """Training steps. Unset, they follow the number of rows."""
+    """Of a matched family's network. Unset, 15 passes over the source, but 400 to 3,000 steps for
+    tables and 500 to 1,000 for images."""
     batch: Annotated[int, Field(ge=2)] = 64
     """Rows in a step."""
     width: PositiveInt = 128
@@ -34,9 +35,11 @@ class NetworkSettings(Settings):
     lr: PositiveFloat = 3e-3
     """Adam's highest learning rate, in one cycle."""
     decay: NonNegativeFloat | None = None
-    """Adam's weight decay. Unset, it grows with the columns a row."""
+    """Adam's weight decay. Unset, 2e-4 for images, and for tables 0.02 c with c = √min(1, columns /
+    rows)."""
     perturbation: NonNegativeFloat | None = None
-    """The spread of the noise on columns, or the strength of the affine maps on images."""
+    """The spread of the noise on columns, or the strength of the affine maps on images. Unset,
+    min(√(columns / 400), 2 c, 1.5), or 1."""
     adversary: PositiveFloat = 0.3
     """Weight of the discriminator's loss in `shared` and `own`."""
 

@@ -24,7 +24,7 @@ def align(a: object, b: object, *, pairs: object = None, **options: Unpack[Optio
     Returns:
         The `verdict` with its `reason`. Call it on rows like `a`'s to map them.
 
-    Example:
+    Examples:
         >>> result = raydal.align(X_source, X_source[:, ::-1], workers=0)
         >>> result.verdict, result(X_source[:3]).shape
         ('aligned', (3, 4))

@@ -40,7 +40,7 @@ def benchmark(
     Returns:
         The `results`, also as a `table`, and each one's `run`.
 
-    Example:
+    Examples:
         >>> pairs = {"shifted": ((X_source, y_source), X_target)}
         >>> raydal.benchmark(pairs, family=["default", "logistic"], workers=0).table.num_rows
         2

@@ -28,9 +28,10 @@ def second_moment_conditions(
         seed: Its seed.
 
     Returns:
-        Whether the proposition `holds`, with the figures of each gap and axis.
+        Whether the proposition `holds`, with `eigenvalues`, `gap_noise` and `distinct` for the
+        gaps, and `orders`, `odd_moments`, `standard_errors` and `skewed` for the axes.
 
-    Example:
+    Examples:
         >>> raydal.second_moment_conditions(X_source).holds
         True
     """
@@ -56,9 +57,11 @@ def third_moment_conditions(
         seed: Its seed.
 
     Returns:
-        Whether the proposition `holds`, with the rank and the CP decomposition.
+        Whether the proposition `holds`, with `dim` and `rank`; the CP decomposition's `weights` and
+        `factors`; `residual`, `noise` and `unique` (condition 2); `distinct` and
+        `distinct_weights` (condition 3); and `pinned`, a basis that every symmetry leaves fixed.
 
-    Example:
+    Examples:
         >>> raydal.third_moment_conditions(X_source).dim
         4
     """

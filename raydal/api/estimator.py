@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 class AdaptClassifier(ClassifierMixin, BaseEstimator):
     """A classifier of the target domain. Its parameters are those of `raydal.adapt`.
 
+    A `Pipeline` does not transform `X_target` unless its `transform_input` says so. It passes
+    scikit-learn's `check_estimator`, but for three checks that fit on fewer than 20 rows.
+
     Attributes:
         classes_: The labels, sorted.
         n_features_in_, feature_names_in_: The columns that `predict` takes, which are the target's.
@@ -31,7 +34,7 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         accuracy_interval_: The 95% interval that `target_labels` give, or None.
         result_: The whole `Adaptation`, with the floor's `trust`, its warnings and its `save`.
 
-    Example:
+    Examples:
         >>> model = raydal.AdaptClassifier(workers=0).fit(X_source, y_source, X_target=X_target)
         >>> model.predict_proba(X_target[:2]).shape
         (2, 3)

@@ -14,7 +14,7 @@ def check_family(family: object) -> None:
     Raises:
         InputError: It does not, for the reason given. What the family raises is passed on.
 
-    Example:
+    Examples:
         >>> from sklearn.naive_bayes import GaussianNB
         >>> raydal.check_family(GaussianNB())
     """

@@ -57,7 +57,7 @@ def certify(
         The `verdict` with its `reason`, the bounds, with labels the `label_bound`, and any `rival`
         map.
 
-    Example:
+    Examples:
         >>> raydal.certify(X_source, workers=0).verdict
         'identifiable'
     """
@@ -116,7 +116,7 @@ def adapt(
         The `predictions`, with their `accuracy_floor`, its `trust`, and the `accuracy_estimate`.
         With `target_labels`, also the `accuracy_interval`.
 
-    Example:
+    Examples:
         >>> result = raydal.adapt((X_source, y_source), X_target, workers=0)
         >>> result.predictions.column_names
         ['id', 'label', 'confidence', 'p_0', 'p_1', 'p_2']
@@ -175,7 +175,7 @@ def invariant(
     Returns:
         Each domain's `accuracy`, the distances between the domains, and the `predictions`.
 
-    Example:
+    Examples:
         >>> sites = {"north": (X_source, y_source), "south": X_target}
         >>> list(raydal.invariant(sites, workers=0).accuracy)
         ['north', 'south']
@@ -216,7 +216,7 @@ def assess(
     Returns:
         The scores of all `models`, and the best one as the `predictor`.
 
-    Example:
+    Examples:
         >>> result = raydal.assess("source_predictions.csv", "target_predictions.csv")
         >>> [model.name for model in result.models]
         ['forest', 'net']
@@ -246,7 +246,7 @@ def demo(**options: Unpack[Options]) -> Demo:
     Returns:
         The `adaptation` and the `certificate` as a pair, with the mirrored digits' as `symmetric`.
 
-    Example:
+    Examples:
         >>> raydal.demo(workers=0).adaptation.target
         'rotated digits'
     """

@@ -42,12 +42,15 @@ class Options(TypedDict, total=False):
     preset: str
     """`quick` or `paper`. `invariant` also has `table-1`, `table-2` and `table-3`."""
     seed: int | None
+    """The source of all randomness; 0 by default."""
     settings: Mapping[str, object] | None
     """Changes to the preset, by dotted key: {"cnn.steps": 500}."""
     workers: int | None
     """The most Ray actors. 0 runs the same units in this process, without Ray."""
     device: Literal["auto", "cpu", "cuda"]
+    """By default GPUs, where there are any."""
     gpus_per_worker: float | None
+    """The share of a GPU for each actor, above 0 and up to 1."""
     address: str | None
     """A Ray cluster to join, in place of a private local one."""
     wait: bool

@@ -54,14 +54,16 @@ def predict(
         device: Where networks for images, pretrained models and `invariant`'s models run. By
             default a GPU, if there is one.
         data_dir: Where named data sets are kept.
-        categorical, keep, drop: The run's column types hold, so these must agree with them.
+        categorical: Columns that the run took for categories. The run's types hold.
+        keep: Columns that the run learnt from.
+        drop: Columns that the run did not learn from.
         encoding: The encoding of a text file.
 
     Returns:
         The number of `rows`, whether they `drifted`, the `warnings`, and the `predictions` unless
         they went to `out`.
 
-    Example:
+    Examples:
         >>> raydal.predict("run", X_target[:3]).rows
         3
     """

@@ -45,7 +45,7 @@ def report(
     Returns:
         The path of the page.
 
-    Example:
+    Examples:
         >>> raydal.report("run").name
         'report.html'
     """

@@ -260,6 +260,14 @@ class Prediction:
     mapped: NDArray[np.float32] | None = None
     """The rows in the second space of `align`, unless they went to a file."""
 
+    def _repr_html_(self) -> str:
+        from raydal.reports.words.new_rows import mapped, predicted
+
+        found = predicted(self.rows, self.drifted)
+        if self.mapped is not None:
+            found = mapped(self.rows, bool(self.warnings))
+        return found.as_html([each.message for each in self.warnings])
+
 
 class _DemoPair(NamedTuple):
     adaptation: Adaptation
@@ -271,6 +279,9 @@ class Demo(_DemoPair):
 
     symmetric: Certificate
     """That of the data with a symmetry."""
+
+    def _repr_html_(self) -> str:
+        return "".join(each._repr_html_() for each in (*self, self.symmetric))
 
 
 _RESULTS: dict[str, type[AnyResult]] = {
@@ -293,7 +304,7 @@ def load(folder: AnyPath) -> AnyResult:
     Returns:
         The result that its job returned.
 
-    Example:
+    Examples:
         >>> raydal.load("run").job
         'adapt'
     """

@@ -33,6 +33,13 @@ class Sample:
     classes: list[Label]
     warnings: list[Notice]
 
+    def _repr_html_(self) -> str:
+        from raydal.reports.words.new_rows import drawn
+
+        step = 'Fill in the column "label" of .rows, and pass it to adapt as target_labels.'
+        found = drawn(len(self.rows), self.drawn, self.interval_width)._replace(next=step)
+        return found.as_html([each.message for each in self.warnings])
+
 
 def sample(
     run: Adaptation | Tuning | AnyPath,
@@ -58,7 +65,7 @@ def sample(
     Returns:
         The `rows` to fill in, and the `interval_width` that their labels will buy.
 
-    Example:
+    Examples:
         >>> raydal.sample("run", X_target, rows=50).rows.column_names[:2]
         ['id', 'label']
     """

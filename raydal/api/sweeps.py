@@ -31,7 +31,7 @@ def tune(
     Returns:
         The `best` settings, all `trials`, and each one's `run`.
 
-    Example:
+    Examples:
         >>> config = {"job": "certify", "data": [X_source], "space": {"moments.steps": [5, 30]}}
         >>> len(raydal.tune(config, workers=0).trials)
         2

@@ -16,8 +16,18 @@ from raydal import (
 )
 from raydal.cli.terminal import ending, last_line, notices, opening, say, table
 from raydal.errors import listed
-from raydal.reports.words import adapt, align, benchmark, certify, invariant, labels, shift, tune
-from raydal.reports.words.answer import Answer, Names
+from raydal.reports.words import (
+    adapt,
+    align,
+    benchmark,
+    certify,
+    invariant,
+    labels,
+    new_rows,
+    shift,
+    tune,
+)
+from raydal.reports.words.answer import Names
 from raydal.reports.words.answers import answer
 
 if TYPE_CHECKING:
@@ -95,16 +105,11 @@ def _tuning(found: Tuning) -> None:
 
 
 def sample(found: Sample, out: str) -> None:
-    earlier = f", and {found.drawn - len(found.rows):,} before" * (found.round > 1)
     each = ", and the same for each earlier file" * (found.round > 1)
     opening(
-        Answer(
-            f"Drew {len(found.rows):,} rows to label{earlier}.",
-            f"With all {found.drawn:,} labels, the accuracy will be known to a range about "
-            f"{100 * found.interval_width:.0f} points wide.",
-            "The rows are a random sample, so skip none, however hard it is to label.",
-            f'Fill in the column "label" of {out}. Then repeat your adapt command, adding:',
-            f"--target-labels {out}{each}",
+        new_rows.drawn(len(found.rows), found.drawn, found.interval_width)._replace(
+            next=f'Fill in the column "label" of {out}. Then repeat your adapt command, adding:',
+            command=f"--target-labels {out}{each}",
         )
     )
     say(f"The classes are {listed(found.classes, 20)}.")
@@ -114,31 +119,11 @@ def sample(found: Sample, out: str) -> None:
 
 def prediction(found: Prediction, out: str) -> None:
     if out.lower().endswith(".npy"):
-        trust = "Do not rely on them: see below." if found.warnings else "As far as the run said."
-        opening(Answer(f"Mapped {found.rows:,} rows.", trust, "", f"Load {out} with numpy.load."))
+        opening(new_rows.mapped(found.rows, bool(found.warnings)))
     else:
-        opening(Answer(f"Labelled {found.rows:,} rows.", *_DRIFT[found.drifted]))
+        opening(new_rows.predicted(found.rows, found.drifted))
     notices(found.warnings)
     last_line(f"Saved in {out}")
-
-
-_DRIFT = {
-    False: (
-        "As far as the run said, unless the labels' meaning has changed since.",
-        "No drift from the run's target was seen.",
-        'Check the rows with the lowest "confidence" first.',
-    ),
-    True: (
-        "Do not rely on the run's accuracy for these rows.",
-        "They are unlike the run's target.",
-        "Run raydal adapt again, with these rows as the target.",
-    ),
-    None: (
-        "The run's accuracy holds only if these rows are like its own.",
-        "That was not tested: the rows are too few, or the run has no drift test.",
-        'Check the rows with the lowest "confidence" first.',
-    ),
-}
 
 
 def demo(found: "Demo", verbose: bool) -> None:

@@ -20,7 +20,7 @@ def sample_topic_model(
     Returns:
         One-hot words, (3, documents, vocabulary).
 
-    Example:
+    Examples:
         >>> raydal.sample_topic_model([0.3, 0.7], [[1, 0, 0], [0, 0.5, 0.5]], 100).shape
         (3, 100, 3)
     """

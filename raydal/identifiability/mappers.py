@@ -75,9 +75,10 @@ class MomentMapper(Mapper):
     steps: PositiveInt = 30
     """The most steps of an ascent."""
     mixtures: NonNegativeInt | None = None
-    """Fitted to each sample for the refinement; 0 leaves it out. Unset, 2."""
+    """Mixtures that are fitted to each sample for the refinement; 0 leaves it out. Unset, 2."""
     parts: PositiveInt = MOST_PARTS
-    """The most components of a mixture."""
+    """The most components of a mixture. Past 16 dimensions, the projection check takes one mixture
+    of up to 30."""
 
     def rough(self, dim: int) -> Self:
         fewer = {"mixtures": min(1, self._count), "parts": min(self.parts, _ROUGH_PARTS)}

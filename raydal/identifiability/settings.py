@@ -19,13 +19,14 @@ class CertifySettings(JobSettings):
     restarts: PositiveInt = 128
     """Restarts of the mapper in a trial."""
     mapper: str = "moments"
-    """The name of a field below that holds a `Mapper`, or `module:function`."""
+    """`moments`, `adversarial`, another field that holds a `Mapper`, or `module:function`."""
     whiten: Literal["each", "once"] = "each"
     """Whiten each split by itself, or all by the first as Algorithm 1 does."""
     standardise: bool | None = None
     """Whether columns get unit variance before dimensions are dropped. Unset, they do not."""
     augment: PositiveInt | None = None
-    """Certify this many random deformations of the images instead."""
+    """Certify this many random deformations of the images instead. `paper` then takes 16,000
+    adversarial steps, at a discriminator's rate of 1e-4."""
     rival: bool = True
     """Whether to search for a rival map, and for the cause, when certification fails."""
     label_bound: bool = True

@@ -23,8 +23,8 @@ class VATSettings(Settings):
     weight: NonNegativeFloat = 0.0
     """The weight of its loss. 0 leaves it out."""
     radius: PositiveFloat | None = None
-    """ε, the length of the change to a row, in pixels of 0 to 1 or a table's standard units.
-    Unset, it adapts to each row's neighbours."""
+    """ε, the length of the change to a row, in pixels of 0 to 1 or a table's standard units. Unset,
+    a quarter of the distance to the row's tenth neighbour."""
     xi: PositiveFloat | None = None
     """ξ, the length of the random change that finds the direction. Unset, the radius."""
 

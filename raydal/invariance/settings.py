@@ -26,7 +26,8 @@ class FineTuneSettings(Settings):
     epochs: NonNegativeInt = 0
     """Further epochs without a critic. 0 leaves them out."""
     weights: Annotated[tuple[NonNegativeFloat, ...] | None, BeforeValidator(_numbers)] = None
-    """The domains' weights, as "0.25,0.75". Unset, more for one with uncertain predictions."""
+    """The domains' weights, as `0.25,0.75`. Unset, half goes evenly and half by the error that the
+    model expects."""
 
 
 class InvariantSettings(JobSettings, Objective):
@@ -47,11 +48,13 @@ class InvariantSettings(JobSettings, Objective):
     image_size: Annotated[int, Field(ge=8)] | None = None
     """The side of the square that images are resized to. Unset, the largest domain's, up to 64."""
     encoder: str | None = None
-    """A built-in one's name, or `module:function`. Unset, `mlp` for tables and `cnn` for images."""
+    """`mlp`, `cnn`, `conv-large`, `resnet18` or `module:function`. Unset, `mlp` for tables and
+    `cnn` for images."""
     features: str = "pixels"
     """Or a pretrained model, whose frozen embeddings of the images or texts are then the table."""
     pretrained: bool = False
-    """Whether `resnet18` starts from weights that were trained on ImageNet, and reads its units."""
+    """Whether `resnet18` starts from timm's `resnet18.a1_in1k`, and normalises pixels as that does.
+    It needs the extra `features`."""
     width: PositiveInt = 256
     """The number of features, for the built-in encoders."""
     hidden: PositiveInt = 128
@@ -59,7 +62,8 @@ class InvariantSettings(JobSettings, Objective):
     epochs: PositiveInt | None = None
     """Passes over the largest domain."""
     steps: PositiveInt | None = None
-    """Training steps, in place of `epochs`. With neither, they follow the data and the losses."""
+    """Training steps, in place of `epochs`. With neither, 40 epochs, but 1,000 to 3,000 steps for
+    tables and 1,000 to 8,000 for images. The upper limit falls with more domains or losses."""
     augment: AugmentSettings = AugmentSettings()
     fine_tune: FineTuneSettings = FineTuneSettings()
     umap: bool = True

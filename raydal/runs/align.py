@@ -28,16 +28,17 @@ class AlignSummary(Summary):
     source: str
     target: str
     widths: tuple[int, int]
+    """The number of values in a row of each space."""
     rows: tuple[int, int]
-    """Those that were used."""
+    """Of each space, as far as they were used."""
     pairs: int
     verdict: AlignVerdict
     reason: str
     pairs_needed: int | None
-    """How many to bring, unless the verdict is `aligned` or more would not help."""
+    """How many pairs to bring, unless the verdict is `aligned` or more would not help."""
     method: Method
     found_first: Figure = None
-    """That of the `method`. Null without pairs."""
+    """That of the `method`, which made the saved map. Null without pairs."""
     found_first_interval: tuple[float, float] | None = None
     """At confidence 0.95, for pairs that are a random sample."""
     methods: Sequence[MethodFigures] = ()

@@ -33,9 +33,9 @@ class Result(Record):
     seconds: Figure = None
     """On one worker, from the typed tables to the predictions."""
     error: str | None = None
-    """Why it failed, if it did."""
+    """Why it failed, if it did. The other runs go on."""
     run: Inner | None = None
-    """Its folder, within the benchmark's."""
+    """Its folder, within the benchmark's: an ordinary run."""
 
 
 class BenchmarkSummary(Summary):

@@ -21,23 +21,33 @@ class Theorem1(Record):
     """Terms whose sum, `bound`, is at least the distance."""
 
     own_labels: Figure
+    """The domain's labelling error."""
     classes: Figure
+    """The distance within classes."""
     shares: Figure
+    """The gap in class shares."""
     rest_labels: Figure
+    """The other domains' labelling error."""
     bound: Figure
 
 
 class Theorem2(Record):
     risk_gap: Figure
+    """Observed between the two sides."""
     lipschitz: Figure
+    """λ."""
     bound: Figure
+    """√(λ² + 1) · W₁."""
 
 
 class Distances(Record):
     wasserstein: Figure = None
+    """The exact W₁ between a domain and the rest, with Euclidean cost on features and one-hot
+    label. It is the paper's figure, and shrinks when the features do."""
     wasserstein_normalised: Figure = None
+    """The same on features of unit spread, between halves of the samples. Judge by this one."""
     wasserstein_floor: Figure = None
-    """What `wasserstein_normalised` would be if the domains were one."""
+    """That between two halves of one side. Finite samples get no closer."""
 
 
 class Comparison(Distances):
@@ -52,9 +62,12 @@ class Measures(Distances):
     """A model's figures on held-out rows. The distances are means over the comparisons."""
 
     accuracy: dict[str, Figure]
+    """By domain."""
     mean_accuracy: Figure = None
     min_accuracy: Figure = None
     probe_accuracy: Figure = None
+    """How often a fresh network tells a row's domain from its features. Guessing gets 1 /
+    domains."""
     validation_accuracy: dict[str, Figure] = Field(default_factory=dict)
     """The accuracy on the training labels that the setting `validation` set aside."""
 

@@ -55,11 +55,13 @@ class UnitCount(Record):
 
 class Summary(Record):
     format_version: int = FORMAT_VERSION
+    """2. Runs of format 1 still open."""
     job: str
     """The command."""
     seconds: float = 0.0
     warnings: list[Notice]
     units: UnitCount = UnitCount()
+    """How many were computed, and how many reused from the folder."""
     columns: list[ColumnType] = []
     """What each column of the job's tables was taken for."""
 
@@ -131,32 +133,54 @@ class CertifySummary(Summary):
     data: str
     verdict: Literal["identifiable", "ambiguous", "undecided"]
     reason: str
+    """The verdict's cause and the next step, in words."""
     cause: str | None = None
-    """Why it is `undecided`, as a code."""
+    """Why it is `undecided`: `few-rows`, `near-symmetry`, `discrete-columns`, `dependent-rows`,
+    `mapper-failed`, `mapper-missed` or `whiten-once`."""
     rows_needed: int | None = None
     """About how many rows would certify the same dimensions."""
     symmetric_columns: list[str] = []
-    """Those that a far map which fits the data moves most."""
+    """The columns that a far map which fits the data moves most."""
     not_covered: list[str]
+    """What no verdict and no bound of this run speaks of."""
     confidence: float
     rows: int
     splits: int
     augmented: bool
     whiten: Literal["each", "once"]
     dim: int
+    """The principal components that the verdict is about."""
     dimensions_dropped: bool
     variance_kept: float
     bound: Figure
+    """Every symmetry S of the whitened features has ‖S − I‖₂ at most this. Below √3 under `--whiten
+    each` there is none. 2 or more says nothing, and null means no bound. A large bound means not
+    certified, and never symmetric."""
     column_bound: Figure
+    """Algorithm 1's own figure: 2√d × the worst column error. Under `--whiten each` it is only for
+    comparison."""
     projection_bound: Figure
+    """An orthogonal symmetry of the raw data moves the kept components by at most this, in root
+    mean square and relative to their spread. The check passes up to 0.5. Null if nothing was
+    dropped, or under `--whiten once`."""
     direction_bound: Figure
+    """The same for the worst unit direction among them, however little variance it has. The check
+    passes up to 1."""
     margin: Figure
+    """With labels: the median distance from a row to the nearest row with another label, after
+    whitening and scaling to unit norm. It is taken over up to 10,000 random rows, against all
+    rows."""
     share_beyond_bound: Figure
+    """The share of those rows whose own margin exceeds `bound`. No symmetry carries one onto a row
+    with another label."""
     share_beyond_twice_bound: Figure
+    """The share whose margin exceeds twice `bound`. No symmetry changes the label of such a row's
+    nearest neighbour."""
     label_bound: Figure = None
     """The most share of rows whose predicted label any orthogonal symmetry can change."""
     label_trials: LabelClassifier | None = None
     evidence: RivalEvidence | None
+    """Null unless a rival map was sought."""
     diagnostics: Diagnostics | None
 
     def _files(self) -> list[str]:
@@ -183,21 +207,44 @@ class Model(Record):
     name: str
     family: str
     kind: Literal["member", "womp-trained", "refined"]
+    """`refined` is the predictor after target labels or the metric. A WOMP-trained model reads only
+    the target, so it has no figure that needs the source."""
     kept: bool
+    """Whether a member is in the worst-case set."""
     divergence: Figure = None
+    """log 2 minus the test loss of a fresh discriminator between the domains' latents. About 0 if
+    they are alike, at most 0.69, and sometimes negative."""
     score_divergence: Figure = None
+    """The same between their class scores: the part of the misalignment that reaches the labels.
+    For a classical member, small trees give both figures from its scores."""
     source_accuracy: Figure = None
+    """On held-out source rows. A matched family's members share the figure of all their folds,
+    under the target's class shares if those were estimated."""
     womp: Figure = None
+    """The worst case over the kept members of source error plus disagreement, with no sampling
+    term."""
     accuracy_floor: Figure = None
     accuracy_estimate: Figure = None
     entropy: Figure = None
+    """The mean on the target, in nats."""
     infomax: Figure = None
+    """The entropy of the mean probabilities, less that."""
     nuclear_norm: Figure = None
+    """Of the matrix of target probabilities, over its rows."""
     agreement: Figure = None
+    """With the kept members' vote (EnsV)."""
     atc: Figure = None
+    """The share of the target above the confidence that reproduces the source error: an estimate of
+    accuracy."""
     discrepancy_bound: Figure = None
+    """Source error, plus what a linear critic of the scores can disagree on the target beyond the
+    source, plus a sampling term: a bound on the error if the true labels do no better than the
+    critic. Null for classical members, over 100 classes, or with groups."""
     oracle_accuracy: Figure = None
+    """On the labelled target rows that the members saw. A label that the source lacks counts as an
+    error."""
     oracle_ece: Figure = None
+    """The expected calibration error on those rows, in ten equal bins."""
 
 
 class Check(Record):
@@ -239,7 +286,10 @@ class LabelsRecord(Record):
     struck_out: list[str]
     """Members that they took out of a worst-case set."""
     weights: dict[str, float]
-    """Of the models that were fitted to them, and of the `unchanged` predictor."""
+    """Of the predictor `unchanged`, which starts with twice the weight of each other; with other
+    class `shares`; with new weights for its `members` and a map from its classes to the true ones;
+    with a `linear` correction by the columns too; and of a `forest` of the labelled rows that also
+    reads its probabilities."""
 
 
 class ClassFigures(Record):
@@ -263,18 +313,28 @@ class Evaluation(Summary):
     target: str
     classes: list[Label]
     predictor: str
+    """The model that made the predictions."""
     accuracy_floor: Figure
+    """The least share of the target that is labelled rightly, if a member of the worst-case set
+    errs no more there than on the source."""
     accuracy_estimate: Figure
+    """A guess from the members' confidence, or a measurement by target labels."""
     estimate_range: tuple[float, float] | None = None
-    """How far off the estimate may be. It is no confidence interval."""
+    """How far off the estimate may be. Without target labels it is no confidence interval; with
+    them it repeats `accuracy_interval`."""
     trust: Trust = "unknown"
-    """`supported` if all `checks` passed, and `doubtful` if one failed."""
+    """`supported` if all `checks` passed, and `doubtful` if one failed. A run of format 1 has no
+    checks, and its trust is `unknown`."""
     trust_reason: str = "the run holds no checks of its floor"
+    """The findings that decide."""
     checks: list[Check] = []
     oracle_accuracy: Figure
+    """By the target's own labels, on the rows that were not learnt from."""
     oracle_interval: tuple[float, float] | None
-    """At confidence 0.95, where only some of the target's rows have labels."""
+    """At confidence 0.95, where only some of the target's rows have labels, if those are a random
+    part."""
     oracle_rows: int
+    """The target rows that have a label of their own."""
     oracle_ece: Figure
     models: list[Model]
 
@@ -289,6 +349,7 @@ class AdaptSummary(Evaluation):
     shift: ShiftRecord | None = None
     """Null unless the domains are tables with the same columns."""
     oracle_source_only_accuracy: Figure
+    """That of a model that does not adapt."""
     changed_by_adapting: Figure = None
     """The share of the target's rows that a model of the source alone labels otherwise."""
     families: list[Family]
@@ -297,6 +358,7 @@ class AdaptSummary(Evaluation):
     accuracy_interval: tuple[float, float] | None = None
     """At confidence 0.95, for the rows without a target label. It needs no premise."""
     balanced_accuracy_estimate: Figure = None
+    """The classes' mean recall."""
     oracle_balanced_accuracy: Figure = None
     by_class: list[ClassFigures] = []
 

@@ -27,6 +27,10 @@ class Trial(Record):
     settings: dict[str, Any]
     """The settings that the sweep varies."""
     status: Status
+    """Only a `done` trial can be the best. One that ASHA `stopped` has a score from fewer members,
+    which is too low. The rest are faults: no model stayed finite (`diverged`); `adapt` gave no
+    floor, a mapper's error is 1 or more, or `invariant` does not clearly beat guessing
+    (`collapsed`, `unaligned`); or it raised an error (`failed`)."""
     reason: str | None = None
     """The reason for a fault."""
     score: Figure = None

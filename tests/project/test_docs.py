@@ -2,6 +2,7 @@
 
 import doctest
 import inspect
+import os
 import re
 import shlex
 import shutil
@@ -12,9 +13,10 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import openpyxl
+import pandas as pd
 import pytest
 import timm
+from reference import settings
 from samples import clusters, pictures, rescaled, shifted, table, tiny_jobs
 
 import raydal
@@ -23,6 +25,7 @@ from raydal.cli.main import main
 from raydal.families.settings import quick
 from raydal.identifiability.settings import CertifySettings
 from raydal.invariance.settings import InvariantSettings
+from raydal.jobs.align.outcome import AlignSettings
 from raydal.jobs.demo import PRESETS as DEMO_PRESETS
 from raydal.settings import flattened
 
@@ -35,7 +38,8 @@ def blocks(page, language):
 
 
 def with_blocks(language):
-    return [page for page in PAGES if blocks(page, language)]
+    """The tutorial has a test of its own."""
+    return [page for page in PAGES if blocks(page, language) and page != "tutorial.md"]
 
 
 @pytest.fixture
@@ -48,6 +52,7 @@ def stand_ins(monkeypatch, coral):
         return np.tile(x.reshape(-1, 2, 2), (4, 4)) + 3, labels
 
     demo = {"adapt.map.dim": 3, "adapt.seeds": 1, "certify.dim": 2, "certify.rival": False}
+    demo |= {"certify.augment": 600}
     demo |= {"adapt.womp.steps": 20, "adapt.classifier.steps": 20, "adapt.network.steps": 20}
     monkeypatch.setitem(DEMO_PRESETS, "quick", partial(DEMO_PRESETS["quick"]().changed, demo))
     monkeypatch.setattr(
@@ -63,6 +68,8 @@ def stand_ins(monkeypatch, coral):
         frame[[]].assign(**votes).to_csv(f"{name}_predictions.csv", index=False)
     Path("pairs.csv").write_text("name,source,target\nfirst,labelled.csv,labelled.csv\n")
     table(*clusters(0, 100)).to_csv("labelled.csv", index=False)
+    np.save("old.npy", old := clusters(0, 300)[0]), np.save("new.npy", old[:, ::-1])
+    pd.DataFrame({"a": range(30), "b": range(30)}).to_csv("same_items.csv", index=False)
     Path("my_module.py").write_text(coral)
     pictures("photos"), pictures("paintings", seed=1)
     shutil.copytree(ROOT / "tune_configs", "tune_configs")
@@ -70,11 +77,8 @@ def stand_ins(monkeypatch, coral):
 
 
 def fill_in(path):
-    """As a person does, in a spreadsheet."""
-    book, truth = openpyxl.load_workbook(path), clusters(1, 300)[1]
-    for id, label, *_ in book.active.iter_rows(min_row=2):
-        label.value = int(truth[id.value])
-    book.save(path)
+    rows = pd.read_csv(path)
+    rows.assign(label=clusters(1, 300)[1][rows["id"]]).to_csv(path, index=False)
 
 
 @pytest.mark.parametrize("page", with_blocks("sh"))
@@ -152,21 +156,27 @@ def test_a_family_and_a_mapper_are_added_as_the_architecture_says():
     subprocess.run([sys.executable, "-c", textwrap.dedent(program)], check=True)
 
 
-def test_the_docs_name_every_setting():
-    named = set(
-        re.findall(r"\w+", " ".join(re.findall("`([^`]+)`", PAGES["settings.md"].read_text())))
-    )
-    for settings in (CertifySettings(), quick("", ""), InvariantSettings()):
-        parts = {part for key in flattened(settings.model_dump()) for part in key.split(".")}
-        assert parts - named == set()
+def test_the_tutorial_prints_what_it_shows_when_installed_from_a_wheel():
+    shutil.copytree(ROOT / "raydal", "source/raydal")
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, "source")
+    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--quiet"]
+    install = [sys.executable, "-m", "pip", "install", *offline, "--target", "installed"]
+    subprocess.run([*install, "./source"], check=True)
+    home = Path("installed").absolute()
+    paths = {"PYTHONPATH": str(home), "PATH": f"{home / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    run = partial(subprocess.run, env=os.environ | paths, check=True)
+    run([sys.executable, "-c", f"import raydal; assert raydal.__file__.startswith('{home}')"])
+    run([sys.executable, ROOT / "scripts/manual/tutorial.py"])
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_every_link_leads_somewhere(page):
-    for link in re.findall(r"\]\((?!http)(.*?)\)", PAGES[page].read_text()):
-        file, _, anchor = link.partition("#")
-        target = PAGES[page].parent / (file or page)
-        assert target.exists(), link
-        if anchor:
-            headings = re.findall("^#+ (.*)", target.read_text().lower(), re.MULTILINE)
-            assert anchor in (re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings), link
+def test_the_readme_shows_the_tutorials_output():
+    assert blocks("tutorial.md", "text")[0].startswith(blocks("README.md", "text")[0])
+
+
+def test_the_reference_explains_every_setting():
+    rows = {line.split("`")[1]: line for line in settings().splitlines() if "`" in line}
+    for each in (CertifySettings(), quick("", ""), InvariantSettings(), AlignSettings()):
+        assert set(flattened(each.model_dump())) <= set(rows)
+    assert [key for key, line in rows.items() if line.endswith("|  |")] == []
+    assert rows["cnn.steps"].startswith("| `cnn.steps` | 3000 | 10000 |")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from raydal.errors import printable
+from raydal.runs.summaries import Summary
 
 Tone = Literal["good", "bad", "open"]
 
@@ -46,6 +47,12 @@ class Names(NamedTuple):
 
     def input(self, place: int, recorded: str) -> str:
         return self.inputs[place] if self.inputs else recorded
+
+
+def label_flag(summary: Summary) -> list[str]:
+    """What names the run's column of labels in another command."""
+    names = [each.name for each in summary.columns if each.kind == "label"]
+    return ["--label", names[0]] if names and names[0] != "label" else []
 
 
 def command(*words: object) -> str:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from raydal.reports.words.answer import Answer, Names, command
+from raydal.reports.words.answer import Answer, Names, command, label_flag
 from raydal.reports.words.numbers import at_most, figure, percent, share
 from raydal.runs.summaries import CertifySummary
 
@@ -14,7 +14,7 @@ _LEARNT_FROM = 0.05
 def answer(result: CertifySummary, names: Names) -> Answer:
     data, (why, _, step) = names.input(0, result.data), result.reason.partition(". ")
     why, sure = why.removesuffix(".") + ".", percent(result.confidence, math.floor)
-    harm = ""
+    harm, label = "", label_flag(result)
     if result.label_bound is not None and result.label_bound < 0.5 and _learnt(result):
         harm = f" A wrong one changes at most {percent(result.label_bound, math.ceil)} of labels."
     if result.verdict == "identifiable":
@@ -24,14 +24,14 @@ def answer(result: CertifySummary, names: Names) -> Answer:
             f"Hidden rotations of the data were undone in all {result.splits - 1} trials, which a "
             "symmetry would prevent."
         )
-        adapt = command("adapt", data, "TARGET")
+        adapt = command("adapt", data, "TARGET.csv", *label)
         return Answer(
             found, trust, why, "Adapt to a target. A right map need not exist.", adapt, "good"
         )
     if result.verdict == "ambiguous":
         found = f"Ambiguous: other data can be aligned with {result.data} in several ways."
         trust = f"Strong evidence, but no proof. An alignment without labels may be wrong.{harm}"
-        adapt = command("adapt", data, "TARGET", "--target-labels", "LABELS.csv")
+        adapt = command("adapt", data, "TARGET.csv", *label, "--target-labels", "LABELS.csv")
         return Answer(found, trust, why, step, adapt, "bad")
     found = f"Undecided: {result.data} was not shown to align in one way, nor in several."
     again = {
@@ -40,7 +40,9 @@ def answer(result: CertifySummary, names: Names) -> Answer:
         "whiten-once": ["--whiten", "each"],
     }.get(result.cause or "")
     trust = f"An alignment without labels may or may not be right.{harm}"
-    return Answer(found, trust, why, step, command("certify", data, *again) if again else "")
+    return Answer(
+        found, trust, why, step, command("certify", data, *label, *again) if again else ""
+    )
 
 
 def _learnt(result: CertifySummary) -> bool:
