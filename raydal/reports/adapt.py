@@ -46,7 +46,7 @@ def _sections(summary: Evaluation, run: Run) -> Iterator[Section]:
     ]
     if isinstance(summary, AdaptSummary):
         parts += [Table(*words.families(summary)), f"Protocol: {summary.protocol}."]
-    yield Section("What the floor rests on", parts)
+    yield Section("The checks behind the trust", parts)
 
     marks = "Filled marks are the worst-case set, and stars are trained against it."
     line = " Above the dashed line, WOMP is at least the true error." * checked
@@ -69,10 +69,12 @@ def _sections(summary: Evaluation, run: Run) -> Iterator[Section]:
 
 def _moved(table: pa.Table) -> Iterator[Plot]:
     columns = table.slice(0, _MOST_COLUMNS).to_pylist()
-    caption = "At 1, a column has no overlap, or other values in it reverse every prediction."
+    caption = "A column matters if both bars are long. Each runs from 0 to 1."
     yield Plot("moved", caption, partial(shift_plots.ranking, columns))
     for number, column in enumerate([each for each in columns if each["bins"]][:_HISTOGRAMS], 1):
-        caption = f"{column['column']} moved by {figure(column['distance'])}."
+        caption = (
+            f"{column['column']} moved by {figure(column['distance'])}, where 1 is no overlap."
+        )
         yield Plot(f"moved-{number}", caption, partial(shift_plots.histograms, column))
 
 

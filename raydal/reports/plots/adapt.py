@@ -1,6 +1,7 @@
 """Models by their scores, their disagreement, and their calibration."""
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,7 +18,7 @@ _NAMES = {
     "divergence": "divergence between the domains",
 }
 _MIDDLES = (np.arange(CALIBRATION_BINS) + 0.5) / CALIBRATION_BINS
-_FEWEST_IN_A_BIN = 10
+_FEWEST_IN_A_BIN, _MOST_TICKS = 10, 14
 
 
 def by_model(models: Sequence[Model], score: str) -> Figure:
@@ -44,9 +45,9 @@ def by_model(models: Sequence[Model], score: str) -> Figure:
         axes.set_ylim(len(families) - 0.5, -0.5)
         return figure
     if score == "womp":
-        seen = {"xlim": axes.get_xlim(), "ylim": axes.get_ylim()}
-        axes.axline((0, 1), (1, 0), **GUIDE)
-        axes.set(**seen)
+        # The axes grow to hold the point through which a line is drawn.
+        middle = sum(axes.get_xlim()) / 2
+        axes.axline((middle, 1 - middle), slope=-1, **GUIDE)
     axes.set_ylabel("true accuracy on the target")
     legend(axes, families)
     return figure
@@ -59,15 +60,19 @@ def _group(model: Model) -> str:
 def disagreement(table: pa.Table, models: Sequence[Model]) -> Figure:
     groups = {model.name: _group(model) for model in models}
     names = table["model"].unique().to_pylist()
-    figure = Figure((4.8, 4), layout="constrained")
+    order = sorted(range(len(names)), key=lambda each: groups[names[each]])
+    shares = table["share"].to_numpy().reshape(len(names), -1)[np.ix_(order, order)]
+    figure = Figure((4.8, 4), layout="compressed")
     axes = figure.add_subplot()
-    image = axes.imshow(table["share"].to_numpy().reshape(len(names), -1), "magma_r", vmin=0)
-    figure.colorbar(image, label="share of the rows labelled differently", shrink=0.8)
-    runs = [(name, len([*run])) for name, run in itertools.groupby(map(groups.get, names))]
-    ends = np.cumsum([size for _, size in runs]) - 0.5
-    middles, labels = ends - [size / 2 for _, size in runs], [short(name) for name, _ in runs]
-    axes.set_yticks(middles, labels)
-    axes.set_xticks(middles, labels, rotation=40, ha="right", rotation_mode="anchor")
+    figure.colorbar(axes.imshow(shares, "magma_r", vmin=0), label="share of rows that differ")
+    sizes = Counter(groups[names[each]] for each in order)
+    ends = np.cumsum([*sizes.values()]) - 0.5
+    ticks: dict[float, str] = {}
+    for end, (name, size) in zip(ends, sizes.items(), strict=True):
+        if end - size / 2 - max(ticks, default=-np.inf) >= len(names) / _MOST_TICKS:
+            ticks[end - size / 2] = short(name)
+    axes.set_yticks([*ticks], ticks.values())
+    axes.set_xticks([*ticks], ticks.values(), rotation=90)
     for end, line in itertools.product(ends[:-1], (axes.axhline, axes.axvline)):
         line(end, color="white", linewidth=1)
     return figure
