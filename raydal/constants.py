@@ -12,6 +12,7 @@ FOLDS = 5
 """Every source row is held out once, while each member still trains on four fifths."""
 
 LABEL_SOME = "To check, label 50 rows with raydal sample"
+GO_BY_INTERVAL = "Go by the accuracy interval"
 """The advice of a warning that only labels can settle."""
 
 

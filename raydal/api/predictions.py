@@ -92,7 +92,14 @@ def predict(
     if path:
         export(tables, path)
     kept = None if path else pa.concat_tables(tables)
-    return Prediction(job.rows, job.notices(), kept, job.drifted, job.unfamiliar)
+    trust = _trust(result) if isinstance(result, Adaptation) else None
+    return Prediction(job.rows, job.notices(), kept, job.drifted, job.unfamiliar, trust=trust)
+
+
+def _trust(result: Adaptation) -> str:
+    if not result.target_labels:
+        return result.trust
+    return "unknown" if result.target_labels.sampling == "not-random" else "measured"
 
 
 def _mapped(

@@ -259,11 +259,13 @@ class Prediction:
     """How many of them are unlike any of that target's."""
     mapped: NDArray[np.float32] | None = None
     """The rows in the second space of `align`, unless they went to a file."""
+    trust: str | None = None
+    """Of a run of `adapt`: `measured` if a random sample was labelled, and else its `trust`."""
 
     def _repr_html_(self) -> str:
         from raydal.reports.words.new_rows import mapped, predicted
 
-        found = predicted(self.rows, self.drifted)
+        found = predicted(self.rows, self.drifted, self.trust)
         if self.mapped is not None:
             found = mapped(self.rows, bool(self.warnings))
         return found.as_html([each.message for each in self.warnings])

@@ -58,7 +58,7 @@ def result(found: "AnyResult", inputs: tuple[str, ...], verbose: bool) -> None:
             table(*benchmark.pairs(found))
             table(*benchmark.families(found))
             say(benchmark.LEGEND)
-    ending(found, first.why)
+    ending(found, first.why, verbose)
 
 
 def _adaptation(found: Adaptation, verbose: bool) -> None:
@@ -68,6 +68,7 @@ def _adaptation(found: Adaptation, verbose: bool) -> None:
     say(" ".join(filter(None, [adapt.against_unadapted(found), labels.learnt(found)])))
     if verbose:
         say(f"Predicting with {found.predictor}. Protocol: {found.protocol}.")
+        say(labels.blend(found), gap=False)
         table(*adapt.checks(found))
         table(*adapt.by_class(found))
         table(*adapt.families(found))
@@ -75,6 +76,7 @@ def _adaptation(found: Adaptation, verbose: bool) -> None:
 
 
 def _certificate(found: Certificate, verbose: bool) -> None:
+    say(certify.QUESTION)
     say(certify.extent(found))
     table([*certify.main_figures(found), *(certify.bounds(found) if verbose else ())])
     if found.evidence and verbose:
@@ -121,7 +123,7 @@ def prediction(found: Prediction, out: str) -> None:
     if out.lower().endswith(".npy"):
         opening(new_rows.mapped(found.rows, bool(found.warnings)))
     else:
-        opening(new_rows.predicted(found.rows, found.drifted))
+        opening(new_rows.predicted(found.rows, found.drifted, found.trust))
     notices(found.warnings)
     last_line(f"Saved in {out}")
 

@@ -1,6 +1,5 @@
 """Lines and tables on standard output. Users' text is never read as markup."""
 
-import itertools
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
@@ -8,6 +7,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 
 from raydal.api.results import AnyResult
+from raydal.constants import GO_BY_INTERVAL
 from raydal.errors import printable
 from raydal.reports.words import columns
 from raydal.reports.words.answer import Answer
@@ -58,14 +58,18 @@ def last_line(text: str) -> None:
     _console().print("\n" + printable(text), style="dim", soft_wrap=True)
 
 
-def ending(result: AnyResult, said: str = "") -> None:
-    """The columns, the warnings but those whose finding is in `said`, and where the run is."""
+def ending(result: AnyResult, said: str, verbose: bool) -> None:
+    """The columns, the warnings that add to what was `said`, and where the run is."""
+
+    def adds(message: str) -> bool:
+        finding = message.split("no floor: ")[-1].split(". ")[0]
+        return finding.lower() not in said.lower() and not message.endswith(GO_BY_INTERVAL)
+
     table(*columns.kinds(result))
-    findings = (each.message.split("no floor: ")[-1].split(". ")[0] for each in result.warnings)
-    fresh = (finding.lower() not in said.lower() for finding in findings)
-    notices(list(itertools.compress(result.warnings, fresh)))
-    reused = f", reusing {result.units.reused} units" if result.units.reused else ""
-    drawn = all(warning.code != "no-report" for warning in result.warnings)
-    where = f"{result.folder}" + ", with report.html" * drawn
+    notices([each for each in result.warnings if verbose or adds(each.message)])
+    files = ["predictions.parquet"] * ("predictions" in result._run.tables)
+    files += ["report.html"] * all(warning.code != "no-report" for warning in result.warnings)
+    where = f"{result.folder}" + f", with {' and '.join(files)}" * bool(files)
     how = " without Ray" * result._run.record.skipped_ray
-    last_line(f"Done in {result.seconds:.0f} s{how}{reused}. Saved in {where}")
+    how += ", reusing earlier work" * bool(result.units.reused)
+    last_line(f"Done in {result.seconds:.0f} s{how}. Saved in {where}")

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from raydal.constants import LABEL_SOME, ClassPriors, Estimate, Validity
+from raydal.constants import GO_BY_INTERVAL, LABEL_SOME, ClassPriors, Estimate, Validity
 from raydal.ensemble.members import MISALIGNED, valid
 from raydal.ensemble.worst_case import WorstCaseSet
 from raydal.runs.summaries import Check, Label, Model, Notice, Trust, notices
@@ -74,7 +74,7 @@ class Verdict:
         categories, shares = self._failure("categories"), self._failure("class shares")
         return notices(
             {
-                "premise-refuted": labels and f"there is no floor: {labels}. Go by the interval",
+                "premise-refuted": labels and f"there is no floor: {labels}. {GO_BY_INTERVAL}",
                 "no-overlap": overlap and f"there is no floor: {overlap}. {LABEL_SOME}",
                 "unseen-categories": categories
                 and f"{categories}. If it is a new spelling, correct it, or else --drop the column",
@@ -91,9 +91,9 @@ def class_shares(expected: Tensor, found: Tensor, rows: int, classes: Sequence[L
         return Check(name="class shares", passed=True, finding="the class shares are as expected")
     most = int(gaps.abs().argmax())
     finding = (
-        f'class shares seem to differ: "{classes[most]}" is about {found[most]:.0%} of the target, '
-        f"where the source suggests {expected[most]:.0%}. That can make the accuracy lower than "
-        "it seems"
+        f'class shares seem to differ: "{classes[most]}" has a mean predicted probability of '
+        f"{found[most]:.0%} in the target, but is {expected[most]:.0%} of similar source rows. The "
+        "accuracy may be lower than it seems"
     )
     return Check(name="class shares", passed=False, finding=finding)
 

@@ -48,6 +48,13 @@ def measured(target: Decided, held_out: Tensor, labelled: Labelled) -> Accuracy:
     )
 
 
+def right(target: Decided, chances: Tensor, labelled: Labelled) -> int:
+    """How many of the counted rows get their label from these `chances` of the labelled rows."""
+    known = torch.nn.functional.pad(chances, (0, target.chances.shape[1] - chances.shape[1]))
+    own, labels = _counted(target, known, labelled)
+    return int((own.probabilities.argmax(1) == labels).sum())
+
+
 def _counted(target: Decided, held_out: Tensor, labelled: Labelled) -> tuple[Decided, Tensor]:
     counted = slice(labelled.counted)
     return target._replace(chances=held_out[counted]), labelled.labels[counted]

@@ -104,8 +104,9 @@ def _mostly(columns: Sequence[str]) -> str:
 def _undecided(findings: Findings, outlook: Outlook | None) -> Decision:
     if findings.dependent:
         reason = (
-            "The rows are a series that is too short for how slowly it changes, so no bound is "
-            "given. Bring a longer one, or several with --group."
+            "Neighbouring rows are alike, so too few are independent. If they are a time series, "
+            "bring a longer one, or several with --group. If they are only sorted, pass --set "
+            "check_order=false."
         )
         return Decision("undecided", reason, "dependent-rows")
     moves = findings.movements or [Movement(0, 0)] * len(findings.errors)
@@ -126,10 +127,10 @@ def _undecided(findings: Findings, outlook: Outlook | None) -> Decision:
         )
         return Decision("undecided", reason, "mapper-failed")
     if needed or findings.split_rows < 2 * findings.dim**2:
-        enough = f"About {needed:,} should do, with --dim {findings.dim}" if needed else "Add rows"
+        enough = f"Bring about {needed:,}" if needed else "Add rows, or lower --dim"
         reason = (
             f"Too few rows: {findings.rows:,} cannot pin down a map in {findings.dim} dimensions. "
-            f"{enough}. A lower --dim may need fewer."
+            f"{enough}."
         )
         return Decision("undecided", reason, "few-rows", needed)
     if outlook and outlook.split_rows is None:
@@ -163,7 +164,7 @@ def not_covered(findings: Findings, augmented: bool) -> list[str]:
     if not findings.lossless:
         gaps.append("the dropped dimensions")
         kind = "non-orthogonal symmetries" if findings.movements else "symmetries"
-        gaps.append(f"{kind} of the raw data, which the projection may have broken")
+        gaps.append(f"{kind} that show only with all dimensions")
     if augmented:
         gaps.append("the original data: this certifies the augmented distribution")
     return gaps

@@ -16,7 +16,7 @@ def dependence_notices(source: Domain, labels: np.ndarray) -> list[Notice]:
     """Warnings of duplicates and of ordered rows, unless groups keep related rows together."""
     if source.groups is not None:
         return []
-    mend = "name what they share with --group, or the floor may be too high"
+    mend = "name what they share with --group, or the accuracy may be overrated"
     copied = copied_share(source)
     alike = 0.0 if source.images else _serial_correlation(source, labels[:_MOST_ROWS])
     return notices(

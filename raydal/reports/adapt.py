@@ -41,6 +41,7 @@ def _sections(summary: Evaluation, run: Run) -> Iterator[Section]:
 
     parts: list[str | Table] = [
         f"The predictor is {summary.predictor}.",
+        labels.blend(summary) if isinstance(summary, AdaptSummary) else "",
         words.proviso(summary),
         *[Table(*words.checks(summary))] * bool(summary.checks),
     ]

@@ -17,7 +17,8 @@ def outline(summary: CertifySummary, run: Run) -> Outline:
 
 def _sections(summary: CertifySummary, run: Run) -> Iterator[Section]:
     table = Table([*words.main_figures(summary), *words.bounds(summary)])
-    yield Section("The certificate", [words.extent(summary), table, words.not_covered(summary)])
+    parts: list[str | Table] = [words.QUESTION, words.extent(summary), table]
+    yield Section("The certificate", [*parts, words.not_covered(summary)])
 
     each, trials = summary.whiten == "each", run.tables["trials"]
     limits = {"operator_error": ("‖T − I‖₂", PASSES_AT_ERROR if each else None)}

@@ -290,6 +290,12 @@ class LabelsRecord(Record):
     class `shares`; with new weights for its `members` and a map from its classes to the true ones;
     with a `linear` correction by the columns too; and of a `forest` of the labelled rows that also
     reads its probabilities."""
+    right_before: int | None = None
+    """Of the counted rows, those that the model got right before it learnt from any label."""
+    right_after: int | None = None
+    """Those that it got right when it had learnt from the other folds."""
+    commonest: int | None = None
+    """Those of their commonest class."""
 
 
 class ClassFigures(Record):

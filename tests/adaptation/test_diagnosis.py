@@ -27,7 +27,7 @@ def test_more_rows_of_the_source_are_no_shift():
     result = adapt(population(1))
     assert (result.shift.kind, result.trust) == ("none", "supported")
     assert seen(result).startswith("No shift was seen")
-    assert seen(result).endswith("Nothing was corrected.")
+    assert seen(result).endswith("No correction for a shift was made.")
     assert [family.name for family in result.families][:-1] == ["boosted", "forest", "logistic"]
     assert result.oracle_accuracy > result.oracle_source_only_accuracy - 0.01
     assert result.oracle_accuracy - 0.2 < result.accuracy_floor < result.oracle_accuracy
@@ -139,6 +139,6 @@ def test_flipped_labels_cannot_be_seen_and_the_output_says_so(capsys):
         "supported",
         True,
     )
-    assert "No unlabelled rows can show that the labels' meaning has changed" in printed
+    assert "unless the labels' meaning has changed" in printed
     assert "without Ray" in printed
     assert raydal.predict("run", "target.csv").predictions == result.predictions

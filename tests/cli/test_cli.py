@@ -1,16 +1,20 @@
 import contextlib
 import json
+import re
+import shlex
 import subprocess
 import sys
 import threading
 from functools import partial
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from planted import skewed
 from samples import SMALL, shifted
 
+import raydal
 from raydal.api import options
 from raydal.cli.main import main
 from raydal.cluster.placement import Placement
@@ -83,17 +87,35 @@ def test_a_verdict_in_words_keeps_users_text_as_text(capsys):
     np.savez("[b].npz", X=x, y=np.where(x[:, 0] > 0, "[red]", ":smile:\x1b[2J"))
     assert main(["certify", "[b].npz", "--workers", "0", "--delta", "0.01"]) == 0
     words = " ".join(capsys.readouterr().out.split())
-    assert words.startswith("[b].npz: ambiguous")
+    assert words.startswith("Answer: Ambiguous: other data can be aligned with [b].npz in")
     assert r"[red] → :smile:\x1b[2J" in words
     assert "Not covered: non-linear maps; whether a correct map exists at all." in words
 
 
-def test_the_demo_adapts_and_owns_up_to_its_few_rows(capsys):
+def test_the_demo_repairs_a_shift_certifies_the_digits_and_catches_their_mirror(capsys):
     assert main(["demo", "--workers", "0", "--out", "demo"]) == 0
-    assert "What so few rows cannot show" in capsys.readouterr().out
+    answers = re.findall(r"Answer: (\w+)", capsys.readouterr().out)
+    assert answers == ["Predicted", "Identifiable", "Ambiguous"]
     summary = json.loads(Path("demo/adapt/summary.json").read_text())
     assert summary["oracle_source_only_accuracy"] < 0.3
     assert 0.5 < summary["accuracy_floor"] <= summary["oracle_accuracy"]
+
+
+def test_a_job_opens_with_five_lines_whose_command_runs_and_a_notebook_shows_them(files, capsys):
+    Path("target.npz").rename(target := "<b> 1.npz")
+    flags = ["--family", "source-only", "--workers", "0", "--out", "my run", *QUICKLY]
+    assert main(["adapt", "source.npz", target, *flags]) == 0
+    opening = capsys.readouterr().out.split("\n\n")[0]
+    *headed, command = opening.splitlines()
+    assert [line.split(":")[0] for line in headed] == ["Answer", "Trust", "Why", "Next"]
+    assert main(shlex.split(command)[1:]) == 0
+    assert len(Path("to_label.csv").read_text().splitlines()) == 51
+
+    result = raydal.load("my run")
+    assert str(result).splitlines()[:4] == headed
+    cells = [cell.text for cell in ElementTree.fromstring(result._repr_html_()).iter("td")]
+    assert cells[:4] == [line[8:] for line in headed]
+    assert "Predicted 600 rows" in raydal.predict(result, target)._repr_html_()
 
 
 def test_importing_raydal_loads_neither_pytorch_nor_ray():

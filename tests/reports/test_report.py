@@ -5,10 +5,12 @@ import html
 import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from planted import skewed
 from playwright.sync_api import sync_playwright
@@ -17,6 +19,8 @@ from sklearn.calibration import calibration_curve
 
 import raydal
 from raydal.cli.main import main
+from raydal.reports.plots.adapt import by_model, disagreement
+from raydal.reports.plots.style import styled
 
 CLASSES = np.array(["<script>alert(1)</script>", "$\\frac{a$ & [b]", "=猫\x07"])
 COLUMN = '"><img src=x>$x^$'
@@ -85,13 +89,17 @@ def test_a_page_stands_alone_and_is_rebuilt_from_a_moved_run_without_its_units(r
 
 def test_it_opens_with_the_answer(runs):
     def answer(job):
-        return html.unescape(re.search('<p class="answer .*?">(.*?)</p>', page(runs / job))[1])
+        return html.unescape(
+            re.search('(?s)<dl class="answer .*?">(.*?)</dl>', page(runs / job))[1]
+        )
 
     floor = raydal.load(runs / "adapt").accuracy_floor
-    said = float(re.match(r"At least ([\d.]+)% of the 600 target rows", answer("adapt"))[1])
-    assert 0 <= 100 * floor - said < 0.1
-    assert answer("unlabelled").startswith("Nothing vouches")
-    assert answer("ambiguous").startswith("A map far from the identity")
+    said = float(re.search(r"at least (\d+)%", answer("adapt"))[1])
+    assert 0 <= 100 * floor - said < 1
+    assert "No minimum accuracy can be given" in answer("unlabelled")
+    assert "<dd>Ambiguous: " in answer("ambiguous")
+    titles = re.findall("<h2>(.*?)</h2>", page(runs / "adapt"))
+    assert titles[:3] == ["Adapted against unadapted", "What moved", "Which rows to check"]
     assert "network.lr=0.001" in answer("tune")
     assert "true accuracy" not in words_in_figures(page(runs / "unlabelled"))
     assert "true accuracy" in words_in_figures(page(runs / "adapt"))
@@ -115,7 +123,8 @@ def test_the_evidence_agrees_with_the_predictions(runs):
     assert own.oracle_confidence.tolist() == pytest.approx(confidence, abs=1e-5)
     least = rows.loc[rows.confidence.idxmin()]
     assert (
-        f'<tbody>\n<tr><th scope="row">{least.id}</th>' in page(runs / "adapt").split("least c")[1]
+        f'<tbody>\n<tr><th scope="row">{least.id}</th>'
+        in page(runs / "adapt").split("least sure")[1]
     )
 
     pairs = pd.read_parquet(runs / "assess/disagreement.parquet").set_index(["model", "other"])
@@ -127,6 +136,31 @@ def test_the_evidence_agrees_with_the_predictions(runs):
     mirrored = moves[moves.column == COLUMN]
     assert moves.column[0] == COLUMN
     assert mirrored.after.tolist() == pytest.approx((-mirrored.before).tolist(), abs=0.4)
+
+
+def test_the_heat_maps_labels_are_apart_and_inside_it():
+    sizes = {"a-family-with-a-long-name-indeed": 40, "b": 1, "c": 1, "d": 16, "e": 1}
+    models = [
+        SimpleNamespace(name=f"{family}{n}", family=family)
+        for family, size in sizes.items()
+        for n in range(size)
+    ]
+    names = np.repeat([model.name for model in models], len(models))
+    with styled():
+        figure = disagreement(pa.table({"model": names, "share": np.ones(len(names))}), models)
+        figure.draw_without_rendering()
+    heat, bar = figure.axes
+    for labels in (heat.get_xticklabels(), heat.get_yticklabels(), [bar.yaxis.label]):
+        boxes = [label.get_window_extent() for label in labels]
+        assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+        assert all(figure.bbox.count_contains(box.corners()) == 4 for box in boxes)
+
+
+def test_the_dashed_line_is_in_view_however_far_the_models_are():
+    far = SimpleNamespace(family="f", kind="member", kept=True, womp=0.9, oracle_accuracy=0.95)
+    (axes,) = by_model([far], "womp").axes
+    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
+    assert left + bottom < 1 < right + top
 
 
 @pytest.mark.parametrize(("format", "start"), [("pdf", b"%PDF"), ("png", b"\x89PNG")])

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from raydal.adaptation.moved_columns import moved_columns
 from raydal.adaptation.premise import shift_record
+from raydal.constants import GO_BY_INTERVAL, LABEL_SOME
 from raydal.ensemble.comparison import comparison_tables
 from raydal.ensemble.ensemble import floor_notices
 from raydal.errors import listed
@@ -18,7 +19,15 @@ from raydal.jobs.adapt.finishing import Finishing
 from raydal.prediction.predictor import predictions_table
 from raydal.preparation.pair import group_numbers
 from raydal.runs.folder import Run
-from raydal.runs.summaries import AdaptSummary, JobRecord, LabelsRecord, Notice, notices
+from raydal.runs.summaries import (
+    AdaptSummary,
+    ClassFigures,
+    JobRecord,
+    LabelsRecord,
+    Model,
+    Notice,
+    notices,
+)
 
 
 def run_of(done: Finishing, source: str, record: JobRecord) -> Run:
@@ -82,29 +91,29 @@ def _summary(done: Finishing, source: str, probabilities: Tensor) -> AdaptSummar
         ],
         models=list(models.values()),
         columns=prepared.columns,
-        warnings=[
-            *prepared.notices,
-            *done.oracle.notices,
-            *doubts,
-            *_label_notices(done),
-            *(
-                Notice(
-                    code="family-failed",
-                    message=(
-                        f"the family {k} failed, and is left out: {v}. Run it alone to see more"
-                    ),
-                )
-                for k, v in done.training.failures.items()
-            ),
-            *(notice for each in done.judged for notice in each.ensemble.notices()),
-            *verdict.notices(),
-            *floor_notices(
-                final.accuracy_floor if done.model.kind != "refined" else None,
-                problem.priors * problem.class_weights,
-                rarest.auc,
-            ),
-        ],
+        warnings=[*prepared.notices, *done.oracle.notices, *doubts, *_notices(done, final, rarest)],
     )
+
+
+def _notices(done: Finishing, final: Model, rarest: ClassFigures) -> list[Notice]:
+    problem = done.prepared.problem
+    failures = (
+        f"the family {name} failed, and is left out: {error}. Run it alone to see more"
+        for name, error in done.training.failures.items()
+    )
+    found = [
+        *_label_notices(done),
+        *(Notice(code="family-failed", message=message) for message in failures),
+        *(notice for each in done.judged for notice in each.ensemble.notices()),
+        *done.winner.verdict.notices(),
+        *floor_notices(
+            final.accuracy_floor if done.model.kind != "refined" else None,
+            problem.priors * problem.class_weights,
+            rarest.auc,
+        ),
+    ]
+    step = GO_BY_INTERVAL if done.labelled and not done.labelled.doubt else LABEL_SOME
+    return [Notice(code=n.code, message=n.message.replace(LABEL_SOME, step)) for n in found]
 
 
 def _oracle_fields(done: Finishing, probabilities: Tensor) -> tuple[dict[str, Any], list[Notice]]:
@@ -128,7 +137,12 @@ def _labels_record(done: Finishing) -> LabelsRecord | None:
     if not (done.labelled and done.fitted):
         return None
     ensembles = (each.ensemble for each in done.judged)
+    unrefined = next(m for m in done.winner.ensemble.trained[::-1] if m.kind != "refined")
+    before = unrefined.probabilities[done.labelled.places]
     return LabelsRecord(
+        right_before=outcome.right(done.decided, before, done.labelled),
+        right_after=outcome.right(done.decided, done.fitted.held_out, done.labelled),
+        commonest=int(done.labelled.labels[: done.labelled.counted].bincount().max()),
         rows=len(done.labelled.labels),
         counted=done.labelled.counted,
         sampling=done.labelled.sampling,

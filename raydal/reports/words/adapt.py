@@ -24,7 +24,7 @@ def answer(result: Evaluation, names: Names) -> Answer:
         return labels.answer(result, names)
     floor, estimate = result.accuracy_floor, result.accuracy_estimate
     done = (
-        f"Labelled {result.target}."
+        f"Predicted {result.target}."
         if isinstance(result, AdaptSummary)
         else f'The best model is "{result.predictor}".'
     )
@@ -52,8 +52,8 @@ def answer(result: Evaluation, names: Names) -> Answer:
         step = "Label 50 random target rows to measure it, or add a model of another kind.", ""
     elif sure:
         step = (
-            "Label new rows. To measure the accuracy, label 50 with raydal sample.",
-            labels.predict(names),
+            "raydal sample can measure the accuracy. To predict these rows or new ones as CSV:",
+            labels.predict(result, names),
         )
     else:
         step = (
@@ -73,13 +73,11 @@ def _why(result: Evaluation) -> str:
 def against_unadapted(result: AdaptSummary) -> str:
     if (changed := result.changed_by_adapting) is None:
         return ""
-    found = (
-        f"Adapting changed {share(changed)} of the labels that a model of the source alone gives."
-    )
+    found = f"{share(changed)} of the predictions differ from those of an unadapted model."
     if result.oracle_accuracy is None or result.oracle_source_only_accuracy is None:
         return found
     before, after = result.oracle_source_only_accuracy, result.oracle_accuracy
-    return f"{found} That took the true accuracy from {before:.1%} to {after:.1%}."
+    return f"{found} The true accuracy is {after:.1%}, against that model's {before:.1%}."
 
 
 def checks(result: Evaluation) -> Tabled:
@@ -100,7 +98,9 @@ def accuracies(result: Evaluation, predictions: pa.Table) -> Iterable[Sequence[s
         yield "accuracy interval", *labels.interval(adapted)
     meaning = f"the least accuracy if one model does as well here as on the source, {status}"
     yield "accuracy floor", at_least(floor), "none can be given" if floor is None else meaning
-    origin = "from your labels" if labelled else "from the models' confidence: a guess, not a bound"
+    origin = "a guess: the models' confidence" + ", lowered for unfamiliar rows" * bool(adapted)
+    if labelled:
+        origin = "from your labels, steadied by the model's confidence on the other rows"
     yield "accuracy estimate", figure(result.accuracy_estimate), origin
     if adapted and (balanced := adapted.balanced_accuracy_estimate) is not None:
         true = adapted.oracle_balanced_accuracy

@@ -10,7 +10,7 @@ _METHODS: dict[Method, str] = {
     "procrustes": "a rotation fitted to the pairs (Procrustes)",
     "least-squares": "ridge regression on the pairs",
     "grown": "a rotation fitted to the pairs, then to all rows",
-    "unpaired": "a map fitted to the rows, without pairs",
+    "unpaired": "a map fitted to the rows alone",
 }
 _VERDICTS: dict[AlignVerdict, tuple[str, str, Tone]] = {
     "aligned": (
@@ -51,7 +51,9 @@ def answer(result: AlignSummary, names: Names) -> Answer:
 def extent(result: AlignSummary) -> str:
     spaces = zip(result.rows, result.widths, strict=True)
     a, b = (f"{rows:,} rows of {width:,} values" for rows, width in spaces)
-    return f"From {a} to {b}, with {result.pairs or 'no'} pairs. Saved: {_METHODS[result.method]}."
+    pairs, saved = f"with {result.pairs or 'no'} pairs", _METHODS[result.method]
+    best = ", which did best on the pairs" * bool(result.pairs)
+    return f"From {a} to {b}, {pairs}. Saved: {saved}{best}."
 
 
 def checks(result: AlignSummary) -> Iterable[Sequence[str]]:
@@ -59,8 +61,11 @@ def checks(result: AlignSummary) -> Iterable[Sequence[str]]:
         span = "95% interval {} to {}".format(*map(share, result.found_first_interval))
         yield "found first", share(result.found_first), f"of held-out pairs; {span}"
     if result.separation is not None:
-        meaning = "of rows can be told by their neighbours to be mapped or not; 50% is perfect"
-        yield "separation", share(result.separation), f"{meaning}, and up to 60% passes"
+        meaning = (
+            "is a nearest neighbour's accuracy at telling mapped rows from real ones. Up to 60% "
+            "passes: 50% is chance, and it is lower where the files share items"
+        )
+        yield "separation", share(result.separation), meaning
     if result.agreement is not None:
         meaning = "of rows go to the same place under other maps that fit; 90% passes"
         yield "agreement", share(result.agreement), meaning
@@ -75,4 +80,4 @@ def methods(result: AlignSummary) -> Tabled:
         ]
         for each in result.methods
     ]
-    return rows, ["method, on held-out pairs", "found first", "in nearest 1%", "relative error"]
+    return rows, ["method, on held-out pairs", "found first", "in nearest 1%", "error over spread"]

@@ -7,6 +7,11 @@ from raydal.reports.words.answer import Answer, Names, command, label_flag
 from raydal.reports.words.numbers import at_most, figure, percent, share
 from raydal.runs.summaries import CertifySummary
 
+QUESTION = (
+    "The question: if a target held such rows in other coordinates, could the map back be found "
+    "without labels? Only if the data have no symmetry, which is a linear change that leaves them "
+    "looking the same."
+)
 _LEARNT_FROM = 0.05
 """A classifier's gain over the commonest class, below which a bound on its labels says little."""
 
@@ -14,7 +19,7 @@ _LEARNT_FROM = 0.05
 def answer(result: CertifySummary, names: Names) -> Answer:
     data, (why, _, step) = names.input(0, result.data), result.reason.partition(". ")
     why, sure = why.removesuffix(".") + ".", percent(result.confidence, math.floor)
-    harm, label = "", label_flag(result)
+    harm, adapt = "", command("adapt", data, "TARGET.csv", *label_flag(result))
     if result.label_bound is not None and result.label_bound < 0.5 and _learnt(result):
         harm = f" A wrong one changes at most {percent(result.label_bound, math.ceil)} of labels."
     if result.verdict == "identifiable":
@@ -24,25 +29,16 @@ def answer(result: CertifySummary, names: Names) -> Answer:
             f"Hidden rotations of the data were undone in all {result.splits - 1} trials, which a "
             "symmetry would prevent."
         )
-        adapt = command("adapt", data, "TARGET.csv", *label)
         return Answer(
             found, trust, why, "Adapt to a target. A right map need not exist.", adapt, "good"
         )
     if result.verdict == "ambiguous":
         found = f"Ambiguous: other data can be aligned with {result.data} in several ways."
         trust = f"Strong evidence, but no proof. An alignment without labels may be wrong.{harm}"
-        adapt = command("adapt", data, "TARGET.csv", *label, "--target-labels", "LABELS.csv")
-        return Answer(found, trust, why, step, adapt, "bad")
-    found = f"Undecided: {result.data} was not shown to align in one way, nor in several."
-    again = {
-        "few-rows": ["--dim", max(1, result.dim // 2)] * (result.dim > 2),
-        "mapper-missed": ["--restarts", 512],
-        "whiten-once": ["--whiten", "each"],
-    }.get(result.cause or "")
+        return Answer(found, trust, why, step, f"{adapt} --target-labels LABELS.csv", "bad")
+    found = f"Undecided: other data may align with {result.data} in one way, or in several."
     trust = f"An alignment without labels may or may not be right.{harm}"
-    return Answer(
-        found, trust, why, step, command("certify", data, *label, *again) if again else ""
-    )
+    return Answer(found, trust, why, f"{step} Or adapt without a certificate:", adapt)
 
 
 def _learnt(result: CertifySummary) -> bool:
@@ -54,18 +50,18 @@ def main_figures(result: CertifySummary) -> Iterable[Sequence[str]]:
     each = result.whiten == "each"
     meaning = "how far a symmetry could move a row, relative to its size"
     if result.bound is None or result.bound >= 2:
-        meaning = "not certified, which would take a bound below 1.73"
+        meaning += "; a certificate needs less than 1.73"
     elif each:
         meaning += "; below 1.73 none can exist"
     yield "bound", at_most(result.bound), meaning
     if trials := result.label_trials:
         weak = "" if _learnt(result) else ", which is hardly above guessing, so this says little"
         if (result.label_bound or 0) >= 1:
-            weak = ". At 1 it says nothing: a symmetry matters, or the rows are too few"
+            weak = ". At 1 it rules nothing out"
         yield (
             "label bound",
             at_most(result.label_bound),
-            "the most share of predictions that a wrong but equally good rotation could change, "
+            "at most this share of predictions could be changed by a symmetry that is a rotation, "
             f"for a classifier of {trials.dim} dimensions with accuracy "
             f"{trials.accuracy:.2f}{weak}",
         )
@@ -73,8 +69,8 @@ def main_figures(result: CertifySummary) -> Iterable[Sequence[str]]:
 
 def extent(result: CertifySummary) -> str:
     kept = f", {result.variance_kept:.0%} of the variance" if result.dimensions_dropped else ""
-    rows = f"{result.rows:,} {'deformed ' * result.augmented}rows in {result.splits} splits"
-    return f"{rows}; {result.dim} dimensions{kept}."
+    rows = f"{result.rows:,} {'deformed ' * result.augmented}rows, cut into {result.splits} parts"
+    return f"It used {rows}, and {result.dim} dimensions{kept}."
 
 
 def not_covered(result: CertifySummary) -> str:

@@ -3,7 +3,7 @@
 import math
 
 from raydal.errors import listed
-from raydal.reports.words.answer import Answer, Names, command
+from raydal.reports.words.answer import Answer, Names, Tone, command
 from raydal.reports.words.numbers import at_least, at_most, percent
 from raydal.runs.summaries import AdaptSummary, Sampled
 
@@ -30,8 +30,8 @@ def interval(result: AdaptSummary) -> tuple[str, str]:
     return f"{at_least(low)} to {at_most(high)}", basis
 
 
-def predict(names: Names) -> str:
-    return command("predict", names.run, "NEW.csv", "--out", "predictions.csv")
+def predict(result: AdaptSummary, names: Names) -> str:
+    return command("predict", names.run, names.input(1, result.target), "--out", "predictions.csv")
 
 
 def sample(result: AdaptSummary, names: Names, rows: int) -> str:
@@ -47,7 +47,7 @@ def answer(result: AdaptSummary, names: Names) -> Answer:
     span = f"{percent(low, math.floor)} to {percent(high, math.ceil)}"
     estimate = percent(result.accuracy_estimate or 0)
     done = (
-        f"Labelled {result.target}, learning from your {labels.rows:,} labels. Accuracy: about "
+        f"Predicted {result.target}, learning from your {labels.rows:,} labels. Accuracy: about "
         f"{estimate}."
     )
     if labels.sampling == "not-random":
@@ -60,16 +60,25 @@ def answer(result: AdaptSummary, names: Names) -> Answer:
         f"{labels.counted:,} labelled rows {chosen}, and each was scored by models that had not "
         "seen it."
     )
-    step = "Label new rows. Four times the labels would halve that range: see raydal sample."
-    return Answer(done, trust, why, step, predict(names), "good" if low >= _GOOD_FROM else "open")
+    step = "Four times the labels would halve that range. To predict these rows or new ones as CSV:"
+    tone: Tone = "good" if low >= _GOOD_FROM else "open"
+    return Answer(done, trust, why, step, predict(result, names), tone)
 
 
 def learnt(result: AdaptSummary) -> str:
+    if not (labels := result.target_labels) or labels.right_before is None:
+        return ""
+    return (
+        f"Of your {labels.counted:,} labelled rows, it got {labels.right_before:,} right before "
+        f"learning from them, and {labels.right_after:,} after, by cross-validation. Always "
+        f"guessing their commonest class gets {labels.commonest:,}."
+    )
+
+
+def blend(result: AdaptSummary) -> str:
     if not (labels := result.target_labels):
         return ""
-    best = max(labels.weights, key=labels.weights.__getitem__)
-    struck = f" They rule out the models {listed(labels.struck_out)}." * bool(labels.struck_out)
-    return (
-        f"Learnt from {labels.rows:,} target labels, which give the most weight "
-        f"({labels.weights[best]:.0%}) to {_CANDIDATES[best]}.{struck}"
-    )
+    parts = sorted(labels.weights.items(), key=lambda each: -each[1])
+    weights = ", ".join(f"{weight:.0%} {_CANDIDATES[name]}" for name, weight in parts)
+    struck = f" The labels rule out {listed(labels.struck_out)} for the floor."
+    return f"It is a blend: {weights}.{struck * bool(labels.struck_out)}"

@@ -5,7 +5,7 @@ from raydal.reports.words.answer import Answer
 _CHECK = 'Check the rows with the lowest "confidence" first.'
 _DRIFT = {
     False: (
-        "The same as the run's, unless the labels' meaning has changed since.",
+        "Expect the run's accuracy, unless the labels' meaning has changed since.",
         "These rows look like the run's target.",
         _CHECK,
     ),
@@ -33,8 +33,18 @@ def drawn(rows: int, in_all: int, interval_width: float) -> Answer:
     )
 
 
-def predicted(rows: int, drifted: bool | None) -> Answer:
-    return Answer(f"Labelled {rows:,} rows.", *_DRIFT[drifted])
+def predicted(rows: int, drifted: bool | None, trust: str | None) -> Answer:
+    found = Answer(f"Predicted {rows:,} rows.", *_DRIFT[drifted])
+    if drifted or not trust:
+        return found
+    if trust in ("doubtful", "unknown"):
+        return found._replace(
+            trust=f"{trust.capitalize()}, as the run was: do not rely on them.",
+            why="The run's accuracy was neither measured nor supported by its checks.",
+            next="Label 50 of the run's target rows with raydal sample, and adapt again.",
+            tone="bad",
+        )
+    return found._replace(trust=f"{trust.capitalize()}. {found.trust}")
 
 
 def mapped(rows: int, warned: bool) -> Answer:

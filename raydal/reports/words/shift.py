@@ -12,7 +12,7 @@ _SEEN: dict[ShiftKind, str] = {
     "units": "Changed units were seen: columns keep their shapes, and have other scales or origins",
     "covariate": "Covariate shift was seen: the target holds another mix of rows",
     "batch": "A batch effect was seen: many columns changed scale at once, as with other units",
-    "unexplained": "A shift of no known kind was seen",
+    "unexplained": "The domains differ, in a way that raydal does not recognise",
 }
 
 
@@ -55,4 +55,4 @@ def _done(shift: ShiftRecord, families: list[str]) -> str:
     if "reweighted" in families:
         without = ", and does without those columns" * bool(shift.moved and not shift.left_out)
         sentences.append(f"One model gives more weight to rows like the target's{without}.")
-    return " ".join(sentences) or "Nothing was corrected."
+    return " ".join(sentences) or "No correction for a shift was made."
