@@ -1,5 +1,6 @@
 """`predict`: a finished run's labels for new rows."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -38,7 +39,7 @@ def predict(
     drop: Columns | None = None,
     encoding: str | None = None,
 ) -> Prediction:
-    """Label new rows of a run's domains, a batch at a time and without Ray.
+    """Predict new rows of a run's domains, a batch at a time and without Ray.
 
     Args:
         run: The result of `adapt` or `invariant`, or its folder. A sweep stands for its best run.
@@ -92,8 +93,10 @@ def predict(
     if path:
         export(tables, path)
     kept = None if path else pa.concat_tables(tables)
-    trust = _trust(result) if isinstance(result, Adaptation) else None
-    return Prediction(job.rows, job.notices(), kept, job.drifted, job.unfamiliar, trust=trust)
+    found = Prediction(job.rows, job.notices(), kept, job.drifted, job.unfamiliar)
+    if isinstance(result, Adaptation):
+        return replace(found, trust=_trust(result), accuracy_interval=result.accuracy_interval)
+    return found
 
 
 def _trust(result: Adaptation) -> str:

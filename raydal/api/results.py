@@ -261,11 +261,13 @@ class Prediction:
     """The rows in the second space of `align`, unless they went to a file."""
     trust: str | None = None
     """Of a run of `adapt`: `measured` if a random sample was labelled, and else its `trust`."""
+    accuracy_interval: tuple[float, float] | None = None
+    """The run's."""
 
     def _repr_html_(self) -> str:
         from raydal.reports.words.new_rows import mapped, predicted
 
-        found = predicted(self.rows, self.drifted, self.trust)
+        found = predicted(self.rows, self.drifted, self.trust, self.accuracy_interval)
         if self.mapped is not None:
             found = mapped(self.rows, bool(self.warnings))
         return found.as_html([each.message for each in self.warnings])

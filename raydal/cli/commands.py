@@ -274,7 +274,7 @@ def predict(
     encoding: str | None = None,
     json: bool = False,
 ) -> None:
-    """Label new rows with a finished run.
+    """Predict new rows with a finished run.
 
     Args:
         run: The folder of a run of `adapt` or `invariant`, or of a sweep of them. That of

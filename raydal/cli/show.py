@@ -43,6 +43,7 @@ def result(found: "AnyResult", inputs: tuple[str, ...], verbose: bool) -> None:
         case Assessment():
             table(adapt.accuracies(found, found.predictions))
             table(*adapt.models(found))
+            say(adapt.SCORES)
             say(adapt.proviso(found) * verbose)
         case Certificate():
             _certificate(found, verbose)
@@ -123,7 +124,7 @@ def prediction(found: Prediction, out: str) -> None:
     if out.lower().endswith(".npy"):
         opening(new_rows.mapped(found.rows, bool(found.warnings)))
     else:
-        opening(new_rows.predicted(found.rows, found.drifted, found.trust))
+        opening(new_rows.predicted(found.rows, found.drifted, found.trust, found.accuracy_interval))
     notices(found.warnings)
     last_line(f"Saved in {out}")
 

@@ -139,8 +139,9 @@ class Ensemble:
                 & (worst.members.score_divergence > Validity.ALIGNED_BELOW)
             ).any()
             and (
-                "most models still score the target's rows unlike the source's (a divergence of up "
-                f"to {loose:.2f}, of 0.69), so they may share a mistake. {LABEL_SOME}"
+                "most models still score the target's rows unlike the source's (by up to "
+                f"{loose:.2f}, where 0 is alike and 0.69 wholly apart), so they may share a "
+                f"mistake. {LABEL_SOME}"
             ),
             "unfamiliar-target": extra >= ExtraError.WARN_FROM
             and (

@@ -91,9 +91,9 @@ def class_shares(expected: Tensor, found: Tensor, rows: int, classes: Sequence[L
         return Check(name="class shares", passed=True, finding="the class shares are as expected")
     most = int(gaps.abs().argmax())
     finding = (
-        f'class shares seem to differ: "{classes[most]}" has a mean predicted probability of '
-        f"{found[most]:.0%} in the target, but is {expected[most]:.0%} of similar source rows. The "
-        "accuracy may be lower than it seems"
+        f"class shares seem to differ: the models find {'more' if gaps[most] > 0 else 'less'} of "
+        f'"{classes[most]}" in the target than the source suggests, so the accuracy may be lower '
+        "than it seems"
     )
     return Check(name="class shares", passed=False, finding=finding)
 

@@ -127,7 +127,7 @@ def _undecided(findings: Findings, outlook: Outlook | None) -> Decision:
         )
         return Decision("undecided", reason, "mapper-failed")
     if needed or findings.split_rows < 2 * findings.dim**2:
-        enough = f"Bring about {needed:,}" if needed else "Add rows, or lower --dim"
+        enough = f"Some {needed:,} rows in all should do" if needed else "Add rows, or lower --dim"
         reason = (
             f"Too few rows: {findings.rows:,} cannot pin down a map in {findings.dim} dimensions. "
             f"{enough}."

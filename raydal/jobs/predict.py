@@ -1,4 +1,4 @@
-"""Label new rows with a finished run, in this process."""
+"""Predict new rows with a finished run, in this process."""
 
 import math
 import weakref

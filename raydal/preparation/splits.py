@@ -78,7 +78,7 @@ def grouping(domain: Domain, settings: CertifySettings) -> Grouping:
     withheld = per_split < Series.FEWEST_A_SPLIT
     blocks = count * max(per_split, Series.FEWEST_A_SPLIT)
     done = (
-        "the series is too short to cut into independent parts"
+        "the splits are not independent"
         if withheld
         else f"they are split in blocks of {len(distinct) // blocks:,}"
     )

@@ -57,7 +57,8 @@ def _sections(summary: Evaluation, run: Run) -> Iterator[Section]:
         for score, caption in [("womp", marks + line), ("divergence", blind)]
     ]
     rows, header = words.models(summary)
-    yield Section("The models", [*scores, Table(rows, header, f"All {len(summary.models)} models")])
+    table = Table(rows, header, f"All {len(summary.models)} models")
+    yield Section("The models", [words.SCORES, *scores, table])
 
     text = (
         "Each row and column is a model. Where two that align the domains disagree, the data "

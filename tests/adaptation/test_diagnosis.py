@@ -27,7 +27,7 @@ def test_more_rows_of_the_source_are_no_shift():
     result = adapt(population(1))
     assert (result.shift.kind, result.trust) == ("none", "supported")
     assert seen(result).startswith("No shift was seen")
-    assert seen(result).endswith("No correction for a shift was made.")
+    assert seen(result).endswith("with no correction.")
     assert [family.name for family in result.families][:-1] == ["boosted", "forest", "logistic"]
     assert result.oracle_accuracy > result.oracle_source_only_accuracy - 0.01
     assert result.oracle_accuracy - 0.2 < result.accuracy_floor < result.oracle_accuracy

@@ -180,7 +180,7 @@ def test_two_jobs_at_once_of_which_one_fails_and_neither_leaves_loopback():
     sweep = Command([*strace * bool(traced), RAYDAL, "tune", "sweep.yaml", *flags, "--workers=1"])
     failing.ends_with(2)
     sweep.ends_with(0)
-    assert sweep.output.read_text().startswith("No trial of 1 has a score")
+    assert sweep.output.read_text().startswith("Answer: No trial of 1 has a score")
     if traced:
         calls = without_port_probes(Path("trace").read_text().splitlines())
         addresses = re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"(.*?)"', "\n".join(calls))

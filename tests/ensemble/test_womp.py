@@ -11,6 +11,7 @@ from samples import flawless, streams
 from raydal.adaptation.problem import Problem, Side
 from raydal.adaptation.views import as_given
 from raydal.ensemble.calibration import calibration_error, fit_temperature
+from raydal.ensemble.ensemble import floor_notices
 from raydal.ensemble.members import faults, invalid_reason
 from raydal.ensemble.womp import (
     WompSettings,
@@ -118,18 +119,18 @@ def test_the_better_half_has_the_lower_divergence_and_no_diverged_member():
     ("group", "error", "cause"),
     [
         (ensemble([0.0] * 4), 0.1, None),
-        (ensemble([0.0]), 0.1, "fewer than two members are left to disagree"),
+        (ensemble([0.0]), 0.1, "fewer than two models are left to check each other"),
         (
             ensemble([0.0] * 4),
             0.5,
-            "4 of 4 members are not clearly better than guessing on the source",
+            "4 of 4 models are not clearly better than guessing on the source",
         ),
         (
             ensemble([0.0] * 4, labels=(1, 1)),
             0.1,
-            "4 of 4 members give nearly the whole target one label",
+            "4 of 4 models give nearly the whole target one label",
         ),
-        (ensemble([0.0] * 4, 0.4), 0.1, "4 of 4 members do not align the domains"),
+        (ensemble([0.0] * 4, 0.4), 0.1, "4 of 4 models do not align the domains"),
     ],
 )
 def test_agreement_counts_only_among_valid_members(group, error, cause):
@@ -151,8 +152,8 @@ def test_a_model_that_pleases_members_who_all_differ_gets_no_credit_for_it():
     [
         ([0.0, 0.1, 0.1, 0.3], [1, 1, 1, 0], None),
         ([0.3, 0.4, 0.35, 0.42], [1, 0, 1, 0], None),
-        ([0.0, 0.1, 0.6, 0.6], [1, 1, 0, 0], "2 of 4 members do not align the domains"),
-        ([0.5, 0.6, 0.5, 0.6], [0, 0, 0, 0], "4 of 4 members do not align the domains"),
+        ([0.0, 0.1, 0.6, 0.6], [1, 1, 0, 0], "2 of 4 models do not align the domains"),
+        ([0.5, 0.6, 0.5, 0.6], [0, 0, 0, 0], "4 of 4 models do not align the domains"),
     ],
 )
 def test_a_floor_needs_aligned_members_of_two_methods(divergences, kept, cause):
@@ -256,3 +257,8 @@ def test_the_floor_takes_the_worst_of_the_stressed_errors():
         return worst.floor(worst.labels[0])
 
     assert floor(0.125, [0.0, 0.25]) == floor(0.25, [0.0]) < floor(0.125, [0.0])
+
+
+@pytest.mark.parametrize(("floor", "found"), [(0.55, ["floor-at-chance"]), (0.65, [])])
+def test_a_floor_below_the_commonest_share_is_warned_of(floor, found):
+    assert [each.code for each in floor_notices(floor, torch.tensor([0.6, 0.4]))] == found

@@ -104,7 +104,7 @@ def test_a_failing_family_is_named_and_the_others_go_on():
     (warning,) = result.warnings
     assert warning.code == "family-failed"
     assert warning.message.endswith(
-        "variant failed, and is left out: ZeroDivisionError: division by zero"
+        "variant failed, and is left out: ZeroDivisionError: division by zero. Run it alone to see more"
     )
     assert (
         results(result)["models"]

@@ -63,6 +63,13 @@ def test_two_rounds_through_files_reuse_the_members_and_give_a_true_interval(run
     labelled = pd.concat(pd.read_csv(n, sep=";").id for n in ("first.csv", "second.csv"))
     predictions = raydal.predict(run, TARGET).predictions
     assert predictions == result.predictions
+    assert raydal.predict(run, TARGET).trust == "measured"
+    assert raydal.predict(run, TARGET).accuracy_interval == result.accuracy_interval
+    assert result.target_labels.commonest == TARGET.label[labelled].value_counts().max()
+    assert result.target_labels.right_after / 80 == pytest.approx(
+        result.accuracy_estimate, abs=0.05
+    )
+    assert not any("label 50" in warning.message for warning in result.warnings)
     right = (predictions["label"].to_pandas() == TARGET.label).drop(labelled)
     low, high = result.accuracy_interval
     assert low < right.mean() == pytest.approx(result.oracle_accuracy)

@@ -39,8 +39,8 @@ def test_where_a_symmetry_swaps_the_classes_the_floor_promises_nothing():
         ], labels
 
     result = adapt(mirrored(), mirrored())
-    assert result.accuracy_floor < 0.5
-    assert "floor-at-chance" in codes(result)
+    assert (result.accuracy_floor, result.trust) == (None, "doubtful")
+    assert "only their shares tell some classes apart" in result.trust_reason
 
 
 def test_target_labels_change_nothing_but_the_oracle_fields():

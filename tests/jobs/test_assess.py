@@ -76,7 +76,7 @@ def test_womp_is_the_papers_in_every_form_of_table(form):
 def test_the_command_saves_a_run_and_target_labels_steer_nothing(capsys):
     hard(*votes(0)).to_csv("s.csv")
     hard(*votes(1)).drop(columns="label").to_parquet("t.parquet")
-    assert main(["assess", "s.csv", "t.parquet", "--out", "run"]) == 0
+    assert main(["assess", "s.csv", "t.parquet", "--out", "run", "--verbose"]) == 0
     assert "seeds of one method can share a mistake" in " ".join(capsys.readouterr().out.split())
     blind, seeing = raydal.load("run"), raydal.assess("s.csv", hard(*votes(1)))
     assert isinstance(blind, raydal.Assessment)

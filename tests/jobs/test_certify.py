@@ -201,7 +201,10 @@ def test_refusals(x, options, message):
 def test_copies_of_rows_are_warned_of_and_grouping_mends_them(rng):
     table = pd.DataFrame(rng.normal(size=(100, 2)), columns=["a", "b"])
     table = table.assign(patient=[f"p{i}" for i in range(100)]).loc[np.repeat(range(100), 60)]
-    assert "repeated-rows" in codes(certify(table[["a", "b"]], {"rival": False}))
+    in_order = certify(table[["a", "b"]], {"rival": False})
+    assert (in_order.verdict, codes(in_order)) == ("undecided", ["ordered-rows"])
+    shuffled = table[["a", "b"]].sample(frac=1, random_state=0)
+    assert "repeated-rows" in codes(certify(shuffled, {"rival": False}))
     grouped = certify(table, group="patient")
     assert (grouped.verdict, codes(grouped)) == ("undecided", [])
 

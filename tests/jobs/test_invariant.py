@@ -170,7 +170,7 @@ def test_three_domains_of_very_different_sizes_of_which_one_lacks_a_class():
     assert result.min_accuracy > 0.85
     assert [each.domain for each in result.comparisons] == list(result.accuracy)
     assert result.wasserstein == pytest.approx(np.mean([c.wasserstein for c in result.comparisons]))
-    assert 'domain 3 has no training label of "b"' in [each.message for each in result.warnings]
+    assert result.warnings[0].message.startswith('domain 3 has no training label of "b"')
     assert "few-held-out-labels" in codes(result)
 
 
@@ -427,8 +427,8 @@ def test_the_command_on_files_of_one_name_with_empty_cells(capsys):
         frame.to_csv(f"{folder}/data.csv", index=False)
     flags = [f"--set={key}={value}" for key, value in SMALL_INVARIANT.items()]
     command = ["invariant", "a/data.csv", "b/data.csv", "--workers=0", "--out=run", *flags]
-    assert main(command) == 0
-    assert "predicting with class-0" in capsys.readouterr().out
+    assert main([*command, "--verbose"]) == 0
+    assert "Predicting with class-0" in capsys.readouterr().out
     assert main([*command, "--json"]) == 0
     summary = json.loads(capsys.readouterr().out)
     assert summary == json.loads(Path("run/summary.json").read_text())

@@ -28,7 +28,7 @@ from raydal.cli.main import main
 from raydal.jobs.tune.certify import TunableCertify
 from raydal.jobs.tune.job import Sweep
 from raydal.jobs.tune.plan import Plan
-from raydal.preparation.splits import cut
+from raydal.preparation.splits import cut, grouping
 from raydal.runs.sweep import Outcome
 
 CONFIGS = Path(__file__).parents[2] / "tune_configs"
@@ -69,9 +69,9 @@ def test_a_sweep_does_not_pick_zero_training_steps(score):
 
 def test_a_sweep_without_a_score_says_why(capsys):
     result = tune(config({"network.lr": [1e30, 1e31]}))
-    show.tuning(result)
+    show.result(result, (), verbose=False)
     opening = " ".join(capsys.readouterr().out.split())
-    assert opening.startswith("No trial of 2 has a score. The commonest cause: ")
+    assert opening.startswith("Answer: No trial of 2 has a score.")
     assert result.trials[0].reason in opening[:400]
 
 
@@ -242,7 +242,8 @@ def test_a_mapper_is_tuned_on_the_first_split_alone():
     assert (alone.verdict, result.run(1).rows) == ("identifiable", 3000)
 
     (domain,) = TunableCertify.read([x], raydal.data.roles.Request(), Path())
-    first = cut(domain, TunableCertify.preset("quick", [domain], {}))[0].origins.numpy()
+    settings = TunableCertify.preset("quick", [domain], {})
+    first = cut(domain, settings, grouping(domain, settings))[0].origins.numpy()
     other = clusters(1, 18_000)[0]
     other[first] = x[first]
     assert sweep(other).trials == result.trials

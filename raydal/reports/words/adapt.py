@@ -13,6 +13,11 @@ from raydal.runs.summaries import AdaptSummary, ClassFigures, Evaluation
 
 _CONFIDENT, _MOST_CLASSES = 0.9, 10
 _REASSURING_FROM = 0.7
+SCORES = (
+    "WOMP is the most error that a model can have, if one of the worst-case set does as well on "
+    "the target as on the source. ATC and the vote are guesses of its accuracy: from its "
+    "confidence, and from its agreement with the others."
+)
 _PREMISE = (
     "It holds if one of these errs no more on the target than on the source. Its 95% confidence "
     "covers sampling alone. No unlabelled rows can show that the labels' meaning has changed."
@@ -53,7 +58,7 @@ def answer(result: Evaluation, names: Names) -> Answer:
     elif sure:
         step = (
             "raydal sample can measure the accuracy. To predict these rows or new ones as CSV:",
-            labels.predict(result, names),
+            labels.predict(names, names.input(1, result.target)),
         )
     else:
         step = (
@@ -73,7 +78,7 @@ def _why(result: Evaluation) -> str:
 def against_unadapted(result: AdaptSummary) -> str:
     if (changed := result.changed_by_adapting) is None:
         return ""
-    found = f"{share(changed)} of the predictions differ from those of an unadapted model."
+    found = f"{share(changed)} of the predictions differ from those of one unadapted model."
     if result.oracle_accuracy is None or result.oracle_source_only_accuracy is None:
         return found
     before, after = result.oracle_source_only_accuracy, result.oracle_accuracy
@@ -97,7 +102,8 @@ def accuracies(result: Evaluation, predictions: pa.Table) -> Iterable[Sequence[s
     if adapted and labelled:
         yield "accuracy interval", *labels.interval(adapted)
     meaning = f"the least accuracy if one model does as well here as on the source, {status}"
-    yield "accuracy floor", at_least(floor), "none can be given" if floor is None else meaning
+    lacking = "the interval takes its place" if labelled else "no minimum can be given"
+    yield "accuracy floor", at_least(floor), lacking if floor is None else meaning
     origin = "a guess: the models' confidence" + ", lowered for unfamiliar rows" * bool(adapted)
     if labelled:
         origin = "from your labels, steadied by the model's confidence on the other rows"

@@ -52,7 +52,7 @@ def extent(result: AlignSummary) -> str:
     spaces = zip(result.rows, result.widths, strict=True)
     a, b = (f"{rows:,} rows of {width:,} values" for rows, width in spaces)
     pairs, saved = f"with {result.pairs or 'no'} pairs", _METHODS[result.method]
-    best = ", which did best on the pairs" * bool(result.pairs)
+    best = ", which no other method beat on the pairs" * bool(result.pairs)
     return f"From {a} to {b}, {pairs}. Saved: {saved}{best}."
 
 
@@ -62,8 +62,8 @@ def checks(result: AlignSummary) -> Iterable[Sequence[str]]:
         yield "found first", share(result.found_first), f"of held-out pairs; {span}"
     if result.separation is not None:
         meaning = (
-            "is a nearest neighbour's accuracy at telling mapped rows from real ones. Up to 60% "
-            "passes: 50% is chance, and it is lower where the files share items"
+            "passes at 60% or less. It is how often a row's nearest neighbour is from its own "
+            "file: about 50% if the two mix, and less if they hold the same items"
         )
         yield "separation", share(result.separation), meaning
     if result.agreement is not None:
@@ -80,4 +80,4 @@ def methods(result: AlignSummary) -> Tabled:
         ]
         for each in result.methods
     ]
-    return rows, ["method, on held-out pairs", "found first", "in nearest 1%", "error over spread"]
+    return rows, ["method, on held-out pairs", "found first", "in nearest 1%", "error (0 is exact)"]

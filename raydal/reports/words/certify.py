@@ -38,7 +38,7 @@ def answer(result: CertifySummary, names: Names) -> Answer:
         return Answer(found, trust, why, step, f"{adapt} --target-labels LABELS.csv", "bad")
     found = f"Undecided: other data may align with {result.data} in one way, or in several."
     trust = f"An alignment without labels may or may not be right.{harm}"
-    return Answer(found, trust, why, f"{step} Or adapt without a certificate:", adapt)
+    return Answer(found, trust, why, f"{step} Or go on, since adapt needs no certificate:", adapt)
 
 
 def _learnt(result: CertifySummary) -> bool:
@@ -53,7 +53,7 @@ def main_figures(result: CertifySummary) -> Iterable[Sequence[str]]:
         meaning += "; a certificate needs less than 1.73"
     elif each:
         meaning += "; below 1.73 none can exist"
-    yield "bound", at_most(result.bound), meaning
+    yield "bound", "unknown" if result.bound is None else at_most(result.bound), meaning
     if trials := result.label_trials:
         weak = "" if _learnt(result) else ", which is hardly above guessing, so this says little"
         if (result.label_bound or 0) >= 1:
@@ -69,7 +69,7 @@ def main_figures(result: CertifySummary) -> Iterable[Sequence[str]]:
 
 def extent(result: CertifySummary) -> str:
     kept = f", {result.variance_kept:.0%} of the variance" if result.dimensions_dropped else ""
-    rows = f"{result.rows:,} {'deformed ' * result.augmented}rows, cut into {result.splits} parts"
+    rows = f"{result.rows:,} {'deformed ' * result.augmented}rows in {result.splits} splits"
     return f"It used {rows}, and {result.dim} dimensions{kept}."
 
 

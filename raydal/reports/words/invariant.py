@@ -23,7 +23,7 @@ def answer(result: InvariantSummary, names: Names) -> Answer:
         trust = f"Unknown for {listed(unknown)}, without labels to measure by. " + trust * bool(
             known
         )
-    step = "Label new rows of any of these domains."
+    step = "Predict new rows of any of these domains."
     return Answer(done, trust.strip(), why, step, labels.predict(names))
 
 

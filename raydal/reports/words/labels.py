@@ -4,7 +4,7 @@ import math
 
 from raydal.errors import listed
 from raydal.reports.words.answer import Answer, Names, Tone, command
-from raydal.reports.words.numbers import at_least, at_most, percent
+from raydal.reports.words.numbers import percent, span
 from raydal.runs.summaries import AdaptSummary, Sampled
 
 _GOOD_FROM = 0.7
@@ -25,13 +25,13 @@ _CANDIDATES = {
 def interval(result: AdaptSummary) -> tuple[str, str]:
     """Its ends, and what it rests on."""
     assert result.accuracy_interval and result.target_labels
-    (low, high), labels = result.accuracy_interval, result.target_labels
+    labels = result.target_labels
     basis = f"at 95%, from {labels.counted:,} labelled rows {_BASES[labels.sampling]}"
-    return f"{at_least(low)} to {at_most(high)}", basis
+    return span(*result.accuracy_interval), basis
 
 
-def predict(result: AdaptSummary, names: Names) -> str:
-    return command("predict", names.run, names.input(1, result.target), "--out", "predictions.csv")
+def predict(names: Names, rows: str = "NEW.csv") -> str:
+    return command("predict", names.run, rows, "--out", "predictions.csv")
 
 
 def sample(result: AdaptSummary, names: Names, rows: int) -> str:
@@ -44,7 +44,6 @@ def sample(result: AdaptSummary, names: Names, rows: int) -> str:
 def answer(result: AdaptSummary, names: Names) -> Answer:
     assert result.accuracy_interval and result.target_labels
     (low, high), labels = result.accuracy_interval, result.target_labels
-    span = f"{percent(low, math.floor)} to {percent(high, math.ceil)}"
     estimate = percent(result.accuracy_estimate or 0)
     done = (
         f"Predicted {result.target}, learning from your {labels.rows:,} labels. Accuracy: about "
@@ -54,7 +53,7 @@ def answer(result: AdaptSummary, names: Names) -> Answer:
         why = "Your labelled rows are no random sample of the target, so they cannot measure it."
         step = "Label rows that raydal draws.", sample(result, names, 50)
         return Answer(done, "Unknown: do not rely on that figure.", why, *step, "bad")
-    trust = f"Measured: the accuracy on the other rows is {span}, at 95% confidence."
+    trust = f"Measured: the accuracy on the other rows is {span(low, high)}, at 95% confidence."
     chosen = "were drawn at random" if labels.sampling == "drawn" else "are taken to be random"
     why = (
         f"{labels.counted:,} labelled rows {chosen}, and each was scored by models that had not "
@@ -62,16 +61,18 @@ def answer(result: AdaptSummary, names: Names) -> Answer:
     )
     step = "Four times the labels would halve that range. To predict these rows or new ones as CSV:"
     tone: Tone = "good" if low >= _GOOD_FROM else "open"
-    return Answer(done, trust, why, step, predict(result, names), tone)
+    return Answer(done, trust, why, step, predict(names, names.input(1, result.target)), tone)
 
 
 def learnt(result: AdaptSummary) -> str:
     if not (labels := result.target_labels) or labels.right_before is None:
         return ""
     return (
-        f"Of your {labels.counted:,} labelled rows, it got {labels.right_before:,} right before "
-        f"learning from them, and {labels.right_after:,} after, by cross-validation. Always "
-        f"guessing their commonest class gets {labels.commonest:,}."
+        f"Of your {labels.counted:,} labelled rows, raydal got {labels.right_before:,} right "
+        f"before it learnt from them and {labels.right_after:,} after, by cross-validation; "
+        f"always guessing one class gets {labels.commonest:,}. Gaps of up to "
+        f"{math.isqrt(labels.counted):,} may be chance. These rows too are given a prediction, and "
+        "not your label."
     )
 
 

@@ -1,6 +1,7 @@
 """The answers of `sample` and `predict`, which give rows and make no run."""
 
 from raydal.reports.words.answer import Answer
+from raydal.reports.words.numbers import span
 
 _CHECK = 'Check the rows with the lowest "confidence" first.'
 _DRIFT = {
@@ -33,7 +34,9 @@ def drawn(rows: int, in_all: int, interval_width: float) -> Answer:
     )
 
 
-def predicted(rows: int, drifted: bool | None, trust: str | None) -> Answer:
+def predicted(
+    rows: int, drifted: bool | None, trust: str | None, interval: tuple[float, float] | None
+) -> Answer:
     found = Answer(f"Predicted {rows:,} rows.", *_DRIFT[drifted])
     if drifted or not trust:
         return found
@@ -44,9 +47,10 @@ def predicted(rows: int, drifted: bool | None, trust: str | None) -> Answer:
             next="Label 50 of the run's target rows with raydal sample, and adapt again.",
             tone="bad",
         )
-    return found._replace(trust=f"{trust.capitalize()}. {found.trust}")
+    measured = f" at {span(*interval)}" if interval else ""
+    return found._replace(trust=f"{trust.capitalize()}{measured}. {found.trust}")
 
 
 def mapped(rows: int, warned: bool) -> Answer:
-    trust = "Do not rely on them: see below." if warned else "The same as the run's."
+    trust = "Do not rely on them: see below." if warned else "Aligned, as the run was."
     return Answer(f"Mapped {rows:,} rows.", trust, "", "Search the second space with them.")

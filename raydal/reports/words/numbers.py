@@ -28,3 +28,7 @@ def share(value: float | None) -> str:
 def percent(value: float, rounding: Callable[[float], int] = round) -> str:
     """In whole points. A bound is rounded outwards, by `math.floor` or `math.ceil`."""
     return f"{rounding(round(100 * value, 6))}%"
+
+
+def span(low: float, high: float) -> str:
+    return f"{percent(low, math.floor)} to {percent(high, math.ceil)}"

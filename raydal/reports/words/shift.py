@@ -55,4 +55,4 @@ def _done(shift: ShiftRecord, families: list[str]) -> str:
     if "reweighted" in families:
         without = ", and does without those columns" * bool(shift.moved and not shift.left_out)
         sentences.append(f"One model gives more weight to rows like the target's{without}.")
-    return " ".join(sentences) or "No correction for a shift was made."
+    return " ".join(sentences) or "Several models are combined, with no correction."

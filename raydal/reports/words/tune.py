@@ -46,7 +46,7 @@ def answer(result: TuneSummary, names: Names) -> Answer:
             "Read that certificate.",
             command("report", f"{names.run}/{result.best_run}"),
         )
-    return Answer(found, trust, why, "Label new rows with the best trial.", labels.predict(names))
+    return Answer(found, trust, why, "Predict new rows with the best trial.", labels.predict(names))
 
 
 def score(result: TuneSummary) -> str:
