@@ -95,7 +95,7 @@ class Map(Family):
         if wide and _classifies_better(wide, view, problem, run):
             view, both = wide, [side.x[side.train()] for side in (wide.source, wide.target)]
             streams = (stream(derive(seed, "map: growing", n)) for n in range(len(matrices)))
-            calls = map(partial(partial, grown_map, *both), matrices, streams)
+            calls = map(partial(partial, grown_map, both[0], both[1]), matrices, streams)
             matrices = torch.stack(run([Unit("map: growing", c, threadable=True) for c in calls]))
         seed = derive(seed, "map", "classifier")
         return Plan(

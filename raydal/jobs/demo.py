@@ -43,7 +43,7 @@ def _preset(name: str) -> DemoSettings:
     usual = DemoSettings(
         adapt=ADAPT_PRESETS[name]("digits", "rotated digits"), certify=CERTIFY_PRESETS[name](False)
     )
-    return usual.changed(_DEFORMED | (_FOR_FEW_ROWS if name == "quick" else {}))
+    return usual.changed({**_DEFORMED, **(_FOR_FEW_ROWS if name == "quick" else {})})
 
 
 PRESETS = {name: partial(_preset, name) for name in ADAPT_PRESETS}

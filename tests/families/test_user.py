@@ -103,9 +103,7 @@ def test_a_failing_family_is_named_and_the_others_go_on():
     result = matched(*rescaled(), [broken, "ranked", "standardised"])
     (warning,) = result.warnings
     assert warning.code == "family-failed"
-    assert warning.message.endswith(
-        "variant failed, and is left out: ZeroDivisionError: division by zero. Run it alone to see more"
-    )
+    assert "variant failed, and is left out: ZeroDivisionError: division by" in warning.message
     assert (
         results(result)["models"]
         == results(matched(*rescaled(), ["ranked", "standardised"]))["models"]

@@ -91,7 +91,7 @@ def label_trials(
 
     def results() -> LabelTrials:
         network = StackedMLP([features.label_dim, CLASSIFIER_WIDTH, classes], [stream(0)])
-        network.load_state_dict(*trained())
+        network.load_state_dict(trained()[0])
         x = torch.cat([split.x[rows] for split, rows in zip(others, chosen, strict=True)])
         owner = torch.repeat_interleave(torch.tensor([len(rows) for rows in chosen]))
         usual, changes = infer(network, inputs(plain, x), 1)[0].argmax(1), []

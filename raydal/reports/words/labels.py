@@ -51,8 +51,8 @@ def answer(result: AdaptSummary, names: Names) -> Answer:
     )
     if labels.sampling == "not-random":
         why = "Your labelled rows are no random sample of the target, so they cannot measure it."
-        step = "Label rows that raydal draws.", sample(result, names, 50)
-        return Answer(done, "Unknown: do not rely on that figure.", why, *step, "bad")
+        draw = "Label rows that raydal draws.", sample(result, names, 50)
+        return Answer(done, "Unknown: do not rely on that figure.", why, *draw, "bad")
     trust = f"Measured: the accuracy on the other rows is {span(low, high)}, at 95% confidence."
     chosen = "were drawn at random" if labels.sampling == "drawn" else "are taken to be random"
     why = (
