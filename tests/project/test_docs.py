@@ -84,7 +84,7 @@ def fill_in(path):
 @pytest.mark.parametrize("page", with_blocks("sh"))
 def test_the_commands_run(page, stand_ins, capsys):
     for line in "".join(blocks(page, "sh")).splitlines():
-        words = shlex.split(line, comments=True)
+        words = shlex.split(line.replace("--dim 300", "--dim 3"), comments=True)
         if "--address" in words or words[:1] == ["ray"]:
             # test_survival.py runs such commands on a cluster.
             assert app.parse_args(words[words.index("raydal") + 1 :], exit_on_error=False)
