@@ -10,6 +10,7 @@ theme:
   highlightjs: false
 markdown_extensions: [pymdownx.highlight, pymdownx.superfences]
 hooks: [scripts/manual/reference.py]
+extra_css: [tables.css]
 plugins:
   - search
   - mkdocstrings:

@@ -27,7 +27,7 @@ def _sections(summary: CertifySummary, run: Run) -> Iterator[Section]:
     caption = "The worst trial sets each bound." + " A dashed line is its limit." * each
     plotted = [Plot("trials", caption, partial(plots.trials, trials, limits))]
     if margins := run.tables.get("margins"):
-        caption = "A symmetry moves no row further than the bound, at unit norm."
+        caption = "Rows are at unit norm. Where there is a bound, no symmetry moves them further."
         plotted.append(Plot("margins", caption, partial(plots.margins, margins, summary.bound)))
     text = (
         "Each trial hides a random rotation of one split, and the mapper must find it. With a "

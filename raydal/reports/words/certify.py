@@ -21,7 +21,8 @@ def answer(result: CertifySummary, names: Names) -> Answer:
     why, sure = why.removesuffix(".") + ".", percent(result.confidence, math.floor)
     harm, adapt = "", command("adapt", data, "TARGET.csv", *label_flag(result))
     if result.label_bound is not None and result.label_bound < 0.5 and _learnt(result):
-        harm = f" A wrong one changes at most {percent(result.label_bound, math.ceil)} of labels."
+        most = percent(result.label_bound, math.ceil)
+        harm = f" A wrong rotation changes at most {most} of one classifier's predictions."
     if result.verdict == "identifiable":
         found = f"Identifiable: other data can be aligned with {result.data} in at most one way."
         trust = f"Certified at {sure} confidence, for linear maps in {result.dim} dimensions."
