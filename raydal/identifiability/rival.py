@@ -24,7 +24,9 @@ AS_GOOD_WITHIN = 0.03
 
 COMPARISONS = 12_000
 _MOST_ROUNDS = 8
-_DEVIATIONS = 2.5
+_DEVIATIONS = 2.0
+_ALIKE_BELOW = 0.3
+"""Of the most that the near map and the far one differ along an axis."""
 
 
 class NearAndFar(NamedTuple):
@@ -67,11 +69,16 @@ def near_and_far(
 def mismatches(
     a: Tensor, b: Tensor, pairing: Pairing, proposals: Tensor, generator: Generator
 ) -> Tensor:
-    """What the near map and the far one leave of the samples' rank moments, over pure noise's."""
+    """What the near map and the far one leave of the samples' rank moments, over pure noise's.
+
+    Moments of axes on which the maps agree would only add noise, and are left out.
+    """
     basis = skewed_axes(MomentObjective(a, b).b)
-    maps = near_and_far(a, b, pairing, proposals, generator)
-    found = [mismatch(a @ t.T.to(a) @ basis, b @ basis) for t in maps]
-    return torch.tensor(found, dtype=torch.float64) / terms(a.shape[1])
+    near, far = (t.T.to(a) @ basis for t in near_and_far(a, b, pairing, proposals, generator))
+    apart = (far - near).norm(dim=0)
+    alike, b = apart < _ALIKE_BELOW * apart.max(), b @ basis
+    found = [mismatch(a @ t, b) - mismatch(a @ t[:, alike], b[:, alike]) for t in (near, far)]
+    return torch.tensor(found, dtype=torch.float64) / (terms(len(alike)) - terms(int(alike.sum())))
 
 
 def _mixture(x: Tensor, generator: Generator) -> Mixture:
@@ -101,7 +108,7 @@ def held_out_accuracies(plain: Tensor, mapped: Sequence[Tensor], generator: Gene
 
 
 class MomentEvidence(NamedTuple):
-    """The mean `mismatches` between random halves of all rows, and the spread of their gap."""
+    """The median `mismatches` between random halves of all rows, and the noise in their gap."""
 
     near: float
     far: float
@@ -109,9 +116,13 @@ class MomentEvidence(NamedTuple):
 
     @classmethod
     def of(cls, found: Tensor) -> "MomentEvidence":
-        """`found` is (halvings, 2), near then far."""
+        """`found` is (halvings, 2), near then far.
+
+        Under a symmetry, either spread bounds the noise. A wrong far map widens the gap's alone.
+        """
         near, far = found.T
-        return cls(float(near.mean()), float(far.mean()), float((far - near).std()))
+        deviation = min((far - near).std(), near.std())
+        return cls(float(near.quantile(0.5)), float(far.quantile(0.5)), float(deviation))
 
     @property
     def refutes(self) -> bool:

@@ -45,13 +45,17 @@ def ordered() -> None:
 
 
 def mixtures() -> None:
-    verdicts = Counter[str]()
-    for run in range(20):
-        x = skewed_classes(np.random.default_rng(run), 18_000, dim := 4 + run % 9)
-        result = _certify(x, run, {"diagnostics": False})
-        verdicts[result.verdict] += 1
-        print(dim, result.verdict, result.cause, result.rows_needed, flush=True)
-    print(dict(verdicts))
+    """Two sets of twenty, and then twenty in which the first two columns are exchangeable."""
+    for first, symmetric in ((0, False), (20, False), (40, True)):
+        verdicts = Counter[str]()
+        for run in range(first, first + 20):
+            x = skewed_classes(rng := np.random.default_rng(run), 18_000, dim := 4 + run % 9)
+            swapped = symmetric & (rng.random(len(x)) < 0.5)
+            x[swapped, :2] = x[swapped, 1::-1]
+            result = _certify(x, run, {"diagnostics": False})
+            verdicts[result.verdict] += 1
+            print(dim, result.verdict, result.cause, result.rows_needed, flush=True)
+        print("symmetric" if symmetric else "asymmetric", dict(verdicts))
 
 
 def rows() -> None:
@@ -60,7 +64,8 @@ def rows() -> None:
     topics = rng.dirichlet(np.full(8, 0.5), size=4)
     documents = raydal.sample_topic_model([0.1, 0.2, 0.3, 0.4], topics, 400_000).sum(0)
     cases = [("MNIST", images, 6, 1200), ("MNIST", images, 12, 1800), ("MNIST", images, 20, 3000)]
-    for name, x, dim, size in [*cases, ("topics", documents, 7, 600)]:
+    cases += [("topics", documents, 7, 600), ("topics", documents, 7, 2400)]
+    for name, x, dim, size in cases:
 
         def run(count: int, seed: int, settings: dict[str, Any]) -> raydal.Certificate:
             return _certify(x[rng.permutation(len(x))[:count]], seed, settings, dim=dim)  # noqa: B023
