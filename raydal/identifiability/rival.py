@@ -71,14 +71,16 @@ def mismatches(
 ) -> Tensor:
     """What the near map and the far one leave of the samples' rank moments, over pure noise's.
 
-    Moments of axes on which the maps agree would only add noise, and are left out.
+    Third comes the number of moments. Those of axes on which the maps agree would only add noise,
+    and are left out.
     """
     basis = skewed_axes(MomentObjective(a, b).b)
     near, far = (t.T.to(a) @ basis for t in near_and_far(a, b, pairing, proposals, generator))
     apart = (far - near).norm(dim=0)
     alike, b = apart < _ALIKE_BELOW * apart.max(), b @ basis
     found = [mismatch(a @ t, b) - mismatch(a @ t[:, alike], b[:, alike]) for t in (near, far)]
-    return torch.tensor(found, dtype=torch.float64) / (terms(len(alike)) - terms(int(alike.sum())))
+    count = terms(len(alike)) - terms(int(alike.sum()))
+    return torch.tensor([*(each / count for each in found), count], dtype=torch.float64)
 
 
 def _mixture(x: Tensor, generator: Generator) -> Mixture:
@@ -116,12 +118,13 @@ class MomentEvidence(NamedTuple):
 
     @classmethod
     def of(cls, found: Tensor) -> "MomentEvidence":
-        """`found` is (halvings, 2), near then far.
+        """`found` is (halvings, 3).
 
-        Under a symmetry, either spread bounds the noise. A wrong far map widens the gap's alone.
+        Under a symmetry either spread bounds the noise, and a wrong far map widens the gap's alone.
+        Half of the moments then change sign, so never claim less than their χ² has.
         """
-        near, far = found.T
-        deviation = min((far - near).std(), near.std())
+        near, far, count = found.T
+        deviation = max(min((far - near).std(), near.std()), count.mean().rsqrt())
         return cls(float(near.quantile(0.5)), float(far.quantile(0.5)), float(deviation))
 
     @property

@@ -55,7 +55,7 @@ def mixtures() -> None:
             result = _certify(x, run, {"diagnostics": False})
             verdicts[result.verdict] += 1
             print(dim, result.verdict, result.cause, result.rows_needed, flush=True)
-        print("symmetric" if symmetric else "asymmetric", dict(verdicts))
+        print("symmetric" if symmetric else "asymmetric", dict(verdicts), flush=True)
 
 
 def rows() -> None:

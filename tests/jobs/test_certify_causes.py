@@ -81,6 +81,18 @@ def test_a_near_symmetry_is_not_ambiguous(rng):
     assert result.verdict != "ambiguous"
 
 
+def test_two_exchangeable_columns_are_ambiguous_and_two_similar_ones_are_not(rng):
+    others = rng.gamma([0.5, 1, 2, 12], size=(18_000, 4))
+    exchangeable, similar = (
+        certify(np.c_[rng.gamma([3, shape], size=(18_000, 2)), others]) for shape in (3, 4.5)
+    )
+    assert (exchangeable.verdict, sorted(exchangeable.symmetric_columns)) == (
+        "ambiguous",
+        ["0", "1"],
+    )
+    assert similar.verdict != "ambiguous"
+
+
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_nearly_independent_skewed_coordinates_are_certified(seed):
     x = skewed_classes(np.random.default_rng(seed), 18_000, 6)
