@@ -66,7 +66,7 @@ def test_refinement_reaches_a_map_that_is_not_orthogonal():
     of_a, of_b = (
         [fit_mixture(Sample(x), parts_for(*x.shape), generator) for _ in range(2)] for x in (a, b)
     )
-    assert distance(refine(a, b, torch.eye(3), of_a, of_b, False), truth) < 0.07
+    assert distance(refine(Sample(a), Sample(b), torch.eye(3), of_a, of_b, False), truth) < 0.07
 
 
 def test_the_mixture_has_the_density_of_scipys_student_t():
