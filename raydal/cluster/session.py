@@ -123,9 +123,6 @@ def on_loopback() -> Iterator[Path]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         # Ray's own niceness of 15 would let any other load starve the workers.
         "RAY_worker_niceness": "0",
-        # Otherwise glibc hands a step's temporaries back, and the next step faults them in again.
-        "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-        "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
         # Packages from `pip install --user` would be lost with HOME.
         "PYTHONUSERBASE": site.getuserbase(),
     }

@@ -147,6 +147,9 @@ def arithmetic(threads: int) -> Iterator[None]:
     torch.set_num_threads(threads)
     # Weight decay drives idle weights into subnormal numbers, which a CPU handles very slowly.
     torch.set_flush_denormal(True)
+    # glibc keeps blocks up to the largest yet freed, to 32 MB. Without this one it would hand a
+    # step's temporaries back, and the next step would fault them in again.
+    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
     cudnn.benchmark, cudnn.deterministic = False, True
     exact = backends.cuda.matmul, cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv
     try:
