@@ -6,7 +6,7 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional as F
 
-from raydal.nn.products import product
+from raydal.nn.products import in_training_type, product
 from raydal.nn.stacked import StackedLinear, set_gradient, where_active
 
 ADAM_BETAS = (0.5, 0.99)
@@ -62,32 +62,36 @@ class Discriminator(nn.Module):
         return (mean(a, -1) + mean(b, 1)) / 2
 
     def manual_backward(self, x: Tensor, penalty_weight: float = 0.0, *, inputs: bool) -> Tensor:
-        """Set the gradients of `forward` on the two halves of the rows `x`, which it changes.
+        """Set the gradients of `forward` on the two halves of the rows `x`, which it may change.
 
         With `inputs`, it returns the gradient of `x`. A row has one logit, so the loss and the
         penalty both pass back along ∂ logit / ∂ layer. What they bring to a layer is added before
         it meets that: three products with the middle matrix, where autograd takes four and a half.
         """
         first, second, last = self.first, self.second, self.last
-        rows, outgoing = x.shape[1] // 2, last.weight.mT
+        rows, outgoing, given_type = x.shape[1] // 2, last.weight.mT, x.dtype
+        # The layers' values all keep one type: converting them would take as long as the products.
+        x = in_training_type(x, outgoing.shape[2])
+        incoming = first.weight.to(x.dtype)
         hidden1, hidden2, logits = self._layers(x)
         residual = logits.to(outgoing.dtype).sigmoid_()  # ∂ loss / ∂ logit
         residual[:, :rows].sub_(1)
-        residual.div_(2 * rows)
+        residual = residual.div_(2 * rows).to(x.dtype)
 
         active2 = hidden2.sign_()
-        along1 = where_active(hidden1, product(active2 * outgoing, second.weight.mT))
-        along0 = product(along1, first.weight.mT) if inputs or penalty_weight else x
+        along1 = where_active(hidden1, product(active2, (second.weight * outgoing).to(x.dtype).mT))
+        along0 = product(along1, incoming.mT) if inputs or penalty_weight else x
         x.mul_(residual)
         if penalty_weight:
             penalty = along0[:, :rows] * (2 * penalty_weight / rows)
             x[:, :rows].add_(penalty)
-            penalty = where_active(hidden1[:, :rows], product(penalty, first.weight))
+            penalty = where_active(hidden1[:, :rows], product(penalty, incoming))
             hidden1.mul_(residual)[:, :rows].add_(penalty)
         else:
             hidden1.mul_(residual)
 
-        by_weight, by_bias = product(hidden1.mT, active2), residual.mT.bmm(active2)
+        by_weight = product(hidden1.mT, active2).to(outgoing.dtype)
+        by_bias = residual.mT.bmm(active2).to(outgoing.dtype)
         by_unit = (second.weight * by_weight).sum(1, keepdim=True).addcmul_(second.bias, by_bias)
         set_gradient(last.weight, by_unit.mT)
         set_gradient(last.bias, residual.sum(1, keepdim=True))
@@ -95,7 +99,7 @@ class Discriminator(nn.Module):
         set_gradient(second.bias, by_bias.mul_(outgoing))
         set_gradient(first.weight, product(x.mT, along1))
         set_gradient(first.bias, residual.mT.bmm(along1))
-        return along0.mul_(residual) if inputs else x
+        return along0.mul_(residual).to(given_type) if inputs else x
 
 
 class _Reversal(torch.autograd.Function):

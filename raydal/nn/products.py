@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -14,9 +15,9 @@ from raydal import machine
 from raydal.settings import Precision
 
 _SMALLEST_IN_BFLOAT16 = 256
-"""Of a product's three sizes. Below it, converting the factors takes what the product gains."""
+"""Rows and width. For a smaller network, converting takes what the products gain."""
 
-_large_in_bfloat16 = ContextVar("large_in_bfloat16", default=False)
+_bfloat16_from = ContextVar[float]("bfloat16_from", default=math.inf)
 
 
 @functools.cache
@@ -36,15 +37,19 @@ def described(precision: Precision, device: str) -> str:
         return f"{'tf32' if precision == 'auto' else precision} by cuBLAS"
     if precision == "bfloat16":
         return "bfloat16 by PyTorch"
-    large = ", and bfloat16 for large products" * (precision == "auto" and has_bfloat16())
+    large = ", and bfloat16 for wide discriminators" * (precision == "auto" and has_bfloat16())
     return f"float32 by {'OpenBLAS' if uses_openblas() else 'PyTorch'}{large}"
+
+
+def in_training_type(x: Tensor, width: int) -> Tensor:
+    """The rows `x`, as bfloat16 if this step trains layers of that `width` in it."""
+    return x.bfloat16() if min(x.shape[-2], width) >= _bfloat16_from.get() else x
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b`, for matrices or stacks of them. Autograd may not see it."""
-    if _large_in_bfloat16.get() and min(*a.shape[-2:], b.shape[-1]) >= _SMALLEST_IN_BFLOAT16:
-        return (a.bfloat16() @ b.bfloat16()).to(a.dtype)
-    if uses_openblas() and a.is_cpu and not torch.is_autocast_enabled("cpu"):
+    reduced = a.dtype == torch.bfloat16 or torch.is_autocast_enabled("cpu")
+    if uses_openblas() and a.is_cpu and not reduced:
         with np.errstate(all="ignore"):
             return torch.from_numpy(np.matmul(a.detach().numpy(), b.detach().numpy()))
     return a.bmm(b) if a.ndim == b.ndim == 3 else a @ b
@@ -84,7 +89,8 @@ def products_at(precision: Precision, device: torch.device) -> Iterator[None]:
             mode = "ieee" if precision == "float32" else "tf32"
             stack.enter_context(float32_as(mode, backends.cuda.matmul, backends.cudnn.conv))
         elif precision == "auto" and has_bfloat16():
-            stack.callback(_large_in_bfloat16.reset, _large_in_bfloat16.set(True))
+            stack.callback(_bfloat16_from.reset, _bfloat16_from.set(_SMALLEST_IN_BFLOAT16))
         if precision == "bfloat16":
+            stack.callback(_bfloat16_from.reset, _bfloat16_from.set(0))
             stack.enter_context(torch.autocast(device.type, torch.bfloat16, cache_enabled=False))
         yield

@@ -56,8 +56,9 @@ class StackedLinear(nn.Module):
         return torch.baddbmm(self.bias, x, self.weight)
 
     def manual_forward(self, x: Tensor) -> Tensor:
-        y = product(self.weight.mT, x.mT).mT if self._thin else product(x, self.weight)
-        return y.add_(self.bias)
+        weight = self.weight.to(x.dtype)
+        y = product(weight.mT, x.mT).mT if self._thin else product(x, weight)
+        return y.add_(self.bias.to(y.dtype))
 
     def manual_backward(self, x: Tensor, gradient: Tensor, *, inputs: bool) -> Tensor:
         """Set the gradients. With `inputs`, the result is the gradient of `x`."""

@@ -1,5 +1,6 @@
 """Each way to multiply, whatever this machine's processor would choose."""
 
+import copy
 import json
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from raydal import machine
 from raydal.identifiability.moments import third_moment
 from raydal.nn import products
 from raydal.nn.adam import one_cycle
+from raydal.nn.discriminator import Discriminator
 from raydal.nn.orthogonal import haar, near_polar, polar
 
 CPU = torch.device("cpu")
@@ -24,11 +26,14 @@ CPU = torch.device("cpu")
     ("words", "described"),
     [
         ("GenuineIntel avx2 avx512f", "float32 by PyTorch"),
-        ("GenuineIntel avx512f amx_bf16", "float32 by PyTorch, and bfloat16 for large products"),
+        (
+            "GenuineIntel avx512f amx_bf16",
+            "float32 by PyTorch, and bfloat16 for wide discriminators",
+        ),
         ("AuthenticAMD avx2", "float32 by PyTorch"),
         (
             "AuthenticAMD avx512f avx512_bf16",
-            "float32 by OpenBLAS, and bfloat16 for large products",
+            "float32 by OpenBLAS, and bfloat16 for wide discriminators",
         ),
         ("", "float32 by PyTorch"),
     ],
@@ -54,18 +59,31 @@ def test_jobs_agree_under_either_library_and_record_theirs(monkeypatch):
     assert found[1] == pytest.approx(found[0], abs=0.02)
 
 
-def test_bfloat16_is_for_the_large_products_of_a_training_step_alone(monkeypatch):
+@pytest.mark.parametrize("openblas", [False, True])
+@pytest.mark.parametrize("penalty", [0, 10])
+def test_bfloat16_is_for_the_training_steps_of_wide_discriminators(openblas, penalty, monkeypatch):
     monkeypatch.setattr(products, "has_bfloat16", lambda: True)
-    a, b = torch.randn(2, 1, 256, 256, generator=streams(1)[0])
+    monkeypatch.setattr(products, "uses_openblas", lambda: openblas)
+    a, b = torch.randn(2, 2, 128, 8, generator=streams(1)[0])
 
-    def error(rows):
-        return float((products.product(a[:, :rows], b) - a[:, :rows].double() @ b.double()).std())
+    def error(precision, width):
+        """The largest of any gradient, relative to autograd's in float64."""
+        model = Discriminator(8, width, streams(2))
+        exact, x = copy.deepcopy(model).double(), torch.cat([a + 1, b], dim=1)
+        rows = x.double().requires_grad_()
+        exact(*rows.chunk(2, dim=1), penalty).sum().backward()
+        with torch.no_grad(), products.products_at(precision, CPU):
+            found = [model.manual_backward(x, penalty, inputs=True)]
+        found += [layer.weight.grad for layer in model.children()]
+        wanted = [rows.grad, *(layer.weight.grad for layer in exact.children())]
+        assert {gradient.dtype for gradient in found} == {torch.float32}
+        return max((f - w).norm() / w.norm() for f, w in zip(found, wanted, strict=True))
 
-    with products.products_at("auto", CPU):
-        assert error(255) < 1e-4 < error(256) < 0.1
-    with products.products_at("float32", CPU):
-        assert error(256) < 1e-4
-    assert error(256) < 1e-4
+    assert 1e-3 < error("auto", 256) < 0.1
+    assert 1e-3 < error("bfloat16", 64) < 0.1
+    assert error("auto", 255) < 1e-3
+    assert error("float32", 256) < 1e-3
+    assert products.in_training_type(torch.zeros(256, 8), 256).dtype == torch.float32
 
 
 @given(dim=st.integers(1, 20), seed=st.integers(0, 1000))

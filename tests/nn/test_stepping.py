@@ -190,7 +190,10 @@ def test_a_step_that_cannot_be_captured_runs_as_it_is_with_a_warning(request, mo
 @pytest.mark.parametrize("name", LOOPS)
 def test_bfloat16_rounds_the_products_and_keeps_the_weights(name):
     exact, rounded = (run(name, "cpu", Progress(precision=p)) for p in ("float32", "bfloat16"))
-    torch.testing.assert_close(rounded, exact, atol=0.03, rtol=0)
+    # Adam takes a full step on a gradient near 0, so single weights may part by much more.
+    for ours, wanted in zip(rounded, exact, strict=True):
+        assert ours.dtype == wanted.dtype
+        assert (ours - wanted).abs().mean() < 0.002
     assert not rounded[0].equal(exact[0])
 
 
