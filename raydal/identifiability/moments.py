@@ -23,9 +23,10 @@ _VALUES_IN_CACHE = 1 << 17
 _FEWEST_ROWS_A_CHUNK = 128
 _DAMPING = 0.3
 _SETTLED = 5e-6
-_HAAR_SHARE = 0.15
-_COORDINATE_SHARE = 0.15
-_SIGN_ROUNDS = 6
+_HAAR_SHARE, _COORDINATE_SHARE, _MIXED_SHARE = 0.1, 0.15, 0.45
+_MIXED_WITHIN = (0.6, 1.0)
+"""The least and the most standard deviation, in ranks, of the band over which axes are mixed."""
+_SIGN_ROUNDS, _MIXED_SIGN_DRAWS = 6, 8
 _REDRAWN_AXES = (2, 3, 4, 6, 8, 12)
 _REDRAWS = 4
 _MOST_ROUNDS = 8
@@ -105,6 +106,26 @@ def rotated(moment: Tensor, basis: Tensor) -> Tensor:
     return torch.einsum("...ijk,ia,jb,kc->...abc", moment, basis, basis, basis)
 
 
+def _mixed(basis: Tensor, generator: Generator) -> Tensor:
+    """The `basis`, with each vector turned at random towards those next to it in rank."""
+    ranks = torch.arange(len(basis)).to(basis)
+    width = ranks.new_empty(()).uniform_(*_MIXED_WITHIN, generator=generator)
+    band = (-0.5 * ((ranks[:, None] - ranks) / width).square()).exp()
+    return basis @ polar(band * torch.randn(band.shape, generator=generator))
+
+
+def _signs(agreement: Tensor, draws: int, rounds: int, generator: Generator) -> Tensor:
+    """The best of some random signs s, after `rounds` of ascent on Σ agreement_ijk sᵢ sⱼ sₖ."""
+    signs = (torch.randint(2, (len(agreement), draws), generator=generator) * 2 - 1).to(agreement)
+
+    def slopes() -> Tensor:
+        return ((agreement @ signs) * signs).sum(1)
+
+    for _ in range(rounds):
+        signs = signs.copysign(slopes())
+    return signs[:, (slopes() * signs).sum(0).argmax()]
+
+
 def _orthogonal(maps: Tensor) -> Tensor:
     """The `maps`, with any that `near_polar` left short made orthogonal."""
     short = maps.square().sum((1, 2)) < maps.shape[1] - 1e-3
@@ -130,22 +151,27 @@ class MomentObjective:
         """One start a generator: axis onto axis with random signs, or now and then uniform.
 
         The axes are the tensors', or else the coordinates', which match where both samples come
-        from a PCA. Most starts have their signs improved first, which costs little.
+        from a PCA. Two samples do not agree on axes of like strength, and no signs make up for
+        that, so many starts mix those at random.
         """
-        a, b, identity = self.a.cpu(), self.b.cpu(), torch.eye(self.dim, dtype=self.a.dtype)
-        frames = [(axes(a), axes(b)), (identity, identity)]
-        agreements = [rotated(a, from_a) * rotated(b, onto_b) for from_a, onto_b in frames]
+        a, b = self.a.cpu(), self.b.cpu()
+        of_a, of_b = axes(a), axes(b)
+        along = rotated(a, of_a)
+        by_axes, by_coordinates = along * rotated(b, of_b), a * b
 
         def start(generator: Generator) -> Tensor:
             kind = float(torch.rand((), generator=generator))
             if kind < _HAAR_SHARE:
                 return haar(self.dim, generator).to(a)
-            frame = int(kind < _HAAR_SHARE + _COORDINATE_SHARE)
-            signs = (torch.randint(2, (self.dim,), generator=generator) * 2 - 1).to(a)
-            for _ in range(int(torch.randint(_SIGN_ROUNDS, (), generator=generator))):
-                signs = signs.copysign(agreements[frame] @ signs @ signs)
-            from_a, onto_b = frames[frame]
-            return onto_b * signs @ from_a.T
+            if kind > 1 - _MIXED_SHARE:
+                onto = _mixed(of_b, generator)
+                agreement = along * rotated(b, onto)
+                return onto * _signs(agreement, _MIXED_SIGN_DRAWS, _SIGN_ROUNDS, generator) @ of_a.T
+            # With all their rounds, most of these starts would be the same.
+            rounds = int(torch.randint(_SIGN_ROUNDS, (), generator=generator))
+            if kind < _HAAR_SHARE + _COORDINATE_SHARE:
+                return _signs(by_coordinates, 1, rounds, generator).diag()
+            return of_b * _signs(by_axes, 1, rounds, generator) @ of_a.T
 
         return torch.stack([start(g) for g in generators]).to(self.a)
 

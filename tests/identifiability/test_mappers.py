@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -5,12 +7,15 @@ import torch
 from planted import skewed
 from samples import streams
 
+from raydal.data.deform import deform
+from raydal.data.named import NAMED
 from raydal.identifiability.likelihood import parts_for, refine
 from raydal.identifiability.mappers import MomentMapper
 from raydal.identifiability.mixture import Mixture, Sample, fit_mixture
 from raydal.identifiability.moments import Candidates, MomentObjective
 from raydal.identifiability.settings import CertifySettings
 from raydal.nn.orthogonal import haar
+from raydal.nn.projection import Spread
 
 ROTATION = torch.tensor([[-0.6, -0.8], [0.8, -0.6]])
 REFLECTION = torch.tensor([[-0.6, 0.8], [0.8, 0.6]])
@@ -83,3 +88,17 @@ def test_failed_restarts_rank_last_and_copies_of_an_optimum_count_once():
     maps = torch.stack([torch.eye(2), -torch.eye(2), 0.99 * torch.eye(2), ROTATION])
     assert Candidates(maps, torch.tensor([1, 2, 3, torch.nan])).ranked().scores[-1].isnan()
     assert Candidates(maps[:3], torch.tensor([1.0, 2, 3])).distinct(5).scores.tolist() == [3, 2]
+
+
+def test_the_restarts_reach_the_true_optimum_where_the_samples_disagree_on_the_axes():
+    images = torch.tensor(NAMED["digits"](Path())[0]).float().reshape(-1, 1, 8, 8)
+    reached = 0
+    for generator in streams(10):
+        rows = images[torch.randint(len(images), (6000,), generator=generator)]
+        first, second = deform(rows, generator).chunk(2)
+        whitening, truth = Spread.of(first).components().first(16).whitening(), haar(16, generator)
+        a, b = whitening(first).float(), (whitening(second) @ truth.T).float()
+        best = MomentObjective(a, b).ascend(truth.float()[None], 30).maps[0]
+        found = MomentMapper().restart(a, b, [generator] * 256)
+        reached += min(distance(t, best) for t in found.maps) < 0.6
+    assert reached >= 4
