@@ -133,10 +133,10 @@ def demo(found: "Demo", verbose: bool) -> None:
     parts: dict[str, AnyResult] = {
         "1. A shift that raydal repairs. Half of scikit-learn's digits have labels. The other half "
         "are seen through an unknown rotation of their 64 pixels.": found.adaptation,
-        "2. Could another alignment fit as well, and label them wrongly? Not for these digits, "
-        "slightly deformed to make more rows.": found.certificate,
-        "3. A symmetry that it catches: the same, with every second digit "
-        "mirrored.": found.symmetric,
+        "2. Could another alignment fit as well, and label them wrongly? This asks it of the "
+        "digits, slightly deformed to make more rows.": found.certificate,
+        "3. The same with every second digit mirrored, which is a symmetry to be "
+        "caught.": found.symmetric,
     }
     for place, (story, each) in enumerate(parts.items()):
         say(story, "bold", gap=bool(place))

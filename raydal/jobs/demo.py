@@ -30,13 +30,15 @@ _FOR_FEW_ROWS = {
     "adapt.map.restarts": 32,
     "adapt.classifier.steps": 1500,
     "adapt.womp.steps": 1000,
-    "certify.restarts": 32,
-    "certify.dim": 4,
+    "certify.dim": 3,
+    "certify.label_bound": False,
     "certify.diagnostics": False,
 }
 """`quick` suits tens of thousands of rows."""
 _DEFORMED = {"certify.augment": 18_000}
 """1,797 rows are too few for a certificate."""
+_MIRRORED_DELTA = 0.01
+"""At the usual δ, up to one demo in 32 would certify the digits that have a symmetry."""
 
 
 def _preset(name: str) -> DemoSettings:
@@ -60,10 +62,9 @@ def demo_jobs(settings: DemoSettings) -> dict[str, Job]:
     target = make_domain("rotated digits", rotated, labels[hidden])
     digits = make_domain("digits", images, labels)
     both_ways = np.concatenate([images, images[..., ::-1]]), np.tile(labels, 2)
+    stricter = settings.certify.changed({"delta": min(settings.certify.delta, _MIRRORED_DELTA)})
     return {
         "adapt": AdaptJob(source, target, settings.adapt, ["map"]),
         "certify": CertifyJob(digits, settings.certify),
-        "certify-mirrored": CertifyJob(
-            make_domain("mirrored digits", *both_ways), settings.certify
-        ),
+        "certify-mirrored": CertifyJob(make_domain("mirrored digits", *both_ways), stricter),
     }
