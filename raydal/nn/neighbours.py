@@ -26,7 +26,11 @@ def _closest(
         torch.addmm(offsets, queries[part], rows.T, beta=-1, out=closeness)
         if skip_self:
             closeness.diagonal(start).fill_(-torch.inf)
-        if count == 1:
+        if count == 1 and closeness.is_cpu:
+            # NumPy's is vectorised, and PyTorch's is not.
+            closeness.numpy().argmax(1, keepdims=True, out=numbers[part].numpy())
+            torch.gather(closeness, 1, numbers[part], out=values[part])
+        elif count == 1:
             torch.max(closeness, 1, keepdim=True, out=(values[part], numbers[part]))
         else:
             torch.topk(closeness, count, out=(values[part], numbers[part]))
