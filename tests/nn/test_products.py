@@ -59,6 +59,19 @@ def test_jobs_agree_under_either_library_and_record_theirs(monkeypatch):
     assert found[1] == pytest.approx(found[0], abs=0.02)
 
 
+def test_a_product_of_float32_is_not_rounded_within_a_training_step_or_outside(monkeypatch):
+    monkeypatch.setattr(products, "has_bfloat16", lambda: True)
+    a, b = torch.randn(2, 1, 256, 256, generator=streams(1)[0])
+
+    def error():
+        return float((products.product(a, b) - a.double() @ b.double()).std())
+
+    for precision in ("auto", "float32"):
+        with products.products_at(precision, CPU):
+            assert error() < 1e-4
+    assert error() < 1e-4
+
+
 @pytest.mark.parametrize("openblas", [False, True])
 @pytest.mark.parametrize("penalty", [0, 10])
 def test_bfloat16_is_for_the_training_steps_of_wide_discriminators(openblas, penalty, monkeypatch):

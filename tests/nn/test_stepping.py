@@ -192,8 +192,9 @@ def test_bfloat16_rounds_the_products_and_keeps_the_weights(name):
     exact, rounded = (run(name, "cpu", Progress(precision=p)) for p in ("float32", "bfloat16"))
     # Adam takes a full step on a gradient near 0, so single weights may part by much more.
     for ours, wanted in zip(rounded, exact, strict=True):
-        assert ours.dtype == wanted.dtype
+        assert (ours.dtype, ours.shape) == (wanted.dtype, wanted.shape)
         assert (ours - wanted).abs().mean() < 0.002
+        assert ((ours - wanted).abs() > 0.03).double().mean() < 1e-4
     assert not rounded[0].equal(exact[0])
 
 
