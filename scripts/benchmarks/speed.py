@@ -16,6 +16,7 @@ from functools import partial
 from typing import get_args
 from unittest import mock
 
+import threadpoolctl
 import torch
 from contests import Contest, Train, contests
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -161,7 +162,9 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.5, help="of each timing, at least")
     parser.add_argument("--restart-gain", type=float, default=0, help="fail if 128 gain less")
     flags = parser.parse_args()
-    print(f"raydal multiplies {products.described(flags.precision, DEVICE)}.\n")
+    kernels = {each.get("architecture") for each in threadpoolctl.threadpool_info()} - {None}
+    print(f"raydal multiplies {products.described(flags.precision, DEVICE)}.")
+    print(f"The BLAS kernels are for {', '.join(sorted(kernels)) or 'an unnamed processor'}.\n")
     print(
         "| Step | Group | raydal, ms | Loop | vmap | Gain | GFLOPS | Share | By the loop's count "
         "| MB |\n" + "|---" * 10 + "|"
