@@ -18,6 +18,7 @@ from raydal.errors import InputError
 
 _HEAD_LINES, _HEAD_CHARACTERS, _SAMPLE_CHARACTERS = 200, 1 << 20, 1 << 14
 _BYTES_A_THREAD = 4 << 20
+_SEPARATORS = "\t;|,"
 
 
 def delimited_sheet(file: TextFile, request: Request) -> Sheet:
@@ -55,8 +56,15 @@ def _separator(lines: list[str], request: Request) -> str:
     if key(lines[0]) in request.likely_names():
         return ","  # The header is one column's name, and the spaces below it are a text's.
     sample = "\n".join(lines)[:_SAMPLE_CHARACTERS].replace("\0", "")
-    dialect = clevercsv.Detector().detect(sample, delimiters=list("\t;|, "))
+    candidates = _SEPARATORS + " " * _may_be_spaced(sample)
+    dialect = clevercsv.Detector().detect(sample, delimiters=list(candidates))
     return str(dialect.delimiter) if dialect and dialect.delimiter else ","
+
+
+def _may_be_spaced(sample: str) -> bool:
+    """Not if the header has no space, and another separator cuts it as it does the next line."""
+    header, row, *_ = *sample.strip().split("\n"), ""
+    return " " in header or not any(0 < header.count(s) == row.count(s) for s in _SEPARATORS)
 
 
 def _single_spaced(text: str) -> str:

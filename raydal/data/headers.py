@@ -104,6 +104,7 @@ def _heading_rows(
     counts = [Counter(column) for column in zip(*grid, strict=True)]
     times = np.array([[counts[i][cell] for i, cell in enumerate(cells)] for cells in grid])
     words = (filled & ~numbers & (times <= 2))[:, numeric].sum(1)
+    used = sum(any(values) for values in counts)
     counting = [[str(n) for n in range(first, first + width)] for first in (0, 1)]
 
     def names_columns(index: int) -> bool:
@@ -112,7 +113,7 @@ def _heading_rows(
         return _could_name(row, width) and (
             words[index] > 0
             or any(key(cell) in names and not cell.isdigit() for cell in lone)
-            or (not numeric.any() and len(lone) == width)
+            or (not numeric.any() and len(lone) >= used)
             or (index == 0 and width > 1 and numbered(cells))
         )
 

@@ -300,6 +300,24 @@ def test_an_empty_row_is_named_unless_it_ends_the_table():
     assert read(put(TIDY + ",,,\n")).notes == ()
 
 
+@pytest.mark.parametrize("end", [False, True])
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("name", ["a-Zoë", "Zoe\u0308"])
+def test_spaces_in_every_value_do_not_outweigh_the_headers_separator(name, separator, end):
+    rows = [["a", "label"], *([f"{name} {n % 3}", f"{name} {n % 2}"] for n in range(12))]
+    Path("t.csv").write_text("".join(separator.join(r + [""] * end) + "\n" for r in rows), "utf-8")
+    domain = read("t.csv")
+    assert domain.columns == ("a",)
+    assert [label[-2:] for label in domain.labels.to_pylist()] == [" 0", " 1"] * 6
+
+
+@pytest.mark.parametrize("line", ["{},{},\n", ",{},{}\n", "{},,{}\n"])
+def test_an_empty_column_does_not_hide_the_header_of_a_table_without_numbers(line):
+    rows = [("city", "plan"), *[("Oslo", "gold"), ("Rome", "free"), ("Oslo", "free")] * 4]
+    domain = read(put("".join(line.format(*row) for row in rows)))
+    assert (domain.columns, len(domain)) == (("city", "plan"), 12)
+
+
 def test_a_target_of_one_text_column_is_not_split_at_its_spaces():
     texts = [f"parcel number {n}" for n in range(12)]
     source = "my review,label\n" + "".join(f"{text},{len(text)}\n" for text in texts)
