@@ -22,18 +22,16 @@ def contained(old, new):
 
 
 def test_every_job_has_a_fixture():
-    assert {raydal.load(run).job for run in RUNS} == {
-        "adapt",
-        "assess",
-        "certify",
-        "invariant",
-        "tune",
-    }
+    jobs = {"adapt", "assess", "certify", "invariant", "tune"}
+    for name, expected in [("format-1", jobs), ("format-2", jobs | {"align", "benchmark"})]:
+        assert {raydal.load(run).job for run in RUNS if run.parent.name == name} == expected
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}/{run.name}")
 def test_it_opens_whole_predicts_as_it_did_and_gets_a_report(run):
+    """Each `adapt-*` of format 2 has cells that new runs read otherwise, such as −999."""
     result = raydal.load(shutil.copytree(run, "run"))
+    shutil.copytree(FIXTURES / "format-2/sentence-model", "sentence-model")
     written = json.loads((run / "summary.json").read_text())
     assert contained(written | {"format_version": result.format_version}, result.summary)
     assert 'class="answer' in raydal.report("run").read_text()
