@@ -104,6 +104,20 @@ def read(data, folder="data", **request):
     return readers.read(data, "the data", Request(**request), Path(folder))
 
 
+def two_columns(source, target, name="c", **request):
+    """A source and a target whose first column has these cells."""
+    frames = (pd.DataFrame({name: cells}) for cells in (source, target))
+    frames = (frame.assign(other=0.5, label=frame.index % 2) for frame in frames)
+    return readers.read_pair(*frames, Request(**request), Path())
+
+
+def new_rows(target, cells):
+    """The values that a run on such a `target` reads from these cells of its first column."""
+    frame = pd.DataFrame({target.layout.names[0]: cells}).assign(other=0.5)
+    (rows,) = readers.batches(frame, "new", Request(like=target.layout, batch=10**6), Path())
+    return rows.x[:, 0].tolist()
+
+
 def pictures(folder, seed=0, count=12, size=(16, 16), suffix="png"):
     """Class folders of noisy images with a bright row or column."""
     rng = np.random.default_rng(seed)

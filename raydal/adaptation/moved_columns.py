@@ -91,6 +91,13 @@ def _importances(problem: Problem, columns: Sequence[int], predict: RowFunction)
     return ((found[1:] - found[0]).abs().sum(2).mean(1) / 2).tolist()
 
 
+def _edges(values: np.ndarray) -> np.ndarray:
+    """Inner quantiles, rounded so that they give away no row's own value, nor the extremes."""
+    edges = np.quantile(values, np.linspace(0, 1, _BINS + 1)[1:-1], method="nearest")
+    spread = np.ptp(edges) or np.ptp(values) or 1.0
+    return np.unique(np.round(edges, 1 - int(np.floor(np.log10(spread)))))
+
+
 def _histogram(column: Input, source: Tensor, target: Tensor) -> dict[str, Sequence[object]]:
     """The values or words that moved most, or a number's bins of about equal counts."""
     if names := column.levels or column.words:
@@ -102,13 +109,17 @@ def _histogram(column: Input, source: Tensor, target: Tensor) -> dict[str, Seque
     else:
         (a,), (b,) = _values(source, column), _values(target, column)
         known = np.r_[a, b][np.isfinite(np.r_[a, b])]
-        edges = np.unique(np.quantile(known, np.linspace(0, 1, _BINS + 1), method="nearest"))
+        edges = _edges(known)
         ours, theirs = (
-            np.diff(np.searchsorted(x, [*edges, np.inf], "right"), prepend=0) / len(x)
+            np.diff(
+                np.searchsorted(x, [*edges, max(edges[-1], known.max()), np.inf], "right"),
+                prepend=0,
+            )
+            / len(x)
             for x in (a, b)
         )
-        spans = [f"{low:.4g} to {high:.4g}" for low, high in itertools.pairwise(edges)]
-        bins = [f"{edges[0]:.4g}", *spans, "(missing)"]
+        spans = [f"{low:.6g} to {high:.6g}" for low, high in itertools.pairwise(edges)]
+        bins = [f"up to {edges[0]:.6g}", *spans, f"over {edges[-1]:.6g}", "(missing)"]
     filled = np.maximum(ours, theirs) > _LEAST_SHARE
     found = [*itertools.compress(bins, filled)], ours[filled].tolist(), theirs[filled].tolist()
     return dict(zip(_HISTOGRAM, found, strict=True))

@@ -42,4 +42,6 @@ def align(a: object, b: object, *, pairs: object = None, **options: Unpack[Optio
         from raydal.jobs.align.job import PRESETS, AlignJob
 
         settings = shared.preset(PRESETS, options)().changed(shared.changes(options))
-        return Alignment._of(*shared.run({"": AlignJob(first, second, known, settings)}, options))
+        return Alignment._of(
+            *shared.run({"": AlignJob(first, second, known, settings)}, options, request.inputs)
+        )

@@ -10,6 +10,7 @@ from raydal.api.reports import illustrated
 from raydal.api.results import Benchmark
 from raydal.cluster.tracking import Entry, Tracking
 from raydal.jobs.benchmark.pairs import read_pairs
+from raydal.runs.privacy import Privacy
 
 _SETTINGS = {"name", "source", "target", "family", "repeat", "labels", "trust", "shift"}
 
@@ -47,7 +48,8 @@ def benchmark(
     """
     shared.check(options)
     tracking = Tracking(mlflow, tensorboard)
-    with shared.loaded(options, partial(read_pairs, pairs, shared.request(options))) as found:
+    request = shared.request(options)
+    with shared.loaded(options, partial(read_pairs, pairs, request)) as found:
         from raydal.families.settings import PRESETS
         from raydal.jobs.benchmark.job import BenchmarkJob
 
@@ -60,7 +62,10 @@ def benchmark(
             [labels] if isinstance(labels, int) else labels or (),
         )
         folder, scratch = shared.folder_or_scratch(options, job.record.hash)
-        run = job.run(folder, shared.placement(options), options.get("progress"), illustrated)
+        privacy = Privacy.of(request.inputs.paths)
+        run = job.run(
+            folder, shared.placement(options), options.get("progress"), illustrated, privacy
+        )
     result = Benchmark._of(run)
     result._scratch = scratch
     entries = [

@@ -14,8 +14,9 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 from raydal.api.jobs import adapt
 from raydal.api.options import Columns
 from raydal.api.predictions import predict
+from raydal.data.labels import label_key
 from raydal.errors import InputError
-from raydal.runs.summaries import Metric
+from raydal.runs.summaries import Label, Metric
 
 if TYPE_CHECKING:
     from raydal.nn.networks import MakeEncoder
@@ -28,7 +29,7 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
     scikit-learn's `check_estimator`, but for three checks that fit on fewer than 20 rows.
 
     Attributes:
-        classes_: The labels, sorted.
+        classes_: The labels in the order of `result_.classes`. Digits given as text stay text.
         n_features_in_, feature_names_in_: The columns that `predict` takes, which are the target's.
         accuracy_floor_, accuracy_estimate_: For the rows of `X_target`; None if there is none.
         accuracy_interval_: The 95% interval that `target_labels` give, or None.
@@ -50,6 +51,7 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         features: str | None = None,
         encoder: "str | MakeEncoder | None" = None,
         metric: Metric | None = None,
+        new_class: object = None,
         preset: Literal["quick", "paper"] = "quick",
         seed: int | None = None,
         settings: Mapping[str, object] | None = None,
@@ -66,6 +68,7 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         self.features = features
         self.encoder = encoder
         self.metric = metric
+        self.new_class = new_class
         self.preset = preset
         self.seed = seed
         self.settings = settings
@@ -100,7 +103,7 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         )
         if hasattr(X_target, "shape") or isinstance(X_target, list):
             validate_data(self, X_target, skip_check_array=True)
-        self.classes_ = np.array(result.classes)
+        self.classes_ = _as_given(result.classes, y)
         self.accuracy_floor_ = result.accuracy_floor if adapting else None
         self.accuracy_estimate_ = result.accuracy_estimate if adapting else None
         self.accuracy_interval_ = result.accuracy_interval
@@ -127,6 +130,15 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
+
+
+def _as_given(classes: list[Label], y: object) -> np.ndarray:
+    """The classes, as text if `y` spells them so. A prediction must equal the label it means."""
+    given = np.asarray(y, object).ravel() if hasattr(y, "__len__") else ()
+    texts = {label_key(label): label.strip() for label in set(given) if isinstance(label, str)}
+    if isinstance(classes[0], str) or not all(label_key(label) in texts for label in classes):
+        return np.array(classes)
+    return np.array([texts[label_key(label)] for label in classes])
 
 
 def _checked(x: object, fewest_rows: int) -> object:

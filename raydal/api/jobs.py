@@ -14,12 +14,12 @@ from raydal.api.results import (
     Invariance,
 )
 from raydal.data.frames import has_own_index
+from raydal.data.inputs import Inputs
 from raydal.data.prediction_tables import read_prediction_tables
 from raydal.data.readers import read, read_domains, read_pair
 from raydal.data.target_labels import read_target_labels
 from raydal.errors import InputError
 from raydal.jobs.user_code import split_function
-from raydal.runs.folder import stored_table
 from raydal.runs.summaries import Metric
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def certify(
         )
         augmented = changes.get("augment") not in (None, "none")
         job = CertifyJob(domain, shared.preset(PRESETS, options)(augmented).changed(changes), own)
-        return Certificate._of(*shared.run({"": job}, options))
+        return Certificate._of(*shared.run({"": job}, options, request.inputs))
 
 
 def adapt(
@@ -89,6 +89,7 @@ def adapt(
     encoder: "str | MakeEncoder | None" = None,
     group: str | int | tuple[object, object] | None = None,
     target_labels: object = None,
+    new_class: object = None,
     metric: Metric | None = None,
     **options: Unpack[Options],
 ) -> Adaptation:
@@ -109,6 +110,9 @@ def adapt(
             pair: the source's groups and the target's, with a value for each row.
         target_labels: Labels to learn from: one or a list of tables with `id` and `label`, such as
             `sample` gives; a mapping from ids to labels; or a label or None for each target row.
+            They are added to any that the run in `out` has already been given.
+        new_class: One or a list of target labels that are classes of their own, though they are
+            spelled nearly like another.
         metric: What the labels are chosen for: "accuracy", the default, or "balanced-accuracy".
         options: Those of every job, as `Options` lists them.
 
@@ -128,9 +132,12 @@ def adapt(
     with shared.loaded(options, partial(read_pair, source, target, request)) as pair:
         if isinstance(group, tuple):
             pair = pair[0].grouped(group[0]), pair[1].grouped(group[1])
-        labels = (
-            None if target_labels is None else read_target_labels(target_labels, pair[1], request)
-        )
+        labels = None
+        if target_labels is not None:
+            classes = [*pair[0].classes().to_pylist(), *shared.as_list(new_class)]
+            labels = read_target_labels(target_labels, pair[1], [*map(str, classes)], request)
+        elif new_class is not None:
+            raise InputError("--new-class names a class of the target labels: give those too")
         if isinstance(target_labels, Mapping) and pair[1].ids is None and has_own_index(target):
             pair = pair[0], pair[1].noted("labels go by the rows' places from 0, not by its index")
 
@@ -142,11 +149,12 @@ def adapt(
         settings = settings.changed(
             shared.changes(options, seeds=seeds, features=features, encoder=named, metric=metric)
         )
-        job = AdaptJob(*pair, settings, shared.as_list(family), own, labels)
+        folder_of = partial(shared.folder, options)
+        job = AdaptJob(*pair, settings, shared.as_list(family), own, labels, folder_of)
         del pair  # The job keeps a sample.
-        if folder := shared.folder(options, job.record.hash):
-            job.drawn = stored_table(folder, "sample", job.record)
-        return Adaptation._of(*shared.run({"": job}, options, on_cpus=job.classical))
+        return Adaptation._of(
+            *shared.run({"": job}, options, request.inputs, on_cpus=job.classical)
+        )
 
 
 def invariant(
@@ -197,7 +205,7 @@ def invariant(
         preset, names = shared.preset(PRESETS, options), [each.name for each in found]
         settings = resolved(preset, names, found[0].images, changes)
         job = InvariantJob(found, settings, critics or ["none"], own)
-        return Invariance._of(*shared.run({"": job}, options))
+        return Invariance._of(*shared.run({"": job}, options, request.inputs))
 
 
 def assess(
@@ -233,7 +241,7 @@ def assess(
     )
     if options.get("workers") is None and not options.get("address"):
         options["workers"] = 0
-    return Assessment._of(*shared.run({"": job}, options))
+    return Assessment._of(*shared.run({"": job}, options, request.inputs))
 
 
 def demo(**options: Unpack[Options]) -> Demo:
@@ -259,7 +267,7 @@ def demo(**options: Unpack[Options]) -> Demo:
     seeds = {"adapt.seed": seed, "certify.seed": seed}
     changes = shared.changes({"settings": options.get("settings")}, **seeds)
     jobs = demo_jobs(shared.preset(PRESETS, options)().changed(changes))
-    adaptation, certificate, symmetric = shared.run(jobs, options)
+    adaptation, certificate, symmetric = shared.run(jobs, options, Inputs())
     found = Demo(Adaptation._of(adaptation), Certificate._of(certificate))
     found.symmetric = Certificate._of(symmetric)
     return found

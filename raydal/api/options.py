@@ -14,11 +14,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, cast
 import pyarrow as pa
 
 from raydal.api.reports import illustrated, preloading
+from raydal.data.inputs import Inputs
 from raydal.data.named import data_folder
 from raydal.data.roles import Request
 from raydal.errors import InputError
 from raydal.progress import ProgressCallback
 from raydal.runs.paths import SUBMITTED, to_write
+from raydal.runs.privacy import Privacy
 from raydal.settings import JobSettings, Settings, choose_preset
 
 if TYPE_CHECKING:
@@ -33,7 +35,7 @@ Columns = str | int | Sequence[str | int]
 """One column's name, or several."""
 
 _SLOW_READ_SECONDS = 1.0
-OF_TABLES = ("label", "id", "categorical", "keep", "drop", "encoding")
+OF_TABLES = ("label", "id", "categorical", "keep", "drop", "encoding", "separator")
 
 
 class Options(TypedDict, total=False):
@@ -69,12 +71,15 @@ class Options(TypedDict, total=False):
     """Columns to leave out."""
     encoding: str | None
     """The encoding of text files, such as "cp1251"."""
+    separator: str | None
+    """The separator of text files: one character, "tab" or "space". By default it is found."""
     progress: ProgressCallback | None
     """Called with a stage's name, how much of it is done, and how much there is."""
 
 
 def check(options: Options) -> None:
-    """Refuse an unknown keyword, which Python lets through `**options`."""
+    """Refuse an unknown keyword, which Python lets through `**options`, and a remote `out`."""
+    folder(options, hash="")
     for name in options.keys() - Options.__optional_keys__:
         close = difflib.get_close_matches(name, Options.__optional_keys__, n=1)
         hint = f'did you mean "{close[0]}"?' if close else "a setting goes in settings={...}"
@@ -177,10 +182,13 @@ def loaded(options: Options, read: Callable[[Path], T]) -> Iterator[T]:
         yield reading.result().pop()
 
 
-def run(jobs: Mapping[str, "Job"], options: Options, *, on_cpus: bool = False) -> Sequence["Run"]:
+def run(
+    jobs: Mapping[str, "Job"], options: Options, inputs: Inputs, *, on_cpus: bool = False
+) -> Sequence["Run"]:
     """Run the jobs where the options say. Each is saved in the subfolder that its key names.
 
-    Jobs that compute `on_cpus` get a GPU only if one is asked for.
+    The runs are as private as the `inputs`. Jobs that compute `on_cpus` get a GPU only if one is
+    asked for.
     """
     from raydal.jobs.job import run_jobs
 
@@ -188,4 +196,6 @@ def run(jobs: Mapping[str, "Job"], options: Options, *, on_cpus: bool = False) -
     placed = [(job, root and root / name) for name, job in jobs.items()]
     where = placement(options).changed({"on_cpus": on_cpus})
     with preloading() if root else contextlib.nullcontext():
-        return run_jobs(placed, where, options.get("progress"), illustrated)
+        return run_jobs(
+            placed, where, options.get("progress"), illustrated, Privacy.of(inputs.paths)
+        )

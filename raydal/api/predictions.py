@@ -1,6 +1,8 @@
 """`predict`: a finished run's labels for new rows."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -11,12 +13,14 @@ from raydal.api import options as shared
 from raydal.api.options import AnyPath, Columns, Options
 from raydal.api.results import Adaptation, Alignment, Invariance, Prediction, Tuning, opened
 from raydal.data.named import data_folder
+from raydal.data.roles import Request
 from raydal.errors import InputError
-from raydal.jobs.align.mapping import mapped_batches
+from raydal.jobs.align.mapping import MapJob
 from raydal.jobs.predict import PredictJob
 from raydal.jobs.user_code import find_function, split_function
 from raydal.runs.export import check_export, export, export_rows
 from raydal.runs.paths import to_write
+from raydal.runs.privacy import Privacy
 from raydal.runs.summaries import notices
 
 if TYPE_CHECKING:
@@ -38,6 +42,8 @@ def predict(
     keep: Columns | None = None,
     drop: Columns | None = None,
     encoding: str | None = None,
+    separator: str | None = None,
+    features: str | None = None,
 ) -> Prediction:
     """Predict new rows of a run's domains, a batch at a time and without Ray.
 
@@ -47,7 +53,8 @@ def predict(
         data: Rows like those of the target of `adapt`, or of any domain of `invariant`. One
             row may be a dict, and several a list of dicts.
         out: A .csv or .parquet file to stream the predictions to, in place of keeping them.
-            For `align`, an .npy file.
+            For `align`, an .npy file. One that exists is replaced only if `predict` wrote it, and
+            it has not changed since.
         id: The column of row names. By default, that of the target's table.
         encoder: The run's own `encoder`, if it had one. A run never imports code by itself.
         with_features: Add the features of `invariant`, as the columns z_0, z_1 and so on.
@@ -59,6 +66,8 @@ def predict(
         keep: Columns that the run learnt from.
         drop: Columns that the run did not learn from.
         encoding: The encoding of a text file.
+        separator: The separator of a text file, if it is not found by itself.
+        features: The folder of the run's sentence model, if it is not where it was.
 
     Returns:
         The number of `rows`, whether they `drifted`, the `warnings`, and the `predictions` unless
@@ -69,15 +78,19 @@ def predict(
         3
     """
     result = opened(run)
+    columns = Options(id=id, categorical=categorical, keep=keep, drop=drop)
+    request = shared.request(columns | Options(encoding=encoding, separator=separator))
+    privacy = partial(result._run.privacy_with, request.inputs.paths)
     if isinstance(result, Alignment):
         flags = {
             "encoder": encoder,
+            "features": features,
             "with-features": with_features,
             "mark-unfamiliar": mark_unfamiliar,
         }
         for name in filter(flags.get, flags):
             raise InputError(f"a run of align only maps rows: leave out --{name}")
-        return _mapped(result, data, out, encoding, data_folder(data_dir))
+        return _mapped(result, data, out, request, data_folder(data_dir), privacy)
     if not isinstance(result, Adaptation | Invariance):
         raise InputError("only a run of adapt, invariant or align can predict")
     if with_features and not isinstance(result, Invariance):
@@ -85,13 +98,10 @@ def predict(
     path = None if out is None else check_export(to_write(out), data)
     own, named = split_function(encoder, "encoder")
     own = own or (find_function(named, "encoder") if named else None)
-    job = PredictJob(result._run, own, device)
-    given = Options(id=id, categorical=categorical, keep=keep, drop=drop, encoding=encoding)
-    tables = job.tables(
-        data, shared.request(given), data_folder(data_dir), with_features, mark_unfamiliar
-    )
+    job = PredictJob(result._run, own, device, features)
+    tables = job.tables(data, request, data_folder(data_dir), with_features, mark_unfamiliar)
     if path:
-        export(tables, path)
+        export(tables, path, privacy)
     kept = None if path else pa.concat_tables(tables)
     found = Prediction(job.rows, job.notices(), kept, job.drifted, job.unfamiliar)
     if isinstance(result, Adaptation):
@@ -106,13 +116,19 @@ def _trust(result: Adaptation) -> str:
 
 
 def _mapped(
-    result: Alignment, data: object, out: AnyPath | None, encoding: str | None, folder: Path
+    result: Alignment,
+    data: object,
+    out: AnyPath | None,
+    request: Request,
+    folder: Path,
+    privacy: Callable[[], Privacy],
 ) -> Prediction:
-    parts = mapped_batches(result._run, data, encoding, folder)
+    job, mapped = MapJob(result._run), None
+    parts = job.batches(data, request, folder)
+    if out is None:
+        mapped = np.concatenate([*parts])
+    else:
+        export_rows(parts, check_export(to_write(out), data, [".npy"]), privacy)
     doubt = f'the verdict on this map is "{result.verdict}". {result.reason.removesuffix(".")}'
-    warnings = notices({"not-aligned": result.verdict != "aligned" and doubt})
-    if out is not None:
-        path = check_export(to_write(out), data, [".npy"])
-        return Prediction(export_rows(parts, path), warnings, None)
-    mapped = np.concatenate([*parts])
-    return Prediction(len(mapped), warnings, None, mapped=mapped)
+    warnings = job.notices() + notices({"not-aligned": result.verdict != "aligned" and doubt})
+    return Prediction(job.rows, warnings, None, job.drifted, mapped=mapped)

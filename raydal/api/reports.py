@@ -10,8 +10,8 @@ from typing import Literal
 
 from raydal.errors import InputError, listed
 from raydal.runs import folder as folders
-from raydal.runs.files import write_whole
 from raydal.runs.folder import Run
+from raydal.runs.overwriting import check_output, output_file
 from raydal.runs.paths import to_read, to_write
 
 
@@ -37,6 +37,8 @@ def report(
 ) -> Path:
     """Write a saved run's `report.html` anew, with no training.
 
+    A page or a figure that raydal did not write, or that has changed since, is refused.
+
     Args:
         run: The run's folder.
         figures: A folder that gets each figure as a file of its own, for a paper.
@@ -58,7 +60,12 @@ def report(
     if format not in FORMATS:
         raise InputError(f'there is no format "{format}": use {listed(FORMATS)}')
     # The figures come first, since a shared run's own folder may be read-only.
-    for name, content in page.figures(loaded, format).items() if figures is not None else ():
-        write_whole(to_write(figures or "") / name, content)
-    write_whole(folder / folders.REPORT, page.page(loaded))
+    if figures is not None:
+        files = {to_write(figures) / name: x for name, x in page.figures(loaded, format).items()}
+        for path in files:
+            check_output(path)
+        for path, content in files.items():
+            with output_file(path, loaded.privacy) as file:
+                file.write(content)
+    folders.replace_report(folder, page.page(loaded))
     return folder / folders.REPORT

@@ -1,5 +1,6 @@
 """What the jobs return: the fields of `summary.json` as attributes, and the run's tables."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from raydal.api.options import AnyPath
 from raydal.api.reports import illustrated
 from raydal.data.named import data_folder
+from raydal.data.roles import Request
 from raydal.errors import InputError
 from raydal.runs import folder as folders
 from raydal.runs.align import AlignSummary
@@ -52,7 +54,7 @@ class _Result(Summary):
 
     def save(self, folder: AnyPath) -> None:
         """Write the run to a new or empty folder, or to one that holds the same job."""
-        with folders.claim(path := to_write(folder), self._run.record):
+        with folders.claim(path := to_write(folder), self._run.record, self._run.privacy):
             self._save(path)
 
     def _save(self, folder: Path) -> None:
@@ -172,11 +174,15 @@ class Alignment(AlignSummary, _Result):
 
     def __call__(self, rows: object) -> NDArray[np.float32]:
         """`rows` may take any form that `align` takes, or be one vector."""
-        from raydal.jobs.align.mapping import mapped_batches
+        from raydal.jobs.align.mapping import MapJob
 
         if isinstance(rows, np.ndarray) and rows.ndim == 1:
             return np.asarray(self(rows[None])[0])
-        return np.concatenate([*mapped_batches(self._run, rows, None, data_folder(None))])
+        mapping = MapJob(self._run)
+        mapped = np.concatenate([*mapping.batches(rows, Request(), data_folder(None))])
+        for notice in mapping.notices():
+            warnings.warn(notice.message, stacklevel=2)
+        return mapped
 
 
 class _ManyRuns(_Result):
@@ -254,7 +260,8 @@ class Prediction:
     predictions: pa.Table | None
     """As an `Adaptation`'s. None if they went to a file."""
     drifted: bool | None = None
-    """Whether the rows differ from the run's target. None if that could not be tested."""
+    """Whether the rows differ from the run's target, or from the first space of `align`. None
+    if that could not be tested."""
     unfamiliar: int | None = None
     """How many of them are unlike any of that target's."""
     mapped: NDArray[np.float32] | None = None

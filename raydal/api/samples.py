@@ -13,6 +13,7 @@ from raydal.data.roles import Request
 from raydal.errors import InputError
 from raydal.runs import folder as folders
 from raydal.runs import labelling_file
+from raydal.runs.files import locked
 from raydal.runs.paths import to_write
 from raydal.runs.summaries import Label, Notice, notices
 
@@ -49,6 +50,7 @@ def sample(
     out: AnyPath | None = None,
     data_dir: AnyPath | None = None,
     encoding: str | None = None,
+    separator: str | None = None,
 ) -> Sample:
     """Draw target rows for a person to label, to give back to `adapt` as `target_labels`.
 
@@ -58,9 +60,10 @@ def sample(
         run: The result of `adapt`, or its folder. A sweep stands for its best run.
         target: The run's target.
         rows: How many to draw.
-        out: A new .xlsx or .csv file to write them to.
+        out: A new .xlsx or .csv file to write them to. A workbook offers the classes as a list.
         data_dir: Where named data sets are kept.
         encoding: The encoding of a text file.
+        separator: The separator of a text file, if it is not found by itself.
 
     Returns:
         The `rows` to fill in, and the `interval_width` that their labels will buy.
@@ -78,12 +81,14 @@ def sample(
     from raydal.ensemble.interval import binomial_interval
     from raydal.jobs.sample import draw
 
-    with folders.claim(folder, held.record) if folder else contextlib.nullcontext():
-        if folder and (stored := folders.stored_table(folder, "sample", held.record)):
+    request = Request(encoding=encoding, separator=separator)
+    with locked(folder) if folder else contextlib.nullcontext():
+        if folder and (stored := folders.labelling_tables(folder, held.record).get("sample")):
             held = replace(held, tables={**held.tables, "sample": stored})
-        table, order = draw(held, target, rows, Request(encoding=encoding), data_folder(data_dir))
+        table, order = draw(held, target, rows, request, data_folder(data_dir))
         if path:
-            labelling_file.write(table, path)
+            privacy = held.privacy_with(request.inputs.paths)
+            labelling_file.write(table, result.classes, path, privacy)
         if folder:
             folders.replace_table(folder, "sample", order)
     result._run = replace(held, tables={**held.tables, "sample": order})

@@ -10,6 +10,7 @@ from raydal.api.reports import illustrated
 from raydal.api.results import Tuning
 from raydal.cluster.tracking import Entry, Tracking
 from raydal.jobs.user_code import split_function
+from raydal.runs.privacy import Privacy
 from raydal.runs.sweep_config import read_config
 
 
@@ -58,7 +59,10 @@ def tune(
         sweep = Sweep(given, Plan.of(given.model_copy(update={"settings": changes}), tunable, home))
 
         folder, scratch = shared.folder_or_scratch(merged, sweep.record.hash)
-        run = sweep.run(folder, shared.placement(merged), merged.get("progress"), illustrated)
+        privacy = Privacy.of(request.inputs.paths)
+        run = sweep.run(
+            folder, shared.placement(merged), merged.get("progress"), illustrated, privacy
+        )
     result = Tuning._of(run)
     result._scratch = scratch
     entries = [

@@ -85,6 +85,7 @@ def adapt(
     encoder: str | None = None,
     group: str | None = None,
     target_labels: list[str] | None = None,
+    new_class: list[str] | None = None,
     metric: Literal["accuracy", "balanced-accuracy"] | None = None,
     flags: Flags = NO_FLAGS,
 ) -> None:
@@ -102,7 +103,9 @@ def adapt(
         group: The column that says which rows belong together, such as a patient's. They stay in
             one fold, and count as one in the floor's sampling term.
         target_labels: A table of `id` and `label` to learn from, such as a filled-in file of
-            `raydal sample`. May be repeated.
+            `raydal sample`. May be repeated. They are added to any that the run already has.
+        new_class: A target label that is a class of its own, though it is spelled nearly like
+            another. May be repeated.
         metric: What the labels are chosen for; `accuracy` by default.
     """
     with flags.options("adapt") as options:
@@ -115,6 +118,7 @@ def adapt(
             encoder=encoder,
             group=group,
             target_labels=target_labels and [*map(Path, target_labels)],
+            new_class=new_class,
             metric=metric,
             **options,
         )
@@ -131,6 +135,7 @@ def sample(
     out: str,
     data_dir: str | None = None,
     encoding: str | None = None,
+    separator: str | None = None,
     json: bool = False,
 ) -> None:
     """Draw target rows for a person to label, to give to `adapt --target-labels`.
@@ -142,9 +147,12 @@ def sample(
         out: A new .xlsx or .csv file.
         data_dir: Where named data sets are kept.
         encoding: The encoding of a text file, such as `cp1251`.
+        separator: The separator of a text file, if it is not found by itself.
         json: Print the numbers of rows, the interval's width and the warnings as JSON.
     """
-    result = raydal.sample(run, target, rows=rows, out=out, data_dir=data_dir, encoding=encoding)
+    result = raydal.sample(
+        run, target, rows=rows, out=out, data_dir=data_dir, encoding=encoding, separator=separator
+    )
     warnings = [each.model_dump() for each in result.warnings]
     summary = vars(result) | {"rows": len(result.rows), "warnings": warnings}
     Flags(json=json).report(summary, lambda show: show.sample(result, out))
@@ -264,6 +272,7 @@ def predict(
     out: str,
     id: str | None = None,
     encoder: str | None = None,
+    features: str | None = None,
     with_features: bool = False,
     mark_unfamiliar: bool = False,
     device: Literal["auto", "cpu", "cuda"] = "auto",
@@ -272,6 +281,7 @@ def predict(
     keep: list[str] | None = None,
     drop: list[str] | None = None,
     encoding: str | None = None,
+    separator: str | None = None,
     json: bool = False,
 ) -> None:
     """Predict new rows with a finished run.
@@ -280,9 +290,11 @@ def predict(
         run: The folder of a run of `adapt` or `invariant`, or of a sweep of them. That of
             `align` maps the rows into its second space.
         data: Rows like those of the target of `adapt`, or of any domain of `invariant`.
-        out: A .csv or .parquet file; for `align`, an .npy file.
+        out: A .csv or .parquet file; for `align`, an .npy file. One that exists is replaced only if
+            `predict` wrote it, and it has not changed since.
         id: The column of row names. By default, that of the target's table.
         encoder: The run's own `--encoder`, if it had one.
+        features: The folder of the run's sentence model, if it is not where it was.
         with_features: Add the features of `invariant`, as the columns `z_0`, `z_1` and so on.
         mark_unfamiliar: Add the column `unfamiliar`, for rows unlike the target's of `adapt`.
         device: Where networks for images, pretrained models and `invariant`'s models run.
@@ -291,6 +303,7 @@ def predict(
         keep: A column that the run learnt from.
         drop: A column that the run did not learn from.
         encoding: The encoding of a text file, such as `cp1251`.
+        separator: The separator of a text file, if it is not found by itself.
         json: Print the number of rows, their drift and the warnings as JSON.
     """
     result = raydal.predict(
@@ -307,6 +320,8 @@ def predict(
         keep=keep,
         drop=drop,
         encoding=encoding,
+        separator=separator,
+        features=features,
     )
     summary = {name: getattr(result, name) for name in ("rows", "drifted", "unfamiliar")}
     summary["warnings"] = [each.model_dump() for each in result.warnings]

@@ -52,6 +52,8 @@ class Flags:
     """A column to leave out. May be repeated."""
     encoding: str | None = None
     """The encoding of text files, such as `cp1251`."""
+    separator: str | None = None
+    """The separator of text files: one character, `tab` or `space`. By default it is found."""
     json: bool = False
     """Print the summary as JSON."""
     verbose: bool = False
@@ -80,6 +82,7 @@ class Flags:
                 keep=self.keep,
                 drop=self.drop,
                 encoding=self.encoding,
+                separator=self.separator,
                 progress=progress,
             )
             yield options | Options(preset=self.preset) if self.preset else options

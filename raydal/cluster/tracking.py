@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from raydal.cluster.session import environment, import_ray
 from raydal.errors import InputError, JobError
+from raydal.runs.paths import to_write
 
 _MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_ALLOW_FILE_STORE": "true"}
 
@@ -49,6 +50,8 @@ class Tracking:
     """A folder."""
 
     def __post_init__(self) -> None:
+        if self.tensorboard:
+            to_write(self.tensorboard)
         if self.mlflow and not importlib.util.find_spec("mlflow"):
             raise InputError('logging to MLflow needs it installed: pip install "raydal[mlflow]"')
 

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pydantic
 from numpy.typing import NDArray
 
+from raydal.data.calendar import Part, calendar
 from raydal.data.columns import category_keys
-from raydal.data.dates import Part, calendar
 from raydal.data.domain import Domain
 from raydal.data.limits import check_size
 from raydal.data.roles import Kind, places
-from raydal.data.words import tf_idf
+from raydal.data.words import Stemmer, tf_idf
 from raydal.errors import InputError, listed, no_such
 
 
@@ -42,6 +42,8 @@ class Input(pydantic.BaseModel):
     """The parts of a date that are coded."""
     words: dict[str, float] | None = None
     """A text's word stems, with their inverse document frequencies."""
+    stemmer: Stemmer = "graphemes"
+    """How a text is cut into those stems."""
 
     @property
     def kind(self) -> Kind:
@@ -76,7 +78,8 @@ class Input(pydantic.BaseModel):
         if self.parts:
             return np.stack(list(calendar(values, self.parts, self.fill).values()), axis=1)
         if self.words:
-            return tf_idf(["" if np.isnan(at) else levels[int(at)] for at in values], self.words)
+            texts = ["" if np.isnan(at) else levels[int(at)] for at in values]
+            return tf_idf(texts, self.words, self.stemmer)
         gaps = np.isnan(values)
         return np.array([np.where(gaps, self.fill, values), *[gaps] * self.flags_gaps]).T
 

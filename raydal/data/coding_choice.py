@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from raydal.data.calendar import shared_parts
 from raydal.data.categories import MOST_LEVELS, chosen_levels, screened
 from raydal.data.coding import Coding, Input
-from raydal.data.dates import shared_parts
 from raydal.data.domain import Domain
+from raydal.data.limits import FEWEST_ROWS_A_VALUE
 from raydal.data.pairing import Match, paired_columns, same_columns
 from raydal.data.roles import ColumnType
 from raydal.data.words import MOST_STEMS, vocabulary
@@ -20,9 +21,9 @@ Shared = Mapping[int, Sequence[int]]
 """For columns of the first domain, their places in each domain."""
 
 _UNCODED = {
-    "category": f"surplus categories, past {MOST_LEVELS:,} values in all",
+    "category": f"categories of rare values, or past {MOST_LEVELS:,} values in all",
     "date": "dates that would only tell the domains apart",
-    "text": "texts without words",
+    "text": "texts without common words",
 }
 
 
@@ -158,10 +159,8 @@ def _inputs(domains: Sequence[Domain], shared: Shared, training: int) -> dict[in
     """What becomes of each column, unless nothing does."""
     first, inputs = domains[0], {}
     categories = [at for at in shared if first.kinds[at] == "category"]
-    counts = {at: Counter[str]() for at in sorted(categories, key=first.is_forced, reverse=True)}
-    for at in counts:
-        for domain, place in zip(domains[:training], shared[at], strict=False):
-            counts[at].update(domain.texts(place))
+    categories.sort(key=first.is_forced, reverse=True)
+    counts = {at: _common_values(domains, shared[at], training) for at in categories}
     levels, stems = chosen_levels(counts), MOST_STEMS // max(1, first.kinds.count("text"))
     for at, kind in ((at, first.kinds[at]) for at in sorted(shared)):
         parts = words = None
@@ -175,6 +174,22 @@ def _inputs(domains: Sequence[Domain], shared: Shared, training: int) -> dict[in
         if column.kind == kind:
             inputs[at] = column
     return inputs
+
+
+def _common_values(domains: Sequence[Domain], places: Sequence[int], training: int) -> Counter[str]:
+    """How often a category's values come in the first `training` domains, without the rare ones.
+
+    A value is rare if few rows of all domains have it. The rows of one group count as one.
+    """
+    counts, holders = Counter[str](), Counter[str]()
+    for number, (domain, place) in enumerate(zip(domains, places, strict=True)):
+        texts = domain.texts(place)
+        counts.update(texts if number < training else ())
+        if domain.groups is not None:
+            groups = domain.independent_units()[~np.isnan(domain.x[:, place])]
+            texts = [text for _, text in set(zip(groups.tolist(), texts, strict=True))]
+        holders.update(texts)
+    return Counter({text: n for text, n in counts.items() if holders[text] >= FEWEST_ROWS_A_VALUE})
 
 
 def _placed(column: Input, domain: Domain, place: int) -> Input:

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from raydal.data.column_types import counts_rows
 from raydal.data.columns import Column
+from raydal.data.identifiers import counts_rows
+from raydal.data.labels import holds_classes, is_continuous
 from raydal.data.roles import (
     FEATURE_KINDS,
     LABEL_NAMES,
@@ -36,11 +37,9 @@ def counterparts(columns: Sequence[Column], named: bool, like: Layout | None) ->
 
     def fits(column: Column, match: int) -> bool:
         if match in label:
-            return not column.is_continuous()
+            return not is_continuous(column)
         if match in unused:
-            return len(theirs) == len(names) or not (
-                column.is_continuous() or column.holds_classes()
-            )
+            return len(theirs) == len(names) or not (is_continuous(column) or holds_classes(column))
         return column is not columns[0] or not counts_rows(column)
 
     label = {at for at, column in enumerate(like.columns) if column.kind == "label"}
@@ -114,7 +113,7 @@ def _label_column(
         if like and not named and "label" in (like.columns[0].kind, like.columns[-1].kind):
             possible = {0 if like.columns[0].kind == "label" else len(names) - 1}
         possible = (possible if at is None else {at}) - set(request.overrides(names))
-        guesses = sorted(i for i in possible if i is not None and columns[i].holds_classes())
+        guesses = sorted(i for i in possible if i is not None and holds_classes(columns[i]))
     if len(guesses) > 1:
         raise either_label(table, [names[index] for index in guesses])
     notes += [f'{table}: column "{names[index]}" is taken for the labels' for index in guesses]

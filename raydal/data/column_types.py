@@ -6,23 +6,36 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from raydal.data.columns import Column, all_match
-from raydal.data.limits import MOST_CATEGORIES, check_count
-from raydal.data.numbers import blanked
+from raydal.data.dates import DAY, Tense, in_century, latest_short_year, years
+from raydal.data.durations import OneColon, one_colon_of
+from raydal.data.identifiers import FEWEST_ROWS_TO_JUDGE, holds_ids, is_index
+from raydal.data.limits import FEWEST_ROWS_A_VALUE, MOST_CATEGORIES, check_count
+from raydal.data.lists import SHORTENED
+from raydal.data.missing_codes import date_codes, number_codes
 from raydal.data.roles import Kind, StoredType
 from raydal.data.words import WORD
+from raydal.data.zones import common_zone
 from raydal.errors import InputError
 
 Verdict = tuple[Kind, str]
 """A kind, and why the column is unused if it is."""
 
 _OPTIONS: dict[str, Verdict] = {"drop": ("unused", "--drop"), "categorical": ("category", "")}
-_FEWEST_ROWS_TO_JUDGE = 10
 _MOST_NUMBERED_LEVELS = 20
 _RAREST_WORDS = 0.05
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|idx)$)|[a-z]I[Dd]$")
-_INDEX_NAME = re.compile(r"(?i)^(index|row|key|unnamed(: ?\d+| 1))$|^__index_level_")
+_READ_FROM = 0.9
+"""The share of a column's cells that must be durations, lists or day numbers, for it to be so."""
+_DATE_NAME = re.compile(r"(?<!to )\b(\w*(?<!up)(?<!i)date|date\w*|timestamp|dob|\w*datum|fecha)\b")
+_LOOSE_DATE_NAME = re.compile(r"\b(day|time|dt|ts|at|on|born|birthday|created|modified)$")
+_TENSES: dict[Tense, str] = {
+    "past": r"birth|\b(born|dob)\b",
+    "future": r"expir|matur|\b(due|until)\b",
+}
+_RECENT_YEARS = (1990, 2050)
+_DURATION_NAME = re.compile(r"\b(duration|elapsed|length|runtime|wait\w*|delay|spent|taken)\b")
 _CODE = r"^[\w.-]*(\pL[\w.-]*\d|\d[\w.-]*\pL)[\w.-]*$"
 _TYPING_ERROR = r"^\d|^[oOlI]"
 _HOUR_AND_MINUTE = r"^([01]\d|2[0-4])[0-5]\d$"
@@ -35,83 +48,163 @@ def column_type(
 
     Until the type is `final`, more domains may come that settle it.
     """
+    name, filled = columns[0].name, [column for column in columns if not _is_empty(column)]
     kind, why = _OPTIONS.get(option or "") or infer_type(columns, keep=bool(option))
-    shown = {next(iter(c.dates)) for c in columns if kind == "date" and len(c.dates) == 1}
-    order = shown.pop() if len(shown) == 1 else None
-    if final and kind == "date" and not all(column.date_order(order) for column in columns):
-        kind, why = "unused", "dates whose day and month cannot be told apart"
-    if option == "keep" and kind == "unused":
-        raise InputError(f'--keep cannot keep "{columns[0].name}", which is left out as {why}')
+    type = StoredType(name=name, kind=kind, detail=why, forced=bool(option) and kind != "unused")
+    if kind == "number":
+        type = _number_type(type, filled)
+    elif kind == "date":
+        type = _date_type(type, filled, final=final)
+    if option == "keep" and type.kind == "unused":
+        raise InputError(f'--keep cannot keep "{name}", which is left out as {type.detail}')
     for column in columns if kind == "category" else ():
         check_count(f'column "{column.name}"', len(column.counts), MOST_CATEGORIES, "categories")
-    forced = option is not None and kind != "unused"
-    return StoredType(name=columns[0].name, kind=kind, detail=why, forced=forced, date_order=order)
+    return type
+
+
+def _number_type(type: StoredType, columns: Sequence[Column]) -> StoredType:
+    """The `type`, with how its numbers are spelled and which of them stand for "unknown"."""
+    if length := _list_length(columns[0]):
+        return type.model_copy(update={"length": length})
+    if one_colon := _durations(columns):
+        return type.model_copy(update={"one_colon": one_colon})
+    codes = () if type.forced else number_codes([column.numbers() for column in columns])
+    return type.model_copy(update={"missing_codes": codes})
+
+
+def _date_type(type: StoredType, columns: Sequence[Column], *, final: bool) -> StoredType:
+    """The `type`, with the order, century and zone of its dates, and those that are unknown."""
+    shown = {column.shown_order for column in columns} - {None}
+    usual = shown.pop() if len(shown) == 1 else None
+    orders = [column.date_order(usual) for column in columns]
+    if final and not all(orders):
+        why = "dates whose day and month cannot be told apart"
+        return StoredType(name=type.name, kind="unused", detail=why)
+    stamps = [
+        c.dates[order or next(iter(c.dates))] for c, order in zip(columns, orders, strict=True)
+    ]
+    latest_year = latest_short_year(stamps, _tense(type.name))
+    stamps = [in_century(each, latest_year) for each in stamps]
+    named = [zone for column in columns if (zone := getattr(column.cells.type, "tz", None))]
+    found = {"date_order": usual, "latest_year": latest_year, "zone": common_zone(stamps, named)}
+    codes = () if type.forced else date_codes([each.seconds for each in stamps])
+    return type.model_copy(update=found | {"missing_codes": codes})
 
 
 def infer_type(columns: Sequence[Column], *, keep: bool = False) -> Verdict:
     """`columns` are one column in each domain, the source's first. With `keep`, none is ids."""
-    first, kind = columns[0], columns[0].cells.type
-    if pa.types.is_nested(kind) or pa.types.is_binary(kind):
-        item = getattr(kind, "value_type", kind)
-        numeric = pa.types.is_floating(item) or pa.types.is_integer(item)
-        return ("number", "") if numeric else ("unused", "neither numbers nor text")
+    first = columns[0]
     if _is_empty(first):
         return "unused", "empty"
     columns = [column for column in columns if not _is_empty(column)]
-    if not keep and _is_index(first):
+    if _list_length(first):
+        return "number", ""
+    if not all(column.is_flat for column in columns):
+        return "unused", "neither numbers nor text"
+    if not keep and is_index(first):
         return "unused", "an index"
-    if first.plain_numbers is None and _holds_only_words(first.sample()):
+    if _durations(columns):
+        return "number", ""
+    if first.plain_numbers is None and _holds_only_words(first.sample):
         return _kind_of_words(columns, keep)
-    if any(dated := list(map(_holds_dates, columns))):
-        return ("date", "") if all(dated) else ("unused", "dates in one domain but not in another")
+    if any(_spells_dates(column) for column in columns):
+        dated = all(_date_share(column) > 0.5 for column in columns)
+        return ("date", "") if dated else ("unused", "dates in one domain but not in another")
+    if not keep and all(map(_counts_days, columns)):
+        return "date", ""
     if not _are_numbers(columns):
         return _kind_of_words(columns, keep)
-    if not keep and _are_ids(first):
+    if not keep and holds_ids(columns):
         return "unused", "ids"
     return _kind_of_words(columns, keep) if _are_codes(columns) else ("number", "")
 
 
-def counts_rows(column: Column) -> bool:
-    """Whether the values rise by 1 a row. They would leak the labels of a sorted file."""
-    values = column.plain_numbers if column.mark != "," else column.numbers()
-    if values is None or len(values) < _FEWEST_ROWS_TO_JUDGE or values[1] - values[0] != 1:
-        return False
-    return bool(values[0] % 1 == 0 and (np.diff(values) == 1).all())
-
-
 def _is_empty(column: Column) -> bool:
+    if not column.is_flat:
+        return bool(column.cells.null_count == len(column.cells))
     if (values := column.plain_numbers) is not None:
         return bool(np.isnan(values[0]) and np.isnan(values).all())
     return not len(column.counts)
 
 
-def _distinct_share(column: Column) -> float:
-    return float(len(column.counts) / column.counts.sum())
+def _words_of(name: str) -> str:
+    """A name such as `visitDate` or `visit_date2` as "visit date"."""
+    return " ".join(re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+def _tense(name: str) -> Tense:
+    return next((t for t, words in _TENSES.items() if re.search(words, _words_of(name))), "any")
+
+
+def _read_share(column: Column, values: NDArray[np.float64]) -> float:
+    """The share of the filled cells that have one of the `values`."""
+    read = int(np.count_nonzero(~np.isnan(values)))
+    return read / max(1, read + len(column.unread(values)))
+
+
+def _list_length(column: Column) -> int:
+    """How many numbers each cell lists, or 0 unless the cells are lists of numbers."""
+    item = getattr(column.cells.type, "value_type", None)
+    if item is not None and (pa.types.is_floating(item) or pa.types.is_integer(item)):
+        return int(pc.max(pc.list_value_length(column.cells)).as_py() or 0)
+    if not column.is_string or column.plain_numbers is not None:
+        return 0
+    if not pc.match_substring_regex((few := column.sample).texts, r"[\])}]$").true_count:
+        return 0
+    if all_match(few.texts, SHORTENED):
+        raise column.refusal(
+            pc.index(column.cells.is_valid(), True).as_py(),
+            'the array was saved with "..." for most of its numbers: save lists, or use Parquet',
+        )
+    lengths = pc.list_value_length(few.lists).cast(pa.float64()).to_numpy()
+    if _read_share(few, lengths) < _READ_FROM:
+        return 0
+    # Lists of many lengths are sets of codes, which are better read as words.
+    sizes, counts = np.unique(lengths[~np.isnan(lengths)], return_counts=True)
+    return int(sizes[counts.argmax()]) if counts.max() >= _READ_FROM * counts.sum() else 0
+
+
+def _durations(columns: Sequence[Column]) -> OneColon | None:
+    """How to read the cells as durations, if they are that and not times of day."""
+    typed = any(pa.types.is_duration(column.cells.type) for column in columns)
+    spelled = [column for column in columns if column.plain_numbers is None]
+    if not spelled:
+        return "h:mm" if typed else None
+    if any(_read_share(c.sample, c.sample.durations("h:mm")) < _READ_FROM for c in spelled):
+        return None
+    if not typed and all(_read_share(c, c.numbers()) > _READ_FROM for c in columns):
+        return None  # Such as "45 min" throughout, which is a number with its unit.
+    texts = pa.concat_arrays([column.texts for column in spelled])
+    longest = max(np.fmax.reduce(column.durations("h:mm")) for column in spelled)
+    times_of_day = longest <= DAY and all(_date_share(column) >= _READ_FROM for column in spelled)
+    if times_of_day and not (typed or _DURATION_NAME.search(_words_of(columns[0].name))):
+        return None
+    return one_colon_of(texts)
 
 
 def _holds_only_words(column: Column) -> bool:
-    values = column.numbers()
-    return bool(len(column.unread(values)) and np.isnan([values, *column.dates.values()]).all())
+    values, dates = column.numbers(), (each.seconds for each in column.dates.values())
+    return bool(len(column.unread(values)) and np.isnan([values, *dates]).all())
 
 
-def _holds_dates(column: Column) -> bool:
+def _date_share(column: Column) -> float:
+    return _read_share(column, next(iter(column.dates.values())).seconds)
+
+
+def _spells_dates(column: Column) -> bool:
     if column.plain_numbers is not None:
         return False
-    seconds = next(iter(column.dates.values()))
-    return bool((~np.isnan(seconds)).sum() > len(column.unread(seconds)))
+    return next(iter(column.dates.values())).spelled and _date_share(column) > 0.5
 
 
-def _is_index(column: Column) -> bool:
-    """Whether it is named as pandas and R name theirs, and holds distinct names or integers."""
-    if not _INDEX_NAME.search(column.name) or _distinct_share(column) < 1:
+def _counts_days(column: Column) -> bool:
+    """Whether bare numbers are dates. That takes a date's name, and years that suit it."""
+    name = _words_of(column.name)
+    plainly = bool(_DATE_NAME.search(name))
+    if not (plainly or _LOOSE_DATE_NAME.search(name)) or _date_share(column) < _READ_FROM:
         return False
-    return not (column.numbers() % 1 > 0).any()
-
-
-def _are_ids(column: Column) -> bool:
-    if _ID_NAME.search(column.name) and len(column.cells) >= _FEWEST_ROWS_TO_JUDGE:
-        return not (column.numbers() % 1 > 0).any() and _distinct_share(column) > 0.5
-    return counts_rows(column)
+    found = years(next(iter(column.dates.values())).seconds)
+    return plainly or bool(_RECENT_YEARS[0] <= found.min() and found.max() <= _RECENT_YEARS[1])
 
 
 def _are_numbers(columns: Sequence[Column]) -> bool:
@@ -159,11 +252,16 @@ def _are_codes(columns: Sequence[Column]) -> bool:
 
 def _kind_of_words(columns: Sequence[Column], keep: bool) -> Verdict:
     first = columns[0]
-    if len(first.cells) < _FEWEST_ROWS_TO_JUDGE or (share := _distinct_share(first)) <= 0.5:
+    if len(first.cells) < FEWEST_ROWS_TO_JUDGE:
         return "category", ""
-    texts = blanked(first.distinct.dictionary[:1000]).drop_null()
-    if pc.mean(pc.count_substring_regex(texts, WORD)).as_py() >= 2:
+    texts = first.texts[:1000].drop_null()
+    words = pc.mean(pc.count_substring_regex(texts, WORD)).as_py() or 0
+    if first.distinct_share <= 0.5:
+        # Sentences that each come two or three times are too rare to be categories.
+        rare = first.counts[first.counts < FEWEST_ROWS_A_VALUE].sum() > first.counts.sum() / 2
+        return ("text", "") if rare and words >= 3 else ("category", "")
+    if words >= 2:
         if all_match(texts, r"^\W?[\d.,]+ \S+$"):
             return "unused", "numbers in several units"
         return "text", ""
-    return ("category", "") if keep or share < 0.95 else ("unused", "ids")
+    return ("category", "") if keep or first.distinct_share < 0.95 else ("unused", "ids")

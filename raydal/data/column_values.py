@@ -8,8 +8,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raydal.data.columns import Column
+from raydal.data.dates import DAY, Stamps, in_century
 from raydal.data.numbers import GAPS, blanked, normalised, parse
 from raydal.data.roles import StoredType
+from raydal.data.zones import on_clock
 
 
 class Feature(NamedTuple):
@@ -17,11 +19,16 @@ class Feature(NamedTuple):
     values: NDArray[np.float64]
     """Numbers, a date's seconds, or places in `levels`. NaN is a gap."""
     levels: tuple[str, ...] | None = None
-    note: str | None = None
+    notes: tuple[str, ...] = ()
+    """What was done to its cells. Runs store these, so they quote no cell."""
 
 
 def feature(column: Column, type: StoredType, *, new_rows: bool) -> Feature:
     """`new_rows` are those of `predict`, whose type can no longer change."""
+    if not column.is_flat:
+        raise column.refusal(0, f"the cell holds a list or bytes, and not a {type.kind}")
+    if type.kind == "number" and type.one_colon:
+        return _durations(column, type)
     if type.kind == "number":
         return _numbers(column, type, new_rows)
     if type.kind == "date":
@@ -36,11 +43,11 @@ def feature(column: Column, type: StoredType, *, new_rows: bool) -> Feature:
 
 
 def _numbers(column: Column, type: StoredType, new_rows: bool) -> Feature:
-    values, note = column.plain_numbers, None
+    values, notes = column.plain_numbers, []
     if values is None:
         parsed = column.parsed
         if type.unit is None:  # Runs of format 1 took K and M for units.
-            parsed = parse(blanked(column.distinct.dictionary), column.mark, multiples=False)
+            parsed = parse(column.texts, column.mark, multiples=False)
         values = column.numbers(parsed)
         for row in column.unread(values)[:1]:
             mend = f". If the column holds codes, pass --categorical {column.name}" * (not new_rows)
@@ -56,8 +63,7 @@ def _numbers(column: Column, type: StoredType, new_rows: bool) -> Feature:
             )
             raise column.refusal(0, cause)
         if parsed.multiple:
-            size = values[column.row_of(parsed.multiple)]
-            note = f'in column "{column.name}", "{parsed.multiple}" is read as {size:,.10g}'
+            notes.append("the suffixes K, M and bn are read as thousands, millions and billions")
         detail = parsed.unit and f"in {parsed.unit}"
         type = type.model_copy(update={"unit": parsed.unit, "detail": detail})
     if np.isinf(values).any():
@@ -65,18 +71,48 @@ def _numbers(column: Column, type: StoredType, new_rows: bool) -> Feature:
             int(np.isinf(values).argmax()),
             "the value is infinite: give a number, or leave the cell empty",
         )
-    return Feature(type, values, note=note)
+    for code in type.missing_codes:
+        if (unknown := values == code).any():
+            values = np.where(unknown, np.nan, values)
+            notes.append(f"{code:.10g} is read as a missing value, unless --keep names its column")
+    return Feature(type, values, notes=tuple(notes))
+
+
+def _durations(column: Column, type: StoredType) -> Feature:
+    assert type.one_colon
+    seconds = column.durations(type.one_colon)
+    for row in column.unread(seconds)[:1]:
+        raise column.refusal(row, f'"{column.cells[row]}" is not a duration: write it as 43:53:00')
+    return Feature(type.model_copy(update={"detail": "a duration"}), seconds)
 
 
 def _dates(column: Column, type: StoredType) -> Feature:
     if (order := column.date_order(type.date_order)) is None:
         raise column.refusal(0, "day and month cannot be told apart: write dates as 2024-01-31")
-    seconds, note = column.dates[order], None
-    for row in (unread := column.unread(seconds))[:1]:
-        if len(unread) > (~np.isnan(seconds)).sum():
+    stamps, notes = in_century(column.dates[order], type.latest_year), []
+    for row in (unread := column.unread(stamps.seconds))[:1]:
+        if len(unread) > (~np.isnan(stamps.seconds)).sum():
             raise column.refusal(
                 row, f'"{column.cells[row]}" is not a date: correct it, or --drop the column'
             )
-        note = f'in column "{column.name}", "{column.cells[row]}" is no date, and counts as a gap'
-    shown = {"date_order": order} if len(column.dates) == 1 else {}
-    return Feature(type.model_copy(update=shown), seconds, note=note)
+        notes.append(f"cells that are no dates count as missing, the first at {column.place(row)}")
+    if (unknown := np.isin(stamps.seconds // DAY * DAY, type.missing_codes)).any():
+        stamps = stamps._replace(seconds=np.where(unknown, np.nan, stamps.seconds))
+        notes.append("placeholders such as 1900-01-01 and 9999-12-31 count as missing")
+    seconds = on_clock(stamps, type.zone)
+    if not np.isnan(seconds).all():
+        notes += _reading_notes(stamps, seconds, type.zone)
+    shown = {"date_order": order} if column.shown_order else {}
+    return Feature(type.model_copy(update=shown), seconds, notes=tuple(notes))
+
+
+def _reading_notes(stamps: Stamps, seconds: NDArray[np.float64], zone: str | None) -> list[str]:
+    zoned = not np.isnan(stamps.offsets).all()
+    converted = not np.array_equal(seconds, stamps.seconds, equal_nan=True)
+    notes = {
+        "numbers are read as dates, unless --keep names their column": not stamps.spelled,
+        "times are converted to one time zone": converted,
+        "times are read by their clocks as written, whatever their zones": zoned and not zone,
+        f"times without a zone are taken to be in that of the others ({zone})": zone and not zoned,
+    }
+    return [note for note, holds in notes.items() if holds]

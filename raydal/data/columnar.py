@@ -1,12 +1,13 @@
 """Parquet and Arrow files."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.ipc
 import pyarrow.parquet
 
+from raydal.data.frames import flattened
 from raydal.data.limits import check_size
 from raydal.data.roles import Request
 from raydal.data.sheets import Sheet
@@ -15,9 +16,30 @@ from raydal.data.sheets import Sheet
 def parquet_sheet(path: Path, request: Request) -> Sheet:
     file = pyarrow.parquet.ParquetFile(pa.OSFile(str(path)))
     if request.batch:
-        return Sheet(path.name, file.schema_arrow.names, lambda: map(pa.table, file.iter_batches()))
+        return _sheet(path.name, file.schema_arrow, lambda: map(pa.table, file.iter_batches()))
     check_size(path.name, (file.metadata.num_rows, file.metadata.num_columns))
-    return Sheet(path.name, file.schema_arrow.names, lambda: [file.read()])
+    return _sheet(path.name, file.schema_arrow, lambda: [file.read()])
+
+
+def parts_sheet(name: str, folder: Path, parts: Sequence[Path], request: Request) -> Sheet:
+    """One table from its Parquet `parts`. A folder called `year=2024` gives a column."""
+    from pyarrow import dataset as datasets  # slow to import
+
+    def opened(schema: pa.Schema | None = None) -> datasets.Dataset:
+        files, how = list(map(str, parts)), {"partition_base_dir": str(folder)}
+        return datasets.dataset(files, schema, format="parquet", partitioning="hive", **how)
+
+    # A column that is empty in the first part has its type from the others.
+    schemas = [opened().schema, *map(pyarrow.parquet.read_schema, parts)]
+    dataset = opened(pa.unify_schemas(schemas, promote_options="permissive"))
+    if not request.batch:
+        check_size(name, (dataset.count_rows(), len(dataset.schema)))
+    return _sheet(name, dataset.schema, lambda: map(pa.table, dataset.to_batches()))
+
+
+def _sheet(name: str, schema: pa.Schema, parts: Callable[[], Iterable[pa.Table]]) -> Sheet:
+    names = flattened(pa.Table.from_batches([], schema)).column_names
+    return Sheet(name, names, lambda: map(flattened, parts()))
 
 
 def arrow_sheet(path: Path, request: Request) -> Sheet:
@@ -37,4 +59,4 @@ def arrow_sheet(path: Path, request: Request) -> Sheet:
             batch.validate(full=True)
             yield pa.table(batch)
 
-    return Sheet(path.name, opened().schema.names, parts)
+    return _sheet(path.name, opened().schema, parts)

@@ -1,4 +1,4 @@
-"""One column's raw cells, and their values as numbers, categories, dates, labels or ids."""
+"""One column's raw cells, and their values as numbers, categories, dates, lists or ids."""
 
 import contextlib
 import functools
@@ -10,17 +10,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from raydal.data.dates import ORDERS, Order, Seconds, as_seconds, parse_dates
-from raydal.data.limits import MOST_CLASSES
+from raydal.data.dates import (
+    ORDERS,
+    Order,
+    Stamps,
+    from_arrow,
+    from_numbers,
+    has_future,
+    parse_dates,
+)
+from raydal.data.durations import OneColon, parse_durations
+from raydal.data.lists import parse_lists
 from raydal.data.numbers import GAPS, Mark, Parsed, blanked, normalised, parse
 from raydal.errors import InputError
 
-_NO_LABEL_IN_FRAMES = ("", "?", "nan", "<NA>")
-_NO_LABEL = (*GAPS, *map(str.upper, GAPS), "NaN", "Null")
-"""In these letter cases alone: "Na" is sodium."""
+INTEGER = r"^(0|-?[1-9]\d*)$"
+
 _SAMPLE_CELLS = 5000
-_INTEGER = r"^(0|-?[1-9]\d*)$"
-_DECIMAL = r"^-?(0|[1-9]\d*)?([.,]\d+([eE][-+]\d+)?)?$"
+_FEWEST_DATES_FOR_YEAR_FIRST = 20
 
 
 def category_keys(cells: pa.Array) -> pa.Array:
@@ -48,8 +55,9 @@ def all_match(cells: pa.Array, pattern: str) -> bool:
 class Column:
     name: str
     cells: pa.ChunkedArray
-    where: Callable[[int], str]
-    """A row's table and line, as a message names them."""
+    table: str
+    place: Callable[[int], str]
+    """A row's line or number, as a message names it."""
     mark: Mark | None = None
     """The table's usual decimal mark."""
     has_nulls: bool = False
@@ -64,6 +72,14 @@ class Column:
     @property
     def is_date(self) -> bool:
         return pa.types.is_temporal(self.cells.type) and not pa.types.is_duration(self.cells.type)
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether each cell is one number, date or text, and no list or string of bytes."""
+        return not (pa.types.is_nested(self.cells.type) or pa.types.is_binary(self.cells.type))
+
+    def where(self, row: int) -> str:
+        return f"{self.table}, {self.place(row)}"
 
     def refusal(self, row: int, cause: str) -> InputError:
         return InputError(f'{self.where(row)}, column "{self.name}": {cause}')
@@ -83,6 +99,16 @@ class Column:
         filled = blanked(self.distinct.dictionary, GAPS).is_valid().to_numpy(zero_copy_only=False)
         return np.asarray(np.bincount(self.distinct.indices.to_numpy())[filled])
 
+    @property
+    def distinct_share(self) -> float:
+        return float(len(self.counts) / self.counts.sum())
+
+    @functools.cached_property
+    def texts(self) -> pa.Array:
+        """The `distinct` cells, trimmed, with null for any mark of a missing number."""
+        return blanked(self.distinct.dictionary)
+
+    @functools.cached_property
     def sample(self) -> "Column":
         """Cells from all over the column, for judgements that would be slow on all."""
         step = len(self.cells) // _SAMPLE_CELLS
@@ -123,7 +149,7 @@ class Column:
     @functools.cached_property
     def parsed(self) -> Parsed:
         """The `distinct` cells as numbers."""
-        return parse(blanked(self.distinct.dictionary), self.mark if self.is_string else ".")
+        return parse(self.texts, self.mark if self.is_string else ".")
 
     def numbers(self, parsed: Parsed | None = None) -> NDArray[np.float64]:
         """NaN for a gap, and for a cell that is no number."""
@@ -136,76 +162,86 @@ class Column:
         """The rows whose cells are not gaps, and yet have NaN among the `values`."""
         if values is self.plain_numbers or self.is_date:
             return np.empty(0, np.int64)
-        filled = blanked(self.distinct.dictionary).is_valid().take(self.distinct.indices)
+        filled = self.texts.is_valid().take(self.distinct.indices)
         return np.flatnonzero(filled.to_numpy(zero_copy_only=False) & np.isnan(values))
 
+    def durations(self, one_colon: OneColon) -> NDArray[np.float64]:
+        """The cells as seconds. NaN for a gap, and for a cell that is no duration."""
+        if self.plain_numbers is not None:
+            return self.plain_numbers
+        zero = pc.replace_substring_regex(self.texts, "^0$", "0s")
+        return parse_durations(zero, one_colon)[self.distinct.indices.to_numpy()]
+
     @functools.cached_property
-    def dates(self) -> dict[Order, Seconds]:
-        """The values under each order of day and month that reads the most cells."""
+    def dates(self) -> dict[Order, Stamps]:
+        """The values under each order of day, month and year that reads the most cells."""
         if self.is_date:
-            return dict.fromkeys(ORDERS, as_seconds(self.cells))
-        cells, rows = blanked(self.distinct.dictionary), self.distinct.indices.to_numpy()
-        found = {order: parse_dates(cells, order)[rows] for order in ORDERS}
-        fewest = min(np.isnan(seconds).sum() for seconds in found.values())
-        return {order: each for order, each in found.items() if np.isnan(each).sum() == fewest}
+            return dict.fromkeys(ORDERS, from_arrow(self.cells))
+        if self.plain_numbers is not None:
+            return dict.fromkeys(ORDERS, from_numbers(self.plain_numbers))
+        rows = self.distinct.indices.to_numpy()
+        found = {order: each.take(rows) for order, each in parse_dates(self.texts).items()}
+        unread = {order: np.isnan(each.seconds).sum() for order, each in found.items()}
+        return {order: found[order] for order in found if unread[order] == min(unread.values())}
+
+    @functools.cached_property
+    def shown_order(self) -> Order | None:
+        """The order of day, month and year, if the cells show it.
+
+        Most dates such as 24/01/31 also read with the year first. That rare order is taken only
+        if it alone keeps them out of the future.
+        """
+        usual = [order for order in self.dates if order != "year first"]
+        rare = self.dates.get("year first")
+        if rare and not usual:
+            return "year first"
+        many = rare and rare.short_years.any() and len(self.texts) >= _FEWEST_DATES_FOR_YEAR_FIRST
+        if rare and many and not has_future(rare) and has_future(self.dates[usual[0]]):
+            return "year first"
+        return usual[0] if len(usual) == 1 else None
 
     def date_order(self, usual: Order | None) -> Order | None:
-        """The order that its cells show, or else the `usual`. Any, if it makes no difference."""
-        (order, seconds), *others = self.dates.items()
-        alike = all(np.array_equal(seconds, other, equal_nan=True) for _, other in others)
-        return order if alike else usual
+        """The `usual` order if it fits, or else the one shown. Any, if they all read alike."""
+        if usual in self.dates:
+            return usual
+        (order, first), *others = self.dates.items()
+        alike = all(np.array_equal(first.seconds, o.seconds, equal_nan=True) for _, o in others)
+        return self.shown_order or (order if alike else None)
 
     def names(self, *, as_text: bool = False) -> pa.Array:
         """The cells as ids or groups: integers if all are, unless they are wanted `as_text`."""
         if not (self.is_string or as_text):
             return self.cells.combine_chunks()
         cells = blanked(self.cells.combine_chunks(), ("",))
-        return cells if as_text else _as_integers(cells)
+        return cells if as_text else as_integers(cells)
 
-    def labels(self) -> pa.Array:
-        cells = self.cells.combine_chunks()
-        if not self.is_string:
-            return cells
-        cells = blanked(cells, ("",))
-        gaps = pc.is_in(cells, pa.array(_NO_LABEL_IN_FRAMES if self.has_nulls else _NO_LABEL))
-        cells = pc.if_else(gaps, None, normalised(cells, "NFC"))
-        if all_match(cells, _INTEGER) or not all_match(cells, _DECIMAL):
-            return _as_integers(cells)
-        numbers = parse(cells, self.mark).numbers
-        # 3 and 3.0 are one label, but 1.1 and 1.10 are two.
-        distinct = pc.replace_substring_regex(cells.unique(), r"[.,]0+$", "").unique()
-        lossless = len(numbers.unique()) == len(distinct) and numbers.null_count == cells.null_count
-        return numbers if lossless else cells
+    @functools.cached_property
+    def lists(self) -> pa.ChunkedArray:
+        """The cells as lists of numbers, with null for any other cell."""
+        if pa.types.is_nested(self.cells.type):
+            return self.cells
+        return pa.chunked_array([parse_lists(self.texts).take(self.distinct.indices)])
 
-    def is_continuous(self) -> bool:
-        labels = self.labels()
-        if pa.types.is_floating(labels.type):
-            return bool((labels.drop_null().to_numpy() % 1 > 0).any())
-        return bool(pa.types.is_nested(labels.type))
+    def unnested(self, length: int) -> Iterator["Column"]:
+        """A column of equally long lists, such as embeddings, as one column for each place.
 
-    def holds_classes(self) -> bool:
-        if self.is_continuous():
-            return False
-        labels = self.labels().drop_null()
-        return 2 <= len(labels.unique()) <= min(len(labels) / 2, MOST_CLASSES)
-
-    def unnested(self) -> Iterator["Column"]:
-        """A column of equally long lists, such as embeddings, as one column for each place."""
-        if not pa.types.is_nested(self.cells.type):
-            yield self
-            return
-        lengths = pc.list_value_length(self.cells).fill_null(0).to_numpy()
-        for row in np.flatnonzero(lengths != lengths[0])[:1]:
-            raise self.refusal(
-                row,
-                f"{lengths[row]} values, where the first row has {lengths[0]}: give all one length",
-            )
-        for at in range(lengths[0]):
-            yield replace(self, name=f"{self.name}[{at}]", cells=pc.list_element(self.cells, at))
+        If all its cells are missing, there are `length` such columns.
+        """
+        lengths = pc.list_value_length(self.lists).cast(pa.float64()).to_numpy()
+        for row in () if pa.types.is_nested(self.cells.type) else self.unread(lengths)[:1]:
+            raise self.refusal(row, "the cell is not a list of numbers, as the others are")
+        known = np.flatnonzero(~np.isnan(lengths))
+        length = int(lengths[known[0]]) if len(known) else length
+        for row in known[lengths[known] != length][:1]:
+            cause = f"{lengths[row]:.0f} values, where the first row has {length}"
+            raise self.refusal(row, f"{cause}: give all one length")
+        for at in range(length):
+            cells = pc.list_element(self.lists, at)
+            yield replace(self, name=f"{self.name}[{at}]", cells=cells)
 
 
-def _as_integers(cells: pa.Array) -> pa.Array:
+def as_integers(cells: pa.Array) -> pa.Array:
     """The cells as integers if that keeps their spelling, or else unchanged."""
     with contextlib.suppress(pa.ArrowInvalid):
-        return cells.cast(pa.int64()) if all_match(cells, _INTEGER) else cells
+        return cells.cast(pa.int64()) if all_match(cells, INTEGER) else cells
     return cells

@@ -1,55 +1,153 @@
-"""Dates and times of day: parsing them, and the calendar features that a model reads."""
+"""Parse dates and times of day: from text, from Arrow's types, and from day numbers."""
 
 import contextlib
 import datetime
 import functools
 import re
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Order = Literal["day first", "month first"]
-Part = Literal["weekday", "month", "day", "hour", "time"]
+from raydal.data.numbers import with_plain_digits
+
+Order = Literal["day first", "month first", "year first"]
+Tense = Literal["past", "any", "future"]
+"""Whether dates are all past, like births, or may be far ahead, like expiries."""
 Seconds = NDArray[np.float64]
-"""Since 1970 on the local clock, and NaN for a gap."""
+"""Seconds since 1970 on a local clock, with NaN for a missing value."""
+
+DAY = 86_400
+LATEST_SHORT_YEAR = 2068
+"""The latest year that `strptime` makes of two digits."""
 
 _STAMP = (
     r"^(?i)(?P<date>\w+[-/. ]+\w+[-/., ]+\d+|\d{4}-\d\d|)[T, ]*"
     r"(?:\b(?P<hour>[0-2]?\d):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:[.,]\d+)?)?"
-    r" ?(?P<half>[ap]m)? ?(?:Z|UTC|[-+]\d\d:?\d\d)?)?$"
+    r" ?(?P<half>[ap]m)?"
+    r" ?(?P<zone>Z|UTC|(?:UTC|GMT)?[-+]\d\d?(?::?\d\d)?|(?-i:[A-Z]{3,5})|[a-z]+/[\w/]+)?)?$"
 )
-_FORMATS = ["%Y %m %d", "%Y %m", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y"]
+_WEEKDAY = r"(?i:mon|tue|wed|thu|fri|sat|sun)(?i:s|nes|rs?|ur)?(?i:day)?"
+_RESPELLINGS = [
+    (rf"^{_WEEKDAY}[.,]* +(\w+[-/., ])", r"\1"),
+    (rf",? \(?{_WEEKDAY}\)?( |$)", r"\1"),
+    (r" ?(\([A-Za-z ]+\)|\[[\w/]+\])$", ""),  # A zone's name after its offset.
+    (r"(\d{4}) [A-Z]{3,5}$", r"\1"),
+    (r"(\d)(?:st|nd|rd|th)\b", r"\1"),
+    (r" (?:at|of) ", " "),
+    (r"(?i)\b(sep)t\b", r"\1"),
+    (r"(?i)([ap])\.m\.", r"\1m"),
+    (r"^(\d{4}) ?[年년] ?(\d+) ?[月월] ?(\d+) ?[日일] ?", r"\1-\2-\3 "),
+    (r"^(\d{4})(\d\d)(\d\d) (\d\d):?(\d\d):?(\d\d)", r"\1-\2-\3 \4:\5:\6"),
+    (r"^(\d\d)([A-Za-z]{3})(\d{4})", r"\1 \2 \3"),  # SAS and Stata.
+    (r"^(\d+[/ ]\w+[/ ]\d{4}):", r"\1 "),  # Web servers' logs.
+    (r"^(\w+ +\d+) (\d+:.*) (\d{4})$", r"\1 \3 \2"),  # C's ctime.
+]
+"""Rewrite rarer spellings into those that `_STAMP` reads."""
+_LONGEST_STAMP = 80
+_FORMATS = [
+    *("%Y %m %d", "%Y %m", "%Y %b %d"),
+    *("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"),
+    *("%d %b %y", "%d %B %y", "%b %d %y", "%B %d %y"),
+]
 ORDERS: dict[Order, list[str]] = {
     "day first": ["%d %m %y", "%d %m %Y", *_FORMATS],
     "month first": ["%m %d %y", "%m %d %Y", *_FORMATS],
+    "year first": ["%y %m %d", *_FORMATS],
 }
-HARMONICS: dict[Part, int] = {"weekday": 3, "month": 2, "day": 1, "hour": 2, "time": 0}
-"""The sine and cosine pairs that code each cycle. The time itself is one number."""
+_ZONE_HOURS = {
+    **{"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2},
+    **{"EET": 2, "EEST": 3, "MSK": 3, "SAST": 2, "SGT": 8, "HKT": 8, "JST": 9, "KST": 9},
+    **{"AWST": 8, "ACST": 9.5, "ACDT": 10.5, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13},
+    **{"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7},
+    **{"AKST": -9, "AKDT": -8, "HST": -10},
+}
+"""The North American names are as in RFC 822. Any other name leaves the zone unknown."""
+_SPREADSHEET_1970 = 25_569
+"""The day number that spreadsheets give to 1 January 1970."""
+_DAY_NUMBERS = (3654, 73_050)
+"""The years 1910 to 2099. Smaller numbers are more likely years than days."""
 
-_DAY = 86_400
-_LARGEST_GAP = 0.2
-"""Between two domains' distribution functions of a part, beyond what sampling explains."""
+
+class Stamps(NamedTuple):
+    """A column's dates, with what their cells say of zones and centuries."""
+
+    seconds: Seconds
+    """On the clock as it is written."""
+    offsets: Seconds
+    """How far that clock is ahead of UTC. NaN where the cell does not say."""
+    short_years: NDArray[np.bool_]
+    """A mask of the cells whose years have two digits."""
+    spelled: bool = True
+    """False if the dates are all bare numbers, which may as well mean something else."""
+
+    def take(self, rows: NDArray[np.int64]) -> "Stamps":
+        return Stamps(self.seconds[rows], self.offsets[rows], self.short_years[rows], self.spelled)
 
 
-def parse_dates(cells: pa.Array, order: Order) -> Seconds:
-    """NaN for a cell that is no date. A time of day alone falls on 1 January 1970."""
-    spaced = pc.replace_substring_regex(cells, r"(\d)T(\d)", r"\1 \2")
-    date, *clock, half = pc.extract_regex(spaced, _STAMP).flatten()
-    days = date.dictionary_encode(null_encoding="encode")
-    midnights = np.array([_midnight(day, order) for day in days.dictionary.to_pylist()])
+def parse_dates(cells: pa.Array) -> dict[Order, Stamps]:
+    """Text as dates, under each order of day, month and year.
+
+    A cell that is no date gives NaN. A time of day alone falls on 1 January 1970.
+    """
+    short = pc.if_else(pc.less_equal(pc.binary_length(cells), _LONGEST_STAMP), cells, None)
+    plain = with_plain_digits(short)
+    date, *clock, half, zone = _parts(plain).flatten()
     hour, minute, second = (
         pc.utf8_lpad(p, 1, "0").fill_null("0").cast(pa.int64()).to_numpy() for p in clock
     )
     half = pc.ascii_lower(half).fill_null("").to_numpy(zero_copy_only=False)
     hour = np.where(half == "", hour, hour % 12 + 12 * (half == "pm"))
-    return np.asarray(midnights[days.indices.to_numpy()] + 3600 * hour + 60 * minute + second)
+    zones = zone.fill_null("").dictionary_encode()
+    offsets = np.fromiter(map(_offset, zones.dictionary.to_pylist()), float)[
+        zones.indices.to_numpy()
+    ]
+    offsets[_matches(date, "^$")] = np.nan
+    short_years = _matches(date, r"\d") & ~_matches(date, r"\d{4}")
+    digits = pc.if_else(pc.match_substring_regex(plain, r"^-?\d+([.,]\d+)?$"), plain, None)
+    numbers = pc.replace_substring(digits, ",", ".").cast(pa.float64())
+    counted = from_numbers(numbers.to_numpy(zero_copy_only=False)).seconds
+    days = date.dictionary_encode(null_encoding="encode")
+
+    def read(order: Order) -> Stamps:
+        midnights = np.array([_midnight(day, order) for day in days.dictionary.to_pylist()])
+        seconds = midnights[days.indices.to_numpy()] + 3600 * hour + 60 * minute + second
+        unread = np.isnan(seconds)
+        return Stamps(np.where(unread, counted, seconds), offsets, short_years, not unread.all())
+
+    return {order: read(order) for order in ORDERS}
 
 
-@functools.lru_cache(1 << 16)
+def _matches(cells: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    found = pc.match_substring_regex(cells, pattern).fill_null(False)
+    return np.asarray(found.to_numpy(zero_copy_only=False))
+
+
+def _parts(cells: pa.Array) -> pa.StructArray:
+    """The groups of `_STAMP`. Only cells that lack them take the time of respelling."""
+    spaced = pc.replace_substring_regex(cells, r"(\d)T(\d)", r"\1 \2")
+    parts = pc.extract_regex(spaced, _STAMP)
+    if parts.null_count == cells.null_count:
+        return parts
+    others = pc.if_else(parts.is_null(), spaced, None)
+    for pattern, replacement in _RESPELLINGS:
+        others = pc.replace_substring_regex(others, pattern, replacement)
+    others = pc.if_else(pc.match_substring_regex(others, r"\d"), others, None)
+    return pc.coalesce(parts, pc.extract_regex(others, _STAMP))
+
+
+def _offset(zone: str) -> float:
+    """The seconds by which a zone such as +02:00, GMT-5 or EST is ahead of UTC, or NaN."""
+    if found := re.search(r"([-+])(\d\d??):?(\d\d)?$", zone):
+        sign, hours, minutes = found.groups("0")
+        return int(f"{sign}1") * (3600 * int(hours) + 60 * int(minutes))
+    return 3600 * _ZONE_HOURS.get(zone.upper(), np.nan)
+
+
+@functools.lru_cache(1 << 17)
 def _midnight(date: str | None, order: Order) -> float:
     if not date:
         return np.nan if date is None else 0.0
@@ -60,54 +158,79 @@ def _midnight(date: str | None, order: Order) -> float:
     return np.nan
 
 
-def as_seconds(cells: pa.ChunkedArray) -> Seconds:
+def from_arrow(cells: pa.ChunkedArray) -> Stamps:
     """Arrow's dates, times and timestamps, in whole seconds."""
-    if pa.types.is_time(cells.type):
-        micro = cells.cast(pa.time64("us"), safe=False)
-    else:
-        local = pc.local_timestamp(cells) if getattr(cells.type, "tz", None) else cells
-        micro = local.cast(pa.timestamp("us"), safe=False)
-    return np.asarray(micro.cast(pa.int64()).to_numpy() // 1e6)
+
+    def seconds(cells: pa.ChunkedArray) -> Seconds:
+        kind = pa.time64("us") if pa.types.is_time(cells.type) else pa.timestamp("us")
+        return np.asarray(cells.cast(kind, safe=False).cast(pa.int64()).to_numpy() // 1e6)
+
+    if not getattr(cells.type, "tz", None):
+        return _without_zone(seconds(cells), spelled=True)
+    local = seconds(pc.local_timestamp(cells))
+    return Stamps(local, local - seconds(cells), np.zeros(len(cells), bool))
 
 
-def _phase(seconds: Seconds, part: Part) -> NDArray[np.float64]:
-    """How far through its cycle each date is, from 0 to 1. For "time", the seconds."""
-    days = np.nan_to_num(seconds // _DAY).astype("datetime64[D]")
-    months = days.astype("datetime64[M]")
-    return {
-        "weekday": days.astype(int) % 7 / 7,
-        "month": months.astype(int) % 12 / 12,
-        "day": (days - months).astype(int) / 31,
-        "hour": seconds % _DAY / _DAY,
-        "time": seconds,
-    }[part]
+def from_numbers(numbers: NDArray[np.float64]) -> Stamps:
+    """Numbers as dates: a spreadsheet's day numbers, 20240131, or Unix time.
 
-
-def shared_parts(domains: Sequence[Seconds]) -> tuple[Part, ...]:
-    """The parts that vary, and that all domains have in about the same distribution.
-
-    A part that fails this Kolmogorov-Smirnov test, as the month does between a spring and an
-    autumn, would separate the domains by the calendar alone.
+    Their median size says which, and whether Unix time counts seconds or thousandths of them.
     """
+    known = np.abs(numbers[np.isfinite(numbers)])
+    size = np.median(known) if len(known) else 0
+    if 19e6 < size < 21e6:
+        distinct, places = np.unique(numbers, return_inverse=True)
+        texts = (f"{n // 10_000:.0f} {n // 100 % 100:.0f} {n % 100:g}" for n in distinct.tolist())
+        seconds = np.array([_midnight(text, "year first") for text in texts])[places]
+    elif size > 5e7:
+        scale = 1000.0 ** np.floor(np.log(size / 4.2e6) / np.log(1000))
+        seconds = np.where(np.abs(numbers) < 4.2e9 * scale, numbers // scale, np.nan)
+    else:
+        inside = (numbers >= _DAY_NUMBERS[0]) & (numbers <= _DAY_NUMBERS[1])
+        seconds = np.where(inside, np.round((numbers - _SPREADSHEET_1970) * DAY), np.nan)
+    return _without_zone(seconds, spelled=False)
 
-    def is_shared(part: Part) -> bool:
-        phases = [np.sort(_phase(seconds[~np.isnan(seconds)], part)) for seconds in domains]
-        points = np.concatenate(phases)
-        below = [np.searchsorted(phase, points, "right") / len(phase) for phase in phases]
-        sampling = np.sqrt(2 / min(map(len, phases)))
-        return bool(np.ptp(phases[0]) and np.ptp(below, axis=0).max() < _LARGEST_GAP + sampling)
 
-    return tuple(filter(is_shared, HARMONICS))
+def _without_zone(seconds: Seconds, *, spelled: bool) -> Stamps:
+    return Stamps(seconds, np.full(len(seconds), np.nan), np.zeros(len(seconds), bool), spelled)
 
 
-def calendar(seconds: Seconds, parts: Sequence[Part], fill: float) -> dict[str, Seconds]:
-    """Each feature by its name. A gap is 0 in every cycle, and `fill` in the time."""
-    features = {"time": np.nan_to_num(seconds, nan=fill)} if "time" in parts else {}
-    for part in parts:
-        angle = 2 * np.pi * _phase(seconds, part)
-        for k in range(1, HARMONICS[part] + 1):
-            for wave in (np.sin, np.cos):
-                features[f"{part} {wave.__name__} {k}"] = np.where(
-                    np.isnan(seconds), 0, wave(k * angle)
-                )
-    return features
+def years(seconds: Seconds) -> NDArray[np.int64]:
+    """The year of each date that is not missing."""
+    known = seconds[~np.isnan(seconds)].astype("datetime64[s]")
+    return known.astype("datetime64[Y]").astype(np.int64) + 1970
+
+
+def has_future(stamps: Stamps) -> bool:
+    return bool((years(stamps.seconds) > datetime.date.today().year).any())
+
+
+def latest_short_year(domains: Sequence[Stamps], tense: Tense) -> int:
+    """The last of the hundred years in which a column's two-digit years are taken to lie.
+
+    The hundred years are centred on the column's four-digit years. Without any, they are those
+    in which the dates lie closest together, and as late as the `tense` allows.
+    """
+    full = np.concatenate([years(each.seconds[~each.short_years]) for each in domains])
+    short = np.concatenate([years(each.seconds[each.short_years]) for each in domains])
+    if len(full := full[(full > 1900) & (full < 2099)]) > len(short) / 10:
+        return int(max((full.min() + full.max()) // 2 + 50, full.max()))
+    if not len(short):
+        return LATEST_SHORT_YEAR
+    digits = np.unique(short % 100)
+    steps = np.diff(digits, append=digits[0] + 100)
+    half = (100 - steps.max()) // 2
+    middle, ahead = digits[steps.argmax()] - half, {"past": -half, "any": 5, "future": 40}[tense]
+    last_middle = datetime.date.today().year + ahead
+    return int(last_middle - (last_middle - middle) % 100 + 49)
+
+
+def in_century(stamps: Stamps, latest_year: int) -> Stamps:
+    """The dates, with two-digit years moved into the hundred years up to `latest_year`."""
+    rows = stamps.short_years & ~np.isnan(stamps.seconds)
+    written = stamps.seconds[rows]
+    months = written.astype("datetime64[s]").astype("datetime64[M]")
+    moved = months + ((latest_year - years(written)) // 100 * 1200).astype("timedelta64[M]")
+    seconds = stamps.seconds.copy()
+    seconds[rows] += (moved.astype("datetime64[s]") - months).astype(np.int64)
+    return stamps._replace(seconds=seconds)

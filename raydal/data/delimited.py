@@ -4,30 +4,38 @@ import csv
 import itertools
 import re
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.csv
 
-from raydal.data.headers import Heading, Row, find_heading, is_filler
-from raydal.data.limits import check_size
+from raydal.data.headers import Heading, Row, find_heading, is_filler, usual_width
+from raydal.data.limits import LONGEST_LINE, check_size
 from raydal.data.roles import Request, key
 from raydal.data.sheets import Sheet, data_rows
 from raydal.data.text import TextFile
 from raydal.errors import InputError
 
 _HEAD_LINES, _HEAD_CHARACTERS, _SAMPLE_CHARACTERS = 200, 1 << 20, 1 << 14
-_BYTES_A_THREAD = 4 << 20
 _SEPARATORS = "\t;|,"
+_LIST = re.compile(r"\[[^\[\]\t;|]*\]|[({][-+\d.eE, ]*[)}]")
+"""A list is one cell, whatever commas it holds."""
+_REGULAR_FROM = 0.8
+
+csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
 
 
 def delimited_sheet(file: TextFile, request: Request) -> Sheet:
     name, head = file.path.name, next(file.blocks(_HEAD_CHARACTERS), "")
     lines = head.split("\n")[:_HEAD_LINES]
-    separator = _separator(lines, request)
+    separator = request.separator or _separator(lines)
     check_size(name, (1, 1 + lines[0].count(separator) * (separator != " ")))
     rows = [row for row in _rows(lines, separator) if not row.cells[0].startswith("sep=")]
+    if not request.separator and (aligned := _aligned_fields(lines, rows, request)):
+        separator, rows = " ", aligned
     heading = find_heading(name, rows, request)
+    _check_header_is_split(name, rows, heading, request)
     if not request.batch:
         expected = file.size * head.count("\n") // len(head.encode(file.encoding)) - heading.start
         check_size(f"{name}, to judge by its start,", (expected, heading.width))
@@ -35,7 +43,7 @@ def delimited_sheet(file: TextFile, request: Request) -> Sheet:
     # A few new rows may not show the mark that the run's target did.
     if mark is None and request.batch and request.like and request.like.mark != separator:
         mark = request.like.mark
-    body = _Body(file, separator, heading, max(map(len, lines)))
+    body = _Body(file, separator, heading)
     sheet = Sheet(
         name,
         heading.header or [""] * heading.width,
@@ -43,28 +51,47 @@ def delimited_sheet(file: TextFile, request: Request) -> Sheet:
         named=heading.header is not None,
         place=body.place,
         mark=mark,
+        code_page=file.code_page,
         has_nulls=False,
         notes=[*file.notes, *heading.notes],
     )
     return sheet
 
 
-def _separator(lines: list[str], request: Request) -> str:
-    """A space stands for any run of white space."""
+def _separator(lines: list[str]) -> str:
+    """A space is no candidate: the words of any text would outnumber the true columns."""
     import clevercsv  # slow to import
 
-    if key(lines[0]) in request.likely_names():
-        return ","  # The header is one column's name, and the spaces below it are a text's.
-    sample = "\n".join(lines)[:_SAMPLE_CHARACTERS].replace("\0", "")
-    candidates = _SEPARATORS + " " * _may_be_spaced(sample)
-    dialect = clevercsv.Detector().detect(sample, delimiters=list(candidates))
+    sample = _LIST.sub("0", "\n".join(lines))[:_SAMPLE_CHARACTERS].replace("\0", "")
+    dialect = clevercsv.Detector().detect(sample, delimiters=list(_SEPARATORS))
     return str(dialect.delimiter) if dialect and dialect.delimiter else ","
 
 
-def _may_be_spaced(sample: str) -> bool:
-    """Not if the header has no space, and another separator cuts it as it does the next line."""
-    header, row, *_ = *sample.strip().split("\n"), ""
-    return " " in header or not any(0 < header.count(s) == row.count(s) for s in _SEPARATORS)
+def _aligned_fields(lines: list[str], rows: list[Row], request: Request) -> list[Row]:
+    """The rows of a table whose only column is several, set apart by spaces. Otherwise none.
+
+    It is one column of text if its header is a known name, or if its cells vary in their words.
+    """
+    if not rows or usual_width(rows) > 1:
+        return []
+    known = request.likely_names()
+    if any(key(row.cells[0]) in known for row in rows[: len(rows) // 2 + 1]):
+        return []
+    fields = list(_rows(lines, " "))
+    width, body = usual_width(fields), fields[len(fields) // 2 :]
+    regular = sum(len(row.cells) == width for row in body) >= _REGULAR_FROM * len(body)
+    return fields if regular and width > 1 else []
+
+
+def _check_header_is_split(name: str, rows: list[Row], heading: Heading, request: Request) -> None:
+    """Refuse a table whose header was passed over as a title, for having another separator."""
+    for row in () if heading.header else (row for row in rows if row.line <= heading.start):
+        names = re.split(f"[{_SEPARATORS}]", row.cells[0])
+        if len(names) > 1 and request.likely_names() & {*map(key, names)}:
+            raise InputError(
+                f"{name}, line {row.line}: the header and the rows suggest different separators: "
+                "name the right one with --separator"
+            )
 
 
 def _single_spaced(text: str) -> str:
@@ -87,7 +114,6 @@ class _Body:
     file: TextFile
     separator: str
     heading: Heading
-    longest_line: int
 
     def rows(self) -> Iterator[Row]:
         found = _rows(self.file.lines(self.heading.start), self.separator, self.heading.start + 1)
@@ -98,17 +124,19 @@ class _Body:
         return f"line {found.line}" if found else f"row {row}"
 
     def tables(self) -> Iterator[pa.Table]:
-        for block in self.file.blocks(skip=self.heading.start):
-            try:
-                yield self._parse(block)
-            except pa.ArrowInvalid:
-                for line, cells in self.rows():
-                    if len(cells) != self.heading.width:
-                        raise InputError(
-                            f"{self.file.path.name}, line {line}: {len(cells)} cells, where the "
-                            f"other rows have {self.heading.width}"
-                        ) from None
-                raise
+        blocks, threads = self.file.blocks(skip=self.heading.start), pa.cpu_count()
+        try:
+            with ThreadPoolExecutor(threads) as pool:
+                while some := list(itertools.islice(blocks, threads)):
+                    yield from pool.map(self._parse, some)
+        except pa.ArrowInvalid:
+            for line, cells in self.rows():
+                if len(cells) != self.heading.width:
+                    raise InputError(
+                        f"{self.file.path.name}, line {line}: {len(cells)} cells, where the other "
+                        f"rows have {self.heading.width}. Correct it, or name another --separator"
+                    ) from None
+            raise
 
     def _is_comment(self, text: str, cells: int) -> bool:
         return text.lstrip().startswith("#") and cells != self.heading.width
@@ -124,10 +152,10 @@ class _Body:
             ignored = is_filler(row.text) or self._is_comment(row.text, row.actual_columns)
             return "skip" if ignored else "error"
 
-        size = _BYTES_A_THREAD + 4 * self.longest_line
+        content = (block if block.endswith("\n") else block + "\n").encode()
         return pyarrow.csv.read_csv(
-            pa.BufferReader((block if block.endswith("\n") else block + "\n").encode()),
-            pyarrow.csv.ReadOptions(block_size=size, column_names=names),
+            pa.BufferReader(content),
+            pyarrow.csv.ReadOptions(block_size=len(content), column_names=names, use_threads=False),
             pyarrow.csv.ParseOptions(
                 delimiter=separator, newlines_in_values=True, invalid_row_handler=handle
             ),

@@ -4,11 +4,8 @@ import functools
 import hashlib
 import json
 import math
-import re
-import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +14,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raydal.data.columns import Column
+from raydal.data.deep_images import Window
+from raydal.data.frames import as_array, column_beside
+from raydal.data.labels import codes, labels_of
 from raydal.data.limits import check_size
 from raydal.data.roles import Kind, Layout, StoredType
 from raydal.errors import InputError, listed
@@ -70,6 +70,8 @@ class Domain:
     """What was guessed, filled in or left out."""
     files: Files | None = None
     """Undecoded image files. If there are any, `x` holds their hashes."""
+    windows: tuple[Window, ...] = ()
+    """The values of those files that become 0 to 255, if they have more than 8 bits."""
     untyped: Untyped | None = None
     """While there is one, `x` has no columns."""
 
@@ -216,24 +218,6 @@ class Domain:
         return digest.hexdigest()
 
 
-def label_key(label: object) -> str | Decimal:
-    """A label normalised for comparison: "Cat" is "cat", and "+1" is 1.0 and true."""
-    text = unicodedata.normalize("NFKC", str(label)).strip().casefold()
-    text = {"true": "1", "false": "0"}.get(text, text)
-    return Decimal(text) if re.fullmatch(r"[-+]?\d*\.?\d+(e[-+]\d\d)?", text) else text
-
-
-def codes(labels: pa.Array, classes: pa.Array) -> NDArray[np.int64]:
-    """Each label's place in `classes`: -1 for none, len(classes) for a label that is not there."""
-    exact = {str(label): place for place, label in enumerate(classes.to_pylist())}
-    near = {label_key(label): place for label, place in exact.items()}
-    coded = labels.dictionary_encode()
-    found = [
-        exact.get(str(v), near.get(label_key(v), len(exact))) for v in coded.dictionary.to_pylist()
-    ]
-    return np.array([*found, -1])[coded.indices.fill_null(-1).to_numpy()]
-
-
 def make_domain(
     name: str,
     x: object,
@@ -250,7 +234,7 @@ def make_domain(
         name,
         rows,
         None if labels is None else as_labels(name, labels, len(rows)),
-        None if ids is None else _column(name, "ids", ids, len(rows)),
+        None if ids is None else _names(name, "ids", ids, len(rows)),
         None if groups is None else _groups(name, groups, len(rows)),
         **more,
     )
@@ -268,21 +252,11 @@ def make_domain(
     return domain
 
 
-def _array(values: Any) -> NDArray[Any]:
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        # NumPy has no bfloat16.
-        values = values.float() if "bfloat" in str(values.dtype) else values
-    elif hasattr(values, "toarray"):
-        values = values.toarray()
-    return np.asarray(values)
-
-
 def _features(name: str, values: Any) -> NDArray[Any]:
     if hasattr(values, "toarray"):
         check_size(name, values.shape)
     try:
-        x = _array(values)
+        x = as_array(values)
         x = x.astype(float) if x.dtype.kind == "O" else x
     except (TypeError, ValueError):
         raise InputError(f"{name}: the rows are not numbers in a rectangular array") from None
@@ -305,31 +279,19 @@ def _features(name: str, values: Any) -> NDArray[Any]:
     return np.ascontiguousarray(x, np.float32 if narrow else np.float64)
 
 
-def _column(name: str, role: str, values: Any, rows: int) -> pa.Array:
-    """One value a row, as an Arrow array in which NaN is null."""
-    try:
-        if not isinstance(values, pa.Array):
-            array = np.array(values, object) if isinstance(values, list) else _array(values)
-            array = array[:, 0] if array.shape[1:] == (1,) else array
-            if array.ndim != 1:
-                raise InputError(f"{name}: the {role} have shape {array.shape}, not one a row")
-            array = array.astype(str) if array.dtype.kind == "S" else array
-            values = pa.array(array.astype(array.dtype.newbyteorder("=")), from_pandas=True)
-        if pa.types.is_dictionary(values.type):
-            values = values.dictionary_decode()
-        if pa.types.is_floating(values.type):
-            values = values.cast(pa.float64())
-            values = pc.if_else(pc.is_nan(values), None, values)
-        text = values.cast(pa.string())
-    except (pa.ArrowException, UnicodeError):
-        raise InputError(f"{name}: the {role} must be all numbers or all text") from None
-    if len(values) != rows:
-        raise InputError(f"{name} has {rows:,} rows but {len(values):,} {role}")
-    return text if pa.types.is_null(values.type) else values
+def _names(name: str, role: str, values: object, rows: int) -> pa.Array:
+    """Ids or groups, with null for NaN."""
+    if not (column := column_beside(name, role, values, rows)).is_flat:
+        raise InputError(f"{name}: the {role} must be all numbers or all text")
+    cells = column.cells.combine_chunks()
+    if pa.types.is_floating(cells.type):
+        cells = cells.cast(pa.float64())
+        return pc.if_else(pc.is_nan(cells), None, cells)
+    return cells.cast(pa.string()) if pa.types.is_null(cells.type) else cells
 
 
 def _groups(name: str, values: object, rows: int) -> pa.Array:
-    groups = _column(name, "groups", values, rows)
+    groups = _names(name, "groups", values, rows)
     if groups.null_count:
         row = pc.index(groups.is_null(), True).as_py()
         raise InputError(f"{name}, row {row}: the group is missing")
@@ -337,12 +299,5 @@ def _groups(name: str, values: object, rows: int) -> pa.Array:
 
 
 def as_labels(name: str, values: object, rows: int) -> pa.Array:
-    """One label a row. Labels such as 3.0 become integers, to match a file that says 3."""
-    labels = _column(name, "labels", values, rows)
-    if pa.types.is_floating(labels.type) or pa.types.is_decimal(labels.type):
-        try:
-            return labels.cast(pa.int64())
-        except pa.ArrowInvalid:
-            return labels.cast(pa.float64())
-    plain = pa.types.is_integer(labels.type) or pa.types.is_boolean(labels.type)
-    return labels if plain else labels.cast(pa.string())
+    """Labels that are given beside the rows, read as they would be in a column of a frame."""
+    return labels_of(column_beside(name, "labels", values, rows))

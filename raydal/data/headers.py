@@ -37,12 +37,37 @@ def is_filler(text: str) -> bool:
     return bool(re.search(FILLER, text))
 
 
+def usual_width(rows: Sequence[Row]) -> int:
+    widths = Counter(len(row.cells) for row in rows)
+    return max(widths, key=lambda each: (widths[each], each))
+
+
+def joined_names(levels: Sequence[Sequence[str]]) -> list[str]:
+    """One name a column, from a header of several rows with group headings in the upper ones.
+
+    A column keeps its own name, the lowest. Where that repeats, its headings go before it.
+    """
+    columns = list(zip(*levels, strict=True))
+    own = [next(filter(None, reversed(column)), "") for column in columns]
+    spread = [list(itertools.accumulate(row, _or_left)) for row in levels[:-1]]
+    counts = Counter(map(key, own))
+    return [
+        " ".join(dict.fromkeys(filter(None, [*(row[at] for row in spread), name])))
+        if name and counts[key(name)] > 1
+        else name
+        for at, name in enumerate(own)
+    ]
+
+
+def _or_left(left: str, cell: str) -> str:
+    return cell or left
+
+
 def find_heading(table: str, rows: Sequence[Row], request: Request) -> Heading:
     """What the first `rows` of a `table`, none of them filler, show of its form."""
     if not rows:
         raise InputError(f"{table} is empty: check that it was saved whole")
-    names, widths = request.likely_names(), Counter(len(row.cells) for row in rows)
-    width = max(widths, key=lambda each: (widths[each], each))
+    names, width = request.likely_names(), usual_width(rows)
     found = [_uncommented(row, width) for row in rows]
     grid = [(row.cells + [""] * width)[:width] for row in found]
     cells = blanked(pa.array(itertools.chain(*grid), pa.string()))
@@ -55,7 +80,10 @@ def find_heading(table: str, rows: Sequence[Row], request: Request) -> Heading:
     best = max(above, key=lambda row: _fitness(row, names), default=None)
     # R leaves out the heading of its row names. Other programs end only data rows in a separator.
     unheaded = bool(best and len(best.cells) < width and filled[heading:, -1].any())
-    skipped = ", ".join(str(row.line) for row in found[:heading] if row != best)
+    header, used = best and ([""] * unheaded + best.cells + [""])[:width], [best]
+    if best and request.as_shown and len(levels := _levels(grid[:heading], found.index(best))) > 1:
+        header, used = joined_names([grid[n] for n in levels]), [found[n] for n in levels]
+    skipped = ", ".join(str(row.line) for row in found[:heading] if row not in used)
     mark = decimal_mark(cells[heading * width :])
     notes = {
         f"{table}: left out above the data, as titles or units: line {skipped}": skipped,
@@ -64,11 +92,30 @@ def find_heading(table: str, rows: Sequence[Row], request: Request) -> Heading:
     }
     return Heading(
         width,
-        best and ([""] * unheaded + best.cells + [""])[:width],
+        header,
         found[heading - 1].line if heading else found[0].line - 1,
         mark,
         [note for note, holds in notes.items() if holds],
     )
+
+
+def _levels(grid: Sequence[list[str]], best: int) -> range:
+    """The rows of the header: the `best` one, and those that it heads or that head it."""
+    first = last = best
+    while first and _heads(grid[first - 1], grid[first]):
+        first -= 1
+    while last + 1 < len(grid) and _heads(grid[last], grid[last + 1]):
+        last += 1
+    return range(first, last + 1)
+
+
+def _heads(upper: list[str], lower: list[str]) -> bool:
+    """Whether a cell of the `upper` row spans two of the `lower`. A lone first cell is a title."""
+    spans = (
+        lower[at] and lower[at - 1] and upper[at - 1] and upper[at] in ("", upper[at - 1])
+        for at in range(1, len(upper))
+    )
+    return any(upper[1:]) and any(spans)
 
 
 def _uncommented(row: Row, width: int) -> Row:
@@ -136,6 +183,9 @@ def _heading_rows(
     if header is None or (first_data < header and is_data(header)):
         return min(first_data, len(grid) - 1)
     end = header + 1
-    while end < min(limit, len(grid) - 1) and words[end] and not numbers[end].any():
+    while end < min(limit, len(grid) - 1) and not numbers[end].any():
+        own_names = _heads(grid[end - 1], grid[end]) and (times[end][filled[end]] == 1).all()
+        if not (words[end] or own_names):
+            break
         end += 1
     return end

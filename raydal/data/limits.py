@@ -8,13 +8,16 @@ from raydal.errors import InputError
 
 FEWEST_ROWS = 20
 """The fewest rows of a domain that a classifier learns from."""
+FEWEST_ROWS_A_VALUE = 5
+"""A run stores a category's value or a word only if so many rows have it. Rarer ones may be a
+person's name or diagnosis, and a model can learn little from them."""
 MOST_ROWS = 100_000_000
 MOST_COLUMNS = 200_000
 MOST_VALUES = 4_000_000_000
 MOST_CLASSES = 1000
 MOST_CATEGORIES = 1_000_000
 FEWEST_TARGET_LABELS, MOST_TARGET_LABELS = 5, 5000
-MOST_IMAGES = 2_000_000
+MOST_FILES = 2_000_000
 LARGEST_TEXT_BYTES = 16_000_000_000
 LARGEST_IMAGE_BYTES = 256 << 20
 LONGEST_LINE = 16 << 20

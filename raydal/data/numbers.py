@@ -10,10 +10,15 @@ import pyarrow.compute as pc
 Mark = Literal[".", ","]
 
 GAPS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?")
+SPREADSHEET_ERRORS = (
+    *("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#n/a"),
+    *("#spill!", "#calc!", "#error!"),
+)
 GAPS_AMONG_NUMBERS = (
     *GAPS,
+    *SPREADSHEET_ERRORS,
     *("none", "missing", "-", "--", "–", "—", ".", "\\n", "n.a.", "-nan"),
-    *("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
+    *("unknown", "unk", "not known", "not available", "not recorded", "n.d.", "nat"),
 )
 
 _OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
@@ -58,6 +63,19 @@ def normalised(cells: pa.Array, form: Literal["NFC", "NFKC"]) -> pa.Array:
     coded = cells.dictionary_encode()
     distinct = [unicodedata.normalize(form, text) for text in coded.dictionary.to_pylist()]
     return pa.array(distinct, pa.string()).take(coded.indices)
+
+
+def with_plain_digits(cells: pa.Array) -> pa.Array:
+    """Text with the digits of any script, such as ４ or ٤, as 0 to 9."""
+    cells = normalised(cells, "NFKC")
+    if not pc.match_substring_regex(cells, r"[^\PN0-9]").true_count:
+        return cells
+
+    def plain(text: str) -> str:
+        digits = re.sub(r"\d", lambda found: str(int(found[0])), text)
+        return digits.replace("٫", ".").replace("٬", "")
+
+    return pa.array([text and plain(text) for text in cells.to_pylist()], pa.string())
 
 
 def parse(cells: pa.Array, usual: Mark | None, *, multiples: bool = True) -> Parsed:
@@ -111,7 +129,7 @@ def _bare(
 
     A word on only some of the numbers may change their size, so it is no common unit.
     """
-    cells = normalised(cells, "NFKC")
+    cells = with_plain_digits(cells)
     for pattern, replacement in _MULTIPLES * multiples + _RESPELLINGS:
         cells = pc.replace_substring_regex(cells, pattern, replacement)
     parts = pc.extract_regex(cells, _WITH_UNIT)

@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 from PIL import Image, ImageOps
 
+from raydal.data.deep_images import FULL_WINDOW, Window, as_bytes, deep_values, windows_of
 from raydal.data.domain import Domain, Files
 from raydal.data.limits import check_size
 from raydal.errors import InputError
@@ -33,15 +34,31 @@ def _opened(name: str, content: bytes) -> Iterator[Image.Image]:
         raise InputError(f"{name} is cut off, or is not an image: remove it") from None
 
 
-def decode(name: str, content: bytes, least_side: int) -> Image.Image:
+def deep_windows(name: str, files: Files) -> tuple[Window, ...]:
+    """The window of the files that have more than 8 bits a channel, if any have."""
+
+    def deep_images() -> Iterator[np.ndarray]:
+        for path, content in files:
+            with _opened(f"{name}/{path}", content) as file:
+                if (values := deep_values(file, content)) is not None:
+                    yield values
+
+    return windows_of(deep_images())
+
+
+def decode(
+    name: str, content: bytes, least_side: int, windows: Sequence[Window] = ()
+) -> Image.Image:
     """The image upright, in RGB and on white. A JPEG may come reduced, for speed."""
     with _opened(name, content) as file:
         file.draft("RGB", (2 * least_side, 2 * least_side))
-        image = ImageOps.exif_transpose(file)
-        if image.mode.startswith("I"):
-            image = Image.fromarray((np.asarray(image) // 257).clip(0, 255).astype(np.uint8))
-        elif image.mode == "F":
-            raise InputError(f"{name} holds floating-point pixels: save such images in an .npz")
+        image: Image.Image = file
+        # Of colour over the full range, the high bytes that Pillow reads are right already.
+        plain_colour = file.mode.startswith("RGB") and set(windows) <= {FULL_WINDOW}
+        if not plain_colour and (values := deep_values(file, content)) is not None:
+            image = Image.fromarray(as_bytes(values, windows))
+            image.getexif()[_ORIENTATION] = file.getexif().get(_ORIENTATION, 1)
+        image = ImageOps.exif_transpose(image)
         if image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -84,7 +101,8 @@ def as_pixels(domain: Domain, side: int = LARGEST_SIDE, shape: tuple[int, ...] =
     check_size(domain.name, (len(domain), 3, *size), 1)
     x = np.empty((len(domain), 3, *size), np.uint8)
     for row, (path, content) in zip(x, domain.files, strict=True):
-        image = decode(f"{domain.name}/{path}", content, max(size)).resize((size[1], size[0]))
+        image = decode(f"{domain.name}/{path}", content, max(size), domain.windows)
+        image = image.resize((size[1], size[0]))
         row[:] = np.atleast_3d(np.asarray(image.convert(mode))).transpose(2, 0, 1)
     grey = mode == "L" if channels else (x[:, :1] == x[:, 1:]).all()
     return replace(domain, x=x[:, :1].copy() if grey else x, files=None, notes=notes)

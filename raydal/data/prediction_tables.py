@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from raydal.data.column_matching import role_columns
 from raydal.data.column_types import infer_type
 from raydal.data.columns import Column
-from raydal.data.domain import Domain, as_labels, codes, label_key, make_domain
+from raydal.data.domain import Domain, make_domain
+from raydal.data.labels import codes, label_key, labels_of
 from raydal.data.readers import check_options, read_sheet
 from raydal.data.roles import Layout, Request, StoredType, find, key
 from raydal.errors import InputError, listed, no_such
@@ -62,7 +63,7 @@ def _read(
         raise no_such(f"{name} has no column of true labels", request.label or "label", names)
     if source and request.id and ids is None:
         raise no_such(f"{name} has no column", request.id, names)
-    labels = truth and as_labels(name, truth.labels(), table.num_rows)
+    labels = truth and labels_of(truth)
     classes = source.classes if source else Domain(name, np.empty(0), labels).classes().sort()
     if len(classes) < 2:
         raise InputError(f"{name} has fewer than two classes")
@@ -83,7 +84,7 @@ def _read(
     domain = make_domain(
         name,
         np.concatenate([found[model] for model in models], axis=1),
-        labels and labels.take(rows),
+        None,
         ids and ids.names().take(rows),
         columns=tuple(f"{model}:{label}" for model in models for label in classes.to_pylist()),
         layout=Layout(
@@ -95,11 +96,12 @@ def _read(
         ),
         notes=tuple(notes),
     )
-    return PredictionTable(domain, models, classes)
+    labelled = dataclasses.replace(domain, labels=labels and labels.take(rows))
+    return PredictionTable(labelled, models, classes)
 
 
 def _check_same(truth: Column, blocks: NDArray[np.int64]) -> None:
-    labels = truth.labels().dictionary_encode().indices.fill_null(-1).to_numpy()[blocks]
+    labels = labels_of(truth).dictionary_encode().indices.fill_null(-1).to_numpy()[blocks]
     if (differ := labels != labels[0]).any():
         raise truth.refusal(
             int(blocks[differ][0]), "another model has another label for this row: make them agree"
@@ -195,9 +197,9 @@ def _single_column(
     column: Column, classes: pa.Array, note: Callable[[str], None]
 ) -> Probabilities | None:
     """Probabilities from one column of labels or of P(class 1). None for anything else."""
-    if pa.types.is_nested(column.cells.type):
+    if not column.is_flat:
         return None
-    labels = as_labels(column.name, column.labels(), len(column.cells))
+    labels = labels_of(column)
     keys = [label_key(label) for label in classes.to_pylist()]
     if pa.types.is_floating(labels.type) and set(keys) in ({0, 1}, {-1, 1}):
         chance = labels.to_numpy(zero_copy_only=False)

@@ -19,11 +19,16 @@ import pyarrow as pa
 
 from raydal.data import arrays, columnar, image_folders
 from raydal.data.column_matching import either_label
+from raydal.data.deep_images import merged
 from raydal.data.delimited import delimited_sheet
 from raydal.data.domain import Domain, make_domain
-from raydal.data.frames import frame_sheet, json_sheet
+from raydal.data.folders import Listing, archive_of, listing
+from raydal.data.frames import frame_sheet
+from raydal.data.json_files import json_sheet
+from raydal.data.labels import in_one_spelling
 from raydal.data.limits import MOST_CLASSES, check_count
 from raydal.data.named import NAMED, NAMED_IMAGE_FOLDERS
+from raydal.data.packed_tables import table_files
 from raydal.data.roles import OVERRIDES, Request, find, key, places
 from raydal.data.sheets import Sheet
 from raydal.data.spreadsheets import workbook_sheet
@@ -59,6 +64,8 @@ _SHEETS: dict[str, Callable[[Path, Request], Sheet]] = {
     **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], columnar.arrow_sheet),
     **dict.fromkeys([".xlsx", ".xlsm"], workbook_sheet),
 }
+_FILES_FOR_PRIVACY = 100
+"""So many of a folder's files stand for the permissions of all."""
 _JSON = {".jsonl", ".ndjson", ".json"}
 _UNREAD = {
     **dict.fromkeys(
@@ -70,11 +77,14 @@ _UNREAD = {
 
 
 @contextlib.contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    if not (path.exists() or image_folders.archive_of(path)):
+def _reading(path: Path, request: Request) -> Iterator[None]:
+    if not (path.exists() or archive_of(path)):
         raise no_such("there is no file or data set", str(path), [*NAMED, *NAMED_IMAGE_FOLDERS])
     if kind := _UNREAD.get(path.suffix.lower()):
         raise InputError(f"{path.name} is {kind}: save it as .csv, .xlsx, .parquet or .npz")
+    if path.is_file() and not path.stat().st_size:
+        raise InputError(f"{path.name} is empty: check that it was saved whole")
+    request.inputs.paths.append(archive_of(path) or path)
     try:
         yield
     except InputError:
@@ -84,25 +94,37 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _read_path(path: Path, request: Request, classes: Sequence[str] = ()) -> Iterator[Domain]:
-    suffix = path.suffix.lower()
-    with _reading(path):
-        if path.is_dir() or image_folders.archive_of(path):
-            yield from image_folders.read_image_folder(path, request, classes)
-        elif suffix in _ARRAYS:
-            yield from _ARRAYS[suffix](path, request)
-        elif isinstance(sheet := _file_sheet(path, request), Sheet):
-            yield from domains(sheet, request)
-        else:
-            yield from read_svmlight(sheet, request)
+    with _reading(path, request):
+        match found := _opened(path, request):
+            case Sheet():
+                yield from domains(found, request)
+            case TextFile():
+                yield from read_svmlight(found, request)
+            case Path():
+                yield from _ARRAYS[found.suffix.lower()](found, request)
+            case _:
+                yield from image_folders.read_image_folder(path, found, request, classes)
 
 
-def _file_sheet(path: Path, request: Request) -> Sheet | TextFile:
-    """The file's cells, or its text if it is svmlight."""
+def _opened(path: Path, request: Request) -> Sheet | TextFile | Path | Listing:
+    """A table's cells, the text of svmlight, the path of a file of arrays, or a folder's images."""
+    if path.is_dir() or archive_of(path):
+        files = listing(path)
+        if path.is_dir():
+            request.inputs.paths += [path / file for file in [*files][:_FILES_FOR_PRIVACY]]
+        if not (table := table_files(path, files, request)):
+            return files
+        folder, parts = table
+        if _SHEETS.get(parts[0].suffix.lower()) is columnar.parquet_sheet:
+            return columnar.parts_sheet(path.resolve().name, folder, parts, request)
+        (path,) = parts
+    if path.suffix.lower() in _ARRAYS:
+        return path
     if reader := _SHEETS.get(path.suffix.lower()):
         return reader(path, request)
     file = TextFile.of(path, request)
     if _JSON.intersection(map(str.lower, path.suffixes[-2:])):
-        return json_sheet(file)
+        return json_sheet(file, request)
     return file if is_svmlight(file) else delimited_sheet(file, request)
 
 
@@ -129,7 +151,7 @@ def batches(data: object, name: str, request: Request, folder: Path) -> Iterator
         if label := rows.layout and rows.layout.role("label"):
             rows = rows.noted(f'column "{label}" gives way to the labels beside it')
         yield rows.labelled(data[1])
-    elif sheet := frame_sheet(name, data):
+    elif sheet := frame_sheet(name, data, request):
         yield from domains(sheet, request)
     else:
         yield make_domain(name, data)
@@ -173,10 +195,13 @@ def check_options(request: Request, found: Sequence[Domain], given: Iterable[obj
                 raise no_such(f"--{option}: no table has a column", name, names)
     firsts = (data[0] if isinstance(data, tuple) else data for data in given)
     paths = (request.path(data) for data in firsts if isinstance(data, str | os.PathLike))
-    files = [path.name.lower() for path in paths if path.is_file()]
-    binary = (*_ARRAYS, *_SHEETS, *image_folders.ARCHIVES)
-    if request.encoding and all(file.endswith(binary) for file in files):
-        raise InputError("--encoding is for text files, and none is given")
+    files = [path.name.lower() for path in paths if path.exists() or archive_of(path)]
+    no_text = all(domain.images for domain in found) or all(
+        file.endswith((*_ARRAYS, *_SHEETS)) for file in files
+    )
+    for option in ("encoding", "separator"):
+        if getattr(request, option) and no_text:
+            raise InputError(f"--{option} is for text files, and none is given")
     arrays = any(file.endswith(tuple(_ARRAYS)) for file in [*files, str(request.label).lower()])
     for option in ("label", "id"):
         if getattr(request, option) and not (tables or arrays):
@@ -197,23 +222,30 @@ def require_roles(request: Request, *, labelled: Domain, identified: Domain) -> 
 
 def _read(data: object, name: str, request: Request, folder: Path) -> Domain:
     (domain,) = batches(data, name, dataclasses.replace(request, batch=None), folder)
-    if request.width is not None:
-        return domain
-    if domain.labels is None and str(request.label).lower().endswith(".npy"):
-        with _reading(path := request.path(str(request.label))):
+    if (
+        request.width is None
+        and domain.labels is None
+        and str(request.label).lower().endswith(".npy")
+    ):
+        with _reading(path := request.path(str(request.label)), request):
             domain = domain.labelled(np.array(arrays.load_npy(path)))
-    if request.needs_labels and domain.labels is not None:
+    if request.needs_labels and domain.labels is not None and not domain.files:
+        labels = in_one_spelling(domain.labels)
+        if not labels.equals(domain.labels):
+            note = "labels that differ only in letter case or a full stop are one class"
+            domain = dataclasses.replace(domain, labels=labels).noted(note)
+    if request.needs_labels and request.width is None and domain.labels is not None:
         check_count(domain.name, len(domain.classes()), MOST_CLASSES, "different labels")
     return domain
 
 
 def read_sheet(data: object, name: str, request: Request) -> tuple[Sheet, pa.Table]:
     """A table's raw cells, for a caller that does not take them for features."""
-    if sheet := frame_sheet(name, data):
+    if sheet := frame_sheet(name, data, request):
         return sheet, sheet.whole()
     if isinstance(data, str | os.PathLike):
-        with _reading(path := request.path(data)):
-            if isinstance(found := _file_sheet(path, request), Sheet):
+        with _reading(path := request.path(data), request):
+            if isinstance(found := _opened(path, request), Sheet):
                 return found, found.whole()
     raise InputError(f"{name} must be a table: a path or a data frame")
 
@@ -267,6 +299,8 @@ def read_domains(
             place, found = widest, read_like(widest, wider)
     identified = next((domain for domain in found if domain.ids is not None), found[place])
     found = _settled(found, found[place], identified, request, [data for _, data in named])
+    windows = merged(window for domain in found for window in domain.windows)
+    found = [dataclasses.replace(domain, windows=windows) for domain in found]
     if isinstance(given, Mapping):
         return [dataclasses.replace(d, name=str(k)) for d, k in zip(found, given, strict=True)]
     return found

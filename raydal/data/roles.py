@@ -7,11 +7,13 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import pydantic
 
-from raydal.data.dates import Order
+from raydal.data.dates import LATEST_SHORT_YEAR, Order
+from raydal.data.durations import OneColon
+from raydal.data.inputs import Inputs
 from raydal.data.numbers import Mark
 from raydal.errors import InputError
 
@@ -24,6 +26,7 @@ OVERRIDES = ("keep", "categorical", "drop")
 LABEL_NAMES = ("label", "labels", "class", "target", "y")
 """Only the first is taken for the labels whatever it holds."""
 
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _COMPATIBLE = [("id", "group"), ("keep", "categorical")]
 
 
@@ -86,7 +89,17 @@ class StoredType(ColumnType):
     """Whether --keep or --categorical names it, so that no rule may leave it out."""
     unit: str | None = ""
     """What was taken off its numbers, such as "kg". None in format 1, which did not record it."""
+    missing_codes: tuple[float, ...] = ()
+    """The numbers, or the dates in seconds, that stand for "unknown"."""
+    length: int = 0
+    """How many numbers each cell lists, if the cells are lists."""
+    one_colon: OneColon | None = None
+    """What 43:53 counts, if the numbers are durations."""
     date_order: Order | None = None
+    latest_year: int = LATEST_SHORT_YEAR
+    """The latest year that two digits can mean."""
+    zone: str | None = None
+    """The time zone that times are converted to. Without one, clocks are read as written."""
 
 
 class Layout(pydantic.BaseModel):
@@ -102,18 +115,11 @@ class Layout(pydantic.BaseModel):
     text_ids: bool = False
     sparse: bool = False
     """Whether the names are svmlight's indices."""
-
-    @pydantic.model_validator(mode="before")
-    @classmethod
-    def _from_format_1(cls, fields: Any) -> Any:
-        if not (isinstance(fields, dict) and "kinds" in fields):
-            return fields
-        roles = {fields.get("label"): "label", fields.get("id"): "id"}
-        columns = [
-            {"name": name, "kind": roles.get(name, kind.replace("text", "category")), "unit": None}
-            for name, kind in zip(fields["names"], fields["kinds"], strict=True)
-        ]
-        return {**fields, "columns": columns}
+    code_page: str | None = None
+    """The encoding of text files that are not Unicode, where it is known."""
+    as_shown: bool = True
+    """Whether merged cells, padded codes and headers of several rows are read as a sheet shows
+    them. Otherwise each cell counts by its stored value, and one row is the header."""
 
     @property
     def names(self) -> list[str]:
@@ -139,6 +145,7 @@ class Request:
     keep: Sequence[str] = ()
     drop: Sequence[str] = ()
     encoding: str | None = None
+    separator: str | None = None
     needs_labels: bool = False
     """Whether the labels' column may be guessed."""
     like: Layout | None = None
@@ -147,8 +154,12 @@ class Request:
     """How many features the reference domain has, even if it is no table."""
     batch: int | None = None
     """The most rows to yield at a time. The columns then take their types from `like`."""
+    windows: tuple[tuple[float, float], ...] = ()
+    """Those through which a run reads images of more than 8 bits."""
     home: str | None = field(default_factory=lambda: os.environ.get("HOME"))
     """The home folder, read early since HOME is elsewhere while Ray starts."""
+    inputs: Inputs = field(default_factory=Inputs)
+    """The files that have been read for this request, and for those made from it."""
 
     def __post_init__(self) -> None:
         # In Python a column's name may come as an integer, and one name without a list.
@@ -170,6 +181,22 @@ class Request:
             "".encode(self.encoding or "utf-8")
         except LookupError:
             raise InputError(f'there is no encoding "{self.encoding}": try cp1252') from None
+        separator = _SEPARATOR_NAMES.get(self.separator or "", self.separator)
+        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+            raise InputError(
+                f'the separator must be one character, "tab" or "space", not "{separator}"'
+            )
+        object.__setattr__(self, "separator", separator)
+
+    @property
+    def as_shown(self) -> bool:
+        return self.like is None or self.like.as_shown
+
+    def for_files(self) -> "Request":
+        """A request with no options but those that say how files are opened."""
+        return Request(
+            encoding=self.encoding, separator=self.separator, home=self.home, inputs=self.inputs
+        )
 
     def path(self, given: str | os.PathLike[str]) -> Path:
         parts = Path(given).parts

@@ -5,7 +5,7 @@ import collections
 import numpy as np
 import pyarrow as pa
 
-from raydal.data.domain import label_key
+from raydal.data.labels import label_key
 
 
 def row_ids(ids: pa.Array | pa.ChunkedArray | None, rows: int) -> pa.Array:

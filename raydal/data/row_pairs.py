@@ -21,7 +21,7 @@ def read_row_pairs(given: object, a: Domain, b: Domain, request: Request) -> np.
         if cells.ndim != 2 or cells.shape[1] != 2:
             raise InputError(f"{_NAME} have the shape {cells.shape}: give two values a pair")
         given = pa.table([pa.array(map(str, each), pa.string()) for each in cells.T], ["a", "b"])
-    sheet, table = read_sheet(given, _NAME, Request(encoding=request.encoding, home=request.home))
+    sheet, table = read_sheet(given, _NAME, request.for_files())
     columns = sheet.columns(table)
     names = [column.name for column in columns]
     places = [find(name, names) for name in "ab"] if sheet.named else list(range(len(names)))

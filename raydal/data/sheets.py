@@ -1,14 +1,17 @@
 """A table's raw cells, as every reader hands them over."""
 
 import itertools
+import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from raydal.data.columns import Column
+from raydal.data.dates import DAY
 from raydal.data.headers import FILLER
 from raydal.data.limits import check_size
 from raydal.data.numbers import Mark
@@ -27,6 +30,7 @@ class Sheet:
     named: bool = True
     place: Callable[[int], str] = "row {}".format
     mark: Mark | None = None
+    code_page: str | None = None
     has_nulls: bool = True
     notes: list[str] = field(default_factory=list)
 
@@ -51,22 +55,64 @@ class Sheet:
         if repeated := [name for name, count in Counter(given).items() if name and count > 1]:
             raise InputError(f'{self.name} has two columns called "{repeated[0]}"')
 
-        def column(place: int, cells: pa.ChunkedArray) -> Column:
-            name = given[place] or "unnamed " * self.named + str(place + 1)
-            if categorical := pa.types.is_dictionary(cells.type):
-                chunks = [_plain(chunk.dictionary).take(chunk.indices) for chunk in cells.chunks]
-                cells = pa.chunked_array(chunks)
-            return Column(name, _plain(cells), where, self.mark, self.has_nulls, categorical)
+        def place(row: int) -> str:
+            return self.place(first_row + row)
 
-        def where(row: int) -> str:
-            return f"{self.name}, {self.place(first_row + row)}"
+        return [
+            as_column(
+                given[at] or "unnamed " * self.named + str(at + 1),
+                cells,
+                self.name,
+                place,
+                mark=self.mark,
+                has_nulls=self.has_nulls,
+            )
+            for at, cells in enumerate(table.columns)
+        ]
 
-        return list(itertools.starmap(column, enumerate(table.columns)))
+
+def as_column(
+    name: str,
+    cells: pa.ChunkedArray,
+    table: str,
+    place: Callable[[int], str] = "row {}".format,
+    *,
+    mark: Mark | None = None,
+    has_nulls: bool = True,
+) -> Column:
+    """Arrow's `cells` of any type as a column."""
+    if categorical := pa.types.is_dictionary(cells.type):
+        cells = pa.chunked_array([_plain(c.dictionary).take(c.indices) for c in cells.chunks])
+    return Column(name, _plain(cells), table, place, mark, has_nulls, categorical)
 
 
 def _plain(cells: pa.Array) -> pa.Array:
-    """Arrow's three types of text as one."""
-    return cells.cast(pa.string()) if cells.type in ("large_string", "string_view") else cells
+    """Arrow's many types as the few that a `Column` knows."""
+    kind = cells.type
+    if isinstance(kind, pa.BaseExtensionType):
+        storage = cells.cast(kind.storage_type)
+        if kind.extension_name == "arrow.uuid":
+            return _mapped(storage, lambda value: str(uuid.UUID(bytes=value)), pa.string())
+        return _plain(storage)
+    if pa.types.is_interval(kind):
+        return _mapped(cells, _microseconds, pa.duration("us"))
+    if pa.types.is_fixed_size_binary(kind):
+        return _mapped(cells, bytes.hex, pa.string())
+    if pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind):
+        return cells.cast(pa.binary())
+    if getattr(kind, "value_type", None) in ("string", "large_string", "string_view"):
+        return _mapped(cells, lambda words: ", ".join(filter(None, words)), pa.string())
+    return cells.cast(pa.string()) if kind in ("large_string", "string_view") else cells
+
+
+def _mapped(cells: pa.Array, function: Callable[[Any], object], kind: pa.DataType) -> pa.Array:
+    values = pa.array([None if v is None else function(v) for v in cells.to_pylist()], kind)
+    return pa.chunked_array([values]) if isinstance(cells, pa.ChunkedArray) else values
+
+
+def _microseconds(interval: pa.MonthDayNano) -> int:
+    """An interval's length, with months of 30 days as in SQL."""
+    return int((30 * interval.months + interval.days) * DAY * 10**6 + interval.nanoseconds // 1000)
 
 
 def data_rows(sheet: Sheet, parts: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -1,48 +1,62 @@
-"""Excel workbooks, read by openpyxl."""
+"""Excel workbooks as their sheets show them. openpyxl reads the cells."""
 
-import itertools
+import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from raydal.data.frames import as_cells
 from raydal.data.headers import Row, find_heading, is_filler
 from raydal.data.limits import check_size, check_unpacking
-from raydal.data.roles import Request
+from raydal.data.roles import Request, key
 from raydal.data.sheets import Sheet, data_rows
 
 _HEAD_ROWS = 200
+_MERGED = re.compile(rb"<(?:\w+:)?mergeCell ref=[\"']([A-Z]+\d+:[A-Z]+\d+)")
+_PADDED = re.compile(r'(?:0|[-/ ()]|\\.|"[^"]*")*')
+"""A number format of zeros and fixed text, such as 00000 or 000-00-0000."""
+_SMALL_SHEET = 0.1
 
-Values = tuple[object, ...]
+
+class _Page(NamedTuple):
+    title: str
+    rows: list[list[object]]
+    """Equally long rows, from the sheet's first row and first column."""
+    merged: list[tuple[int, int, int, int]]
+    """Each merged range's first column and row, and its last, counted from 1."""
+
+    @property
+    def filled(self) -> int:
+        return sum(len(row) - row.count(None) for row in self.rows)
 
 
 def workbook_sheet(path: Path, request: Request) -> Sheet:
-    """The visible worksheet whose first rows have the most filled cells."""
     import openpyxl  # slow to import
 
     with zipfile.ZipFile(path) as archive:
         check_unpacking(path.name, path.stat().st_size, sum(e.file_size for e in archive.filelist))
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        pages = [page for page in book.worksheets if page.sheet_state == "visible"]
-        for page in pages:
-            page.reset_dimensions()  # Some programs state them wrongly.
-        page = max(pages, key=lambda p: sum(map(_filled, itertools.islice(p.values, _HEAD_ROWS))))
-        rows = list(_trimmed(path.name, page.values))
-    left = min((next(i for i, v in enumerate(r) if v is not None) for r in rows if r), default=0)
-    width = max(map(len, rows), default=0)
-    rows = [(row + (None,) * (width - len(row)))[left:] for row in rows]
-    lines = [n for n, row in enumerate(rows, 1) if not is_filler("".join(_as_text(row)))]
-    heading = find_heading(
-        path.name, [Row(n, _as_text(rows[n - 1])) for n in lines[:_HEAD_ROWS]], request
-    )
-    lines = [line for line in lines if line > heading.start]
-    columns = [as_cells([row[at] for row in rows[heading.start :]]) for at in range(heading.width)]
+        visible = [page for page in book.worksheets if page.sheet_state == "visible"]
+        page = _with_the_data([_read(path.name, each, request) for each in visible], request)
+    width = len(page.rows[0]) if page.rows else 0
+    left = next((at for at in range(width) if any(r[at] is not None for r in page.rows)), 0)
+
+    def filled_rows(start: int) -> Iterator[Row]:
+        rows = (Row(n, _as_text(row[left:])) for n, row in enumerate(page.rows[start:], start + 1))
+        return (row for row in rows if not is_filler("".join(row.cells)))
+
+    head = [row for row, _ in zip(filled_rows(0), range(_HEAD_ROWS), strict=False)]
+    heading = find_heading(path.name, head, request)
+    _spread_merged(page, heading.start, width - left)
+    lines, body = [row.line for row in filled_rows(heading.start)], page.rows[heading.start :]
+    columns = [as_cells([row[at] for row in body]) for at in range(left, width)]
     table = pa.table(columns, list(map(str, range(heading.width))))
-    chosen = [f'{path.name}: of its {len(pages)} sheets, "{page.title}" is read'] * (len(pages) > 1)
+    chosen = f'{path.name}: of its {len(visible)} sheets, "{page.title}" is read'
     sheet = Sheet(
         path.name,
         heading.header or [""] * heading.width,
@@ -51,23 +65,71 @@ def workbook_sheet(path: Path, request: Request) -> Sheet:
         place=lambda row: f"row {lines[row]}",
         mark=heading.mark,
         has_nulls=False,
-        notes=chosen + heading.notes,
+        notes=[chosen, *heading.notes] if len(visible) > 1 else heading.notes,
     )
     return sheet
 
 
-def _filled(row: Values) -> int:
-    return sum(value is not None for value in row)
+def _read(name: str, worksheet: Any, request: Request) -> _Page:
+    from openpyxl.utils import range_boundaries
+
+    worksheet.reset_dimensions()  # Some programs state them wrongly.
+    rows, width = list[list[object]](), 0
+    for cells in worksheet.rows:
+        row = [_shown(cell) if request.as_shown else cell.value for cell in cells]
+        while row and row[-1] is None:
+            row.pop()
+        check_size(name, (len(rows), width := max(width, len(row))), 64)
+        rows.append(row)
+    # openpyxl lists merged ranges only if it holds the whole workbook, at 400 bytes a cell.
+    with worksheet._get_source() as source:
+        ranges = _MERGED.findall(source.read()) if request.as_shown else []
+    merged = [range_boundaries(each.decode()) for each in ranges]
+    return _Page(worksheet.title, [row + [None] * (width - len(row)) for row in rows], merged)
 
 
-def _as_text(row: Values) -> list[str]:
+def _shown(cell: Any) -> object:
+    """A cell's value, or its text if its format pads a code with zeros."""
+    value = cell.value
+    if type(value) is not int or value < 0:
+        return value
+    format = cell.number_format.partition(";")[0]
+    if "00" not in format or not _PADDED.fullmatch(format):
+        return value
+    pieces = re.findall(r'\\.|"[^"]*"|.', format)
+    digits = list(str(value).zfill(places := pieces.count("0")))
+    # Digits that have no place of their own go to the first.
+    digits[: len(digits) - places + 1] = ["".join(digits[: len(digits) - places + 1])]
+    return "".join(digits.pop(0) if p == "0" else p.strip('"\\') for p in pieces)
+
+
+def _with_the_data(pages: list[_Page], request: Request) -> _Page:
+    """The sheet whose header has the most known names, such as the label's, and else the fullest.
+
+    One such name does not count on a small sheet, which may be a legend or a summary.
+    """
+    names, most = request.likely_names(), max(page.filled for page in pages)
+
+    def fitness(page: _Page) -> tuple[int, int]:
+        head = ({key(v) for v in row if isinstance(v, str)} for row in page.rows[:_HEAD_ROWS])
+        known = max((len(names & row) for row in head), default=0)
+        return (0 if known == 1 and page.filled < _SMALL_SHEET * most else known), page.filled
+
+    return max(pages, key=fitness)
+
+
+def _spread_merged(page: _Page, start: int, width: int) -> None:
+    """Below the header, give each merged cell's value to all its rows and columns.
+
+    A cell across the table's whole `width` is a subheading or a footnote, and is emptied.
+    """
+    for left, top, right, bottom in page.merged:
+        if start < top <= len(page.rows) and left <= len(page.rows[0]):
+            across = right - left + 1 >= width > 1
+            value = None if across else page.rows[top - 1][left - 1]
+            for row in page.rows[top - 1 : bottom]:
+                row[left - 1 : right] = [value] * len(row[left - 1 : right])
+
+
+def _as_text(row: list[object]) -> list[str]:
     return ["" if value is None else str(value).strip() for value in row]
-
-
-def _trimmed(name: str, rows: Iterable[Values]) -> Iterator[Values]:
-    """The rows without their trailing empty cells, within the limits of size."""
-    width = 0
-    for number, row in enumerate(rows):
-        end = max((place + 1 for place, value in enumerate(row) if value is not None), default=0)
-        check_size(name, (number, width := max(width, end)), 64)
-        yield tuple(row[:end])

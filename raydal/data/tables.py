@@ -1,6 +1,7 @@
 """The typed table: each feature is a number, a category, a date or a text, with its gaps kept."""
 
-from collections.abc import Iterator, Sequence
+import collections
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -12,10 +13,12 @@ from numpy.typing import NDArray
 from raydal.data.column_matching import counterparts, role_columns
 from raydal.data.column_types import column_type
 from raydal.data.column_values import Feature, feature
-from raydal.data.domain import Domain, Untyped, as_labels, make_domain
+from raydal.data.columns import Column
+from raydal.data.domain import Domain, Untyped, make_domain
+from raydal.data.labels import labels_of
 from raydal.data.roles import FEATURE_KINDS, ROLES, Layout, Request, StoredType, key
 from raydal.data.sheets import Sheet
-from raydal.errors import InputError
+from raydal.errors import InputError, listed
 
 _VALUES_A_BLOCK = 1 << 17
 _FEWEST_ROWS_FOR_THREADS, _FEWEST_ROWS_TO_DROP_TEXT = 1000, 100_000
@@ -73,13 +76,14 @@ def _untyped(sheet: Sheet, table: pa.Table, request: Request, first_row: int = 0
             for column, type in zip(columns, types, strict=True)
         ]
     text_ids = ids is not None and ids.type == "string"
+    spelling = {"mark": sheet.mark, "code_page": sheet.code_page}
     return Domain(
         sheet.name,
         np.empty((len(table), 0)),
-        label and as_labels(sheet.name, label.labels(), len(table)),
+        label and labels_of(label),
         ids,
         groups,
-        layout=Layout(columns=types, named=sheet.named, mark=sheet.mark, text_ids=text_ids),
+        layout=Layout(columns=types, named=sheet.named, text_ids=text_ids, **spelling),
         notes=tuple(notes),
         untyped=Untyped(columns, matches),
     )
@@ -135,7 +139,7 @@ def _typed(domain: Domain, types: Sequence[StoredType], *, new_rows: bool = Fals
     assert domain.untyped and domain.layout
     final, features = list(types), dict[str, Feature]()
     for at, (column, type) in enumerate(zip(domain.untyped.columns, types, strict=True)):
-        for part in column.unnested() if type.kind in FEATURE_KINDS else ():
+        for part in _parts(column, type):
             features[part.name] = feature(part, type, new_rows=new_rows)
             final[at] = features[part.name].type.model_copy(update={"name": column.name})
     reasons = {
@@ -147,17 +151,33 @@ def _typed(domain: Domain, types: Sequence[StoredType], *, new_rows: bool = Fals
         causes = ", ".join(dict.fromkeys(reasons.values()))
         hint = f": the others are {causes}, which --keep overrules" * bool(causes and not new_rows)
         raise InputError(f"{domain.name} has no columns to learn from{hint}")
-    return make_domain(
+    layout = domain.layout.model_copy(update={"columns": tuple(final)})
+    notes = collections.defaultdict(list)
+    for name, each in features.items():
+        for note in each.notes:
+            notes[note].append(name)
+    domain = domain.noted(*(f"in {listed(names)}, {note}" for note, names in notes.items()))
+    typed = make_domain(
         domain.name,
         _matrix([each.values for each in features.values()]),
-        domain.labels,
+        None,
         domain.ids,
         domain.groups,
         columns=tuple(features),
         levels={name: each.levels for name, each in features.items() if each.levels is not None},
-        layout=domain.layout.model_copy(update={"columns": tuple(final)}),
-        notes=domain.noted(*(f.note for f in features.values())).noted_without(reasons).notes,
+        layout=layout,
+        notes=domain.noted_without(reasons).notes,
     )
+    return replace(typed, labels=domain.labels)
+
+
+def _parts(column: Column, type: StoredType) -> Iterable[Column]:
+    """The columns that a model reads of this one: none, itself, or one for each place of a list."""
+    if type.kind not in FEATURE_KINDS:
+        return []
+    if type.length or hasattr(column.cells.type, "value_type"):
+        return column.unnested(type.length)
+    return [column]
 
 
 def _matrix(columns: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:

@@ -1,16 +1,20 @@
 """Labels that a user gives for some of the target's rows, to learn from."""
 
+import collections
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from raydal.data.columns import Column
-from raydal.data.domain import Domain, as_labels, codes, label_key
-from raydal.data.frames import as_cells, frame_sheet
-from raydal.data.limits import FEWEST_TARGET_LABELS, MOST_TARGET_LABELS, check_count
+from raydal.data.domain import Domain
+from raydal.data.frames import as_cells, column_beside, frame_sheet
+from raydal.data.label_slips import likely_class
+from raydal.data.labels import codes, label_key, label_texts, labels_of
+from raydal.data.limits import FEWEST_TARGET_LABELS, MOST_CLASSES, MOST_TARGET_LABELS, check_count
 from raydal.data.readers import read_sheet
 from raydal.data.roles import Request, find, places
 from raydal.data.row_ids import RowIds
@@ -25,6 +29,10 @@ _MOST_MISFITS, _ROUNDING = 0.1, 0.01
 class TargetLabels(NamedTuple):
     rows: np.ndarray
     labels: list[object]
+
+    def table(self) -> pa.Table:
+        """As a run stores them."""
+        return pa.table({"row": self.rows, "label": pa.array(map(str, self.labels), pa.string())})
 
     def coded(self, classes: pa.Array) -> tuple[np.ndarray, pa.Array]:
         """Each label's number, and the source's `classes` with any new ones after them."""
@@ -46,24 +54,78 @@ class TargetLabels(NamedTuple):
         return codes(labels, every), every
 
 
-def read_target_labels(given: object, target: Domain, request: Request) -> TargetLabels:
-    """From tables with ids and labels, a mapping from ids to labels, or a label for each row."""
-    found: dict[int, object] = {}
+class _Label(NamedTuple):
+    row: int
+    text: str
+    where: Callable[[], str]
+    """Its file and line, for a message."""
+
+
+def with_earlier(given: TargetLabels | None, earlier: pa.Table | None) -> TargetLabels | None:
+    """The labels that a run has stored, and those `given` now, which replace a row's old one."""
+    if earlier is None:
+        return given
+    labels = dict(zip(earlier["row"].to_pylist(), earlier["label"].to_pylist(), strict=True))
+    return _sorted(
+        labels | (dict(zip(given.rows.tolist(), given.labels, strict=True)) if given else {})
+    )
+
+
+def _sorted(labels: Mapping[int, object]) -> TargetLabels:
+    check_count(_NAME, len(labels), MOST_TARGET_LABELS, "rows")
+    return TargetLabels(np.array(sorted(labels)), [labels[row] for row in sorted(labels)])
+
+
+def read_target_labels(
+    given: object, target: Domain, classes: Sequence[str], request: Request
+) -> TargetLabels:
+    """From tables with ids and labels, a mapping from ids to labels, or a label for each row.
+
+    `classes` are the source's, and any that the user has declared new.
+    """
+    found: dict[int, _Label] = {}
     ids = RowIds(target.ids, len(target))
     tables = isinstance(given, list | tuple) and given and all(map(_is_table, given))
     for part in given if tables and isinstance(given, Sequence) else [given]:
-        for row, label in _labelled_rows(part, target, ids, request):
-            if label_key(found.setdefault(row, label)) != label_key(label):
-                both = listed([found[row], label])
-                raise InputError(f'{_NAME} give the id "{ids.texts[row]}" two labels: {both}')
+        for label in _labelled_rows(part, target, ids, classes, request):
+            first = found.setdefault(label.row, label)
+            if label_key(first.text) != label_key(label.text):
+                both = listed([first.text, label.text])
+                raise InputError(f'{_NAME} give the id "{ids.texts[label.row]}" two labels: {both}')
     if len(found) < FEWEST_TARGET_LABELS:
         raise InputError(
             f"{_NAME} cover {len(found)} rows, where {FEWEST_TARGET_LABELS} are the fewest: fill "
             'in the column "label"'
         )
-    check_count(_NAME, len(found), MOST_TARGET_LABELS, "rows")
-    rows = sorted(found)
-    return TargetLabels(np.array(rows), [found[row] for row in rows])
+    labels = _sorted({row: label.text for row, label in found.items()})
+    _check_spelling(list(found.values()), classes, ids)
+    return labels
+
+
+def _check_spelling(labels: list[_Label], classes: Sequence[str], ids: RowIds) -> None:
+    """Refuse a label that is a near miss of a class, or of a commoner new label."""
+    known, keys = list(classes), {*map(label_key, classes)}
+    for text, _ in collections.Counter(label.text for label in labels).most_common():
+        if label_key(text) in keys or len(known) > MOST_CLASSES:
+            continue
+        if likely := likely_class(text, known):
+            label = next(label for label in labels if label.text == text)
+            raise InputError(
+                f'{label.where()} (id {ids.texts[label.row]}): "{text}" is no class, and is likely '
+                f'"{likely}". Correct it, or if it is a new class pass --new-class "{text}"'
+            )
+        known.append(text)
+        keys.add(label_key(text))
+
+
+def _texts(column: Column, classes: Sequence[str]) -> list[str | None]:
+    """Each row's label. A class is taken as it is spelled, even one such as NA or 1.10."""
+    read = [None if label is None else str(label) for label in labels_of(column).to_pylist()]
+    if not column.is_string:
+        return read
+    known = set(classes)
+    spellings = zip(column.cells.to_pylist(), label_texts(column).to_pylist(), read, strict=True)
+    return [next((each for each in some if each in known), some[-1]) for some in spellings]
 
 
 def _is_table(given: object) -> bool:
@@ -72,44 +134,49 @@ def _is_table(given: object) -> bool:
     return named or isinstance(given, os.PathLike) or hasattr(given, "columns")
 
 
-def _row(ids: RowIds, given: object, where: str) -> int:
+def _row(ids: RowIds, given: object, column: Column, line: int) -> int:
     if (row := ids.find(given)) is not None:
         return row
     text = "" if given is None else str(given).strip()
     cause = (
         f'the id "{text}" does not name one of the target\'s rows' if text else "a label has no id"
     )
-    raise InputError(f"{where}: {cause}. If a spreadsheet changed it, label an .xlsx sample")
+    raise InputError(
+        f"{column.where(line)}: {cause}. If a spreadsheet changed it, label an .xlsx sample"
+    )
 
 
 def _labelled_rows(
-    given: Any, target: Domain, ids: RowIds, request: Request
-) -> Iterator[tuple[int, object]]:
-    if isinstance(given, Mapping) and not all(np.ndim(value) == 1 for value in given.values()):
+    given: Any, target: Domain, ids: RowIds, classes: Sequence[str], request: Request
+) -> Iterator[_Label]:
+    request, label_name = request.for_files(), request.label
+    if isinstance(given, Mapping) and not any(
+        np.ndim(v) or isinstance(v, Mapping) for v in given.values()
+    ):
         given = pa.table({"id": as_cells([*given]), "label": as_cells([*given.values()])})
-    if not (isinstance(given, str | os.PathLike) or frame_sheet(_NAME, given)):
+    if not (isinstance(given, str | os.PathLike) or frame_sheet(_NAME, given, request)):
         if np.ndim(given) == 1 and len(given) != len(target):
             raise InputError(
                 f"{target.name} has {len(target):,} rows but {len(given):,} labels: give None for "
                 "each row without one, or a mapping from ids to labels"
             )
-        labels = as_labels(target.name, given, len(target)).to_pylist()
-        yield from ((row, label) for row, label in enumerate(labels) if label not in (None, ""))
+        texts = _texts(column_beside(target.name, "labels", given, len(target)), classes)
+        for row, text in enumerate(texts):
+            if text is not None:
+                yield _Label(row, text, partial("{}, row {}".format, _NAME, row))
         return
-    sheet, table = read_sheet(given, _NAME, Request(encoding=request.encoding, home=request.home))
+    sheet, table = read_sheet(given, _NAME, request)
     columns = sheet.columns(table)
     own = {each.kind: each.name for each in target.layout.columns} if target.layout else {}
     id_column = _column(sheet.name, columns, ["id", own.get("id")])
-    label_column = _column(sheet.name, columns, ["label", own.get("label"), request.label])
-    labels = as_labels(sheet.name, label_column.labels(), len(table)).to_pylist()
-    filled = np.flatnonzero([label is not None for label in labels])
-    names = id_column.cells.to_pylist()
-    rows = np.array(
-        [_row(ids, names[line], id_column.where(line)) for line in filled.tolist()], np.int64
-    )
+    label_column = _column(sheet.name, columns, ["label", own.get("label"), label_name])
+    texts, names = _texts(label_column, classes), id_column.cells.to_pylist()
+    lines = [line for line, text in enumerate(texts) if text is not None]
+    rows = [_row(ids, names[line], id_column, line) for line in lines]
     others = [each for each in columns if each is not id_column and each is not label_column]
-    _check_cells(sheet.name, others, filled, rows, target)
-    yield from zip(rows.tolist(), (labels[line] for line in filled), strict=True)
+    _check_cells(sheet.name, others, np.array(lines, np.int64), np.array(rows, np.int64), target)
+    for row, line in zip(rows, lines, strict=True):
+        yield _Label(row, str(texts[line]), partial(label_column.where, line))
 
 
 def _column(table: str, columns: list[Column], wanted: Sequence[str | None]) -> Column:

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,10 +16,17 @@ from raydal.data.limits import LARGEST_TEXT_BYTES, LONGEST_LINE, check_count, ch
 from raydal.data.roles import Request
 from raydal.errors import InputError
 
-_CHARACTERS_A_BLOCK = 16 << 20
+_CHARACTERS_A_BLOCK = 4 << 20
 _BYTES_TO_DETECT_BY = 16 << 20
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-"""A table has too little prose to tell code pages apart, so only the commonest is a choice."""
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_WESTERN = "cp1252"
+"""A table has too little prose for any detector to tell code pages apart. So the commonest is
+assumed, and any other must be named."""
+_ACCENT = r"[^\x00-\x7f\xa0«»‘’“”–—…•€£°]"
+_NOT_WESTERN = re.compile(
+    rf"{_ACCENT}{{3}}|(?<![A-Za-z]){_ACCENT}{{2}}(?![A-Za-z])|[a-z][³¹¿¼¾][a-z]"
+)
+"""What other scripts look like in cp1252, and no word of a language that uses it."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +35,10 @@ class TextFile:
     encoding: str
     size: int
     """Its unpacked bytes, to judge by its start."""
-    notes: tuple[str, ...] = ()
+    code_page: str | None = None
+    """The `encoding`, unless it is one of Unicode's."""
+    assumed: bool = False
+    """Whether neither the file, an option nor a reference table gave the `encoding`."""
 
     @classmethod
     def of(cls, path: Path, request: Request) -> Self:
@@ -37,17 +48,29 @@ class TextFile:
         check_unpacking(path.name, path.stat().st_size, size)
         if not request.batch:
             check_count(path.name, size, LARGEST_TEXT_BYTES, "bytes")
-        if request.encoding:
-            return cls(path, request.encoding, size)
-        found = chardet.detect(head, max_bytes=len(head) + 1, include_encodings=_ENCODINGS)
-        if found["encoding"] is None:
+        found = chardet.detect(
+            head,
+            max_bytes=len(head) + 1,
+            include_encodings=[*_UNICODE, _WESTERN],
+            compat_names=False,
+        )["encoding"]
+        if found is None and not request.encoding:
             raise InputError(
                 f"{path.name} is not text, nor a file of a known kind: if it is text, "
                 "name its encoding with --encoding"
             )
-        encoding = codecs.lookup(found["encoding"]).name.replace("ascii", "utf-8")
-        note = f"{path.name} is not UTF-8, and was read as cp1252: --encoding names another"
-        return cls(path, encoding, size, (note,) * (encoding == "cp1252"))
+        # One --encoding serves all files of a command, and some of those may be UTF-8.
+        if found and found in (("utf-8", "utf-8-sig") if request.encoding else _UNICODE):
+            return cls(path, found.replace("ascii", "utf-8"), size)
+        trained = request.batch and request.like and request.like.code_page
+        encoding = request.encoding or trained or _WESTERN
+        code_page = None if codecs.lookup(encoding).name.startswith("utf") else encoding
+        return cls(path, encoding, size, code_page, assumed=not (request.encoding or trained))
+
+    @property
+    def notes(self) -> list[str]:
+        note = f"{self.path.name} is not UTF-8, and was read as cp1252: --encoding names another"
+        return [note] if self.assumed else []
 
     def blocks(self, characters: int | None = None, skip: int = 0) -> Iterator[str]:
         """The text with line feeds for line ends, cut between lines and outside quotes.
@@ -64,6 +87,11 @@ class TextFile:
                     # Finding no quote is much faster than counting none.
                     block += _rest_of_row(name, file, block.count('"') if '"' in block else 0)
                     check_unpacking(name, packed.tell(), done := done + len(block))
+                    if self.assumed and (odd := _NOT_WESTERN.search(block)):
+                        raise InputError(
+                            f'{name} is not UTF-8, and in cp1252 it would read "{odd[0]}": name '
+                            "its encoding with --encoding, such as cp1251, cp932 or gbk"
+                        )
                     yield block.removeprefix("\ufeff")
             except UnicodeError:
                 raise InputError(

@@ -9,11 +9,10 @@ import torch
 from torch import Tensor
 
 from raydal.constants import CONFIDENCE
-from raydal.data.domain import codes
+from raydal.data.labels import codes, named_if_common
 from raydal.ensemble.calibration import calibration_error
 from raydal.ensemble.groups import effective_rows
 from raydal.ensemble.selection_bias import selection_bias
-from raydal.errors import listed
 from raydal.runs.summaries import Notice, notices
 
 
@@ -36,8 +35,8 @@ class Oracle:
             return cls(found)
         comparable = bool(((found >= 0) & ~unknown).any())
         message = (
-            f"{int(unknown.sum()):,} target rows have a label that the source lacks "
-            f"({listed(labels.filter(unknown.numpy()).unique().to_pylist())}), "
+            f"{int(unknown.sum()):,} target rows have a label that the source lacks"
+            f"{named_if_common(labels.filter(unknown.numpy()))}, "
             + (
                 "and count as errors. If it is a misspelling, correct it"
                 if comparable

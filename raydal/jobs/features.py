@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from raydal.cluster.runner import Runner
+from raydal.data.deep_images import Window
 from raydal.data.domain import Domain
 from raydal.data.named import cache_folder
 from raydal.data.pixels import as_files, decode
@@ -33,11 +34,13 @@ _built: dict[tuple[Embedder, torch.device], Embedding] = {}
 """The last model that this process used, which takes longer to build than a unit to run."""
 
 
-def embed_files(model: Embedder, weights: Tensors, files: Sequence[tuple[str, bytes]]) -> Tensor:
+def embed_files(
+    model: Embedder, weights: Tensors, files: Sequence[tuple[str, bytes]], windows: Sequence[Window]
+) -> Tensor:
     if (key := (model, next(iter(weights.values())).device)) not in _built:
         _built.clear()
         _built[key] = Embedding(model.name, weights)
-    return _built[key](decode(name, file, _built[key].side) for name, file in files)
+    return _built[key](decode(name, file, _built[key].side, windows) for name, file in files)
 
 
 class Features:
@@ -52,9 +55,16 @@ class Features:
         file = f"{name}-{self.embedder.sha256[:16]}.sqlite"
         self._cache = FeatureCache(cache_folder() / "features" / file)
 
+    @classmethod
+    def of_run(cls, embedder: Embedder, name: str | None) -> "Features":
+        """The model that a run was trained with."""
+        if (found := cls(name or embedder.name)).embedder != embedder:
+            raise InputError(f"the weights of {embedder.name} have changed since the run")
+        return found
+
     def __call__(self, domain: Domain, runner: Runner) -> Domain:
         domain = as_files(domain)
-        keys = [row.tobytes() for row in domain.x]
+        keys = [row.tobytes() + np.array(domain.windows, float).tobytes() for row in domain.x]
         found = self._cache.get(keys)
         missing = {key: row for row, key in enumerate(keys) if key not in found}
         for done in self._embed(domain, missing, runner):
@@ -74,7 +84,7 @@ class Features:
 
         def unit(group: Sequence[bytes]) -> Unit[Tensor]:
             files = [(f"{domain.name}/{paths[rows[key]]}", readers[rows[key]]()) for key in group]
-            call = partial(embed_files, self.embedder, self._weights, files)
+            call = partial(embed_files, self.embedder, self._weights, files, domain.windows)
             return Unit(stage, call, stored=False)
 
         groups = _pieces(keys, _IMAGES_A_UNIT)
@@ -94,7 +104,7 @@ def features_for(name: str, *domains: Domain) -> Features | SentenceFeatures | N
     if all(domain.images for domain in domains):
         return Features(name)
     if all(not domain.images and "text" in domain.kinds for domain in domains):
-        return SentenceFeatures(name)
+        return SentenceFeatures.named(name)
     every = "both" if len(domains) == 2 else "all"
     raise InputError(
         f"the features {name} need images in {every} domains, or a text column in {every}"

@@ -19,6 +19,8 @@ from raydal.progress import ProgressCallback
 from raydal.runs import folder as folders
 from raydal.runs.files import FileStore
 from raydal.runs.folder import Run
+from raydal.runs.paths import portable
+from raydal.runs.privacy import Privacy
 from raydal.runs.store import Store
 from raydal.runs.summaries import DataRecord, GroupSizes, JobRecord, UnitCount
 from raydal.settings import JobSettings
@@ -56,10 +58,13 @@ def describe(
     ]
     chosen = settings.model_dump(exclude=_NOT_IDENTITY) | more
     identity = [command, chosen, [r.sha256 for r in records]]
+    shown = settings.model_dump() | more
+    if shown.get("features", "pixels") != "pixels":
+        shown["features"] = portable(str(shown["features"]))
     return JobRecord(
         job=command,
         hash=hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12],
-        settings=settings.model_dump() | more,
+        settings=shown,
         data=records,
         versions={"python": platform.python_version(), **_installed()},
     )
@@ -75,12 +80,13 @@ def run_jobs(
     placement: Placement,
     progress: ProgressCallback | None,
     illustrate: Callable[[Run], Run],
+    privacy: Privacy,
 ) -> list[Run]:
     """Run the jobs in turn on one pool, and save each that comes with a folder."""
     started, runs = time.monotonic(), []
     with contextlib.ExitStack() as stack:
         earlier = [
-            stack.enter_context(folders.claim(folder, job.record)) if folder else None
+            stack.enter_context(folders.claim(folder, job.record, privacy)) if folder else None
             for job, folder in jobs
         ]
         workers = stack.enter_context(
@@ -94,6 +100,7 @@ def run_jobs(
                 else Resumption()
             )
             run = run_job(job, pool, workers.hardware, resumption, progress, started)
+            run = dataclasses.replace(run, privacy=privacy)
             runs.append(folders.save(illustrate(run), folder) if folder else run)
             started = time.monotonic()
     return runs

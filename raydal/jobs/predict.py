@@ -1,5 +1,6 @@
 """Predict new rows with a finished run, in this process."""
 
+import dataclasses
 import math
 import weakref
 from collections.abc import Callable, Iterator
@@ -40,7 +41,15 @@ def predictor_of(run: Run, encoder: "MakeEncoder | None" = None, device: str = "
     return built[device].in_format(None)
 
 
-def _embedding(embedder: Embedder, device: str) -> Callable[[Domain], Domain]:
+def like_the_run(reading: Reading, request: Request, batch: int) -> Request:
+    """The request that reads new rows in batches, as a run's `reading` read its own."""
+    width = reading.coding.width if reading.coding else None
+    return dataclasses.replace(
+        request.for_files(), like=reading.layout, width=width, windows=reading.windows, batch=batch
+    )
+
+
+def _embedding(embedder: Embedder, name: str | None, device: str) -> Callable[[Domain], Domain]:
     import torch
 
     from raydal.cluster.in_process import InProcess
@@ -50,16 +59,16 @@ def _embedding(embedder: Embedder, device: str) -> Callable[[Domain], Domain]:
     from raydal.jobs.sentence_features import SentenceFeatures
     from raydal.nn.devices import chosen_device
 
-    features = (Features if embedder.reads == "images" else SentenceFeatures)(embedder.name)
-    if features.embedder != embedder:
-        raise InputError(f"the weights of {embedder.name} have changed since the run")
+    features = (Features if embedder.reads == "images" else SentenceFeatures).of_run(embedder, name)
     threads, device = torch.get_num_threads(), chosen_device(device)
     runner = Runner(InProcess(device, threads), Hardware(1, device), threads)
     return partial(features, runner=runner)
 
 
 class PredictJob:
-    def __init__(self, run: Run, encoder: "MakeEncoder | None", device: str) -> None:
+    def __init__(
+        self, run: Run, encoder: "MakeEncoder | None", device: str, features: str | None
+    ) -> None:
         if device not in _DEVICES:
             raise InputError(f"device cannot be {device!r}: choose from {listed(_DEVICES)}")
         if device == "cuda":
@@ -68,7 +77,11 @@ class PredictJob:
             chosen_device(device)
         self._predictor = predictor = predictor_of(run, encoder, device)
         embedder = predictor.record.reading.embedder
-        self._embedded = _embedding(embedder, device) if embedder else lambda domain: domain
+        if features and not embedder:
+            raise InputError("the run used no pretrained model: leave out --features")
+        self._embedded = (
+            _embedding(embedder, features, device) if embedder else lambda domain: domain
+        )
         self._notes: dict[str, None] = {}
         self._monitor = Monitor(predictor.profile) if predictor.profile else None
         self._first_unfamiliar: list[object] = []
@@ -82,11 +95,8 @@ class PredictJob:
         record = self._predictor.record
         reading = record.reading
         size = min(max(1, _VALUES_A_BATCH // math.prod(record.shape)), _MOST_ROWS_A_BATCH)
-        width = reading.coding.width if reading.coding else None
         _check_types(request, reading)
-        request = Request(
-            id=request.id, encoding=request.encoding, like=reading.layout, width=width, batch=size
-        )
+        request = dataclasses.replace(like_the_run(reading, request, size), id=request.id)
         for domain in batches(data, "the data", request, folder):
             check_options(request, [domain], [data])
             require_roles(request, labelled=domain, identified=domain)

@@ -6,17 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from raydal.data.columns import Column
 from raydal.data.domain import Domain
 from raydal.data.readers import batches, check_options, read_sheet
 from raydal.data.roles import Request, find
 from raydal.data.row_ids import row_ids
 from raydal.errors import InputError
-from raydal.jobs.predict import predictor_of
+from raydal.jobs.predict import like_the_run, predictor_of
 from raydal.runs.folder import Run
 
 _ROWS_A_BATCH = 1 << 14
 _ROUNDING, _ALIKE_FROM = 1e-3, 0.8
+_EXACT_BELOW = 1e15
 
 
 class Round(NamedTuple):
@@ -48,9 +51,8 @@ def _cells(
 ) -> dict[str, pa.Array]:
     """The rows as the target has them, without the labels that are kept for evaluation."""
     assert run.predictor
-    reading, known = run.predictor.reading, run.tables["predictions"]["id"]
-    width = reading.coding.width if reading.coding else None
-    like = Request(encoding=request.encoding, like=reading.layout, width=width, batch=_ROWS_A_BATCH)
+    known = run.tables["predictions"]["id"]
+    like = like_the_run(run.predictor.reading, request, _ROWS_A_BATCH)
     check, done, numbers = _check_of(run), 0, dict[int, np.ndarray]()
     for part in batches(target, "the target", like, folder):
         check_options(like, [part], [target])
@@ -73,7 +75,7 @@ def _cells(
             name: pa.array(x, from_pandas=True) for name, x in zip(part.names, columns, strict=True)
         }
     sheet, table = read_sheet(
-        target[0] if isinstance(target, tuple) else target, "the target", request
+        target[0] if isinstance(target, tuple) else target, "the target", like
     )
     hidden = [
         each.name for each in (*run.summary.columns, *part.layout.columns) if each.kind == "label"
@@ -85,7 +87,8 @@ def _cells(
         for c in sheet.columns(table.take(rows))
         if c.name in part.names or find(c.name, [*{*hidden}]) is None
     )
-    return {column.name: _flat(column.cells) for column in shown}
+    numeric = {each.name for each in part.layout.columns if each.kind == "number"}
+    return {column.name: _shown(column, column.name in numeric) for column in shown}
 
 
 def _check_of(run: Run) -> Callable[[Domain, np.ndarray, int], bool]:
@@ -108,6 +111,13 @@ def _check_of(run: Run) -> Callable[[Domain, np.ndarray, int], bool]:
     return check
 
 
-def _flat(cells: pa.ChunkedArray) -> pa.Array:
-    """A list, such as an embedding, as text."""
-    return pa.array(map(str, cells.to_pylist())) if pa.types.is_nested(cells.type) else cells
+def _shown(column: Column, numeric: bool) -> pa.Array:
+    """The cells for a person: a list as text, and the text of plain numbers as numbers."""
+    if not column.is_flat:
+        return pa.array(map(str, column.cells.to_pylist()))
+    if not (numeric and column.is_string):
+        return column.cells
+    worded = pc.match_substring_regex(column.texts, r"[^-+−\d.,\seE]").true_count
+    values = column.numbers()
+    exact = not (worded or len(column.unread(values)) or (np.abs(values) >= _EXACT_BELOW).any())
+    return pa.array(values, from_pandas=True) if exact else column.cells

@@ -1,6 +1,7 @@
 """Gradient-boosted trees by LightGBM, stored in its own text format."""
 
 import math
+import re
 from typing import TYPE_CHECKING, Self
 
 import torch
@@ -63,4 +64,7 @@ class Boosted(Learner):
             max_bin=Trees.BINS,
             seed=seed % 2**31,
         )
-        return cls({"features": features, "model": from_text(booster.model_to_string())})
+        # Each feature's least and greatest value are some row's own, and no tree needs them.
+        ranges = "feature_infos=" + " ".join(["none"] * width)
+        text = re.sub(r"(?m)^feature_infos=.*$", ranges, booster.model_to_string())
+        return cls({"features": features, "model": from_text(text)})

@@ -60,3 +60,10 @@ def neighbour_graph(x: Tensor, count: int) -> Tensor:
     edges = torch.cat([edges, edges.flip(0)], dim=1)
     weights = 1 / edges[0].bincount()[edges[0]]
     return torch.sparse_coo_tensor(edges, weights, (len(x), len(x)), check_invariants=False)
+
+
+def local_means(x: Tensor, means: int, rows: int) -> Tensor:
+    """For each of the first `means` rows, the mean of the `rows` nearest distinct ones."""
+    distinct = x.flatten(1).unique(dim=0)
+    near = several_nearest(x[:means].flatten(1), distinct, rows)
+    return distinct[near].mean(1).view(-1, *x.shape[1:])

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from raydal.data.coding_choice import pool
-from raydal.data.domain import Domain, codes, label_key
+from raydal.data.domain import Domain
 from raydal.data.images import Format, fitting_scale, largest_value, pixel_units
+from raydal.data.labels import codes, label_key, named_if_common
 from raydal.data.limits import FEWEST_ROWS, MOST_CLASSES
 from raydal.data.pixels import LARGEST_SIDE, as_pixels, image_size
 from raydal.data.roles import ColumnType
@@ -100,12 +101,17 @@ def prepare(
         domains, format = _in_one_format(domains, settings.image_size)
         units = [format.scale, *format.smaller_scales]
         scales = [fitting_scale(largest_value(domain.x), units) for domain in domains]
-        reading, shape = Reading(pixels=format.shape, format=format), format.shape
+        reading, shape = (
+            Reading(pixels=format.shape, format=format, windows=lead.windows),
+            format.shape,
+        )
         protocol = "images of {} × {} × {}".format(*shape)
     else:
         domains, (coding,), columns, _ = pool(domains, lead)
         domains = list(map(coding, domains))
-        reading = Reading(layout=lead.layout, embedder=embedder, coding=coding)
+        reading = Reading(
+            layout=lead.layout, embedder=embedder, coding=coding, windows=lead.windows
+        )
         shape = domains[0].x.shape[1:]
         protocol = f"features of {embedder.name}; " if embedder else ""
         protocol += f"{shape[0]:,} columns, in the standard units of all domains together"
@@ -206,10 +212,10 @@ def _notices(problem: Problem, wanted: int | None) -> list[Notice]:
             warn("data", f"{domain.name}: {repeats:,} copies of held-out rows are not trained on")
         unknown = split.held_out[problem.labels(number, split.held_out) == len(problem.classes)]
         if len(unknown) and domain.labels is not None:
-            names = listed(domain.labels.take(unknown.numpy()).unique().to_pylist())
+            names = named_if_common(domain.labels.take(unknown.numpy()))
             warn(
                 "unseen-classes",
                 f"{len(unknown):,} held-out rows of {domain.name} have a label that no training "
-                f"row has ({names}), and count as errors",
+                f"row has{names}, and count as errors",
             )
     return notices

@@ -13,8 +13,9 @@ from raydal.adaptation.problem import Problem, Side
 from raydal.adaptation.settings import AdaptSettings
 from raydal.constants import FOLDS
 from raydal.data.coding_choice import Coded, pair
-from raydal.data.domain import Domain, label_key
+from raydal.data.domain import Domain
 from raydal.data.images import common_formats
+from raydal.data.labels import label_key
 from raydal.data.limits import FEWEST_ROWS, MOST_CLASSES
 from raydal.data.pixels import as_pixels
 from raydal.data.roles import ColumnType
@@ -73,7 +74,8 @@ def prepare(
     The target's sample holds its `labelled` rows.
     """
     source, target = (as_pixels(domain, settings.image_size) for domain in (source, target))
-    reading = Reading(layout=target.layout, pixels=target.x.shape[1:] if target.images else None)
+    pixels = target.x.shape[1:] if target.images else None
+    reading = Reading(layout=target.layout, windows=target.windows, pixels=pixels)
     coded = Coded([source, target], [], [])
     if not (source.images and target.images):
         coded = pair(source, target)

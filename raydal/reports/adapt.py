@@ -34,7 +34,10 @@ def _sections(summary: Evaluation, run: Run) -> Iterator[Section]:
             yield Section("What moved", [shift.seen(summary), *drawn])
     else:
         yield Section("Accuracy", [accuracies])
-    text = "The model is least sure of these. To measure the accuracy, label random rows instead."
+    text = (
+        "The model is least sure of these rows of the target, which are counted from 0. To measure "
+        "the accuracy, label random rows instead."
+    )
     yield Section("Which rows to check", [text, _least_certain(summary, predictions)])
     if isinstance(summary, AdaptSummary) and summary.by_class:
         yield Section("By class", [Table(*words.by_class(summary, _MOST_CLASSES))])
@@ -97,9 +100,9 @@ def _calibration(summary: Evaluation, table: pa.Table) -> Iterator[Plot]:
 def _least_certain(summary: Evaluation, predictions: pa.Table) -> Table:
     chosen = np.argsort(predictions["confidence"].to_numpy(), kind="stable")[:_LEAST_CERTAIN]
     rows = []
-    for row in predictions.take(chosen).to_pylist():
+    for place, row in zip(chosen, predictions.take(chosen).to_pylist(), strict=True):
         others = {label: row[f"p_{label}"] for label in summary.classes if label != row["label"]}
         second = max(others, key=others.__getitem__)
         guesses = row["label"], figure(row["confidence"]), second, figure(others[second])
-        rows.append([str(cell) for cell in (row["id"], *guesses)])
-    return Table(rows, ["id", "label", "confidence", "runner-up", "its probability"])
+        rows.append([str(cell) for cell in (place, *guesses)])
+    return Table(rows, ["row", "label", "confidence", "runner-up", "its probability"])

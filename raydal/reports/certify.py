@@ -54,13 +54,15 @@ def _rival(summary: CertifySummary, run: Run) -> Iterator[str | Table | Plot]:
     if swaps := words.swaps(summary):
         yield swaps
     if picture := run.pictures.get("rival"):
-        caption = "From the top: some images, what the features keep of them, and the rival map's."
+        caption = (
+            "From the top: means of similar images, what the features keep, and the rival map's."
+        )
         yield Plot("rival", caption, picture)
     if examples := run.tables.get("examples"):
-        yield "Some rows as the features keep them → as the map leaves them, where it moves most:"
+        yield "Means of similar rows, as the features keep them → as the map leaves them:"
         cells: dict[int, dict[str, str]] = {}
         for cell in examples.to_pylist():
             change = f"{cell['before']:.3g} → {cell['after']:.3g}"
             cells.setdefault(cell["row"], {})[cell["column"]] = change
         rows = [[str(row), *columns.values()] for row, columns in cells.items()]
-        yield Table(rows, ["row", *examples["column"].unique().to_pylist()])
+        yield Table(rows, ["example", *examples["column"].unique().to_pylist()])

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from raydal.data.labels import FORMULA
 from raydal.errors import InputError
-from raydal.runs.files import whole_file
 from raydal.runs.folder import is_part_of_a_run
+from raydal.runs.overwriting import check_output, output_file
+from raydal.runs.privacy import Privacy
 
-_FORMULA = r"^[=+\-@\t\r]"
 _NUMBER = r"^[-+]?[\d.]+([eE][-+]?\d+)?$"
 
 
@@ -27,21 +28,25 @@ def check_export(path: Path, data: object, suffixes: Sequence[str] = (".csv", ".
         raise InputError(f"{path} belongs to a run, which would be spoilt: choose another file")
     if isinstance(data, str | os.PathLike) and path.resolve() == Path(data).expanduser().resolve():
         raise InputError(f"{path} is an input, and would be lost: choose another file")
+    check_output(path)
     return path
 
 
-def export(tables: Iterator[pa.Table], path: Path) -> None:
-    """Write the tables to a file, which appears only once it is whole."""
+def export(tables: Iterator[pa.Table], path: Path, privacy: Callable[[], Privacy]) -> None:
+    """Write the tables to a file, which appears only once it is whole.
+
+    The `privacy` is asked for after the first table, when the inputs have been opened.
+    """
     first, as_csv = next(tables), path.suffix.lower() == ".csv"
     kind = pyarrow.csv.CSVWriter if as_csv else pyarrow.parquet.ParquetWriter
-    with whole_file(path) as file, kind(file, first.schema) as writer:
+    with output_file(path, privacy()) as file, kind(file, first.schema) as writer:
         for part in ([first], tables):
             for table in part:
                 writer.write_table(without_formulas(table) if as_csv else table)
 
 
-def export_rows(parts: Iterator[np.ndarray], path: Path) -> int:
-    """Write float32 rows to an .npy file as they come, and return their number."""
+def export_rows(parts: Iterator[np.ndarray], path: Path, privacy: Callable[[], Privacy]) -> None:
+    """Write float32 rows to an .npy file as they come. `privacy` is as in `export`."""
     first, rows = next(parts), 0
 
     def write_header(rows: int) -> None:
@@ -49,14 +54,13 @@ def export_rows(parts: Iterator[np.ndarray], path: Path) -> int:
         header = np.lib.format.header_data_from_array_1_0(first)
         np.lib.format.write_array_header_1_0(file, header | {"shape": (rows, first.shape[1])})
 
-    with whole_file(path) as file:
+    with output_file(path, privacy()) as file:
         write_header(0)
         for part in itertools.chain([first], parts):
             file.write(part.tobytes())
             rows += len(part)
         file.seek(0)
         write_header(rows)
-    return rows
 
 
 def without_formulas(table: pa.Table) -> pa.Table:
@@ -65,7 +69,7 @@ def without_formulas(table: pa.Table) -> pa.Table:
     def guarded(column: pa.ChunkedArray) -> pa.ChunkedArray:
         if not pa.types.is_string(column.type):
             return column
-        risky = pc.and_not(*(pc.match_substring_regex(column, p) for p in (_FORMULA, _NUMBER)))
+        risky = pc.and_not(*(pc.match_substring_regex(column, p) for p in (FORMULA, _NUMBER)))
         return pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)
 
     return pa.table(list(map(guarded, table.columns)), schema=table.schema)

@@ -21,6 +21,7 @@ class FeatureCache:
     def _opened(self) -> Iterator[sqlite3.Connection]:
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.parent.chmod(0o700)  # Embeddings tell much of the texts and images.
             connection = sqlite3.connect(self._path, timeout=_WAIT_SECONDS)
         except (OSError, sqlite3.Error) as error:
             connection, self.trouble = sqlite3.connect(":memory:"), str(error)

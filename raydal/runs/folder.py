@@ -1,13 +1,13 @@
 """A run, in memory and as a folder."""
 
 import contextlib
-import hashlib
+import itertools
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,9 +18,13 @@ import safetensors.numpy
 from raydal.errors import InputError
 from raydal.runs.align import AlignSummary
 from raydal.runs.benchmark import BenchmarkSummary
-from raydal.runs.files import is_scratch, locked, write_together, write_whole
+from raydal.runs.files import is_scratch, locked, restrict, write_together, writing
+from raydal.runs.given_labels import check_keeps_labels
 from raydal.runs.invariant import InvariantSummary
+from raydal.runs.migrate import migrated_predictor
+from raydal.runs.overwriting import check_replaceable, file_hash, is_replaceable, sha256
 from raydal.runs.predictor import PredictorRecord
+from raydal.runs.privacy import Privacy
 from raydal.runs.summaries import (
     FORMAT_VERSION,
     AdaptSummary,
@@ -43,7 +47,8 @@ AnySummary = (
 T = TypeVar("T")
 M = TypeVar("M", bound=pydantic.BaseModel)
 
-REPORT = "report.html"
+REPORT, SUMMARY, RECORD = "report.html", "summary.json", "job.json"
+_FIRST_FORMAT_TO_HASH_ALL = 3
 
 _SUMMARIES: dict[str, type[AnySummary]] = {
     "certify": CertifySummary,
@@ -58,8 +63,11 @@ _TABLES = (
     *("trials", "axes", "margins", "examples"),
     *("predictions", "calibration", "disagreement"),
     *("curves", "umap", "columns"),
-    *("results", "sample", "shift"),
+    *("results", "sample", "labels", "shift"),
 )
+_LABELLING = ("sample", "labels")
+_RECORDS = (RECORD, f"trials/*/{RECORD}", f"certificate/{RECORD}", f"runs/*/{RECORD}")
+"""A run's own, and those of the runs of a sweep or a benchmark."""
 _WEIGHTS = ("rival", "models", "relevance", "map")
 _PICTURES = ("rival", "umap", "relevance", "responses")
 
@@ -75,37 +83,36 @@ class Run:
     report: bytes | None = None
     """The page. A run that is loaded leaves it on the disk."""
     folder: Path | None = None
+    privacy: Privacy = field(default_factory=Privacy)
+    """That of the files which it was made from, or loaded from."""
+
+    def privacy_with(self, inputs: Iterable[Path]) -> Privacy:
+        """The privacy of what is made from this run and those further `inputs`."""
+        own = [self.folder / SUMMARY] if self.folder else []
+        return self.privacy | Privacy.of([*own, *inputs])
 
 
-def _read_json(path: Path) -> dict[str, object]:
+def _validated(kind: type[M], path: Path, migrate: Callable[[Any], Any] = dict) -> M:
     try:
         content = json.loads(path.read_bytes())
-        newer = content["format_version"] > FORMAT_VERSION
-    except (OSError, ValueError, KeyError, TypeError):
+        if content["format_version"] <= FORMAT_VERSION:
+            return kind.model_validate(migrate(content))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
         raise InputError(
-            f"{path} is damaged, or was not written by raydal: copy the run again, or repeat its "
-            "command"
+            f"{path} is damaged, or was not written by raydal: copy the run again, or delete that "
+            "file and repeat the command"
         ) from None
-    if newer:
-        raise InputError(f"{path} was written by a newer raydal: upgrade to open it")
-    return dict(content)
+    raise InputError(f"{path} was written by a newer raydal: upgrade to open it")
 
 
-def _validated(kind: type[M], path: Path) -> M:
-    try:
-        return kind.model_validate(_read_json(path))
-    except pydantic.ValidationError:
-        raise InputError(
-            f"{path} is damaged, or was not written by raydal: copy the run again, or repeat its "
-            "command"
-        ) from None
+def _record_in(folder: Path) -> JobRecord | None:
+    return _validated(JobRecord, folder / RECORD) if (folder / RECORD).is_file() else None
 
 
 def _earlier_record(folder: Path, record: JobRecord) -> JobRecord | None:
     """What `folder` knows of this job. A folder that holds anything else is refused."""
     try:
-        if (folder / "job.json").is_file():
-            earlier = _validated(JobRecord, folder / "job.json")
+        if earlier := _record_in(folder):
             if earlier.hash != record.hash:
                 raise InputError(f"{folder} holds a different job: choose another folder")
         elif folder.exists() and (
@@ -117,7 +124,7 @@ def _earlier_record(folder: Path, record: JobRecord) -> JobRecord | None:
         raise InputError(f"cannot use {folder}: {error.strerror}") from None
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         raise InputError(f"cannot write to {folder}: {nearest} is not a writable folder")
-    return earlier if (folder / "job.json").is_file() else None
+    return earlier
 
 
 def _json(record: pydantic.BaseModel) -> bytes:
@@ -125,7 +132,9 @@ def _json(record: pydantic.BaseModel) -> bytes:
 
 
 def write_record(folder: Path, record: JobRecord) -> None:
-    write_whole(folder / "job.json", _json(record))
+    """Write the record of an unfinished run. What is known of the folder's files stays known."""
+    earlier = _record_in(folder)
+    _replace(folder, record.model_copy(update={"files": earlier and earlier.files}), {})
 
 
 def _parquet(table: pa.Table) -> bytes:
@@ -141,12 +150,25 @@ def _table(content: bytes) -> pa.Table:
 
 
 @contextlib.contextmanager
-def claim(folder: Path, record: JobRecord) -> Iterator[JobRecord | None]:
-    """Lock the folder for this job, and give what it knows of the job already."""
+def claim(folder: Path, record: JobRecord, privacy: Privacy) -> Iterator[JobRecord | None]:
+    """Lock the folder for this job, and give what it knows of the job already.
+
+    The folder becomes as private as the job's inputs. A changed file is refused now, and not
+    only when the job has finished.
+    """
     _earlier_record(folder, record)
     with locked(folder):
         # Another job may have come and gone since the first look.
-        yield _earlier_record(folder, record)
+        earlier = _earlier_record(folder, record)
+        own = [folder, *filter(is_scratch, folder.iterdir())]
+        for inner in (path.parent for pattern in _RECORDS for path in folder.glob(pattern)):
+            known = _validated(JobRecord, inner / RECORD)
+            names = [name for name in (*_file_names(), SUMMARY, REPORT) if known.hashes_of(name)]
+            for name in names:
+                check_replaceable(inner / name, known.hashes_of(name))
+            own += [inner / name for name in (RECORD, *names) if (inner / name).exists()]
+        restrict(own, privacy)
+        yield earlier
 
 
 def _files(run: Run) -> tuple[JobRecord, dict[str, bytes]]:
@@ -155,65 +177,96 @@ def _files(run: Run) -> tuple[JobRecord, dict[str, bytes]]:
     files |= {f"{k}.safetensors": safetensors.numpy.save(v) for k, v in run.weights.items()}
     files |= {f"{name}.png": picture for name, picture in run.pictures.items()}
     files |= {"predictor.json": _json(run.predictor)} if run.predictor else {}
-    return run.record.model_copy(update={"files": {k: _sha256(v) for k, v in files.items()}}), files
+    return run.record.model_copy(update={"files": {k: sha256(v) for k, v in files.items()}}), files
 
 
 def contents(run: Run) -> dict[str, bytes]:
     """The run's files, by their names. It has no page."""
     record, files = _files(run)
-    return {"job.json": _json(record)} | files | {"summary.json": _json(run.summary)}
+    return {RECORD: _json(record)} | files | {SUMMARY: _json(run.summary)}
 
 
 def save(run: Run, folder: Path) -> Run:
     """Write the run into a claimed folder, and remove only what an earlier result wrote there."""
-    record, files = _files(run)
-    earlier = _validated(JobRecord, folder / "job.json") if (folder / "job.json").exists() else None
-    stale = dict.fromkeys(_written(earlier, folder, {*_file_names()} - {*files}) if earlier else [])
-    last = {REPORT: run.report, "summary.json": _json(run.summary)}
-    written = {"job.json": _json(record)} | stale | files | last
-    write_together({folder / name: content for name, content in written.items()})
+    record = save_contents(contents(run), folder, run.report)
     return replace(run, record=record, folder=folder)
 
 
-def stored_table(folder: Path, name: str, record: JobRecord) -> pa.Table | None:
-    """One table of this job's run in the `folder`, if it is there as it was written."""
+def save_contents(
+    files: Mapping[str, bytes], folder: Path, report: bytes | None = None
+) -> JobRecord:
+    """`save`, for a run's `contents`."""
+    record, earlier = JobRecord.model_validate_json(files[RECORD]), _record_in(folder)
+    if earlier and record.job == "adapt":
+        tables = {
+            name: _table(files[f"{name}.parquet"])
+            for name in _LABELLING
+            if f"{name}.parquet" in files
+        }
+        check_keeps_labels(folder, labelling_tables(folder, earlier), tables)
+    stale = (name for name in _file_names() if earlier and _is_ours(folder / name, earlier))
+    changes = dict.fromkeys(stale) | {REPORT: report} | {**files}
+    del changes[RECORD]
+    return _replace(folder, record, changes)
+
+
+def _replace(folder: Path, record: JobRecord, changes: Mapping[str, bytes | None]) -> JobRecord:
+    """Write the `record` and change these files, unless that would lose someone's work."""
+    earlier = _record_in(folder)
+    written = dict(earlier.written) if earlier else {}
+    for name, content in changes.items():
+        path, known = folder / name, earlier.hashes_of(name) if earlier else []
+        if earlier and earlier.format_version < _FIRST_FORMAT_TO_HASH_ALL and not known:
+            _set_aside(path)
+        check_replaceable(path, known)
+        written[name] = [each for each in (content and sha256(content), file_hash(path)) if each]
+    record = record.model_copy(update={"written": written})
+    files = {folder / name: content for name, content in {RECORD: _json(record), **changes}.items()}
+    write_together(files, marker=folder / SUMMARY)
+    return record
+
+
+def _set_aside(path: Path) -> None:
+    """Keep a file that an older format did not hash, since it may have been changed."""
+    if path.exists():
+        copies = (path.with_stem(f"{path.stem}.earlier-{number}") for number in itertools.count(1))
+        with writing(path):
+            path.rename(next(copy for copy in copies if not copy.exists()))
+
+
+def _is_ours(path: Path, record: JobRecord) -> bool:
+    known = record.hashes_of(path.name)
+    return bool(known) and path.is_file() and is_replaceable(path, known)
+
+
+def labelling_tables(folder: Path, record: JobRecord) -> dict[str, pa.Table]:
+    """The rows drawn and the labels given so far, from this job's run in the `folder`."""
     earlier = _earlier_record(folder, record)
-    if not (earlier and f"{name}.parquet" in _written(earlier, folder, [f"{name}.parquet"])):
-        return None
-    return _table((folder / f"{name}.parquet").read_bytes())
+    paths = (folder / f"{name}.parquet" for name in _LABELLING)
+    return {p.stem: _table(p.read_bytes()) for p in paths if earlier and _is_ours(p, earlier)}
 
 
 def replace_table(folder: Path, name: str, table: pa.Table) -> None:
-    """Change one table of the run in a claimed folder."""
-    record, content = _validated(JobRecord, folder / "job.json"), _parquet(table)
-    files = (record.files or {}) | {f"{name}.parquet": _sha256(content)}
-    changed = {
-        f"{name}.parquet": content,
-        "job.json": _json(record.model_copy(update={"files": files})),
-    }
-    changed["summary.json"] = (folder / "summary.json").read_bytes()
-    write_together({folder / file: each for file, each in changed.items()})
+    """Change one table of the run in a locked folder."""
+    record, content = _validated(JobRecord, folder / RECORD), _parquet(table)
+    files = (record.files or {}) | {f"{name}.parquet": sha256(content)}
+    _replace(folder, record.model_copy(update={"files": files}), {f"{name}.parquet": content})
 
 
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
-def _written(record: JobRecord, folder: Path, names: Iterable[str]) -> list[str]:
-    """Those of the files that the record lists, and that are still as they were written."""
-    present = (name for name in names if (folder / name).is_file())
-    listed = record.files or {}
-    return [n for n in present if n in listed and listed[n] == _sha256((folder / n).read_bytes())]
+def replace_report(folder: Path, page: bytes) -> None:
+    with locked(folder):
+        _replace(folder, _validated(JobRecord, folder / RECORD), {REPORT: page})
 
 
 def is_part_of_a_run(path: Path) -> bool:
     """Whether it has the name of a run's file, and stands in a run's folder."""
-    return path.name.lower() in _file_names() and path.with_name("job.json").exists()
+    return path.name.lower() in _file_names() and path.with_name(RECORD).exists()
 
 
 def unfinish(folder: Path) -> None:
     """Remove the summary and the report, which marks the run as unfinished."""
-    write_together({folder / REPORT: None, folder / "summary.json": None})
+    if (folder / SUMMARY).exists():
+        _replace(folder, _validated(JobRecord, folder / RECORD), {REPORT: None, SUMMARY: None})
 
 
 def _file_names() -> list[str]:
@@ -222,16 +275,16 @@ def _file_names() -> list[str]:
 
 
 def load(folder: Path) -> Run:
-    if not (folder / "job.json").is_file():
+    if not (folder / RECORD).is_file():
         raise InputError(f"{folder} is not a run: it has no job.json")
-    record = _validated(JobRecord, folder / "job.json")
+    record = _validated(JobRecord, folder / RECORD)
     if record.job not in _SUMMARIES:
         raise InputError(
             f'{folder} holds a job that this raydal does not know, "{record.job}": upgrade it'
         )
-    if not (folder / "summary.json").is_file():
+    if not (folder / SUMMARY).is_file():
         raise InputError(f"{folder} holds an unfinished run: repeat its command to finish it")
-    summary = _validated(_SUMMARIES[record.job], folder / "summary.json")
+    summary = _validated(_SUMMARIES[record.job], folder / SUMMARY)
     # Format 1 does not list its files.
     names = [name for name in _file_names() if record.files is None or name in record.files]
     files = {name: folder / name for name in names if (folder / name).is_file()}
@@ -244,16 +297,21 @@ def load(folder: Path) -> Run:
         for path in (path for path in files.values() if path.suffix == suffix):
             try:
                 content = path.read_bytes()
-                if record.files and record.files[path.name] != _sha256(content):
+                if record.files and record.files[path.name] != sha256(content):
                     raise OSError
                 contents[path.stem] = parse(content)
             except (OSError, pa.ArrowException, safetensors.SafetensorError):
-                advice = "copy it again, or repeat the run's command"
+                advice = "copy it again, or delete it and repeat the run's command"
                 raise InputError(f"{path} is cut off, damaged or changed: {advice}") from None
         return contents
 
     tables = read(".parquet", _table)
     weights = read(".safetensors", safetensors.numpy.load)
     saved = files.get("predictor.json")
-    predictor = _validated(PredictorRecord, saved) if saved and read(".json", bytes) else None
-    return Run(summary, record, tables, weights, read(".png", bytes), predictor, folder=folder)
+    predictor = (
+        _validated(PredictorRecord, saved, migrated_predictor)
+        if saved and read(".json", bytes)
+        else None
+    )
+    pictures, privacy = read(".png", bytes), Privacy.of([folder / SUMMARY])
+    return Run(summary, record, tables, weights, pictures, predictor, None, folder, privacy)

@@ -14,6 +14,14 @@ class Embedder(Record):
     sha256: str
     """The hash of its weights, which the run does not hold."""
     reads: Literal["images", "texts"] = "images"
+    in_folder: bool = False
+    """Whether the `name` is a folder's. The run holds no path that leads outside its project."""
+    signature: str | None = None
+    """The hash of a sentence model's vocabulary, prompts and longest input."""
+    probe: tuple[float, ...] = ()
+    """Values of its vectors for some fixed texts, which show any other change to it."""
+    whole_texts: bool = True
+    """Whether a text past its longest input is embedded in parts. Otherwise it is cut off."""
 
 
 class ImageFormat(Record):
@@ -31,6 +39,8 @@ class Reading(Record):
     """What was done to the target before any family saw it. Each step is null if it was not."""
 
     layout: Layout | None = None
+    windows: tuple[tuple[float, float], ...] = ()
+    """The ranges of values that become 0 to 255, in images of more than 8 bits."""
     embedder: Embedder | None = None
     pixels: tuple[int, int, int] | None = None
     """The channels, height and width to which image files are decoded."""

@@ -9,7 +9,7 @@ import pydantic
 from raydal.data.domain import Domain
 from raydal.data.roles import ColumnType
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CALIBRATION_BINS = 10
 """Each model's rows in `calibration.parquet`."""
 
@@ -55,7 +55,7 @@ class UnitCount(Record):
 
 class Summary(Record):
     format_version: int = FORMAT_VERSION
-    """2. Runs of format 1 still open."""
+    """3. Runs of formats 1 and 2 still open."""
     job: str
     """The command."""
     seconds: float = 0.0
@@ -413,3 +413,11 @@ class JobRecord(Record):
     """Seconds that the driver waited for them."""
     files: dict[str, str] | None = None
     """The SHA-256 of each file that the result wrote, but this one, the summary and the report."""
+    written: dict[str, list[str]] = {}
+    """For each file but this one, the SHA-256 of what raydal last wrote there and of what that
+    replaced. A file with another hash holds someone's work, and is never written over."""
+
+    def hashes_of(self, name: str) -> list[str]:
+        """The hashes by which raydal knows the file of this `name` for its own."""
+        listed = [self.files[name]] if self.files and name in self.files else []
+        return [*listed, *self.written.get(name, ())]

@@ -19,6 +19,10 @@ def _listed(given: object) -> object:
 
 
 Columns = Annotated[list[str | int], BeforeValidator(_listed)]
+_SETTINGS_WITH_FLAGS = (
+    *("encoder", "features", "seed", "seeds", "metric", "labels"),
+    *("mapper", "dim", "delta", "restarts", "whiten"),
+)
 
 
 class Bounds(Settings):
@@ -53,6 +57,7 @@ class Config(Settings):
     keep: Columns | None = None
     drop: Columns | None = None
     encoding: str | None = None
+    separator: str | None = None
     data_dir: str | None = None
 
 
@@ -95,6 +100,8 @@ def _checked(name: str, content: Mapping[str, Any]) -> Config:
                 raise no_such(f"{name}{within} has no key", str(key), kind.model_fields)
 
     content = {key: value for key, value in content.items() if value is not None}
+    for key in (key for key in _SETTINGS_WITH_FLAGS if key in content):
+        raise InputError(f'{name}: "{key}" is a setting, so it goes under "settings" or "space"')
     check_keys(content, Config)
     # To certify, a tuple is (rows, labels).
     if isinstance(content.get("data"), tuple) and content.get("job") != "certify":

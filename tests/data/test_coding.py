@@ -62,7 +62,7 @@ def test_words_are_scikit_learns_tf_idf():
 
 @pytest.mark.parametrize(("values", "coded"), [(50, 50), (51, 51), (2048, 2048), (2500, 2048)])
 def test_a_category_is_one_hot_on_both_sides_of_each_cap(values, coded):
-    shops = [f"s{n}" for n in range(values)] * 2
+    shops = [f"s{n}" for n in range(values)] * 5
     result = pair({"shop": shops}, {"shop": ["s3", "new", None] * 7})
     column, x = result.codings[1].inputs[0], result.codings[1](result.domains[1]).x[:3, :-1]
     assert len(column.levels) == coded
@@ -115,3 +115,35 @@ def test_other_units_in_the_target_are_named():
     pounds, kilos = ({"weight": [f"{n / 2} {unit}" for n in range(20)]} for unit in ("lb", "kg"))
     assert 'not converted, in: "weight"' in pair(pounds, kilos).domains[1].notes[0]
     assert pair(kilos, kilos).domains[1].notes == ()
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "space"),
+    [
+        ("दाल", "दिल", " "),
+        ("பால்", "பல்", " "),
+        ("ល្អ", "លា", ""),
+        ("ດີ", "ດູ", ""),
+        ("ดี", "ดู", ""),
+        ("中国", "国中", ""),
+        ("👍", "👎", " "),
+    ],
+)
+def test_words_of_any_script_are_told_apart(first, second, space):
+    rng = np.random.default_rng(0)
+    filler = ["ab ", "cd ", "ef ", "gh "] if space else ["ក", "ນາ", "ม", "人", "က"]
+    texts = [space.join([*rng.choice(filler, 5), word]) for word in [first, second] * 50]
+    coded = pair({"note": texts}, {"note": texts})
+    x = coded.codings[0](coded.domains[0]).x[:, :-1] > 0
+    assert (x == (np.arange(100) % 2 == 0)[:, None]).all(0).any()
+
+
+def test_a_value_or_word_that_few_rows_or_groups_have_is_not_coded():
+    table = {
+        "ill": ["flu"] * 46 + ["rare"] * 2 + ["mine"] * 12,
+        "note": [f"seen on day{n} by {'Quimby' if n < 2 else 'staff'}" for n in range(60)],
+        "who": [*range(48), *[99] * 12],
+    }
+    ill, note, _ = pair(table, table, group="who").codings[0].inputs
+    assert ill.levels == ("flu",)
+    assert {"seen", "staff"} <= set(note.words) and "quimb" not in note.words

@@ -110,7 +110,7 @@ def test_multiples_keep_their_size():
     source, target = both(["1.2 M", "300 K", "7"], ["$2.5M", "$3 bn", "$4k"])
     assert source.x[:3, 0].tolist() == [1.2e6, 3e5, 7]
     assert target.x[:3, 0].tolist() == [2.5e6, 3e9, 4e3]
-    assert 'in column "c", "1.2 M" is read as 1,200,000' in source.notes[0]
+    assert 'in "c", the suffixes K, M and bn are read as thousands' in source.notes[0]
     assert new_rows(both(CODES)[1], ["2.5 M", "3"])[:2].tolist() == [2.5e6, 3]
 
 
@@ -124,7 +124,7 @@ def test_new_rows_in_another_unit_are_refused():
 
 @settings(max_examples=25, derandomize=True, deadline=None)
 @given(
-    st.datetimes(pd.Timestamp(1970, 1, 1), pd.Timestamp(2060, 1, 1)),
+    st.datetimes(pd.Timestamp(1970, 1, 1), pd.Timestamp(2035, 1, 1)),
     st.sampled_from(["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%m/%d/%y", "%d %b %Y", "%B %d, %Y"]),
     st.sampled_from([" %H:%M:%S", "T%H:%M:%S+02:00", " %I:%M:%S %p"]),
 )

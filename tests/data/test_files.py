@@ -91,7 +91,7 @@ def test_an_archive_reads_like_its_folder_and_is_not_unpacked(kind):
     before, folder = set(Path().rglob("*")), as_pixels(read("all/photos"))
     assert folder.ids[13].as_py() == "down/01.png"
     assert folder.labels.to_pylist() == ["across"] * 12 + ["down"] * 12
-    assert folder.notes == ('photos: left out as no images: "notes.txt"',)
+    assert folder.notes == ("photos: files that are no images are left out: 1",)
     np.testing.assert_array_equal(
         folder.x[13].transpose(1, 2, 0), Image.open("all/photos/down/01.png")
     )

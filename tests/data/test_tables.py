@@ -95,10 +95,9 @@ def test_untidy_tables_read_like_the_tidy_one(content):
 def test_a_packed_table_and_another_script():
     assert read(put(gzip.compress(TIDY.encode()), "t.csv.gz")).x.shape == (3, 2)
     words = ["собака и кошка", "лошадь в поле"]
-    text = "a,label\n" + "".join(f"{n},{words[n % 2]}\n" for n in range(0, 90, 3))
+    text = "a,label\n" + "".join(f"{n}.5,{words[n % 2]}\n" for n in range(0, 90, 3))
     put(text.encode("cp1251"))
     assert read("t.csv", encoding="cp1251").labels.to_pylist()[:2] == words
-    assert "--encoding" in read("t.csv").notes[0]
     with pytest.raises(InputError, match="is not utf-8 throughout"):
         read("t.csv", encoding="utf-8")
 
@@ -130,11 +129,11 @@ def test_labels_match_across_spellings():
 
 
 def test_gaps_get_the_median_and_text_becomes_categories_and_both_are_said():
-    source = "n,colour,label\n1,red,a\nNA,Blue,b\n3,blue,a\n?,,b\n9,red,a\n"
+    source = "n,colour,label\n" + "1,red,a\nNA,Blue,b\n3,blue,a\n?,,b\n9,red,a\n" * 2
     paired = pair(*both(source, "COLOUR,N\nblue,\ngreen,20\nRED,40\n"))
     assert paired.match == "name"
-    assert paired.source.x[:, :2].T.tolist() == [[1, 3, 3, 3, 9], [0, 1, 0, 1, 0]]
-    assert paired.source.x[:, 2:].T.tolist() == [[1, 0, 0, 0, 1], [0, 1, 1, 0, 0]]
+    assert paired.source.x[:5, :2].T.tolist() == [[1, 3, 3, 3, 9], [0, 1, 0, 1, 0]]
+    assert paired.source.x[:5, 2:].T.tolist() == [[1, 0, 0, 0, 1], [0, 1, 1, 0, 0]]
     assert paired.target.x.tolist() == [[30, 1, 0, 1], [20, 0, 0, 0], [40, 0, 1, 0]]
     assert paired.source.notes == ('s.csv: missing cells get the median, in: "n"',)
     assert [(c.kind, c.detail) for c in paired.columns[:2]] == [
@@ -340,3 +339,64 @@ def test_ids_have_one_type_in_all_batches(first, new, expected):
     request = Request(like=read(rows(first)).layout, batch=2)
     found = [each for part in batches(rows(new), "", request, Path()) for each in part.ids]
     assert [each.as_py() for each in found] == expected
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1251", ["болен", "здоров"]),
+        ("cp1251", ["да", "no"]),
+        ("cp1253", ["ναι", "όχι"]),
+        ("cp932", ["陽性", "陰性"]),
+        ("gbk", ["是", "否"]),
+        ("cp1250", ["mały", "duży"]),
+    ],
+)
+def test_another_code_page_is_never_read_as_cp1252(encoding, words):
+    put(
+        lines("{a},{y}", "a,label\n")
+        .replace(",0", f",{words[0]}")
+        .replace(",1", f",{words[1]}")
+        .encode(encoding)
+    )
+    with pytest.raises(InputError, match="name its encoding with --encoding"):
+        read("t.csv")
+    domain = read("t.csv", encoding=encoding)
+    (new,) = batches("t.csv", "", Request(like=domain.layout, batch=99), Path())
+    assert domain.classes().to_pylist() == new.classes().to_pylist() == words
+
+
+def test_western_text_needs_no_flag_and_the_flag_leaves_utf_8_alone():
+    words = ["coração", "« Été »", "Größe 20 °C", "€€€", "hää", "5 m³"]
+    text = "a,label\n" + "".join(f"0.5,{word}\n" for word in words)
+    assert read(put(text.encode("cp1252"))).labels.to_pylist() == words
+    assert read(put(text), encoding="cp1251").labels.to_pylist() == words
+
+
+@pytest.mark.parametrize("title", ["", "Shop notes\n", "Notes, 2024; first\n\n"])
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("words", [9, 6000])
+def test_texts_of_any_length_are_not_split_at_their_spaces(words, separator, title):
+    texts = [f"parcel {n}" + " late" * words for n in range(12)]
+    table = pd.DataFrame({"note": texts, "label": [0, 1] * 6})
+    assert read(put(title + table.to_csv(index=False, sep=separator))).levels == {
+        "note": tuple(texts)
+    }
+
+
+@pytest.mark.parametrize("row", [0, 2, 400])
+def test_a_cell_of_megabytes_is_read_wherever_it_stands(row):
+    texts = [f"parcel {n} late" for n in range(401)]
+    texts[row] += " shop" * 2_000_000
+    table = pd.DataFrame({"note": texts, "label": np.arange(401) % 2})
+    assert read(put(table.to_csv(index=False))).levels == {"note": tuple(texts)}
+
+
+def test_a_doubtful_separator_is_refused_until_it_is_named():
+    put("Notes\nnote;label\n" + "".join(f"box {n}, late, wet;{n % 2}\n" for n in range(40)))
+    with pytest.raises(InputError, match=r"line 2: .* name the right one with --separator"):
+        read("t.csv")
+    assert read("t.csv", separator=";").labels.to_pylist() == [0, 1] * 20
+    assert read(put(TIDY.replace(",", "^")), separator="^").columns == ("a", "b")
+    with pytest.raises(InputError, match="one character"):
+        read("t.csv", separator="comma")

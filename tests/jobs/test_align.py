@@ -130,3 +130,16 @@ def test_the_commands_map_new_rows_by_their_columns_names(tables, text, capsys):
 def test_refusals(change, message):
     with pytest.raises(raydal.InputError, match=message):
         align(**{"a": clusters(0, 300)[0], "b": clusters(1, 300)[0], **change})
+
+
+def test_vectors_from_another_space_are_noticed():
+    x, _ = embeddings(0, 1500)
+    other = x @ np.linalg.qr(np.random.default_rng(1).normal(size=(96, 96)))[0]
+    raydal.align(x[:1000], other[:1000], pairs=[(n, n) for n in range(100)], workers=0, out="map")
+    own = raydal.predict("map", x[1000:])
+    assert (own.drifted, own.warnings) == (False, [])
+    for foreign in (other[1000:], x[1000:] / 10, x[1000:1010] + 3):
+        found = raydal.predict("map", foreign)
+        assert (found.drifted, found.warnings[0].code) == (True, "drift")
+    with pytest.warns(UserWarning, match="not from another"):
+        raydal.load("map")(other)

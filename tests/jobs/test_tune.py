@@ -277,6 +277,7 @@ GOOD = "job: adapt\ndata: [digits, digits]\n"
     ("text", "message"),
     [
         (GOOD + "spaec: {rounds: [1]}", 'has no key "spaec"; the nearest is "space"'),
+        (GOOD + "space: {rounds: [1]}\nencoder: my:net", '"encoder" is a setting, so it goes'),
         (GOOD + "space: {cnn.layer: [1]}", 'no setting "cnn.layer"; the nearest is "cnn.layers"'),
         (GOOD + "space: {rounds: [1]}\nsettings: {cnn: {step: 1}}", 'nearest is "cnn.steps"'),
         (GOOD + "space: {rounds: {low: 1, hihg: 2}}", 'no key "hihg"; the nearest is "high"'),

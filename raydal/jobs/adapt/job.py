@@ -1,7 +1,8 @@
 """The `adapt` job: members of several families, WOMP-trained models, and the best of those."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from raydal.adaptation.settings import AdaptSettings
 from raydal.cluster.runner import Runner
 from raydal.cluster.units import arithmetic
 from raydal.data.domain import Domain
-from raydal.data.target_labels import TargetLabels
+from raydal.data.target_labels import TargetLabels, with_earlier
 from raydal.families.choice import Choice, choose, resolve
 from raydal.jobs.adapt.finishing import Finishing
 from raydal.jobs.adapt.records import run_of
@@ -22,7 +23,8 @@ from raydal.jobs.job import describe
 from raydal.jobs.user_code import find_function, imported
 from raydal.nn.networks import MakeEncoder
 from raydal.preparation.pair import check, prepare
-from raydal.runs.folder import Run
+from raydal.runs.folder import Run, labelling_tables
+from raydal.runs.given_labels import check_keeps_labels
 
 
 class AdaptJob:
@@ -34,7 +36,9 @@ class AdaptJob:
         families: Sequence[object] = (),
         encoder: MakeEncoder | None = None,
         labels: TargetLabels | None = None,
+        folder_of: Callable[[str], Path | None] = lambda hash: None,
     ) -> None:
+        """`folder_of` gives the folder for the job's hash, where an earlier run of it may be."""
         self.source, self.target, self.settings = source, target, settings
         self.labels = labels
         self.drawn: pa.Table | None = None
@@ -43,12 +47,25 @@ class AdaptJob:
         self.encoder = encoder or (find_function(named, "encoder") if named else None)
         self.families = resolve([imported(each, "family") for each in families])
         check(source, target)
-        if labels:
-            labels.coded(source.classes())
         self.record = describe("adapt", settings, (source, True), (target, False))
+        if folder := folder_of(self.record.hash):
+            self._recall(folder)
+        if self.labels:
+            self.labels.coded(source.classes())
         self.features = features_for(settings.features, source, target)
         if not self.features:
             self._prepare()
+
+    def _recall(self, folder: Path) -> None:
+        """Take over the rows that an earlier run has drawn, and the labels that it was given."""
+        earlier, given = labelling_tables(folder, self.record), self.labels
+        self.drawn, self.labels = earlier.get("sample"), with_earlier(given, earlier.get("labels"))
+        check_keeps_labels(folder, earlier, {"labels": self.labels.table()} if self.labels else {})
+        if self.labels and (kept := len(self.labels.rows) - (len(given.rows) if given else 0)):
+            self.target = self.target.noted(
+                f"{kept:,} labels that the run was given earlier are used again. To do without "
+                "them, choose another --out"
+            )
 
     def _prepare(self) -> None:
         self.prepared = prepare(
@@ -80,7 +97,7 @@ class AdaptJob:
     def finish(self, training: Training, runner: Runner) -> Run:
         """The run, with the `labels` as they are now."""
         prepared, embedder = self.prepared, self.features and self.features.embedder
-        embedded = f"features of {self.settings.features}; " if embedder else ""
+        embedded = f"features of {embedder.name}; " if embedder else ""
         prepared = prepared._replace(
             problem=training.problem,
             reading=prepared.reading.model_copy(update={"embedder": embedder}),
@@ -88,7 +105,9 @@ class AdaptJob:
         )
         with arithmetic(self.settings.threads):
             finishing = Finishing(prepared, training, self.target, self.labels, self.encoder)
-            return run_of(finishing.run(runner, self.drawn), self.source.name, self.record)
+            run = run_of(finishing.run(runner, self.drawn), self.source.name, self.record)
+        labels = {"labels": self.labels.table()} if self.labels else {}
+        return dataclasses.replace(run, tables={**run.tables, **labels})
 
     def _diagnosed(self, runner: Runner) -> tuple[Problem, Choice]:
         """The problem with its shift, if a family can use that, and the families that suit it."""

@@ -13,6 +13,7 @@ from raydal.data.vectors import check_vectors
 from raydal.errors import InputError
 from raydal.identifiability.growing import Pairs
 from raydal.jobs.align import paired, unpaired
+from raydal.jobs.align.mapping import space_arrays
 from raydal.jobs.align.outcome import AlignSettings
 from raydal.jobs.job import describe
 from raydal.nn.training import stream
@@ -66,6 +67,7 @@ class AlignJob:
             "mean": mean * from_a,
             "matrix": matrix * from_b / from_a,
             "offset": offset * from_b,
+            **space_arrays(a.double().numpy() * from_a),
         }
         predictor = PredictorRecord(classes=[], shape=a.shape[1:], reading=self.reading, parts=[])
         return Run(summary, self.record, weights={"map": arrays}, predictor=predictor)

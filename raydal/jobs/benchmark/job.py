@@ -28,8 +28,9 @@ from raydal.prefixes import under
 from raydal.progress import ProgressCallback
 from raydal.runs import folder as folders
 from raydal.runs.benchmark import DEFAULT, BenchmarkSummary, Result
-from raydal.runs.files import FileStore, write_together
+from raydal.runs.files import FileStore
 from raydal.runs.folder import Run
+from raydal.runs.privacy import Privacy
 from raydal.runs.store import Store
 from raydal.runs.summaries import AdaptSummary, UnitCount, notices
 from raydal.tensors import Tensors
@@ -86,10 +87,11 @@ class BenchmarkJob:
         placement: Placement,
         progress: ProgressCallback | None,
         illustrate: Callable[[Run], Run],
+        privacy: Privacy,
     ) -> Run:
         started, threads = time.monotonic(), self._settings[0].threads
         with (
-            folders.claim(folder, self.record) as earlier,
+            folders.claim(folder, self.record, privacy) as earlier,
             placement.workers_for(threads, lazily=True) as workers,
             contextlib.closing(workers.pool()) as pool,
         ):
@@ -109,7 +111,9 @@ class BenchmarkJob:
                 "skipped_ray": pool.skipped_ray,
             }
             table = pa.Table.from_pylist([dict(each) for each in results], pa.schema(_COLUMNS))
-            run = Run(summary, self.record.model_copy(update=how), {"results": table})
+            run = Run(
+                summary, self.record.model_copy(update=how), {"results": table}, privacy=privacy
+            )
             return folders.save(illustrate(run), folder)
 
     def _results(self, folder: Path, runner: Runner) -> list[Result]:
@@ -133,7 +137,7 @@ class BenchmarkJob:
                 continue
             for blank in entry.blanks:
                 inner, own = folder / str(blank.run), under(f"{blank.labels}/", files)
-                write_together({inner / name: x.numpy().tobytes() for name, x in own.items()})
+                folders.save_contents({name: x.numpy().tobytes() for name, x in own.items()}, inner)
             summaries = {name: x for name, x in files.items() if name.endswith("summary.json")}
             store.put(keys[number], summaries)
             results[number] = _finished(folder, entry, summaries)

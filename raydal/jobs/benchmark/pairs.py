@@ -20,7 +20,7 @@ class Pair(NamedTuple):
     source: Domain
     target: Domain
     given: tuple[str, str]
-    """The domains as the user wrote them."""
+    """The domains as the user wrote them, but for the folders of an absolute path."""
 
 
 def read_pairs(pairs: object, request: Request, folder: Path) -> list[Pair]:
@@ -41,13 +41,14 @@ def _read(name: str, given: object, home: Path, request: Request, folder: Path) 
     except InputError as error:
         raise InputError(f'the pair "{name}": {error}') from None
     a, b = (
-        g if isinstance(g, str) else d.name for g, d in zip(given, (source, target), strict=True)
+        g if isinstance(g, str) and not Path(g).is_absolute() else d.name
+        for g, d in zip(given, (source, target), strict=True)
     )
     return Pair(name, source, target, (a, b))
 
 
 def _listing(pairs: object, request: Request) -> dict[str, tuple[str, str]]:
-    sheet, table = read_sheet(pairs, "the pairs", Request(encoding=request.encoding))
+    sheet, table = read_sheet(pairs, "the pairs", request.for_files())
     rows = [
         ["" if c is None else str(c).strip() for c in row]
         for row in zip(*table.to_pydict().values(), strict=True)

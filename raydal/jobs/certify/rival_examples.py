@@ -1,4 +1,7 @@
-"""What a run keeps of a rival map: its weights, and what it does to some rows."""
+"""What a run keeps of a rival map: its weights, and what it does to some examples.
+
+Each example is the mean of a few similar rows, so that a run shows no row's own cells or image.
+"""
 
 import io
 from collections.abc import Sequence
@@ -9,8 +12,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from raydal.data.limits import FEWEST_ROWS_A_VALUE
 from raydal.identifiability.features import Features
 from raydal.identifiability.rival import Rival
+from raydal.nn.neighbours import local_means
 from raydal.preparation.splits import Split
 from raydal.tensors import as_arrays
 
@@ -38,18 +43,22 @@ def _before_and_after(rival: Rival, features: Features, x: Tensor) -> list[Tenso
 def examples(
     rival: Rival, features: Features, split: Split, names: Sequence[str] | None
 ) -> pa.Table:
-    """A few rows, in the columns that the map moves most against their own spread."""
-    before, after = _before_and_after(rival, features, split.x[:_ROWS_TO_RANK_BY].double())
+    """A few examples, in the columns that the map moves most against their own spread."""
+    x = split.x[:_ROWS_TO_RANK_BY].double()
+    before, after = _before_and_after(rival, features, x)
     moved = ((after - before).std(0) / before.std(0)).nan_to_num(0, 0)
     columns = moved.argsort(descending=True, stable=True)[:_EXAMPLE_COLUMNS].tolist()
+    before, after = _before_and_after(
+        rival, features, local_means(x, _EXAMPLE_ROWS, FEWEST_ROWS_A_VALUE)
+    )
     cells = [
         {
-            "row": int(split.origins[row]),
+            "row": row,
             "column": names[column] if names else str(column),
             "before": float(before[row, column]),
             "after": float(after[row, column]),
         }
-        for row in range(min(_EXAMPLE_ROWS, len(before)))
+        for row in range(len(before))
         for column in columns
     ]
     return pa.Table.from_pylist(cells)
@@ -57,7 +66,7 @@ def examples(
 
 def picture(rival: Rival, features: Features, images: Tensor) -> bytes:
     """A PNG of three rows: some images, what the features keep of them, and the rival map's."""
-    images = images[:_PICTURED].double()
+    images = local_means(images[:_ROWS_TO_RANK_BY].double(), _PICTURED, FEWEST_ROWS_A_VALUE)
     rebuilt = _before_and_after(rival, features, images)
     grid = (torch.stack([images, *rebuilt]) - images.min()) / (images.max() - images.min())
     grid = torch.nn.functional.pad(grid.clamp(0, 1), (1, 1, 1, 1), value=0.5)

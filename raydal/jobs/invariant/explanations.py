@@ -13,10 +13,12 @@ from torch import Tensor
 
 from raydal.cluster.runner import Runner
 from raydal.data.colored_digits import COLOURS, colored_digits
-from raydal.data.domain import codes
 from raydal.data.images import Format
+from raydal.data.labels import codes
+from raydal.data.limits import FEWEST_ROWS_A_VALUE
 from raydal.invariance.model import explain, map_features
 from raydal.jobs.invariant.training import Trained, Training
+from raydal.nn.neighbours import local_means
 from raydal.nn.networks import MakeEncoder
 from raydal.prediction.predictor import Predictor, predictions_table
 from raydal.runs.predictor import PredictorRecord
@@ -76,8 +78,12 @@ class Explanations:
             [Unit("predicting", c, stored=self._stored) for c in calls]
         )
 
-        most = _EXPLAINED_ROWS if problem.scaling else _EXPLAINED_IMAGES
-        self._explained = [rows.read(rows.x[:most]) for rows in training.held_out]
+        self._explained = [rows.read(rows.x[:_EXPLAINED_ROWS]) for rows in training.held_out]
+        if not problem.scaling:
+            # The run keeps and shows these images, so each is the mean of a few similar ones.
+            self._explained = [
+                local_means(x, _EXPLAINED_IMAGES, FEWEST_ROWS_A_VALUE) for x in self._explained
+            ]
         self._examples = self._attempt(
             "relevance", partial(explain, model, torch.cat(self._explained))
         )

@@ -20,6 +20,7 @@ from raydal.jobs.tune.plan import Plan
 from raydal.progress import ProgressCallback
 from raydal.runs import folder as folders
 from raydal.runs.folder import Run
+from raydal.runs.privacy import Privacy
 from raydal.runs.store import code_version
 from raydal.runs.summaries import Notice, data_notices, notices
 from raydal.runs.sweep import Trial, TuneSummary
@@ -67,10 +68,11 @@ class Sweep:
         placement: Placement,
         progress: ProgressCallback | None,
         illustrate: Callable[[Run], Run],
+        privacy: Privacy,
     ) -> Run:
         plan, started = self._plan, time.monotonic()
         with (
-            folders.claim(folder, self.record) as earlier,
+            folders.claim(folder, self.record, privacy) as earlier,
             placement.workers_for(plan.tunable.settings.threads) as workers,
         ):
             import_ray()
@@ -104,7 +106,7 @@ class Sweep:
             )
             record = self.record.model_copy(update={"device": device})
             tables = {"trials": _table(trials, plan.tunable.SCORES)}
-            return folders.save(illustrate(Run(summary, record, tables)), folder)
+            return folders.save(illustrate(Run(summary, record, tables, privacy=privacy)), folder)
 
 
 def _run_final(

@@ -80,7 +80,7 @@ def image_relevance(
 ) -> Figure:
     columns = np.bincount(arrays["domains"]).max()
     figure = Figure((1.2 * columns + 0.5, 2.6 * len(domains) + 0.4), layout="constrained")
-    figure.suptitle("Held-out images: red speaks for the predicted class, and blue against it")
+    figure.suptitle("Means of similar held-out images: red speaks for the class, and blue against")
     grid = figure.subplots(2 * len(domains), columns, squeeze=False)
     for axes in grid.flat:
         axes.set(xticks=[], yticks=[], frame_on=False)

@@ -1,0 +1,97 @@
+"""List the files in a folder or an archive. An archive is never unpacked to its own paths."""
+
+import os
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from raydal.data.limits import MOST_FILES, check_count, check_unpacking
+from raydal.errors import InputError
+
+ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+ARCHIVE_DAMAGE = (OSError, EOFError, zlib.error, tarfile.TarError, zipfile.BadZipFile)
+
+_SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini")
+_BYTES_A_READ = 1 << 30
+
+
+class Entry(NamedTuple):
+    size: int
+    read: Callable[[], bytes]
+
+
+Entries = Iterator[tuple[str, Entry]]
+Listing = dict[PurePosixPath, Entry]
+
+
+def archive_of(path: Path) -> Path | None:
+    """The archive that `path` is, or that it names a folder in."""
+    archives = (p for p in (path, *path.parents) if p.name.lower().endswith(ARCHIVES))
+    return next((archive for archive in archives if archive.is_file()), None)
+
+
+def listing(path: Path) -> Listing:
+    """The visible files under a folder, an archive or a path in an archive, in sorted order."""
+    archive = None if path.is_dir() else archive_of(path)
+    inner = PurePosixPath(path.relative_to(archive or path).as_posix())
+    found, unpacked = {}, 0
+    for count, (name, entry) in enumerate(entries(archive or path, inner), 1):
+        file = PurePosixPath(os.fsencode(name).decode(errors="replace"))
+        check_count(path.name, count, MOST_FILES, "files or more")
+        if archive:
+            check_unpacking(archive.name, archive.stat().st_size, unpacked := unpacked + entry.size)
+        if file.is_absolute() or ".." in file.parts:
+            raise InputError(f"{path.name} holds a path that leads outside it: {file}")
+        hidden = any(part[0] == "." or part.lower() in _SYSTEM_FILES for part in file.parts)
+        if file.is_relative_to(inner) and not hidden:
+            found[file.relative_to(inner.parent if file == inner else inner)] = entry
+    return dict(sorted(found.items()))
+
+
+def entries(path: Path, inner: PurePosixPath) -> Entries:
+    """Every file of a folder or an archive. In a tar, only those under `inner` can be read."""
+    if path.is_dir():
+        return _in_folder(path)
+    return _in_zip(path) if path.suffix.lower() == ".zip" else _in_tar(path, inner)
+
+
+def _in_folder(root: Path) -> Entries:
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        here = Path(folder)
+        above = {p.resolve() for p in (here, *here.parents)}
+        subfolders[:] = [s for s in subfolders if s[0] != "." and (here / s).resolve() not in above]
+        for path in (here / name for name in names if (here / name).is_file()):
+            yield path.relative_to(root).as_posix(), Entry(path.stat().st_size, path.read_bytes)
+
+
+def _in_zip(path: Path) -> Entries:
+    archive = zipfile.ZipFile(path)
+    for entry in archive.infolist():
+        if entry.flag_bits & 1:
+            raise InputError(f"{path.name} has a password: unpack it first")
+        if not entry.is_dir():
+            read = partial(archive.read, entry)
+            yield entry.filename.replace("\\", "/"), Entry(entry.file_size, read)
+
+
+def _in_tar(path: Path, inner: PurePosixPath) -> Entries:
+    """A packed tar can only be read in order, so its files go to one nameless scratch file."""
+    spool = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (it lives as long as its readers)
+
+    def read(size: int, offset: int) -> bytes:
+        starts, end = range(offset, offset + size, _BYTES_A_READ), offset + size
+        return b"".join(os.pread(spool.fileno(), min(_BYTES_A_READ, end - n), n) for n in starts)
+
+    with tarfile.open(path) as archive:
+        for entry in archive:
+            if entry.isfile():
+                # The caller checks the size before anything is read.
+                yield entry.name, Entry(entry.size, partial(read, entry.size, spool.tell()))
+                wanted = PurePosixPath(entry.name).is_relative_to(inner)
+                if wanted and (file := archive.extractfile(entry)):
+                    spool.write(file.read())

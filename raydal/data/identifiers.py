@@ -1,0 +1,93 @@
+"""Tell row counters, record numbers and ids from features.
+
+A file that is sorted by its labels would leak them through such a column.
+"""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raydal.data.columns import Column
+
+FEWEST_ROWS_TO_JUDGE = 10
+
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|idx)$)|[a-z]I[Dd]$")
+_INDEX_NAME = re.compile(r"(?i)^(index|row|key|unnamed(: ?\d+| 1))$|^__index_level_")
+_NUMBER_NAME = re.compile(
+    r"(?i:(^|[\W_])(no|nr|num|number|serial|seq|sequence|record|ref|key|mrn|sn)\W?$|[#№])"
+    r"|[a-z](No|Nr|Num|Number)$"
+)
+_IN_ORDER_FROM, _DISTINCT_FROM = 0.9, 0.9
+_FEWEST_EXPECTED_REPEATS = 4
+_FIRST_ROWS = 1000
+
+
+def is_index(column: Column) -> bool:
+    """Whether it is named as pandas and R name theirs, and holds distinct names or integers."""
+    if not _INDEX_NAME.search(column.name) or column.distinct_share < 1:
+        return False
+    return not (column.numbers() % 1 > 0).any()
+
+
+def counts_rows(column: Column) -> bool:
+    """Whether its numbers are whole, distinct, in order and too close together for chance."""
+    values = _whole_numbers(column)
+    return values is not None and _in_order(values) and _avoids_repeats(values)
+
+
+def holds_ids(columns: Sequence[Column]) -> bool:
+    """Whether a column of numbers, given for each domain, only names the rows.
+
+    A name such as `patient_id` settles it. Otherwise it takes two of four signs, since a measure
+    may show any one of them: a name such as `record_no`, rising or falling order, fewer repeats
+    than chance would give, and a range that the other domains do not share.
+    """
+    first, *others = columns
+    if (values := _whole_numbers(first)) is None:
+        return False
+    if _ID_NAME.search(first.name) and first.distinct_share > 0.5:
+        return True
+    named, ordered = bool(_NUMBER_NAME.search(first.name)), _in_order(values)
+    if named and ordered:
+        # A patient's number repeats with each visit, but far less than a count of rooms does.
+        return bool(np.count_nonzero(np.diff(values)) >= max(20, len(values) / 10))
+    apart = any(_is_outside(other.numbers(), values) for other in others)
+    signs = named + ordered + apart
+    if not signs or len(np.unique(values)) < _DISTINCT_FROM * len(values):
+        return False
+    return signs + _avoids_repeats(values) >= 2
+
+
+def _whole_numbers(column: Column) -> NDArray[np.float64] | None:
+    """The values that are not missing, if they are all whole and enough to judge by."""
+    values = column.numbers()
+    if (values[:_FIRST_ROWS] % 1 > 0).any():
+        return None
+    values = values[np.isfinite(values)]
+    return (
+        values if len(values) >= FEWEST_ROWS_TO_JUDGE and (values == values.round()).all() else None
+    )
+
+
+def _in_order(values: NDArray[np.float64]) -> bool:
+    steps = np.diff(values)
+    rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    return bool(max(rises, falls) > _IN_ORDER_FROM * (rises + falls))
+
+
+def _avoids_repeats(values: NDArray[np.float64]) -> bool:
+    """The birthday problem: measurements as close together as these would repeat more often."""
+    distinct = np.unique(values)
+    if len(distinct) < _DISTINCT_FROM * len(values):
+        return False
+    steps = np.diff(distinct)
+    # A counter may go up in tens, and may jump where a new batch starts.
+    usual_step = np.median(steps) / np.gcd.reduce(steps.clip(max=2**62).astype(np.int64))
+    expected = len(values) / (2 * usual_step)
+    return bool(expected >= _FEWEST_EXPECTED_REPEATS + 3 * (len(values) - len(distinct)))
+
+
+def _is_outside(other: NDArray[np.float64], values: NDArray[np.float64]) -> bool:
+    return bool(np.fmin.reduce(other) > values.max() or np.fmax.reduce(other) < values.min())

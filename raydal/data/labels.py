@@ -1,0 +1,129 @@
+"""Read a column as labels, and compare labels that are spelled in different ways."""
+
+import collections
+import re
+import unicodedata
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from raydal.data.columns import INTEGER, Column, all_match, as_integers
+from raydal.data.limits import FEWEST_ROWS_A_VALUE, MOST_CLASSES
+from raydal.data.numbers import GAPS, SPREADSHEET_ERRORS, blanked, normalised, parse
+from raydal.errors import listed
+
+FORMULA = r"^'*[=+\-@\t\r]"
+"""Text that a spreadsheet would run. In a CSV, raydal writes one more apostrophe before it."""
+
+_GUARDED = f"^'({FORMULA[1:]})"
+_NO_LABEL_IN_FRAMES = ("", "?", "nan", "<NA>", *map(str.upper, SPREADSHEET_ERRORS))
+_NO_LABEL = (*_NO_LABEL_IN_FRAMES, *GAPS, *map(str.upper, GAPS), "NaN", "Null")
+"""In these letter cases alone: "Na" is sodium."""
+_DECIMAL = r"^-?(0|[1-9]\d*)?([.,]\d+([eE][-+]\d+)?)?$"
+_LONGEST_SYMBOL, _SLIPS_UP_TO = 2, 0.1
+
+
+def labels_of(column: Column) -> pa.Array:
+    """One label a row, with null for none. Labels such as 3.0 become integers."""
+    labels = _from_text(column) if column.is_string else column.cells.combine_chunks()
+    if pa.types.is_floating(labels.type):
+        labels = labels.cast(pa.float64())
+        labels = pc.if_else(pc.is_nan(labels), None, labels)
+    if pa.types.is_floating(labels.type) or pa.types.is_decimal(labels.type):
+        try:
+            return labels.cast(pa.int64())
+        except pa.ArrowInvalid:
+            return labels.cast(pa.float64())
+    if pa.types.is_integer(labels.type) or pa.types.is_boolean(labels.type):
+        return labels
+    try:
+        return labels.cast(pa.string())
+    except pa.ArrowException:
+        raise column.refusal(0, "a label must be one number or one text") from None
+
+
+def label_texts(column: Column) -> pa.Array:
+    """The cells as trimmed text, without the apostrophe that guards a `FORMULA` in a file."""
+    cells = normalised(blanked(column.cells.combine_chunks(), ("",)), "NFC")
+    return cells if column.has_nulls else pc.replace_substring_regex(cells, _GUARDED, r"\1")
+
+
+def _from_text(column: Column) -> pa.Array:
+    cells = label_texts(column)
+    missing = pa.array(_NO_LABEL_IN_FRAMES if column.has_nulls else _NO_LABEL)
+    cells = pc.if_else(pc.is_in(cells, missing), None, cells)
+    distinct = cells.unique()
+    if all_match(distinct, INTEGER) or not all_match(distinct, _DECIMAL):
+        return as_integers(cells)
+    numbers = parse(cells, column.mark).numbers
+    # 3 and 3.0 are one label, but 1.1 and 1.10 are two.
+    distinct = pc.replace_substring_regex(distinct, r"[.,]0+$", "").unique()
+    lossless = len(numbers.unique()) == len(distinct) and numbers.null_count == cells.null_count
+    return numbers if lossless else cells
+
+
+def is_continuous(column: Column) -> bool:
+    kind = column.cells.type
+    if pa.types.is_nested(kind) or pa.types.is_binary(kind):
+        return True
+    return bool(pa.types.is_floating(labels_of(column).type))
+
+
+def holds_classes(column: Column) -> bool:
+    if is_continuous(column):
+        return False
+    labels = labels_of(column).drop_null()
+    return 2 <= len(labels.unique()) <= min(len(labels) / 2, MOST_CLASSES)
+
+
+def label_key(label: object) -> str | Decimal:
+    """A label normalised for comparison: "Cat." is "cat", and "+1" is 1.0 and true."""
+    text = " ".join(unicodedata.normalize("NFKC", str(label)).split()).casefold()
+    text = re.sub(_GUARDED, r"\1", text.removesuffix(".") or text)
+    text = {"true": "1", "false": "0"}.get(text, text)
+    return Decimal(text) if re.fullmatch(r"[-+]?\d*\.?\d+(e[-+]\d\d)?", text) else text
+
+
+def codes(labels: pa.Array, classes: pa.Array) -> NDArray[np.int64]:
+    """Each label's place in `classes`: -1 for none, len(classes) for a label that is not there."""
+    exact = {str(label): place for place, label in enumerate(classes.to_pylist())}
+    near = {label_key(label): place for label, place in exact.items()}
+    coded = labels.dictionary_encode()
+    found = [
+        exact.get(str(v), near.get(label_key(v), len(exact))) for v in coded.dictionary.to_pylist()
+    ]
+    return np.array([*found, -1])[coded.indices.fill_null(-1).to_numpy()]
+
+
+def named_if_common(labels: pa.Array) -> str:
+    """Those of the labels that a run may quote, in brackets. A rare one may be someone's own."""
+    counts = labels.value_counts().to_pylist()
+    common = [each["values"] for each in counts if each["counts"] >= FEWEST_ROWS_A_VALUE]
+    return f" ({listed(common)})" if common else ""
+
+
+def in_one_spelling(labels: pa.Array) -> pa.Array:
+    """The labels, with "yes", "Yes" and "YES." all in the commonest of their spellings.
+
+    In a symbol of one or two letters, as in the genotypes AA and Aa, the case may be the class.
+    So those are joined only if one is rare, or if longer labels vary in the same way.
+    """
+    if labels.type != pa.string() or len(distinct := labels.unique()) > 10 * MOST_CLASSES:
+        return labels
+    counts = {each["values"]: each["counts"] for each in labels.value_counts().to_pylist()}
+    spellings = collections.defaultdict(list)
+    for label in sorted(filter(None, counts), key=counts.__getitem__, reverse=True):
+        if any(map(str.isalpha, label)):
+            spellings[label_key(label)].append(label)
+    careless = any(len(each) > 1 and len(each[0]) > _LONGEST_SYMBOL for each in spellings.values())
+    usual = {
+        label: first
+        for first, *others in spellings.values()
+        for label in others
+        if careless or counts[label] <= _SLIPS_UP_TO * counts[first]
+    }
+    joined = pa.array([usual.get(label, label) for label in distinct.to_pylist()], pa.string())
+    return joined.take(pc.index_in(labels, distinct))
