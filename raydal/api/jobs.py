@@ -132,12 +132,10 @@ def adapt(
     with shared.loaded(options, partial(read_pair, source, target, request)) as pair:
         if isinstance(group, tuple):
             pair = pair[0].grouped(group[0]), pair[1].grouped(group[1])
-        labels = None
-        if target_labels is not None:
-            classes = [*pair[0].classes().to_pylist(), *shared.as_list(new_class)]
-            labels = read_target_labels(target_labels, pair[1], [*map(str, classes)], request)
-        elif new_class is not None:
+        if new_class is not None and target_labels is None:
             raise InputError("--new-class names a class of the target labels: give those too")
+        classes = [*map(str, [*pair[0].classes().to_pylist(), *shared.as_list(new_class)])]
+        labels = partial(read_target_labels, target_labels, pair[1], classes, request)
         if isinstance(target_labels, Mapping) and pair[1].ids is None and has_own_index(target):
             pair = pair[0], pair[1].noted("labels go by the rows' places from 0, not by its index")
 
@@ -151,7 +149,7 @@ def adapt(
         )
         folder_of = partial(shared.folder, options)
         job = AdaptJob(*pair, settings, shared.as_list(family), own, labels, folder_of)
-        del pair  # The job keeps a sample.
+        del pair, labels  # The job keeps a sample.
         return Adaptation._of(
             *shared.run({"": job}, options, request.inputs, on_cpus=job.classical)
         )

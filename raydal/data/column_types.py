@@ -28,12 +28,21 @@ _MOST_NUMBERED_LEVELS = 20
 _RAREST_WORDS = 0.05
 _READ_FROM = 0.9
 """The share of a column's cells that must be durations, lists or day numbers, for it to be so."""
-_DATE_NAME = re.compile(r"(?<!to )\b(\w*(?<!up)(?<!i)date|date\w*|timestamp|dob|\w*datum|fecha)\b")
-_LOOSE_DATE_NAME = re.compile(r"\b(day|time|dt|ts|at|on|born|birthday|created|modified)$")
+_DATE_NAME = re.compile(r"\b(\w*(?<!up)(?<!i)date|date\w*|dob|\w*datum|fecha)\b")
+_AMOUNT_NAME = re.compile(r"\b(at|on|to|per|since|until|before|after|from|by) ")
+"""Such as "salary at start date"."""
+_EVENT = (
+    "start|end|event|visit|born|created|updated|modified|logged|recorded|admitted|discharged"
+    "|opened|closed|started|ended|posted|issued|joined|registered"
+)
+_LOOSE_DATE_NAME = re.compile(
+    rf"^(({_EVENT}) )?(day|time|when)$|^({_EVENT})$|\b(at|on|dt|ts|time ?stamp)$"
+)
 _TENSES: dict[Tense, str] = {
     "past": r"birth|\b(born|dob)\b",
     "future": r"expir|matur|\b(due|until)\b",
 }
+_SHORTEST_VECTOR = 8
 _RECENT_YEARS = (1990, 2050)
 _DURATION_NAME = re.compile(r"\b(duration|elapsed|length|runtime|wait\w*|delay|spent|taken)\b")
 _CODE = r"^[\w.-]*(\pL[\w.-]*\d|\d[\w.-]*\pL)[\w.-]*$"
@@ -157,11 +166,12 @@ def _list_length(column: Column) -> int:
             'the array was saved with "..." for most of its numbers: save lists, or use Parquet',
         )
     lengths = pc.list_value_length(few.lists).cast(pa.float64()).to_numpy()
-    if _read_share(few, lengths) < _READ_FROM:
-        return 0
-    # Lists of many lengths are sets of codes, which are better read as words.
     sizes, counts = np.unique(lengths[~np.isnan(lengths)], return_counts=True)
-    return int(sizes[counts.argmax()]) if counts.max() >= _READ_FROM * counts.sum() else 0
+    if not len(sizes):
+        return 0
+    # Short lists of several lengths are sets of codes. Among long ones, an odd cell is a fault.
+    length, share = int(sizes[counts.argmax()]), counts.max() / few.counts.sum()
+    return length if share >= (_READ_FROM if length >= _SHORTEST_VECTOR else 1) else 0
 
 
 def _durations(columns: Sequence[Column]) -> OneColon | None:
@@ -172,14 +182,24 @@ def _durations(columns: Sequence[Column]) -> OneColon | None:
         return "h:mm" if typed else None
     if any(_read_share(c.sample, c.sample.durations("h:mm")) < _READ_FROM for c in spelled):
         return None
-    if not typed and all(_read_share(c, c.numbers()) > _READ_FROM for c in columns):
-        return None  # Such as "45 min" throughout, which is a number with its unit.
     texts = pa.concat_arrays([column.texts for column in spelled])
+    # Beside bare numbers, nothing says which unit those are in.
+    if not typed and (len(spelled) < len(columns) or not _are_plainly_durations(spelled, texts)):
+        return None
     longest = max(np.fmax.reduce(column.durations("h:mm")) for column in spelled)
     times_of_day = longest <= DAY and all(_date_share(column) >= _READ_FROM for column in spelled)
     if times_of_day and not (typed or _DURATION_NAME.search(_words_of(columns[0].name))):
         return None
     return one_colon_of(texts)
+
+
+def _are_plainly_durations(columns: Sequence[Column], texts: pa.Array) -> bool:
+    """Not "45 min" throughout, a number with its unit; nor 46m, nor a few levels such as 1w."""
+    if pc.match_substring_regex(texts, r":\d\d:").true_count:
+        return True
+    with_unit = all(_read_share(column, column.numbers()) > _READ_FROM for column in columns)
+    levels = len(columns[0].counts) <= _MOST_NUMBERED_LEVELS and columns[0].distinct_share <= 0.5
+    return not (with_unit or levels or all_match(texts, r"^[\d.]+[dms]$"))
 
 
 def _holds_only_words(column: Column) -> bool:
@@ -201,7 +221,8 @@ def _counts_days(column: Column) -> bool:
     """Whether bare numbers are dates. That takes a date's name, and years that suit it."""
     name = _words_of(column.name)
     plainly = bool(_DATE_NAME.search(name))
-    if not (plainly or _LOOSE_DATE_NAME.search(name)) or _date_share(column) < _READ_FROM:
+    named = (plainly or _LOOSE_DATE_NAME.search(name)) and not _AMOUNT_NAME.search(name)
+    if not named or _date_share(column) < _READ_FROM:
         return False
     found = years(next(iter(column.dates.values())).seconds)
     return plainly or bool(_RECENT_YEARS[0] <= found.min() and found.max() <= _RECENT_YEARS[1])

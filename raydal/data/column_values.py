@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raydal.data.columns import Column
@@ -83,13 +84,19 @@ def _durations(column: Column, type: StoredType) -> Feature:
     seconds = column.durations(type.one_colon)
     for row in column.unread(seconds)[:1]:
         raise column.refusal(row, f'"{column.cells[row]}" is not a duration: write it as 43:53:00')
-    return Feature(type.model_copy(update={"detail": "a duration"}), seconds)
+    bare = column.plain_numbers is not None and not pa.types.is_duration(column.cells.type)
+    notes = ("bare numbers are read as seconds",) if bare and not np.isnan(seconds).all() else ()
+    return Feature(type.model_copy(update={"detail": "a duration"}), seconds, notes=notes)
 
 
 def _dates(column: Column, type: StoredType) -> Feature:
     if (order := column.date_order(type.date_order)) is None:
         raise column.refusal(0, "day and month cannot be told apart: write dates as 2024-01-31")
     stamps, notes = in_century(column.dates[order], type.latest_year), []
+    if type.date_pattern and not column.is_date:
+        known = pc.match_substring_regex(column.texts, type.date_pattern).fill_null(False)
+        known = known.take(column.distinct.indices).to_numpy(zero_copy_only=False)
+        stamps = stamps._replace(seconds=np.where(known, stamps.seconds, np.nan))
     for row in (unread := column.unread(stamps.seconds))[:1]:
         if len(unread) > (~np.isnan(stamps.seconds)).sum():
             raise column.refusal(

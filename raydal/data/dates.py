@@ -178,17 +178,28 @@ def from_numbers(numbers: NDArray[np.float64]) -> Stamps:
     """
     known = np.abs(numbers[np.isfinite(numbers)])
     size = np.median(known) if len(known) else 0
-    if 19e6 < size < 21e6:
-        distinct, places = np.unique(numbers, return_inverse=True)
-        texts = (f"{n // 10_000:.0f} {n // 100 % 100:.0f} {n % 100:g}" for n in distinct.tolist())
-        seconds = np.array([_midnight(text, "year first") for text in texts])[places]
-    elif size > 5e7:
+    if (seconds := _from_digits(numbers, size)) is not None:
+        return _without_zone(seconds, spelled=False)
+    if size > 5e7:
         scale = 1000.0 ** np.floor(np.log(size / 4.2e6) / np.log(1000))
         seconds = np.where(np.abs(numbers) < 4.2e9 * scale, numbers // scale, np.nan)
     else:
         inside = (numbers >= _DAY_NUMBERS[0]) & (numbers <= _DAY_NUMBERS[1])
         seconds = np.where(inside, np.round((numbers - _SPREADSHEET_1970) * DAY), np.nan)
     return _without_zone(seconds, spelled=False)
+
+
+def _from_digits(numbers: NDArray[np.float64], size: float) -> Seconds | None:
+    """20240131, with any hour, minute and second after it. None unless most numbers are so."""
+    scale = next((10.0**n for n in (0, 2, 4, 6) if 19e6 < size / 10**n < 21e6), None)
+    if scale is None:
+        return None
+    days, clock = np.divmod(np.where(np.isfinite(numbers), numbers, 0) * (1e6 / scale), 1e6)
+    distinct, places = np.unique(days.astype(np.int64), return_inverse=True)
+    texts = (f"{n // 10_000} {n // 100 % 100} {n % 100}" for n in distinct.tolist())
+    midnights = np.array([_midnight(text, "year first") for text in texts])[places]
+    seconds = midnights + clock // 10_000 * 3600 + clock // 100 % 100 * 60 + clock % 100
+    return seconds if np.isfinite(seconds).sum() > np.isfinite(numbers).sum() / 2 else None
 
 
 def _without_zone(seconds: Seconds, *, spelled: bool) -> Stamps:

@@ -87,6 +87,8 @@ def _check_header_is_split(name: str, rows: list[Row], heading: Heading, request
     """Refuse a table whose header was passed over as a title, for having another separator."""
     for row in () if heading.header else (row for row in rows if row.line <= heading.start):
         names = re.split(f"[{_SEPARATORS}]", row.cells[0])
+        if len(names) == 1 and all(" " in row.cells[1] for row in rows[-3:] if row.cells[1:]):
+            names = row.cells[0].split()
         if len(names) > 1 and request.likely_names() & {*map(key, names)}:
             raise InputError(
                 f"{name}, line {row.line}: the header and the rows suggest different separators: "

@@ -184,7 +184,11 @@ def _heading_rows(
         return min(first_data, len(grid) - 1)
     end = header + 1
     while end < min(limit, len(grid) - 1) and not numbers[end].any():
-        own_names = _heads(grid[end - 1], grid[end]) and (times[end][filled[end]] == 1).all()
+        own_names = (
+            _heads(grid[end - 1], grid[end])
+            and not filled[end].all()
+            and (times[end][filled[end]] == 1).all()
+        )
         if not (words[end] or own_names):
             break
         end += 1

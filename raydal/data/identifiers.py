@@ -17,10 +17,11 @@ _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|idx)$)|[a-z]I[Dd]$")
 _INDEX_NAME = re.compile(r"(?i)^(index|row|key|unnamed(: ?\d+| 1))$|^__index_level_")
 _NUMBER_NAME = re.compile(
     r"(?i:(^|[\W_])(no|nr|num|number|serial|seq|sequence|record|ref|key|mrn|sn)\W?$|[#№])"
-    r"|[a-z](No|Nr|Num|Number)$"
+    r"|[a-z](No|Nr|Num|Number)$|(?i:^(patient|subject|case|customer|order|invoice|ticket)$)"
 )
 _IN_ORDER_FROM, _DISTINCT_FROM = 0.9, 0.9
 _FEWEST_EXPECTED_REPEATS = 4
+_FEWEST_NUMBERS, _UNEVEN_FROM = 20, 0.15
 _FIRST_ROWS = 1000
 
 
@@ -40,9 +41,8 @@ def counts_rows(column: Column) -> bool:
 def holds_ids(columns: Sequence[Column]) -> bool:
     """Whether a column of numbers, given for each domain, only names the rows.
 
-    A name such as `patient_id` settles it. Otherwise it takes two of four signs, since a measure
-    may show any one of them: a name such as `record_no`, rising or falling order, fewer repeats
-    than chance would give, and a range that the other domains do not share.
+    A name such as `patient_id` settles it. Otherwise it takes two signs, since a measure may show
+    any one: a table may be sorted by its prices, and ranks never repeat.
     """
     first, *others = columns
     if (values := _whole_numbers(first)) is None:
@@ -50,14 +50,13 @@ def holds_ids(columns: Sequence[Column]) -> bool:
     if _ID_NAME.search(first.name) and first.distinct_share > 0.5:
         return True
     named, ordered = bool(_NUMBER_NAME.search(first.name)), _in_order(values)
-    if named and ordered:
-        # A patient's number repeats with each visit, but far less than a count of rooms does.
-        return bool(np.count_nonzero(np.diff(values)) >= max(20, len(values) / 10))
-    apart = any(_is_outside(other.numbers(), values) for other in others)
-    signs = named + ordered + apart
-    if not signs or len(np.unique(values)) < _DISTINCT_FROM * len(values):
-        return False
-    return signs + _avoids_repeats(values) >= 2
+    apart = [other for other in map(_whole_numbers, others) if _is_outside(other, values)]
+    if (named or ordered or apart) and _avoids_repeats(values):
+        return True
+    # Numbers that were drawn from a larger file, or that repeat with each of a patient's visits.
+    continued = any(_continues(other, values) for other in apart if other is not None)
+    continued = continued and first.distinct_share > _DISTINCT_FROM
+    return ordered and (named or continued) and _is_evenly_spread(values)
 
 
 def _whole_numbers(column: Column) -> NDArray[np.float64] | None:
@@ -89,5 +88,19 @@ def _avoids_repeats(values: NDArray[np.float64]) -> bool:
     return bool(expected >= _FEWEST_EXPECTED_REPEATS + 3 * (len(values) - len(distinct)))
 
 
-def _is_outside(other: NDArray[np.float64], values: NDArray[np.float64]) -> bool:
-    return bool(np.fmin.reduce(other) > values.max() or np.fmax.reduce(other) < values.min())
+def _is_evenly_spread(values: NDArray[np.float64]) -> bool:
+    """Whether there are many different values, which crowd nowhere as measurements do."""
+    if len(np.unique(values)) < max(_FEWEST_NUMBERS, len(values) / 10):
+        return False
+    line = np.linspace(values.min(), values.max(), len(values))
+    return bool(np.abs(np.sort(values) - line).max() < _UNEVEN_FROM * np.ptp(values))
+
+
+def _is_outside(other: NDArray[np.float64] | None, values: NDArray[np.float64]) -> bool:
+    return other is not None and bool(other.min() > values.max() or other.max() < values.min())
+
+
+def _continues(other: NDArray[np.float64], values: NDArray[np.float64]) -> bool:
+    """Whether the `other` numbers go on at the same pace. A change of units changes the pace."""
+    pace = np.ptp(other) / len(other) / (np.ptp(values) / len(values))
+    return bool(2 / 3 < pace < 3 / 2)

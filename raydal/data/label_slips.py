@@ -10,16 +10,19 @@ from raydal.data.labels import label_key
 _LONG_FROM = 8
 """A class of so many letters may have two slips. A slip is a wrong, lost, added or swapped one."""
 _LONGEST_SUFFIX = 2
-_STRAY_MARKS = " !?,;:'`\""
+_MARKUP = re.compile(r"</?\w+>|[*`!?\"]|^['_]+|['_]+$")
+_REMARK = re.compile(r"(?s)(?<=\w)(\s*[(,;/\n\t]| - ).*")
 
 
 def likely_class(label: str, classes: Sequence[str]) -> str | None:
     """The one of the `classes` that the `label` nearly is, or None if it is a class of its own.
 
-    "Yse", "yes!" and "Y" are slips for "yes". "Type C" beside "type A" is none, and nor is 4
-    beside 3.
+    "Yse", "Y" and "yes (unsure)" are slips for "yes". "Type C" beside "type A" is none, and nor
+    is 4 beside 3.
     """
-    text = str(label_key(label))
+    text, bare = (str(label_key(each)) for each in (label, _REMARK.sub("", _MARKUP.sub("", label))))
+    if same := [each for each in classes if str(label_key(each)) == bare]:
+        return same[0]
     slips = {each: _slips(text, str(label_key(each))) for each in classes}
     fewest = min((count for count in slips.values() if count is not None), default=None)
     nearest = [each for each in classes if fewest is not None and slips[each] == fewest]
@@ -30,7 +33,7 @@ def likely_class(label: str, classes: Sequence[str]) -> str | None:
 
 def _slips(text: str, known: str) -> int | None:
     """How many slips turn `known` into `text`, or None if the difference means something."""
-    if text == known * 2 or text.strip(_STRAY_MARKS) == known:
+    if text == known * 2:
         return 1
     if re.findall(r"\d+", text) != re.findall(r"\d+", known) and re.search(r"\d", known):
         return None

@@ -23,7 +23,8 @@ _NO_LABEL_IN_FRAMES = ("", "?", "nan", "<NA>", *map(str.upper, SPREADSHEET_ERROR
 _NO_LABEL = (*_NO_LABEL_IN_FRAMES, *GAPS, *map(str.upper, GAPS), "NaN", "Null")
 """In these letter cases alone: "Na" is sodium."""
 _DECIMAL = r"^-?(0|[1-9]\d*)?([.,]\d+([eE][-+]\d+)?)?$"
-_LONGEST_SYMBOL, _SLIPS_UP_TO = 2, 0.1
+_INNER_CAPITAL = re.compile("[a-z][A-Z]")
+_LONGEST_SYMBOL, _SLIPS_UP_TO = 2, 0.02
 
 
 def labels_of(column: Column) -> pa.Array:
@@ -109,15 +110,19 @@ def in_one_spelling(labels: pa.Array) -> pa.Array:
     """The labels, with "yes", "Yes" and "YES." all in the commonest of their spellings.
 
     In a symbol of one or two letters, as in the genotypes AA and Aa, the case may be the class.
-    So those are joined only if one is rare, or if longer labels vary in the same way.
+    So those are joined only if one is very rare, or if longer labels vary in the same way.
     """
     if labels.type != pa.string() or len(distinct := labels.unique()) > 10 * MOST_CLASSES:
         return labels
     counts = {each["values"]: each["counts"] for each in labels.value_counts().to_pylist()}
-    spellings = collections.defaultdict(list)
+    spellings: dict[object, list[str]] = collections.defaultdict(list)
     for label in sorted(filter(None, counts), key=counts.__getitem__, reverse=True):
         if any(map(str.isalpha, label)):
             spellings[label_key(label)].append(label)
+    # In AaBb the case is plainly meant.
+    spellings = {
+        key: each for key, each in spellings.items() if not any(map(_INNER_CAPITAL.search, each))
+    }
     careless = any(len(each) > 1 and len(each[0]) > _LONGEST_SYMBOL for each in spellings.values())
     usual = {
         label: first

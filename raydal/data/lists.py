@@ -7,7 +7,8 @@ _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan|NaN|None|null"
 _WRAPPERS = [
     (r"^(?:array|tensor)\((\[[^\]]*\])[^\]]*\)$", r"\1"),
     (r"np\.\w+\(([^)]*)\)", r"\1"),
-    (r"^\(([^\[\]]*)\)$|^\{([^\[\]]*)\}$", r"[\1\2]"),
+    (r"^\(([^\[\]]*, [^\[\]]*)\)$", r"[\1]"),  # Not (6,792.50), which is an accountant's minus.
+    (r"^\{([^\[\]]*)\}$", r"[\1]"),
 ]
 """What NumPy, PyTorch, a tuple and PostgreSQL put around the numbers."""
 _LIST = rf"^\[\s*(?:{_NUMBER})(?:[,;\s]+(?:{_NUMBER}))*[,\s]*\]$"

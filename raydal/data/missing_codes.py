@@ -24,7 +24,7 @@ def number_codes(domains: Sequence[NDArray[np.float64]]) -> tuple[float, ...]:
     """The codes for a missing value in one column, from its values in each domain.
 
     A code is spelled like one, lies outside the other values in every domain, and stands apart
-    from them in one: by more than their range, or as the only negative value of a measure.
+    from them in one: far beyond their range, or as the only negative value of a measure.
     """
     parts = [_peeled(values) for values in domains]
     rests = [rest for rest, _ in parts if len(rest)]
@@ -56,10 +56,15 @@ def _peeled(values: NDArray[np.float64]) -> tuple[NDArray[np.float64], list[floa
 
 
 def _stands_apart(code: float, rest: NDArray[np.float64]) -> bool:
-    distance, is_measure = max(rest[0] - code, code - rest[-1]), rest[-1] > rest[0]
+    many, spread = len(rest) >= _FEWEST_VALUES_OF_A_MEASURE, rest[-1] - rest[0]
     if code == -1:  # It is as often a true value, beside 0 and 1 or on a scale.
-        return bool(len(rest) >= _FEWEST_VALUES_OF_A_MEASURE and rest[0] >= 1)
-    return bool(is_measure and (code < 0 <= rest[0] or distance > rest[-1] - rest[0]))
+        return bool(many and rest[0] >= 1)
+    if code < 0 <= rest[0]:
+        return bool(spread)
+    # Among a few values, such as the prices 9, 19 and 99, a wide step is nothing unusual.
+    nearest = rest[0] if code < 0 else rest[-1]
+    far = abs(code - nearest) > spread * (1 if many else 10) > 0
+    return bool(far and abs(code) > 2 * abs(nearest))
 
 
 def date_codes(domains: Sequence[Seconds]) -> tuple[float, ...]:

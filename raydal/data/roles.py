@@ -96,6 +96,8 @@ class StoredType(ColumnType):
     one_colon: OneColon | None = None
     """What 43:53 counts, if the numbers are durations."""
     date_order: Order | None = None
+    date_pattern: str | None = None
+    """If there is one, only text that matches this regular expression is a date."""
     latest_year: int = LATEST_SHORT_YEAR
     """The latest year that two digits can mean."""
     zone: str | None = None

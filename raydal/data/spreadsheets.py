@@ -52,7 +52,7 @@ def workbook_sheet(path: Path, request: Request) -> Sheet:
 
     head = [row for row, _ in zip(filled_rows(0), range(_HEAD_ROWS), strict=False)]
     heading = find_heading(path.name, head, request)
-    _spread_merged(page, heading.start, width - left)
+    _spread_merged(page, heading.start)
     lines, body = [row.line for row in filled_rows(heading.start)], page.rows[heading.start :]
     columns = [as_cells([row[at] for row in body]) for at in range(left, width)]
     table = pa.table(columns, list(map(str, range(heading.width))))
@@ -118,15 +118,15 @@ def _with_the_data(pages: list[_Page], request: Request) -> _Page:
     return max(pages, key=fitness)
 
 
-def _spread_merged(page: _Page, start: int, width: int) -> None:
+def _spread_merged(page: _Page, start: int) -> None:
     """Below the header, give each merged cell's value to all its rows and columns.
 
-    A cell across the table's whole `width` is a subheading or a footnote, and is emptied.
+    A wide cell that is alone in its row is a subheading or a footnote, and is emptied.
     """
     for left, top, right, bottom in page.merged:
-        if start < top <= len(page.rows) and left <= len(page.rows[0]):
-            across = right - left + 1 >= width > 1
-            value = None if across else page.rows[top - 1][left - 1]
+        if start < top <= len(page.rows) and left <= len(first := page.rows[top - 1]):
+            alone = right > left and first.count(None) == len(first) - 1
+            value = None if alone else first[left - 1]
             for row in page.rows[top - 1 : bottom]:
                 row[left - 1 : right] = [value] * len(row[left - 1 : right])
 

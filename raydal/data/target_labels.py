@@ -61,28 +61,35 @@ class _Label(NamedTuple):
     """Its file and line, for a message."""
 
 
-def with_earlier(given: TargetLabels | None, earlier: pa.Table | None) -> TargetLabels | None:
-    """The labels that a run has stored, and those `given` now, which replace a row's old one."""
-    if earlier is None:
-        return given
-    labels = dict(zip(earlier["row"].to_pylist(), earlier["label"].to_pylist(), strict=True))
-    return _sorted(
-        labels | (dict(zip(given.rows.tolist(), given.labels, strict=True)) if given else {})
-    )
+def read_target_labels(
+    given: object,
+    target: Domain,
+    classes: Sequence[str],
+    request: Request,
+    earlier: pa.Table | None,
+) -> TargetLabels | None:
+    """The `earlier` labels that a run has stored, with those `given` now, which may correct them.
 
-
-def _sorted(labels: Mapping[int, object]) -> TargetLabels:
+    They are given as tables with ids and labels, a mapping from ids to labels, or a label for
+    each row. `classes` are the source's, and any that the user has declared new.
+    """
+    labels = {each["row"]: each["label"] for each in earlier.to_pylist()} if earlier else {}
+    if given is not None:
+        labels |= _read(given, target, list(dict.fromkeys([*classes, *labels.values()])), request)
+    elif not labels:
+        return None
+    if len(labels) < FEWEST_TARGET_LABELS:
+        raise InputError(
+            f"{_NAME} cover {len(labels)} rows, where {FEWEST_TARGET_LABELS} are the fewest: fill "
+            'in the column "label"'
+        )
     check_count(_NAME, len(labels), MOST_TARGET_LABELS, "rows")
     return TargetLabels(np.array(sorted(labels)), [labels[row] for row in sorted(labels)])
 
 
-def read_target_labels(
+def _read(
     given: object, target: Domain, classes: Sequence[str], request: Request
-) -> TargetLabels:
-    """From tables with ids and labels, a mapping from ids to labels, or a label for each row.
-
-    `classes` are the source's, and any that the user has declared new.
-    """
+) -> dict[int, str]:
     found: dict[int, _Label] = {}
     ids = RowIds(target.ids, len(target))
     tables = isinstance(given, list | tuple) and given and all(map(_is_table, given))
@@ -92,14 +99,8 @@ def read_target_labels(
             if label_key(first.text) != label_key(label.text):
                 both = listed([first.text, label.text])
                 raise InputError(f'{_NAME} give the id "{ids.texts[label.row]}" two labels: {both}')
-    if len(found) < FEWEST_TARGET_LABELS:
-        raise InputError(
-            f"{_NAME} cover {len(found)} rows, where {FEWEST_TARGET_LABELS} are the fewest: fill "
-            'in the column "label"'
-        )
-    labels = _sorted({row: label.text for row, label in found.items()})
     _check_spelling(list(found.values()), classes, ids)
-    return labels
+    return {row: label.text for row, label in found.items()}
 
 
 def _check_spelling(labels: list[_Label], classes: Sequence[str], ids: RowIds) -> None:

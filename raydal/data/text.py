@@ -90,7 +90,8 @@ class TextFile:
                     if self.assumed and (odd := _NOT_WESTERN.search(block)):
                         raise InputError(
                             f'{name} is not UTF-8, and in cp1252 it would read "{odd[0]}": name '
-                            "its encoding with --encoding, such as cp1251, cp932 or gbk"
+                            "its encoding with --encoding, such as cp1251, cp932 or gbk, or "
+                            "cp1252 if that is right"
                         )
                     yield block.removeprefix("\ufeff")
             except UnicodeError:

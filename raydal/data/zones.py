@@ -37,7 +37,11 @@ def on_clock(stamps: Stamps, zone: str | None) -> Seconds:
         return stamps.seconds
     instants = stamps.seconds - stamps.offsets
     converted = _local(np.nan_to_num(instants), zone)
-    return np.where(np.isnan(instants), stamps.seconds, converted)
+    # A bare offset does not know its summer time, which a local clock an hour away is taken for.
+    summer = zone[0] in "+-" and (np.abs(converted - stamps.seconds) == 3600) & (
+        stamps.offsets != 0
+    )
+    return np.where(np.isnan(instants) | summer, stamps.seconds, converted)
 
 
 def _local(instants: Seconds, zone: str) -> Seconds:

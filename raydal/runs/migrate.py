@@ -8,6 +8,13 @@ from typing import Any
 
 Json = dict[str, Any]
 
+_DATES_OF_FORMAT_2 = (
+    r"^(?i)(\d{4}[-/. ]+\d+[-/., ]+\d+|(\d\d?|[a-z]+)[-/. ]+\w+[-/., ]+\d{4}"
+    r"|\d\d?[-/. ]+(\d+|[a-z]{3})[-/., ]+\d\d|\d{4}-\d\d|)[T, ]*"
+    r"([0-2]?\d:[0-5]\d(:[0-5]\d([.,]\d+)?)? ?([ap]m)? ?(Z|UTC|[-+]\d\d:?\d\d)?)?$"
+)
+"""Any other spelling was a missing value to its models."""
+
 
 def migrated_predictor(stored: Json) -> Json:
     predictor = dict(stored)
@@ -30,10 +37,11 @@ def _from_format_1(reading: Json) -> Json:
 
 
 def _from_format_2(reading: Json) -> Json:
-    """Format 2 read stored cell values, cp1252, words without their marks, and all 16 bits."""
+    """Format 2 read stored cell values, cp1252, fewer dates, words without marks, and 16 bits."""
     changes: Json = {"windows": [[0, 65_535]]}
     if layout := reading.get("layout"):
-        changes["layout"] = layout | {"as_shown": False, "code_page": "cp1252"}
+        columns = [each | {"date_pattern": _DATES_OF_FORMAT_2} for each in layout["columns"]]
+        changes["layout"] = layout | {"columns": columns, "as_shown": False, "code_page": "cp1252"}
     if coding := reading.get("coding"):
         inputs = [each | {"stemmer": "letters"} for each in coding["inputs"]]
         changes["coding"] = coding | {"inputs": inputs}

@@ -109,7 +109,7 @@ def test_bad_requests_get_one_line_and_lose_nothing(run, capsys, monkeypatch):
     monkeypatch.setattr("raydal.data.text._CHARACTERS_A_BLOCK", 3000)
     pd.read_csv("target.csv").drop(columns="x2").to_csv("narrow.csv", index=False)
     Path("late.csv").write_text(Path("target.csv").read_text() + "1,2,3O,4,dark,né,7\n")
-    Path("p.csv").write_text("mine")
+    raydal.predict(run, "target.csv", out="p.csv")
     before = {path: path.read_bytes() for path in Path().rglob("*.*")}
     for command, cause in [
         ("run narrow.csv --out p.csv", 'no column "x2"'),

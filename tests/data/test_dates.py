@@ -69,6 +69,12 @@ def test_sites_that_keep_the_same_hours_in_different_zones_keep_their_clocks():
     assert "as written" in target.notes[0]
 
 
+def test_summer_time_keeps_its_clock_after_a_winters_training():
+    winter, summer = DENVER[DENVER.month == 1], DENVER[DENVER.month == 7]
+    _, target = two_columns(winter.astype(str), winter.astype(str))
+    assert new_rows(target, summer.astype(str)) == seconds(summer)
+
+
 def test_times_without_a_zone_beside_times_with_one_are_named():
     assert '"c", times without a zone' in two_columns(DENVER, MOMENTS)[1].notes[0]
 
@@ -100,12 +106,24 @@ NUMBERS = {
 @pytest.mark.parametrize("numbers", NUMBERS)
 def test_numbers_are_dates_under_a_dates_name_or_beside_dates(numbers):
     cells = NUMBERS[numbers]
-    for name in ("visit_date", "VisitDate", "day", "created_at"):
+    for name in ("visit_date", "VisitDate", "day", "created_at", "logged"):
         assert two_columns(cells, cells, name)[1].x[:, 0].tolist() == seconds(DAYS)
     assert two_columns(DAYS, cells)[1].x[:, 0].tolist() == seconds(DAYS)
     assert new_rows(two_columns(DAYS, DAYS)[1], cells) == seconds(DAYS)
-    for name, options in [("salary", {}), ("sales_to_date", {}), ("day", {"keep": "day"})]:
+    for name, options in [
+        ("salary", {}),
+        ("sales_to_date", {}),
+        ("pay_at_start_date", {}),
+        ("cpu_time", {}),
+        ("amount_financed", {}),
+        ("day", {"keep": "day"}),
+    ]:
         assert two_columns(cells, cells, name, **options)[1].x[:, 0].tolist() == list(cells)
+
+
+def test_the_digits_of_a_time_are_not_unix_time():
+    cells = MOMENTS.strftime("%Y%m%d%H%M%S").astype(int)
+    assert two_columns(cells, cells, "timestamp")[1].x[:, 0].tolist() == seconds(MOMENTS)
 
 
 def test_a_placeholder_date_is_missing():
@@ -130,7 +148,7 @@ DURATIONS = [
 
 @given(st.lists(st.integers(0, 10**6), min_size=1), *[st.sampled_from(DURATIONS)] * 2)
 def test_a_duration_is_its_seconds(totals, first, second):
-    totals = [*totals, 200_000]
+    totals = [*totals, *range(200_000, 200_030)]
     source, target = two_columns([*map(first, totals)], [*map(second, totals)])
     assert source.x[:, 0].tolist() == target.x[:, 0].tolist() == totals
     assert new_rows(target, ["43:53:00"]) == [157_980]
@@ -144,6 +162,15 @@ def test_one_colon_counts_minutes_beside_two_and_a_name_tells_a_duration_from_a_
     assert two_columns(short, short, "call duration")[1].kinds[0] == "number"
     with pytest.raises(InputError, match='"soon" is not a duration'):
         new_rows(two_columns(race, race)[1], ["soon"])
+
+
+@pytest.mark.parametrize(
+    "levels", ["1d 1w 1m 6m", "20s 30s 40s 60+", "100m 400m 5km", "50:50 60:40"]
+)
+def test_a_few_levels_that_look_like_durations_are_categories(levels):
+    *common, rare = levels.split()
+    cells = [*common * 20, rare]
+    assert two_columns(cells, cells)[0].kinds[0] == "category"
 
 
 def test_a_workbooks_durations_past_a_day_are_numbers():

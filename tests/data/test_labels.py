@@ -53,8 +53,9 @@ def test_a_spreadsheets_error_is_no_label():
     ("cells", "classes"),
     [
         (["yes", "yes", "Yes", "YES.", "no", "no", "No"], ["yes", "no"]),
-        (["m"] * 20 + ["M", "f"], ["m", "f"]),
-        (["AA", "Aa", "aa"], ["AA", "Aa", "aa"]),
+        (["m"] * 60 + ["M", "f"], ["m", "f"]),
+        (["AA"] * 110 + ["Aa"] * 60 + ["aa"] * 10, ["AA", "Aa", "aa"]),
+        (["AABB", "AaBb", "aabb"], ["AABB", "AaBb", "aabb"]),
     ],
 )
 def test_spellings_of_one_class_are_joined_unless_the_case_may_be_the_class(cells, classes):

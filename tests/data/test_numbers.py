@@ -47,6 +47,9 @@ def test_counters_and_record_numbers_are_no_features(name, source, target):
         ("hour", COUNTER % 24, COUNTER % 24),
         ("income", np.sort(INCOMES[0]), INCOMES[1]),
         ("price", INCOMES[0], INCOMES[1] + 10**6),
+        ("price", np.sort(INCOMES[0]), 100 * np.sort(INCOMES[0] + 10**5)),
+        ("NO", np.sort(RNG.gamma(2, 20, 300).astype(int)), AGES),
+        ("Reynolds number", INCOMES[0], INCOMES[1] + 10**6),
         ("platelet_number", *INCOMES),
         ("room_number", np.sort(AGES % 6), AGES % 6),
         ("rank", RNG.permutation(COUNTER), COUNTER),
@@ -74,6 +77,10 @@ def test_a_code_for_unknown_is_a_missing_value(code):
         [*(INCOMES[0] - 10**5), -999],
         [-1, 0, 1] * 9,
         [-1, 1] * 9,
+        [9, 19, 29, 99] * 9,
+        [199, 299, 499, 999] * 9,
+        [998, 1197, 1248] * 9,
+        [95, 96, 97, 99.9] * 9,
     ],
 )
 def test_such_a_number_among_others_like_it_is_a_number(values):
@@ -103,6 +110,13 @@ def test_a_list_in_a_cell_is_a_vector(spelling, separator):
     frame = pd.DataFrame({"e": cells, "label": np.arange(31) % 2})
     frame.to_csv("t.csv", index=False, sep=separator)
     np.testing.assert_array_equal(read("t.csv").x, [*VECTORS, [np.nan] * 12])
+
+
+def test_brackets_around_one_amount_or_a_few_codes_make_no_vector():
+    owed = ["(561)", "(6,792.50)"] * 10
+    assert two_columns(owed, owed)[0].x[:2, 0].tolist() == [-561, -6792.5]
+    codes = ["[1]", "[2]"] * 20 + ["[1, 2]", "[]"]
+    assert two_columns(codes, codes)[0].kinds[0] == "category"
 
 
 def test_lists_that_are_no_vectors_are_words_or_are_refused():

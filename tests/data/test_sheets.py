@@ -27,9 +27,9 @@ def workbook(rows, merged=(), formats=(), **others):
     return "t.xlsx"
 
 
-def test_a_merged_cell_holds_for_its_rows_and_columns_unless_it_crosses_the_table():
+def test_a_merged_cell_holds_for_its_rows_and_columns_unless_it_is_a_subheading():
     rows = [["a", "b", "label"], [1.5, 2.5, "x"], [None, 3.5, None], ["Ward B"], [4.5, None, "y"]]
-    domain = read(workbook([["Title"], *rows], ["A1:C1", "A3:A4", "C3:C4", "A5:C5", "A6:B6"]))
+    domain = read(workbook([["Title"], *rows], ["A1:C1", "A3:A4", "C3:C4", "A5:B5", "A6:B6"]))
     assert domain.x.tolist() == [[1.5, 2.5], [1.5, 3.5], [4.5, 4.5]]
     assert domain.labels.to_pylist() == ["x", "x", "y"]
 

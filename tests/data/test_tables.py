@@ -397,6 +397,10 @@ def test_a_doubtful_separator_is_refused_until_it_is_named():
     with pytest.raises(InputError, match=r"line 2: .* name the right one with --separator"):
         read("t.csv")
     assert read("t.csv", separator=";").labels.to_pylist() == [0, 1] * 20
+    put(lines("{a} {b} {y}", "a b label\n").replace(".", ","))
+    with pytest.raises(InputError, match="name the right one with --separator"):
+        read("t.csv")
+    assert read("t.csv", separator="space").x.tolist() == [[a, b] for a, b, _ in ROWS]
     assert read(put(TIDY.replace(",", "^")), separator="^").columns == ("a", "b")
     with pytest.raises(InputError, match="one character"):
         read("t.csv", separator="comma")

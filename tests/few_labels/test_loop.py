@@ -117,15 +117,15 @@ def test_rows_chosen_by_hand_are_assumed_random_unless_they_plainly_are_not(run)
     least_sure = raydal.load(run).predictions["confidence"].to_pandas().nsmallest(60).index
     plain = adapt(labels=TARGET.label[:60].to_dict(), out=run)
     assert (plain.target_labels.sampling, "labels-not-random" in codes(plain)) == ("assumed", False)
-    chosen = adapt(labels=TARGET.label[least_sure].to_dict(), out=run)
+    chosen = adapt(labels=TARGET.label[least_sure].to_dict(), out=(run := "other"))
     assert (chosen.target_labels.sampling, chosen.trust) == ("not-random", "unknown")
     assert "labels-not-random" in codes(chosen)
     both = adapt(labels=TARGET.label[least_sure].to_dict() | drawn(run, TARGET), out=run)
     assert 50 <= both.target_labels.counted < 60 < both.target_labels.rows == 110
 
-    partly = adapt(TARGET.assign(label=TARGET.label[least_sure]), out=run)
+    partly = adapt(TARGET.assign(label=TARGET.label[least_sure]))
     assert "oracle-not-random" in codes(partly)
-    assert "oracle-not-random" not in codes(adapt(TARGET.assign(label=TARGET.label[:60]), out=run))
+    assert "oracle-not-random" not in codes(adapt(TARGET.assign(label=TARGET.label[:60])))
 
 
 def test_drawn_rows_that_are_passed_over_are_said_but_a_round_may_stop_early(run):
@@ -163,7 +163,7 @@ def test_bad_labels_are_refused_with_their_cause(labels, cause, run):
 def test_sample_refuses_to_lose_labels_or_to_draw_from_other_rows(run):
     Path("done.csv").write_text("id,label\n1,ill\n")
     for target, options, cause in [
-        (TARGET, {"rows": 5, "out": "done.csv"}, "may hold labels"),
+        (TARGET, {"rows": 5, "out": "done.csv"}, "may hold your work"),
         (TARGET, {"rows": 5, "out": "rows.txt"}, ".csv or .xlsx"),
         (TARGET, {"rows": 801}, "800 are left"),
         (TARGET, {"rows": 0}, "cannot be 0"),

@@ -26,6 +26,7 @@ def table(seed, classes):
     ("label", "classes", "likely"),
     [
         *((slip, ["Yes", "No"], "Yes") for slip in ("Yse", "yess", "Ys", "Y", "yes!", "Yas")),
+        *((slip, ["Yes", "No"], "Yes") for slip in ("**yes**", "<b>Yes</b>", "yes (unsure)")),
         ("N0", ["Yes", "No"], "No"),
         ("malingant", ["benign", "malignant"], "malignant"),
         ("maligantt", ["benign", "malignant"], "malignant"),
@@ -56,6 +57,7 @@ def test_a_slip_is_refused_with_its_line_unless_it_is_declared_new(capsys):
     said = capsys.readouterr().err
     assert 'labels.csv, line 9 (id 7): "bat" is no class, and is likely "cat"' in said
     assert main([*command.split(), "--new-class", "bat"]) == 0
+    assert main(command.split()) == 0
     assert raydal.load("run").classes == ["bat", "cat", "dog"]
 
 

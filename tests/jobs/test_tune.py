@@ -119,6 +119,9 @@ def test_finished_trials_are_kept_unless_damaged_and_more_seeds_reuse_their_memb
     first = tune(given, out="run")
     kept = Path("run/trials/000/summary.json").stat().st_mtime_ns
     Path("run/trials/001/models.safetensors").write_bytes(b"cut")
+    with pytest.raises(InputError, match="has changed since raydal wrote it"):
+        tune(given, out="run")
+    Path("run/trials/001/models.safetensors").unlink()
     again = tune(given, out="run")
     assert (results(again), again.units.computed) == (results(first), 0)
     assert Path("run/trials/000/summary.json").stat().st_mtime_ns == kept

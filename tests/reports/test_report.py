@@ -166,7 +166,7 @@ def test_the_dashed_line_is_in_view_however_far_the_models_are():
 @pytest.mark.parametrize(("format", "start"), [("pdf", b"%PDF"), ("png", b"\x89PNG")])
 def test_figures_can_be_saved_for_a_paper(runs, format, start):
     raydal.report(runs / "certify", figures="figures", format=format)
-    files = {path.stem: path.read_bytes()[:4] for path in Path("figures").iterdir()}
+    files = {path.stem: path.read_bytes()[:4] for path in Path("figures").glob("[!.]*")}
     assert files == dict.fromkeys(["trials", "margins", "eigenvalue-gaps", "odd-moments"], start)
 
 

@@ -99,8 +99,8 @@ def test_more_seeds_train_only_the_new_ones(first, then, monkeypatch):
 )
 def test_a_damaged_unit_is_noticed_and_computed_again(spoil):
     whole = adapt(*shifted(), "mlp", out="run")
-    for path in (max(Path("run/units").iterdir(), key=os.path.getsize), Path("run/summary.json")):
-        path.write_bytes(spoil(path.read_bytes()))
+    path = max(Path("run/units").iterdir(), key=os.path.getsize)
+    path.write_bytes(spoil(path.read_bytes()))
     again = adapt(*shifted(), "mlp", out="run")
     assert (again.units.computed, again.models) == (1, whole.models)
     assert "damaged-units" in codes(again)

@@ -138,7 +138,8 @@ def test_repeating_a_job_keeps_its_labels_and_later_ones_add_or_correct(run):
     )
     assert any("30 labels that the run was given" in each.message for each in again.warnings)
     other = {"ill": "well", "well": "ill"}[TARGET.label[0]]
-    assert adapt(target_labels=TARGET.label[30:40].to_dict() | {0: other}).target_labels.rows == 40
+    adapt(target_labels=TARGET.label[30:40].to_dict())
+    assert adapt(target_labels={0: other}).target_labels.rows == 40
     assert list(pd.read_parquet("run/labels.parquet").label) == [other, *TARGET.label[1:40]]
     assert_refused(lambda: adapt(out=None).save("run"), "has learnt from 40 target labels")
 

@@ -98,6 +98,7 @@ def test_a_file_of_the_right_length_with_a_changed_byte_is_refused_until_it_is_m
     Path("run", name).write_bytes(content)
     with pytest.raises(raydal.InputError, match=f"{name} is cut off, damaged or changed"):
         raydal.load("run")
+    Path("run", name).unlink()
     adapt(*shifted(), "ranked", seeds=1, out="run")
     assert raydal.load("run").predictions == first.predictions
 

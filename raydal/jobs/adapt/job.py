@@ -13,7 +13,7 @@ from raydal.adaptation.settings import AdaptSettings
 from raydal.cluster.runner import Runner
 from raydal.cluster.units import arithmetic
 from raydal.data.domain import Domain
-from raydal.data.target_labels import TargetLabels, with_earlier
+from raydal.data.target_labels import TargetLabels
 from raydal.families.choice import Choice, choose, resolve
 from raydal.jobs.adapt.finishing import Finishing
 from raydal.jobs.adapt.records import run_of
@@ -35,37 +35,37 @@ class AdaptJob:
         settings: AdaptSettings,
         families: Sequence[object] = (),
         encoder: MakeEncoder | None = None,
-        labels: TargetLabels | None = None,
+        read_labels: Callable[[pa.Table | None], TargetLabels | None] = lambda earlier: None,
         folder_of: Callable[[str], Path | None] = lambda hash: None,
     ) -> None:
-        """`folder_of` gives the folder for the job's hash, where an earlier run of it may be."""
+        """`folder_of` gives the folder for the job's hash, where an earlier run of it may be.
+
+        `read_labels` gives the target labels, together with those that such a run has stored.
+        """
         self.source, self.target, self.settings = source, target, settings
-        self.labels = labels
-        self.drawn: pa.Table | None = None
-        """The `sample.parquet` of an earlier run of this job."""
         named = settings.encoder
         self.encoder = encoder or (find_function(named, "encoder") if named else None)
         self.families = resolve([imported(each, "family") for each in families])
         check(source, target)
         self.record = describe("adapt", settings, (source, True), (target, False))
-        if folder := folder_of(self.record.hash):
-            self._recall(folder)
+        folder = folder_of(self.record.hash)
+        earlier = labelling_tables(folder, self.record) if folder else {}
+        self.drawn, self.labels = earlier.get("sample"), read_labels(earlier.get("labels"))
         if self.labels:
             self.labels.coded(source.classes())
+        if folder:
+            check_keeps_labels(folder, earlier, self._labels_table())
+        if stored := earlier.get("labels"):
+            self.target = target.noted(
+                f"the {len(stored):,} labels that the run was given earlier still count. To do "
+                "without them, choose another --out"
+            )
         self.features = features_for(settings.features, source, target)
         if not self.features:
             self._prepare()
 
-    def _recall(self, folder: Path) -> None:
-        """Take over the rows that an earlier run has drawn, and the labels that it was given."""
-        earlier, given = labelling_tables(folder, self.record), self.labels
-        self.drawn, self.labels = earlier.get("sample"), with_earlier(given, earlier.get("labels"))
-        check_keeps_labels(folder, earlier, {"labels": self.labels.table()} if self.labels else {})
-        if self.labels and (kept := len(self.labels.rows) - (len(given.rows) if given else 0)):
-            self.target = self.target.noted(
-                f"{kept:,} labels that the run was given earlier are used again. To do without "
-                "them, choose another --out"
-            )
+    def _labels_table(self) -> dict[str, pa.Table]:
+        return {"labels": self.labels.table()} if self.labels else {}
 
     def _prepare(self) -> None:
         self.prepared = prepare(
@@ -106,8 +106,7 @@ class AdaptJob:
         with arithmetic(self.settings.threads):
             finishing = Finishing(prepared, training, self.target, self.labels, self.encoder)
             run = run_of(finishing.run(runner, self.drawn), self.source.name, self.record)
-        labels = {"labels": self.labels.table()} if self.labels else {}
-        return dataclasses.replace(run, tables={**run.tables, **labels})
+        return dataclasses.replace(run, tables={**run.tables, **self._labels_table()})
 
     def _diagnosed(self, runner: Runner) -> tuple[Problem, Choice]:
         """The problem with its shift, if a family can use that, and the families that suit it."""
