@@ -135,17 +135,6 @@ class Column:
                 return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy())
         return None
 
-    def without_text(self) -> "Column":
-        """Measurements as numbers alone, since their text takes more memory than they do.
-
-        Whole or repeated numbers keep theirs: another table may show that they are codes.
-        """
-        if (values := self.plain_numbers) is None:
-            return self
-        few = values[:: max(1, len(values) // _SAMPLE_CELLS)]
-        measured = len(np.unique(few[few != few.round()])) > len(few) / 2
-        return replace(self, cells=pa.chunked_array([values])) if measured else self
-
     @functools.cached_property
     def parsed(self) -> Parsed:
         """The `distinct` cells as numbers."""

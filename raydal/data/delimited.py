@@ -1,5 +1,6 @@
 """CSV and other delimited text. CleverCSV finds the separator, and Arrow parses the rows."""
 
+import contextlib
 import csv
 import itertools
 import re
@@ -8,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from raydal.data.headers import Heading, Row, find_heading, is_filler, usual_width
@@ -22,6 +24,9 @@ _SEPARATORS = "\t;|,"
 _LIST = re.compile(r"\[[^\[\]\t;|]*\]|[({][-+\d.eE, ]*[)}]")
 """A list is one cell, whatever commas it holds."""
 _REGULAR_FROM = 0.8
+_LARGE_BYTES = 16 << 20
+_FRACTION = re.compile(r"-?(0|[1-9]\d*)\.\d*[1-9]\d*([eE][-+]?\d+)?")
+_MISSING = ["", "NA", "N/A", "n/a", "NULL", "null", "None", "?"]
 
 csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
 
@@ -43,7 +48,8 @@ def delimited_sheet(file: TextFile, request: Request) -> Sheet:
     # A few new rows may not show the mark that the run's target did.
     if mark is None and request.batch and request.like and request.like.mark != separator:
         mark = request.like.mark
-    body = _Body(file, separator, heading)
+    large = file.size >= _LARGE_BYTES and not request.batch and mark != ","
+    body = _Body(file, separator, heading, _measurements(rows, heading, request) if large else [])
     sheet = Sheet(
         name,
         heading.header or [""] * heading.width,
@@ -96,6 +102,22 @@ def _check_header_is_split(name: str, rows: list[Row], heading: Heading, request
             )
 
 
+def _measurements(rows: list[Row], heading: Heading, request: Request) -> list[int]:
+    """The columns whose first cells are mostly distinct fractions, and so no codes or labels.
+
+    Arrow reads these straight into numbers, which takes half the time and memory of their text.
+    """
+    named = (request.label, request.id, request.group, "id", "label", *request.categorical)
+    keys, header = {key(name) for name in named if name}, heading.header or []
+    body = [r.cells for r in rows if r.line > heading.start and len(r.cells) == heading.width]
+    return [
+        at
+        for at, cells in enumerate(zip(*body, strict=True))
+        if key(header[at] if header else str(at + 1)) not in keys
+        and 2 * len({*filter(_FRACTION.fullmatch, cells)}) > len(cells)
+    ]
+
+
 def _single_spaced(text: str) -> str:
     return re.sub(r"(?m)^ | $", "", re.sub(r"[^\S\n]+", " ", text))
 
@@ -111,11 +133,13 @@ def _rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator
 
 @dataclass(frozen=True)
 class _Body:
-    """The rows below the header, as text, so that an id or a label such as 007 stays as written."""
+    """The rows below the header. Cells are text, so that an id such as 007 stays as written."""
 
     file: TextFile
     separator: str
     heading: Heading
+    measurements: list[int]
+    """The columns that are read as numbers, in each block where they hold nothing else."""
 
     def rows(self) -> Iterator[Row]:
         found = _rows(self.file.lines(self.heading.start), self.separator, self.heading.start + 1)
@@ -155,16 +179,30 @@ class _Body:
             return "skip" if ignored else "error"
 
         content = (block if block.endswith("\n") else block + "\n").encode()
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(content),
-            pyarrow.csv.ReadOptions(block_size=len(content), column_names=names, use_threads=False),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, invalid_row_handler=handle
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-                check_utf8=False,
-            ),
-        )
+
+        def read(numbers: list[int]) -> pa.Table:
+            return pyarrow.csv.read_csv(
+                pa.BufferReader(content),
+                pyarrow.csv.ReadOptions(
+                    block_size=len(content), column_names=names, use_threads=False
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=separator, newlines_in_values=True, invalid_row_handler=handle
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string())
+                    | {names[at]: pa.float64() for at in numbers},
+                    null_values=_MISSING if numbers else [""],
+                    strings_can_be_null=not numbers,
+                    check_utf8=False,
+                ),
+            )
+
+        with contextlib.suppress(pa.ArrowInvalid):
+            if self.measurements:
+                return pa.table(list(map(_empty_as_null, read(self.measurements).columns)), names)
+        return read([])
+
+
+def _empty_as_null(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.if_else(pc.equal(cells, ""), None, cells) if cells.type == pa.string() else cells

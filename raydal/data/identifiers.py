@@ -45,11 +45,17 @@ def holds_ids(columns: Sequence[Column]) -> bool:
     any one: a table may be sorted by its prices, and ranks never repeat.
     """
     first, *others = columns
+    named, start = bool(_NUMBER_NAME.search(first.name)), first.numbers()[:_FIRST_ROWS]
+    if (
+        not (named or _ID_NAME.search(first.name))
+        and 2 * len(np.unique(start)) < np.isfinite(start).sum()
+    ):
+        return False  # This spares a long column of counts or codes all further passes.
     if (values := _whole_numbers(first)) is None:
         return False
     if _ID_NAME.search(first.name) and first.distinct_share > 0.5:
         return True
-    named, ordered = bool(_NUMBER_NAME.search(first.name)), _in_order(values)
+    ordered = _in_order(values)
     apart = [other for other in map(_whole_numbers, others) if _is_outside(other, values)]
     if (named or ordered or apart) and _avoids_repeats(values):
         return True
@@ -62,7 +68,7 @@ def holds_ids(columns: Sequence[Column]) -> bool:
 def _whole_numbers(column: Column) -> NDArray[np.float64] | None:
     """The values that are not missing, if they are all whole and enough to judge by."""
     values = column.numbers()
-    if (values[:_FIRST_ROWS] % 1 > 0).any():
+    if (values[:_FIRST_ROWS] > np.floor(values[:_FIRST_ROWS])).any():
         return None
     values = values[np.isfinite(values)]
     return (

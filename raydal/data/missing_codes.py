@@ -27,7 +27,7 @@ def number_codes(domains: Sequence[NDArray[np.float64]]) -> tuple[float, ...]:
     from them in one: far beyond their range, or as the only negative value of a measure.
     """
     parts = [_peeled(values) for values in domains]
-    rests = [rest for rest, _ in parts if len(rest)]
+    rests = [rest for rest, _ in parts if len(rest) and np.isfinite(rest).all()]
     candidates = {*_USUAL_CODES, *itertools.chain(*(codes for _, codes in parts))}
     return tuple(
         code

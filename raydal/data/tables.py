@@ -21,7 +21,7 @@ from raydal.data.sheets import Sheet
 from raydal.errors import InputError, listed
 
 _VALUES_A_BLOCK = 1 << 17
-_FEWEST_ROWS_FOR_THREADS, _FEWEST_ROWS_TO_DROP_TEXT = 1000, 100_000
+_FEWEST_ROWS_FOR_THREADS = 1000
 
 
 def domains(sheet: Sheet, request: Request) -> Iterator[Domain]:
@@ -70,11 +70,6 @@ def _untyped(sheet: Sheet, table: pa.Table, request: Request, first_row: int = 0
         else column_type([column], options.get(at))
         for at, column in enumerate(columns)
     ]
-    if len(table) >= _FEWEST_ROWS_TO_DROP_TEXT:
-        columns = [
-            column.without_text() if type.kind == "number" else column
-            for column, type in zip(columns, types, strict=True)
-        ]
     text_ids = ids is not None and ids.type == "string"
     spelling = {"mark": sheet.mark, "code_page": sheet.code_page}
     return Domain(

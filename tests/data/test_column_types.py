@@ -156,19 +156,23 @@ def test_a_long_column_has_its_kind_though_it_starts_with_gaps(rows, form, kind)
     assert read(pd.DataFrame({"c": cells})).kinds == [kind]
 
 
-def test_a_large_table_drops_the_text_of_measurements_and_is_read_the_same(monkeypatch):
+@pytest.mark.parametrize("odd", ["NA", "#DIV/0!"])
+def test_a_large_tables_measurements_are_read_straight_into_the_same_numbers(monkeypatch, odd):
     rng = np.random.default_rng(0)
-    columns = {"size": rng.normal(size=300).round(5), "code": rng.choice(["1.50", "007"], 300)}
-    source = pd.DataFrame(columns | {"label": rng.choice(["a", "b"], 300)})
+    sizes = [*rng.normal(size=299).round(5), odd]
+    columns = {"size": sizes, "code": rng.choice(["1.50", "007", ""], 300)}
+    ids = [f"{n}.10" for n in range(300)]
+    source = pd.DataFrame(columns | {"id": ids, "label": rng.choice(["a", "None"], 300)})
     source.to_csv("source.csv", index=False)
     source.assign(code=rng.choice(["1.50", "V54"], 300)).to_csv("target.csv", index=False)
 
     def both():
         pair = read_pair("source.csv", "target.csv", Request(), Path())
-        return [(each.x.tolist(), each.levels, each.layout, each.notes) for each in pair]
+        return [(str(d.x.tolist()), d.levels, d.layout, d.notes, d.ids, d.labels) for d in pair]
 
     with_text = both()
-    monkeypatch.setattr("raydal.data.tables._FEWEST_ROWS_TO_DROP_TEXT", 1)
+    monkeypatch.setattr("raydal.data.delimited._LARGE_BYTES", 1)
+    monkeypatch.setattr("raydal.data.text._CHARACTERS_A_BLOCK", 1000)
     assert both() == with_text
     (untyped,) = batches("source.csv", "the data", Request(), Path())
-    assert [column.is_string for column in untyped.untyped.columns] == [False, True, True]
+    assert [c.is_string for c in untyped.untyped.columns] == [odd != "NA", True, True, True]
