@@ -1,6 +1,5 @@
 """Infer a column's type from its cells in all domains together."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from raydal.data import column_names
 from raydal.data.columns import Column, all_match
-from raydal.data.dates import DAY, Tense, in_century, latest_short_year, years
+from raydal.data.dates import DAY, in_century, latest_short_year, years
 from raydal.data.durations import OneColon, one_colon_of
 from raydal.data.identifiers import FEWEST_ROWS_TO_JUDGE, holds_ids, is_index
 from raydal.data.limits import FEWEST_ROWS_A_VALUE, MOST_CATEGORIES, check_count
@@ -28,23 +28,8 @@ _MOST_NUMBERED_LEVELS = 20
 _RAREST_WORDS = 0.05
 _READ_FROM = 0.9
 """The share of a column's cells that must be durations, lists or day numbers, for it to be so."""
-_DATE_NAME = re.compile(r"\b(\w*(?<!up)(?<!i)date|date\w*|dob|\w*datum|fecha)\b")
-_AMOUNT_NAME = re.compile(r"\b(at|on|to|per|since|until|before|after|from|by) ")
-"""Such as "salary at start date"."""
-_EVENT = (
-    "start|end|event|visit|born|created|updated|modified|logged|recorded|admitted|discharged"
-    "|opened|closed|started|ended|posted|issued|joined|registered"
-)
-_LOOSE_DATE_NAME = re.compile(
-    rf"^(({_EVENT}) )?(day|time|when)$|^({_EVENT})$|\b(at|on|dt|ts|time ?stamp)$"
-)
-_TENSES: dict[Tense, str] = {
-    "past": r"birth|\b(born|dob)\b",
-    "future": r"expir|matur|\b(due|until)\b",
-}
 _SHORTEST_VECTOR = 8
 _RECENT_YEARS = (1990, 2050)
-_DURATION_NAME = re.compile(r"\b(duration|elapsed|length|runtime|wait\w*|delay|spent|taken)\b")
 _CODE = r"^[\w.-]*(\pL[\w.-]*\d|\d[\w.-]*\pL)[\w.-]*$"
 _TYPING_ERROR = r"^\d|^[oOlI]"
 _HOUR_AND_MINUTE = r"^([01]\d|2[0-4])[0-5]\d$"
@@ -92,7 +77,7 @@ def _date_type(type: StoredType, columns: Sequence[Column], *, final: bool) -> S
     stamps = [
         c.dates[order or next(iter(c.dates))] for c, order in zip(columns, orders, strict=True)
     ]
-    latest_year = latest_short_year(stamps, _tense(type.name))
+    latest_year = latest_short_year(stamps, column_names.tense(type.name))
     stamps = [in_century(each, latest_year) for each in stamps]
     named = [zone for column in columns if (zone := getattr(column.cells.type, "tz", None))]
     found = {"date_order": usual, "latest_year": latest_year, "zone": common_zone(stamps, named)}
@@ -134,15 +119,6 @@ def _is_empty(column: Column) -> bool:
     if (values := column.plain_numbers) is not None:
         return bool(np.isnan(values[0]) and np.isnan(values).all())
     return not len(column.counts)
-
-
-def _words_of(name: str) -> str:
-    """A name such as `visitDate` or `visit_date2` as "visit date"."""
-    return " ".join(re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
-
-
-def _tense(name: str) -> Tense:
-    return next((t for t, words in _TENSES.items() if re.search(words, _words_of(name))), "any")
 
 
 def _read_share(column: Column, values: NDArray[np.float64]) -> float:
@@ -188,7 +164,7 @@ def _durations(columns: Sequence[Column]) -> OneColon | None:
         return None
     longest = max(np.fmax.reduce(column.durations("h:mm")) for column in spelled)
     times_of_day = longest <= DAY and all(_date_share(column) >= _READ_FROM for column in spelled)
-    if times_of_day and not (typed or _DURATION_NAME.search(_words_of(columns[0].name))):
+    if times_of_day and not (typed or column_names.is_duration(columns[0].name)):
         return None
     return one_colon_of(texts)
 
@@ -219,10 +195,8 @@ def _spells_dates(column: Column) -> bool:
 
 def _counts_days(column: Column) -> bool:
     """Whether bare numbers are dates. That takes a date's name, and years that suit it."""
-    name = _words_of(column.name)
-    plainly = bool(_DATE_NAME.search(name))
-    named = (plainly or _LOOSE_DATE_NAME.search(name)) and not _AMOUNT_NAME.search(name)
-    if not named or _date_share(column) < _READ_FROM:
+    plainly = column_names.is_date(column.name)
+    if not (plainly or column_names.may_be_date(column.name)) or _date_share(column) < _READ_FROM:
         return False
     found = years(next(iter(column.dates.values())).seconds)
     return plainly or bool(_RECENT_YEARS[0] <= found.min() and found.max() <= _RECENT_YEARS[1])

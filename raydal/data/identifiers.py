@@ -3,22 +3,16 @@
 A file that is sorted by its labels would leak them through such a column.
 """
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from raydal.data import column_names
 from raydal.data.columns import Column
 
 FEWEST_ROWS_TO_JUDGE = 10
 
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|idx)$)|[a-z]I[Dd]$")
-_INDEX_NAME = re.compile(r"(?i)^(index|row|key|unnamed(: ?\d+| 1))$|^__index_level_")
-_NUMBER_NAME = re.compile(
-    r"(?i:(^|[\W_])(no|nr|num|number|serial|seq|sequence|record|ref|key|mrn|sn)\W?$|[#№])"
-    r"|[a-z](No|Nr|Num|Number)$|(?i:^(patient|subject|case|customer|order|invoice|ticket)$)"
-)
 _IN_ORDER_FROM, _DISTINCT_FROM = 0.9, 0.9
 _FEWEST_EXPECTED_REPEATS = 4
 _FEWEST_NUMBERS, _UNEVEN_FROM = 20, 0.15
@@ -27,7 +21,7 @@ _FIRST_ROWS = 1000
 
 def is_index(column: Column) -> bool:
     """Whether it is named as pandas and R name theirs, and holds distinct names or integers."""
-    if not _INDEX_NAME.search(column.name) or column.distinct_share < 1:
+    if not column_names.is_index(column.name) or column.distinct_share < 1:
         return False
     return not (column.numbers() % 1 > 0).any()
 
@@ -45,15 +39,15 @@ def holds_ids(columns: Sequence[Column]) -> bool:
     any one: a table may be sorted by its prices, and ranks never repeat.
     """
     first, *others = columns
-    named, start = bool(_NUMBER_NAME.search(first.name)), first.numbers()[:_FIRST_ROWS]
+    named, start = column_names.may_be_id(first.name), first.numbers()[:_FIRST_ROWS]
     if (
-        not (named or _ID_NAME.search(first.name))
+        not (named or column_names.is_id(first.name))
         and 2 * len(np.unique(start)) < np.isfinite(start).sum()
     ):
         return False  # This spares a long column of counts or codes all further passes.
     if (values := _whole_numbers(first)) is None:
         return False
-    if _ID_NAME.search(first.name) and first.distinct_share > 0.5:
+    if column_names.is_id(first.name) and first.distinct_share > 0.5:
         return True
     ordered = _in_order(values)
     apart = [other for other in map(_whole_numbers, others) if _is_outside(other, values)]

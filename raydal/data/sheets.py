@@ -44,12 +44,11 @@ class Sheet:
             fields = zip(*(part.schema for part in parts), strict=True)
             common = [f[0] if len(set(f)) == 1 else f[0].with_type(pa.string()) for f in fields]
             parts = [part.cast(pa.schema(common)) for part in parts]
+        if len(parts) == 1:
+            return parts[0]
         table = pa.concat_tables(parts)
         # NumPy can share the memory of numbers in one piece, and the parts' is then free.
-        columns = [
-            c.combine_chunks() if c.type == pa.float64() and c.num_chunks > 1 else c
-            for c in table.columns
-        ]
+        columns = [c.combine_chunks() if c.type == pa.float64() else c for c in table.columns]
         return pa.Table.from_arrays(columns, schema=table.schema)
 
     def batches(self, rows: int | None) -> Iterator[pa.Table]:
