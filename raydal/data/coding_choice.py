@@ -160,7 +160,8 @@ def _inputs(domains: Sequence[Domain], shared: Shared, training: int) -> dict[in
     first, inputs = domains[0], {}
     categories = [at for at in shared if first.kinds[at] == "category"]
     categories.sort(key=first.is_forced, reverse=True)
-    counts = {at: _common_values(domains, shared[at], training) for at in categories}
+    groups = [None if each.groups is None else each.independent_units() for each in domains]
+    counts = {at: _common_values(domains, groups, shared[at], training) for at in categories}
     levels, stems = chosen_levels(counts), MOST_STEMS // max(1, first.kinds.count("text"))
     for at, kind in ((at, first.kinds[at]) for at in sorted(shared)):
         parts = words = None
@@ -176,19 +177,26 @@ def _inputs(domains: Sequence[Domain], shared: Shared, training: int) -> dict[in
     return inputs
 
 
-def _common_values(domains: Sequence[Domain], places: Sequence[int], training: int) -> Counter[str]:
+def _common_values(
+    domains: Sequence[Domain],
+    groups: Sequence[np.ndarray | None],
+    places: Sequence[int],
+    training: int,
+) -> Counter[str]:
     """How often a category's values come in the first `training` domains, without the rare ones.
 
-    A value is rare if few rows of all domains have it. The rows of one group count as one.
+    A value is rare if few rows of all domains have it. The rows of one of a domain's `groups`
+    count as one.
     """
     counts, holders = Counter[str](), Counter[str]()
-    for number, (domain, place) in enumerate(zip(domains, places, strict=True)):
-        texts = domain.texts(place)
-        counts.update(texts if number < training else ())
-        if domain.groups is not None:
-            groups = domain.independent_units()[~np.isnan(domain.x[:, place])]
-            texts = [text for _, text in set(zip(groups.tolist(), texts, strict=True))]
-        holders.update(texts)
+    for number, (domain, own, place) in enumerate(zip(domains, groups, places, strict=True)):
+        found = Counter(texts := domain.texts(place))
+        if number < training:
+            counts.update(found)
+        if own is not None:
+            pairs = zip(own[~np.isnan(domain.x[:, place])].tolist(), texts, strict=True)
+            found = Counter(text for _, text in set(pairs))
+        holders.update(found)
     return Counter({text: n for text, n in counts.items() if holders[text] >= FEWEST_ROWS_A_VALUE})
 
 

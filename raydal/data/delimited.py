@@ -105,7 +105,7 @@ def _check_header_is_split(name: str, rows: list[Row], heading: Heading, request
 def _measurements(rows: list[Row], heading: Heading, request: Request) -> list[int]:
     """The columns whose first cells are mostly distinct fractions, and so no codes or labels.
 
-    Arrow reads these straight into numbers, which takes half the time and memory of their text.
+    Arrow reads these straight into numbers, which spares the memory of their text.
     """
     named = (request.label, request.id, request.group, "id", "label", *request.categorical)
     keys, header = {key(name) for name in named if name}, heading.header or []

@@ -44,8 +44,8 @@ class Parsed(NamedTuple):
     """Null where a cell is missing, or is no number."""
     unit: str = ""
     """What was taken off the numbers, such as "kg"."""
-    multiple: str | None = None
-    """A cell whose suffix, such as K or M, was read as a power of ten."""
+    multiple: bool = False
+    """Whether a suffix, such as K or M, was read as a power of ten."""
     doubtful: str | None = None
     """A cell whose comma may mark either decimals or thousands."""
 
@@ -83,7 +83,7 @@ def parse(cells: pa.Array, usual: Mark | None, *, multiples: bool = True) -> Par
     bare, unit = _bare(cells, multiples)
     mark = _commoner_mark(bare) or usual
     doubtful = None if mark else _first(cells, bare, rf"^{_grouped(',')}(e\d)?$")
-    multiple = _first(cells, cells, "|".join(dict(_MULTIPLES))) if multiples else None
+    multiple = multiples and _first(cells, cells, "|".join(dict(_MULTIPLES))) is not None
     mark = mark or "."
     plain = pc.replace_substring(pc.replace_substring(bare, _OTHER[mark], ""), mark, ".")
     numbers = pc.if_else(_spelled(bare, mark), plain, None).cast(pa.float64())
