@@ -196,13 +196,16 @@ def cluster():
         from ray.cluster_utils import Cluster
 
         checks = {"health_check_period_ms": 1000, "health_check_initial_delay_ms": 1000}
-        (home / "ray").mkdir()
+        # Ray writes the cluster's address into this folder, and a submitted job looks for it in
+        # `temp_dir`. If the two differ, the job joins any Ray that runs on this machine.
+        folder = home / "ray"
+        folder.mkdir()
         nodes = Cluster(shutdown_at_exit=False)
         try:
             nodes.add_node(
                 num_cpus=2,
                 num_gpus=2,
-                temp_dir=str(home / "r"),
+                temp_dir=str(folder),
                 include_dashboard=True,
                 dashboard_host="127.0.0.1",
                 dashboard_port=0,
