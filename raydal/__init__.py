@@ -1,4 +1,4 @@
-"""Domain adaptation that says how far its result can be trusted."""
+"""Rows adaptation that says how far its result can be trusted."""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     )
     from raydal.api.samples import Sample, sample
     from raydal.api.sweeps import tune
-    from raydal.data.topics import sample_topic_model
+    from raydal.certify.topics import sample_topic_model
 
 __all__ = [
     "AdaptClassifier",

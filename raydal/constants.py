@@ -6,11 +6,6 @@ What a user may change is a setting instead, and limits on memory stand beside t
 
 from typing import Final
 
-CONFIDENCE = 0.95
-"""The level of every floor and interval, as is usual."""
-FOLDS = 5
-"""Every source row is held out once, while each member still trains on four fifths."""
-
 LABEL_SOME = "To check, label 50 rows with raydal sample"
 GO_BY_INTERVAL = "Go by the accuracy interval"
 """The advice of a warning that only labels can settle."""

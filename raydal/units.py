@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import pydantic
 from torch import Tensor
 
-from raydal.prefixes import prefixed, under
+from raydal.arrays import prefixed, under
 from raydal.tensors import Tensors, as_text, from_text
 
 R = TypeVar("R", covariant=True)

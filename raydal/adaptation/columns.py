@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from raydal.data.coding import Coding
+from raydal.features.coding import Coding
 from raydal.learners.learner import splittable
 from raydal.nn.scaling import GapScaling, Scaling, each_by_itself
 

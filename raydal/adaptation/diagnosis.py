@@ -24,7 +24,7 @@ from raydal.constants import ClassPriors, Diagnosis, Overlap
 from raydal.learners.learner import splittable
 from raydal.nn.scaling import each_by_itself
 from raydal.runs.summaries import ShiftKind
-from raydal.seeds import derive
+from raydal.sampling import derive
 from raydal.units import Unit
 
 _MOST_ROWS = 10_000

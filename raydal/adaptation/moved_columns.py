@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from raydal.adaptation.problem import Problem
-from raydal.data.coding import Input
-from raydal.fitted.arrays import RowFunction
+from raydal.arrays import RowFunction
+from raydal.features.coding import Input
 
 _MOST_ROWS = 5000
 _MOST_PERMUTED, _PERMUTED_CELLS, _PERMUTED_ROWS = 100, 2500, (25, 250)

@@ -12,7 +12,8 @@ from raydal.ensemble import trust
 from raydal.ensemble.ensemble import Ensemble
 from raydal.ensemble.trust import Verdict
 from raydal.errors import listed
-from raydal.runs.summaries import Check, Label, ShiftRecord
+from raydal.records import Label
+from raydal.runs.summaries import Check, ShiftRecord
 
 
 def verdict(problem: Problem, ensemble: Ensemble, classes: Sequence[Label]) -> Verdict:

@@ -15,12 +15,12 @@ from raydal.adaptation.network import NetworkSettings
 from raydal.adaptation.settings import AdaptSettings
 from raydal.adaptation.shift import Shift
 from raydal.constants import Space, Trees
-from raydal.data.coding_choice import Coded
 from raydal.data.pairing import Match
 from raydal.ensemble.groups import effective_rows
+from raydal.features.coding_choice import Coded
 from raydal.fitted.space import TargetSpace
 from raydal.nn.networks import seeded
-from raydal.seeds import derive
+from raydal.sampling import derive
 
 _MOST_HELD_OUT = 10_000
 

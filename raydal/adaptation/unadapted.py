@@ -10,7 +10,7 @@ from raydal.adaptation.problem import Problem
 from raydal.constants import Trees
 from raydal.learners import LEARNERS
 from raydal.learners.logistic import Logistic
-from raydal.seeds import derive
+from raydal.sampling import derive
 from raydal.units import Unit
 
 

@@ -8,14 +8,14 @@ import torch
 
 from raydal.adaptation.adda import VectorSettings
 from raydal.adaptation.problem import Problem, Side
-from raydal.data.images import Framing
-from raydal.identifiability.features import choose_dim, choose_grown_dim
+from raydal.certify.features import choose_dim, choose_grown_dim
+from raydal.features.images import Framing
 from raydal.nn.orthogonal import haar
 from raydal.nn.projection import Components, Projection, Spread
 from raydal.nn.scaling import Scaling, each_by_itself
 from raydal.nn.training import stream
 from raydal.prediction.storing import Step
-from raydal.seeds import derive
+from raydal.sampling import derive
 
 P = ParamSpec("P")
 

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Unpack
 
+from raydal.align.row_pairs import read_row_pairs
 from raydal.api import options as shared
 from raydal.api.options import Options
 from raydal.api.results import Alignment
-from raydal.data.domain import Domain
 from raydal.data.readers import read_unrelated
-from raydal.data.row_pairs import read_row_pairs
+from raydal.data.rows import Rows
 
 
 def align(a: object, b: object, *, pairs: object = None, **options: Unpack[Options]) -> Alignment:
@@ -33,13 +33,13 @@ def align(a: object, b: object, *, pairs: object = None, **options: Unpack[Optio
     shared.refuse(options, "align reads numbers", ["categorical"])
     request = shared.request(options)
 
-    def read(folder: Path) -> list[Domain]:
+    def read(folder: Path) -> list[Rows]:
         return read_unrelated({"A": a, "B": b}, request, folder)
 
     with shared.loaded(options, read) as (first, second):
         known = None if pairs is None else read_row_pairs(pairs, first, second, request)
 
-        from raydal.jobs.align.job import PRESETS, AlignJob
+        from raydal.align.job import PRESETS, AlignJob
 
         settings = shared.preset(PRESETS, options)().changed(shared.changes(options))
         return Alignment._of(

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from raydal.data.domain import make_domain
+from raydal.data.rows import make_rows
 from raydal.errors import InputError
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from raydal.identifiability.second_moments import SecondMomentConditions
-    from raydal.identifiability.third_moments import ThirdMomentConditions
+    from raydal.certify.second_moments import SecondMomentConditions
+    from raydal.certify.third_moments import ThirdMomentConditions
 
 _FEWEST = 10
 
@@ -35,7 +35,7 @@ def second_moment_conditions(
         >>> raydal.second_moment_conditions(X_source).holds
         True
     """
-    from raydal.identifiability.second_moments import check_second_moments
+    from raydal.certify.second_moments import check_second_moments
     from raydal.nn.training import stream
 
     (rows,) = _checked([x], resamples)
@@ -65,8 +65,8 @@ def third_moment_conditions(
         >>> raydal.third_moment_conditions(X_source).dim
         4
     """
-    from raydal.identifiability.moments import MOST_DIM
-    from raydal.identifiability.third_moments import check_third_moments
+    from raydal.certify.moments import MOST_DIM
+    from raydal.certify.third_moments import check_third_moments
     from raydal.nn.training import stream
 
     if len(views) not in (1, 3):
@@ -82,7 +82,7 @@ def third_moment_conditions(
 def _checked(views: Sequence[object], resamples: int) -> list["Tensor"]:
     import torch
 
-    rows = [torch.tensor(make_domain("the data", view).x).flatten(1).double() for view in views]
+    rows = [torch.tensor(make_rows("the data", view).x).flatten(1).double() for view in views]
     if any(view.isnan().any() for view in rows):
         raise InputError("the data has missing values: fill them, or remove their rows")
     if len({view.shape for view in rows}) > 1:

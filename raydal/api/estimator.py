@@ -16,7 +16,8 @@ from raydal.api.options import Columns
 from raydal.api.predictions import predict
 from raydal.data.labels import label_key
 from raydal.errors import InputError
-from raydal.runs.summaries import Label, Metric
+from raydal.records import Label
+from raydal.runs.summaries import Metric
 
 if TYPE_CHECKING:
     from raydal.nn.networks import MakeEncoder

@@ -67,8 +67,8 @@ def certify(
         if not isinstance(group, str | None):
             domain = domain.grouped(group)
 
-        from raydal.identifiability.settings import PRESETS
-        from raydal.jobs.certify.job import CertifyJob
+        from raydal.certify.job import CertifyJob
+        from raydal.certify.settings import PRESETS
 
         own, named = split_function(mapper, "mapper")
         changes = shared.changes(
@@ -192,8 +192,8 @@ def invariant(
         raise InputError(f"invariant needs two domains or more, not {len(given)}")
     request = shared.request(options)
     with shared.loaded(options, partial(read_domains, given, request)) as found:
-        from raydal.invariance.settings import PRESETS, resolved
-        from raydal.jobs.invariant.job import InvariantJob
+        from raydal.invariant.job import InvariantJob
+        from raydal.invariant.settings import PRESETS, resolved
 
         own, named = split_function(encoder, "encoder")
         critics = [critic] if isinstance(critic, str) else list(critic or [])

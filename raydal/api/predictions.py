@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pyarrow as pa
 
+from raydal.align.mapping import MapJob
 from raydal.api import options as shared
 from raydal.api.options import AnyPath, Columns, Options
 from raydal.api.results import Adaptation, Alignment, Invariance, Prediction, Tuning, opened
 from raydal.data.named import data_folder
 from raydal.data.roles import Request
 from raydal.errors import InputError
-from raydal.jobs.align.mapping import MapJob
 from raydal.jobs.predict import PredictJob
 from raydal.jobs.user_code import find_function, split_function
+from raydal.records import notices
 from raydal.runs.export import check_export, export, export_rows
 from raydal.runs.paths import to_write
 from raydal.runs.privacy import Privacy
-from raydal.runs.summaries import notices
 
 if TYPE_CHECKING:
     from raydal.nn.networks import MakeEncoder

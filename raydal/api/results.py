@@ -10,18 +10,20 @@ import pyarrow as pa
 import pydantic
 from numpy.typing import ArrayLike, NDArray
 
+from raydal.align.summary import AlignSummary
 from raydal.api.options import AnyPath
 from raydal.api.reports import illustrated
+from raydal.certify.summary import CertifySummary
 from raydal.data.named import data_folder
 from raydal.data.roles import Request
 from raydal.errors import InputError
+from raydal.invariant.summary import Distances, InvariantSummary
+from raydal.records import Notice
 from raydal.runs import folder as folders
-from raydal.runs.align import AlignSummary
 from raydal.runs.benchmark import DEFAULT, BenchmarkSummary
 from raydal.runs.folder import Run
-from raydal.runs.invariant import Distances, InvariantSummary
 from raydal.runs.paths import to_read, to_write
-from raydal.runs.summaries import AdaptSummary, AssessSummary, CertifySummary, Notice, Summary
+from raydal.runs.summaries import AdaptSummary, AssessSummary, Summary
 from raydal.runs.sweep import TuneSummary
 
 if TYPE_CHECKING:
@@ -174,7 +176,7 @@ class Alignment(AlignSummary, _Result):
 
     def __call__(self, rows: object) -> NDArray[np.float32]:
         """`rows` may take any form that `align` takes, or be one vector."""
-        from raydal.jobs.align.mapping import MapJob
+        from raydal.align.mapping import MapJob
 
         if isinstance(rows, np.ndarray) and rows.ndim == 1:
             return np.asarray(self(rows[None])[0])

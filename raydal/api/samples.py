@@ -11,11 +11,11 @@ from raydal.api.results import Adaptation, Tuning, opened
 from raydal.data.named import data_folder
 from raydal.data.roles import Request
 from raydal.errors import InputError
+from raydal.records import Label, Notice, notices
 from raydal.runs import folder as folders
 from raydal.runs import labelling_file
 from raydal.runs.files import locked
 from raydal.runs.paths import to_write
-from raydal.runs.summaries import Label, Notice, notices
 
 _KEPT_BY_SPREADSHEETS = r"^(0|[1-9]\d{0,10}|\pL.*)$"
 

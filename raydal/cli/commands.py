@@ -18,7 +18,7 @@ def _version() -> str:
 
 app = App(
     name="raydal",
-    help="Domain adaptation that says how far its result can be trusted.",
+    help="Rows adaptation that says how far its result can be trusted.",
     version=_version,
     default_parameter=Parameter(negative=(), show_default=False),
 )

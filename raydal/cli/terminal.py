@@ -9,9 +9,9 @@ from rich.table import Column, Table
 from raydal.api.results import AnyResult
 from raydal.constants import GO_BY_INTERVAL
 from raydal.errors import printable
+from raydal.records import Notice
 from raydal.reports.words import columns
 from raydal.reports.words.answer import Answer
-from raydal.runs.summaries import Notice
 
 _WIDEST = 100
 _COLOURS = {"good": "green", "bad": "red", "open": "yellow"}

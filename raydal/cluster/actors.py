@@ -14,12 +14,12 @@ import torch
 from ray.actor import ActorHandle
 from torch.utils.weak import WeakIdKeyDictionary
 
+from raydal.arrays import Arrays
 from raydal.cluster import capacity
 from raydal.cluster.session import restore_home
 from raydal.cluster.shipping import pack
 from raydal.cluster.units import FAILURE, Execution, Outcome, Place, Report, Task, execute, failure
 from raydal.errors import JobError
-from raydal.fitted.arrays import Arrays
 from raydal.nn.devices import gpu_fault
 from raydal.tensors import as_arrays, as_tensors, from_text
 from raydal.units import map_arguments

@@ -15,8 +15,9 @@ from raydal.cluster.groups import Groups
 from raydal.cluster.units import FAILURE, Hardware, Place, Pool, Task
 from raydal.errors import JobError, listed
 from raydal.progress import ProgressCallback
+from raydal.records import Notice, notices
 from raydal.runs.store import Store
-from raydal.runs.summaries import GroupSizes, Notice, WorkerRecord, notices
+from raydal.runs.summaries import GroupSizes, WorkerRecord
 from raydal.settings import Precision
 from raydal.tensors import Tensors, as_text
 from raydal.units import Failure, Unit, unflatten

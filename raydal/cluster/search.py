@@ -19,7 +19,7 @@ from ray.tune.search.variant_generator import generate_variants
 
 from raydal.cluster.space import Point, Range, Space
 from raydal.cluster.trial_store import TrialStore
-from raydal.seeds import derive
+from raydal.sampling import derive
 
 _WORST = 1e6
 """ASHA's percentile of infinite scores is NaN, and then it stops nothing."""

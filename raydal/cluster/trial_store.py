@@ -11,10 +11,11 @@ import pydantic
 from raydal.cluster.space import Point, Space, TrialState
 from raydal.errors import InputError
 from raydal.progress import ProgressCallback
+from raydal.records import Figure
 from raydal.runs import folder as folders
 from raydal.runs.files import FileStore
 from raydal.runs.folder import Run
-from raydal.runs.summaries import Figure, GroupSizes, UnitCount
+from raydal.runs.summaries import GroupSizes, UnitCount
 from raydal.runs.sweep import Outcome, Status, Trial
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raydal.data.domain import Domain, make_domain
 from raydal.data.limits import check_size
 from raydal.data.roles import LABEL_NAMES, Request, find
+from raydal.data.rows import Rows, make_rows
 from raydal.data.sheets import Sheet
 from raydal.data.tables import domains
 from raydal.errors import InputError, listed, no_such
@@ -28,17 +28,17 @@ def load_npy(path: Path) -> NDArray[Any]:
     return np.load(path, mmap_mode="r", allow_pickle=False)
 
 
-def read_npy(path: Path, request: Request) -> Iterator[Domain]:
+def read_npy(path: Path, request: Request) -> Iterator[Rows]:
     array = load_npy(path)
     if array.dtype.names:
         table = pa.table({name: np.array(array[name]) for name in array.dtype.names})
         yield from domains(Sheet(path.name, table.column_names, lambda: [table]), request)
     elif request.batch and array.ndim > 1 and len(array):
         for start in range(0, len(array), request.batch):
-            yield make_domain(path.name, array[start : start + request.batch], first_row=start)
+            yield make_rows(path.name, array[start : start + request.batch], first_row=start)
     else:
         check_size(path.name, array.shape, array.itemsize)
-        yield make_domain(path.name, np.array(array))
+        yield make_rows(path.name, np.array(array))
 
 
 def _header(name: str, file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
@@ -52,14 +52,14 @@ def _header(name: str, file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]
     return shape, dtype
 
 
-def read_npz(path: Path, request: Request) -> Iterator[Domain]:
+def read_npz(path: Path, request: Request) -> Iterator[Rows]:
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path.name} is cut off, or is not an .npz file")
     with np.load(path, allow_pickle=False) as arrays, zipfile.ZipFile(path) as archive:
         if {"indptr", "format"} <= set(arrays):
             import scipy.sparse  # slow to import
 
-            yield make_domain(path.name, scipy.sparse.load_npz(path))
+            yield make_rows(path.name, scipy.sparse.load_npz(path))
             return
 
         def load(name: str) -> NDArray[Any]:
@@ -76,7 +76,7 @@ def read_npz(path: Path, request: Request) -> Iterator[Domain]:
         yield _assemble(path.name, {name: shape(name) for name in arrays}, load, request)
 
 
-def read_mat(path: Path, request: Request) -> Iterator[Domain]:
+def read_mat(path: Path, request: Request) -> Iterator[Rows]:
     import scipy.io  # slow to import
 
     def load(name: str) -> NDArray[Any]:
@@ -100,7 +100,7 @@ def read_mat(path: Path, request: Request) -> Iterator[Domain]:
 
 def _assemble(
     file: str, shapes: Shapes, load: Callable[[str], NDArray[Any]], request: Request
-) -> Domain:
+) -> Rows:
     """The domain in a file of arrays, found by their usual names or else by their shapes."""
     names, notes = list(shapes), []
 
@@ -136,7 +136,7 @@ def _assemble(
     if by_labels or by_width:
         notes.append(f'{file}: "{rows}" has a column for each item, and is read transposed')
         x = x.T
-    return make_domain(file, x, y, row_ids, row_groups, notes=tuple(notes))
+    return make_rows(file, x, y, row_ids, row_groups, notes=tuple(notes))
 
 
 def _vector(array: NDArray[Any]) -> NDArray[Any]:

@@ -16,9 +16,9 @@ from raydal.data.limits import FEWEST_ROWS_A_VALUE, MOST_CATEGORIES, check_count
 from raydal.data.lists import SHORTENED
 from raydal.data.missing_codes import date_codes, number_codes
 from raydal.data.roles import Kind, StoredType
-from raydal.data.words import WORD
 from raydal.data.zones import common_zone
 from raydal.errors import InputError
+from raydal.features.words import WORD
 
 Verdict = tuple[Kind, str]
 """A kind, and why the column is unused if it is."""

@@ -7,11 +7,11 @@ from pathlib import Path, PurePosixPath
 
 import pyarrow as pa
 
-from raydal.data.domain import Domain, Files
 from raydal.data.folders import ARCHIVE_DAMAGE, Listing, archive_of, entries, listing
 from raydal.data.limits import LARGEST_IMAGE_BYTES, check_count
 from raydal.data.pixels import deep_windows
 from raydal.data.roles import Request
+from raydal.data.rows import Files, Rows
 from raydal.errors import InputError, listed
 
 _IMAGES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
@@ -75,7 +75,7 @@ def commonest_classes(path: Path, count: int) -> list[str]:
 
 def read_image_folder(
     path: Path, found: Listing, request: Request, classes: Collection[str] = ()
-) -> Iterator[Domain]:
+) -> Iterator[Rows]:
     """The images as domains, in batches. With `classes`, only those folders' images."""
     name = path.resolve().name
     images, others = images_among(path, found), sum(not is_image(file) for file in found)
@@ -95,4 +95,4 @@ def read_image_folder(
     for start in range(0, len(files), size):
         part, known = some(files[start : start + size]), labels and labels[start : start + size]
         ids = pa.array(part.paths)
-        yield Domain(name, part.hashes(), known, ids, notes=notes, files=part, windows=windows)
+        yield Rows(name, part.hashes(), known, ids, notes=notes, files=part, windows=windows)

@@ -2,15 +2,15 @@
 
 from typing import Literal
 
-from raydal.data.domain import Domain
 from raydal.data.roles import in_other_places, match_by_name, places
+from raydal.data.rows import Rows
 from raydal.errors import InputError, listed
 
 Match = Literal["name", "place"] | None
 """How the target's columns were paired with the source's, if they were."""
 
 
-def paired_columns(source: Domain, target: Domain) -> tuple[dict[int, int], Match]:
+def paired_columns(source: Rows, target: Rows) -> tuple[dict[int, int], Match]:
     """For columns of the source, their places in the target."""
     # pandas' default names count as no header, and may still come in another order.
     same_names = source.layout and target.layout and set(source.names) == set(target.names)
@@ -24,7 +24,7 @@ def paired_columns(source: Domain, target: Domain) -> tuple[dict[int, int], Matc
     return {place: place for place in range(len(source.names))}, "place"
 
 
-def same_columns(reference: Domain, domain: Domain) -> list[int]:
+def same_columns(reference: Rows, domain: Rows) -> list[int]:
     """The place in `domain` of each of the `reference`'s columns. It must have no others."""
     pairs, match = paired_columns(reference, domain)
     named, widths = reference.named and domain.named, (len(reference.names), len(domain.names))
@@ -45,7 +45,7 @@ def same_columns(reference: Domain, domain: Domain) -> list[int]:
     )
 
 
-def _lack(domain: Domain, other: Domain) -> str | None:
+def _lack(domain: Rows, other: Rows) -> str | None:
     found = zip(other.names, places(other.names, domain.names), strict=True)
     absent = [name for name, place in found if place is None]
     return f"{domain.name} lacks {listed(absent)}" if absent else None

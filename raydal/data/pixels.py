@@ -12,8 +12,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from raydal.data.deep_images import FULL_WINDOW, Window, as_bytes, deep_values, windows_of
-from raydal.data.domain import Domain, Files
 from raydal.data.limits import check_size
+from raydal.data.rows import Files, Rows
 from raydal.errors import InputError
 
 LARGEST_SIDE = 64
@@ -65,7 +65,7 @@ def decode(
         return image.convert("RGB")
 
 
-def sizes(domain: Domain) -> Counter[tuple[int, int]]:
+def sizes(domain: Rows) -> Counter[tuple[int, int]]:
     """How many of its files have each (height, width). It refuses a file that is no image."""
     assert domain.files
     found = Counter[tuple[int, int]]()
@@ -76,7 +76,7 @@ def sizes(domain: Domain) -> Counter[tuple[int, int]]:
     return found
 
 
-def image_size(domain: Domain, side: int) -> tuple[int, ...]:
+def image_size(domain: Rows, side: int) -> tuple[int, ...]:
     """The images' height and width: of files the commonest, reduced to at most `side`."""
     if domain.files is None:
         return domain.x.shape[2:]
@@ -87,7 +87,7 @@ def image_size(domain: Domain, side: int) -> tuple[int, ...]:
     return tuple(max(1, round(length * min(1, side / max(usual)))) for length in usual)
 
 
-def as_pixels(domain: Domain, side: int = LARGEST_SIDE, shape: tuple[int, ...] = ()) -> Domain:
+def as_pixels(domain: Rows, side: int = LARGEST_SIDE, shape: tuple[int, ...] = ()) -> Rows:
     """Its files as bytes of one `shape`, by default their `image_size`.
 
     Where the shape gives no channels, they are grey if all of the files are.
@@ -108,7 +108,7 @@ def as_pixels(domain: Domain, side: int = LARGEST_SIDE, shape: tuple[int, ...] =
     return replace(domain, x=x[:, :1].copy() if grey else x, files=None, notes=notes)
 
 
-def as_files(domain: Domain) -> Domain:
+def as_files(domain: Rows) -> Rows:
     """Its images as PNG files, if they are arrays of 0 to 1 or of 0 to 255."""
     if domain.files:
         return domain

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from raydal.data.column_matching import role_columns
 from raydal.data.column_types import infer_type
 from raydal.data.columns import Column
-from raydal.data.domain import Domain, make_domain
 from raydal.data.labels import codes, label_key, labels_of
 from raydal.data.readers import check_options, read_sheet
 from raydal.data.roles import Layout, Request, StoredType, find, key
+from raydal.data.rows import Rows, make_rows
 from raydal.errors import InputError, listed, no_such
 
 _SUM_WITHIN = 0.02
@@ -27,7 +27,7 @@ Probabilities = NDArray[np.float64]
 
 
 class PredictionTable(NamedTuple):
-    domain: Domain
+    domain: Rows
     """Its columns are each model's class probabilities, model after model."""
     models: list[str]
     classes: pa.Array
@@ -64,7 +64,7 @@ def _read(
     if source and request.id and ids is None:
         raise no_such(f"{name} has no column", request.id, names)
     labels = truth and labels_of(truth)
-    classes = source.classes if source else Domain(name, np.empty(0), labels).classes().sort()
+    classes = source.classes if source else Rows(name, np.empty(0), labels).classes().sort()
     if len(classes) < 2:
         raise InputError(f"{name} has fewer than two classes")
 
@@ -81,7 +81,7 @@ def _read(
     models = source.models if source else list(found)
     if odd := sorted(set(models) ^ set(found)):
         raise InputError(f"{name}: only one of the two tables has the models {listed(odd)}")
-    domain = make_domain(
+    domain = make_rows(
         name,
         np.concatenate([found[model] for model in models], axis=1),
         None,

@@ -1,4 +1,4 @@
-"""Turn whatever a user names or passes into a `Domain`."""
+"""Turn whatever a user names or passes into a `Rows`."""
 
 import contextlib
 import csv
@@ -21,7 +21,6 @@ from raydal.data import arrays, columnar, image_folders
 from raydal.data.column_matching import either_label
 from raydal.data.deep_images import merged
 from raydal.data.delimited import delimited_sheet
-from raydal.data.domain import Domain, make_domain
 from raydal.data.folders import Listing, archive_of, listing
 from raydal.data.frames import frame_sheet
 from raydal.data.json_files import json_sheet
@@ -30,6 +29,7 @@ from raydal.data.limits import MOST_CLASSES, check_count
 from raydal.data.named import NAMED, NAMED_IMAGE_FOLDERS
 from raydal.data.packed_tables import table_files
 from raydal.data.roles import OVERRIDES, Request, find, key, places
+from raydal.data.rows import Rows, make_rows
 from raydal.data.sheets import Sheet
 from raydal.data.spreadsheets import workbook_sheet
 from raydal.data.svmlight import is_svmlight, read_svmlight
@@ -54,7 +54,7 @@ _DAMAGE = (
     zlib.error,
     pa.ArrowException,
 )
-_ARRAYS: dict[str, Callable[[Path, Request], Iterator[Domain]]] = {
+_ARRAYS: dict[str, Callable[[Path, Request], Iterator[Rows]]] = {
     ".npy": arrays.read_npy,
     ".npz": arrays.read_npz,
     ".mat": arrays.read_mat,
@@ -93,7 +93,7 @@ def _reading(path: Path, request: Request) -> Iterator[None]:
         raise InputError(f"cannot read {path.name}: {error}") from None
 
 
-def _read_path(path: Path, request: Request, classes: Sequence[str] = ()) -> Iterator[Domain]:
+def _read_path(path: Path, request: Request, classes: Sequence[str] = ()) -> Iterator[Rows]:
     with _reading(path, request):
         match found := _opened(path, request):
             case Sheet():
@@ -128,14 +128,14 @@ def _opened(path: Path, request: Request) -> Sheet | TextFile | Path | Listing:
     return file if is_svmlight(file) else delimited_sheet(file, request)
 
 
-def batches(data: object, name: str, request: Request, folder: Path) -> Iterator[Domain]:
+def batches(data: object, name: str, request: Request, folder: Path) -> Iterator[Rows]:
     """Read a data set's name, a path, a table, an array or a pair (rows, labels).
 
     Data in memory is called `name` in messages. Named data sets are kept in `folder`. There is one
     batch, unless the request asks for more and the format allows it.
     """
     if isinstance(data, str) and data in NAMED:
-        yield make_domain(data, *NAMED[data](folder))
+        yield make_rows(data, *NAMED[data](folder))
     elif isinstance(data, str) and data in NAMED_IMAGE_FOLDERS:
         path, classes = NAMED_IMAGE_FOLDERS[data](folder)
         parts = _read_path(path, request, classes)
@@ -154,16 +154,16 @@ def batches(data: object, name: str, request: Request, folder: Path) -> Iterator
     elif sheet := frame_sheet(name, data, request):
         yield from domains(sheet, request)
     else:
-        yield make_domain(name, data)
+        yield make_rows(name, data)
 
 
-def read(data: object, name: str, request: Request, folder: Path) -> Domain:
+def read(data: object, name: str, request: Request, folder: Path) -> Rows:
     """One domain, whose types its own cells settle."""
     domain = _read(data, name, request, folder)
     return _settled([domain], domain, domain, request, [data])[0]
 
 
-def read_unrelated(given: Mapping[str, object], request: Request, folder: Path) -> list[Domain]:
+def read_unrelated(given: Mapping[str, object], request: Request, folder: Path) -> list[Rows]:
     """Domains with columns of their own, by their names. An option need apply to only one."""
     found = [_read(data, name, request, folder) for name, data in given.items()]
     check_options(request, found, given.values())
@@ -174,18 +174,18 @@ def read_unrelated(given: Mapping[str, object], request: Request, folder: Path) 
 
 
 def _settled(
-    found: list[Domain],
-    reference: Domain,
-    identified: Domain,
+    found: list[Rows],
+    reference: Rows,
+    identified: Rows,
     request: Request,
     given: Iterable[object],
-) -> list[Domain]:
+) -> list[Rows]:
     check_options(request, found, given)
     require_roles(request, labelled=reference, identified=identified)
     return settled(found, reference, request)
 
 
-def check_options(request: Request, found: Sequence[Domain], given: Iterable[object]) -> None:
+def check_options(request: Request, found: Sequence[Rows], given: Iterable[object]) -> None:
     """Refuse an option that applies to none of the domains, which were read from the `given`."""
     tables = [domain.layout for domain in found if domain.layout and not domain.layout.sparse]
     names = list(dict.fromkeys(name for table in tables for name in table.names))
@@ -208,7 +208,7 @@ def check_options(request: Request, found: Sequence[Domain], given: Iterable[obj
             raise InputError(f"--{option} names a column, and no table is given")
 
 
-def require_roles(request: Request, *, labelled: Domain, identified: Domain) -> None:
+def require_roles(request: Request, *, labelled: Rows, identified: Rows) -> None:
     """Refuse a column name that matched nothing: a misspelt one would be taken for a feature."""
     for column, found, domain in [
         (request.label, labelled.labels, labelled),
@@ -220,7 +220,7 @@ def require_roles(request: Request, *, labelled: Domain, identified: Domain) -> 
             raise no_such(f"{domain.name} has no column", column, names)
 
 
-def _read(data: object, name: str, request: Request, folder: Path) -> Domain:
+def _read(data: object, name: str, request: Request, folder: Path) -> Rows:
     (domain,) = batches(data, name, dataclasses.replace(request, batch=None), folder)
     if (
         request.width is None
@@ -250,12 +250,10 @@ def read_sheet(data: object, name: str, request: Request) -> tuple[Sheet, pa.Tab
     raise InputError(f"{name} must be a table: a path or a data frame")
 
 
-def read_pair(
-    source: object, target: object, request: Request, folder: Path
-) -> tuple[Domain, Domain]:
+def read_pair(source: object, target: object, request: Request, folder: Path) -> tuple[Rows, Rows]:
     """The labelled source and the target, whose columns' types are settled together."""
 
-    def read_both(request: Request) -> list[Domain]:
+    def read_both(request: Request) -> list[Rows]:
         first = _read(source, "the source", dataclasses.replace(request, needs_labels=True), folder)
         alike = dataclasses.replace(request, like=first.layout, width=first.width)
         return [first, _read(target, "the target", alike, folder)]
@@ -273,7 +271,7 @@ def read_pair(
 
 def read_domains(
     given: Sequence[object] | Mapping[Any, object], request: Request, folder: Path
-) -> list[Domain]:
+) -> list[Rows]:
     """Domains that may each have labels. All are read like the first that has two classes."""
     numbered = ((f"domain {number}", data) for number, data in enumerate(given, 1))
     named = [(str(k), v) for k, v in given.items()] if isinstance(given, Mapping) else [*numbered]
@@ -282,7 +280,7 @@ def read_domains(
     first = next(alone)
     labelled = (each for each in itertools.chain([first], alone) if _has_classes(each[1]))
 
-    def read_like(place: int, reference: Domain) -> list[Domain]:
+    def read_like(place: int, reference: Rows) -> list[Rows]:
         alike = dataclasses.replace(seeking, like=reference.layout, width=reference.width)
         return [
             reference if number == place else _read(data, name, alike, folder)
@@ -306,11 +304,11 @@ def read_domains(
     return found
 
 
-def _has_classes(domain: Domain) -> bool:
+def _has_classes(domain: Rows) -> bool:
     return domain.labels is not None and len(domain.labels.drop_null().unique()) > 1
 
 
-def _lacking(request: Request, source: Domain, target: Domain) -> str | None:
+def _lacking(request: Request, source: Rows, target: Rows) -> str | None:
     """The only one of the source's features that the target lacks, if it may be the label."""
     if not (source.named and target.named and source.layout and target.layout):
         return None

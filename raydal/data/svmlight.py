@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from raydal.data.domain import Domain, make_domain
 from raydal.data.limits import check_size
 from raydal.data.roles import Layout, Request, StoredType
+from raydal.data.rows import Rows, make_rows
 from raydal.data.text import TextFile
 
 _START = re.compile(r"(?m)\A(#.*\n|[-+\d.e ]*\n)*[-+\d.e; \t]*?(qid:\d+\s+)?\b\d+:[-+\d.eE]+(\s|$)")
@@ -20,7 +20,7 @@ def is_svmlight(file: TextFile) -> bool:
     return bool(_START.match(next(file.blocks(1 << 16), "")))
 
 
-def read_svmlight(file: TextFile, request: Request) -> Iterator[Domain]:
+def read_svmlight(file: TextFile, request: Request) -> Iterator[Rows]:
     parts = map(_parse, file.blocks())
     for group in ([part] for part in parts) if request.batch else [list(parts)]:
         yield _domain(file, group, request)
@@ -35,7 +35,7 @@ def _parse(text: str) -> tuple[Any, Any]:
     return x, labels
 
 
-def _domain(file: TextFile, parts: Sequence[tuple[Any, Any]], request: Request) -> Domain:
+def _domain(file: TextFile, parts: Sequence[tuple[Any, Any]], request: Request) -> Rows:
     """The dense rows. A file omits trailing zeros, so it takes the reference's indices."""
     like = request.like
     name, labels = file.path.name, np.concatenate([labels for _, labels in parts])
@@ -60,4 +60,4 @@ def _domain(file: TextFile, parts: Sequence[tuple[Any, Any]], request: Request) 
     labelled = like is None or len(np.unique(labels)) > 1
     if request.needs_labels and not labelled and not np.isnan(labels[0]):
         notes.append(f"{name}: every row has the label {labels[0]:g}, which is taken for none")
-    return make_domain(name, x, labels if labelled else None, layout=layout, notes=tuple(notes))
+    return make_rows(name, x, labels if labelled else None, layout=layout, notes=tuple(notes))

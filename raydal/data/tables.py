@@ -14,9 +14,9 @@ from raydal.data.column_matching import counterparts, role_columns
 from raydal.data.column_types import column_type
 from raydal.data.column_values import Feature, feature
 from raydal.data.columns import Column
-from raydal.data.domain import Domain, Untyped, make_domain
 from raydal.data.labels import labels_of
 from raydal.data.roles import FEATURE_KINDS, ROLES, Layout, Request, StoredType, key
+from raydal.data.rows import Rows, Untyped, make_rows
 from raydal.data.sheets import Sheet
 from raydal.errors import InputError, listed
 
@@ -24,7 +24,7 @@ _VALUES_A_BLOCK = 1 << 17
 _FEWEST_ROWS_FOR_THREADS = 1000
 
 
-def domains(sheet: Sheet, request: Request) -> Iterator[Domain]:
+def domains(sheet: Sheet, request: Request) -> Iterator[Rows]:
     """The whole sheet, still to be `settled`, or else batches that have the reference's types."""
     if not request.batch:
         whole = _untyped(sheet, sheet.whole(), request)
@@ -46,7 +46,7 @@ def domains(sheet: Sheet, request: Request) -> Iterator[Domain]:
         done += len(part)
 
 
-def _untyped(sheet: Sheet, table: pa.Table, request: Request, first_row: int = 0) -> Domain:
+def _untyped(sheet: Sheet, table: pa.Table, request: Request, first_row: int = 0) -> Rows:
     """A domain with its labels, ids and groups, and its columns' types as it alone shows them."""
     columns, notes = sheet.columns(table, first_row), list(sheet.notes)
     if len(table) >= _FEWEST_ROWS_FOR_THREADS:
@@ -72,7 +72,7 @@ def _untyped(sheet: Sheet, table: pa.Table, request: Request, first_row: int = 0
     ]
     text_ids = ids is not None and ids.type == "string"
     spelling = {"mark": sheet.mark, "code_page": sheet.code_page}
-    return Domain(
+    return Rows(
         sheet.name,
         np.empty((len(table), 0)),
         label and labels_of(label),
@@ -84,7 +84,7 @@ def _untyped(sheet: Sheet, table: pa.Table, request: Request, first_row: int = 0
     )
 
 
-def settled(found: Sequence[Domain], reference: Domain, request: Request) -> list[Domain]:
+def settled(found: Sequence[Rows], reference: Rows, request: Request) -> list[Rows]:
     """The domains as typed tables. Columns that match the `reference` get one type together."""
     alike = {id(each): each.untyped for each in found if _shares_types(each, reference)}
     joint = reference.layout
@@ -101,7 +101,7 @@ def settled(found: Sequence[Domain], reference: Domain, request: Request) -> lis
         )
         joint = joint.model_copy(update={"columns": types})
 
-    def typed(domain: Domain) -> Domain:
+    def typed(domain: Rows) -> Rows:
         if joint and domain is reference:
             return _typed(domain, joint.columns)
         return _typed(domain, _types_like(joint if id(domain) in alike else None, domain))
@@ -109,7 +109,7 @@ def settled(found: Sequence[Domain], reference: Domain, request: Request) -> lis
     return [typed(domain) if domain.untyped else domain for domain in found]
 
 
-def _shares_types(domain: Domain, reference: Domain) -> bool:
+def _shares_types(domain: Rows, reference: Rows) -> bool:
     """Columns that only stand in the same place under other names may hold anything."""
     if domain is reference or not (domain.untyped and reference.untyped):
         return False
@@ -118,7 +118,7 @@ def _shares_types(domain: Domain, reference: Domain) -> bool:
     return not (domain.named and reference.named and renamed)
 
 
-def _types_like(like: Layout | None, domain: Domain) -> list[StoredType]:
+def _types_like(like: Layout | None, domain: Rows) -> list[StoredType]:
     """The types of the counterparts in `like`, and the domain's own where none matches."""
     assert domain.untyped and domain.layout
     types = list(domain.layout.columns)
@@ -130,7 +130,7 @@ def _types_like(like: Layout | None, domain: Domain) -> list[StoredType]:
     return types
 
 
-def _typed(domain: Domain, types: Sequence[StoredType], *, new_rows: bool = False) -> Domain:
+def _typed(domain: Rows, types: Sequence[StoredType], *, new_rows: bool = False) -> Rows:
     assert domain.untyped and domain.layout
     final, features = list(types), dict[str, Feature]()
     for at, (column, type) in enumerate(zip(domain.untyped.columns, types, strict=True)):
@@ -152,7 +152,7 @@ def _typed(domain: Domain, types: Sequence[StoredType], *, new_rows: bool = Fals
         for note in each.notes:
             notes[note].append(name)
     domain = domain.noted(*(f"in {listed(names)}, {note}" for note, names in notes.items()))
-    typed = make_domain(
+    typed = make_rows(
         domain.name,
         _matrix([each.values for each in features.values()]),
         None,

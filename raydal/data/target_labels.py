@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from raydal.data.columns import Column
-from raydal.data.domain import Domain
 from raydal.data.frames import as_cells, column_beside, frame_sheet
 from raydal.data.label_slips import likely_class
 from raydal.data.labels import codes, label_key, label_texts, labels_of
@@ -18,6 +17,7 @@ from raydal.data.limits import FEWEST_TARGET_LABELS, MOST_CLASSES, MOST_TARGET_L
 from raydal.data.readers import read_sheet
 from raydal.data.roles import Request, find, places
 from raydal.data.row_ids import RowIds
+from raydal.data.rows import Rows
 from raydal.errors import InputError, listed
 
 _NAME = "the target labels"
@@ -63,7 +63,7 @@ class _Label(NamedTuple):
 
 def read_target_labels(
     given: object,
-    target: Domain,
+    target: Rows,
     classes: Sequence[str],
     request: Request,
     earlier: pa.Table | None,
@@ -87,9 +87,7 @@ def read_target_labels(
     return TargetLabels(np.array(sorted(labels)), [labels[row] for row in sorted(labels)])
 
 
-def _read(
-    given: object, target: Domain, classes: Sequence[str], request: Request
-) -> dict[int, str]:
+def _read(given: object, target: Rows, classes: Sequence[str], request: Request) -> dict[int, str]:
     found: dict[int, _Label] = {}
     ids = RowIds(target.ids, len(target))
     tables = isinstance(given, list | tuple) and given and all(map(_is_table, given))
@@ -148,7 +146,7 @@ def _row(ids: RowIds, given: object, column: Column, line: int) -> int:
 
 
 def _labelled_rows(
-    given: Any, target: Domain, ids: RowIds, classes: Sequence[str], request: Request
+    given: Any, target: Rows, ids: RowIds, classes: Sequence[str], request: Request
 ) -> Iterator[_Label]:
     request, label_name = request.for_files(), request.label
     if isinstance(given, Mapping) and not any(
@@ -189,7 +187,7 @@ def _column(table: str, columns: list[Column], wanted: Sequence[str | None]) -> 
 
 
 def _check_cells(
-    table: str, columns: list[Column], lines: np.ndarray, rows: np.ndarray, target: Domain
+    table: str, columns: list[Column], lines: np.ndarray, rows: np.ndarray, target: Rows
 ) -> None:
     """Refuse a table in which no column that tells rows apart fits the target's `rows`."""
     counts = []

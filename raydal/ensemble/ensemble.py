@@ -13,8 +13,9 @@ from raydal.ensemble.members import COLLAPSED, MISALIGNED
 from raydal.ensemble.oracle import Oracle
 from raydal.ensemble.worst_case import WorstCaseSet
 from raydal.errors import listed
+from raydal.records import Notice, notices
 from raydal.runs.predictor import Part
-from raydal.runs.summaries import Family, Model, Notice, notices
+from raydal.runs.summaries import Family, Model
 
 
 class MemberId(NamedTuple):

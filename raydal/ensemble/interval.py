@@ -6,7 +6,8 @@ from typing import NamedTuple
 import scipy.stats
 from torch import Tensor
 
-from raydal.constants import CONFIDENCE, FewLabels
+from raydal.constants import FewLabels
+from raydal.stats import CONFIDENCE
 
 
 class Accuracy(NamedTuple):

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from raydal.constants import CONFIDENCE
 from raydal.nn.adam import Adam, ParameterGroup
 from raydal.nn.training import minimise
+from raydal.stats import CONFIDENCE
 
 _CRITIC_STEPS = 100
 _CRITIC_LR = 0.1

@@ -8,12 +8,12 @@ import scipy.stats
 import torch
 from torch import Tensor
 
-from raydal.constants import CONFIDENCE
 from raydal.data.labels import codes, named_if_common
 from raydal.ensemble.calibration import calibration_error
 from raydal.ensemble.groups import effective_rows
 from raydal.ensemble.selection_bias import selection_bias
-from raydal.runs.summaries import Notice, notices
+from raydal.records import Notice, notices
+from raydal.stats import CONFIDENCE
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from torch import Tensor
 from raydal.constants import GO_BY_INTERVAL, LABEL_SOME, ClassPriors, Estimate, Validity
 from raydal.ensemble.members import MISALIGNED, valid
 from raydal.ensemble.worst_case import WorstCaseSet
-from raydal.runs.summaries import Check, Label, Model, Notice, Trust, notices
+from raydal.records import Label, Notice, notices
+from raydal.runs.summaries import Check, Model, Trust
 
 
 @dataclass(frozen=True)

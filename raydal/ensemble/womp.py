@@ -13,13 +13,14 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Generator, Tensor
 
-from raydal.constants import CONFIDENCE, Mixing
+from raydal.constants import Mixing
 from raydal.nn.adam import Adam, ParameterGroup, falling
 from raydal.nn.checkpoints import State
 from raydal.nn.stacked import StackedMLP
 from raydal.nn.stepping import train_stacked
 from raydal.nn.training import batches, take
 from raydal.settings import Settings
+from raydal.stats import CONFIDENCE
 
 _MIXTURE_STEPS, _MIXTURE_VALUES = 20, 100_000
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from raydal.constants import CONFIDENCE, Validity
+from raydal.constants import Validity
 from raydal.ensemble.members import (
     MISALIGNED,
     Members,
@@ -17,6 +17,7 @@ from raydal.ensemble.members import (
     valid,
 )
 from raydal.ensemble.womp import accuracy_floor, upper_limits, womp, worst_errors
+from raydal.stats import CONFIDENCE
 
 
 class Sampling(NamedTuple):

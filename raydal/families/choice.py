@@ -6,7 +6,6 @@ from typing import NamedTuple
 from raydal.adaptation.correspondence import correlation_similarity
 from raydal.adaptation.problem import Problem
 from raydal.constants import SameColumns
-from raydal.data.images import Framing
 from raydal.ensemble.mixing import COMBINED
 from raydal.errors import InputError
 from raydal.families.contract import Family
@@ -14,9 +13,10 @@ from raydal.families.own import Own
 from raydal.families.registry import BASELINE, BUILT_IN
 from raydal.families.two_encoders import AddaFamily
 from raydal.families.user import EstimatorFamily, as_family
+from raydal.features.images import Framing
 from raydal.nn.networks import MakeEncoder
 from raydal.nn.training import stream
-from raydal.seeds import derive
+from raydal.sampling import derive
 
 _FEW_ROWS = 5000
 _ADDA: list[Family] = [family for family in BUILT_IN.values() if isinstance(family, AddaFamily)]

@@ -9,7 +9,8 @@ from torch import Generator, Tensor
 from raydal.adaptation import views
 from raydal.adaptation.problem import Problem
 from raydal.constants import Trees
-from raydal.families.contract import Domain, Family, Group, Plan, RunUnits, TrainingData
+from raydal.families.contract import Family, Group, Plan, RunUnits, TrainingData
+from raydal.families.rows import Domain
 from raydal.learners.learner import Learner
 from raydal.runs.predictor import Part
 from raydal.tensors import Tensors

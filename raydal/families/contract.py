@@ -14,12 +14,12 @@ from torch import Generator, Tensor
 from raydal.adaptation import views
 from raydal.adaptation.problem import Problem, Side
 from raydal.adaptation.settings import AdaptSettings
-from raydal.constants import FOLDS
-from raydal.families.rows import Domain, NumericRows, Rows, TypedRows
+from raydal.families.rows import Domain, GivenRows, NumericRows, TypedRows
 from raydal.nn.networks import seeded
 from raydal.nn.scaling import Scaling
 from raydal.nn.training import stream
 from raydal.runs.predictor import Part
+from raydal.sampling import FOLDS
 from raydal.settings import S, Settings
 from raydal.tensors import Tensors
 from raydal.units import Unit, is_ours
@@ -36,7 +36,7 @@ class ContractError(Exception):
 class Member(Protocol):
     """A trained classifier for both domains."""
 
-    def predict_proba(self, x: Rows, domain: Domain) -> ArrayLike:
+    def predict_proba(self, x: GivenRows, domain: Domain) -> ArrayLike:
         """(rows, classes) probabilities for rows `x` of that domain."""
 
 

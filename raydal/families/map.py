@@ -17,26 +17,17 @@ from torch import Generator, Tensor
 from raydal.adaptation import views
 from raydal.adaptation.classifier import ClassifierSettings, train_classifier
 from raydal.adaptation.problem import Problem, Side
+from raydal.certify.class_swaps import swaps_classes
+from raydal.certify.growing import Isometry, grow
+from raydal.certify.mappers import MomentMapper
+from raydal.certify.moments import MOST_DIM, SAME_OPTIMUM_WITHIN, Candidates, MomentObjective
+from raydal.certify.rival import AS_GOOD_WITHIN, COMPARISONS, NEAR_ALIGNS_AT, two_sample_accuracy
 from raydal.constants import Validity
-from raydal.families.contract import Domain, Family, Group, Plan, RunUnits, TrainingData
-from raydal.identifiability.class_swaps import swaps_classes
-from raydal.identifiability.growing import Isometry, grow
-from raydal.identifiability.mappers import MomentMapper
-from raydal.identifiability.moments import (
-    MOST_DIM,
-    SAME_OPTIMUM_WITHIN,
-    Candidates,
-    MomentObjective,
-)
-from raydal.identifiability.rival import (
-    AS_GOOD_WITHIN,
-    COMPARISONS,
-    NEAR_ALIGNS_AT,
-    two_sample_accuracy,
-)
+from raydal.families.contract import Family, Group, Plan, RunUnits, TrainingData
+from raydal.families.rows import Domain
 from raydal.nn.stacked import StackedMLP
 from raydal.nn.training import infer, stream
-from raydal.seeds import derive
+from raydal.sampling import derive
 from raydal.units import Unit
 
 T = TypeVar("T")

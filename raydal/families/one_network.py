@@ -11,7 +11,8 @@ from raydal.adaptation.network import Labelled, NetworkSettings, train_network
 from raydal.adaptation.problem import Problem
 from raydal.adaptation.views import View
 from raydal.constants import Networks
-from raydal.families.contract import Domain, Group, Plan, TrainingData
+from raydal.families.contract import Group, Plan, TrainingData
+from raydal.families.rows import Domain
 from raydal.nn.networks import MakeEncoder, Network, built_in
 from raydal.runs.predictor import Part
 from raydal.tensors import Tensors

@@ -7,7 +7,7 @@ import pyarrow as pa
 from torch import Tensor
 
 Domain = Literal["source", "target"]
-Rows: TypeAlias = np.ndarray | pa.Table
+GivenRows: TypeAlias = np.ndarray | pa.Table
 
 
 class NumericRows(NamedTuple):
@@ -15,7 +15,7 @@ class NumericRows(NamedTuple):
 
     as_table: bool = False
 
-    def given(self, x: Tensor, domain: Domain) -> Rows:
+    def given(self, x: Tensor, domain: Domain) -> GivenRows:
         """A floating-point copy, which a family may change."""
         rows = (x if x.is_floating_point() else x.float()).cpu().numpy().copy()
         return pa.table({str(n): each for n, each in enumerate(rows.T)}) if self.as_table else rows
@@ -30,7 +30,7 @@ class TypedRows(NamedTuple):
     tables: dict[Domain, pa.Table]
     codings: dict[Domain, Tensor]
 
-    def given(self, x: Tensor, domain: Domain) -> Rows:
+    def given(self, x: Tensor, domain: Domain) -> GivenRows:
         return self.tables[domain].take(x[:, 0].cpu().numpy())
 
     def coded(self, x: Tensor, domain: Domain) -> Tensor:

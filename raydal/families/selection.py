@@ -11,7 +11,8 @@ from raydal.ensemble.oracle import Oracle
 from raydal.ensemble.trust import Verdict
 from raydal.errors import DivergedError
 from raydal.families.choice import Choice
-from raydal.runs.summaries import Check, Label, Model
+from raydal.records import Label
+from raydal.runs.summaries import Check, Model
 
 
 class Judged(NamedTuple):

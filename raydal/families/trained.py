@@ -8,7 +8,6 @@ import torch
 from torch import Generator, Tensor
 
 from raydal.adaptation.problem import Problem
-from raydal.constants import FOLDS
 from raydal.ensemble.calibration import fit_temperature, tempered
 from raydal.ensemble.ensemble import MemberId
 from raydal.ensemble.members import Members
@@ -22,7 +21,7 @@ from raydal.nn.scaling import Scaling
 from raydal.nn.training import infer, stream
 from raydal.prediction.storing import stored
 from raydal.runs.predictor import Part
-from raydal.seeds import derive
+from raydal.sampling import FOLDS, derive
 from raydal.tensors import Tensors
 from raydal.units import Unit
 

@@ -9,14 +9,14 @@ from torch import Generator, Tensor
 
 from raydal.adaptation.problem import Problem
 from raydal.adaptation.views import View
-from raydal.constants import FOLDS
 from raydal.ensemble.extra_error import coordinates, extra_error
 from raydal.ensemble.groups import effective_rows
 from raydal.ensemble.members import Members, Outputs, measure
-from raydal.families.contract import Domain, Family, Fit, Group, TrainingData
+from raydal.families.contract import Family, Fit, Group, TrainingData
+from raydal.families.rows import Domain
 from raydal.nn.divergence import DivergenceSettings
 from raydal.nn.networks import seeded
-from raydal.seeds import derive
+from raydal.sampling import FOLDS, derive
 from raydal.tensors import Tensors
 
 _MOST_NEIGHBOURS = 10_000

@@ -10,7 +10,8 @@ from torch import Generator, Tensor, nn
 from raydal.adaptation import views
 from raydal.adaptation.adda import Adda, AddaSettings, VectorSettings, train_adda
 from raydal.adaptation.problem import Problem
-from raydal.families.contract import Domain, Family, Group, Plan, RunUnits, TrainingData
+from raydal.families.contract import Family, Group, Plan, RunUnits, TrainingData
+from raydal.families.rows import Domain
 from raydal.nn.training import infer
 
 QUICK: dict[str, Any] = {

@@ -9,7 +9,8 @@ import numpy as np
 import scipy.special
 
 from raydal.errors import InputError
-from raydal.families.contract import Domain, Family, Member
+from raydal.families.contract import Family, Member
+from raydal.families.rows import Domain
 
 _OPTIONAL = {
     "needs_same_columns": bool,

@@ -12,7 +12,8 @@ from raydal.constants import FewLabels
 from raydal.ensemble.groups import effective_rows
 from raydal.ensemble.selection_bias import selection_bias
 from raydal.errors import InputError
-from raydal.runs.summaries import Notice, Sampled, notices
+from raydal.records import Notice, notices
+from raydal.runs.summaries import Sampled
 
 
 def with_labels(order: pa.Table, rows: np.ndarray) -> pa.Table:

@@ -13,7 +13,8 @@ from raydal.ensemble.by_class import Scored
 from raydal.ensemble.interval import Accuracy, prediction_powered
 from raydal.ensemble.oracle import Oracle
 from raydal.few_labels.labelled import Labelled
-from raydal.runs.summaries import ClassFigures, Label
+from raydal.records import Label
+from raydal.runs.summaries import ClassFigures
 
 _MOST_ROWS = 20_000
 

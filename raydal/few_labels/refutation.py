@@ -6,11 +6,12 @@ import scipy.stats
 import torch
 from torch import Tensor
 
-from raydal.constants import CONFIDENCE, FewLabels
+from raydal.constants import FewLabels
 from raydal.ensemble.ensemble import Ensemble
 from raydal.ensemble.worst_case import WorstCaseSet
 from raydal.few_labels.labelled import Labelled
 from raydal.runs.summaries import Check
+from raydal.stats import CONFIDENCE
 
 _LEVEL = (1 - CONFIDENCE) / 2
 """The chance of striking out a right member. The floor's own limits get the other half."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from raydal.fitted.arrays import Arrays
+from raydal.arrays import Arrays
 from raydal.fitted.trees import Booster, Nodes, Trees
 
 

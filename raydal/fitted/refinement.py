@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from raydal.arrays import Arrays, normalised, softmax, under
 from raydal.constants import FewLabels, Trees
-from raydal.fitted.arrays import Arrays, normalised, softmax
 from raydal.fitted.models import Forests
-from raydal.prefixes import under
 
 CANDIDATES = ("unchanged", "shares", "members", "linear", "forest")
 """The models that are averaged, from the most cautious to the most flexible."""

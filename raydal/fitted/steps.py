@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
+from raydal.arrays import in_chunks
 from raydal.constants import Outliers
-from raydal.fitted.arrays import in_chunks
 
 _LARGEST = 1e18
 """Of deviations: it is finite in float32."""

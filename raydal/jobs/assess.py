@@ -20,9 +20,10 @@ from raydal.nn.divergence import QUICK_PROBE, DivergenceSettings
 from raydal.nn.training import stream
 from raydal.prediction.predictor import predictions_table
 from raydal.preparation.pair import check
+from raydal.records import data_notices
 from raydal.runs.folder import Run
-from raydal.runs.summaries import AssessSummary, Check, data_notices
-from raydal.seeds import derive
+from raydal.runs.summaries import AssessSummary, Check
+from raydal.sampling import derive
 from raydal.settings import JobSettings
 from raydal.units import Unit
 
@@ -110,7 +111,7 @@ class AssessJob:
             **oracle.summary(given[best]),
             models=models,
             warnings=[
-                *data_notices(source, target),
+                *data_notices(source.notes, target.notes),
                 *oracle.notices,
                 *oracle.sampling_notices(given[best]),
                 *ensemble.notices(),

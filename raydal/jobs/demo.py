@@ -6,18 +6,18 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from raydal.data.domain import make_domain
+from raydal.certify.job import CertifyJob
+from raydal.certify.settings import PRESETS as CERTIFY_PRESETS
+from raydal.certify.settings import CertifySettings
 from raydal.data.named import NAMED
+from raydal.data.rows import make_rows
 from raydal.families.settings import PRESETS as ADAPT_PRESETS
 from raydal.families.settings import AllSettings
-from raydal.identifiability.settings import PRESETS as CERTIFY_PRESETS
-from raydal.identifiability.settings import CertifySettings
 from raydal.jobs.adapt.job import AdaptJob
-from raydal.jobs.certify.job import CertifyJob
 from raydal.jobs.job import Job
 from raydal.nn.orthogonal import haar
 from raydal.nn.training import stream
-from raydal.seeds import derive
+from raydal.sampling import derive
 from raydal.settings import Settings
 
 
@@ -57,14 +57,14 @@ def demo_jobs(settings: DemoSettings) -> dict[str, Job]:
     x = images.reshape(len(images), -1).astype(float)
     generator = stream(derive(settings.adapt.seed, "demo"))
     plain, hidden = (half.numpy() for half in torch.randperm(len(x), generator=generator).chunk(2))
-    source = make_domain("digits", x[plain], labels[plain])
+    source = make_rows("digits", x[plain], labels[plain])
     rotated = x[hidden] @ haar(x.shape[1], generator).numpy()
-    target = make_domain("rotated digits", rotated, labels[hidden])
-    digits = make_domain("digits", images, labels)
+    target = make_rows("rotated digits", rotated, labels[hidden])
+    digits = make_rows("digits", images, labels)
     both_ways = np.concatenate([images, images[..., ::-1]]), np.tile(labels, 2)
     stricter = settings.certify.changed({"delta": min(settings.certify.delta, _MIRRORED_DELTA)})
     return {
         "adapt": AdaptJob(source, target, settings.adapt, ["map"]),
         "certify": CertifyJob(digits, settings.certify),
-        "certify-mirrored": CertifyJob(make_domain("mirrored digits", *both_ways), stricter),
+        "certify-mirrored": CertifyJob(make_rows("mirrored digits", *both_ways), stricter),
     }

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from raydal.cluster.runner import Runner
 from raydal.data.deep_images import Window
-from raydal.data.domain import Domain
 from raydal.data.named import cache_folder
 from raydal.data.pixels import as_files, decode
+from raydal.data.rows import Rows
 from raydal.errors import InputError
 from raydal.jobs.sentence_features import SentenceFeatures
 from raydal.nn.pretrained import Embedding, pretrained_weights
@@ -62,7 +62,7 @@ class Features:
             raise InputError(f"the weights of {embedder.name} have changed since the run")
         return found
 
-    def __call__(self, domain: Domain, runner: Runner) -> Domain:
+    def __call__(self, domain: Rows, runner: Runner) -> Rows:
         domain = as_files(domain)
         keys = [row.tobytes() + np.array(domain.windows, float).tobytes() for row in domain.x]
         found = self._cache.get(keys)
@@ -76,7 +76,7 @@ class Features:
         return dataclasses.replace(domain, x=x, files=None, notes=notes)
 
     def _embed(
-        self, domain: Domain, rows: Mapping[bytes, int], runner: Runner
+        self, domain: Rows, rows: Mapping[bytes, int], runner: Runner
     ) -> Iterator[dict[bytes, np.ndarray]]:
         assert domain.files
         paths, readers, keys = domain.files.paths, domain.files.readers, list(rows)
@@ -97,7 +97,7 @@ class Features:
                     runner.progress(stage, done, len(keys))
 
 
-def features_for(name: str, *domains: Domain) -> Features | SentenceFeatures | None:
+def features_for(name: str, *domains: Rows) -> Features | SentenceFeatures | None:
     """The pretrained model of this name, for the kind of data that all the domains hold."""
     if name == "pixels":
         return None

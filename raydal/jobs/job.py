@@ -14,7 +14,7 @@ from typing import Protocol
 from raydal.cluster.placement import Placement
 from raydal.cluster.runner import Runner
 from raydal.cluster.units import Hardware, Pool
-from raydal.data.domain import Domain
+from raydal.data.rows import Rows
 from raydal.progress import ProgressCallback
 from raydal.runs import folder as folders
 from raydal.runs.files import FileStore
@@ -41,7 +41,7 @@ class Job(Protocol):
 
 
 def describe(
-    command: str, settings: JobSettings, *data: tuple[Domain, bool], **more: object
+    command: str, settings: JobSettings, *data: tuple[Rows, bool], **more: object
 ) -> JobRecord:
     """The record of a job on `data`: pairs of a domain and whether its labels count.
 

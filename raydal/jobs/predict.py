@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from raydal.data.domain import Domain
 from raydal.data.readers import batches, check_options, require_roles
 from raydal.data.roles import FEATURE_KINDS, OVERRIDES, Request, find
+from raydal.data.rows import Rows
 from raydal.errors import InputError, listed, no_such
 from raydal.prediction.drift import Monitor
 from raydal.prediction.predictor import Predictor, predictions_table
+from raydal.records import Notice, notices
 from raydal.runs.folder import Run
 from raydal.runs.predictor import Embedder, Reading
-from raydal.runs.summaries import Notice, notices
 
 if TYPE_CHECKING:
     from raydal.nn.networks import MakeEncoder
@@ -49,7 +49,7 @@ def like_the_run(reading: Reading, request: Request, batch: int) -> Request:
     )
 
 
-def _embedding(embedder: Embedder, name: str | None, device: str) -> Callable[[Domain], Domain]:
+def _embedding(embedder: Embedder, name: str | None, device: str) -> Callable[[Rows], Rows]:
     import torch
 
     from raydal.cluster.in_process import InProcess

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raydal.data.columns import Column
-from raydal.data.domain import Domain
 from raydal.data.readers import batches, check_options, read_sheet
 from raydal.data.roles import Request, find
 from raydal.data.row_ids import row_ids
+from raydal.data.rows import Rows
 from raydal.errors import InputError
 from raydal.jobs.predict import like_the_run, predictor_of
 from raydal.runs.folder import Run
@@ -91,7 +91,7 @@ def _cells(
     return {column.name: _shown(column, column.name in numeric) for column in shown}
 
 
-def _check_of(run: Run) -> Callable[[Domain, np.ndarray, int], bool]:
+def _check_of(run: Run) -> Callable[[Rows, np.ndarray, int], bool]:
     """Whether some rows, in a batch that starts at a row, get the run's own predictions.
 
     That is not asked of a run that needs a pretrained model or a user's encoder.
@@ -102,7 +102,7 @@ def _check_of(run: Run) -> Callable[[Domain, np.ndarray, int], bool]:
         return lambda part, rows, start: True
     predictor = predictor_of(run)
 
-    def check(part: Domain, rows: np.ndarray, start: int) -> bool:
+    def check(part: Rows, rows: np.ndarray, start: int) -> bool:
         if part.files or not len(rows):
             return True
         found = predictor.probabilities(predictor.read(part.take(rows - start)).x).max(1)

@@ -12,9 +12,9 @@ import torch
 from numpy.typing import NDArray
 
 from raydal.cluster.runner import Runner
-from raydal.data.domain import Domain
 from raydal.data.limits import check_size
 from raydal.data.named import cache_folder
+from raydal.data.rows import Rows
 from raydal.errors import InputError
 from raydal.nn.sentence_model import SentenceModel
 from raydal.runs.feature_cache import FeatureCache
@@ -76,7 +76,7 @@ class SentenceFeatures:
             "model as it was with --features"
         )
 
-    def __call__(self, domain: Domain, runner: Runner) -> Domain:
+    def __call__(self, domain: Rows, runner: Runner) -> Rows:
         """The table with the columns note[0], note[1] and so on for a text called note."""
         blocks, names = [], list[str]()
         for place, (name, kind) in enumerate(zip(domain.names, domain.kinds, strict=True)):

@@ -4,12 +4,11 @@ import numpy as np
 import scipy.special
 import torch
 
+from raydal.arrays import Arrays, prefixed
 from raydal.constants import FewLabels
-from raydal.fitted.arrays import Arrays
 from raydal.fitted.refinement import Inputs, offset_logits
 from raydal.learners.forest import Forest
 from raydal.learners.logistic import minimised
-from raydal.prefixes import prefixed
 from raydal.tensors import as_arrays
 
 

@@ -14,7 +14,7 @@ from typing import Self
 import torch
 from torch import Generator, Tensor, nn
 
-from raydal.prefixes import under
+from raydal.arrays import under
 from raydal.settings import Precision
 from raydal.tensors import Tensors
 

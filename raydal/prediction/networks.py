@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 import torch
 
-from raydal.data.domain import Domain
-from raydal.data.images import Format, Framing, fitting_scale, largest_value
+from raydal.arrays import Arrays
+from raydal.data.rows import Rows
 from raydal.errors import InputError
-from raydal.fitted.arrays import Arrays
+from raydal.features.images import Format, Framing, fitting_scale, largest_value
 from raydal.nn.backbones import STORED
 from raydal.nn.devices import chosen_device
 from raydal.nn.networks import MakeEncoder, Network, built_in, seeded
@@ -71,8 +71,8 @@ def _network(
 
 
 def checked_images(
-    domain: Domain, stored: ImageFormat, settled: Format | None
-) -> tuple[Domain, Format]:
+    domain: Rows, stored: ImageFormat, settled: Format | None
+) -> tuple[Rows, Format]:
     """The images with any note, and the format that brings them to the `stored` one.
 
     Earlier rows may have `settled` the units for these, which may be darker.

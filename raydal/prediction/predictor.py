@@ -11,22 +11,21 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from raydal.data.domain import Domain
+from raydal.arrays import Arrays, RowFunction, in_chunks, normalised, softmax, under
 from raydal.data.pixels import as_pixels
+from raydal.data.rows import Rows
 from raydal.errors import InputError
-from raydal.fitted.arrays import Arrays, RowFunction, in_chunks, normalised, softmax
 from raydal.fitted.models import MODELS
 from raydal.fitted.refinement import Inputs, Refinement
 from raydal.fitted.space import TargetSpace
 from raydal.fitted.steps import STEPS
 from raydal.machine import cores
 from raydal.prediction import drift
-from raydal.prefixes import under
+from raydal.records import Label
 from raydal.runs.predictor import Part, PredictorRecord
-from raydal.runs.summaries import Label
 
 if TYPE_CHECKING:
-    from raydal.data.images import Format
+    from raydal.features.images import Format
     from raydal.nn.networks import MakeEncoder
 
 SPACE, PROFILE, REFINEMENT, CLASS_WEIGHTS = ":space.", ":profile.", ":refinement.", ":class_weights"
@@ -103,7 +102,7 @@ class Predictor:
         other._format = format
         return other
 
-    def read(self, domain: Domain) -> Domain:
+    def read(self, domain: Rows) -> Rows:
         """The rows, or their embeddings, coded and formatted as the run's target was."""
         reading = self.record.reading
         if reading.pixels and domain.files:
@@ -118,7 +117,7 @@ class Predictor:
         domain, self._format = checked_images(domain, reading.format, self._format)
         return domain
 
-    def predict(self, domain: Domain) -> np.ndarray:
+    def predict(self, domain: Rows) -> np.ndarray:
         """(rows, classes) for a whole domain. A table is coded in parts, as it may grow wide."""
         if not (coding := self.record.reading.coding):
             return self.probabilities(self.read(domain).x)

@@ -1,9 +1,9 @@
 """Name a trained model's tensors as a `Predictor` looks for them."""
 
-from raydal.data.images import Framing
+from raydal.arrays import prefixed
+from raydal.features.images import Framing
 from raydal.nn.projection import Projection
 from raydal.nn.scaling import GapScaling, Scaling
-from raydal.prefixes import prefixed
 from raydal.runs.predictor import Part
 from raydal.tensors import Tensors
 

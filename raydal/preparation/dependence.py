@@ -6,13 +6,13 @@ import numpy as np
 import scipy.stats
 
 from raydal.constants import Dependence
-from raydal.data.domain import Domain
-from raydal.runs.summaries import Notice, notices
+from raydal.data.rows import Rows
+from raydal.records import Notice, notices
 
 _MOST_ROWS, _MOST_COLUMNS = 5000, 200
 
 
-def dependence_notices(source: Domain, labels: np.ndarray) -> list[Notice]:
+def dependence_notices(source: Rows, labels: np.ndarray) -> list[Notice]:
     """Warnings of duplicates and of ordered rows, unless groups keep related rows together."""
     if source.groups is not None:
         return []
@@ -31,7 +31,7 @@ def dependence_notices(source: Domain, labels: np.ndarray) -> list[Notice]:
     )
 
 
-def copied_share(domain: Domain) -> float:
+def copied_share(domain: Rows) -> float:
     """The share of rows that repeat another, or 0 if they are few or chance explains them."""
     rng = np.random.default_rng(0)
     sample = domain.take(rng.permutation(len(domain))[: 4 * _MOST_ROWS])
@@ -41,7 +41,7 @@ def copied_share(domain: Domain) -> float:
     return repeats / len(sample) if repeats > Dependence.OVER_CHANCE * by_chance else 0.0
 
 
-def _serial_correlation(domain: Domain, labels: np.ndarray) -> float:
+def _serial_correlation(domain: Rows, labels: np.ndarray) -> float:
     """The rank correlation of each row with the next, within classes, in the median number column.
 
     A file that is only sorted, by its labels or by one column, thus has little.

@@ -11,20 +11,19 @@ from torch import Generator, Tensor
 
 from raydal.adaptation.problem import Problem, Side
 from raydal.adaptation.settings import AdaptSettings
-from raydal.constants import FOLDS
-from raydal.data.coding_choice import Coded, pair
-from raydal.data.domain import Domain
-from raydal.data.images import common_formats
 from raydal.data.labels import label_key
 from raydal.data.limits import FEWEST_ROWS, MOST_CLASSES
 from raydal.data.pixels import as_pixels
 from raydal.data.roles import ColumnType
+from raydal.data.rows import Rows
 from raydal.errors import InputError, listed
+from raydal.features.coding_choice import Coded, pair
+from raydal.features.images import common_formats
 from raydal.nn.training import stream
 from raydal.preparation.dependence import dependence_notices
+from raydal.records import Notice, data_notices
 from raydal.runs.predictor import ImageFormat, Reading
-from raydal.runs.summaries import Notice, data_notices
-from raydal.seeds import derive
+from raydal.sampling import FOLDS, derive
 
 _SAMPLE_ROWS = (5000, 100_000)
 _SAMPLE_VALUES, _SAMPLE_PROBABILITIES = 60_000_000, 2_000_000
@@ -47,7 +46,7 @@ class Prepared(NamedTuple):
     notices: list[Notice]
 
 
-def check(source: Domain, target: Domain) -> None:
+def check(source: Rows, target: Rows) -> None:
     """Refuse too few rows, and labels that are not classes."""
     classes = source.classes()
     labelled = int((source.codes(classes) >= 0).sum())
@@ -67,7 +66,7 @@ def check(source: Domain, target: Domain) -> None:
 
 
 def prepare(
-    source: Domain, target: Domain, settings: AdaptSettings, labelled: np.ndarray | None = None
+    source: Rows, target: Rows, settings: AdaptSettings, labelled: np.ndarray | None = None
 ) -> Prepared:
     """Pair the domains' columns or formats, draw a sample of each, and assign its folds.
 
@@ -120,7 +119,7 @@ def prepare(
     steps.append(f"members see {len(x[0]):,} and {len(sides[1].known):,} rows")
     if settings.rows:
         steps[-1] += f", and train on at most {settings.rows:,} of each"
-    notices = data_notices(source, target) + _notices(source, labels, classes)
+    notices = data_notices(source.notes, target.notes) + _notices(source, labels, classes)
     notices += dependence_notices(source, labels.numpy())
     order = torch.tensor(pc.sort_indices(classes).to_pylist())
     typed = coded._replace(domains=list(samples)) if codings else None
@@ -153,12 +152,12 @@ def _include(sample: Tensor, rows: Tensor, known: int) -> None:
     sample[free.flip(0)[: len(lacking), 0]] = lacking
 
 
-def group_numbers(domain: Domain) -> Tensor | None:
+def group_numbers(domain: Rows) -> Tensor | None:
     """A number for each row's group, if it has groups."""
     return None if domain.groups is None else torch.from_numpy(domain.independent_units())
 
 
-def _source_folds(sample: Domain, labels: Tensor) -> Tensor:
+def _source_folds(sample: Rows, labels: Tensor) -> Tensor:
     units = torch.from_numpy(sample.independent_units())
     folds = _folds(units, labels)
     if sample.groups is not None and not _can_hold_out(folds):
@@ -169,7 +168,7 @@ def _source_folds(sample: Domain, labels: Tensor) -> Tensor:
     return folds
 
 
-def _target_folds(sample: Domain) -> Tensor:
+def _target_folds(sample: Rows) -> Tensor:
     """By groups if there are enough. The target may well be a single one."""
     rows, groups = torch.arange(len(sample)), group_numbers(sample)
     folds = _folds(rows if groups is None else groups, torch.zeros_like(rows))
@@ -188,7 +187,7 @@ def _folds(units: Tensor, labels: Tensor) -> Tensor:
     return folds[units]
 
 
-def _notices(source: Domain, labels: Tensor, classes: pa.Array) -> list[Notice]:
+def _notices(source: Rows, labels: Tensor, classes: pa.Array) -> list[Notice]:
     notices = []
     if unused := int((labels < 0).sum()):
         message = (

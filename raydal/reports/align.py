@@ -1,8 +1,8 @@
 """The page of `align`."""
 
+from raydal.align.summary import AlignSummary
 from raydal.reports.outline import Outline, Section, Table
 from raydal.reports.words import align as words
-from raydal.runs.align import AlignSummary
 from raydal.runs.folder import Run
 
 

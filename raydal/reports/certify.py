@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from functools import partial
 
-from raydal.identifiability.certificate import PASSES_AT_ERROR
+from raydal.certify.certificate import PASSES_AT_ERROR
+from raydal.certify.summary import CertifySummary
 from raydal.reports.outline import Outline, Plot, Section, Table
 from raydal.reports.plots import certify as plots
 from raydal.reports.words import certify as words
 from raydal.runs.folder import Run
-from raydal.runs.summaries import CertifySummary
 
 
 def outline(summary: CertifySummary, run: Run) -> Outline:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from functools import partial
 
+from raydal.invariant.summary import InvariantSummary
 from raydal.reports.outline import Outline, Plot, Section, Table
 from raydal.reports.plots import invariant as plots
 from raydal.reports.words import invariant as words
 from raydal.runs.folder import Run
-from raydal.runs.invariant import InvariantSummary
 
 _LOSSES = {
     "classification": "The loss on the labelled rows.",

@@ -9,12 +9,12 @@ from typing import Any
 import jinja2
 
 from raydal.errors import printable
+from raydal.records import Notice
 from raydal.reports import adapt, align, benchmark, certify, invariant, tune
 from raydal.reports.outline import Outline, Plot, Section, Table
 from raydal.reports.plots.style import PANEL, content, styled
 from raydal.reports.words import answers, columns
 from raydal.runs.folder import Run
-from raydal.runs.summaries import Notice
 from raydal.settings import flattened
 
 _OUTLINES: dict[str, Any] = {

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from raydal.runs.summaries import Figure, Record, ShiftKind, Summary, Trust
+from raydal.records import Figure, Record
+from raydal.runs.summaries import ShiftKind, Summary, Trust
 from raydal.runs.sweep import Inner
 
 DEFAULT = "default"

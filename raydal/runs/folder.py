@@ -15,23 +15,18 @@ import pyarrow.parquet
 import pydantic
 import safetensors.numpy
 
+from raydal.align.summary import AlignSummary
+from raydal.certify.summary import CertifySummary
 from raydal.errors import InputError
-from raydal.runs.align import AlignSummary
+from raydal.invariant.summary import InvariantSummary
 from raydal.runs.benchmark import BenchmarkSummary
 from raydal.runs.files import is_scratch, locked, restrict, write_together, writing
 from raydal.runs.given_labels import check_keeps_labels
-from raydal.runs.invariant import InvariantSummary
 from raydal.runs.migrate import migrated_predictor
 from raydal.runs.overwriting import check_replaceable, file_hash, is_replaceable, sha256
 from raydal.runs.predictor import PredictorRecord
 from raydal.runs.privacy import Privacy
-from raydal.runs.summaries import (
-    FORMAT_VERSION,
-    AdaptSummary,
-    AssessSummary,
-    CertifySummary,
-    JobRecord,
-)
+from raydal.runs.summaries import FORMAT_VERSION, AdaptSummary, AssessSummary, JobRecord
 from raydal.runs.sweep import TuneSummary
 
 AnySummary = (

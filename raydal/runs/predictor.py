@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from raydal.data.coding import Coding
 from raydal.data.roles import Layout
-from raydal.runs.summaries import FORMAT_VERSION, Label, Record
+from raydal.features.coding import Coding
+from raydal.records import Label, Record
+from raydal.runs.summaries import FORMAT_VERSION
 
 
 class Embedder(Record):

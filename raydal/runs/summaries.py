@@ -1,51 +1,20 @@
 """The fields of `summary.json`. A missing or infinite figure is null."""
 
-import math
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-import pydantic
-
-from raydal.data.domain import Domain
 from raydal.data.roles import ColumnType
+from raydal.records import Figure, Label, Notice, Record
 
 FORMAT_VERSION = 3
 CALIBRATION_BINS = 10
 """Each model's rows in `calibration.parquet`."""
 
-Figure = Annotated[
-    float | None,
-    pydantic.AfterValidator(lambda value: value if value is None or math.isfinite(value) else None),
-]
-Label = bool | int | str
 ShiftKind = Literal["none", "label", "units", "covariate", "batch", "unexplained"]
 Trust = Literal["supported", "doubtful", "unknown"]
 Metric = Literal["accuracy", "balanced-accuracy"]
 Sampled = Literal["drawn", "assumed", "not-random"]
 GroupSizes = dict[str, list[int]]
 """For each stage, the number of members in each of its groups."""
-
-
-class Record(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(frozen=True, use_attribute_docstrings=True)
-
-
-class Notice(Record):
-    """A warning."""
-
-    code: str
-    message: str
-
-
-def data_notices(*domains: Domain) -> list[Notice]:
-    """What the readers guessed, filled in or left out."""
-    notes = dict.fromkeys(note for domain in domains for note in domain.notes)
-    return [Notice(code="data", message=note) for note in notes]
-
-
-def notices(messages: Mapping[str, object]) -> list[Notice]:
-    """A notice for each code whose message is not empty or false."""
-    return [Notice(code=code, message=str(text)) for code, text in messages.items() if text]
 
 
 class UnitCount(Record):
@@ -64,128 +33,6 @@ class Summary(Record):
     """How many were computed, and how many reused from the folder."""
     columns: list[ColumnType] = []
     """What each column of the job's tables was taken for."""
-
-
-class ClassSwap(Record):
-    label: Label
-    becomes: Label
-    share: float
-    """The share of the rows with that label."""
-
-
-class RivalEvidence(Record):
-    """Held-out two-sample accuracies, where 0.5 is a perfect alignment."""
-
-    near_accuracy: float
-    far_accuracy: float
-    standard_error: float
-    near_mismatch: Figure = None
-    far_mismatch: Figure = None
-    """Of rank moments between halves of the rows, where 1 is noise. Only if the accuracies tie."""
-    swaps: list[ClassSwap] | None
-    """The classes that the saved rival map swaps. Null without labels, or without such a map."""
-
-
-class SecondMoments(Record):
-    """Proposition 3.2 on the kept principal components."""
-
-    holds: bool
-    gaps: int
-    distinct_gaps: int
-    axes: int
-    skewed_axes: int
-
-
-class ThirdMoments(Record):
-    """Proposition 3.3 on the whitened features."""
-
-    holds: bool
-    rank: int
-    terms: int
-    residual: Figure
-    noise: Figure
-    unique: bool
-    distinct_weights: bool
-    pinned_dim: int
-
-
-class Diagnostics(Record):
-    rows: int
-    second_moments: SecondMoments
-    third_moments: ThirdMoments
-
-
-class LabelClassifier(Record):
-    """The classifier of which `label_bound` speaks, and its trials."""
-
-    dim: int
-    """The principal components that it reads."""
-    accuracy: float
-    commonest_share: float
-    """The accuracy of always naming the commonest class."""
-    confidence: float
-    changed: list[float]
-    """The share of held-out rows to which each trial's map gave another label."""
-
-
-class CertifySummary(Summary):
-    job: Literal["certify"] = "certify"
-    data: str
-    verdict: Literal["identifiable", "ambiguous", "undecided"]
-    reason: str
-    """The verdict's cause and the next step, in words."""
-    cause: str | None = None
-    """Why it is `undecided`: `few-rows`, `near-symmetry`, `discrete-columns`, `dependent-rows`,
-    `mapper-failed`, `mapper-missed` or `whiten-once`."""
-    rows_needed: int | None = None
-    """About how many rows would certify the same dimensions."""
-    symmetric_columns: list[str] = []
-    """The columns that a far map which fits the data moves most."""
-    not_covered: list[str]
-    """What no verdict and no bound of this run speaks of."""
-    confidence: float
-    rows: int
-    splits: int
-    augmented: bool
-    whiten: Literal["each", "once"]
-    dim: int
-    """The principal components that the verdict is about."""
-    dimensions_dropped: bool
-    variance_kept: float
-    bound: Figure
-    """Every symmetry S of the whitened features has ‖S − I‖₂ at most this. Below √3 under `--whiten
-    each` there is none. 2 or more says nothing, and null means no bound. A large bound means not
-    certified, and never symmetric."""
-    column_bound: Figure
-    """Algorithm 1's own figure: 2√d × the worst column error. Under `--whiten each` it is only for
-    comparison."""
-    projection_bound: Figure
-    """An orthogonal symmetry of the raw data moves the kept components by at most this, in root
-    mean square and relative to their spread. The check passes up to 0.5. Null if nothing was
-    dropped, or under `--whiten once`."""
-    direction_bound: Figure
-    """The same for the worst unit direction among them, however little variance it has. The check
-    passes up to 1."""
-    margin: Figure
-    """With labels: the median distance from a row to the nearest row with another label, after
-    whitening and scaling to unit norm. It is taken over up to 10,000 random rows, against all
-    rows."""
-    share_beyond_bound: Figure
-    """The share of those rows whose own margin exceeds `bound`. No symmetry carries one onto a row
-    with another label."""
-    share_beyond_twice_bound: Figure
-    """The share whose margin exceeds twice `bound`. No symmetry changes the label of such a row's
-    nearest neighbour."""
-    label_bound: Figure = None
-    """The most share of rows whose predicted label any orthogonal symmetry can change."""
-    label_trials: LabelClassifier | None = None
-    evidence: RivalEvidence | None
-    """Null unless a rival map was sought."""
-    diagnostics: Diagnostics | None
-
-    def _files(self) -> list[str]:
-        rival = ["rival.safetensors"] * (self.verdict == "ambiguous")
-        return ["trials.parquet", *rival, *["axes.parquet"] * bool(self.diagnostics)]
 
 
 class Family(Record):

@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from raydal.runs.summaries import Figure, Record, Summary
+from raydal.records import Figure, Record
+from raydal.runs.summaries import Summary
 
 Fault = Literal["diverged", "collapsed", "unaligned", "failed"]
 Status = Literal["done", "stopped", Fault]

@@ -9,13 +9,13 @@ import usual
 from torch import Tensor, nn
 
 from raydal.adaptation.adda import train_adda
+from raydal.certify import settings as certify
+from raydal.certify.moments import MomentObjective
 from raydal.ensemble.womp import train_womp
 from raydal.families import settings as adapt
-from raydal.identifiability import settings as certify
-from raydal.identifiability.moments import MomentObjective
-from raydal.invariance import settings as invariant
-from raydal.invariance import training as invariance
-from raydal.invariance.batches import Rows, batches
+from raydal.invariant import settings as invariant
+from raydal.invariant import training as invariance
+from raydal.invariant.batches import TrainingRows, batches
 from raydal.nn.backbones import cnn
 from raydal.nn.checkpoints import current_progress
 from raydal.nn.discriminator import Discriminator
@@ -135,7 +135,10 @@ def _invariance(device: str) -> Contest:
 
     def train(members: int) -> None:
         network = Network(partial(cnn, width=settings.width), shape, 10, settings.hidden).to(device)
-        rows, generator = Rows(x, labels, labels, lambda x: x), stream_on(x.device, stream(0))
+        rows, generator = (
+            TrainingRows(x, labels, labels, lambda x: x),
+            stream_on(x.device, stream(0)),
+        )
         drawn = batches([rows, rows], settings.batch, settings.labelled_batch, generator)
         invariance.train(network, drawn, [1, 1], _ENDLESS, settings, generator)
 

@@ -15,9 +15,9 @@ import speed
 from contests import contests
 from measure import measure
 
+from raydal.certify.settings import paper as paper_certify
 from raydal.cluster.units import arithmetic
 from raydal.families.settings import paper as paper_adapt
-from raydal.identifiability.settings import paper as paper_certify
 
 JOBS = (
     "certify mnist --mapper adversarial --whiten once --set adversarial.copies=0",

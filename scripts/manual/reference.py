@@ -9,11 +9,11 @@ from typing import Any
 import pydantic
 
 import raydal
+from raydal.align.outcome import AlignSettings
+from raydal.certify import settings as certify
 from raydal.cli.commands import app
 from raydal.families import settings as adapt
-from raydal.identifiability import settings as certify
-from raydal.invariance import settings as invariant
-from raydal.jobs.align.outcome import AlignSettings
+from raydal.invariant import settings as invariant
 from raydal.jobs.assess import PRESETS as ASSESS
 from raydal.runs.summaries import Summary
 from raydal.settings import JobSettings, Settings

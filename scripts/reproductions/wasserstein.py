@@ -10,7 +10,7 @@ import raydal
 from raydal.data.named import data_folder
 from raydal.data.readers import read
 from raydal.data.roles import Request
-from raydal.runs.invariant import CriticRecord
+from raydal.invariant.summary import CriticRecord
 
 DIGITS = ("mnist", "svhn")
 PACS = ("pacs:art", "pacs:cartoon", "pacs:photo", "pacs:sketch")

@@ -14,9 +14,9 @@ import pytest
 from samples import business_table, read
 
 from raydal import InputError
-from raydal.data.coding_choice import pair
 from raydal.data.readers import read_pair
 from raydal.data.roles import Request
+from raydal.features.coding_choice import pair
 
 
 def forms(table):

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from samples import read
 
 from raydal import InputError
-from raydal.data import coding_choice
 from raydal.data.readers import batches, read_pair
 from raydal.data.roles import Request
+from raydal.features import coding_choice
 
 TIDY = "id,a,b,label\nx,1.5,-2000,cat\ny,3,4.25,dög\nz,5,6,cat\n"
 

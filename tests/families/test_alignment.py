@@ -12,9 +12,9 @@ from sklearn.datasets import load_digits
 
 from raydal.adaptation.correspondence import correlation_similarity, same_units
 from raydal.adaptation.energy import energy
+from raydal.adaptation.pseudo_labels import pseudo_labels
 from raydal.ensemble.extra_error import extra_error
 from raydal.families.linear import linear_map
-from raydal.families.self_trained import pseudo_labels
 from raydal.families.transport import barycentric_map
 from raydal.nn.neighbours import neighbour_graph, several_nearest
 from raydal.nn.scaling import Scaling, moments

@@ -7,8 +7,8 @@ import torch
 from samples import adapt, clusters, codes, results, shifted
 
 import raydal
-from raydal.data.images import Framing
 from raydal.families.settings import paper
+from raydal.features.images import Framing
 
 
 def without_oracles(value):

@@ -12,7 +12,10 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LogisticRegression
 
 from raydal.constants import Trees
-from raydal.learners import LEARNERS, Boosted, Forest, Logistic
+from raydal.learners import LEARNERS
+from raydal.learners.boosted import Boosted
+from raydal.learners.forest import Forest
+from raydal.learners.logistic import Logistic
 from raydal.tensors import as_text
 
 

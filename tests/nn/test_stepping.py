@@ -11,12 +11,12 @@ from torch.utils._pytree import tree_leaves
 
 from raydal.adaptation.adda import train_adda
 from raydal.adaptation.classifier import ClassifierSettings, train_classifier
+from raydal.certify.adversarial import AdversarialMapper
 from raydal.cluster.in_process import InProcess
 from raydal.cluster.runner import Runner
 from raydal.cluster.units import Hardware, arithmetic
 from raydal.ensemble.womp import WompSettings, train_womp
 from raydal.families.settings import quick
-from raydal.identifiability.adversarial import AdversarialMapper
 from raydal.nn import products, stepping
 from raydal.nn.adam import Adam, ParameterGroup
 from raydal.nn.checkpoints import Progress

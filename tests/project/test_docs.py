@@ -20,12 +20,12 @@ from reference import settings
 from samples import clusters, pictures, rescaled, shifted, table, tiny_jobs
 
 import raydal
+from raydal.align.outcome import AlignSettings
+from raydal.certify.settings import CertifySettings
 from raydal.cli.commands import app
 from raydal.cli.main import main
 from raydal.families.settings import quick
-from raydal.identifiability.settings import CertifySettings
-from raydal.invariance.settings import InvariantSettings
-from raydal.jobs.align.outcome import AlignSettings
+from raydal.invariant.settings import InvariantSettings
 from raydal.jobs.demo import PRESETS as DEMO_PRESETS
 from raydal.settings import flattened
 

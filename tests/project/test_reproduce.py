@@ -9,7 +9,7 @@ from reproduce import EXPERIMENTS, main
 from samples import certify, clusters, tiny_jobs
 
 import raydal
-from raydal.constants import FOLDS
+from raydal.sampling import FOLDS
 
 
 def cells(*values):

@@ -7,9 +7,10 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from raydal.arrays import in_chunks, prefixed
 from raydal.cluster.runner import Runner
 from raydal.constants import Design
-from raydal.data.domain import Domain
+from raydal.data.rows import Rows
 from raydal.data.target_labels import TargetLabels
 from raydal.ensemble.by_class import balancing_weights
 from raydal.ensemble.ensemble import Ensemble, WompModel
@@ -19,16 +20,14 @@ from raydal.few_labels import cross_fitting, design
 from raydal.few_labels.labelled import Labelled, with_labels
 from raydal.few_labels.outcome import Decided
 from raydal.few_labels.refutation import premise_check, without_refuted
-from raydal.fitted.arrays import in_chunks
 from raydal.jobs.adapt.training import Training
 from raydal.nn.networks import MakeEncoder
 from raydal.nn.training import stream
 from raydal.prediction.drift import Profile
 from raydal.prediction.predictor import CLASS_WEIGHTS, PROFILE, REFINEMENT, SPACE, Predictor
-from raydal.prefixes import prefixed
 from raydal.preparation.pair import Prepared
 from raydal.runs.predictor import PredictorRecord
-from raydal.seeds import derive
+from raydal.sampling import derive
 from raydal.tensors import as_arrays
 
 _VALUES_A_CHUNK = 1 << 20
@@ -41,7 +40,7 @@ class Finishing:
         self,
         prepared: Prepared,
         training: Training,
-        target: Domain,
+        target: Rows,
         labels: TargetLabels | None,
         encoder: MakeEncoder | None,
     ) -> None:

@@ -12,7 +12,7 @@ from raydal.adaptation.problem import Problem
 from raydal.adaptation.settings import AdaptSettings
 from raydal.cluster.runner import Runner
 from raydal.cluster.units import arithmetic
-from raydal.data.domain import Domain
+from raydal.data.rows import Rows
 from raydal.data.target_labels import TargetLabels
 from raydal.families.choice import Choice, choose, resolve
 from raydal.jobs.adapt.finishing import Finishing
@@ -30,8 +30,8 @@ from raydal.runs.given_labels import check_keeps_labels
 class AdaptJob:
     def __init__(
         self,
-        source: Domain,
-        target: Domain,
+        source: Rows,
+        target: Rows,
         settings: AdaptSettings,
         families: Sequence[object] = (),
         encoder: MakeEncoder | None = None,

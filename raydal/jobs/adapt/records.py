@@ -18,16 +18,9 @@ from raydal.fitted.refinement import CANDIDATES
 from raydal.jobs.adapt.finishing import Finishing
 from raydal.prediction.predictor import predictions_table
 from raydal.preparation.pair import group_numbers
+from raydal.records import Notice, notices
 from raydal.runs.folder import Run
-from raydal.runs.summaries import (
-    AdaptSummary,
-    ClassFigures,
-    JobRecord,
-    LabelsRecord,
-    Model,
-    Notice,
-    notices,
-)
+from raydal.runs.summaries import AdaptSummary, ClassFigures, JobRecord, LabelsRecord, Model
 
 
 def run_of(done: Finishing, source: str, record: JobRecord) -> Run:

@@ -11,7 +11,6 @@ from raydal.adaptation.problem import Problem
 from raydal.adaptation.unadapted import unadapted_unit
 from raydal.cluster.runner import Runner
 from raydal.cluster.units import arithmetic
-from raydal.constants import FOLDS
 from raydal.ensemble import mixing
 from raydal.ensemble.ensemble import Ensemble
 from raydal.ensemble.members import Members
@@ -23,7 +22,7 @@ from raydal.families.trained import TrainedFamily
 from raydal.families.training import Trained, folds, train_members
 from raydal.learners import LEARNERS
 from raydal.nn.training import stream
-from raydal.seeds import derive
+from raydal.sampling import FOLDS, derive
 from raydal.units import Failure, Unit, group_unit, is_ours
 
 R = TypeVar("R")

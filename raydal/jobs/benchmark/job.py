@@ -15,6 +15,7 @@ import pyarrow as pa
 import torch
 
 from raydal.adaptation.settings import AdaptSettings
+from raydal.arrays import under
 from raydal.cluster.placement import Placement
 from raydal.cluster.runner import Runner
 from raydal.data.limits import FEWEST_TARGET_LABELS, MOST_TARGET_LABELS
@@ -24,15 +25,15 @@ from raydal.jobs.benchmark.pairs import Pair
 from raydal.jobs.benchmark.units import adapt_files, baseline_accuracy
 from raydal.jobs.job import describe
 from raydal.jobs.user_code import imported
-from raydal.prefixes import under
 from raydal.progress import ProgressCallback
+from raydal.records import notices
 from raydal.runs import folder as folders
 from raydal.runs.benchmark import DEFAULT, BenchmarkSummary, Result
 from raydal.runs.files import FileStore
 from raydal.runs.folder import Run
 from raydal.runs.privacy import Privacy
 from raydal.runs.store import Store
-from raydal.runs.summaries import AdaptSummary, UnitCount, notices
+from raydal.runs.summaries import AdaptSummary, UnitCount
 from raydal.tensors import Tensors
 from raydal.units import Failure, Unit, flatten, unflatten
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from raydal.data.domain import Domain
 from raydal.data.named import located
 from raydal.data.readers import read_pair, read_sheet
 from raydal.data.roles import Request
+from raydal.data.rows import Rows
 from raydal.errors import InputError, listed
 
 _COLUMNS = ("name", "source", "target")
@@ -17,8 +17,8 @@ _COLUMNS = ("name", "source", "target")
 
 class Pair(NamedTuple):
     name: str
-    source: Domain
-    target: Domain
+    source: Rows
+    target: Rows
     given: tuple[str, str]
     """The domains as the user wrote them, but for the folders of an absolute path."""
 

@@ -13,7 +13,7 @@ from raydal.cluster.in_process import InProcess
 from raydal.cluster.runner import Runner
 from raydal.cluster.units import Hardware
 from raydal.constants import Trees
-from raydal.data.domain import Domain
+from raydal.data.rows import Rows
 from raydal.data.target_labels import TargetLabels
 from raydal.ensemble.oracle import Oracle
 from raydal.errors import InputError, JobError
@@ -41,8 +41,8 @@ class _TrainedOnce(AdaptJob):
 
 
 def adapt_files(
-    source: Domain,
-    target: Domain,
+    source: Rows,
+    target: Rows,
     settings: AdaptSettings,
     families: list[object],
     budgets: Sequence[int],
@@ -70,7 +70,7 @@ def adapt_files(
     }
 
 
-def _drawn(run: Run, target: Domain, budget: int) -> TargetLabels:
+def _drawn(run: Run, target: Rows, budget: int) -> TargetLabels:
     """The first rows that `sample` would draw, but no more than half of the target."""
     assert target.labels is not None
     rows = np.sort(run.tables["sample"]["row"].to_numpy()[: min(budget, len(target) // 2)])
@@ -78,7 +78,7 @@ def _drawn(run: Run, target: Domain, budget: int) -> TargetLabels:
 
 
 def baseline_accuracy(
-    source: Domain, target: Domain, settings: AdaptSettings, budget: int
+    source: Rows, target: Rows, settings: AdaptSettings, budget: int
 ) -> float | None:
     """That of the plain vote, for labelled tables with the same columns and few classes.
 

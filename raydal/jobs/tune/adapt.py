@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from raydal.adaptation.settings import AdaptSettings
-from raydal.data.domain import Domain
 from raydal.data.readers import read_pair
 from raydal.data.roles import Request
+from raydal.data.rows import Rows
 from raydal.ensemble.members import COLLAPSED
 from raydal.families import choice
 from raydal.families.own import Own
@@ -26,12 +26,12 @@ class TunableAdapt(TunableJob[AdaptSettings]):
     FIXED = dict.fromkeys(["divergence.*"], "a weaker probe would score better")
 
     @staticmethod
-    def read(data: Data, request: Request, folder: Path) -> Sequence[Domain]:
+    def read(data: Data, request: Request, folder: Path) -> Sequence[Rows]:
         source, target = checked_count(data, "a source and a target", len(data) == 2)
         return read_pair(source, target, request, folder)
 
     @staticmethod
-    def preset(name: str, domains: Sequence[Domain], changes: Values) -> AdaptSettings:
+    def preset(name: str, domains: Sequence[Rows], changes: Values) -> AdaptSettings:
         return choose_preset(PRESETS, name)(*(d.name for d in domains)).changed(changes)
 
     def _families(self, values: Values) -> list[object]:

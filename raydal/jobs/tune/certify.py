@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from raydal.data.coding_choice import complete_rows
-from raydal.data.domain import Domain
+from raydal.certify.certificate import split_count
+from raydal.certify.job import CertifyJob
+from raydal.certify.settings import PRESETS, CertifySettings
+from raydal.certify.splits import cut, grouping
 from raydal.data.pixels import as_pixels
 from raydal.data.readers import read
 from raydal.data.roles import Request
-from raydal.identifiability.certificate import split_count
-from raydal.identifiability.settings import PRESETS, CertifySettings
-from raydal.jobs.certify.job import CertifyJob
+from raydal.data.rows import Rows
+from raydal.features.coding_choice import complete_rows
 from raydal.jobs.job import Job
 from raydal.jobs.tune.tunable import Data, TunableJob, Values, checked_count
-from raydal.preparation.splits import cut, grouping
 from raydal.runs.folder import Run
 from raydal.runs.sweep import Outcome
-from raydal.seeds import derive
+from raydal.sampling import derive
 from raydal.settings import choose_preset
 
 _TUNING_DELTA = 0.25
@@ -32,13 +32,13 @@ class TunableCertify(TunableJob[CertifySettings]):
     FIXED = dict.fromkeys(["seed", "delta", "augment"], "it decides which rows the first split has")
 
     @staticmethod
-    def read(data: Data, request: Request, folder: Path) -> Sequence[Domain]:
+    def read(data: Data, request: Request, folder: Path) -> Sequence[Rows]:
         (given,) = checked_count(data, "one domain", len(data) == 1)
         domain = read(given, "the data", request, folder)
         return [complete_rows(as_pixels(domain))[0]]
 
     @staticmethod
-    def preset(name: str, domains: Sequence[Domain], changes: Values) -> CertifySettings:
+    def preset(name: str, domains: Sequence[Rows], changes: Values) -> CertifySettings:
         augmented = changes.get("augment") not in (None, "none")
         return choose_preset(PRESETS, name)(augmented).changed(changes)
 

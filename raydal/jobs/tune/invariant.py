@@ -4,18 +4,18 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from raydal.data.domain import Domain
 from raydal.data.readers import read_domains
 from raydal.data.roles import Request
+from raydal.data.rows import Rows
 from raydal.ensemble.oracle import accuracy_interval
 from raydal.errors import InputError
-from raydal.invariance.settings import PRESETS, InvariantSettings, resolved
-from raydal.jobs.invariant.job import InvariantJob
+from raydal.invariant.held_out import draw_splits
+from raydal.invariant.job import InvariantJob
+from raydal.invariant.settings import PRESETS, InvariantSettings, resolved
+from raydal.invariant.summary import InvariantSummary
 from raydal.jobs.job import Job
 from raydal.jobs.tune.tunable import Data, TunableJob, Values, checked_count
-from raydal.preparation.held_out import draw_splits
 from raydal.runs.folder import Run
-from raydal.runs.invariant import InvariantSummary
 from raydal.runs.sweep import Outcome
 from raydal.settings import choose_preset
 
@@ -32,14 +32,14 @@ class TunableInvariant(TunableJob[InvariantSettings]):
     ) | {"features": "it decides the preset's other values"}
 
     @staticmethod
-    def read(data: Data, request: Request, folder: Path) -> Sequence[Domain]:
+    def read(data: Data, request: Request, folder: Path) -> Sequence[Rows]:
         checked_count(data, "two domains or more", len(data) > 1)
         if request.group:
             raise InputError("invariant takes no group: leave it out of the config")
         return read_domains(data, request, folder)
 
     @staticmethod
-    def preset(name: str, domains: Sequence[Domain], changes: Values) -> InvariantSettings:
+    def preset(name: str, domains: Sequence[Rows], changes: Values) -> InvariantSettings:
         changes = {"validation": _VALIDATION, "umap": False, **changes}
         names = [domain.name for domain in domains]
         return resolved(choose_preset(PRESETS, name), names, domains[0].images, changes)

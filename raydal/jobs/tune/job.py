@@ -18,11 +18,11 @@ from raydal.cluster.workers import Workers
 from raydal.jobs.job import Job, Resumption, describe, run_job
 from raydal.jobs.tune.plan import Plan
 from raydal.progress import ProgressCallback
+from raydal.records import Notice, data_notices, notices
 from raydal.runs import folder as folders
 from raydal.runs.folder import Run
 from raydal.runs.privacy import Privacy
 from raydal.runs.store import code_version
-from raydal.runs.summaries import Notice, data_notices, notices
 from raydal.runs.sweep import Trial, TuneSummary
 from raydal.runs.sweep_config import Config
 
@@ -96,7 +96,8 @@ class Sweep:
             summary = TuneSummary(
                 seconds=round(time.monotonic() - started, 2),
                 units=store.units(),
-                warnings=data_notices(*plan.tunable.domains) + _notices(trials),
+                warnings=data_notices(*(each.notes for each in plan.tunable.domains))
+                + _notices(trials),
                 tuned=self._config.job,
                 scored_by=plan.score,
                 best=values,

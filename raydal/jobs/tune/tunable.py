@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
-from raydal.data.domain import Domain
 from raydal.data.roles import Request
+from raydal.data.rows import Rows
 from raydal.errors import InputError
 from raydal.jobs.job import Job
 from raydal.runs.folder import Run
@@ -31,18 +31,18 @@ class TunableJob(Generic[S]):
     FIXED: ClassVar[Mapping[str, str]] = {}
     """Patterns of the settings that must not vary, with the reasons."""
 
-    domains: Sequence[Domain]
+    domains: Sequence[Rows]
     settings: S
     families: Sequence[object] = ()
     own: dict[str, Any] = field(default_factory=dict)
     """The user's functions and families by name. A trial's process could not import them."""
 
     @staticmethod
-    def read(data: Data, request: Request, folder: Path) -> Sequence[Domain]:
+    def read(data: Data, request: Request, folder: Path) -> Sequence[Rows]:
         raise NotImplementedError
 
     @staticmethod
-    def preset(name: str, domains: Sequence[Domain], changes: Values) -> S:
+    def preset(name: str, domains: Sequence[Rows], changes: Values) -> S:
         raise NotImplementedError
 
     def resolve(self, values: Values) -> S:

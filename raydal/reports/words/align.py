@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from raydal.align.summary import AlignSummary, AlignVerdict, Method
 from raydal.reports.words.answer import Answer, Names, Tone, command
 from raydal.reports.words.numbers import Tabled, figure, share
-from raydal.runs.align import AlignSummary, AlignVerdict, Method
 
 _METHODS: dict[Method, str] = {
     "procrustes": "a rotation fitted to the pairs (Procrustes)",

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from raydal.certify.summary import CertifySummary
 from raydal.reports.words.answer import Answer, Names, command, label_flag
 from raydal.reports.words.numbers import at_most, figure, percent, share
-from raydal.runs.summaries import CertifySummary
 
 QUESTION = (
     "The question: if a target held such rows in other coordinates, could the map back be found "

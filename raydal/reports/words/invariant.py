@@ -3,10 +3,10 @@
 import math
 
 from raydal.errors import listed
+from raydal.invariant.summary import CriticRecord, DomainRecord, InvariantSummary
 from raydal.reports.words import labels
 from raydal.reports.words.answer import Answer, Names
 from raydal.reports.words.numbers import Tabled, figure, percent
-from raydal.runs.invariant import CriticRecord, DomainRecord, InvariantSummary
 
 
 def answer(result: InvariantSummary, names: Names) -> Answer:

@@ -1,0 +1,58 @@
+"""Whether a map that swaps classes fits a target as well, once its class shares may differ.
+
+Where the source is nearly symmetric but for its shares, a target with other shares is aligned best
+by such a map, and every resample agrees on it. The symmetry shows once the classes are balanced.
+"""
+
+import torch
+from torch import Generator, Tensor
+
+from raydal.certify.likelihood import as_affine, parts_for, with_free_shares
+from raydal.certify.mixture import Mixture, Sample, fit_mixture
+from raydal.certify.moments import MomentObjective
+from raydal.nn.projection import Spread
+
+_MOST_ROWS = 4000
+_RARE_BELOW = 0.1
+"""Of the mean class's rows. Rarer classes would leave too few rows of the others."""
+_RESTARTS, _STEPS, _CANDIDATES, _TRIED = 64, 30, 24, 6
+_RELABELS_FROM = 0.1
+"""The share of the target to which a rival must give other labels."""
+_AS_LIKELY_WITHIN = 0.1
+"""Nats a row: about what two mixtures of one law differ by, when a few hundred rows fit them."""
+
+
+def swaps_classes(x: Tensor, labels: Tensor, aligned: Tensor, generator: Generator) -> bool:
+    """`x` is the source, and `aligned` the target under its best map."""
+    counts = labels.bincount()
+    common = (counts >= _RARE_BELOW * counts.double().mean()).nonzero()[:, 0]
+    each = min(int(counts[common].min()), _MOST_ROWS // len(common))
+    balanced = torch.cat([x[labels == label][:each] for label in common])
+    whitening = Spread.of(balanced).components().whitening()
+    balanced, target = whitening(balanced).float(), Sample(whitening(aligned[:_MOST_ROWS]).float())
+    if len(common) < 2 or each < 2 or balanced.shape[1] < x.shape[1]:
+        return False
+
+    parts = max(1, parts_for(each, x.shape[1]) // 2)
+    fitted = [fit_mixture(Sample(rows), parts, generator) for rows in balanced.split(each)]
+    mixture = Mixture(*map(torch.cat, zip(*fitted, strict=True)))
+
+    def relabelled(affine: Tensor) -> float:
+        found, usual = (mixture.pulled_back(t).likeliest(target) // parts for t in (affine, same))
+        return float((found != usual).double().mean())
+
+    same = torch.eye(target.size).to(mixture.forms)
+    _, own = with_free_shares(mixture, len(common), target, same)
+    starts = map(as_affine, _symmetries(balanced, generator))
+    for start in [start for start in starts if relabelled(start) >= _RELABELS_FROM][:_TRIED]:
+        affine, likelihood = with_free_shares(mixture, len(common), target, start)
+        if likelihood > own - _AS_LIKELY_WITHIN and relabelled(affine) >= _RELABELS_FROM:
+            return True
+    return False
+
+
+def _symmetries(x: Tensor, generator: Generator) -> list[Tensor]:
+    """The maps that leave whitened rows most as they are. Moments cannot rank the negation."""
+    objective, identity = MomentObjective(x, x), torch.eye(x.shape[1]).to(x)
+    starts = [objective.starts([generator] * _RESTARTS), objective.neighbours(identity, generator)]
+    return [-identity, *objective.ascend(torch.cat(starts), _STEPS).distinct(_CANDIDATES).maps]

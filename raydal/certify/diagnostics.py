@@ -1,0 +1,117 @@
+"""A certificate's diagnostics: the moment conditions, the margin, and the swapped classes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from raydal.certify.margin import margins
+from raydal.certify.rival import class_moves
+from raydal.certify.second_moments import check_second_moments
+from raydal.certify.summary import ClassSwap, Diagnostics, SecondMoments, ThirdMoments
+from raydal.certify.third_moments import check_third_moments
+from raydal.cluster.runner import Runner
+from raydal.nn.training import stream
+from raydal.sampling import derive
+from raydal.tensors import Tensors
+from raydal.units import Unit
+
+_MOMENT_ROWS = 20_000
+_RESAMPLES = 40
+_QUERIES = 10_000
+_ROWS_A_UNIT = 20_000
+
+
+def second_moments(x: Tensor, seed: int) -> Tensors:
+    found = check_second_moments(x.cpu(), _RESAMPLES, stream(seed))
+    fields = {**vars(found), "distinct": found.distinct, "skewed": found.skewed}
+    return {name: torch.tensor(value) for name, value in fields.items()}
+
+
+def third_moments(x: Tensor, seed: int) -> Tensors:
+    found = check_third_moments([x.cpu()], _RESAMPLES, stream(seed))
+    derived = {"terms": len(found.weights), "pinned_dim": found.pinned.shape[1]}
+    return {
+        name: torch.tensor(derived[name] if name in derived else getattr(found, name))
+        for name in ThirdMoments.model_fields
+    }
+
+
+def moment_conditions(
+    parts: Iterable[Tensor], unwhiten: Tensor, seed: int, runner: Runner
+) -> Callable[[], tuple[Diagnostics, pa.Table]]:
+    """Defer the checks of Propositions 3.2 and 3.3 on independent whitened rows."""
+    z = torch.cat([part[:_MOMENT_ROWS].clone() for part in parts])[:_MOMENT_ROWS]
+    units = [
+        Unit(
+            "moment conditions",
+            partial(function, x, derive(seed, function.__name__)),
+            threadable=True,
+        )
+        for function, x in [(third_moments, z), (second_moments, z @ unwhiten.T)]
+    ]
+    results = runner.defer(units)
+    return lambda: _conditions(z, *results())
+
+
+def _conditions(z: Tensor, third: Tensors, second: Tensors) -> tuple[Diagnostics, pa.Table]:
+    distinct, skewed = second["distinct"], second["skewed"]
+    diagnostics = Diagnostics(
+        rows=len(z),
+        second_moments=SecondMoments(
+            holds=bool(distinct.all() and skewed.all()) and len(skewed) == z.shape[1],
+            gaps=len(distinct),
+            distinct_gaps=int(distinct.sum()),
+            axes=len(skewed),
+            skewed_axes=int(skewed.sum()),
+        ),
+        third_moments=ThirdMoments.model_validate({k: v.item() for k, v in third.items()}),
+    )
+    axes = {
+        "eigenvalue": second["eigenvalues"].numpy(),
+        "gap_noise": pa.array([*second["gap_noise"].tolist(), None], pa.float64()),
+        "distinct_from_next": pa.array([*distinct.tolist(), None], pa.bool_()),
+        "order": second["orders"].numpy(),
+        "odd_moment": second["odd_moments"].numpy(),
+        "standard_error": second["standard_errors"].numpy(),
+        "skewed": skewed.numpy(),
+    }
+    return diagnostics, pa.table(axes)
+
+
+class Labelled(NamedTuple):
+    """The rows that have a label, and a random sample of them as queries."""
+
+    rows: Tensor
+    z: Tensor
+    labels: Tensor
+    queries: Tensor
+
+    @classmethod
+    def of(cls, z: Tensor, labels: Tensor, seed: int) -> "Labelled | None":
+        """None unless there are two classes or more."""
+        rows = (labels >= 0).nonzero()[:, 0]
+        if len(labels[rows].unique()) < 2:
+            return None
+        queries = torch.randperm(len(rows), generator=stream(derive(seed, "queries")))[:_QUERIES]
+        return cls(rows, z if len(rows) == len(z) else z[rows], labels[rows], queries)
+
+    def margins(self, runner: Runner) -> Callable[[], Tensor]:
+        queries = self.z[self.queries], self.labels[self.queries]
+        blocks = zip(self.z.split(_ROWS_A_UNIT), self.labels.split(_ROWS_A_UNIT), strict=True)
+        calls = (partial(margins, *queries, *block) for block in blocks)
+        results = runner.defer([Unit("margins", call, threadable=True) for call in calls])
+        return lambda: torch.stack(results()).amin(0)
+
+    def swaps(self, mapped: Tensor, classes: Sequence[int | str]) -> list[ClassSwap]:
+        """The classes whose rows, once `mapped`, land in another class more than in their own."""
+        moves = class_moves(self.z, self.labels, self.queries, mapped[self.rows[self.queries]])
+        shares, places = moves.max(1)
+        return [
+            ClassSwap(label=classes[start], becomes=classes[end], share=round(share, 4))
+            for start, (end, share) in enumerate(zip(places.tolist(), shares.tolist(), strict=True))
+            if share > moves[start, start]
+        ]

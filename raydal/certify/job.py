@@ -1,0 +1,237 @@
+"""The `certify` job: the trials, the projection check, the rival search, and the verdict."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from raydal.certify import records, rival_examples, rivals, splits, verdict
+from raydal.certify.certificate import TrialError, algorithm_1
+from raydal.certify.diagnostics import Labelled, moment_conditions
+from raydal.certify.features import Features, choose_features
+from raydal.certify.labels import label_trials
+from raydal.certify.mapping import MapUnits, UserMapper
+from raydal.certify.outlook import mostly_discrete, outlook
+from raydal.certify.own_components import OwnComponents
+from raydal.certify.pairing import Pairing
+from raydal.certify.settings import CertifySettings
+from raydal.certify.splits import Split
+from raydal.certify.summary import CertifySummary
+from raydal.cluster.runner import Runner
+from raydal.data.pixels import as_pixels
+from raydal.data.rows import Rows
+from raydal.errors import InputError
+from raydal.features.coding_choice import complete_rows
+from raydal.jobs.job import describe
+from raydal.jobs.user_code import find_function
+from raydal.nn.training import stream
+from raydal.records import Notice, data_notices
+from raydal.runs.folder import Run
+from raydal.sampling import derive
+
+
+class CertifyJob:
+    def __init__(
+        self, domain: Rows, settings: CertifySettings, mapper: UserMapper | None = None
+    ) -> None:
+        domain, self.columns = complete_rows(as_pixels(domain))
+        self.domain, self.settings = domain, settings
+        built_in, choices = settings.mappers.get(settings.mapper), ", ".join(settings.mappers)
+        self.mapper = (
+            mapper or built_in or find_function(settings.mapper, "mapper", f"{choices} or ")
+        )
+        self.record = describe("certify", settings, (domain, True))
+        self.classes, unusable = _classes(domain)
+        self.notices = data_notices(domain.notes) + unusable
+        self.withheld = False
+        if settings.augment:
+            splits.check_deformable(domain, settings.augment, settings)
+        else:
+            grouping = splits.grouping(domain, settings)
+            self.prepared = self._with_features(splits.cut(domain, settings, grouping))
+            self.notices += grouping.notices
+            self.withheld = grouping.withheld
+
+    def _with_features(self, parts: list[Split]) -> tuple[list[Split], Features]:
+        rows, settings = [part.x for part in parts], self.settings
+        try:
+            return parts, choose_features(
+                rows, settings.dim, settings.standardise, self.domain.column
+            )
+        except InputError as error:
+            raise InputError(f"{self.domain.name}: {error}") from None
+
+    def run(self, runner: Runner) -> Run:
+        settings, mapping = self.settings, MapUnits(runner, self.mapper, self.settings)
+        parts, features = (
+            self._with_features(
+                splits.deformed(self.domain, settings.augment, settings, runner.each)
+            )
+            if settings.augment
+            else self.prepared
+        )
+        whitened = [features.kept.whitening()(part.x) for part in parts]
+        checked = settings.whiten == "each" and not features.lossless
+        bounded = self.classes is not None and settings.label_bound and not self.withheld
+        dim = features.label_dim if bounded else features.dim
+        pairings = OwnComponents(parts, features, dim, runner)
+        if checked or bounded:
+            pairings.start()
+        trials = self._trials("trials", whitened, mapping)
+        projected = self._projection_check(parts, pairings.kept, mapping) if checked else ()
+        # These short units come last, and keep every worker busy while the trials end.
+        labelled, conditions = self._labelled(parts, whitened), None
+        if settings.diagnostics:
+            rows = (z[part.independent] for z, part in zip(whitened, parts, strict=True))
+            conditions = moment_conditions(rows, _unwhitening(features), settings.seed, runner)
+        measured = labelled and labelled.margins(runner)
+        maps, own_maps = list(trials), list(projected)
+        findings = verdict.Findings(
+            list(map(TrialError.of, maps)),
+            list(map(Pairing.movement, pairings.kept, own_maps)) if checked else [],
+            settings.whiten == "each",
+            features.lossless,
+            features.dim,
+            len(parts[0].independent),
+            sum(map(len, whitened)),
+            self.withheld,
+            mostly_discrete(self.domain),
+        )
+        relabelled = None
+        if bounded:
+            own_maps = own_maps or self._own_maps(parts, pairings.kept, maps, mapping)
+            relabelled = label_trials(
+                parts, self._codes(), features, pairings.wide, own_maps, mapping
+            )
+
+        rival, causes = None, None
+        if settings.rival and not (findings.passed or self.withheld) and _full_rank(pairings.kept):
+            rival = rivals.search(parts, pairings.kept, features, mapping) if parts[2:] else None
+            causes = outlook(self.domain, parts, pairings.kept[0], rival, mapping)
+        decision = verdict.decide(findings, rival and rival.evidence, causes)
+        saved = rival if decision.verdict == "ambiguous" else None
+
+        tables, diagnostics, swaps = {"trials": records.trials_table(findings, rival)}, None, None
+        if conditions:
+            diagnostics, tables["axes"] = conditions()
+        if saved and labelled and self.classes:
+            mapped = torch.cat([saved.read(part.x).float() for part in parts])
+            swaps = labelled.swaps(mapped, self.classes.to_pylist())
+        margins = measured() if measured else None
+        if margins is not None:
+            tables["margins"] = records.quantiles(margins)
+        summary = CertifySummary(
+            data=self.domain.name,
+            **decision._asdict(),
+            not_covered=verdict.not_covered(findings, bool(settings.augment)),
+            confidence=1 - 2.0 ** -len(findings.errors),
+            rows=findings.rows,
+            splits=len(parts),
+            augmented=bool(settings.augment),
+            whiten=settings.whiten,
+            dim=features.dim,
+            dimensions_dropped=not features.lossless,
+            variance_kept=features.variance_kept,
+            **records.bounds(findings),
+            **records.margin_figures(margins, findings.bound),
+            **records.label_figures(relabelled() if relabelled else None, features, settings.delta),
+            evidence=rival and records.rival_evidence(rival.evidence, swaps),
+            diagnostics=diagnostics,
+            columns=self.columns,
+            warnings=[
+                *self.notices,
+                *(Notice(code="data", message=note) for note in features.notes),
+                *records.trial_notices(findings, mapping),
+            ],
+        )
+        weights, pictures = {}, {}
+        if saved:
+            weights["rival"] = rival_examples.weights(saved, features)
+        if saved and self.domain.images:
+            pictures["rival"] = rival_examples.picture(saved, features, parts[0].x)
+        elif saved:
+            tables["examples"] = rival_examples.examples(
+                saved, features, parts[0], self.domain.columns
+            )
+        return Run(summary, self.record, tables, weights, pictures)
+
+    def _trials(
+        self, stage: str, samples: list[Tensor], mapping: MapUnits, *, rough: bool = False
+    ) -> Iterator[Tensor]:
+        rotations = stream(derive(self.settings.seed, "rotations", stage))
+        find_maps = partial(mapping.find_maps, stage, rough=rough)
+        return algorithm_1(
+            samples, find_maps, rotations, whiten_each=self.settings.whiten == "each"
+        )
+
+    def _projection_check(
+        self, parts: list[Split], pairings: list[Pairing], mapping: MapUnits
+    ) -> Iterator[Tensor]:
+        """The trials' maps between the splits' own whitened components."""
+        own = [pairings[0].first, *(pairing.other for pairing in pairings)]
+        samples = [pca.whitening()(part.x) for pca, part in zip(own, parts, strict=True)]
+        # The splits' principal axes differ by far more than a rough map errs.
+        return self._trials("projection check", samples, mapping, rough=True)
+
+    def _own_maps(
+        self, parts: list[Split], pairings: list[Pairing], maps: list[Tensor], mapping: MapUnits
+    ) -> list[Tensor]:
+        """The same where no projection check ran. One whitening for all would hide symmetries."""
+        if self.settings.whiten == "once":
+            return list(
+                self._projection_check(
+                    parts, pairings, replace(mapping, mapper=self.settings.moments)
+                )
+            )
+        return [each.back().pinverse() @ t for each, t in zip(pairings, maps, strict=True)]
+
+    def _codes(self) -> Tensor:
+        return torch.from_numpy(self.domain.codes(self.classes))
+
+    def _labelled(self, parts: list[Split], whitened: list[Tensor]) -> Labelled | None:
+        if self.classes is None:
+            return None
+        labels = self._codes()[torch.cat([part.origins for part in parts])]
+        return Labelled.of(torch.cat([z.float() for z in whitened]), labels, self.settings.seed)
+
+
+def _classes(domain: Rows) -> tuple[pa.Array | None, list[Notice]]:
+    """The sorted classes, or a notice: only the margin needs labels."""
+    if domain.labels is None:
+        return None, []
+    try:
+        classes = domain.classes()
+    except InputError as error:
+        return None, [
+            Notice(
+                code="no-margin",
+                message=(
+                    f"{error}, so there is no margin or label bound: name a column of classes "
+                    "with --label"
+                ),
+            )
+        ]
+    if len(classes) < 2:
+        message = (
+            f"{domain.name} has fewer than two classes, so there is no margin or label bound: "
+            "name a column of classes with --label"
+        )
+        return None, [Notice(code="no-margin", message=message)]
+    return classes.sort(), []
+
+
+def _full_rank(pairings: Sequence[Pairing]) -> bool:
+    """Whether no split lacks a component."""
+    return all(pairing.other.axes.any(0).all() for pairing in pairings)
+
+
+def _unwhitening(features: Features) -> Tensor:
+    """The matrix from whitened features to the data's own geometry, up to a rotation."""
+    return (
+        torch.linalg.qr(features.kept.colouring()).R
+        if features.lossless
+        else features.kept.spreads.diag()
+    )

@@ -1,0 +1,115 @@
+"""The first split and a later one, each under its own PCA: what the projection check compares.
+
+One PCA for all splits breaks a symmetry of the raw data, since the kept subspace is never exactly
+invariant. A split's own PCA moves with the symmetry, and so keeps it. A map between the two then
+gives a *frame* K: where in the raw space the first split's axes U have gone. K and S·K have the
+same law, so ‖(S − I)·U z‖ is at most twice ‖(K − U) z‖, in whichever norm that is measured.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+from torch.nn import functional as F
+
+from raydal.certify.certificate import TrialError
+from raydal.certify.growing import Isometry, grow_best
+from raydal.nn.orthogonal import polar
+from raydal.nn.projection import Components, Projection, Spread
+
+PASSES_AT_RMS = 0.25
+PASSES_AT_WORST = 0.5
+FAR_AT_RMS = 0.5
+FAR_AT_OPERATOR = 1.0
+
+
+class Movement(NamedTuple):
+    """How far a frame has moved the first split's kept components. Infinite if the trial failed."""
+
+    rms: float
+    """ρ: the root-mean-square distance that the points move, over their spread."""
+    worst: float
+    """η: the distance that the worst unit direction moves, however little variance it has."""
+
+    @property
+    def passes(self) -> bool:
+        return self.rms <= PASSES_AT_RMS and self.worst <= PASSES_AT_WORST
+
+
+class Pairing(NamedTuple):
+    """Two splits' PCAs. Its maps `t` carry the first's whitened components onto the other's."""
+
+    first: Components
+    other: Components
+    dim: int
+    lossless: bool
+
+    def leading(self, count: int, dim: int) -> "Pairing":
+        """With only `count` components of each split, of which `dim` are kept."""
+        return Pairing(self.first.first(count), self.other.first(count), dim, self.lossless)
+
+    def between(self, a: Tensor, b: Tensor) -> "Pairing":
+        """The like of this for two other samples of raw rows."""
+        first, other = (pairing_with(self.first, self.dim, self.lossless, x).other for x in (a, b))
+        return self._replace(first=first, other=other)
+
+    def identity(self) -> Tensor:
+        """The orthogonal map that comes nearest to leaving the raw rows as they are."""
+        return self.carry(self.first)
+
+    def carry(self, components: Components) -> Tensor:
+        """The corresponding map from any whitened `components` onto the other split's."""
+        return polar(self.other.whitening().matrix.T @ components.colouring())
+
+    def frame(self, t: Tensor) -> Tensor:
+        """(columns, dim): K, from the isometry that is nearest to `t` on the data."""
+        t = t.to(self.first.axes)
+        isometry = polar(self.other.spreads[:, None] * t * self.first.spreads)
+        return self.other.axes @ isometry[:, : self.dim]
+
+    def movement(self, t: Tensor) -> Movement:
+        if not t.isfinite().all():
+            return Movement(math.inf, math.inf)
+        kept = self.first.first(self.dim)
+        moved = self.frame(t) - kept.axes
+        rms = (moved * kept.spreads).norm() / kept.spreads.norm()
+        return Movement(float(rms), float(torch.linalg.matrix_norm(moved, ord=2)))
+
+    def is_far(self, t: Tensor) -> bool:
+        if not self.lossless:
+            return self.movement(t).rms > FAR_AT_RMS
+        return TrialError.of(self.back() @ t.to(self.first.axes)).operator > FAR_AT_OPERATOR
+
+    def back(self) -> Tensor:
+        """The other split's whitened components in the first's, where both are lossless."""
+        return self.first.whitening().matrix.T @ self.other.colouring()
+
+    def grown(self, t: Tensor, a: Tensor, b: Tensor, generator: Generator) -> Tensor:
+        """`t`, which maps the leading components, extended to all. `a` and `b` are the raw rows."""
+        first, other, count = self.first, self.other, len(t)
+        start = other.spreads[:count, None] * t.to(first.axes) * first.spreads[:count]
+        a, b = (first.rotation()(a).float(), other.rotation()(b).float())
+        isometry = grow_best(a, b, Isometry.nearest_to(start), generator)
+        return isometry.matrix.double() * first.spreads / other.spreads[:, None]
+
+    def moved(self, t: Tensor) -> Tensor:
+        """(columns,): the root-mean-square distance by which `t` moves each, over its spread."""
+        before = self.first.colouring()
+        after = self.other.colouring() @ t.to(before)
+        return (after - before).norm(dim=1) / before.norm(dim=1).clamp(min=1e-300)
+
+    def undo(self, t: Tensor) -> Projection:
+        """Raw rows, taken back through `t`, in the coordinates of the certificate."""
+        if self.lossless:
+            return Projection(self.other.mean, self.other.whitening().matrix @ t.inverse().T)
+        moved = self.first.first(self.dim)._replace(mean=self.other.mean, axes=self.frame(t))
+        return moved.whitening()
+
+
+def pairing_with(first: Components, dim: int, lossless: bool, split: Tensor) -> Pairing:
+    own = Spread.of(split).components(first.scales).first(first.rank)
+    # Components that the split lacks are zero, which fails its trial.
+    lacking = (0, first.rank - own.rank)
+    axes, spreads = F.pad(own.axes, lacking), F.pad(own.spreads, lacking, value=1.0)
+    return Pairing(first, own._replace(axes=axes, spreads=spreads), dim, lossless)

@@ -1,0 +1,202 @@
+"""Proposition 3.3 of Gulrajani and Hashimoto (2022), checked on a sample by the bootstrap."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Generator, Tensor
+
+from raydal.certify.moments import axes, rotated, third_moment
+from raydal.certify.second_moments import STANDARD_ERRORS, noise_level
+from raydal.nn.projection import Spread
+
+_EXTRA_TERMS = 2
+_STARTS = 3
+_SWEEPS = 200
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class ThirdMomentConditions:
+    """A diagnostic, not a certificate. Where it holds, no linear symmetry is to be expected."""
+
+    dim: int
+    """The dimension of the whitened data."""
+    rank: int
+    """Condition 1: the multilinear rank of their third moment, as far as it exceeds the noise."""
+    weights: NDArray[np.float64]
+    """(terms,): the CP weights, largest first, for factors of unit norm after whitening."""
+    factors: NDArray[np.float64]
+    """(terms, columns): the factors in the data's own columns."""
+    residual: float
+    """The share of the tensor's norm that the decomposition leaves unexplained."""
+    noise: float
+    """The share that sampling could explain."""
+    unique: bool
+    """Condition 2: the decomposition fits within the noise, and meets Kruskal's condition."""
+    distinct: NDArray[np.bool_]
+    """(terms,): whether a weight differs from all the others. False unless `unique`."""
+
+    @property
+    def distinct_weights(self) -> bool:
+        """Condition 3."""
+        return self.unique and bool(self.distinct.all())
+
+    @property
+    def pinned(self) -> NDArray[np.float64]:
+        """(columns, k): an orthonormal basis of the subspace that every symmetry leaves fixed."""
+        basis = np.linalg.svd(self.factors[self.distinct].T, full_matrices=False)[0]
+        return basis[:, : self.rank]
+
+    @property
+    def holds(self) -> bool:
+        """Whether all three conditions are met, and the rank is full."""
+        return self.distinct_weights and self.rank == self.dim
+
+
+def _pair_moment(views: Sequence[Tensor]) -> Tensor:
+    """The covariance of one view, or the mean of x ⊗ x′ over two views of three."""
+    if len(views) == 1:
+        return Spread.of(views[0]).covariance
+    cross = torch.stack([x.T @ y for x, y in itertools.permutations(views, 2)])
+    return cross.mean(0) / len(views[0])
+
+
+def _resample(views: Sequence[Tensor], generator: Generator) -> list[Tensor]:
+    rows = torch.randint(len(views[0]), (len(views[0]),), generator=generator)
+    return [view[rows] for view in views]
+
+
+def _whiten(
+    views: Sequence[Tensor], resamples: int, generator: Generator
+) -> tuple[list[Tensor], Tensor]:
+    """The views where their pair moment is the identity, and the matrix that takes them back."""
+    if len(views) == 1:
+        spread = Spread.of(views[0])
+        components = spread.components(spread.deviations())
+        return [components.whitening()(views[0])], components.colouring()
+    # The views differ by noise of their own, so only part of their space is shared. Scaling by
+    # the full second moment first makes the test of that part blind to the columns' mixing.
+    pooled = torch.cat(list(views))
+    full = Spread(pooled.new_zeros(pooled.shape[1]), pooled.T @ pooled / len(pooled))
+    components = full.components(full.deviations())
+    views = [components.whitening()(view) for view in views]
+    pair = _pair_moment(views)
+    errors = [_pair_moment(_resample(views, generator)) - pair for _ in range(resamples)]
+    values, vectors = torch.linalg.eigh(pair)
+    shared = values > noise_level(torch.linalg.matrix_norm(torch.stack(errors), ord=2))
+    roots, vectors = values[shared].sqrt(), vectors[:, shared]
+    return [view @ (vectors / roots) for view in views], components.colouring() @ (vectors * roots)
+
+
+def _whitened_moment(views: Sequence[Tensor], dtype: torch.dtype = torch.float64) -> Tensor:
+    """The symmetric third moment of nearly white views, once they are made exactly white."""
+    values, vectors = torch.linalg.eigh(_pair_moment(views))
+    root = vectors / values.clamp(min=_ROUNDING).sqrt() @ vectors.T
+    centred = [views[0] - views[0].mean(0)] if len(views) == 1 else views
+    moment = third_moment(*((view @ root).to(dtype) for view in centred)).double()
+    return torch.stack([moment.permute(p) for p in itertools.permutations(range(3))]).mean(0)
+
+
+def _decompose(tensor: Tensor, start: Tensor) -> tuple[Tensor, Tensor, float]:
+    """CP from the factors `start`: positive weights, unit factors as columns, and the residual."""
+    import tensorly  # slow to import
+    from tensorly.decomposition import parafac
+
+    terms = start.shape[1]
+    with tensorly.backend_context("numpy", local_threadsafe=True):
+        init = (np.ones(terms), [start.numpy().copy() for _ in range(3)])
+        fit = parafac(tensor.numpy(), terms, _SWEEPS, init, tol=1e-9, l2_reg=_ROUNDING)
+    factors = torch.nn.functional.normalize(torch.from_numpy(fit.factors[0]), dim=0)
+    # The unique decomposition of a symmetric tensor is symmetric, so one mode's factors do for all.
+    cubes = torch.einsum("ir,jr,kr->ijkr", factors, factors, factors).flatten(0, 2)
+    weights = torch.linalg.pinv(cubes.T @ cubes, hermitian=True) @ (cubes.T @ tensor.flatten())
+    residual = float((cubes @ weights - tensor.flatten()).norm())
+    return weights.abs(), factors * weights.sign(), residual
+
+
+def _shortest_decomposition(
+    core: Tensor, noise: float, generator: Generator
+) -> tuple[Tensor, Tensor, float]:
+    """The fit with the fewest terms that is within `noise`, or else the best with the fewest."""
+    rank = len(core)
+    # Beyond (3r − 2) / 2 terms Kruskal's condition cannot hold.
+    most = max(rank, min(rank + _EXTRA_TERMS, (3 * rank - 2) // 2))
+    lengths = range(rank, most + 1)
+    starts = {terms: [_start(core, terms, generator) for _ in range(_STARTS)] for terms in lengths}
+
+    @functools.cache
+    def best(terms: int) -> tuple[Tensor, Tensor, float]:
+        return min((_decompose(core, start) for start in starts[terms]), key=lambda fit: fit[2])
+
+    if best(rank)[2] <= noise or best(most)[2] > noise:
+        return best(rank)
+    return next(fit for fit in map(best, lengths) if fit[2] <= noise)
+
+
+def _start(core: Tensor, terms: int, generator: Generator) -> Tensor:
+    """The eigenvectors of a random slice, which are the factors if those are orthogonal."""
+    draws = torch.randn(len(core), 1 + terms - len(core), generator=generator, dtype=core.dtype)
+    return torch.cat([torch.linalg.eigh(core @ draws[:, 0]).eigenvectors, draws[:, 1:]], dim=1)
+
+
+def _independence(factors: Tensor) -> float:
+    """The least singular value of any r of the factors. If it is not 0, the Kruskal rank is r."""
+    rank, terms = factors.shape
+    subsets = torch.tensor(list(itertools.combinations(range(terms), rank)))
+    return float(torch.linalg.svdvals(factors.T[subsets]).min())
+
+
+def check_third_moments(
+    views: Sequence[Tensor], resamples: int, generator: Generator
+) -> ThirdMomentConditions:
+    """Test the three conditions on one view, or on three exchangeable ones, each (rows, d)."""
+    views, colouring = _whiten([view.double() for view in views], resamples, generator)
+    columns, dim = colouring.shape
+    nothing = ThirdMomentConditions(
+        dim, 0, np.zeros(0), np.zeros((0, columns)), 1.0, 1.0, False, np.zeros(0, bool)
+    )
+    if not dim:
+        return nothing
+    moment = _whitened_moment(views)
+    # The draws only measure the noise, which is far above the rounding of float32.
+    resampled = (_resample(views, generator) for _ in range(resamples))
+    draws = torch.stack([_whitened_moment(each, torch.float32) for each in resampled])
+    floor = noise_level(torch.linalg.matrix_norm((draws - moment).flatten(2), ord=2)) + _ROUNDING
+    rank = int((torch.linalg.svdvals(moment.flatten(1)) > floor).sum())
+    if not rank:
+        return nothing
+
+    basis = axes(moment)[:, :rank]
+    core, cores = rotated(moment, basis), rotated(draws, basis)
+    noise = float(noise_level((cores - core).flatten(1).norm(dim=1))) + _ROUNDING
+    weights, factors, residual = _shortest_decomposition(core, noise, generator)
+    order = weights.argsort(descending=True)
+    weights, factors = weights[order], factors[:, order]
+
+    unique, distinct = False, torch.zeros(len(weights), dtype=torch.bool)
+    if residual <= noise:
+        refits = [_decompose(each, factors) for each in cores]
+        drifts = torch.stack([refit[1] - factors for refit in refits])
+        unique = (
+            _independence(factors) > noise_level(torch.linalg.matrix_norm(drifts, ord=2)).item()
+        )
+        redrawn = torch.stack([refit[0] for refit in refits])
+        errors = (redrawn[:, :, None] - redrawn[:, None]).std(0)
+        tied = (weights[:, None] - weights).abs() <= STANDARD_ERRORS * errors + _ROUNDING
+        distinct = (tied.sum(1) == 1) & unique
+    size = float(core.norm())
+    return ThirdMomentConditions(
+        dim,
+        rank,
+        weights.numpy(),
+        (colouring @ basis @ factors).T.numpy(),
+        residual / size,
+        noise / size,
+        unique,
+        distinct.numpy(),
+    )

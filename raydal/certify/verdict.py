@@ -1,0 +1,170 @@
+"""From the figures of a certificate to its verdict, with the cause and the next step in words."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from raydal.certify.certificate import (
+    NO_SYMMETRY_BELOW,
+    PASSES_AT_ERROR,
+    TrialError,
+    operator_bound,
+)
+from raydal.certify.pairing import Movement
+from raydal.certify.rival import Evidence
+from raydal.errors import listed
+
+Verdict = Literal["identifiable", "ambiguous", "undecided"]
+Cause = Literal[
+    "few-rows",
+    "near-symmetry",
+    "discrete-columns",
+    "dependent-rows",
+    "mapper-failed",
+    "mapper-missed",
+    "whiten-once",
+]
+
+_LEAST_GROWTH, _AMPLE = 1.5, 4
+"""A run that failed needs more rows than it had, unless a quarter of them should have done."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    errors: list[TrialError]
+    movements: list[Movement]
+    """Of the projection check; empty if there was none."""
+    whiten_each: bool
+    lossless: bool
+    dim: int
+    split_rows: int
+    """The independent ones."""
+    rows: int
+    dependent: bool = False
+    """Whether the splits depend on each other, which voids every bound."""
+    discrete: bool = False
+    """Whether most columns have only a few values."""
+
+    @property
+    def bound(self) -> float:
+        return math.inf if self.dependent else operator_bound(self.errors, self.whiten_each)
+
+    @property
+    def passed(self) -> bool:
+        return self.bound < NO_SYMMETRY_BELOW and all(m.passes for m in self.movements)
+
+
+class Outlook(NamedTuple):
+    """What trials at other sample sizes say of a certificate that failed."""
+
+    split_rows: float | None
+    """The independent rows that a split would need. None if a far map ties at every size."""
+    columns: Sequence[str]
+    """Those that the best far map moves most."""
+
+
+class Decision(NamedTuple):
+    verdict: Verdict
+    reason: str
+    cause: Cause | None = None
+    rows_needed: int | None = None
+    symmetric_columns: Sequence[str] = ()
+
+
+def decide(findings: Findings, evidence: Evidence | None, outlook: Outlook | None) -> Decision:
+    if findings.passed and findings.whiten_each:
+        what = "The data have" if findings.lossless else f"The {findings.dim} kept dimensions have"
+        return Decision(
+            "identifiable",
+            f"{what} no symmetry, so at most one linear map (with a shift) can align another "
+            "data set with them.",
+        )
+    if findings.passed:
+        reason = (
+            "With one whitening for all splits the trials bound orthogonal symmetries, but cannot "
+            "rule them out. Use --whiten each for a verdict."
+        )
+        return Decision("undecided", reason, "whiten-once")
+    if evidence and evidence.ambiguous:
+        columns = outlook.columns if outlook else ()
+        reason = (
+            f"The data look the same after a large linear change{_mostly(columns)}, so unlabelled "
+            "rows cannot choose between two alignments. Break the tie with a few target labels, "
+            "or with what you know of the features."
+        )
+        return Decision("ambiguous", reason, symmetric_columns=columns)
+    return _undecided(findings, outlook)
+
+
+def _mostly(columns: Sequence[str]) -> str:
+    return f", mostly of the columns {listed(columns)}" * bool(columns)
+
+
+def _undecided(findings: Findings, outlook: Outlook | None) -> Decision:
+    if findings.dependent:
+        reason = (
+            "Neighbouring rows are alike, so too few are independent. If they are a time series, "
+            "bring a longer one, or several with --group. If they are only sorted, pass --set "
+            "check_order=false."
+        )
+        return Decision("undecided", reason, "dependent-rows")
+    moves = findings.movements or [Movement(0, 0)] * len(findings.errors)
+    trials = list(zip(findings.errors, moves, strict=True))
+    needed = _rows_needed(findings, outlook)
+    if findings.discrete:
+        reason = (
+            "Most columns are categories or have only a few values. A linear map that mixed them "
+            "would be plain to see, so the question hardly arises: match the columns by name with "
+            "raydal adapt, or --drop those to certify the rest."
+        )
+        return Decision("undecided", reason, "discrete-columns", needed)
+    if failed := sum(math.inf in (error.operator, moved.rms) for error, moved in trials):
+        reason = (
+            f"The mapper failed in {failed} of {len(trials)} trials: it returned no finite map, or "
+            f"a split varies in fewer than {findings.dim} dimensions. Check the mapper, add rows, "
+            "or lower --dim."
+        )
+        return Decision("undecided", reason, "mapper-failed")
+    if needed or findings.split_rows < 2 * findings.dim**2:
+        enough = f"Some {needed:,} rows in all should do" if needed else "Add rows, or lower --dim"
+        reason = (
+            f"Too few rows: {findings.rows:,} cannot pin down a map in {findings.dim} dimensions. "
+            f"{enough}."
+        )
+        return Decision("undecided", reason, "few-rows", needed)
+    if outlook and outlook.split_rows is None:
+        reason = (
+            f"The data look nearly the same after a large linear change{_mostly(outlook.columns)}. "
+            "Ten times the rows might not tell the two apart: see whether label_bound shows it to "
+            "be harmless, or leave those directions out with --drop or a lower --dim."
+        )
+        return Decision("undecided", reason, "near-symmetry", None, outlook.columns)
+    missed = sum(e.operator >= PASSES_AT_ERROR or not m.passes for e, m in trials)
+    though = ", though the rows should suffice" if outlook else ""
+    reason = (
+        f"The mapper missed the hidden rotation in {missed} of {len(trials)} trials{though}. "
+        f"Raise --restarts{'' if outlook else ', add rows,'} or lower --dim."
+    )
+    return Decision("undecided", reason, "mapper-missed")
+
+
+def _rows_needed(findings: Findings, outlook: Outlook | None) -> int | None:
+    """To two digits."""
+    if not (outlook and outlook.split_rows):
+        return None
+    if (growth := outlook.split_rows / findings.split_rows) < 1 / _AMPLE:
+        return None
+    return int(float(f"{findings.rows * max(growth, _LEAST_GROWTH):.2g}"))
+
+
+def not_covered(findings: Findings, augmented: bool) -> list[str]:
+    """What no verdict and no bound of this run speaks of."""
+    gaps = ["non-linear maps", "whether a correct map exists at all"]
+    if not findings.lossless:
+        gaps.append("the dropped dimensions")
+        kind = "non-orthogonal symmetries" if findings.movements else "symmetries"
+        gaps.append(f"{kind} that show only with all dimensions")
+    if augmented:
+        gaps.append("the original data: this certifies the augmented distribution")
+    return gaps

@@ -1,0 +1,221 @@
+"""Choose the codings of a job's tables: which columns they share, and what each becomes."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from raydal.data.calendar import shared_parts
+from raydal.data.limits import FEWEST_ROWS_A_VALUE
+from raydal.data.pairing import Match, paired_columns, same_columns
+from raydal.data.roles import ColumnType
+from raydal.data.rows import Rows
+from raydal.errors import InputError, listed
+from raydal.features.categories import MOST_LEVELS, chosen_levels, screened
+from raydal.features.coding import Coding, Input
+from raydal.features.words import MOST_STEMS, vocabulary
+
+Shared = Mapping[int, Sequence[int]]
+"""For columns of the first domain, their places in each domain."""
+
+_UNCODED = {
+    "category": f"categories of rare values, or past {MOST_LEVELS:,} values in all",
+    "date": "dates that would only tell the domains apart",
+    "text": "texts without common words",
+}
+
+
+class Coded(NamedTuple):
+    domains: list[Rows]
+    """Not yet coded, since a job may want only a sample, but with notes of what that will do."""
+    codings: list[Coding]
+    columns: list[ColumnType]
+    """What each column was taken for."""
+    match: Match = None
+
+    def tables(self) -> list[pa.Table]:
+        """The columns that are coded, as they are. Paired ones share their names and categories."""
+        tables = [c.table(domain) for c, domain in zip(self.codings, self.domains, strict=True)]
+        if not self.match:
+            return tables
+        source, target = tables[0], tables[1].rename_columns(tables[0].column_names)
+        both = pa.concat_tables([source, target]).unify_dictionaries()
+        return [both[: len(source)], both[len(source) :]]
+
+    def unseen(self) -> dict[int, float]:
+        """For each paired category, by its number: the share of the target with a new value.
+
+        The share that a fresh sample of the source would have (Good 1953) is taken off.
+        """
+        (source, target), shares = self.domains, {}
+        for number, pair in enumerate(zip(*(each.inputs for each in self.codings), strict=True)):
+            if pair[0].levels:
+                ours = Counter(source.texts(pair[0].place))
+                theirs = Counter(target.texts(pair[1].place))
+                new = sum(count for value, count in theirs.items() if value not in ours)
+                shares[number] = new / len(target) - [*ours.values()].count(1) / len(source)
+        return shares
+
+
+def pair(source: Rows, target: Rows) -> Coded:
+    """Where the columns match, the two codings give the same features in the same order."""
+    pairs, match = paired_columns(source, target)
+    if all(source.is_empty(a) or target.is_empty(b) for a, b in pairs.items()):
+        first, second = alone(source), alone(target)
+        domains, codings = first.domains + second.domains, first.codings + second.codings
+        return Coded(domains, codings, list(dict.fromkeys(first.columns + second.columns)))
+    if match == "place" and source.named and target.named:
+        target = target.noted("its columns have other names, and are paired by their places")
+    if units := [target.names[b] for a, b in pairs.items() if source.unit(a) != target.unit(b)]:
+        target = target.noted(f"other units than the source's, not converted, in: {listed(units)}")
+    left_out = {
+        a: "categories that the domains do not share"
+        for a, b in pairs.items()
+        if source.kinds[a] == "category"
+        and not (source.is_forced(a) or target.is_empty(b))
+        and set(source.levels_at(a)).isdisjoint(target.levels_at(b))
+    }
+    source, scores = screening = screened(source)
+    left_out |= {
+        a: "surplus categories, weakly tied to the label" for a in screening.weak() if a in pairs
+    }
+    shared = {a: (a, pairs[a]) for a in sorted(pairs, key=lambda a: -scores.get(a, 0))}
+    return _coded([source, target], shared, 1, left_out, flag_gaps=True)._replace(match=match)
+
+
+def alone(domain: Rows, left_out: Mapping[int, str] | None = None) -> Coded:
+    return _coded([domain], {at: [at] for at in range(len(domain.names))}, 1, left_out or {})
+
+
+def pool(domains: Sequence[Rows], reference: Rows) -> Coded:
+    """One coding for tables that all have the `reference` columns, by name or by position."""
+    order = sorted(range(len(domains)), key=lambda number: domains[number] is not reference)
+    ordered = [domains[number] for number in order]
+    shared = zip(*(same_columns(reference, domain) for domain in ordered), strict=True)
+    noted, codings, columns, _ = _coded(ordered, dict(enumerate(shared)), len(domains), {})
+    inputs = tuple(
+        alike[0].model_copy(update={"fill": float(np.median([each.fill for each in alike]))})
+        for alike in zip(*(coding.inputs for coding in codings), strict=True)
+    )
+    coding = codings[0].model_copy(update={"inputs": inputs})
+    return Coded([noted[at] for at in np.argsort(order)], [coding], columns)
+
+
+def complete_rows(domain: Rows) -> tuple[Rows, list[ColumnType]]:
+    """The coded rows without a missing number. Filled cells would pin down axes of their own."""
+    if domain.images:
+        return domain, []
+    kinds = dict(enumerate(domain.kinds))
+    needed = [at for at in kinds if kinds[at] == "number" and 0 < domain.gaps[at] < len(domain)]
+    if needed:
+        whole = np.flatnonzero(~np.isnan(domain.x[:, needed]).any(1))
+        where = listed([domain.names[place] for place in needed])
+        if 2 * len(whole) < len(domain):
+            raise InputError(f"{domain.name}: most rows lack a number: fill or remove {where}")
+        note = f"{len(domain) - len(whole):,} rows are left out for gaps in {where}"
+        domain = domain.take(whole).noted(note)
+    unasked = [at for at in kinds if kinds[at] in ("date", "text") and not domain.is_forced(at)]
+    (domain,), (coding,), columns, _ = alone(domain, dict.fromkeys(unasked, "dates or free text"))
+    return coding(domain), columns
+
+
+def _coded(
+    domains: Sequence[Rows],
+    shared: Shared,
+    training: int,
+    left_out: Mapping[int, str],
+    *,
+    flag_gaps: bool = False,
+) -> Coded:
+    """The first `training` domains give the categories' values. Earlier `shared` ones go first."""
+    first = domains[0]
+    empty = [at for at in shared if any(map(Rows.is_empty, domains, shared[at]))]
+    left_out = {**left_out, **dict.fromkeys(empty, "empty in a domain")}
+    inputs = _inputs(domains, {at: shared[at] for at in shared if at not in left_out}, training)
+    left_out |= {at: _UNCODED[first.kinds[at]] for at in sorted({*shared} - {*inputs, *left_out})}
+    if not inputs:
+        causes = ", ".join(dict.fromkeys(left_out.values()))
+        raise InputError(f"{first.name} has no columns to learn from: all are {causes}")
+    for at in (at for at in inputs if flag_gaps and inputs[at].kind == "number"):
+        gaps = any(domain.gaps[place] for domain, place in zip(domains, shared[at], strict=True))
+        inputs[at] = inputs[at].model_copy(update={"flags_gaps": gaps})
+
+    noted, codings, unused = [], [], dict[str, ColumnType]()
+    for number, domain in enumerate(domains):
+        own = [_placed(column, domain, shared[at][number]) for at, column in inputs.items()]
+        codings.append(Coding(inputs=own, width=len(domain.names), named=domain.named))
+        absent = set(range(len(domain.names))) - {where[number] for where in shared.values()}
+        reasons = dict.fromkeys(sorted(absent), "absent from the other domain")
+        reasons |= left_out if number == 0 else {}
+        named = {domain.names[at]: why for at, why in reasons.items()}
+        noted.append(codings[-1].noted(domain.noted_without(named)))
+        unused |= {name: ColumnType(name=name, kind="unused", detail=named[name]) for name in named}
+    return Coded(noted, codings, list((_types(first, codings[0]) | unused).values()))
+
+
+def _inputs(domains: Sequence[Rows], shared: Shared, training: int) -> dict[int, Input]:
+    """What becomes of each column, unless nothing does."""
+    first, inputs = domains[0], {}
+    categories = [at for at in shared if first.kinds[at] == "category"]
+    categories.sort(key=first.is_forced, reverse=True)
+    groups = [None if each.groups is None else each.independent_units() for each in domains]
+    counts = {at: _common_values(domains, groups, shared[at], training) for at in categories}
+    levels, stems = chosen_levels(counts), MOST_STEMS // max(1, first.kinds.count("text"))
+    for at, kind in ((at, first.kinds[at]) for at in sorted(shared)):
+        parts = words = None
+        if kind == "date":
+            parts = shared_parts(list(map(Rows.values, domains, shared[at])))
+        elif kind == "text":
+            words = vocabulary(list(map(Rows.texts, domains, shared[at])), stems)
+        column = Input(
+            name=first.names[at], place=at, levels=levels.get(at), parts=parts, words=words
+        )
+        if column.kind == kind:
+            inputs[at] = column
+    return inputs
+
+
+def _common_values(
+    domains: Sequence[Rows],
+    groups: Sequence[np.ndarray | None],
+    places: Sequence[int],
+    training: int,
+) -> Counter[str]:
+    """How often a category's values come in the first `training` domains, without the rare ones.
+
+    A value is rare if few rows of all domains have it. The rows of one of a domain's `groups`
+    count as one.
+    """
+    counts, holders = Counter[str](), Counter[str]()
+    for number, (domain, own, place) in enumerate(zip(domains, groups, places, strict=True)):
+        found = Counter(texts := domain.texts(place))
+        if number < training:
+            counts.update(found)
+        if own is not None:
+            pairs = zip(own[~np.isnan(domain.x[:, place])].tolist(), texts, strict=True)
+            found = Counter(text for _, text in set(pairs))
+        holders.update(found)
+    return Counter({text: n for text, n in counts.items() if holders[text] >= FEWEST_ROWS_A_VALUE})
+
+
+def _placed(column: Input, domain: Rows, place: int) -> Input:
+    """The input as the `domain` has it, with its own median for gaps."""
+    values = domain.values(place) if column.kind in ("number", "date") else np.zeros(1)
+    # A median of some rows is as good, and a million rows make it slow.
+    fill = float(np.median(values[:: max(1, len(values) // 50_000)]))
+    return column.model_copy(update={"name": domain.names[place], "place": place, "fill": fill})
+
+
+def _types(domain: Rows, coding: Coding) -> dict[str, ColumnType]:
+    """The types of the domain's columns, with what the coding makes of each."""
+    details = {
+        column.name: column.detail(domain.levels_at(column.place)) for column in coding.inputs
+    }
+    return {
+        each.name: ColumnType(
+            name=each.name, kind=each.kind, detail=details.get(each.name) or each.detail
+        )
+        for each in (domain.layout.columns if domain.layout else ())
+    }

@@ -1,0 +1,185 @@
+"""What a run of `invariant` keeps of its predictor: labels, relevance, and a map of features."""
+
+import importlib.util
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from raydal.cluster.runner import Runner
+from raydal.data.labels import codes
+from raydal.data.limits import FEWEST_ROWS_A_VALUE
+from raydal.features.images import Format
+from raydal.invariant.colored_digits import COLOURS, colored_digits
+from raydal.invariant.model import explain, map_features
+from raydal.invariant.units import Trained, Training
+from raydal.nn.neighbours import local_means
+from raydal.nn.networks import MakeEncoder
+from raydal.prediction.predictor import Predictor, predictions_table
+from raydal.records import Notice, notices
+from raydal.runs.predictor import PredictorRecord
+from raydal.tensors import Tensors, as_arrays
+from raydal.units import Failure, Unit
+
+R = TypeVar("R")
+
+_ROWS_A_UNIT, _VALUES_A_UNIT = 100_000, 1 << 26
+_EXPLAINED_IMAGES, _EXPLAINED_ROWS = 8, 200
+_MAPPED_ROWS = 3000
+_ROLES = ("unused", "unlabelled", "labelled", "held-out", "validation")
+"""After the first, in the order of a split's fields. Later ones win."""
+
+
+def predict_rows(
+    record: PredictorRecord,
+    tensors: Tensors,
+    encoder: MakeEncoder | None,
+    x: Tensor,
+    format: Format | None,
+) -> Tensor:
+    predictor = Predictor(record, as_arrays(tensors), encoder, x.device.type).in_format(format)
+    return torch.from_numpy(predictor.probabilities(x.numpy(force=True)))
+
+
+class Explanations:
+    """Its constructor defers the units, the slowest first. A failed one is only a warning."""
+
+    def __init__(
+        self,
+        training: Training,
+        trained: Trained,
+        record: PredictorRecord,
+        tensors: Tensors,
+        runner: Runner,
+    ) -> None:
+        self._problem, self._runner, self._stored = training.problem, runner, not training.own
+        problem, model, self._causes = training.problem, training.model(trained), dict[str, str]()
+        self._mapped = [x.first(_MAPPED_ROWS // len(problem.domains)) for x in training.held_out]
+        if training.settings.umap and not importlib.util.find_spec("umap"):
+            self._causes["UMAP"] = "it needs UMAP: pip install umap-learn"
+        call = partial(map_features, model, self._mapped, training.seed(trained.number))
+        self._places = self._attempt(
+            "UMAP", call if training.settings.umap and not self._causes else None
+        )
+
+        size = min(_ROWS_A_UNIT, _VALUES_A_UNIT // torch.Size(problem.shape).numel() + 1)
+        predict = partial(predict_rows, record, tensors, training.own)
+        calls = (
+            partial(predict, torch.tensor(domain.x[start : start + size]), problem.format(number))
+            for number, domain in enumerate(problem.domains)
+            for start in range(0, len(domain), size)
+        )
+        self._probabilities = runner.defer(
+            [Unit("predicting", c, stored=self._stored) for c in calls]
+        )
+
+        self._explained = [rows.read(rows.x[:_EXPLAINED_ROWS]) for rows in training.held_out]
+        if not problem.scaling:
+            # The run keeps and shows these images, so each is the mean of a few similar ones.
+            self._explained = [
+                local_means(x, _EXPLAINED_IMAGES, FEWEST_ROWS_A_VALUE) for x in self._explained
+            ]
+        self._examples = self._attempt(
+            "relevance", partial(explain, model, torch.cat(self._explained))
+        )
+        self._grid = self._digit_grid()
+        self._responses = self._attempt(
+            "responses", self._grid and partial(explain, model, *self._grid)
+        )
+
+    def _attempt(self, stage: str, call: partial[R] | None) -> Callable[[], R | None]:
+        units = [Unit(stage, call, stored=self._stored).attempted()] if call else []
+        collect = self._runner.defer(units)
+
+        def result() -> R | None:
+            if not isinstance(found := next(iter(collect()), None), Failure):
+                return found
+            self._causes[stage] = found.cause
+            return None
+
+        return result
+
+    def _digit_grid(self) -> tuple[Tensor, Tensor] | None:
+        """Drawn digits and their classes, if the images are in colour and the classes digits."""
+        shape, digits = self._problem.shape, codes(pa.array(range(10)), self._problem.classes)
+        if len(shape) != 3 or shape[0] != 3 or (digits == len(self._problem.classes)).any():
+            return None
+        images = torch.from_numpy(colored_digits(*shape[1:])).flatten(0, 1)
+        return images / 255, torch.from_numpy(digits).repeat(len(COLOURS))
+
+    def tables(self) -> dict[str, pa.Table]:
+        tables = {"predictions": self._predictions(torch.cat(self._probabilities()))}
+        if places := self._places():
+            tables["umap"] = self._map(tables["predictions"], places)
+        if self._problem.scaling and (examples := self._examples()):
+            tables["columns"] = self._by_column(examples.relevance)
+        return tables
+
+    def _predictions(self, probabilities: Tensor) -> pa.Table:
+        domains, roles = self._problem.domains, []
+        ids = [pa.array(np.arange(len(d))) if d.ids is None else d.ids for d in domains]
+        if len({each.type for each in ids}) > 1:
+            ids = [each.cast(pa.string()) for each in ids]
+        for domain, split in zip(domains, self._problem.splits, strict=True):
+            roles.append(np.zeros(len(domain), int))
+            for role, rows in enumerate(split[:4], 1):
+                roles[-1][rows.numpy()] = role
+        table = predictions_table(
+            probabilities.numpy(), self._problem.classes.to_pylist(), pa.concat_arrays(ids)
+        )
+        table = table.add_column(0, "domain", self._names([*map(len, domains)]))
+        return table.add_column(2, "role", pa.array(_ROLES).take(np.hstack(roles)))
+
+    def _map(self, predictions: pa.Table, places: Tensors) -> pa.Table:
+        starts = itertools.accumulate(map(len, self._problem.domains), initial=0)
+        domains = zip(self._problem.splits, self._mapped, starts, strict=False)
+        rows = torch.cat([split.held_out[: len(rows.x)] + start for split, rows, start in domains])
+        table = predictions.select(["domain", "id", "label"]).take(rows.numpy())
+        for stage in ("before", "after"):
+            for axis, values in zip("xy", places[stage].T.numpy(), strict=True):
+                table = table.append_column(f"{stage}_{axis}", pa.array(values))
+        return table
+
+    def _names(self, counts: Sequence[int]) -> pa.Array:
+        """Each domain's name, so many times."""
+        names = pa.array([domain.name for domain in self._problem.domains])
+        return names.take(np.repeat(np.arange(len(names)), counts))
+
+    def _by_column(self, relevance: Tensor) -> pa.Table:
+        sizes = torch.stack(
+            [r.abs().mean(0) for r in relevance.split([*map(len, self._explained)])]
+        )
+        shares = sizes / sizes.sum(1, keepdim=True).clamp_min(torch.finfo(sizes.dtype).tiny)
+        return pa.table(
+            {
+                "domain": self._names([shares.shape[1]] * len(shares)),
+                "column": self._problem.domains[0].names * len(shares),
+                "relevance": shares.flatten().numpy(),
+            }
+        )
+
+    def arrays(self) -> dict[str, dict[str, np.ndarray]]:
+        """The images that were explained, and their relevance."""
+        if self._problem.scaling or not (examples := self._examples()):
+            return {}
+        counts = torch.tensor([*map(len, self._explained)])
+        domains = torch.arange(len(counts)).repeat_interleave(counts)
+        tensors = {"images": torch.cat(self._explained), "domains": domains, **examples._asdict()}
+        if self._grid and (responses := self._responses()):
+            grid = {"grid": self._grid[0], "responses": responses.relevance}
+            tensors |= {name: x.unflatten(0, (len(COLOURS), -1)) for name, x in grid.items()}
+        return {"relevance": as_arrays(tensors)}
+
+    def notices(self) -> list[Notice]:
+        """What is missing from the `tables` and `arrays` that were asked for."""
+        umap, lrp = self._causes.get("UMAP"), self._causes.get("relevance")
+        messages = {
+            "no-umap": umap and f"there is no map of the features: {umap}",
+            "no-relevance": lrp and f"there is no LRP: {lrp}",
+        }
+        return notices(messages)

@@ -1,0 +1,106 @@
+"""The `invariant` job: a model for each critic and seed, their measures, and one that predicts."""
+
+from collections.abc import Sequence
+
+from raydal.cluster.runner import Runner
+from raydal.data.rows import Rows
+from raydal.errors import DivergedError
+from raydal.invariant.explanations import Explanations
+from raydal.invariant.problem import check, prepare, with_distinct_names
+from raydal.invariant.records import Records, curves, unused_critics
+from raydal.invariant.settings import InvariantSettings
+from raydal.invariant.summary import InvariantSummary, Measures
+from raydal.invariant.units import Trained, Training
+from raydal.jobs.features import features_for
+from raydal.jobs.job import describe
+from raydal.nn.networks import MakeEncoder
+from raydal.prediction.storing import stored
+from raydal.runs.folder import Run
+from raydal.runs.predictor import Part, PredictorRecord
+from raydal.tensors import Tensors, as_arrays
+
+
+class InvariantJob:
+    def __init__(
+        self,
+        domains: Sequence[Rows],
+        settings: InvariantSettings,
+        beside: Sequence[str] = (),
+        encoder: MakeEncoder | None = None,
+    ) -> None:
+        """The critics `beside` that of the settings are trained for comparison."""
+        self.settings = settings
+        kinds = (settings.changed({"critic.kind": kind}).critic.kind for kind in beside)
+        self.critics = list(dict.fromkeys([settings.critic.kind, *kinds]))
+        domains = with_distinct_names(domains)
+        check(domains)
+        self.record = describe("invariant", settings, *((domain, True) for domain in domains))
+        self._domains, self._encoder = domains, encoder
+        self._features = features_for(settings.features, *domains)
+        if not self._features:
+            self._prepare(domains)
+
+    def _prepare(self, domains: Sequence[Rows]) -> None:
+        self._domains = []
+        embedder = self._features.embedder if self._features else None
+        self.problem = prepare(domains, self.settings, embedder)
+        self.training = Training(self.problem, self.settings, self._encoder)
+
+    def run(self, runner: Runner) -> Run:
+        if self._features:
+            self._prepare([self._features(domain, runner) for domain in self._domains])
+        problem, training = self.problem, self.training
+        trained = training.models(self.critics, runner)
+        chosen = self._chosen(trained)
+        record, tensors = self._stored(chosen)
+        explanations = Explanations(training, chosen, record, tensors, runner)
+        records = Records(problem, [rows.labels for rows in training.held_out])
+        models = list(map(records.model, trained, runner.run(training.measuring(trained))))
+        predictor = next(model for model in models if model.name == chosen.name)
+        if predictor.diverged:
+            raise DivergedError(f"{chosen.name} diverged in training: lower the learning rate")
+        tables = explanations.tables() | {"curves": curves(trained)}
+        weights = explanations.arrays() | {"models": as_arrays(tensors)}
+        summary = InvariantSummary(
+            **{name: getattr(predictor, name) for name in Measures.model_fields},
+            protocol=f"{problem.protocol}; {training.encoder}, {training.steps:,} steps",
+            domains=records.domains(predictor),
+            classes=sorted(problem.classes.to_pylist()),
+            predictor=chosen.name,
+            distance_labels="predicted" if records.guessed else "true",
+            comparisons=predictor.comparisons,
+            critics=records.critics(models),
+            models=models,
+            columns=problem.columns,
+            critic_weights=training.choices,
+            warnings=[
+                *problem.notices,
+                *records.notices(predictor, models),
+                *unused_critics(training.choices),
+                *explanations.notices(),
+            ],
+        )
+        return Run(summary, self.record, tables, weights, predictor=record)
+
+    def _chosen(self, trained: Sequence[Trained]) -> Trained:
+        """The first seed that stayed finite. Choosing by accuracy would spend the held-out rows."""
+        wanted = self.settings.critic.kind, bool(self.settings.fine_tune.epochs)
+        for model in trained:
+            finite = all(tensor.isfinite().all() for tensor in model.result.state.values())
+            if (model.critic, model.fine_tuned) == wanted and finite:
+                return model
+        raise DivergedError("every seed diverged in training: lower the learning rate")
+
+    def _stored(self, model: Trained) -> tuple[PredictorRecord, Tensors]:
+        problem, settings = self.problem, self.settings
+        form = Part.model_validate(
+            {"network": self.training.network, "width": settings.width, "hidden": settings.hidden}
+        )
+        part, tensors = stored(form, model.name, model.critic, problem.scaling, model.result.state)
+        record = PredictorRecord(
+            classes=problem.classes.to_pylist(),
+            shape=problem.shape,
+            reading=problem.reading,
+            parts=[part],
+        )
+        return record, tensors

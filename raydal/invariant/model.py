@@ -1,0 +1,184 @@
+"""The network of `invariant`: training it on the domains' rows, measuring and explaining it."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor, nn
+
+from raydal.features.images import Format
+from raydal.invariant.augment import AugmentSettings, augment
+from raydal.invariant.batches import TrainingRows, batches
+from raydal.invariant.measures import Comparison, HeldOut, compare
+from raydal.invariant.probe import probe_accuracy
+from raydal.invariant.regularisers import adaptive_radii
+from raydal.invariant.relevance import gammas_by_depth, relevance
+from raydal.invariant.theorems import lipschitz_bound
+from raydal.invariant.training import Objective, train
+from raydal.nn.networks import Network, seeded
+from raydal.nn.training import in_chunks, stream, stream_on
+from raydal.sampling import derive
+from raydal.tensors import Tensors
+
+_VALUES_A_CHUNK = 1 << 18
+_UNCERTAINTY_ROWS = 2000
+_UMAP_NEIGHBOURS = 75
+
+
+class DomainRows(NamedTuple):
+    """Some rows of a domain. Images stay as they are stored, which is smaller, until read."""
+
+    x: Tensor
+    labels: Tensor
+    format: Format | None
+
+    def read(self, x: Tensor) -> Tensor:
+        """Some of its rows, as a network takes them."""
+        return self.format(x) if self.format else x
+
+    def first(self, count: int) -> "DomainRows":
+        return DomainRows(self.x[:count], self.labels[:count], self.format)
+
+    def through(self, module: nn.Module) -> Tensor:
+        values = _VALUES_A_CHUNK * self.x[0].numel() // self.read(self.x[:1]).numel()
+        return in_chunks(lambda x: module.eval()(self.read(x)), self.x, values)
+
+
+class Model(NamedTuple):
+    """A maker of fresh networks, and the trained state if there is one."""
+
+    make: Callable[[], Network]
+    state: Tensors
+
+    def network(self, device: torch.device) -> Network:
+        network = self.make()
+        if self.state:
+            network.load_state_dict(self.state)
+        return network.to(device)
+
+
+class Fitted(NamedTuple):
+    state: Tensors
+    history: Tensor
+    """(steps, `Losses`)."""
+    weights: list[float]
+    """The weights of the domains' losses."""
+
+
+def fit(
+    model: Model,
+    domains: Sequence[DomainRows],
+    radii: Sequence[Tensor],
+    objective: Objective,
+    augmentation: AugmentSettings,
+    steps: int,
+    weights: Sequence[float] | None,
+    seed: int,
+) -> Fitted:
+    """Train the model, or train it further. Without `weights`, uncertain domains get more."""
+    device = domains[0].x.device
+    generator = stream_on(device, stream(seed))
+    rows = [
+        TrainingRows(
+            domain.x, domain.labels, radius, partial(_augmented, domain, augmentation, generator)
+        )
+        for domain, radius in zip(domains, radii, strict=True)
+    ]
+    with seeded(derive(seed, "layers"), device):
+        network = model.network(device)
+        weights = weights or _by_uncertainty(network, domains)
+        # Batch norm must meet a domain without labels even when no loss needs its rows.
+        needed = objective.passes() or any((each.labels < 0).all() for each in rows)
+        drawn = batches(rows, objective.batch * bool(needed), objective.labelled_batch, generator)
+        history = train(network, drawn, weights, steps, objective, generator)
+    return Fitted(network.state_dict(), history, list(weights))
+
+
+def _augmented(
+    domain: DomainRows, settings: AugmentSettings, generator: Generator, x: Tensor
+) -> Tensor:
+    rows = domain.read(x)
+    if rows.ndim == 2 or not len(rows):
+        return rows
+    return augment(rows, settings, generator, grey=x.shape[1] == 1)
+
+
+def _by_uncertainty(network: Network, domains: Sequence[DomainRows]) -> list[float]:
+    """The domains' weights: half evenly, and half by the error that the model itself expects."""
+    logits = (domain.first(_UNCERTAINTY_ROWS).through(network) for domain in domains)
+    errors = torch.stack([1 - each.double().softmax(1).amax(1).mean() for each in logits]) + 1e-9
+    return ((1 / len(domains) + errors / errors.sum()) / 2).tolist()
+
+
+def vat_radii(domain: DomainRows) -> Tensor:
+    return adaptive_radii(domain.x, domain.read)
+
+
+class Measurement(NamedTuple):
+    right: list[int]
+    """The held-out rows of each domain that the model labels correctly."""
+    validation: list[float]
+    """Its accuracy on each domain's validation rows, or NaN."""
+    comparisons: list[Comparison]
+    lipschitz: float
+    probe: float
+
+
+def measure(
+    model: Model,
+    held_out: Sequence[DomainRows],
+    validation: Sequence[DomainRows],
+    labelled: Sequence[float],
+    most: int,
+    seed: int,
+) -> Measurement | None:
+    """The model's figures, or None if it has diverged. `labelled` are the shares of labels."""
+    network, domains = model.network(held_out[0].x.device), []
+    for rows, share in zip(held_out, labelled, strict=True):
+        z = rows.through(network.encoder)
+        if not (logits := network.head(z).detach().cpu()).isfinite().all():
+            return None
+        domains.append(HeldOut(z.cpu(), logits, rows.labels.cpu(), share))
+
+    def accuracy(rows: DomainRows) -> float:
+        return int((rows.through(network).argmax(1) == rows.labels).sum()) / len(rows.x)
+
+    lipschitz = lipschitz_bound(network.head)
+    return Measurement(
+        [int((each.logits.argmax(1) == each.labels).sum()) for each in domains],
+        [accuracy(rows) if len(rows.x) else torch.nan for rows in validation],
+        compare(domains, lipschitz, most),
+        lipschitz,
+        probe_accuracy([each.z for each in domains], seed),
+    )
+
+
+class Explanation(NamedTuple):
+    relevance: Tensor
+    classes: Tensor
+
+
+def explain(model: Model, x: Tensor, classes: Tensor | None = None) -> Explanation:
+    """The relevance of rows that have been read for their `classes`, or for the predicted ones."""
+    network = model.network(x.device)
+    classes = network.logits(x).argmax(1) if classes is None else classes
+    gammas, size = gammas_by_depth(network), max(1, _VALUES_A_CHUNK // x[0].numel())
+    pieces = zip(x.split(size), classes.split(size), strict=True)
+    return Explanation(torch.cat([relevance(network, *each, gammas) for each in pieces]), classes)
+
+
+def map_features(model: Model, domains: Sequence[DomainRows], seed: int) -> Tensors:
+    """UMAP as in C.1, of the features of the model that `seed` trained: before, and after."""
+    places, device = {}, domains[0].x.device
+    with warnings.catch_warnings(action="ignore"):
+        import umap  # an extra, and slow to import
+
+        for stage, state in (("before", {}), ("after", model.state)):
+            with seeded(derive(seed, "layers"), device):
+                encoder = model._replace(state=state).network(device).encoder
+            z = torch.cat([domain.through(encoder) for domain in domains])
+            layout = umap.UMAP(min(_UMAP_NEIGHBOURS, len(z) - 1), random_state=seed % 2**32)
+            places[stage] = torch.from_numpy(layout.fit_transform(z.cpu().numpy()))
+    return places

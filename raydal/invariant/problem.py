@@ -1,0 +1,221 @@
+"""The domains as `invariant` takes them: in one format, with rows held out and labels hidden."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from raydal.data.labels import codes, label_key, named_if_common
+from raydal.data.limits import FEWEST_ROWS, MOST_CLASSES
+from raydal.data.pixels import LARGEST_SIDE, as_pixels, image_size
+from raydal.data.roles import ColumnType
+from raydal.data.rows import Rows
+from raydal.errors import InputError, listed
+from raydal.features.coding_choice import pool
+from raydal.features.images import Format, fitting_scale, largest_value, pixel_units
+from raydal.invariant.held_out import Split, draw_splits
+from raydal.invariant.model import DomainRows
+from raydal.invariant.settings import InvariantSettings
+from raydal.nn.scaling import Scaling
+from raydal.records import Notice, data_notices
+from raydal.runs.predictor import Embedder, ImageFormat, Reading
+
+_SCALING_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Problem:
+    domains: list[Rows]
+    splits: list[Split]
+    classes: pa.Array
+    """The classes that training sees."""
+    shape: tuple[int, ...]
+    """The shape of a row that a network reads."""
+    scales: list[float | None]
+    """What each domain's pixels are divided by."""
+    scaling: Scaling | None
+    """One scaling for all tables."""
+    reading: Reading
+    protocol: str
+    columns: list[ColumnType]
+    notices: list[Notice]
+
+    def x(self, domain: int, rows: Tensor) -> Tensor:
+        """A table's rows in standard units. Images stay as they are stored, which is smaller."""
+        x = torch.from_numpy(self.domains[domain].x[rows.numpy()])
+        return self.scaling(x) if self.scaling else x
+
+    def labels(self, domain: int, rows: Tensor) -> Tensor:
+        """−1 for none, and one past the classes for a label that training does not see."""
+        return torch.from_numpy(self.domains[domain].codes(self.classes))[rows]
+
+    def format(self, domain: int) -> Format | None:
+        """What turns a domain's stored images into those that a network reads."""
+        scale = self.scales[domain]
+        return None if scale is None else Format(scale, self.shape)
+
+    def rows(self, domain: int, rows: Tensor) -> DomainRows:
+        return DomainRows(self.x(domain, rows), self.labels(domain, rows), self.format(domain))
+
+    def training_rows(self, domain: int) -> DomainRows:
+        """The rows to train on, with only the labels that training may see."""
+        train, shown, *_ = self.splits[domain]
+        rows = self.rows(domain, train)
+        return rows._replace(labels=rows.labels.where(torch.isin(train, shown), -1))
+
+
+def with_distinct_names(domains: Sequence[Rows]) -> list[Rows]:
+    """The domains, numbered where their names repeat: two files may both be data.csv."""
+    counts = Counter(domain.name for domain in domains)
+    return [
+        replace(domain, name=f"{domain.name} ({number})") if counts[domain.name] > 1 else domain
+        for number, domain in enumerate(domains, 1)
+    ]
+
+
+def check(domains: Sequence[Rows]) -> None:
+    for domain in domains:
+        if len(domain) < FEWEST_ROWS:
+            raise InputError(
+                f"{domain.name} has too few rows: {len(domain)}, where {FEWEST_ROWS} are the fewest"
+            )
+        if domain.images != domains[0].images:
+            images, table = sorted((domain, domains[0]), key=lambda each: not each.images)
+            raise InputError(f"{images.name} holds images, and {table.name} a table")
+    for domain in [each for each in domains if each.labels is not None] or domains:
+        domain.classes()
+
+
+def prepare(
+    domains: Sequence[Rows], settings: InvariantSettings, embedder: Embedder | None = None
+) -> Problem:
+    """`embedder` is the model whose features the domains hold, if they do."""
+    lead = max(domains, key=lambda d: (d.named, bool(d.layout and d.layout.role("label"))))
+    scales: list[float | None] = [None] * len(domains)
+    columns: list[ColumnType] = []
+    if lead.images:
+        domains, format = _in_one_format(domains, settings.image_size)
+        units = [format.scale, *format.smaller_scales]
+        scales = [fitting_scale(largest_value(domain.x), units) for domain in domains]
+        reading, shape = (
+            Reading(pixels=format.shape, format=format, windows=lead.windows),
+            format.shape,
+        )
+        protocol = "images of {} × {} × {}".format(*shape)
+    else:
+        domains, (coding,), columns, _ = pool(domains, lead)
+        domains = list(map(coding, domains))
+        reading = Reading(
+            layout=lead.layout, embedder=embedder, coding=coding, windows=lead.windows
+        )
+        shape = domains[0].x.shape[1:]
+        protocol = f"features of {embedder.name}; " if embedder else ""
+        protocol += f"{shape[0]:,} columns, in the standard units of all domains together"
+
+    splits = draw_splits(domains, settings)
+    classes = _classes(domains, splits)
+    if settings.labels:
+        protocol += f"; all but {settings.labels:,} labels a domain hidden"
+    scaling = None if lead.images else _scaling(domains, splits)
+    notices = data_notices(*(each.notes for each in domains))
+    problem = Problem(
+        domains, splits, classes, shape, scales, scaling, reading, protocol, columns, notices
+    )
+    return replace(problem, notices=notices + _notices(problem, settings.labels))
+
+
+def _in_one_format(domains: Sequence[Rows], side: int | None) -> tuple[list[Rows], ImageFormat]:
+    sizes = (image_size(domain, LARGEST_SIDE) for domain in domains)
+    size = (side, side) if side else tuple(map(max, *sizes))
+    # Files go straight to that size, as they will when the run predicts.
+    decoded = [as_pixels(domain, shape=size) for domain in domains]
+    channels = max(domain.x.shape[1] for domain in decoded)
+    for domain in decoded:
+        if domain.x.shape[1] not in (1, channels):
+            raise InputError(
+                f"the domains' channels do not match: {domain.name} has {domain.x.shape[1]}, "
+                f"and another has {channels}"
+            )
+    scale, *smaller = pixel_units(largest_value(domain.x) or 1.0 for domain in decoded)
+    return decoded, ImageFormat(
+        scale=scale,
+        smaller_scales=tuple(smaller),
+        shape=(channels, *size),
+        in_bytes=any(domain.x.dtype == np.uint8 for domain in decoded),
+    )
+
+
+def _classes(domains: Sequence[Rows], splits: Sequence[Split]) -> pa.Array:
+    """The classes as they first come, in the spelling of the first domain that has them."""
+    found: list[object] = []
+    for domain, split in zip(domains, splits, strict=True):
+        if domain.labels is not None:
+            labels = domain.labels.take(split.shown.numpy()).unique()
+            known = pa.array([str(label) for label in found], pa.string())
+            found += labels.filter(codes(labels, known) == len(known)).to_pylist()
+    shown = sum(len(split.shown) for split in splits)
+    if len(found) < 2:
+        raise InputError(
+            f"the {shown:,} labels to train on hold {listed(found) or 'no class'}: "
+            "it takes two classes or more"
+        )
+    if len(found) > min(max(shown / 2, FEWEST_ROWS), MOST_CLASSES):
+        raise InputError(
+            f"the domains have {len(found):,} different labels in {shown:,} rows: raydal takes up "
+            f"to {MOST_CLASSES:,} classes, with two rows or more a class, and no continuous label"
+        )
+    return pa.array(found if len(set(map(type, found))) == 1 else list(map(str, found)))
+
+
+def _scaling(domains: Sequence[Rows], splits: Sequence[Split]) -> Scaling:
+    """One scaling in which each domain counts equally. The encoder must undo their differences."""
+    samples = [
+        torch.from_numpy(domain.x[split.train[:_SCALING_ROWS].numpy()]).double()
+        for domain, split in zip(domains, splits, strict=True)
+    ]
+    weights = torch.cat([torch.full((len(x),), 1 / len(x)) for x in samples])
+    scaling = Scaling.of(torch.cat(samples), weights)
+    if scaling.deviation.isinf().all():
+        raise InputError("all training rows are the same: check how the data were saved")
+    return scaling
+
+
+def _notices(problem: Problem, wanted: int | None) -> list[Notice]:
+    notices = []
+
+    def warn(code: str, message: str) -> None:
+        notices.append(Notice(code=code, message=message))
+
+    if len(problem.classes) > 2 and label_key(-1) in map(label_key, problem.classes.to_pylist()):
+        warn("data", "the label -1 counts as a class: for a row without a label, leave it empty")
+    for number, (domain, split) in enumerate(zip(problem.domains, problem.splits, strict=True)):
+        counts = problem.labels(number, split.shown).bincount(minlength=len(problem.classes))
+        if not len(split.shown):
+            warn(
+                "unlabelled-domain",
+                f"{domain.name} has no labels, so nothing shows whether its classes were matched "
+                "to the right ones: label a few of its rows",
+            )
+        elif absent := problem.classes.filter((counts == 0).numpy()).to_pylist():
+            warn(
+                "absent-classes",
+                f"{domain.name} has no training label of {listed(absent)}: add some if it has "
+                "such rows",
+            )
+        if wanted and 0 < len(split.shown) + len(split.validation) < wanted:
+            warn("data", f"{domain.name} has only {len(split.shown):,} labels to train on")
+        if repeats := len(split.repeats):
+            warn("data", f"{domain.name}: {repeats:,} copies of held-out rows are not trained on")
+        unknown = split.held_out[problem.labels(number, split.held_out) == len(problem.classes)]
+        if len(unknown) and domain.labels is not None:
+            names = named_if_common(domain.labels.take(unknown.numpy()))
+            warn(
+                "unseen-classes",
+                f"{len(unknown):,} held-out rows of {domain.name} have a label that no training "
+                f"row has{names}, and count as errors",
+            )
+    return notices

@@ -1,0 +1,195 @@
+"""From the measured tensors to the records of the summary, and what they warn of."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from raydal.ensemble.oracle import accuracy_interval
+from raydal.errors import listed
+from raydal.invariant import measures
+from raydal.invariant.model import Measurement
+from raydal.invariant.problem import Problem
+from raydal.invariant.summary import (
+    Comparison,
+    CriticRecord,
+    Distances,
+    DomainRecord,
+    Measures,
+    Model,
+    Theorem1,
+    Theorem2,
+    WeightChoice,
+)
+from raydal.invariant.training import Losses
+from raydal.invariant.units import Trained
+from raydal.records import Notice
+
+_WIDE_INTERVAL = 0.2
+_BY_DOMAIN = {"accuracy", "validation_accuracy"}
+_CURVE_POINTS = 100
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.fmean(known) if known else None
+
+
+def _means(records: Sequence[object], fields: Iterable[str]) -> dict[str, Any]:
+    return {name: _mean(getattr(record, name) for record in records) for name in fields}
+
+
+def _comparison(
+    domain: str, found: measures.Comparison, lipschitz: float, true: bool
+) -> Comparison:
+    figures: dict[str, Any] = found._asdict()
+    terms = {name: figures[name] for name in Theorem1.model_fields if name != "bound"}
+    second = Theorem2(risk_gap=found.risk_gap, lipschitz=lipschitz, bound=found.risk_bound)
+    return Comparison(
+        domain=domain,
+        **{name: figures[name] for name in Distances.model_fields},
+        theorem_1=Theorem1(**terms, bound=sum(terms.values())) if true else None,
+        theorem_2=second if true else None,
+    )
+
+
+class Records:
+    def __init__(self, problem: Problem, labels: Sequence[Tensor]) -> None:
+        """`labels` are those of each domain's held-out rows."""
+        self._problem = problem
+        self._names = [domain.name for domain in problem.domains]
+        self._labels = [each[each >= 0] for each in labels]
+        pairs = zip(self._names, labels, strict=True)
+        self.guessed = [name for name, each in pairs if not measures.has_true_labels(each)]
+        """The domains whose distances need predicted labels."""
+
+    def model(self, trained: Trained, measured: Measurement | None) -> Model:
+        identity: dict[str, Any] = {
+            "name": trained.name,
+            "critic": trained.critic,
+            "fine_tuned": trained.fine_tuned,
+            "diverged": not measured,
+            "domain_weights": trained.result.weights,
+        }
+        if not measured:
+            return Model(**identity, accuracy=dict.fromkeys(self._names), comparisons=[])
+        counted = zip(self._names, measured.right, self._labels, strict=True)
+        accuracy = {name: right / len(of) if len(of) else None for name, right, of in counted}
+        comparisons = [
+            _comparison(name, row, measured.lipschitz, not self.guessed)
+            for name, row in zip(self._names, measured.comparisons, strict=False)
+        ]
+        return Model(
+            **identity,
+            accuracy=accuracy,
+            mean_accuracy=_mean(accuracy.values()),
+            min_accuracy=min((a for a in accuracy.values() if a is not None), default=None),
+            **_means(comparisons, Distances.model_fields),
+            validation_accuracy=dict(zip(self._names, measured.validation, strict=True)),
+            probe_accuracy=measured.probe,
+            comparisons=comparisons,
+        )
+
+    def critics(self, models: Sequence[Model]) -> list[CriticRecord]:
+        records = []
+        for kind in dict.fromkeys((model.critic, model.fine_tuned) for model in models):
+            alike = [m for m in models if (m.critic, m.fine_tuned) == kind and not m.diverged]
+            least = [m.min_accuracy for m in alike if m.min_accuracy is not None]
+            records.append(
+                CriticRecord(
+                    name=kind[0],
+                    fine_tuned=kind[1],
+                    seeds=len(alike),
+                    **{field: self._domain_means(alike, field) for field in _BY_DOMAIN},
+                    **_means(alike, Measures.model_fields.keys() - _BY_DOMAIN),
+                    min_accuracy_range=(min(least), max(least)) if least else None,
+                )
+            )
+        return records
+
+    def _domain_means(self, models: Sequence[Model], field: str) -> Any:
+        return {name: _mean(getattr(m, field)[name] for m in models) for name in self._names}
+
+    def domains(self, predictor: Model) -> list[DomainRecord]:
+        problem = self._problem
+        return [
+            DomainRecord(
+                name=domain.name,
+                rows=len(domain),
+                training_rows=len(split.train),
+                training_labels=len(split.shown),
+                held_out_labels=len(labels),
+                accuracy_interval=accuracy_interval(predictor.accuracy[domain.name], len(labels)),
+            )
+            for domain, split, labels in zip(
+                problem.domains, problem.splits, self._labels, strict=True
+            )
+        ]
+
+    def notices(self, predictor: Model, models: Sequence[Model]) -> list[Notice]:
+        intervals = {each.name: each.accuracy_interval for each in self.domains(predictor)}
+        at_chance = [
+            name
+            for name, labels in zip(self._names, self._labels, strict=True)
+            if len(labels.unique()) > 1
+            and (predictor.accuracy[name] or 0) <= int(labels.bincount().max()) / len(labels)
+        ]
+        warnings = {
+            "diverged": (
+                [model.name for model in models if model.diverged],
+                "{} diverged in training, and count in no mean: lower --set lr",
+            ),
+            "unmeasured-domain": (
+                [name for name, interval in intervals.items() if not interval],
+                "{} has no held-out labels, so the mean and the least accuracy leave it out: "
+                "label some of its rows",
+            ),
+            "few-held-out-labels": (
+                [name for name, i in intervals.items() if i and i[1] - i[0] > _WIDE_INTERVAL],
+                "the accuracy of {} rests on few held-out labels: see its interval, and label more",
+            ),
+            "predicted-labels": (
+                self.guessed,
+                "the distances use predicted labels for {}, and are small even if those are "
+                "wrong: label more rows there",
+            ),
+            "accuracy-at-chance": (
+                at_chance,
+                "on {} the classifier does not beat guessing the commonest class, and features "
+                "that say nothing are invariant for free: add labels, or raise --set steps",
+            ),
+        }
+        return [
+            Notice(code=code, message=message.format(listed(names)))
+            for code, (names, message) in warnings.items()
+            if names
+        ]
+
+
+def unused_critics(choices: Sequence[WeightChoice]) -> list[Notice]:
+    message = (
+        "the training labels do not show that the critic {} is harmless, so its model is trained "
+        "without it, and is not invariant. To have it anyway, --set critic.weight=0.6"
+    )
+    unused = (each.critic for each in choices if not each.weight)
+    return [Notice(code="critic-unused", message=message.format(name)) for name in unused]
+
+
+def curves(models: Sequence[Trained]) -> pa.Table:
+    """Each model's losses, as means over up to a hundred spans of its training."""
+    tables = []
+    for model in models:
+        history = model.result.history
+        spans = history.tensor_split(min(_CURVE_POINTS, len(history)))
+        means = torch.stack([span.mean(0) for span in spans]).T.numpy()
+        columns = {
+            "model": [model.name] * len(spans),
+            "step": np.cumsum([*map(len, spans)]),
+        }
+        losses = (pa.array(values, mask=~np.isfinite(values)) for values in means)
+        tables.append(pa.table(columns | dict(zip(Losses._fields, losses, strict=True))))
+    return pa.concat_tables(tables)

@@ -1,0 +1,121 @@
+"""The fields of `summary.json` for `invariant`."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from raydal.records import Figure, Label, Record
+from raydal.runs.summaries import Summary
+
+
+class DomainRecord(Record):
+    name: str
+    rows: int
+    training_rows: int
+    training_labels: int
+    held_out_labels: int
+    accuracy_interval: tuple[float, float] | None
+    """The interval of the predictor's accuracy, at confidence 0.95."""
+
+
+class Theorem1(Record):
+    """Terms whose sum, `bound`, is at least the distance."""
+
+    own_labels: Figure
+    """The domain's labelling error."""
+    classes: Figure
+    """The distance within classes."""
+    shares: Figure
+    """The gap in class shares."""
+    rest_labels: Figure
+    """The other domains' labelling error."""
+    bound: Figure
+
+
+class Theorem2(Record):
+    risk_gap: Figure
+    """Observed between the two sides."""
+    lipschitz: Figure
+    """λ."""
+    bound: Figure
+    """√(λ² + 1) · W₁."""
+
+
+class Distances(Record):
+    wasserstein: Figure = None
+    """The exact W₁ between a domain and the rest, with Euclidean cost on features and one-hot
+    label. It is the paper's figure, and shrinks when the features do."""
+    wasserstein_normalised: Figure = None
+    """The same on features of unit spread, between halves of the samples. Judge by this one."""
+    wasserstein_floor: Figure = None
+    """That between two halves of one side. Finite samples get no closer."""
+
+
+class Comparison(Distances):
+    """One domain against the rest. The theorems are null without true labels."""
+
+    domain: str
+    theorem_1: Theorem1 | None
+    theorem_2: Theorem2 | None
+
+
+class Measures(Distances):
+    """A model's figures on held-out rows. The distances are means over the comparisons."""
+
+    accuracy: dict[str, Figure]
+    """By domain."""
+    mean_accuracy: Figure = None
+    min_accuracy: Figure = None
+    probe_accuracy: Figure = None
+    """How often a fresh network tells a row's domain from its features. Guessing gets 1 /
+    domains."""
+    validation_accuracy: dict[str, Figure] = Field(default_factory=dict)
+    """The accuracy on the training labels that the setting `validation` set aside."""
+
+
+class Model(Measures):
+    name: str
+    critic: str
+    fine_tuned: bool
+    diverged: bool
+    domain_weights: list[Figure]
+    comparisons: list[Comparison]
+
+
+class CriticRecord(Measures):
+    """Means over the seeds that did not diverge."""
+
+    name: str
+    fine_tuned: bool
+    seeds: int
+    min_accuracy_range: tuple[float, float] | None
+
+
+class WeightChoice(Record):
+    """A critic's weight, as cross-validation on the training labels chose it."""
+
+    critic: str
+    weight: float
+    """The greatest that was shown to do no harm, or 0."""
+    tried: tuple[float, ...]
+    losses: list[Figure]
+    """The Brier score of each that was `tried`, as a mean over the domains."""
+
+
+class InvariantSummary(Measures, Summary):
+    """Its measures are the predictor's."""
+
+    job: Literal["invariant"] = "invariant"
+    protocol: str
+    domains: list[DomainRecord]
+    classes: list[Label]
+    predictor: str
+    distance_labels: Literal["true", "predicted"]
+    comparisons: list[Comparison]
+    critics: list[CriticRecord]
+    models: list[Model]
+    critic_weights: list[WeightChoice] = Field(default_factory=list)
+    """Empty unless `critic.weight` is unset, and every domain has labels."""
+
+    def _files(self) -> list[str]:
+        return ["predictions.parquet", "curves.parquet", "models.safetensors", "predictor.json"]

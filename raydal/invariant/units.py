@@ -1,0 +1,205 @@
+"""Cut the training of each critic and seed into units, and then their measurement."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from raydal.cluster.runner import Runner
+from raydal.errors import InputError
+from raydal.invariant.model import DomainRows, Fitted, Measurement, Model, fit, measure, vat_radii
+from raydal.invariant.problem import Problem
+from raydal.invariant.settings import InvariantSettings
+from raydal.invariant.summary import WeightChoice
+from raydal.invariant.training import Objective
+from raydal.invariant.weighting import (
+    FOLDS,
+    WEIGHTS,
+    by_domain,
+    can_cross_validate,
+    fold_losses,
+    is_harmless,
+)
+from raydal.jobs.user_code import find_function
+from raydal.nn.backbones import BACKBONES, NORMALISED, STORED
+from raydal.nn.networks import MakeEncoder, Network, seeded
+from raydal.nn.pretrained import pretrained_weights
+from raydal.sampling import derive
+from raydal.tensors import Tensors
+from raydal.units import Unit
+
+_IMAGENET = "resnet18.a1_in1k"
+_QUICK_EPOCHS = 40
+_TABLE_STEPS, _IMAGE_STEPS = (1000, 3000), (1000, 8000)
+_FINE_TUNING_RATE = 0.05
+"""The part of an annealed learning rate at which fine-tuning starts."""
+
+
+class Trained(NamedTuple):
+    critic: str
+    number: int
+    """The number of its seed."""
+    fine_tuned: bool
+    result: Fitted
+
+    @property
+    def name(self) -> str:
+        return f"{self.critic}-{self.number}" + "-tuned" * self.fine_tuned
+
+
+class Training:
+    """The models' units. It checks the settings and fetches any weights before Ray starts."""
+
+    def __init__(
+        self, problem: Problem, settings: InvariantSettings, own: MakeEncoder | None
+    ) -> None:
+        self.problem, self.settings = problem, settings
+        self.domains = range(len(problem.domains))
+        encoder = settings.encoder or ("mlp" if problem.scaling else "cnn")
+        if not own and encoder not in BACKBONES:
+            own = find_function(encoder, "encoder", f"{', '.join(BACKBONES)} or ")
+        self.own, self.encoder = own, encoder
+        self._check(encoder)
+        normalised = settings.pretrained and problem.shape[0] in (1, 3)
+        self.network = "own" if own else NORMALISED if normalised else encoder
+        """What a predictor calls the encoder."""
+        self.choices: list[WeightChoice] = []
+        start = {"start": pretrained_weights(_IMAGENET)} if settings.pretrained else {}
+        make = own or partial(STORED[self.network], width=settings.width, **start)
+        self._make = partial(Network, make, problem.shape, len(problem.classes), settings.hidden)
+        with seeded(0, torch.device("cpu")):
+            self._make()
+        self.held_out = [problem.rows(d, split.held_out) for d, split in enumerate(problem.splits)]
+
+    def _check(self, encoder: str) -> None:
+        problem, settings = self.problem, self.settings
+        images, weights = not problem.scaling, settings.fine_tune.weights
+        if not self.own and images == (encoder == "mlp"):
+            kinds = ("tables", "images") if images else ("images", "tables")
+            raise InputError("the encoder {} reads {}, and these are {}".format(encoder, *kinds))
+        if settings.pretrained and encoder != "resnet18":
+            raise InputError(f"pretrained weights need the encoder resnet18, not {encoder}")
+        if weights is not None and (len(weights) != len(self.domains) or not any(weights)):
+            raise InputError(
+                f"fine_tune.weights needs a number for each of the {len(self.domains)} domains, "
+                "and one above 0"
+            )
+        changed = problem.domains if images and settings.augment.operations else []
+        if any(domain.x.shape[1] not in (1, 3) or domain.x.min() < 0 for domain in changed):
+            raise InputError("RandAugment needs grey or RGB images with no negative pixels")
+
+    def model(self, trained: Trained | None = None) -> Model:
+        return Model(self._make, trained.result.state if trained else {})
+
+    def seed(self, number: int) -> int:
+        """A model's seed. It is the same for every critic, so that they start alike."""
+        return derive(self.settings.seed, "invariant", number)
+
+    @property
+    def epoch(self) -> int:
+        rows = max(len(split.train) for split in self.problem.splits)
+        return math.ceil(rows / self.settings.batch)
+
+    @property
+    def steps(self) -> int:
+        settings = self.settings
+        if given := settings.steps or (settings.epochs or 0) * self.epoch:
+            return given
+        fewest, most = _TABLE_STEPS if self.problem.scaling else _IMAGE_STEPS
+        # Every critic gets the steps that the costliest can afford.
+        passes = self._objective("class").passes()
+        work = (passes + 1) / 2 * len(self.domains) / 2
+        return max(fewest, min(_QUICK_EPOCHS * self.epoch, round(most / work)))
+
+    def _objective(self, critic: str, **changes: object) -> Objective:
+        values = self.settings.model_dump(include=set(Objective.model_fields))
+        return Objective.model_validate(values).changed({"critic.kind": critic, **changes})
+
+    def _at_weight(self, critic: str, weight: float) -> Objective:
+        return self._objective(critic if weight else "none", **{"critic.weight": weight})
+
+    def _weighted(
+        self, critic: str, domains: Sequence[DomainRows], radii: Sequence[Tensor], runner: Runner
+    ) -> Objective:
+        """The critic's objective. An unset weight becomes the greatest that does no harm."""
+        if critic == "none" or self.settings.critic.weight is not None:
+            return self._objective(critic)
+        if not can_cross_validate(domains):
+            return self._at_weight(critic, max(WEIGHTS))
+
+        def unit(weight: float, fold: int) -> Unit[Tensors]:
+            how = self._at_weight(critic, weight), self.settings.augment, self.steps, self.seed(0)
+            call = partial(fold_losses, fold, self.model(), domains, radii, *how)
+            return Unit(f"critic {critic}: choosing its weight", call, self.steps, not self.own)
+
+        pending = {w: runner.defer([unit(w, fold) for fold in range(FOLDS)]) for w in WEIGHTS[::-1]}
+        losses = {w: by_domain(pending[w]()) for w in WEIGHTS}
+        weight = max(w for w in WEIGHTS if not w or is_harmless(losses[w], losses[0]))
+        means = [statistics.fmean(float(each.mean()) for each in losses[w]) for w in WEIGHTS]
+        self.choices.append(WeightChoice(critic=critic, weight=weight, tried=WEIGHTS, losses=means))
+        return self._at_weight(critic, weight)
+
+    def models(self, critics: Sequence[str], runner: Runner) -> list[Trained]:
+        """For each critic and seed a model, and then any fine-tuned ones."""
+        settings, domains = self.settings, list(map(self.problem.training_rows, self.domains))
+        radii, stored = self._radii(domains, runner), not self.own
+
+        def unit(
+            stage: str,
+            model: Model,
+            objective: Objective,
+            steps: int,
+            weights: Sequence[float] | None,
+            seed: int,
+        ) -> Unit[Fitted]:
+            how = objective, settings.augment, steps, weights, seed
+            return Unit(stage, partial(fit, model, domains, radii, *how), steps, stored)
+
+        even = [1.0] * len(domains)
+        objectives = {critic: self._weighted(critic, domains, radii, runner) for critic in critics}
+        wanted = [(critic, number) for critic in critics for number in range(settings.seeds)]
+        units = [
+            unit(f"critic {c}", self.model(), objectives[c], self.steps, even, self.seed(n))
+            for c, n in wanted
+        ]
+        models = [
+            Trained(*k, False, each) for k, each in zip(wanted, runner.run(units), strict=True)
+        ]
+        if not settings.fine_tune.epochs:
+            return models
+
+        rate = settings.lr * (_FINE_TUNING_RATE if settings.anneal else 1)
+        objective, weights = self._objective("none", lr=rate, ramp=0), settings.fine_tune.weights
+        steps = settings.fine_tune.epochs * self.epoch
+        seeds = [derive(self.seed(model.number), "fine-tuning") for model in models]
+        units = [
+            unit("fine-tuning", self.model(model), objective, steps, weights, seed)
+            for model, seed in zip(models, seeds, strict=True)
+        ]
+        return models + [
+            Trained(*k, True, t) for k, t in zip(wanted, runner.run(units), strict=True)
+        ]
+
+    def _radii(self, domains: Sequence[DomainRows], runner: Runner) -> list[Tensor]:
+        vat = self.settings.vat
+        if vat.weight and not vat.radius:
+            return runner.run([Unit("neighbours", partial(vat_radii, each)) for each in domains])
+        return [torch.full((len(each.x),), vat.radius or 0.0) for each in domains]
+
+    def measuring(self, models: Sequence[Trained]) -> list[Unit[Measurement | None]]:
+        splits, settings = self.problem.splits, self.settings
+        validation = [self.problem.rows(d, split.validation) for d, split in enumerate(splits)]
+        labelled = [len(split.shown) / len(split.train) for split in splits]
+        how = (
+            self.held_out,
+            validation,
+            labelled,
+            settings.transport_rows,
+            derive(settings.seed, "probe"),
+        )
+        calls = (partial(measure, self.model(each), *how) for each in models)
+        return [Unit("measuring", call, stored=not self.own) for call in calls]
