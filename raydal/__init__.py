@@ -62,7 +62,7 @@ __all__ = [
 _API = ("results", "predictions", "jobs", "samples", "reports", "sweeps", "benchmarks")
 _HOMES = (
     *(f"api.{m}" for m in (*_API, "alignments", "conditions", "families")),
-    "data.topics",
+    "certify.topics",
     "api.estimator",
 )
 

@@ -15,10 +15,10 @@ from raydal.certify.certificate import split_count, split_rows
 from raydal.certify.deform import deform
 from raydal.certify.settings import CertifySettings
 from raydal.constants import Series
+from raydal.data.dependence import copied_share
 from raydal.data.rows import Rows
 from raydal.errors import InputError
 from raydal.nn.training import stream
-from raydal.preparation.dependence import copied_share
 from raydal.records import Notice, notices
 from raydal.sampling import derive
 from raydal.tensors import Tensors

@@ -11,6 +11,7 @@ from torch import Generator, Tensor
 
 from raydal.adaptation.problem import Problem, Side
 from raydal.adaptation.settings import AdaptSettings
+from raydal.data.dependence import dependence_notices
 from raydal.data.labels import label_key
 from raydal.data.limits import FEWEST_ROWS, MOST_CLASSES
 from raydal.data.pixels import as_pixels
@@ -20,7 +21,6 @@ from raydal.errors import InputError, listed
 from raydal.features.coding_choice import Coded, pair
 from raydal.features.images import common_formats
 from raydal.nn.training import stream
-from raydal.preparation.dependence import dependence_notices
 from raydal.records import Notice, data_notices
 from raydal.runs.predictor import ImageFormat, Reading
 from raydal.sampling import FOLDS, derive

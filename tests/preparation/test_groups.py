@@ -11,7 +11,7 @@ from samples import SMALL, clusters, codes, matched, read, table
 import raydal
 from raydal.adaptation.settings import AdaptSettings
 from raydal.cli.main import main
-from raydal.preparation.dependence import dependence_notices
+from raydal.data.dependence import dependence_notices
 from raydal.preparation.pair import prepare
 
 FAMILIES = ["source-only", "standardised"]
