@@ -1,7 +1,9 @@
 """NumPy and MATLAB files. Nothing in them is unpickled."""
 
+import io
+import re
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -9,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from raydal.data.delimited import TextFile
 from raydal.data.limits import check_size
-from raydal.data.roles import LABEL_NAMES, Request, find
+from raydal.data.roles import LABEL_NAMES, Layout, Request, StoredType, find
 from raydal.data.rows import Rows, make_rows
 from raydal.data.sheets import Sheet
 from raydal.data.tables import domains
@@ -141,3 +144,46 @@ def _assemble(
 
 def _vector(array: NDArray[Any]) -> NDArray[Any]:
     return array[0] if array.ndim == 2 and array.shape[0] == 1 else array
+
+
+def read_svmlight(file: TextFile, request: Request) -> Iterator[Rows]:
+    parts = map(_parse_svmlight, file.blocks())
+    for group in ([part] for part in parts) if request.batch else [list(parts)]:
+        yield _dense_rows(file, group, request)
+
+
+def _parse_svmlight(text: str) -> tuple[Any, Any]:
+    from sklearn.datasets import load_svmlight_file  # slow to import
+
+    # Some files have a second figure after the label, and some have no label.
+    text = re.sub(r"(?m)^(?=[ \t]*\d+:)", "nan ", re.sub(r"(?m)^(\S+);\S+", r"\1", text))
+    x, labels = load_svmlight_file(io.BytesIO(text.encode()), zero_based=True)
+    return x, labels
+
+
+def _dense_rows(file: TextFile, parts: Sequence[tuple[Any, Any]], request: Request) -> Rows:
+    """The dense rows. A file omits trailing zeros, so it takes the reference's indices."""
+    like = request.like
+    name, labels = file.path.name, np.concatenate([labels for _, labels in parts])
+    first = 0 if any((part.indices == 0).any() for part, _ in parts) else 1
+    end = max(part.shape[1] for part, _ in parts)
+    if like and like.sparse:
+        first, end = int(like.names[0]), int(like.names[-1]) + 1
+    elif like:
+        end = max(end, first + len(like.features))
+    check_size(name, (len(labels), end - first))
+    notes = list(file.notes)
+    if any(((part.indices < first) | (part.indices >= end)).any() for part, _ in parts):
+        notes.append(
+            f"{name}: indices outside {first} to {end - 1}, the other file's, are left out"
+        )
+    for part, _ in parts:
+        part.resize(part.shape[0], end)
+    x = np.concatenate([part[:, first:].toarray() for part, _ in parts])
+    columns = [StoredType(name=str(index), kind="number") for index in range(first, end)]
+    layout = Layout(columns=columns, named=False, sparse=True)
+    # The format needs a label, so files without any have one dummy.
+    labelled = like is None or len(np.unique(labels)) > 1
+    if request.needs_labels and not labelled and not np.isnan(labels[0]):
+        notes.append(f"{name}: every row has the label {labels[0]:g}, which is taken for none")
+    return make_rows(name, x, labels if labelled else None, layout=layout, notes=tuple(notes))

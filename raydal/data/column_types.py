@@ -7,18 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from raydal.data import column_names
-from raydal.data.columns import Column, all_match
-from raydal.data.dates import DAY, in_century, latest_short_year, years
-from raydal.data.durations import OneColon, one_colon_of
+from raydal.data.calendar import common_zone
+from raydal.data.columns import UNSPACED, Column, all_match
+from raydal.data.dates import DAY, Tense, date_codes, in_century, latest_short_year, years
 from raydal.data.identifiers import FEWEST_ROWS_TO_JUDGE, holds_ids, is_index
 from raydal.data.limits import FEWEST_ROWS_A_VALUE, MOST_CATEGORIES, check_count
-from raydal.data.lists import SHORTENED
-from raydal.data.missing_codes import date_codes, number_codes
+from raydal.data.numbers import SHORTENED, OneColon, number_codes, one_colon_of
 from raydal.data.roles import Kind, StoredType
-from raydal.data.zones import common_zone
 from raydal.errors import InputError
-from raydal.features.words import WORD
 
 Verdict = tuple[Kind, str]
 """A kind, and why the column is unused if it is."""
@@ -33,6 +29,16 @@ _RECENT_YEARS = (1990, 2050)
 _CODE = r"^[\w.-]*(\pL[\w.-]*\d|\d[\w.-]*\pL)[\w.-]*$"
 _TYPING_ERROR = r"^\d|^[oOlI]"
 _HOUR_AND_MINUTE = r"^([01]\d|2[0-4])[0-5]\d$"
+_WORD = rf"[{UNSPACED}]|[^\s{UNSPACED}]+"
+
+_EVENT = (
+    "start|end|event|visit|born|created|updated|modified|logged|recorded|admitted|discharged"
+    "|opened|closed|started|ended|posted|issued|joined|registered"
+)
+_DATE_NAME = r"\b(\w*(?<!up)(?<!i)date|date\w*|dob|\w*datum|fecha)\b"
+_POSSIBLE_DATE_NAME = rf"^(({_EVENT}) )?(day|time|when)$|^({_EVENT})$|\b(at|on|dt|ts|time ?stamp)$"
+_AMOUNT_NAME = r"\b(at|on|to|per|since|until|before|after|from|by) "
+_DURATION_NAME = r"\b(duration|elapsed|length|runtime|wait\w*|delay|spent|taken)\b"
 
 
 def column_type(
@@ -77,12 +83,18 @@ def _date_type(type: StoredType, columns: Sequence[Column], *, final: bool) -> S
     stamps = [
         c.dates[order or next(iter(c.dates))] for c, order in zip(columns, orders, strict=True)
     ]
-    latest_year = latest_short_year(stamps, column_names.tense(type.name))
+    latest_year = latest_short_year(stamps, _tense(columns[0]))
     stamps = [in_century(each, latest_year) for each in stamps]
     named = [zone for column in columns if (zone := getattr(column.cells.type, "tz", None))]
     found = {"date_order": usual, "latest_year": latest_year, "zone": common_zone(stamps, named)}
     codes = () if type.forced else date_codes([each.seconds for each in stamps])
     return type.model_copy(update=found | {"missing_codes": codes})
+
+
+def _tense(column: Column) -> Tense:
+    if column.name_has(r"birth|\b(born|dob)\b"):
+        return "past"
+    return "future" if column.name_has(r"expir|matur|\b(due|until)\b") else "any"
 
 
 def infer_type(columns: Sequence[Column], *, keep: bool = False) -> Verdict:
@@ -164,7 +176,7 @@ def _durations(columns: Sequence[Column]) -> OneColon | None:
         return None
     longest = max(np.fmax.reduce(column.durations("h:mm")) for column in spelled)
     times_of_day = longest <= DAY and all(_date_share(column) >= _READ_FROM for column in spelled)
-    if times_of_day and not (typed or column_names.is_duration(columns[0].name)):
+    if times_of_day and not (typed or columns[0].name_has(_DURATION_NAME)):
         return None
     return one_colon_of(texts)
 
@@ -195,8 +207,10 @@ def _spells_dates(column: Column) -> bool:
 
 def _counts_days(column: Column) -> bool:
     """Whether bare numbers are dates. That takes a date's name, and years that suit it."""
-    plainly = column_names.is_date(column.name)
-    if not (plainly or column_names.may_be_date(column.name)) or _date_share(column) < _READ_FROM:
+    plainly = column.name_has(_DATE_NAME)
+    if not (plainly or column.name_has(_POSSIBLE_DATE_NAME)):
+        return False
+    if column.name_has(_AMOUNT_NAME) or _date_share(column) < _READ_FROM:
         return False
     found = years(next(iter(column.dates.values())).seconds)
     return plainly or bool(_RECENT_YEARS[0] <= found.min() and found.max() <= _RECENT_YEARS[1])
@@ -250,7 +264,7 @@ def _kind_of_words(columns: Sequence[Column], keep: bool) -> Verdict:
     if len(first.cells) < FEWEST_ROWS_TO_JUDGE:
         return "category", ""
     texts = first.texts[:1000].drop_null()
-    words = pc.mean(pc.count_substring_regex(texts, WORD)).as_py() or 0
+    words = pc.mean(pc.count_substring_regex(texts, _WORD)).as_py() or 0
     if first.distinct_share <= 0.5:
         # Sentences that each come two or three times are too rare to be categories.
         rare = first.counts[first.counts < FEWEST_ROWS_A_VALUE].sum() > first.counts.sum() / 2

@@ -2,8 +2,12 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+import numbers
+import re
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +15,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raydal.data.dates import (
+    DAY,
     ORDERS,
     Order,
     Stamps,
@@ -19,11 +24,21 @@ from raydal.data.dates import (
     has_future,
     parse_dates,
 )
-from raydal.data.durations import OneColon, parse_durations
-from raydal.data.lists import parse_lists
-from raydal.data.numbers import GAPS, Mark, Parsed, blanked, normalised, parse
+from raydal.data.numbers import (
+    GAPS,
+    Mark,
+    OneColon,
+    Parsed,
+    blanked,
+    normalised,
+    parse,
+    parse_durations,
+    parse_lists,
+)
 from raydal.errors import InputError
 
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+"""The scripts that have no spaces between words."""
 INTEGER = r"^(0|-?[1-9]\d*)$"
 
 _SAMPLE_CELLS = 5000
@@ -77,6 +92,10 @@ class Column:
     def is_flat(self) -> bool:
         """Whether each cell is one number, date or text, and no list or string of bytes."""
         return not (pa.types.is_nested(self.cells.type) or pa.types.is_binary(self.cells.type))
+
+    def name_has(self, pattern: str) -> bool:
+        spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", self.name).lower()
+        return bool(re.search(pattern, " ".join(re.findall(r"[^\W\d_]+|[#№]", spaced))))
 
     def where(self, row: int) -> str:
         return f"{self.table}, {self.place(row)}"
@@ -234,3 +253,108 @@ def as_integers(cells: pa.Array) -> pa.Array:
     with contextlib.suppress(pa.ArrowInvalid):
         return cells.cast(pa.int64()) if all_match(cells, INTEGER) else cells
     return cells
+
+
+def as_column(
+    name: str,
+    cells: pa.ChunkedArray,
+    table: str,
+    place: Callable[[int], str] = "row {}".format,
+    *,
+    mark: Mark | None = None,
+    has_nulls: bool = True,
+) -> Column:
+    """Arrow's `cells` of any type as a column."""
+    if categorical := pa.types.is_dictionary(cells.type):
+        cells = pa.chunked_array([_plain(c.dictionary).take(c.indices) for c in cells.chunks])
+    return Column(name, _plain(cells), table, place, mark, has_nulls, categorical)
+
+
+def _plain(cells: pa.Array) -> pa.Array:
+    """Arrow's many types as the few that a `Column` knows."""
+    kind = cells.type
+    if isinstance(kind, pa.BaseExtensionType):
+        storage = cells.cast(kind.storage_type)
+        if kind.extension_name == "arrow.uuid":
+            return _mapped(storage, lambda value: str(uuid.UUID(bytes=value)), pa.string())
+        return _plain(storage)
+    if pa.types.is_interval(kind):
+        return _mapped(cells, _microseconds, pa.duration("us"))
+    if pa.types.is_fixed_size_binary(kind):
+        return _mapped(cells, bytes.hex, pa.string())
+    if pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind):
+        return cells.cast(pa.binary())
+    if getattr(kind, "value_type", None) in ("string", "large_string", "string_view"):
+        return _mapped(cells, lambda words: ", ".join(filter(None, words)), pa.string())
+    return cells.cast(pa.string()) if kind in ("large_string", "string_view") else cells
+
+
+def _mapped(cells: pa.Array, function: Callable[[Any], object], kind: pa.DataType) -> pa.Array:
+    values = pa.array([None if v is None else function(v) for v in cells.to_pylist()], kind)
+    return pa.chunked_array([values]) if isinstance(cells, pa.ChunkedArray) else values
+
+
+def _microseconds(interval: pa.MonthDayNano) -> int:
+    """An interval's length, with months of 30 days as in SQL."""
+    return int((30 * interval.months + interval.days) * DAY * 10**6 + interval.nanoseconds // 1000)
+
+
+def column_beside(table: str, role: str, values: Any, rows: int) -> Column:
+    """Labels, ids or groups that are given beside a `table`, as if they were a column of it."""
+    if hasattr(values, "columns") and len(values.columns) == 1:
+        values = values.iloc[:, 0] if hasattr(values, "iloc") else pa.table(values).column(0)
+    if hasattr(values, "isna") and len(values.shape) == 1:
+        cells = series_cells(values)
+    elif isinstance(values, pa.Array | pa.ChunkedArray) or hasattr(values, "to_arrow"):
+        cells = pa.chunked_array(values)
+    else:
+        array = np.array(values, object) if isinstance(values, list | tuple) else as_array(values)
+        array = array[:, 0] if array.shape[1:] == (1,) else array
+        if array.ndim != 1:
+            raise InputError(f"{table}: the {role} have shape {array.shape}, not one a row")
+        if array.dtype.kind in "biufM":
+            cells = pa.array(array.astype(array.dtype.newbyteorder("=")), from_pandas=True)
+        else:
+            cells = as_cells([v.decode() if isinstance(v, bytes) else v for v in array.tolist()])
+    if len(cells) != rows:
+        raise InputError(f"{table} has {rows:,} rows but {len(cells):,} {role}")
+    return as_column(role, pa.chunked_array(cells), table)
+
+
+def as_array(values: Any) -> NDArray[Any]:
+    """A tensor, a sparse matrix or anything that NumPy takes, as an array."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        # NumPy has no bfloat16.
+        values = values.float() if "bfloat" in str(values.dtype) else values
+    elif hasattr(values, "toarray"):
+        values = values.toarray()
+    return np.asarray(values)
+
+
+def as_cells(values: Sequence[object]) -> pa.Array:
+    """Python's values as one column. Those of mixed types, such as 3 and "?", become text."""
+    values = [None if _is_missing(value) else value for value in values]
+    kinds = {type(value) for value in values if value is not None}
+    if len(kinds) == 1 or all(issubclass(kind, numbers.Real) for kind in kinds):
+        with contextlib.suppress(pa.ArrowException, OverflowError):
+            return pa.array(values)
+    return pa.array([None if value is None else str(value) for value in values], pa.string())
+
+
+def _is_missing(value: object) -> bool:
+    """Whether it is NaN, or pandas' NA or NaT."""
+    if isinstance(value, float | np.floating):
+        return bool(value != value)
+    return type(value).__name__ in ("NAType", "NaTType")
+
+
+def series_cells(series: Any) -> pa.Array:
+    series = series.sparse.to_dense() if hasattr(series, "sparse") else series
+    with contextlib.suppress(pa.ArrowException, OverflowError, TypeError):
+        cells = pa.array(series, from_pandas=True)
+        # Intervals and periods are types of pandas' own, whose text says what they are.
+        kind = getattr(cells.type, "value_type", cells.type)
+        if not getattr(kind, "extension_name", "").startswith("pandas."):
+            return cells
+    return pa.array(series.astype("string"), from_pandas=True)

@@ -245,3 +245,24 @@ def in_century(stamps: Stamps, latest_year: int) -> Stamps:
     seconds = stamps.seconds.copy()
     seconds[rows] += (moved.astype("datetime64[s]") - months).astype(np.int64)
     return stamps._replace(seconds=seconds)
+
+
+_DATE_CODES = (
+    *("0001-01-01", "1753-01-01", "1899-12-30", "1899-12-31", "1900-01-01", "1970-01-01"),
+    *("2099-12-31", "2999-12-31", "9999-01-01", "9999-09-09", "9999-12-31"),
+)
+
+
+_DATE_DISTANCE = 2 * 366 * DAY
+
+
+def date_codes(domains: Sequence[Seconds]) -> tuple[float, ...]:
+    """The placeholder dates of databases that lie over two years outside a column's other dates."""
+    codes = np.array(_DATE_CODES, "datetime64[s]").astype(float)
+    seconds = np.concatenate(domains)
+    rest = seconds[~np.isnan(seconds) & ~np.isin(seconds // DAY * DAY, codes)]
+    if not len(rest):
+        return ()
+    return tuple(
+        codes[np.maximum(rest.min() - codes, codes - rest.max()) > _DATE_DISTANCE].tolist()
+    )

@@ -1,18 +1,16 @@
 """Tables and single columns in memory: pandas, polars, Arrow, NumPy, lists and dicts."""
 
-import contextlib
-import numbers
-from collections.abc import Mapping, Sequence
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from raydal.data.columns import Column
-from raydal.data.headers import joined_names
+from raydal.data.columns import as_cells, series_cells
+from raydal.data.delimited import TextFile
 from raydal.data.roles import Request, key
-from raydal.data.sheets import Sheet, as_column
+from raydal.data.sheets import Sheet, joined_names
 from raydal.errors import InputError
 
 
@@ -33,7 +31,7 @@ def frame_sheet(name: str, data: Any, request: Request) -> Sheet | None:
             names = joined_names(list(zip(*levels, strict=True)))
         index = [n for n in data.index.names if n not in (None, *names)]
         series = [*(each for _, each in data.items()), *map(data.index.get_level_values, index)]
-        return columns_sheet(name, names + index, list(map(_series_cells, series)))
+        return columns_sheet(name, names + index, list(map(series_cells, series)))
     try:
         table = pa.table(data)
     except (TypeError, ValueError, pa.ArrowException) as error:
@@ -126,62 +124,37 @@ def flattened(table: pa.Table) -> pa.Table:
     return table
 
 
-def column_beside(table: str, role: str, values: Any, rows: int) -> Column:
-    """Labels, ids or groups that are given beside a `table`, as if they were a column of it."""
-    if hasattr(values, "columns") and len(values.columns) == 1:
-        values = values.iloc[:, 0] if hasattr(values, "iloc") else pa.table(values).column(0)
-    if hasattr(values, "isna") and len(values.shape) == 1:
-        cells = _series_cells(values)
-    elif isinstance(values, pa.Array | pa.ChunkedArray) or hasattr(values, "to_arrow"):
-        cells = pa.chunked_array(values)
-    else:
-        array = np.array(values, object) if isinstance(values, list | tuple) else as_array(values)
-        array = array[:, 0] if array.shape[1:] == (1,) else array
-        if array.ndim != 1:
-            raise InputError(f"{table}: the {role} have shape {array.shape}, not one a row")
-        if array.dtype.kind in "biufM":
-            cells = pa.array(array.astype(array.dtype.newbyteorder("=")), from_pandas=True)
-        else:
-            cells = as_cells([v.decode() if isinstance(v, bytes) else v for v in array.tolist()])
-    if len(cells) != rows:
-        raise InputError(f"{table} has {rows:,} rows but {len(cells):,} {role}")
-    return as_column(role, pa.chunked_array(cells), table)
+_COMMENT = re.compile(r"(?m)^[ \t]*(//|#|```).*$")
+_BETWEEN_VALUES = re.compile(r"[\s,\x1a]*")
 
 
-def as_array(values: Any) -> NDArray[Any]:
-    """A tensor, a sparse matrix or anything that NumPy takes, as an array."""
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        # NumPy has no bfloat16.
-        values = values.float() if "bfloat" in str(values.dtype) else values
-    elif hasattr(values, "toarray"):
-        values = values.toarray()
-    return np.asarray(values)
+def json_sheet(file: TextFile, request: Request) -> Sheet:
+    name = file.path.name
+    more: dict[str, Any] = {"notes": file.notes, "code_page": file.code_page}
+    found = list(_json_values(name, _COMMENT.sub("", "".join(file.blocks()))))
+    if not found:
+        raise InputError(f"{name} is empty: check that it was saved whole")
+    lines, values = zip(*found, strict=True)
+    if len(values) > 1:
+        more["place"] = lambda row: f"line {lines[row]}"
+    elif isinstance(values[0], list):
+        values = values[0]
+    elif isinstance(values[0], dict) and ".json" in map(str.lower, file.path.suffixes):
+        return mapping_sheet(name, values[0], request, **more)
+    if values and isinstance(values[0], list):
+        return rows_sheet(name, values, range(len(values[0])), **more)
+    return records_sheet(name, values, **more)
 
 
-def as_cells(values: Sequence[object]) -> pa.Array:
-    """Python's values as one column. Those of mixed types, such as 3 and "?", become text."""
-    values = [None if _is_missing(value) else value for value in values]
-    kinds = {type(value) for value in values if value is not None}
-    if len(kinds) == 1 or all(issubclass(kind, numbers.Real) for kind in kinds):
-        with contextlib.suppress(pa.ArrowException, OverflowError):
-            return pa.array(values)
-    return pa.array([None if value is None else str(value) for value in values], pa.string())
-
-
-def _is_missing(value: object) -> bool:
-    """Whether it is NaN, or pandas' NA or NaT."""
-    if isinstance(value, float | np.floating):
-        return bool(value != value)
-    return type(value).__name__ in ("NAType", "NaTType")
-
-
-def _series_cells(series: Any) -> pa.Array:
-    series = series.sparse.to_dense() if hasattr(series, "sparse") else series
-    with contextlib.suppress(pa.ArrowException, OverflowError, TypeError):
-        cells = pa.array(series, from_pandas=True)
-        # Intervals and periods are types of pandas' own, whose text says what they are.
-        kind = getattr(cells.type, "value_type", cells.type)
-        if not getattr(kind, "extension_name", "").startswith("pandas."):
-            return cells
-    return pa.array(series.astype("string"), from_pandas=True)
+def _json_values(name: str, text: str) -> Iterator[tuple[int, Any]]:
+    """The JSON values that follow one another in the `text`, each with its first line."""
+    decoder, line, start, end = json.JSONDecoder(), 1, 0, 0
+    while (gap := _BETWEEN_VALUES.match(text, end)) and gap.end() < len(text):
+        line, start = line + text.count("\n", start, gap.end()), gap.end()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"{name}, line {error.lineno} is not valid JSON: {error.msg}"
+            ) from None
+        yield line, value

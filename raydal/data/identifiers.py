@@ -1,15 +1,17 @@
 """Tell row counters, record numbers and ids from features.
 
-A file that is sorted by its labels would leak them through such a column.
-"""
+A file that is sorted by its labels would leak them through such a column."""
 
+import collections
+import re
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from raydal.data import column_names
 from raydal.data.columns import Column
+from raydal.data.labels import label_key
 
 FEWEST_ROWS_TO_JUDGE = 10
 
@@ -17,11 +19,17 @@ _IN_ORDER_FROM, _DISTINCT_FROM = 0.9, 0.9
 _FEWEST_EXPECTED_REPEATS = 4
 _FEWEST_NUMBERS, _UNEVEN_FROM = 20, 0.15
 _FIRST_ROWS = 1000
+_INDEX_NAME = re.compile(r"(?i)^(index|row|key|unnamed(: ?\d+| 1))$|^__index_level_")
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|idx)$)|[a-z]I[Dd]$")
+_POSSIBLE_ID_NAME = (
+    r"\b(no|nr|num|number|serial|seq|sequence|record|ref|key|mrn|sn)$|[#№]"
+    r"|^(patient|subject|case|customer|order|invoice|ticket)$"
+)
 
 
 def is_index(column: Column) -> bool:
     """Whether it is named as pandas and R name theirs, and holds distinct names or integers."""
-    if not column_names.is_index(column.name) or column.distinct_share < 1:
+    if not _INDEX_NAME.search(column.name) or column.distinct_share < 1:
         return False
     return not (column.numbers() % 1 > 0).any()
 
@@ -39,15 +47,13 @@ def holds_ids(columns: Sequence[Column]) -> bool:
     any one: a table may be sorted by its prices, and ranks never repeat.
     """
     first, *others = columns
-    named, start = column_names.may_be_id(first.name), first.numbers()[:_FIRST_ROWS]
-    if (
-        not (named or column_names.is_id(first.name))
-        and 2 * len(np.unique(start)) < np.isfinite(start).sum()
-    ):
+    called_id, named = bool(_ID_NAME.search(first.name)), first.name_has(_POSSIBLE_ID_NAME)
+    start = first.numbers()[:_FIRST_ROWS]
+    if not (named or called_id) and 2 * len(np.unique(start)) < np.isfinite(start).sum():
         return False  # This spares a long column of counts or codes all further passes.
     if (values := _whole_numbers(first)) is None:
         return False
-    if column_names.is_id(first.name) and first.distinct_share > 0.5:
+    if called_id and first.distinct_share > 0.5:
         return True
     ordered = _in_order(values)
     apart = [other for other in map(_whole_numbers, others) if _is_outside(other, values)]
@@ -104,3 +110,35 @@ def _continues(other: NDArray[np.float64], values: NDArray[np.float64]) -> bool:
     """Whether the `other` numbers go on at the same pace. A change of units changes the pace."""
     pace = np.ptp(other) / len(other) / (np.ptp(values) / len(values))
     return bool(2 / 3 < pace < 3 / 2)
+
+
+def row_ids(ids: pa.Array | pa.ChunkedArray | None, rows: int) -> pa.Array:
+    """0, 1, 2 … or the rows' own ids.
+
+    A row whose id is missing or shared is called "row 7", which no one takes for an id.
+    """
+    if ids is None:
+        return pa.array(np.arange(rows))
+    if not ids.null_count and len(ids.unique()) == rows:
+        return pa.chunked_array(ids).combine_chunks()
+    counts = collections.Counter(own := ids.cast(pa.string()).to_pylist())
+    return pa.array(id if id and counts[id] == 1 else f"row {n}" for n, id in enumerate(own))
+
+
+class RowIds:
+    """Finds a row by its id, even as a spreadsheet rewrites it: 007 as 7, or in another case."""
+
+    def __init__(self, ids: pa.Array | None, rows: int) -> None:
+        self.texts = [str(each).strip() for each in row_ids(ids, rows).to_pylist()]
+        self._exact = {text: row for row, text in enumerate(self.texts)}
+        self._near: dict[object, list[int]] = collections.defaultdict(list)
+
+    def find(self, given: object) -> int | None:
+        text = "" if given is None else str(given).strip()
+        for spelling in (text, text.removeprefix("'")):
+            if spelling in self._exact:
+                return self._exact[spelling]
+        for row, each in enumerate([] if self._near else self.texts):
+            self._near[label_key(each)].append(row)
+        rows = self._near.get(label_key(text), [])
+        return rows[0] if len(rows) == 1 else None

@@ -7,14 +7,13 @@ from pathlib import Path, PurePosixPath
 
 import pyarrow as pa
 
-from raydal.data.folders import ARCHIVE_DAMAGE, Listing, archive_of, entries, listing
+from raydal.data.folders import ARCHIVE_DAMAGE, IMAGE_SUFFIXES, Listing, entries, is_image, listing
 from raydal.data.limits import LARGEST_IMAGE_BYTES, check_count
 from raydal.data.pixels import deep_windows
-from raydal.data.roles import Request
+from raydal.data.roles import Request, archive_of
 from raydal.data.rows import Files, Rows
 from raydal.errors import InputError, listed
 
-_IMAGES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 _NO_CLASS = ("unlabelled", "unlabeled")
 _SAMPLE_IMAGES = 200
 
@@ -34,15 +33,11 @@ def find_image_folder(root: Path, name: str) -> Path | None:
     return None
 
 
-def is_image(file: PurePosixPath) -> bool:
-    return file.suffix.lower() in _IMAGES
-
-
 def images_among(path: Path, files: Listing) -> Listing:
     """The image files. In an archive, their paths start at the first folder with two things."""
     images = [file for file in files if is_image(file)]
     if not images:
-        raise InputError(f"{path} holds no table, and no images ({', '.join(_IMAGES)})")
+        raise InputError(f"{path} holds no table, and no images ({', '.join(IMAGE_SUFFIXES)})")
     for file in images:
         check_count(f"{path.name}/{file}", files[file].size, LARGEST_IMAGE_BYTES, "bytes")
     top = "" if path.is_dir() else os.path.commonpath([file.parent for file in images])

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from raydal.data.column_matching import role_columns
 from raydal.data.column_types import infer_type
 from raydal.data.columns import Column
 from raydal.data.labels import codes, label_key, labels_of
+from raydal.data.matching import role_columns
 from raydal.data.readers import check_options, read_sheet
 from raydal.data.roles import Layout, Request, StoredType, find, key
 from raydal.data.rows import Rows, make_rows

@@ -18,23 +18,20 @@ import numpy as np
 import pyarrow as pa
 
 from raydal.data import arrays, columnar, image_folders
-from raydal.data.column_matching import either_label
-from raydal.data.deep_images import merged
-from raydal.data.delimited import delimited_sheet
-from raydal.data.folders import Listing, archive_of, listing
-from raydal.data.frames import frame_sheet
-from raydal.data.json_files import json_sheet
+from raydal.data.arrays import read_svmlight
+from raydal.data.delimited import TextFile, delimited_sheet, is_svmlight
+from raydal.data.folders import Listing, listing, table_files
+from raydal.data.frames import frame_sheet, json_sheet
 from raydal.data.labels import in_one_spelling
 from raydal.data.limits import MOST_CLASSES, check_count
+from raydal.data.matching import either_label, places
 from raydal.data.named import NAMED, NAMED_IMAGE_FOLDERS
-from raydal.data.packed_tables import table_files
-from raydal.data.roles import OVERRIDES, Request, find, key, places
+from raydal.data.pixels import merged
+from raydal.data.roles import OVERRIDES, Request, archive_of, find, key
 from raydal.data.rows import Rows, make_rows
 from raydal.data.sheets import Sheet
 from raydal.data.spreadsheets import workbook_sheet
-from raydal.data.svmlight import is_svmlight, read_svmlight
 from raydal.data.tables import domains, settled
-from raydal.data.text import TextFile
 from raydal.errors import InputError, no_such
 
 _DAMAGE = (

@@ -3,8 +3,11 @@
 import functools
 import os
 import re
+import shutil
+import tempfile
 import unicodedata
-from collections.abc import Iterable, Sequence
+import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -12,12 +15,13 @@ from typing import Literal
 import pydantic
 
 from raydal.data.dates import LATEST_SHORT_YEAR, Order
-from raydal.data.durations import OneColon
-from raydal.data.inputs import Inputs
-from raydal.data.numbers import Mark
+from raydal.data.numbers import Mark, OneColon
 from raydal.errors import InputError
 
 Kind = Literal["number", "category", "date", "text", "label", "id", "group", "unused"]
+
+Window = tuple[float, float]
+"""The values that become black and white."""
 
 FEATURE_KINDS = ("number", "category", "date", "text")
 ROLES: tuple[Kind, ...] = ("label", "id", "group")
@@ -43,32 +47,6 @@ def find(name: str, names: Sequence[str]) -> int | None:
         return names.index(name)
     near = [index for index, other in enumerate(names) if key(other) == key(name)]
     return near[0] if len(near) == 1 else None
-
-
-def places(wanted: Iterable[str], names: Sequence[str]) -> list[int | None]:
-    """`find` for many names."""
-    exact = {name: index for index, name in enumerate(names)}
-    near: dict[str, int | None] = {}
-    for index, name in enumerate(names):
-        near[key(name)] = None if key(name) in near else index
-    found = [(name, exact.get(name)) for name in wanted]
-    taken = {index for _, index in found}
-    return [
-        index if index is not None or near.get(key(name)) in taken else near.get(key(name))
-        for name, index in found
-    ]
-
-
-def match_by_name(wanted: Sequence[str], names: Sequence[str]) -> list[int | None] | None:
-    """The `places`, if most of the shorter list's names match, so that the tables go by name."""
-    found = places(wanted, names)
-    matching = sum(place is not None for place in found)
-    return found if 2 * matching > min(len(wanted), len(names)) else None
-
-
-def in_other_places(names: Sequence[str], others: Sequence[str]) -> bool:
-    """Whether a name that both have forbids pairing the columns by place."""
-    return any(at not in (None, index) for index, at in enumerate(places(names, others)))
 
 
 class ColumnType(pydantic.BaseModel):
@@ -136,6 +114,27 @@ class Layout(pydantic.BaseModel):
         return next((column.name for column in self.columns if column.kind == kind), None)
 
 
+ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+
+
+def archive_of(path: Path) -> Path | None:
+    """The archive that `path` is, or that it names a folder in."""
+    archives = (p for p in (path, *path.parents) if p.name.lower().endswith(ARCHIVES))
+    return next((archive for archive in archives if archive.is_file()), None)
+
+
+class Inputs:
+    def __init__(self) -> None:
+        self.paths: list[Path] = []
+        """What a command writes must be as private as these are, and must not replace them."""
+
+    def scratch(self) -> Path:
+        """A private folder for unpacked copies, which lasts as long as this object."""
+        folder = tempfile.mkdtemp(prefix="raydal-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
+
+
 @dataclass(frozen=True)
 class Request:
     """The options of a reader."""
@@ -156,7 +155,7 @@ class Request:
     """How many features the reference domain has, even if it is no table."""
     batch: int | None = None
     """The most rows to yield at a time. The columns then take their types from `like`."""
-    windows: tuple[tuple[float, float], ...] = ()
+    windows: tuple[Window, ...] = ()
     """Those through which a run reads images of more than 8 bits."""
     home: str | None = field(default_factory=lambda: os.environ.get("HOME"))
     """The home folder, read early since HOME is elsewhere while Ray starts."""

@@ -13,12 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from raydal.data.columns import Column
-from raydal.data.deep_images import Window
-from raydal.data.frames import as_array, column_beside
+from raydal.data.columns import Column, as_array, column_beside
 from raydal.data.labels import codes, labels_of
 from raydal.data.limits import check_size
-from raydal.data.roles import Kind, Layout, StoredType
+from raydal.data.roles import Kind, Layout, StoredType, Window
 from raydal.errors import InputError, listed
 
 _MOST_CHANNELS = 4

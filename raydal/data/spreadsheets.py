@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from raydal.data.frames import as_cells
-from raydal.data.headers import Row, find_heading, is_filler
+from raydal.data.columns import as_cells
 from raydal.data.limits import check_size, check_unpacking
 from raydal.data.roles import Request, key
-from raydal.data.sheets import Sheet, data_rows
+from raydal.data.sheets import Row, Sheet, data_rows, find_heading, is_filler
 
 _HEAD_ROWS = 200
 _MERGED = re.compile(rb"<(?:\w+:)?mergeCell ref=[\"']([A-Z]+\d+:[A-Z]+\d+)")

@@ -1,22 +1,77 @@
-"""The numeric coding of a typed table, which is stored with a run and applied to new rows."""
+"""Free text as TF-IDF features of word stems."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pydantic
+import regex
 from numpy.typing import NDArray
 
 from raydal.data.calendar import Part, calendar
-from raydal.data.columns import category_keys
+from raydal.data.columns import UNSPACED, category_keys
 from raydal.data.limits import check_size
-from raydal.data.roles import Kind, places
+from raydal.data.matching import places
+from raydal.data.roles import Kind
 from raydal.data.rows import Rows
 from raydal.errors import InputError, listed, no_such
-from raydal.features.words import Stemmer, tf_idf
+
+Stemmer = Literal["graphemes", "letters"]
+
+
+_TOKEN = regex.compile(
+    rf"(?V1)(?P<unspaced>[{UNSPACED}]+)|[!?\p{{Extended_Pictographic}}]"
+    rf"|[\p{{L}}\p{{N}}_--[{UNSPACED}]][\w\p{{N}}--[{UNSPACED}]]*"
+)
+_ONE_BY_ONE = "\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff"
+_LETTERS = re.compile(f"[{_ONE_BY_ONE}!?]|[^\\W{_ONE_BY_ONE}]+")
+_STEM_LENGTH = 5
+
+
+def stems(text: str) -> set[str]:
+    """The first five graphemes of each word, which is a stemmer for any language.
+
+    A grapheme is a letter with its vowel signs and accents. Where a script has no spaces, each
+    grapheme and each pair of neighbours stands for a word.
+    """
+    found = set()
+    for token in _TOKEN.finditer(text.lower()):
+        if token["unspaced"]:
+            each = regex.findall(r"\X", token[0])
+            found |= {*each, *map("".join, itertools.pairwise(each))}
+        else:
+            found.add(_stem(token[0]))
+    return found
+
+
+@functools.lru_cache(1 << 16)
+def _stem(word: str) -> str:
+    return "".join(regex.findall(r"\X", word)[:_STEM_LENGTH])
+
+
+def _letter_stems(text: str) -> set[str]:
+    """The stems of formats 1 and 2, in which a vowel sign ends a word."""
+    return {token[:5] for token in _LETTERS.findall(text.lower())}
+
+
+_STEMMERS: dict[Stemmer, Callable[[str], set[str]]] = {"graphemes": stems, "letters": _letter_stems}
+
+
+def tf_idf(
+    texts: Sequence[str], weights: Mapping[str, float], stemmer: Stemmer = "graphemes"
+) -> NDArray[np.float32]:
+    """(texts, stems): the weights of the stems that each text has, scaled to length 1."""
+    places = {stem: place for place, stem in enumerate(weights)}
+    x = np.zeros((len(texts), len(places)), np.float32)
+    for row, text in zip(x, texts, strict=True):
+        row[[places[stem] for stem in _STEMMERS[stemmer](text) if stem in places]] = 1
+    x *= np.array(list(weights.values()), np.float32)
+    return np.asarray(x / np.linalg.norm(x, axis=1, keepdims=True).clip(1))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -172,7 +172,7 @@ def test_a_large_tables_measurements_are_read_straight_into_the_same_numbers(mon
 
     with_text = both()
     monkeypatch.setattr("raydal.data.delimited._LARGE_BYTES", 1)
-    monkeypatch.setattr("raydal.data.text._CHARACTERS_A_BLOCK", 1000)
+    monkeypatch.setattr("raydal.data.delimited._CHARACTERS_A_BLOCK", 1000)
     assert both() == with_text
     (untyped,) = batches("source.csv", "the data", Request(), Path())
     assert [c.is_string for c in untyped.untyped.columns] == [odd != "NA", True, True, True]

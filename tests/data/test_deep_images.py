@@ -10,8 +10,7 @@ from PIL import Image
 from samples import adapt, read
 
 import raydal
-from raydal.data.deep_images import FULL_WINDOW, merged
-from raydal.data.pixels import as_pixels
+from raydal.data.pixels import FULL_WINDOW, as_pixels, merged
 
 PIXELS = np.random.default_rng(0).integers(256, size=(24, 16, 16, 3))
 PIXELS[::2] //= 2

@@ -287,7 +287,7 @@ def test_new_rows_keep_the_decimal_mark_of_the_run():
 
 @pytest.mark.parametrize("characters", [50, 1000, 1 << 20])
 def test_a_file_reads_alike_in_blocks_of_any_size(monkeypatch, characters):
-    monkeypatch.setattr("raydal.data.text._CHARACTERS_A_BLOCK", characters)
+    monkeypatch.setattr("raydal.data.delimited._CHARACTERS_A_BLOCK", characters)
     labels = [f'one\n"{n % 3}", two' for n in range(200)]
     table = pd.DataFrame({"a": np.arange(200) * 2.5, "label": labels})
     domain = read(put("A title\n" * 8 + table.to_csv(index=False)))

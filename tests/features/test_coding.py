@@ -11,7 +11,8 @@ from sklearn.preprocessing import normalize
 
 from raydal.data.readers import read_pair
 from raydal.data.roles import Request
-from raydal.features import coding_choice, words
+from raydal.features import coding_choice
+from raydal.features.coding import tf_idf
 
 
 def pair(source, target, **options):
@@ -54,10 +55,10 @@ def test_calendar_features_are_those_of_pandas_dates():
 def test_words_are_scikit_learns_tf_idf():
     rng = np.random.default_rng(0)
     texts = [" ".join(rng.choice(["good", "bad", "box", "late", "shop"], 3)) for _ in range(40)]
-    weights = words.vocabulary([texts[:25], texts[25:]], 10)
+    weights = coding_choice.vocabulary([texts[:25], texts[25:]], 10)
     present = CountVectorizer(binary=True, vocabulary=list(weights)).transform(texts).toarray()
     expected = normalize(present * (1 + np.log(40 / present.sum(0))))
-    np.testing.assert_allclose(words.tf_idf(texts, weights), expected, atol=1e-6)
+    np.testing.assert_allclose(tf_idf(texts, weights), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(("values", "coded"), [(50, 50), (51, 51), (2048, 2048), (2500, 2048)])

@@ -1,7 +1,8 @@
 """Match a table's columns with a reference table's, and find its label, id and group columns."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Literal
 
 from raydal.data.columns import Column
 from raydal.data.identifiers import counts_rows
@@ -13,14 +14,39 @@ from raydal.data.roles import (
     Layout,
     Request,
     find,
-    in_other_places,
-    match_by_name,
-    places,
+    key,
 )
-from raydal.errors import InputError
+from raydal.data.rows import Rows
+from raydal.errors import InputError, listed
 
 Matches = list[int | None]
 """For each column, the position of its counterpart in the reference table."""
+
+
+def places(wanted: Iterable[str], names: Sequence[str]) -> list[int | None]:
+    """`find` for many names."""
+    exact = {name: index for index, name in enumerate(names)}
+    near: dict[str, int | None] = {}
+    for index, name in enumerate(names):
+        near[key(name)] = None if key(name) in near else index
+    found = [(name, exact.get(name)) for name in wanted]
+    taken = {index for _, index in found}
+    return [
+        index if index is not None or near.get(key(name)) in taken else near.get(key(name))
+        for name, index in found
+    ]
+
+
+def match_by_name(wanted: Sequence[str], names: Sequence[str]) -> list[int | None] | None:
+    """The `places`, if most of the shorter list's names match, so that the tables go by name."""
+    found = places(wanted, names)
+    matching = sum(place is not None for place in found)
+    return found if 2 * matching > min(len(wanted), len(names)) else None
+
+
+def in_other_places(names: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether a name that both have forbids pairing the columns by place."""
+    return any(at not in (None, index) for index, at in enumerate(places(names, others)))
 
 
 def counterparts(columns: Sequence[Column], named: bool, like: Layout | None) -> Matches:
@@ -50,6 +76,51 @@ def counterparts(columns: Sequence[Column], named: bool, like: Layout | None) ->
             clash = by_names and in_other_places(names, [theirs[index] for index in kept])
             return list(none if clash else kept)
     return list(none)
+
+
+Match = Literal["name", "place"] | None
+"""How the target's columns were paired with the source's, if they were."""
+
+
+def paired_columns(source: Rows, target: Rows) -> tuple[dict[int, int], Match]:
+    """For columns of the source, their places in the target."""
+    # pandas' default names count as no header, and may still come in another order.
+    same_names = source.layout and target.layout and set(source.names) == set(target.names)
+    if (source.named and target.named) or (same_names and source.named != target.named):
+        if found := match_by_name(source.names, target.names):
+            return {ours: theirs for ours, theirs in enumerate(found) if theirs is not None}, "name"
+        if in_other_places(source.names, target.names):
+            return {}, None
+    if source.kinds != target.kinds:
+        return {}, None
+    return {place: place for place in range(len(source.names))}, "place"
+
+
+def same_columns(reference: Rows, domain: Rows) -> list[int]:
+    """The place in `domain` of each of the `reference`'s columns. It must have no others."""
+    pairs, match = paired_columns(reference, domain)
+    named, widths = reference.named and domain.named, (len(reference.names), len(domain.names))
+    if widths == (len(pairs), len(pairs)) and (match == "name" or not named):
+        return list(pairs.values())
+    if named:
+        cause = ", and ".join(filter(None, [_lack(domain, reference), _lack(reference, domain)]))
+    elif widths[0] == widths[1]:
+        at = next(at for at, kind in enumerate(domain.kinds) if kind != reference.kinds[at])
+        cause = (
+            f"{reference.column(at)} is a {reference.kinds[at]} in {reference.name}, "
+            f"and a {domain.kinds[at]} in {domain.name}"
+        )
+    else:
+        cause = f"{reference.name} has {widths[0]:,}, and {domain.name} has {widths[1]:,}"
+    raise InputError(
+        f"the domains' columns do not match: {cause}. Rename them, or --drop the others"
+    )
+
+
+def _lack(domain: Rows, other: Rows) -> str | None:
+    found = zip(other.names, places(other.names, domain.names), strict=True)
+    absent = [name for name, place in found if place is None]
+    return f"{domain.name} lacks {listed(absent)}" if absent else None
 
 
 def role_columns(
