@@ -1,17 +1,23 @@
-"""The `align` job: check two spaces of vectors, fit the map, and save it with its verdict."""
+"""The settings of `align`, and what either way of aligning gives."""
 
 import hashlib
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from pydantic import Field, PositiveInt
+from scipy.stats import binomtest
+from torch import Generator, Tensor
 
-from raydal.align import paired, unpaired
+from raydal.align import methods as alignment
+from raydal.align.inputs import check_vectors
 from raydal.align.mapping import space_arrays
-from raydal.align.outcome import AlignSettings
-from raydal.align.summary import AlignSummary
-from raydal.align.vectors import check_vectors
+from raydal.align.methods import Affine
+from raydal.align.summary import AlignSummary, AlignVerdict, Method, MethodFigures
 from raydal.certify.growing import Pairs
+from raydal.certify.two_sample import NEAR_ALIGNS_AT
 from raydal.cluster.runner import Runner
 from raydal.data.rows import Rows
 from raydal.errors import InputError
@@ -22,10 +28,44 @@ from raydal.records import data_notices
 from raydal.runs.folder import Run
 from raydal.runs.predictor import PredictorRecord, Reading
 from raydal.sampling import derive
-
-PRESETS = dict.fromkeys(["quick", "paper"], AlignSettings)
+from raydal.settings import JobSettings
+from raydal.units import Unit
 
 _MOST_COLUMNS = 4096
+_FITS: dict[Method, Callable[[Tensor, Tensor, Pairs, Generator], Affine]] = {
+    "procrustes": alignment.procrustes,
+    "least-squares": alignment.least_squares,
+    "grown": alignment.grown,
+}
+_FOLDS, _MOST_TESTED = 3, 700
+_AMPLE = 8
+"""With so many pairs a dimension, unpaired rows have nothing to add."""
+_STRETCHES, _STRETCH_MUST_GAIN = (1.0, 1.5, 2.0), 0.05
+"""Rows near B's mean are the nearest to too many others. A stretch moves the mapped rows away."""
+_MOST, _NEARLY_ALL, _CLOSE = 0.5, 0.9, 0.25
+_FEWEST_UNPAIRED_ROWS = 100
+_SAME_ITEMS_BELOW, _SAME_MAP_FROM = 0.25, 0.9
+_PAIRS_FOR_WIDE_ROWS = 100
+
+
+class AlignSettings(JobSettings):
+    rows: Annotated[int, Field(ge=100)] = 40_000
+    """The most rows of each space to use, beside those that are paired."""
+    restarts: PositiveInt = 128
+    """Restarts of the search by moments."""
+
+
+class Outcome(NamedTuple):
+    verdict: AlignVerdict
+    reason: str
+    pairs_needed: int | None
+    method: Method
+    map: Affine | None = None
+    figures: Mapping[str, Any] = {}
+    """More fields of the summary."""
+
+
+PRESETS = dict.fromkeys(["quick", "paper"], AlignSettings)
 
 
 class AlignJob:
@@ -44,9 +84,9 @@ class AlignJob:
     def run(self, runner: Runner) -> Run:
         (a, in_a, from_a), (b, in_b, from_b) = map(self._sample, range(2))
         outcome = (
-            unpaired.align(a, b, self.settings, runner)
+            _align_without_pairs(a, b, self.settings, runner)
             if self.pairs is None
-            else paired.align(a, b, Pairs(in_a, in_b), self.settings, runner)
+            else _align_with_pairs(a, b, Pairs(in_a, in_b), self.settings, runner)
         )
         assert outcome.map
         summary = AlignSummary(
@@ -93,10 +133,127 @@ def _check(domain: Rows, *, paired: bool) -> None:
             f"{domain.name} has {domain.width:,} columns, and align takes up to "
             f"{_MOST_COLUMNS:,}: reduce them first, as by PCA"
         )
-    if not paired and len(domain) < unpaired.FEWEST_ROWS:
+    if not paired and len(domain) < _FEWEST_UNPAIRED_ROWS:
         raise InputError(
             f"{domain.name} has {len(domain)} rows, and without --pairs align needs "
-            f"{unpaired.FEWEST_ROWS} at the least: add rows or pairs"
+            f"{_FEWEST_UNPAIRED_ROWS} at the least: add rows or pairs"
         )
     if (domain.x == domain.x[0]).all():
         raise InputError(f"all rows of {domain.name} are the same: check how it was saved")
+
+
+def _align_with_pairs(
+    a: Tensor, b: Tensor, pairs: Pairs, settings: AlignSettings, runner: Runner
+) -> Outcome:
+    count, width = len(pairs.a), min(a.shape[1], b.shape[1])
+    folds = torch.randperm(count, generator=stream(derive(settings.seed, "folds"))) % _FOLDS
+
+    def fit(method: Method, without: int) -> Unit[Affine]:
+        generator = stream(derive(settings.seed, method, without))
+        known = Pairs(*(rows[folds != without] for rows in pairs))
+        call = (
+            partial(alignment.unpaired, a, b, settings.restarts, False, generator)
+            if method == "unpaired"
+            else partial(_FITS[method], a, b, known, generator)
+        )
+        return Unit(f"fitting: {method}", call, threadable=True)
+
+    methods: list[Method] = [m for m in _FITS if m != "grown" or count < _AMPLE * width]
+    fitted = {m: runner.defer([fit(m, fold) for fold in range(_FOLDS)]) for m in methods}
+    whole = {"unpaired": runner.defer([fit("unpaired", _FOLDS)])} if count < 2 * width else {}
+    tests = [Pairs(*(rows[folds == f][:_MOST_TESTED] for rows in pairs)) for f in range(_FOLDS)]
+    figures = [_figures(method, maps(), a, b, tests) for method, maps in fitted.items()]
+    figures += [_figures("unpaired", maps() * _FOLDS, a, b, tests) for maps in whole.values()]
+
+    best = max(figures, key=lambda each: (each.found_first + each.found_near, -each.error))
+    (found,) = (
+        whole[best.method]() if best.method in whole else runner.run([fit(best.method, _FOLDS)])
+    )
+    tested = sum(len(each.a) for each in tests)
+    interval = binomtest(round(best.found_first * tested), tested).proportion_ci()
+    return _judged(best, count, width, len(b))._replace(
+        map=found.stretched(best.stretch),
+        figures={
+            "found_first": best.found_first,
+            "found_first_interval": (interval.low, interval.high),
+            "methods": figures,
+        },
+    )
+
+
+def _figures(
+    method: Method, maps: list[Affine], a: Tensor, b: Tensor, tests: list[Pairs]
+) -> MethodFigures:
+    counterparts, spread = torch.cat([each.b for each in tests]), b.var(0, correction=0).sum()
+
+    def measured(stretch: float) -> MethodFigures:
+        each = zip(maps, tests, strict=True)
+        mapped = torch.cat([found.stretched(stretch)(a[test.a]) for found, test in each])
+        ranks = alignment.ranks(mapped, b, counterparts)
+        return MethodFigures(
+            method=method,
+            stretch=stretch,
+            found_first=float((ranks == 0).double().mean()),
+            found_near=float((ranks <= len(b) // 100).double().mean()),
+            error=float(((mapped - b[counterparts]).square().sum(1).mean() / spread).sqrt()),
+        )
+
+    tried = [measured(stretch) for stretch in _STRETCHES]
+    most = max(each.found_first for each in tried)
+    return next(each for each in tried if each.found_first > most - _STRETCH_MUST_GAIN)
+
+
+def _judged(best: MethodFigures, count: int, width: int, rows: int) -> Outcome:
+    first = (
+        f"Of held-out pairs, {best.found_first:.0%} find their counterpart first among {rows:,} "
+        f"rows, and {best.found_near:.0%} in the nearest 1%."
+    )
+    if best.found_first >= _MOST or (best.found_near >= _NEARLY_ALL and best.error <= _CLOSE):
+        return Outcome("aligned", first, None, best.method)
+    needed = min(max(4 * count, min(100, 3 * width)), _AMPLE * width)
+    more = needed if needed > count else None
+    advice = f"Bring about {more:,} pairs." if more else "More pairs will not help a linear map."
+    if best.found_near >= _MOST:
+        return Outcome("approximate", f"{first} {advice}", more, best.method)
+    check = "Check that each pair is one item, and that row numbers count from 0."
+    return Outcome("failed", f"{first} {check} {advice}", more, best.method)
+
+
+def _align_without_pairs(a: Tensor, b: Tensor, settings: AlignSettings, runner: Runner) -> Outcome:
+    """The rows are in random order. The rivals are the runner-up, and the maps of the halves."""
+    halves = [(x, y, False) for x, y in zip(a.chunk(2), b.chunk(2), strict=True)]
+    calls = [
+        partial(
+            alignment.unpaired, x, y, settings.restarts, second, stream(derive(settings.seed, n))
+        )
+        for n, (x, y, second) in enumerate([(a, b, False), (a, b, True), *halves])
+    ]
+    best, *others = runner.run([Unit("fitting", call, threadable=True) for call in calls])
+    separation, *theirs = (alignment.separation(each(a), b) for each in (best, *others))
+    fitting = [each for each, found in zip(others, theirs, strict=True) if found <= NEAR_ALIGNS_AT]
+    agreement = min((alignment.agreement(best, each, a) for each in fitting), default=None)
+
+    needed = min(_PAIRS_FOR_WIDE_ROWS, 10 + 2 * min(a.shape[1], b.shape[1]))
+    bring = f"Bring about {needed} items that are in both, as --pairs."
+    outcome = partial(Outcome, method="unpaired", map=best)
+    figures = {"separation": separation, "agreement": agreement}
+    if alignment.nearness(best(a), b) < _SAME_ITEMS_BELOW:
+        reason = "The two hold the same items: most mapped rows land right on a row of the other."
+        return outcome("aligned", reason, None, figures={"separation": separation})
+    if separation > NEAR_ALIGNS_AT:
+        reason = (
+            "No map was found under which the rows mix: a mapped row can be told from the others "
+            f"{separation:.0%} of the time. That is usual for two different models. {bring}"
+        )
+        return outcome("failed", reason, needed, figures=figures)
+    if agreement is None:
+        reason = f"A map fits, but the rows are too few to show that no other does. {bring}"
+        return outcome("ambiguous", reason, needed, figures=figures)
+    if agreement < _SAME_MAP_FROM:
+        reason = (
+            f"Several maps fit, and they send {1 - agreement:.0%} of the rows to different places. "
+            + bring
+        )
+        return outcome("ambiguous", reason, needed, figures=figures)
+    reason = "The mapped rows mix with the others, and independent searches found the same map."
+    return outcome("aligned", reason, None, figures=figures)

@@ -14,7 +14,7 @@ from raydal.certify.features import choose_dim
 from raydal.certify.growing import Isometry, Pairs, grow, grow_best
 from raydal.certify.mappers import MomentMapper
 from raydal.certify.moments import MomentObjective
-from raydal.certify.rival import two_sample_accuracy
+from raydal.certify.two_sample import two_sample_accuracy
 from raydal.nn.neighbours import nearest
 from raydal.nn.projection import Spread
 

@@ -9,13 +9,13 @@ from torch import Generator, Tensor
 
 from raydal.certify.likelihood import as_affine, parts_for, with_free_shares
 from raydal.certify.mixture import Mixture, Sample, fit_mixture
-from raydal.certify.moments import MomentObjective
+from raydal.certify.moments import ASCENT_STEPS, MomentObjective
 from raydal.nn.projection import Spread
 
 _MOST_ROWS = 4000
 _RARE_BELOW = 0.1
 """Of the mean class's rows. Rarer classes would leave too few rows of the others."""
-_RESTARTS, _STEPS, _CANDIDATES, _TRIED = 64, 30, 24, 6
+_RESTARTS, _CANDIDATES, _TRIED = 64, 24, 6
 _RELABELS_FROM = 0.1
 """The share of the target to which a rival must give other labels."""
 _AS_LIKELY_WITHIN = 0.1
@@ -55,4 +55,7 @@ def _symmetries(x: Tensor, generator: Generator) -> list[Tensor]:
     """The maps that leave whitened rows most as they are. Moments cannot rank the negation."""
     objective, identity = MomentObjective(x, x), torch.eye(x.shape[1]).to(x)
     starts = [objective.starts([generator] * _RESTARTS), objective.neighbours(identity, generator)]
-    return [-identity, *objective.ascend(torch.cat(starts), _STEPS).distinct(_CANDIDATES).maps]
+    return [
+        -identity,
+        *objective.ascend(torch.cat(starts), ASCENT_STEPS).distinct(_CANDIDATES).maps,
+    ]

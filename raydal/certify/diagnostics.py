@@ -7,13 +7,12 @@ from typing import NamedTuple
 import pyarrow as pa
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from raydal.certify.margin import margins
-from raydal.certify.rival import class_moves
-from raydal.certify.second_moments import check_second_moments
+from raydal.certify.conditions import check_second_moments, check_third_moments
 from raydal.certify.summary import ClassSwap, Diagnostics, SecondMoments, ThirdMoments
-from raydal.certify.third_moments import check_third_moments
 from raydal.cluster.runner import Runner
+from raydal.nn.neighbours import nearest
 from raydal.nn.training import stream
 from raydal.sampling import derive
 from raydal.tensors import Tensors
@@ -108,10 +107,36 @@ class Labelled(NamedTuple):
 
     def swaps(self, mapped: Tensor, classes: Sequence[int | str]) -> list[ClassSwap]:
         """The classes whose rows, once `mapped`, land in another class more than in their own."""
-        moves = class_moves(self.z, self.labels, self.queries, mapped[self.rows[self.queries]])
+        moves = _class_moves(self.z, self.labels, self.queries, mapped[self.rows[self.queries]])
         shares, places = moves.max(1)
         return [
             ClassSwap(label=classes[start], becomes=classes[end], share=round(share, 4))
             for start, (end, share) in enumerate(zip(places.tolist(), shares.tolist(), strict=True))
             if share > moves[start, start]
         ]
+
+
+def _class_moves(z: Tensor, labels: Tensor, queries: Tensor, mapped: Tensor) -> Tensor:
+    """(classes, classes): the share of each class's `queries` that land nearest to each class.
+
+    `mapped` holds those rows after the rival map, in the coordinates of `z`.
+    """
+    classes = int(labels.max()) + 1
+    pairs = labels[queries] * classes + labels[nearest(mapped, z)]
+    counts = pairs.bincount(minlength=classes**2).view(classes, classes).double()
+    return counts / counts.sum(1, keepdim=True).clamp(min=1)
+
+
+def margins(queries: Tensor, query_labels: Tensor, rows: Tensor, labels: Tensor) -> Tensor:
+    """The distance from each query to the nearest row with another label, both at unit norm.
+
+    It is infinite where there is no such row.
+    """
+    queries, rows = F.normalize(queries, dim=1), F.normalize(rows, dim=1)
+    distances = queries.new_full((len(queries),), torch.inf)
+    for label in query_labels.unique():
+        asking, others = queries[query_labels == label], rows[labels != label]
+        if len(others):
+            gaps = asking - others[nearest(asking, others)]
+            distances[query_labels == label] = torch.linalg.vector_norm(gaps, dim=1)
+    return distances

@@ -12,7 +12,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional as F
 
-from raydal.certify.moments import MomentObjective
+from raydal.certify.moments import ASCENT_STEPS, MomentObjective
 from raydal.nn.checkpoints import current_progress
 from raydal.nn.neighbours import nearest
 
@@ -22,7 +22,7 @@ _GAINING_FROM = 1.1
 _MOST_STAYS = 6
 _LAST_STEPS = 2
 _FEW_ROWS, _SMALLER_STARTS = 6000, (6, 10, 16)
-_RESTARTS, _STEPS = 64, 30
+_RESTARTS = 64
 _QUERIES = 3000
 _MEMORY = 0.5
 """The weight of earlier steps' pairs, which came from other queries."""
@@ -120,6 +120,6 @@ def grow_best(a: Tensor, b: Tensor, start: Isometry, generator: Generator) -> Is
 def _by_moments(a: Tensor, b: Tensor, generator: Generator) -> Isometry:
     """Its starts have random signs, so it cannot favour the signs that a PCA happened to give."""
     objective = MomentObjective(a / a.std(0), b / b.std(0))
-    found = objective.ascend(objective.starts([generator] * _RESTARTS), _STEPS)
-    t = objective.search(found, _STEPS, generator).maps[0]
+    found = objective.ascend(objective.starts([generator] * _RESTARTS), ASCENT_STEPS)
+    t = objective.search(found, ASCENT_STEPS, generator).maps[0]
     return Isometry.nearest_to(b.std(0)[:, None] * t * a.std(0))

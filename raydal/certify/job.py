@@ -8,15 +8,15 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from raydal.certify import records, rival_examples, rivals, splits, verdict
+from raydal.certify import records, splits, verdict
 from raydal.certify.certificate import TrialError, algorithm_1
 from raydal.certify.diagnostics import Labelled, moment_conditions
 from raydal.certify.features import Features, choose_features
-from raydal.certify.labels import label_trials
+from raydal.certify.label_bound import label_trials
 from raydal.certify.mapping import MapUnits, UserMapper
-from raydal.certify.outlook import mostly_discrete, outlook
-from raydal.certify.own_components import OwnComponents
-from raydal.certify.pairing import Pairing
+from raydal.certify.pairing import OwnComponents, Pairing
+from raydal.certify.rival import search_for_rival
+from raydal.certify.sample_size import mostly_discrete, outlook
 from raydal.certify.settings import CertifySettings
 from raydal.certify.splits import Split
 from raydal.certify.summary import CertifySummary
@@ -109,7 +109,7 @@ class CertifyJob:
 
         rival, causes = None, None
         if settings.rival and not (findings.passed or self.withheld) and _full_rank(pairings.kept):
-            rival = rivals.search(parts, pairings.kept, features, mapping) if parts[2:] else None
+            rival = search_for_rival(parts, pairings.kept, features, mapping) if parts[2:] else None
             causes = outlook(self.domain, parts, pairings.kept[0], rival, mapping)
         decision = verdict.decide(findings, rival and rival.evidence, causes)
         saved = rival if decision.verdict == "ambiguous" else None
@@ -149,11 +149,11 @@ class CertifyJob:
         )
         weights, pictures = {}, {}
         if saved:
-            weights["rival"] = rival_examples.weights(saved, features)
+            weights["rival"] = records.rival_weights(saved, features)
         if saved and self.domain.images:
-            pictures["rival"] = rival_examples.picture(saved, features, parts[0].x)
+            pictures["rival"] = records.rival_picture(saved, features, parts[0].x)
         elif saved:
-            tables["examples"] = rival_examples.examples(
+            tables["examples"] = records.rival_examples(
                 saved, features, parts[0], self.domain.columns
             )
         return Run(summary, self.record, tables, weights, pictures)

@@ -3,16 +3,35 @@
 Fix a classifier h on the first split. A trial's map K reads rows anew, and d(K) is the share whose
 label then differs from h's. For a symmetry S, K and S·K have the same law. So if m trials all have
 d ≤ ε, then at confidence 1 − 2⁻ᵐ some K has d(K) ≤ ε and d(S·K) ≤ ε. Since S x is distributed as x,
-the triangle inequality gives P[h(S x) ≠ h(x)] ≤ 2ε.
-"""
+the triangle inequality gives P[h(S x) ≠ h(x)] ≤ 2ε."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import scipy.special
+import torch
+from torch import Generator, Tensor
+
+from raydal.adaptation.classifier import CLASSIFIER_WIDTH, ClassifierSettings, train_classifier
+from raydal.certify.features import Features
+from raydal.certify.mapping import MapUnits
+from raydal.certify.pairing import Pairing
+from raydal.certify.splits import Split
+from raydal.nn.projection import Projection
+from raydal.nn.stacked import StackedMLP
+from raydal.nn.training import infer, stream
+from raydal.tensors import Tensors
+from raydal.units import Unit
 
 _LEAST_SAMPLING_RISK = 0.1
 """Of 2⁻ᵐ, for a δ that the trials alone use up."""
+
+_STAGE = "label bound"
+_HELD_OUT_ROWS = 20_000
+_MOST_ROWS = 30_000
+_CLASSIFIER = ClassifierSettings(steps=1000, lr=5e-3)
+"""Brief training leaves it nearly blind to dimensions that say nothing of the labels."""
 
 
 class Changes(NamedTuple):
@@ -34,3 +53,83 @@ def label_bound(trials: Sequence[Changes], delta: float) -> tuple[float, float]:
     risk = max(delta - chance, _LEAST_SAMPLING_RISK * chance)
     worst = max(trial.upper_limit(risk / len(trials)) for trial in trials)
     return min(1.0, 2 * worst), 1 - chance - risk
+
+
+class LabelTrials(NamedTuple):
+    changes: list[Changes]
+    accuracy: float
+    """The classifier's, on the later splits."""
+    commonest_share: float
+    """The accuracy of always naming the commonest class."""
+
+
+def classifier(x: Tensor, labels: Tensor, classes: int, generator: Generator) -> Tensors:
+    return dict(train_classifier(x, labels, classes, _CLASSIFIER, generator).state_dict())
+
+
+def reading(pairing: Pairing, t: Tensor, a: Tensor, b: Tensor, generator: Generator) -> Projection:
+    """Raw rows, taken back through a trial's map, in the first split's whitened components."""
+    return pairing.undo(pairing.grown(t, a, b, generator) if len(t) < pairing.first.rank else t)
+
+
+def label_trials(
+    splits: Sequence[Split],
+    labels: Tensor,
+    features: Features,
+    pairings: Sequence[Pairing],
+    maps: Iterable[Tensor],
+    mapping: MapUnits,
+) -> Callable[[], LabelTrials] | None:
+    """Defer the trials, whose `maps` may cover only the leading components of their `pairings`.
+
+    `labels` numbers the class of each row of the data, or is −1. The result is None if a trial
+    failed, or labels are too few to train and to test a classifier.
+    """
+    (first, *others), trials = splits, list(zip(pairings, maps, strict=True))
+    size = _HELD_OUT_ROWS // max(1, len(others) - 1)
+    chosen = [split.independent[:size] for split in others]
+    known = labels[first.origins]
+    truth = torch.cat([labels[s.origins[rows]] for s, rows in zip(others, chosen, strict=True)])
+    usable = all(t.isfinite().all() and pairing.other.axes.any(0).all() for pairing, t in trials)
+    if not (
+        usable and len(others) > 1 and len(known[known >= 0].unique()) > 1 and truth.max() >= 0
+    ):
+        return None
+
+    components, classes = features.components.first(features.label_dim), int(labels.max()) + 1
+    plain = components.whitening()
+    # Whitened, the weak components of wide data would drown the strong ones.
+    weights = (
+        1.0
+        if features.dim == features.components.rank
+        else components.spreads / components.spreads[0]
+    )
+
+    def inputs(read: Projection, x: Tensor) -> Tensor:
+        return (read(x) * weights).float()
+
+    rows = (known >= 0).nonzero()[:_MOST_ROWS, 0]
+    training = inputs(plain, first.x[rows]), known[rows], classes, mapping.stream(_STAGE)
+    trained = mapping.runner.defer([Unit(f"{_STAGE}: classifier", partial(classifier, *training))])
+    a = first.x[:_MOST_ROWS]
+    calls = [
+        partial(reading, *trial, a, split.x[:_MOST_ROWS], mapping.stream(_STAGE, number))
+        for number, (trial, split) in enumerate(zip(trials, others, strict=True))
+    ]
+    reads = mapping.runner.defer([Unit(f"{_STAGE}: maps", c, threadable=True) for c in calls])
+
+    def results() -> LabelTrials:
+        network = StackedMLP([features.label_dim, CLASSIFIER_WIDTH, classes], [stream(0)])
+        network.load_state_dict(trained()[0])
+        x = torch.cat([split.x[rows] for split, rows in zip(others, chosen, strict=True)])
+        owner = torch.repeat_interleave(torch.tensor([len(rows) for rows in chosen]))
+        usual, changes = infer(network, inputs(plain, x), 1)[0].argmax(1), []
+        for trial, read in enumerate(reads()):
+            fresh = owner != trial
+            found = infer(network, inputs(read, x[fresh]), 1)[0].argmax(1)
+            changes.append(Changes(int((found != usual[fresh]).sum()), len(found)))
+        tested = truth[truth >= 0]
+        accuracy = float((usual[truth >= 0] == tested).double().mean())
+        return LabelTrials(changes, accuracy, float(tested.bincount().max() / len(tested)))
+
+    return results

@@ -4,6 +4,7 @@ For whitened samples the first two moments say nothing about the map, and the th
 that does. A map T is scored by the cosine between M_A ×₁T ×₂T ×₃T and M_B.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ SAME_OPTIMUM_WITHIN = 1.0
 """The operator distance up to which two maps count as one."""
 MOST_DIM = 128
 """A step costs d⁴: beyond this a search takes hours."""
+ASCENT_STEPS = 30
 
 _VALUES_IN_CACHE = 1 << 17
 _FEWEST_ROWS_A_CHUNK = 128
@@ -253,3 +255,20 @@ class MomentObjective:
             if found.scores[0] < best + _REAL_GAIN:
                 break
         return found
+
+
+def skewed_axes(moment: Tensor) -> Tensor:
+    """Orthonormal columns along which the skews add up to the most: independent components."""
+    basis = axes(moment)
+    for _ in range(ASCENT_STEPS):
+        basis = polar(torch.einsum("ijk,ja,ka->ia", moment, basis, basis))
+    return basis
+
+
+def axis_swaps(moment: Tensor) -> Tensor:
+    """(maps, d, d): the identity, and each exchange of two of the `skewed_axes`."""
+    identity, pairs = (
+        torch.eye(len(moment)).to(moment),
+        itertools.combinations(skewed_axes(moment).T, 2),
+    )
+    return torch.stack([identity, *(identity - torch.outer(u - v, u - v) for u, v in pairs)])

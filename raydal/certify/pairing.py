@@ -3,10 +3,11 @@
 One PCA for all splits breaks a symmetry of the raw data, since the kept subspace is never exactly
 invariant. A split's own PCA moves with the symmetry, and so keeps it. A map between the two then
 gives a *frame* K: where in the raw space the first split's axes U have gone. K and S·K have the
-same law, so ‖(S − I)·U z‖ is at most twice ‖(K − U) z‖, in whichever norm that is measured.
-"""
+same law, so ‖(S − I)·U z‖ is at most twice ‖(K − U) z‖, in whichever norm that is measured."""
 
 import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import torch
@@ -14,9 +15,13 @@ from torch import Generator, Tensor
 from torch.nn import functional as F
 
 from raydal.certify.certificate import TrialError
+from raydal.certify.features import Features, with_near_ties
 from raydal.certify.growing import Isometry, grow_best
+from raydal.certify.splits import Split
+from raydal.cluster.runner import Runner
 from raydal.nn.orthogonal import polar
 from raydal.nn.projection import Components, Projection, Spread
+from raydal.units import Unit
 
 PASSES_AT_RMS = 0.25
 PASSES_AT_WORST = 0.5
@@ -113,3 +118,34 @@ def pairing_with(first: Components, dim: int, lossless: bool, split: Tensor) -> 
     lacking = (0, first.rank - own.rank)
     axes, spreads = F.pad(own.axes, lacking), F.pad(own.spreads, lacking, value=1.0)
     return Pairing(first, own._replace(axes=axes, spreads=spreads), dim, lossless)
+
+
+class OwnComponents:
+    def __init__(
+        self, parts: Sequence[Split], features: Features, dim: int, runner: Runner
+    ) -> None:
+        self._parts, self._features, self._dim, self._runner = parts, features, dim, runner
+        self._found: Callable[[], list[Pairing]] | None = None
+
+    def start(self) -> Callable[[], list[Pairing]]:
+        """Defer the units, so that they run with the next ones."""
+        if not self._found:
+            features, (first, *others) = self._features, self._parts
+            components = with_near_ties(features.components, self._dim, len(first.x))
+            call = partial(pairing_with, components, self._dim, features.lossless)
+            calls = (partial(call, part.x) for part in others)
+            units = [Unit("principal components", each, threadable=True) for each in calls]
+            self._found = self._runner.defer(units)
+        return self._found
+
+    @cached_property
+    def wide(self) -> list[Pairing]:
+        """In all `dim` dimensions."""
+        return self.start()()
+
+    @cached_property
+    def kept(self) -> list[Pairing]:
+        """In those of the certificate."""
+        features = self._features
+        count = with_near_ties(features.components, features.dim, len(self._parts[0].x)).rank
+        return [each.leading(count, features.dim) for each in self.wide]

@@ -1,32 +1,43 @@
 """Evidence of a symmetry: a map far from the identity that aligns held-out rows as well as it.
 
-Unlike a certificate, the search may use the identity as a start, since it promises nothing.
-"""
+Unlike a certificate, the search may use the identity as a start, since it promises nothing."""
 
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Generator, Tensor
 
+from raydal.certify.features import Features
 from raydal.certify.likelihood import by_likelihood, maximise_likelihood, parts_for
+from raydal.certify.mapping import MapUnits
 from raydal.certify.mixture import Mixture, Sample, fit_mixture
-from raydal.certify.moments import Candidates, MomentObjective
+from raydal.certify.moments import Candidates, MomentObjective, skewed_axes
 from raydal.certify.pairing import Pairing
-from raydal.certify.rank_moments import mismatch, skewed_axes, terms
-from raydal.nn.neighbours import nearest
+from raydal.certify.splits import Split, independent_rows
+from raydal.certify.two_sample import (
+    AS_GOOD_WITHIN,
+    COMPARISONS,
+    NEAR_ALIGNS_AT,
+    held_out_accuracies,
+    mismatch,
+    terms,
+)
+from raydal.nn.orthogonal import polar
 from raydal.nn.projection import Projection
+from raydal.units import Unit
 
-NEAR_ALIGNS_AT = 0.6
-AS_GOOD_WITHIN = 0.03
-
-COMPARISONS = 12_000
-_MOST_ROUNDS = 8
 _DEVIATIONS = 2.0
 _ALIKE_BELOW = 0.3
 """Of the most that the near map and the far one differ along an axis."""
+
+R = TypeVar("R")
+_STAGE = "rival search"
+_MOST_ROWS = 20_000
+_HALVED_ROWS, _HALVINGS = 18_000, 8
 
 
 class NearAndFar(NamedTuple):
@@ -85,28 +96,6 @@ def mismatches(
 
 def _mixture(x: Tensor, generator: Generator) -> Mixture:
     return fit_mixture(Sample(x), parts_for(*x.shape), generator)
-
-
-def two_sample_accuracy(a: Tensor, b: Tensor) -> float:
-    """The share of rows whose nearest other row is from their own sample: ½ if they are alike."""
-    rows = torch.cat([a, b])
-    from_a = torch.arange(len(rows), device=rows.device) < len(a)
-    return float((from_a[nearest(rows, rows, skip_self=True)] == from_a).double().mean())
-
-
-def held_out_accuracies(plain: Tensor, mapped: Sequence[Tensor], generator: Generator) -> Tensor:
-    """How well each version of the rows in `mapped` can be told from the `plain` rows.
-
-    No row is on both sides. Few rows are halved several times over, to steady the result.
-    """
-    rounds = min(math.ceil(COMPARISONS / len(plain)), _MOST_ROUNDS)
-    half = min(len(plain), COMPARISONS) // 2
-    accuracies = []
-    for _ in range(rounds):
-        order = torch.randperm(len(plain), generator=generator)
-        left, right = order[:half], order[half : 2 * half]
-        accuracies.append([two_sample_accuracy(plain[left], rows[right]) for rows in mapped])
-    return torch.tensor(accuracies, dtype=torch.float64).mean(0)
 
 
 class MomentEvidence(NamedTuple):
@@ -178,12 +167,74 @@ class Rival(NamedTuple):
     """(columns,): how far that map moves each, relative to its spread."""
 
 
-def class_moves(z: Tensor, labels: Tensor, queries: Tensor, mapped: Tensor) -> Tensor:
-    """(classes, classes): the share of each class's `queries` that land nearest to each class.
+def _unit(step: str, call: partial[R]) -> Unit[R]:
+    return Unit(f"{_STAGE}: {step}", call, threadable=True)
 
-    `mapped` holds those rows after the rival map, in the coordinates of `z`.
-    """
-    classes = int(labels.max()) + 1
-    pairs = labels[queries] * classes + labels[nearest(mapped, z)]
-    counts = pairs.bincount(minlength=classes**2).view(classes, classes).double()
-    return counts / counts.sum(1, keepdim=True).clamp(min=1)
+
+def _fit(splits: Sequence[Split], pairings: Sequence[Pairing], maps: MapUnits) -> list[NearAndFar]:
+    own = [pairings[0].first, *(pairing.other for pairing in pairings)]
+    a, *others = (
+        pca.whitening()(split.x[:_MOST_ROWS]).float()
+        for pca, split in zip(own, splits, strict=True)
+    )
+    mapper, trials = maps.settings.moments, list(enumerate(zip(others, pairings, strict=True)))
+    found = maps.restarts(_STAGE, mapper, a, others)
+    proposing = [
+        partial(propose, a, b, pairing, found[t], mapper.steps, maps.stream(_STAGE, "proposing", t))
+        for t, (b, pairing) in trials
+    ]
+    proposed = maps.runner.run([_unit("proposing", call) for call in proposing])
+
+    def proposals(pairing: Pairing) -> Tensor:
+        """A symmetry is the same in every trial, so each may start from the others' maps too."""
+        each = zip(pairings, proposed, strict=True)
+        return torch.stack([pairing.carry(by.other) @ far for by, far in each])
+
+    refining = [
+        partial(near_and_far, a, b, pairing, proposals(pairing), maps.stream(_STAGE, "refining", t))
+        for t, (b, pairing) in trials
+    ]
+    return maps.runner.run([_unit("refining", call) for call in refining])
+
+
+def search_for_rival(
+    splits: Sequence[Split], pairings: Sequence[Pairing], features: Features, maps: MapUnits
+) -> Rival:
+    """Fit a near and a far map in each trial, and score both on the splits that it did not see."""
+    fitted = _fit(splits, pairings, maps)
+    reads = [[each.undo(t) for t in both] for each, both in zip(pairings, fitted, strict=True)]
+    others = splits[1:]
+    rows = [split.x[split.independent[: COMPARISONS // (len(others) - 1)]] for split in others]
+    units = []
+    for trial, both in enumerate(reads):
+        held_out = torch.cat(rows[:trial] + rows[trial + 1 :])
+        plain, *mapped = (read(held_out).float() for read in (features.kept.whitening(), *both))
+        call = partial(held_out_accuracies, plain, mapped, maps.stream(_STAGE, trial, "held out"))
+        units.append(_unit("held-out test", call))
+    accuracies = torch.stack(maps.runner.run(units))
+    evidence = Evidence.of(accuracies, len(held_out))
+    if evidence.tied:
+        evidence = evidence._replace(moments=_moments(splits, pairings, fitted, maps))
+    best = int(accuracies[:, 1].argmin())
+    return Rival(evidence, accuracies, reads[best][1], pairings[best].moved(fitted[best].far))
+
+
+def halved(x: Tensor, pairings: list[Pairing], far: list[Tensor], generator: Generator) -> Tensor:
+    """The `mismatches` between random halves of `x`, from the trials' `far` maps."""
+    a, b = (x[rows] for rows in torch.randperm(len(x), generator=generator).chunk(2))
+    halves = pairings[0].between(a, b)
+    back = polar(halves.first.colouring().T @ pairings[0].first.whitening().matrix).T
+    each = zip(pairings, far, strict=True)
+    proposals = [halves.carry(trial.other) @ polar(t) @ back for trial, t in each]
+    a, b = halves.first.whitening()(a).float(), halves.other.whitening()(b).float()
+    return mismatches(a, b, halves, torch.stack(proposals), generator)
+
+
+def _moments(
+    splits: Sequence[Split], pairings: Sequence[Pairing], fitted: list[NearAndFar], maps: MapUnits
+) -> MomentEvidence:
+    """Nearest neighbours miss what is plain in moments, above all with several splits' rows."""
+    x = independent_rows(splits, _HALVED_ROWS)
+    call = partial(halved, x, list(pairings), [each.far for each in fitted])
+    calls = [partial(call, maps.stream(_STAGE, "halves", number)) for number in range(_HALVINGS)]
+    return MomentEvidence.of(torch.stack(maps.runner.run([_unit("moments", c) for c in calls])))

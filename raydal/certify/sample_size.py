@@ -2,25 +2,40 @@
 
 A trial passes if the map near the identity is accurate enough, and no far map fits better by
 chance. Its error falls as 1 / √rows. What it leaves of the third moments unmatched falls as
-1 / rows, while a far map's levels off. This promises nothing, so it may start from the identity.
-"""
+1 / rows, while a far map's levels off. This promises nothing, so it may start from the identity."""
 
 import math
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
 from raydal.certify.certificate import PASSES_AT_ERROR, TrialError
-from raydal.certify.moments import MomentObjective
+from raydal.certify.mappers import MOST_UNTIED_DIM
+from raydal.certify.mapping import MapUnits
+from raydal.certify.moments import ASCENT_STEPS, MomentObjective, axis_swaps
 from raydal.certify.pairing import PASSES_AT_RMS, PASSES_AT_WORST, Pairing
-from raydal.certify.rank_moments import MOST_UNTIED_DIM, swaps
+from raydal.certify.rival import Rival
+from raydal.certify.splits import Split, independent_rows
+from raydal.certify.verdict import Outlook
+from raydal.data.rows import Rows
+from raydal.units import Unit
 
-_STEPS = 30
 _CLEAR_BY = 0.5
 """A far map's excess of unmatched moments, over the noise, at which five trials avoid it."""
 _SEEN_FROM = 0.15
 """Below this much of the noise, that excess is not told from 0."""
+
+_STAGE = "other sample sizes"
+_MOST_ROWS = 36_000
+_SHARES = (6, 6, 3, 3, 2, 2, 2)
+"""A sample is the rows over each of these."""
+_FEW_VALUES = 10
+_NAMED_FROM = 0.5
+"""Of the most that a column moves."""
 
 
 class SizedTrial(NamedTuple):
@@ -40,11 +55,11 @@ def trial_of_size(x: Tensor, like: Pairing, rows: int, generator: Generator) -> 
     pairing = like.between(a, b)
     a, b = pairing.first.whitening()(a).float(), pairing.other.whitening()(b).float()
     objective = MomentObjective(a, b)
-    near = objective.ascend(pairing.identity().to(a)[None], _STEPS)
+    near = objective.ascend(pairing.identity().to(a)[None], ASCENT_STEPS)
     (t,) = near.maps
     starts = [objective.neighbours(t, generator), -t[None]]
-    starts += [t @ swaps(objective.a)] if objective.dim <= MOST_UNTIED_DIM else []
-    found = objective.ascend(torch.cat(starts), _STEPS).ranked()
+    starts += [t @ axis_swaps(objective.a)] if objective.dim <= MOST_UNTIED_DIM else []
+    found = objective.ascend(torch.cat(starts), ASCENT_STEPS).ranked()
     far = next((n for n, each in enumerate(found.maps) if _error(pairing, each) > 2), -1)
     unmatched = 1 - float(near.scores[0]), 1 - float(found.scores[far])
     return SizedTrial(rows, _error(pairing, t), *unmatched)
@@ -65,3 +80,31 @@ def rows_needed(trials: list[SizedTrial]) -> float | None:
     if excess > _SEEN_FROM * noise / most:
         return max(for_accuracy, _CLEAR_BY * noise / excess)
     return for_accuracy if most < for_accuracy < math.inf else None
+
+
+def outlook(
+    domain: Rows, splits: Sequence[Split], like: Pairing, rival: Rival | None, maps: MapUnits
+) -> Outlook | None:
+    """None if the independent rows are too few for more trials."""
+    x = independent_rows(splits, _MOST_ROWS)
+    if len(x) // max(_SHARES) <= 2 * like.first.rank:
+        return None
+    calls = [
+        partial(trial_of_size, x, like, len(x) // share, maps.stream(_STAGE, number))
+        for number, share in enumerate(_SHARES)
+    ]
+    trials = maps.runner.run([Unit(_STAGE, call, threadable=True) for call in calls])
+    columns = []
+    if rival and not domain.images:
+        moved, order = rival.moved.sort(descending=True)
+        columns = [domain.names[n] for n in order[moved >= _NAMED_FROM * moved[0]].tolist()]
+    return Outlook(rows_needed(trials), columns)
+
+
+def mostly_discrete(domain: Rows) -> bool:
+    """Whether at least half of a table's varying columns have only a few values."""
+    if domain.images:
+        return False
+    rows = np.sort(domain.x[:: 1 + len(domain) // 2000], axis=0)
+    values = 1 + (rows[1:] != rows[:-1]).sum(0)
+    return bool((values[values > 1] <= _FEW_VALUES).mean() >= 0.5)

@@ -4,9 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt
 
-from raydal.certify.adversarial import AdversarialMapper
 from raydal.certify.features import MOST_GROWN_DIM
-from raydal.certify.mappers import Mapper, MomentMapper
+from raydal.certify.mappers import AdversarialMapper, Mapper, MomentMapper
 from raydal.nn.divergence import DivergenceSettings
 from raydal.settings import JobSettings
 

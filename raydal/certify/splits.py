@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import scipy.fft
+import scipy.stats
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
+from torch.nn import functional as F
 
-from raydal.certify import series
 from raydal.certify.certificate import split_count, split_rows
-from raydal.certify.deform import deform
 from raydal.certify.settings import CertifySettings
-from raydal.constants import Series
 from raydal.data.dependence import copied_share
 from raydal.data.rows import Rows
 from raydal.errors import InputError
@@ -25,10 +25,25 @@ from raydal.tensors import Tensors
 from raydal.units import Unit
 
 _FEWEST_ROWS = 10
+_LAGS_A_BLOCK = 10
+_FEWEST_BLOCKS_A_SPLIT = 3
 _VALUES_A_UNIT = 1 << 24
 _VALUES_A_CHUNK = 1 << 18
 Each = Callable[[Sequence[Unit[Tensors]]], Iterable[tuple[int, Tensors]]]
 """Runs units, and gives each one's number and result as they come."""
+
+_SERIES_ROWS, _SERIES_COLUMNS = 100_000, 48
+_INDEPENDENT_BELOW = 0.05
+_SORTED_FROM = 0.8
+_FEWEST_BLOCKS = 50
+_CLIPPED_AT = 4.0
+_STANDARD_ERRORS = 5.0
+_LEAST_EXCESS = 0.2
+_KNOTS = 5
+_FIELD = 0.07
+"""The spread of the field at its knots, where half an image's side is 1: a pixel of MNIST."""
+_SHIFT = 0.07
+_THICKNESS = 0.3
 
 
 class Split(NamedTuple):
@@ -71,12 +86,12 @@ def grouping(domain: Rows, settings: CertifySettings) -> Grouping:
         }
     )
     labels = distinct.codes(pa.array([]) if distinct.labels is None else distinct.labels.unique())
-    lag = series.memory(distinct.x, labels) if settings.check_order else 1
+    lag = correlation_length(distinct.x, labels) if settings.check_order else 1
     if lag == 1:
         return Grouping(torch.from_numpy(groups), None, found or _repeated_rows(domain))
-    per_split = len(distinct) // (count * Series.BLOCK * lag)
-    withheld = per_split < Series.FEWEST_A_SPLIT
-    blocks = count * max(per_split, Series.FEWEST_A_SPLIT)
+    per_split = len(distinct) // (count * _LAGS_A_BLOCK * lag)
+    withheld = per_split < _FEWEST_BLOCKS_A_SPLIT
+    blocks = count * max(per_split, _FEWEST_BLOCKS_A_SPLIT)
     done = (
         "the splits are not independent"
         if withheld
@@ -163,3 +178,76 @@ def _repeated_rows(domain: Rows) -> list[Notice]:
         "keep related rows together with --group"
     )
     return [Notice(code="repeated-rows", message=message)] if repeats else []
+
+
+def correlation_length(x: np.ndarray, labels: np.ndarray) -> int:
+    """The lag at which rows no longer correlate: 1 if they are independent.
+
+    Sorting alone is no dependence, whether by the `labels`, by a column, or into a few long runs.
+    """
+    signals = _signals(
+        x[:_SERIES_ROWS].reshape(min(len(x), _SERIES_ROWS), -1), labels[:_SERIES_ROWS]
+    )
+    signals = signals[_persistent(signals)]
+    if not len(signals):
+        return 1
+    rows = signals.shape[1]
+    power = np.abs(scipy.fft.rfft(signals, 2 * rows)) ** 2
+    covariances = scipy.fft.irfft(power)[:, :rows]
+    faded = covariances < _INDEPENDENT_BELOW * covariances[:, :1]
+    return max(2, int(faded.argmax(1).max()))
+
+
+def _signals(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """(signals, rows): the centred ranks of some unsorted columns, and the sizes of those."""
+    varying = np.flatnonzero(x.min(0) < x.max(0))
+    columns = x[:, varying[:: 1 + len(varying) // _SERIES_COLUMNS]].T.astype(float)
+    steps = np.sign(np.diff(columns))
+    columns = columns[np.abs(steps.sum(1)) < _SORTED_FROM * np.abs(steps).sum(1)]
+    starts = np.flatnonzero(np.diff(labels)) + 1
+    by_class = len(starts) < len(np.unique(labels))
+    runs = np.split(columns, starts if by_class else [], axis=1)
+    return np.hstack([_centred_ranks(run) for run in runs])
+
+
+def _centred_ranks(columns: np.ndarray) -> np.ndarray:
+    ranks = scipy.stats.rankdata(columns, axis=1) / (columns.shape[1] + 1)
+    both = np.vstack([ranks, np.abs(ranks - 0.5)])
+    return np.asarray(both - both.mean(1, keepdims=True))
+
+
+def _persistent(signals: np.ndarray) -> np.ndarray:
+    """Whose means over successive blocks differ by more than independent rows' would."""
+    count, rows = signals.shape
+    variances = (np.diff(signals) ** 2).mean(1, keepdims=True).clip(min=1e-12)
+    found, size = np.zeros(count, bool), 4
+    while (blocks := rows // size) >= _FEWEST_BLOCKS:
+        means = signals[:, : blocks * size].reshape(count, blocks, size).mean(2)
+        # Clipped, the few steps between a sorted file's runs count for little.
+        ratios = (size * np.diff(means) ** 2 / variances).clip(max=_CLIPPED_AT).mean(1)
+        found |= ratios > 1 + max(_LEAST_EXCESS, _STANDARD_ERRORS / np.sqrt(blocks))
+        size *= 4
+    return found
+
+
+def deform(images: Tensor, generator: Generator) -> Tensor:
+    """Warp each image by a smooth random field, shift it, and thicken or thin its strokes.
+
+    `images` is (rows, channels, height, width), and keeps its shape and type. Every random part
+    is as likely as its mirror image, so a mirror symmetry of the data survives.
+    """
+    rows, _, height, width = images.shape
+    knots = torch.randn(rows, 2, _KNOTS, _KNOTS, generator=generator).to(images.device)
+    uniform = (2 * torch.rand(rows, 3, 1, 1, generator=generator) - 1).to(images.device)
+    shift, thickness = uniform[:, :2] * _SHIFT, uniform[:, 2:] * _THICKNESS
+
+    field = F.interpolate(knots * _FIELD, (height, width), mode="bicubic", align_corners=True)
+    identity = torch.eye(2, 3, device=images.device)[None]
+    grid = F.affine_grid(identity, [1, 1, height, width], align_corners=False)
+    grid = grid + (field + shift).permute(0, 2, 3, 1)
+    warped = F.grid_sample(images.float(), grid, padding_mode="border", align_corners=False)
+
+    # Thickening moves towards the brightest neighbour, and thinning towards the darkest.
+    sign = thickness.sign()
+    warped = warped.lerp(sign * F.max_pool2d(sign * warped, 3, 1, 1), thickness.abs())
+    return (warped if images.is_floating_point() else warped.round()).to(images.dtype)

@@ -15,8 +15,8 @@ from raydal.cluster.runner import Runner
 from raydal.data.labels import codes
 from raydal.data.limits import FEWEST_ROWS_A_VALUE
 from raydal.features.images import Format
-from raydal.invariant.colored_digits import COLOURS, colored_digits
 from raydal.invariant.model import explain, map_features
+from raydal.invariant.relevance import COLOURS, colored_digits
 from raydal.invariant.units import Trained, Training
 from raydal.nn.neighbours import local_means
 from raydal.nn.networks import MakeEncoder

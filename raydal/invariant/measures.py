@@ -1,25 +1,172 @@
-"""Everything that is measured of a trained model, from its held-out rows."""
+"""The exact 1-Wasserstein distance between joint distributions of features and labels."""
 
 import math
+import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
+from raydal.errors import JobError
 from raydal.invariant.critics import with_critics
-from raydal.invariant.distance import (
-    Sample,
-    distance_and_floor,
-    joint_distance,
-    mixture,
-    others,
-    with_unit_spread,
-)
-from raydal.invariant.theorems import Scored, Terms, theorem_1, theorem_2
+from raydal.nn.adam import Adam, ParameterGroup
+from raydal.nn.networks import Network, mlp, seeded
+from raydal.nn.training import minimise
 
+T = TypeVar("T")
+
+_MOST_PIVOTS = 100_000_000
+_OPTIMAL = 1
+
+_NO_MASS = 1e-12
+_ROWS_A_BLOCK = 512
 ENOUGH_LABELS = 20
+_STEPS, _BATCH, _WIDTH = 300, 32, 128
+_LR, _DECAY = 2e-3, 1e-3
+
+
+class Sample(NamedTuple):
+    """An empirical distribution on features and labels, in float64."""
+
+    z: Tensor
+    y: Tensor
+    """(rows, classes), one-hot."""
+    mass: Tensor
+
+    @classmethod
+    def of(cls, z: Tensor, y: Tensor) -> "Sample":
+        return cls(z.double(), y.double(), torch.full((len(z),), 1 / len(z), dtype=torch.float64))
+
+    def halves(self, rows: int) -> list["Sample"]:
+        """Two disjoint samples from its first `rows`."""
+        return [Sample.of(self.z[half:rows:2], self.y[half:rows:2]) for half in (0, 1)]
+
+
+def mixture(samples: Sequence[Sample]) -> Sample:
+    """The mixture in which each sample counts equally, whatever its size."""
+    z, y, mass = map(torch.cat, zip(*samples, strict=True))
+    return Sample(z, y, mass / len(samples))
+
+
+def others(items: Sequence[T], number: int) -> list[T]:
+    return [*items[:number], *items[number + 1 :]]
+
+
+def distances(a: Tensor, b: Tensor) -> Tensor:
+    """Euclidean distances. Centring keeps a large common offset from costing digits."""
+    centre = a.mean(0)
+    return torch.cdist(a - centre, b - centre)
+
+
+def transport_cost(first: Tensor, second: Tensor, costs: Tensor) -> float:
+    """The least cost of moving the masses `first` onto `second`, by the network simplex."""
+    import ot  # slow to import
+
+    with warnings.catch_warnings(action="ignore"):
+        cost, log = ot.emd2(
+            first.numpy(), second.numpy(), costs.numpy(), numItermax=_MOST_PIVOTS, log=True
+        )
+    # POT only warns, and returns the cost of some other plan.
+    if log["result_code"] != _OPTIMAL:
+        raise JobError(f"optimal transport did not converge: {log['warning']}")
+    return float(cost)
+
+
+def joint_distance(p: Sample, q: Sample) -> float:
+    """W₁ with the Euclidean cost on [z, y]."""
+    points = (torch.cat([sample.z, sample.y], dim=1) for sample in (p, q))
+    return transport_cost(p.mass, q.mass, distances(*points))
+
+
+def with_unit_spread(samples: Sequence[Sample]) -> list[Sample]:
+    """Features whose root-mean-square distance from their mean, over all domains, is 1."""
+    z, _, mass = mixture(samples)
+    spread = float((mass @ (z - mass @ z).square().sum(1)).sqrt())
+    return [sample._replace(z=sample.z / (spread or 1.0)) for sample in samples]
+
+
+def distance_and_floor(own: Sample, rest: Sequence[Sample]) -> tuple[float, float]:
+    """The distance from a domain to the rest, and that from each of the two to itself.
+
+    Samples of one distribution lie apart, and the more so the smaller they are. So both figures
+    are between halves, for which the two sides give equally many rows, and they can be compared.
+    """
+    each = max(2, min(len(own.z) // len(rest), *(len(sample.z) for sample in rest)))
+    p = own.halves(each * len(rest))
+    q = [mixture(parts) for parts in zip(*(sample.halves(each) for sample in rest), strict=True)]
+    across = joint_distance(p[0], q[0]) + joint_distance(p[1], q[1])
+    return across / 2, (joint_distance(*p) + joint_distance(*q)) / 2
+
+
+class Scored(NamedTuple):
+    """A domain's sample with true labels, and the classifier's log-probabilities."""
+
+    sample: Sample
+    log_probabilities: Tensor
+    labelled: float
+    """α, the share of the domain's training rows that have a label."""
+
+    def observed(self) -> Sample:
+        """α Pᵗ + (1 − α) Pᶠ, whose y gives each row's mass in each class."""
+        mixed = self.log_probabilities.exp().lerp(self.sample.y, self.labelled)
+        return self.sample._replace(y=mixed)
+
+    def label_error(self) -> float:
+        """(1 − α) √(KL / 2): Lemmas 1 and 2, for a diameter of 1."""
+        divergence = -self.log_probabilities[self.sample.y.bool()].mean()
+        return (1 - self.labelled) * math.sqrt(divergence / 2) if self.labelled < 1 else 0.0
+
+    def risk(self) -> float:
+        """The risk under the loss ‖softmax − one-hot‖₂, whose Lipschitz constant κ is 1."""
+        return float((self.log_probabilities.exp() - self.sample.y).norm(dim=1).mean())
+
+
+class Terms(NamedTuple):
+    """The terms of Theorem 1, whose sum bounds the distance between a domain and the rest."""
+
+    own_labels: float
+    classes: float
+    shares: float
+    rest_labels: float
+
+
+def theorem_1(own: Scored, rest: Sequence[Scored]) -> Terms:
+    """Equation 7, with its middle term in two parts.
+
+    As printed, that term is infinite unless the class shares are equal. Here the mass that a
+    class has on both sides moves within the class, and the remainder costs the diameter. With
+    equal shares that is the paper's term.
+    """
+    p, q = own.observed(), mixture([each.observed() for each in rest])
+    everything = torch.cat([p.z, q.z])
+    longest = max(distances(some, everything).max() for some in everything.split(_ROWS_A_BLOCK))
+    diameter, across = math.hypot(longest, math.sqrt(2)), distances(p.z, q.z)
+    within = common = 0.0
+    for ours, theirs in zip(p.y.T * p.mass, q.y.T * q.mass, strict=True):
+        if (share := float(min(ours.sum(), theirs.sum()))) > _NO_MASS:
+            within += share * transport_cost(ours / ours.sum(), theirs / theirs.sum(), across)
+            common += share
+    rest_error = sum(each.label_error() for each in rest) / len(rest)
+    return Terms(
+        diameter * own.label_error(), within, diameter * max(0.0, 1 - common), diameter * rest_error
+    )
+
+
+def lipschitz_bound(head: nn.Module) -> float:
+    """λ, the product of the spectral norms. ReLU and softmax stretch nothing."""
+    weights = (layer.weight for layer in head.modules() if isinstance(layer, nn.Linear))
+    return math.prod(float(torch.linalg.matrix_norm(w.detach().double(), 2)) for w in weights)
+
+
+def theorem_2(
+    own: Scored, rest: Sequence[Scored], distance: float, lipschitz: float
+) -> tuple[float, float]:
+    """The gap in risk, and its bound √(λ² + 1) · W₁: equation 10 without the sampling term."""
+    gap = abs(own.risk() - sum(each.risk() for each in rest) / len(rest))
+    return gap, math.hypot(lipschitz, 1) * distance
 
 
 class HeldOut(NamedTuple):
@@ -74,3 +221,33 @@ def compare(domains: Sequence[HeldOut], lipschitz: float, most: int) -> list[Com
         halves = distance_and_floor(normalised[own], others(normalised, own))
         comparisons.append(Comparison(distance, *halves, *terms, *risks))
     return comparisons
+
+
+def probe_accuracy(features: Sequence[Tensor], seed: int) -> float:
+    """The mean over domains of the share of rows that are recognised. Guessing gets 1 / domains.
+
+    The probe learns from one half of each domain and is tested on the other, both ways round.
+    It sees standardised features, so that shrinking them hides nothing.
+    """
+    deviation, mean = torch.std_mean(torch.cat(list(features)), dim=0)
+    standard = [((z - mean) / deviation.where(deviation > 0, 1)).float() for z in features]
+    right = []
+    with seeded(seed, torch.device("cpu")):
+        for half in (0, 1):
+            probe = _trained([z[half::2] for z in standard])
+            for domain, z in enumerate(standard):
+                right.append((probe.logits(z[1 - half :: 2]).argmax(1) == domain).double().mean())
+    return float(torch.stack(right).mean())
+
+
+def _trained(features: Sequence[Tensor]) -> Network:
+    probe = Network(partial(mlp, width=_WIDTH), features[0].shape[1:], len(features))
+    optimiser = Adam(ParameterGroup(probe, _LR, _DECAY))
+    domains = torch.arange(len(features)).repeat_interleave(_BATCH)
+
+    def loss(step: int) -> Tensor:
+        batch = torch.cat([z[torch.randint(len(z), (_BATCH,))] for z in features])
+        return F.cross_entropy(probe(batch), domains)
+
+    minimise(loss, optimiser, _STEPS)
+    return probe

@@ -9,14 +9,10 @@ import torch
 from torch import Generator, Tensor, nn
 
 from raydal.features.images import Format
-from raydal.invariant.augment import AugmentSettings, augment
-from raydal.invariant.batches import TrainingRows, batches
-from raydal.invariant.measures import Comparison, HeldOut, compare
-from raydal.invariant.probe import probe_accuracy
-from raydal.invariant.regularisers import adaptive_radii
+from raydal.invariant.batches import AugmentSettings, TrainingRows, augment, batches
+from raydal.invariant.measures import Comparison, HeldOut, compare, lipschitz_bound, probe_accuracy
 from raydal.invariant.relevance import gammas_by_depth, relevance
-from raydal.invariant.theorems import lipschitz_bound
-from raydal.invariant.training import Objective, train
+from raydal.invariant.training import Objective, adaptive_radii, train
 from raydal.nn.networks import Network, seeded
 from raydal.nn.training import in_chunks, stream, stream_on
 from raydal.sampling import derive

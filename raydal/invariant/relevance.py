@@ -2,14 +2,17 @@
 
 Each layer keeps its value, but takes the gradient of its γ-weighted copy, scaled to that value.
 Gradient × input is then the rule's relevance, in any network of linear layers, piecewise linear
-activations, pooling and sums.
-"""
+activations, pooling and sums."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_weights
@@ -17,6 +20,17 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 GAMMA = 0.25
 
 _Layer = nn.Conv2d | nn.Linear
+
+COLOURS = (
+    ("#f0f0f0", "#202020"),
+    ("#202020", "#e0e0e0"),
+    ("#f0f0f0", "#b03030"),
+    ("#c03030", "#e0d8c8"),
+    ("#f0e060", "#2848a0"),
+    ("#207838", "#d8d8d8"),
+)
+"""Of the figure and its ground."""
+_CANVAS = 128
 
 
 def _plain(network: nn.Module, kind: type[nn.Module]) -> list[nn.Module]:
@@ -85,3 +99,14 @@ def _with_rules(network: nn.Module, gammas: Mapping[nn.Module, float]) -> Iterat
         for norm in _plain(network, nn.BatchNorm2d):
             hooks.enter_context(norm.register_forward_hook(after_norm))
         yield
+
+
+def colored_digits(height: int, width: int) -> NDArray[np.uint8]:
+    """(colours, 10, 3, height, width)."""
+    font, images = ImageFont.load_default(_CANVAS), []
+    for (figure, ground), digit in itertools.product(COLOURS, "0123456789"):
+        image = Image.new("RGB", (_CANVAS, _CANVAS), ground)
+        middle = _CANVAS / 2, _CANVAS / 2
+        ImageDraw.Draw(image).text(middle, digit, figure, font, "mm", stroke_width=3)
+        images.append(np.asarray(image.resize((width, height))).transpose(2, 0, 1))
+    return np.stack(images).reshape(len(COLOURS), 10, 3, height, width)

@@ -6,10 +6,9 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from raydal.data.limits import FEWEST_ROWS
-from raydal.invariant.augment import AugmentSettings
+from raydal.invariant.batches import AugmentSettings
 from raydal.invariant.critics import CriticSettings
-from raydal.invariant.regularisers import VATSettings
-from raydal.invariant.training import Objective
+from raydal.invariant.training import Objective, VATSettings
 from raydal.settings import JobSettings, Settings
 
 FEWEST_HELD_OUT = 4

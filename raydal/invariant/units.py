@@ -8,22 +8,16 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from raydal.cluster.runner import Runner
 from raydal.errors import InputError
+from raydal.invariant.batches import AugmentSettings
 from raydal.invariant.model import DomainRows, Fitted, Measurement, Model, fit, measure, vat_radii
 from raydal.invariant.problem import Problem
 from raydal.invariant.settings import InvariantSettings
 from raydal.invariant.summary import WeightChoice
 from raydal.invariant.training import Objective
-from raydal.invariant.weighting import (
-    FOLDS,
-    WEIGHTS,
-    by_domain,
-    can_cross_validate,
-    fold_losses,
-    is_harmless,
-)
 from raydal.jobs.user_code import find_function
 from raydal.nn.backbones import BACKBONES, NORMALISED, STORED
 from raydal.nn.networks import MakeEncoder, Network, seeded
@@ -37,6 +31,13 @@ _QUICK_EPOCHS = 40
 _TABLE_STEPS, _IMAGE_STEPS = (1000, 3000), (1000, 8000)
 _FINE_TUNING_RATE = 0.05
 """The part of an annealed learning rate at which fine-tuning starts."""
+
+_WEIGHTS = (0.0, 0.1, 0.6)
+_FOLDS = 3
+_MOST_SCORED = 2000
+_ONE_ERROR = 2.0
+"""The Brier score of a confident mistake."""
+_TOLERATED = 0.01 * _ONE_ERROR
 
 
 class Trained(NamedTuple):
@@ -129,18 +130,22 @@ class Training:
         if critic == "none" or self.settings.critic.weight is not None:
             return self._objective(critic)
         if not can_cross_validate(domains):
-            return self._at_weight(critic, max(WEIGHTS))
+            return self._at_weight(critic, max(_WEIGHTS))
 
         def unit(weight: float, fold: int) -> Unit[Tensors]:
             how = self._at_weight(critic, weight), self.settings.augment, self.steps, self.seed(0)
             call = partial(fold_losses, fold, self.model(), domains, radii, *how)
             return Unit(f"critic {critic}: choosing its weight", call, self.steps, not self.own)
 
-        pending = {w: runner.defer([unit(w, fold) for fold in range(FOLDS)]) for w in WEIGHTS[::-1]}
-        losses = {w: by_domain(pending[w]()) for w in WEIGHTS}
-        weight = max(w for w in WEIGHTS if not w or is_harmless(losses[w], losses[0]))
-        means = [statistics.fmean(float(each.mean()) for each in losses[w]) for w in WEIGHTS]
-        self.choices.append(WeightChoice(critic=critic, weight=weight, tried=WEIGHTS, losses=means))
+        pending = {
+            w: runner.defer([unit(w, fold) for fold in range(_FOLDS)]) for w in _WEIGHTS[::-1]
+        }
+        losses = {w: by_domain(pending[w]()) for w in _WEIGHTS}
+        weight = max(w for w in _WEIGHTS if not w or is_harmless(losses[w], losses[0]))
+        means = [statistics.fmean(float(each.mean()) for each in losses[w]) for w in _WEIGHTS]
+        self.choices.append(
+            WeightChoice(critic=critic, weight=weight, tried=_WEIGHTS, losses=means)
+        )
         return self._at_weight(critic, weight)
 
     def models(self, critics: Sequence[str], runner: Runner) -> list[Trained]:
@@ -203,3 +208,48 @@ class Training:
         )
         calls = (partial(measure, self.model(each), *how) for each in models)
         return [Unit("measuring", call, stored=not self.own) for call in calls]
+
+
+def can_cross_validate(domains: Sequence[DomainRows]) -> bool:
+    """Whether every domain has labels. Nothing shows what the critic does for one without."""
+    return all((rows.labels >= 0).sum() >= _FOLDS for rows in domains)
+
+
+def fold_losses(
+    fold: int,
+    model: Model,
+    domains: Sequence[DomainRows],
+    radii: Sequence[Tensor],
+    objective: Objective,
+    augmentation: AugmentSettings,
+    steps: int,
+    seed: int,
+) -> Tensors:
+    """The Brier score of each row of a fold, by domain, after training without their labels."""
+    hidden = [(rows, (rows.labels >= 0).nonzero()[fold::_FOLDS, 0]) for rows in domains]
+    shown = [rows._replace(labels=rows.labels.index_fill(0, some, -1)) for rows, some in hidden]
+    fitted = fit(model, shown, radii, objective, augmentation, steps, [1.0] * len(domains), seed)
+    network = model._replace(state=fitted.state).network(domains[0].x.device)
+
+    def losses(rows: DomainRows, some: Tensor) -> Tensor:
+        probabilities = rows._replace(x=rows.x[some]).through(network).softmax(1)
+        return (probabilities - F.one_hot(rows.labels[some], network.classes)).square().sum(1)
+
+    return {str(n): losses(rows, some[:_MOST_SCORED]) for n, (rows, some) in enumerate(hidden)}
+
+
+def by_domain(folds: Sequence[Tensors]) -> list[Tensor]:
+    """Each domain's losses in all folds."""
+    return [torch.cat([fold[str(n)] for fold in folds]) for n in range(len(folds[0]))]
+
+
+def is_harmless(losses: Sequence[Tensor], without: Sequence[Tensor]) -> bool:
+    """Whether the rows' `losses` show that a critic costs all domains together at most a point.
+
+    The limit is two standard errors, and one more mistake in the domain with the fewest labels.
+    So with few labels the critic must be seen to help.
+    """
+    excess = [own - plain for own, plain in zip(losses, without, strict=True)]
+    mean = sum(each.mean() for each in excess)
+    error = torch.stack([each.var() / len(each) for each in excess]).sum().sqrt()
+    return bool(mean + 2 * error + _ONE_ERROR / min(map(len, excess)) <= _TOLERATED)

@@ -20,9 +20,10 @@ from raydal.certify.certificate import (
     split_count,
     split_rows,
 )
+from raydal.certify.diagnostics import margins
 from raydal.certify.features import choose_dim
-from raydal.certify.margin import margins
-from raydal.certify.rival import Evidence, two_sample_accuracy
+from raydal.certify.rival import Evidence
+from raydal.certify.two_sample import two_sample_accuracy
 from raydal.nn.orthogonal import haar
 from raydal.nn.projection import Spread
 

@@ -11,9 +11,9 @@ from planted import PLANTED, skewed
 from samples import certify, clusters, codes, streams
 
 import raydal
-from raydal.certify.deform import deform
 from raydal.certify.features import choose_features
 from raydal.certify.settings import paper
+from raydal.certify.splits import deform
 
 
 @pytest.fixture

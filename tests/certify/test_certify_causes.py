@@ -12,8 +12,8 @@ from samples import certify, clusters, codes
 
 from raydal.certify.certificate import _whitening
 from raydal.certify.moments import MomentObjective
-from raydal.certify.rank_moments import mismatch, terms
-from raydal.certify.series import memory
+from raydal.certify.splits import correlation_length
+from raydal.certify.two_sample import mismatch, terms
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def rng():
 def test_a_series_memory_is_near_its_closed_form(rng, correlation):
     x = np.c_[series(rng, 60_000, 1, correlation), rng.normal(size=(60_000, 4))]
     expected = np.log(0.05) / np.log(abs(correlation))
-    assert expected / 4 < memory(x, np.zeros(len(x))) < 2 * expected
+    assert expected / 4 < correlation_length(x, np.zeros(len(x))) < 2 * expected
 
 
 @given(st.integers(0, 999), st.sampled_from(["none", "column", "class", "hidden class", "cycle"]))
@@ -35,7 +35,7 @@ def test_sorting_is_no_dependence(seed, by):
     turn = scipy.stats.rankdata(labels, "ordinal") - scipy.stats.rankdata(labels, "min")
     key = {"none": 0 * labels, "column": x[:, 1], "cycle": turn}.get(by, labels)
     order = np.argsort(key, kind="stable")
-    assert memory(x[order], labels[order] * (by == "class")) == 1
+    assert correlation_length(x[order], labels[order] * (by == "class")) == 1
 
 
 def test_a_symmetric_series_is_not_certified_by_its_own_sample(rng):

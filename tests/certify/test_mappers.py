@@ -7,12 +7,12 @@ import torch
 from planted import skewed
 from samples import streams
 
-from raydal.certify.deform import deform
 from raydal.certify.likelihood import parts_for, refine
 from raydal.certify.mappers import MomentMapper
 from raydal.certify.mixture import Mixture, Sample, fit_mixture
 from raydal.certify.moments import Candidates, MomentObjective
 from raydal.certify.settings import CertifySettings
+from raydal.certify.splits import deform
 from raydal.data.named import NAMED
 from raydal.nn.orthogonal import haar
 from raydal.nn.projection import Spread

@@ -13,13 +13,15 @@ from torch.nn import functional as F
 
 from raydal.invariant.batches import TrainingRows, batches
 from raydal.invariant.critics import Critic, Critics, CriticSettings
-from raydal.invariant.regularisers import (
+from raydal.invariant.training import (
+    Objective,
     adaptive_radii,
     entropy,
+    losses,
+    train,
     virtual_adversarial,
     virtual_mixup,
 )
-from raydal.invariant.training import Objective, losses, train
 from raydal.nn.backbones import table_mlp
 from raydal.nn.networks import Network
 from raydal.nn.training import stream
@@ -195,7 +197,7 @@ def test_mixup_costs_a_linear_network_nothing():
 
 
 def test_the_adaptive_radius_is_a_quarter_of_the_way_to_the_tenth_neighbour(monkeypatch):
-    monkeypatch.setattr("raydal.invariant.regularisers._MOST_NEIGHBOURS", 60)
+    monkeypatch.setattr("raydal.invariant.training._MOST_NEIGHBOURS", 60)
     x = torch.randn(100, 2, 3, 3)
     distances = cdist(2 * x.flatten(1), 2 * x[:60].flatten(1))
     np.fill_diagonal(distances, np.inf)

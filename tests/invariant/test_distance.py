@@ -13,10 +13,15 @@ from torch import nn
 from torch.nn import functional as F
 
 from raydal import JobError
-from raydal.invariant.distance import Sample, joint_distance, mixture
-from raydal.invariant.measures import HeldOut, compare
-from raydal.invariant.probe import probe_accuracy
-from raydal.invariant.theorems import lipschitz_bound
+from raydal.invariant.measures import (
+    HeldOut,
+    Sample,
+    compare,
+    joint_distance,
+    lipschitz_bound,
+    mixture,
+    probe_accuracy,
+)
 
 SEEDS = st.integers(0, 10_000)
 
@@ -40,7 +45,7 @@ def test_the_distance_is_that_of_the_best_assignment(seed, rows, times):
 
 
 def test_a_solver_that_stops_early_gives_no_number(monkeypatch):
-    monkeypatch.setattr("raydal.invariant.distance._MOST_PIVOTS", 5)
+    monkeypatch.setattr("raydal.invariant.measures._MOST_PIVOTS", 5)
     with pytest.raises(JobError, match="did not converge"):
         joint_distance(sample(50), sample(50))
 

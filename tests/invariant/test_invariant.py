@@ -17,7 +17,7 @@ from raydal import InputError, JobError
 from raydal.cli.main import main
 from raydal.invariant import model
 from raydal.invariant.settings import PRESETS
-from raydal.invariant.weighting import is_harmless
+from raydal.invariant.units import is_harmless
 from raydal.nn.backbones import imagenet_resnet18
 
 STEADY = {"steps": 1000, "lr": 3e-4, "width": 32}

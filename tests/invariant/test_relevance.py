@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from raydal.invariant.augment import AugmentSettings, augment
+from raydal.invariant.batches import AugmentSettings, augment
 from raydal.invariant.relevance import gammas_by_depth, relevance
 from raydal.nn.backbones import BACKBONES
 from raydal.nn.training import stream
