@@ -24,7 +24,7 @@ def check_vectors(domain: Rows) -> None:
             "with --id, and leave out the rest with --drop"
         )
     if domain.gaps.any():
-        names = [name for name, gaps in zip(domain.names, domain.gaps, strict=True) if gaps]
+        names = [name for name, missing in zip(domain.names, domain.gaps, strict=True) if missing]
         raise InputError(f"{domain.name} lacks values in {listed(names)}: remove those rows")
 
 

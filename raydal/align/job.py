@@ -1,14 +1,13 @@
 """The settings of `align`, and what either way of aligning gives."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import torch
 from pydantic import Field, PositiveInt
-from scipy.stats import binomtest
 from torch import Generator, Tensor
 
 from raydal.align import methods as alignment
@@ -27,8 +26,9 @@ from raydal.nn.training import stream
 from raydal.records import data_notices
 from raydal.runs.folder import Run
 from raydal.runs.predictor import PredictorRecord, Reading
-from raydal.sampling import derive
+from raydal.sampling import assign_folds, derive
 from raydal.settings import JobSettings
+from raydal.stats import interval
 from raydal.units import Unit
 
 _MOST_COLUMNS = 4096
@@ -38,11 +38,11 @@ _FITS: dict[Method, Callable[[Tensor, Tensor, Pairs, Generator], Affine]] = {
     "grown": alignment.grown,
 }
 _FOLDS, _MOST_TESTED = 3, 700
-_AMPLE = 8
+_AMPLE_PAIRS_A_DIM = 8
 """With so many pairs a dimension, unpaired rows have nothing to add."""
 _STRETCHES, _STRETCH_MUST_GAIN = (1.0, 1.5, 2.0), 0.05
 """Rows near B's mean are the nearest to too many others. A stretch moves the mapped rows away."""
-_MOST, _NEARLY_ALL, _CLOSE = 0.5, 0.9, 0.25
+_MAJORITY, _NEARLY_ALL, _SMALL_ERROR = 0.5, 0.9, 0.25
 _FEWEST_UNPAIRED_ROWS = 100
 _SAME_ITEMS_BELOW, _SAME_MAP_FROM = 0.25, 0.9
 _PAIRS_FOR_WIDE_ROWS = 100
@@ -60,9 +60,11 @@ class Outcome(NamedTuple):
     reason: str
     pairs_needed: int | None
     method: Method
-    map: Affine | None = None
-    figures: Mapping[str, Any] = {}
-    """More fields of the summary."""
+    found_first: float | None = None
+    found_first_interval: tuple[float, float] | None = None
+    methods: Sequence[MethodFigures] = ()
+    separation: float | None = None
+    agreement: float | None = None
 
 
 PRESETS = dict.fromkeys(["quick", "paper"], AlignSettings)
@@ -73,57 +75,50 @@ class AlignJob:
         for domain in (a, b):
             _check(domain, paired=pairs is not None)
         (a,), (coding,), self.columns, _ = alone(a)
-        self.reading, self.notices = (
-            Reading(layout=a.layout, coding=coding),
-            data_notices(a.notes, b.notes),
-        )
+        self.reading = Reading(layout=a.layout, coding=coding)
+        self.notices = data_notices(a.notes, b.notes)
         self.domains, self.pairs, self.settings = (coding(a), b), pairs, settings
         digest = None if pairs is None else hashlib.sha256(pairs.tobytes()).hexdigest()
         self.record = describe("align", settings, (a, False), (b, False), pairs=digest)
 
     def run(self, runner: Runner) -> Run:
-        (a, in_a, from_a), (b, in_b, from_b) = map(self._sample, range(2))
-        outcome = (
+        (a, paired_a, scale_a), (b, paired_b, scale_b) = map(self._sample, range(2))
+        found, outcome = (
             _align_without_pairs(a, b, self.settings, runner)
             if self.pairs is None
-            else _align_with_pairs(a, b, Pairs(in_a, in_b), self.settings, runner)
+            else _align_with_pairs(a, b, Pairs(paired_a, paired_b), self.settings, runner)
         )
-        assert outcome.map
         summary = AlignSummary(
             source=self.domains[0].name,
             target=self.domains[1].name,
             widths=(a.shape[1], b.shape[1]),
             rows=(len(a), len(b)),
-            pairs=len(in_a),
-            verdict=outcome.verdict,
-            reason=outcome.reason,
-            pairs_needed=outcome.pairs_needed,
-            method=outcome.method,
-            **outcome.figures,
+            pairs=len(paired_a),
+            **outcome._asdict(),
             columns=self.columns,
             warnings=self.notices,
         )
-        mean, matrix, offset = (each.double().contiguous().numpy() for each in outcome.map)
+        mean, matrix, offset = (each.double().contiguous().numpy() for each in found)
         arrays = {
-            "mean": mean * from_a,
-            "matrix": matrix * from_b / from_a,
-            "offset": offset * from_b,
-            **space_arrays(a.double().numpy() * from_a),
+            "mean": mean * scale_a,
+            "matrix": matrix * scale_b / scale_a,
+            "offset": offset * scale_b,
+            **space_arrays(a.double().numpy() * scale_a),
         }
         predictor = PredictorRecord(classes=[], shape=a.shape[1:], reading=self.reading, parts=[])
         return Run(summary, self.record, weights={"map": arrays}, predictor=predictor)
 
     def _sample(self, side: int) -> tuple[Tensor, Tensor, float]:
-        """Shuffled rows in units of their spread, the paired ones' places there, and that unit."""
+        """Shuffled rows in units of their spread, the paired ones' positions there, and that scale."""
         x = self.domains[side].x
         known = np.zeros(0, np.int64) if self.pairs is None else self.pairs[:, side]
         order = torch.randperm(len(x), generator=stream(derive(self.settings.seed, "rows", side)))
         kept = np.isin(rows := order.numpy(), known) | (np.arange(len(x)) < self.settings.rows)
-        places = np.empty(len(x), np.int64)
-        places[rows[kept]] = np.arange(kept.sum())
+        positions = np.empty(len(x), np.int64)
+        positions[rows[kept]] = np.arange(kept.sum())
         sample = torch.from_numpy(x[rows[kept]]).double()
-        unit = float(sample.var(0).mean().sqrt()) or 1.0
-        return (sample / unit).float(), torch.from_numpy(places[known]), unit
+        scale = float(sample.var(0).mean().sqrt()) or 1.0
+        return (sample / scale).float(), torch.from_numpy(positions[known]), scale
 
 
 def _check(domain: Rows, *, paired: bool) -> None:
@@ -144,13 +139,14 @@ def _check(domain: Rows, *, paired: bool) -> None:
 
 def _align_with_pairs(
     a: Tensor, b: Tensor, pairs: Pairs, settings: AlignSettings, runner: Runner
-) -> Outcome:
+) -> tuple[Affine, Outcome]:
     count, width = len(pairs.a), min(a.shape[1], b.shape[1])
-    folds = torch.randperm(count, generator=stream(derive(settings.seed, "folds"))) % _FOLDS
+    order = torch.randperm(count, generator=stream(derive(settings.seed, "folds")))
+    folds = torch.from_numpy(assign_folds(np.arange(count), _FOLDS))[order]
 
     def fit(method: Method, without: int) -> Unit[Affine]:
         generator = stream(derive(settings.seed, method, without))
-        known = Pairs(*(rows[folds != without] for rows in pairs))
+        known = pairs.take(folds != without)
         call = (
             partial(alignment.unpaired, a, b, settings.restarts, False, generator)
             if method == "unpaired"
@@ -158,26 +154,28 @@ def _align_with_pairs(
         )
         return Unit(f"fitting: {method}", call, threadable=True)
 
-    methods: list[Method] = [m for m in _FITS if m != "grown" or count < _AMPLE * width]
+    methods: list[Method] = [m for m in _FITS if m != "grown" or count < _AMPLE_PAIRS_A_DIM * width]
     fitted = {m: runner.defer([fit(m, fold) for fold in range(_FOLDS)]) for m in methods}
-    whole = {"unpaired": runner.defer([fit("unpaired", _FOLDS)])} if count < 2 * width else {}
-    tests = [Pairs(*(rows[folds == f][:_MOST_TESTED] for rows in pairs)) for f in range(_FOLDS)]
+    without_pairs = (
+        {"unpaired": runner.defer([fit("unpaired", _FOLDS)])} if count < 2 * width else {}
+    )
+    tests = [pairs.take(folds == fold).take(slice(_MOST_TESTED)) for fold in range(_FOLDS)]
     figures = [_figures(method, maps(), a, b, tests) for method, maps in fitted.items()]
-    figures += [_figures("unpaired", maps() * _FOLDS, a, b, tests) for maps in whole.values()]
+    figures += [
+        _figures("unpaired", maps() * _FOLDS, a, b, tests) for maps in without_pairs.values()
+    ]
 
     best = max(figures, key=lambda each: (each.found_first + each.found_near, -each.error))
     (found,) = (
-        whole[best.method]() if best.method in whole else runner.run([fit(best.method, _FOLDS)])
+        without_pairs[best.method]()
+        if best.method in without_pairs
+        else runner.run([fit(best.method, _FOLDS)])
     )
     tested = sum(len(each.a) for each in tests)
-    interval = binomtest(round(best.found_first * tested), tested).proportion_ci()
-    return _judged(best, count, width, len(b))._replace(
-        map=found.stretched(best.stretch),
-        figures={
-            "found_first": best.found_first,
-            "found_first_interval": (interval.low, interval.high),
-            "methods": figures,
-        },
+    return found.stretched(best.stretch), _paired_verdict(best, count, width, len(b))._replace(
+        found_first=best.found_first,
+        found_first_interval=interval(best.found_first, tested),
+        methods=figures,
     )
 
 
@@ -203,23 +201,27 @@ def _figures(
     return next(each for each in tried if each.found_first > most - _STRETCH_MUST_GAIN)
 
 
-def _judged(best: MethodFigures, count: int, width: int, rows: int) -> Outcome:
+def _paired_verdict(best: MethodFigures, count: int, width: int, rows: int) -> Outcome:
     first = (
         f"Of held-out pairs, {best.found_first:.0%} find their counterpart first among {rows:,} "
         f"rows, and {best.found_near:.0%} in the nearest 1%."
     )
-    if best.found_first >= _MOST or (best.found_near >= _NEARLY_ALL and best.error <= _CLOSE):
+    if best.found_first >= _MAJORITY or (
+        best.found_near >= _NEARLY_ALL and best.error <= _SMALL_ERROR
+    ):
         return Outcome("aligned", first, None, best.method)
-    needed = min(max(4 * count, min(100, 3 * width)), _AMPLE * width)
+    needed = min(max(4 * count, min(100, 3 * width)), _AMPLE_PAIRS_A_DIM * width)
     more = needed if needed > count else None
     advice = f"Bring about {more:,} pairs." if more else "More pairs will not help a linear map."
-    if best.found_near >= _MOST:
+    if best.found_near >= _MAJORITY:
         return Outcome("approximate", f"{first} {advice}", more, best.method)
     check = "Check that each pair is one item, and that row numbers count from 0."
     return Outcome("failed", f"{first} {check} {advice}", more, best.method)
 
 
-def _align_without_pairs(a: Tensor, b: Tensor, settings: AlignSettings, runner: Runner) -> Outcome:
+def _align_without_pairs(
+    a: Tensor, b: Tensor, settings: AlignSettings, runner: Runner
+) -> tuple[Affine, Outcome]:
     """The rows are in random order. The rivals are the runner-up, and the maps of the halves."""
     halves = [(x, y, False) for x, y in zip(a.chunk(2), b.chunk(2), strict=True)]
     calls = [
@@ -233,27 +235,31 @@ def _align_without_pairs(a: Tensor, b: Tensor, settings: AlignSettings, runner: 
     fitting = [each for each, found in zip(others, theirs, strict=True) if found <= NEAR_ALIGNS_AT]
     agreement = min((alignment.agreement(best, each, a) for each in fitting), default=None)
 
-    needed = min(_PAIRS_FOR_WIDE_ROWS, 10 + 2 * min(a.shape[1], b.shape[1]))
-    bring = f"Bring about {needed} items that are in both, as --pairs."
-    outcome = partial(Outcome, method="unpaired", map=best)
-    figures = {"separation": separation, "agreement": agreement}
     if alignment.nearness(best(a), b) < _SAME_ITEMS_BELOW:
         reason = "The two hold the same items: most mapped rows land right on a row of the other."
-        return outcome("aligned", reason, None, figures={"separation": separation})
+        return best, Outcome("aligned", reason, None, "unpaired", separation=separation)
+    outcome = _unpaired_verdict(separation, agreement, min(a.shape[1], b.shape[1]))
+    return best, outcome._replace(separation=separation, agreement=agreement)
+
+
+def _unpaired_verdict(separation: float, agreement: float | None, width: int) -> Outcome:
+    """Aligned if the mapped rows mix with B's, and all maps that fit as well agree."""
+    needed = min(_PAIRS_FOR_WIDE_ROWS, 10 + 2 * width)
+    bring = f"Bring about {needed} items that are in both, as --pairs."
     if separation > NEAR_ALIGNS_AT:
         reason = (
             "No map was found under which the rows mix: a mapped row can be told from the others "
             f"{separation:.0%} of the time. That is usual for two different models. {bring}"
         )
-        return outcome("failed", reason, needed, figures=figures)
+        return Outcome("failed", reason, needed, "unpaired")
     if agreement is None:
         reason = f"A map fits, but the rows are too few to show that no other does. {bring}"
-        return outcome("ambiguous", reason, needed, figures=figures)
+        return Outcome("ambiguous", reason, needed, "unpaired")
     if agreement < _SAME_MAP_FROM:
         reason = (
             f"Several maps fit, and they send {1 - agreement:.0%} of the rows to different places. "
             + bring
         )
-        return outcome("ambiguous", reason, needed, figures=figures)
+        return Outcome("ambiguous", reason, needed, "unpaired")
     reason = "The mapped rows mix with the others, and independent searches found the same map."
-    return outcome("aligned", reason, None, figures=figures)
+    return Outcome("aligned", reason, None, "unpaired")

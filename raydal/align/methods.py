@@ -85,19 +85,19 @@ def unpaired(a: Tensor, b: Tensor, restarts: int, runner_up: bool, generator: Ge
     """
     mapper, rows = MomentMapper(mixtures=1), min(len(a), len(b))
     own = [spread.components(spread.deviations()) for spread in map(Spread.of, (a, b))]
-    whole = own[0].rank == own[1].rank == choose_dim(own[0].rank, rows)
-    x, y = (a, b) if whole else (_directions(a), _directions(b))
-    if not whole:
+    keeps_all = own[0].rank == own[1].rank == choose_dim(own[0].rank, rows)
+    x, y = (a, b) if keeps_all else (_directions(a), _directions(b))
+    if not keeps_all:
         own = [Spread.of(each).components() for each in (x, y)]
     dim = choose_dim(min(own[0].rank, own[1].rank), rows)
     first, other = (each.first(dim) for each in own)
     u, v = first.whitening()(x).float(), other.whitening()(y).float()
     found = mapper.restart(u, v, [generator] * restarts)
     found = MomentObjective(u, v).search(found, mapper.steps, generator)
-    leading = found.distinct(1 + runner_up)
+    leading = found.distinct(2 if runner_up else 1)
     tied = leading.maps[1 - leading.scores <= _TIED_WITHIN * (1 - leading.scores[0]).abs()]
     t = tied[-1]
-    if not whole:
+    if not keeps_all:
         start = Isometry.nearest_to(other.spreads[:, None] * t.double() * first.spreads)
         u, v = own[0].rotation()(x).float(), own[1].rotation()(y).float()
         read, write = (grow if runner_up else grow_best)(u, v, start, generator)

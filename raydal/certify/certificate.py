@@ -14,6 +14,7 @@ from torch import Generator, Tensor
 
 from raydal.nn.orthogonal import haar, polar
 from raydal.nn.projection import Projection, Spread
+from raydal.sampling import assign_folds
 
 NO_SYMMETRY_BELOW = math.sqrt(3)
 """Any symmetry but the identity has a power at least this far from the identity."""
@@ -33,9 +34,10 @@ def split_rows(groups: Tensor, count: int, generator: Generator) -> list[Tensor]
     """
     total = int(groups.max()) + 1
     place = torch.randperm(total, generator=generator)[groups]
-    order = place.argsort(stable=True)
-    edges = torch.searchsorted(place[order], torch.arange(1, count + 1) * (total // count))
-    return list(order.tensor_split(edges)[:count])
+    shuffled = place.argsort(stable=True)
+    rows = shuffled[place[shuffled] < total - total % count]
+    folds = torch.from_numpy(assign_folds(groups[rows].numpy(), count, consecutive=True))
+    return [rows[folds == fold] for fold in range(count)]
 
 
 FindMaps = Callable[[Tensor, Sequence[Tensor]], Iterable[Tensor]]

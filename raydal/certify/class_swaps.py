@@ -7,7 +7,7 @@ by such a map, and every resample agrees on it. The symmetry shows once the clas
 import torch
 from torch import Generator, Tensor
 
-from raydal.certify.likelihood import as_affine, parts_for, with_free_shares
+from raydal.certify.likelihood import as_affine, components_for, with_free_priors
 from raydal.certify.mixture import Mixture, Sample, fit_mixture
 from raydal.certify.moments import ASCENT_STEPS, MomentObjective
 from raydal.nn.projection import Spread
@@ -26,26 +26,33 @@ def swaps_classes(x: Tensor, labels: Tensor, aligned: Tensor, generator: Generat
     """`x` is the source, and `aligned` the target under its best map."""
     counts = labels.bincount()
     common = (counts >= _RARE_BELOW * counts.double().mean()).nonzero()[:, 0]
-    each = min(int(counts[common].min()), _MOST_ROWS // len(common))
-    balanced = torch.cat([x[labels == label][:each] for label in common])
+    per_class = min(int(counts[common].min()), _MOST_ROWS // len(common))
+    balanced = torch.cat([x[labels == label][:per_class] for label in common])
     whitening = Spread.of(balanced).components().whitening()
     balanced, target = whitening(balanced).float(), Sample(whitening(aligned[:_MOST_ROWS]).float())
-    if len(common) < 2 or each < 2 or balanced.shape[1] < x.shape[1]:
+    if len(common) < 2 or per_class < 2 or balanced.shape[1] < x.shape[1]:
         return False
 
-    parts = max(1, parts_for(each, x.shape[1]) // 2)
-    fitted = [fit_mixture(Sample(rows), parts, generator) for rows in balanced.split(each)]
-    mixture = Mixture(*map(torch.cat, zip(*fitted, strict=True)))
+    components = max(1, components_for(per_class, x.shape[1]) // 2)
+    fitted = [
+        fit_mixture(Sample(rows), components, generator) for rows in balanced.split(per_class)
+    ]
+    mixture = Mixture(
+        forms=torch.cat([one.forms for one in fitted]),
+        log_weights=torch.cat([one.log_weights for one in fitted]),
+    )
 
     def relabelled(affine: Tensor) -> float:
-        found, usual = (mixture.pulled_back(t).likeliest(target) // parts for t in (affine, same))
+        found, usual = (
+            mixture.pulled_back(t).likeliest(target) // components for t in (affine, identity)
+        )
         return float((found != usual).double().mean())
 
-    same = torch.eye(target.size).to(mixture.forms)
-    _, own = with_free_shares(mixture, len(common), target, same)
+    identity = torch.eye(target.size).to(mixture.forms)
+    _, own = with_free_priors(mixture, len(common), target, identity)
     starts = map(as_affine, _symmetries(balanced, generator))
     for start in [start for start in starts if relabelled(start) >= _RELABELS_FROM][:_TRIED]:
-        affine, likelihood = with_free_shares(mixture, len(common), target, start)
+        affine, likelihood = with_free_priors(mixture, len(common), target, start)
         if likelihood > own - _AS_LIKELY_WITHIN and relabelled(affine) >= _RELABELS_FROM:
             return True
     return False

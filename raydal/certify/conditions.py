@@ -13,7 +13,7 @@ from torch import Generator, Tensor
 from raydal.certify.moments import axes, rotated, third_moment
 from raydal.nn.projection import Spread
 
-STANDARD_ERRORS = 3.0
+_STANDARD_ERRORS = 3.0
 """How far a figure must be from its noise to count."""
 
 _ORDERS = (3, 5, 7)
@@ -24,10 +24,10 @@ _SWEEPS = 200
 _ROUNDING = 1e-9
 
 
-def noise_level(draws: Tensor) -> Tensor:
+def _noise_level(draws: Tensor) -> Tensor:
     """What a size that is all noise stays below, from bootstrap draws along the first axis."""
     mean = draws.mean(0)
-    return mean + STANDARD_ERRORS * ((draws - mean).square().sum(0) / (len(draws) - 1)).sqrt()
+    return mean + _STANDARD_ERRORS * ((draws - mean).square().sum(0) / (len(draws) - 1)).sqrt()
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class SecondMomentConditions:
     @property
     def skewed(self) -> NDArray[np.bool_]:
         """Whether the distribution is asymmetric along each eigenvector."""
-        return np.abs(self.odd_moments) > STANDARD_ERRORS * self.standard_errors
+        return np.abs(self.odd_moments) > _STANDARD_ERRORS * self.standard_errors
 
     @property
     def holds(self) -> bool:
@@ -74,24 +74,24 @@ def check_second_moments(x: Tensor, resamples: int, generator: Generator) -> Sec
     eigenvalues = components.spreads.square()
     gaps, moments = [], []
     for _ in range(resamples):
-        resample = y[torch.randint(len(y), (len(y),), generator=generator)]
+        (resample,) = _resample([y], generator)
         resample -= resample.mean(0)
         covariance = resample.T @ resample / len(y)
         # Two equal eigenvalues would be split by the gap of their 2 × 2 block of the error.
         error = covariance - eigenvalues.diag()
         gaps.append(torch.hypot(error.diagonal().diff(), 2 * error.diagonal(1)))
-        axes = torch.linalg.eigh(covariance).eigenvectors.flip(1)
-        moments.append(_odd_moments(resample @ (axes * axes.diagonal().sign())))
+        eigenvectors = torch.linalg.eigh(covariance).eigenvectors.flip(1)
+        moments.append(_odd_moments(resample @ (eigenvectors * eigenvectors.diagonal().sign())))
 
     odd, errors = _odd_moments(y), torch.stack(moments).std(0)
     clearest = (odd.abs() / errors).nan_to_num().argmax(0)
     axis = torch.arange(len(clearest))
     return SecondMomentConditions(
-        eigenvalues.numpy(),
-        noise_level(torch.stack(gaps)).numpy(),
-        np.array(_ORDERS)[clearest.numpy()],
-        odd[clearest, axis].numpy(),
-        errors[clearest, axis].numpy(),
+        eigenvalues=eigenvalues.numpy(),
+        gap_noise=_noise_level(torch.stack(gaps)).numpy(),
+        orders=np.array(_ORDERS)[clearest.numpy()],
+        odd_moments=odd[clearest, axis].numpy(),
+        standard_errors=errors[clearest, axis].numpy(),
     )
 
 
@@ -163,7 +163,7 @@ def _whiten(
     pair = _pair_moment(views)
     errors = [_pair_moment(_resample(views, generator)) - pair for _ in range(resamples)]
     values, vectors = torch.linalg.eigh(pair)
-    shared = values > noise_level(torch.linalg.matrix_norm(torch.stack(errors), ord=2))
+    shared = values > _noise_level(torch.linalg.matrix_norm(torch.stack(errors), ord=2))
     roots, vectors = values[shared].sqrt(), vectors[:, shared]
     return [view @ (vectors / roots) for view in views], components.colouring() @ (vectors * roots)
 
@@ -232,23 +232,30 @@ def check_third_moments(
     """Test the three conditions on one view, or on three exchangeable ones, each (rows, d)."""
     views, colouring = _whiten([view.double() for view in views], resamples, generator)
     columns, dim = colouring.shape
-    nothing = ThirdMomentConditions(
-        dim, 0, np.zeros(0), np.zeros((0, columns)), 1.0, 1.0, False, np.zeros(0, bool)
+    rank_zero = ThirdMomentConditions(
+        dim=dim,
+        rank=0,
+        weights=np.zeros(0),
+        factors=np.zeros((0, columns)),
+        residual=1.0,
+        noise=1.0,
+        unique=False,
+        distinct=np.zeros(0, bool),
     )
     if not dim:
-        return nothing
+        return rank_zero
     moment = _whitened_moment(views)
     # The draws only measure the noise, which is far above the rounding of float32.
     resampled = (_resample(views, generator) for _ in range(resamples))
     draws = torch.stack([_whitened_moment(each, torch.float32) for each in resampled])
-    floor = noise_level(torch.linalg.matrix_norm((draws - moment).flatten(2), ord=2)) + _ROUNDING
+    floor = _noise_level(torch.linalg.matrix_norm((draws - moment).flatten(2), ord=2)) + _ROUNDING
     rank = int((torch.linalg.svdvals(moment.flatten(1)) > floor).sum())
     if not rank:
-        return nothing
+        return rank_zero
 
     basis = axes(moment)[:, :rank]
     core, cores = rotated(moment, basis), rotated(draws, basis)
-    noise = float(noise_level((cores - core).flatten(1).norm(dim=1))) + _ROUNDING
+    noise = float(_noise_level((cores - core).flatten(1).norm(dim=1))) + _ROUNDING
     weights, factors, residual = _shortest_decomposition(core, noise, generator)
     order = weights.argsort(descending=True)
     weights, factors = weights[order], factors[:, order]
@@ -258,20 +265,20 @@ def check_third_moments(
         refits = [_decompose(each, factors) for each in cores]
         drifts = torch.stack([refit[1] - factors for refit in refits])
         unique = (
-            _independence(factors) > noise_level(torch.linalg.matrix_norm(drifts, ord=2)).item()
+            _independence(factors) > _noise_level(torch.linalg.matrix_norm(drifts, ord=2)).item()
         )
         redrawn = torch.stack([refit[0] for refit in refits])
         errors = (redrawn[:, :, None] - redrawn[:, None]).std(0)
-        tied = (weights[:, None] - weights).abs() <= STANDARD_ERRORS * errors + _ROUNDING
+        tied = (weights[:, None] - weights).abs() <= _STANDARD_ERRORS * errors + _ROUNDING
         distinct = (tied.sum(1) == 1) & unique
     size = float(core.norm())
     return ThirdMomentConditions(
-        dim,
-        rank,
-        weights.numpy(),
-        (colouring @ basis @ factors).T.numpy(),
-        residual / size,
-        noise / size,
-        unique,
-        distinct.numpy(),
+        dim=dim,
+        rank=rank,
+        weights=weights.numpy(),
+        factors=(colouring @ basis @ factors).T.numpy(),
+        residual=residual / size,
+        noise=noise / size,
+        unique=unique,
+        distinct=distinct.numpy(),
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import torch
@@ -30,13 +30,18 @@ def second_moments(x: Tensor, seed: int) -> Tensors:
     return {name: torch.tensor(value) for name, value in fields.items()}
 
 
-def third_moments(x: Tensor, seed: int) -> Tensors:
+def third_moments(x: Tensor, seed: int) -> ThirdMoments:
     found = check_third_moments([x.cpu()], _RESAMPLES, stream(seed))
-    derived = {"terms": len(found.weights), "pinned_dim": found.pinned.shape[1]}
-    return {
-        name: torch.tensor(derived[name] if name in derived else getattr(found, name))
-        for name in ThirdMoments.model_fields
-    }
+    return ThirdMoments(
+        holds=found.holds,
+        rank=found.rank,
+        terms=len(found.weights),
+        residual=found.residual,
+        noise=found.noise,
+        unique=found.unique,
+        distinct_weights=found.distinct_weights,
+        pinned_dim=found.pinned.shape[1],
+    )
 
 
 def moment_conditions(
@@ -44,19 +49,16 @@ def moment_conditions(
 ) -> Callable[[], tuple[Diagnostics, pa.Table]]:
     """Defer the checks of Propositions 3.2 and 3.3 on independent whitened rows."""
     z = torch.cat([part[:_MOMENT_ROWS].clone() for part in parts])[:_MOMENT_ROWS]
-    units = [
-        Unit(
-            "moment conditions",
-            partial(function, x, derive(seed, function.__name__)),
-            threadable=True,
-        )
-        for function, x in [(third_moments, z), (second_moments, z @ unwhiten.T)]
+    third = partial(third_moments, z, derive(seed, "third_moments"))
+    second = partial(second_moments, z @ unwhiten.T, derive(seed, "second_moments"))
+    units: list[Unit[Any]] = [
+        Unit("moment conditions", call, threadable=True) for call in (third, second)
     ]
     results = runner.defer(units)
     return lambda: _conditions(z, *results())
 
 
-def _conditions(z: Tensor, third: Tensors, second: Tensors) -> tuple[Diagnostics, pa.Table]:
+def _conditions(z: Tensor, third: ThirdMoments, second: Tensors) -> tuple[Diagnostics, pa.Table]:
     distinct, skewed = second["distinct"], second["skewed"]
     diagnostics = Diagnostics(
         rows=len(z),
@@ -67,7 +69,7 @@ def _conditions(z: Tensor, third: Tensors, second: Tensors) -> tuple[Diagnostics
             axes=len(skewed),
             skewed_axes=int(skewed.sum()),
         ),
-        third_moments=ThirdMoments.model_validate({k: v.item() for k, v in third.items()}),
+        third_moments=third,
     )
     axes = {
         "eigenvalue": second["eigenvalues"].numpy(),
@@ -81,7 +83,7 @@ def _conditions(z: Tensor, third: Tensors, second: Tensors) -> tuple[Diagnostics
     return diagnostics, pa.table(axes)
 
 
-class Labelled(NamedTuple):
+class LabelledRows(NamedTuple):
     """The rows that have a label, and a random sample of them as queries."""
 
     rows: Tensor
@@ -90,13 +92,15 @@ class Labelled(NamedTuple):
     queries: Tensor
 
     @classmethod
-    def of(cls, z: Tensor, labels: Tensor, seed: int) -> "Labelled | None":
+    def of(cls, z: Tensor, labels: Tensor, seed: int) -> "LabelledRows | None":
         """None unless there are two classes or more."""
         rows = (labels >= 0).nonzero()[:, 0]
         if len(labels[rows].unique()) < 2:
             return None
         queries = torch.randperm(len(rows), generator=stream(derive(seed, "queries")))[:_QUERIES]
-        return cls(rows, z if len(rows) == len(z) else z[rows], labels[rows], queries)
+        return cls(
+            rows=rows, z=z if len(rows) == len(z) else z[rows], labels=labels[rows], queries=queries
+        )
 
     def margins(self, runner: Runner) -> Callable[[], Tensor]:
         queries = self.z[self.queries], self.labels[self.queries]
@@ -108,10 +112,12 @@ class Labelled(NamedTuple):
     def swaps(self, mapped: Tensor, classes: Sequence[int | str]) -> list[ClassSwap]:
         """The classes whose rows, once `mapped`, land in another class more than in their own."""
         moves = _class_moves(self.z, self.labels, self.queries, mapped[self.rows[self.queries]])
-        shares, places = moves.max(1)
+        shares, destinations = moves.max(1)
         return [
             ClassSwap(label=classes[start], becomes=classes[end], share=round(share, 4))
-            for start, (end, share) in enumerate(zip(places.tolist(), shares.tolist(), strict=True))
+            for start, (end, share) in enumerate(
+                zip(destinations.tolist(), shares.tolist(), strict=True)
+            )
             if share > moves[start, start]
         ]
 
@@ -135,8 +141,8 @@ def margins(queries: Tensor, query_labels: Tensor, rows: Tensor, labels: Tensor)
     queries, rows = F.normalize(queries, dim=1), F.normalize(rows, dim=1)
     distances = queries.new_full((len(queries),), torch.inf)
     for label in query_labels.unique():
-        asking, others = queries[query_labels == label], rows[labels != label]
+        of_label, others = queries[query_labels == label], rows[labels != label]
         if len(others):
-            gaps = asking - others[nearest(asking, others)]
-            distances[query_labels == label] = torch.linalg.vector_norm(gaps, dim=1)
+            differences = of_label - others[nearest(of_label, others)]
+            distances[query_labels == label] = torch.linalg.vector_norm(differences, dim=1)
     return distances

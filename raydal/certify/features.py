@@ -37,8 +37,8 @@ def choose_dim(rank: int, rows: int) -> int:
 
 def choose_grown_dim(components: Components, rows: int) -> int:
     """As many components as hold most of the variance, where the rows suffice to grow a map."""
-    shares = components.spreads.square().cumsum(0)
-    most = int((shares < _GROWN_VARIANCE * shares[-1]).sum()) + 1
+    cumulative = components.spreads.square().cumsum(0)
+    most = int((cumulative < _GROWN_VARIANCE * cumulative[-1]).sum()) + 1
     return min(most, rows // _ROWS_A_GROWN_DIM, MOST_GROWN_DIM)
 
 
@@ -89,10 +89,10 @@ def choose_features(
         raise InputError(f"dim is {dim}, but a row has only {len(spread.mean)} values")
     by_rule = choose_dim(standardised.rank, len(first))
     wanted = dim if dim and min(dim, standardised.rank) <= MOST_DIM else by_rule
-    whole = wanted >= standardised.rank
-    notes = _check_units(first, name) if standardise is None and not whole else []
-    components = standardised if standardise or whole else spread.components()
-    lossless = whole and all(_spans(standardised, x) for x in splits[1:])
+    keeps_all = wanted >= standardised.rank
+    notes = _check_units(first, name) if standardise is None and not keeps_all else []
+    components = standardised if standardise or keeps_all else spread.components()
+    lossless = keeps_all and all(_spans(standardised, x) for x in splits[1:])
     kept = min(wanted, components.rank)
     label_dim = min(dim or max(kept, choose_grown_dim(components, len(first))), components.rank)
     if (dim or 0) > components.rank:
@@ -107,22 +107,28 @@ def choose_features(
             f"a verdict can cover at most {MOST_DIM} dimensions, so it is about the leading "
             f"{kept}. The label bound, which needs labels, uses all {label_dim}"
         )
-    return Features(components, kept, lossless, label_dim, tuple(notes))
+    return Features(
+        components=components, dim=kept, lossless=lossless, label_dim=label_dim, notes=tuple(notes)
+    )
 
 
 def _redundant(spread: Spread, rank: int, name: Callable[[int], str]) -> str:
     """A note on the columns that add no dimension."""
     constant = (spread.covariance.diagonal() == 0).nonzero()[:, 0].tolist()
     dependent = len(spread.mean) - len(constant) - rank
-    kinds = [f"constant in the first split ({_named(constant, name)})"] * bool(constant)
-    kinds += ["duplicates or linear combinations of others"] * bool(dependent)
+    kinds = []
+    if constant:
+        kinds.append(f"constant in the first split ({_named(constant, name)})")
+    if dependent:
+        kinds.append("duplicates or linear combinations of others")
     count = len(spread.mean) - rank
     return f"{count:,} of {len(spread.mean):,} dimensions are dropped as {', or as '.join(kinds)}"
 
 
 def _named(columns: list[int], name: Callable[[int], str]) -> str:
     more = len(columns) - _MOST_NAMED
-    return ", ".join(map(name, columns[:_MOST_NAMED])) + f" and {more:,} more" * (more > 0)
+    names = ", ".join(map(name, columns[:_MOST_NAMED]))
+    return f"{names} and {more:,} more" if more > 0 else names
 
 
 def _spans(components: Components, x: Tensor) -> bool:

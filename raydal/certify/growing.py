@@ -34,6 +34,9 @@ class Pairs(NamedTuple):
     a: Tensor
     b: Tensor
 
+    def take(self, which: Tensor | slice) -> "Pairs":
+        return Pairs(a=self.a[which], b=self.b[which])
+
 
 class Isometry(NamedTuple):
     """The map that takes each column of `read` to that of `write`. Both are orthonormal."""
@@ -88,19 +91,23 @@ def grow(
 
     `known` pairs join those of every step.
     """
-    full, t = min(a.shape[1], b.shape[1]), Isometry(*(each.to(a) for each in start))
+    full, t = min(a.shape[1], b.shape[1]), Isometry(read=start.read.to(a), write=start.write.to(a))
     cross = a.new_zeros(b.shape[1], a.shape[1])
-    matched, stays, left = 0 if known else math.inf, 0, _LAST_STEPS
-    while left:
+    matched, stays, steps_left = 0 if known else math.inf, 0, _LAST_STEPS
+    while steps_left:
         current_progress().advance(0)
         queries = torch.randperm(len(a), generator=generator)[:_QUERIES].to(a.device)
         pairs = t.mutual_neighbours(a, b, queries)
         gaining = len(pairs.a) >= _GAINING_FROM * matched and stays < _MOST_STAYS
-        matched, stays = len(pairs.a), stays + gaining
-        pairs = Pairs(*map(torch.cat, zip(pairs, known, strict=True))) if known else pairs
+        matched = len(pairs.a)
+        if gaining:
+            stays += 1
+        if known:
+            pairs = Pairs(a=torch.cat([pairs.a, known.a]), b=torch.cat([pairs.b, known.b]))
         cross = _MEMORY * cross + b[pairs.b].T @ a[pairs.a]
         t = Isometry.nearest_to(cross).first(t.rank if gaining else math.ceil(_GROWTH * t.rank))
-        left -= t.rank == full and not gaining
+        if t.rank == full and not gaining:
+            steps_left -= 1
     return t
 
 

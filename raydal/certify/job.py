@@ -1,6 +1,6 @@
 """The `certify` job: the trials, the projection check, the rival search, and the verdict."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -10,13 +10,13 @@ from torch import Tensor
 
 from raydal.certify import records, splits, verdict
 from raydal.certify.certificate import TrialError, algorithm_1
-from raydal.certify.diagnostics import Labelled, moment_conditions
+from raydal.certify.diagnostics import LabelledRows, moment_conditions
 from raydal.certify.features import Features, choose_features
 from raydal.certify.label_bound import label_trials
 from raydal.certify.mapping import MapUnits, UserMapper
-from raydal.certify.pairing import OwnComponents, Pairing
+from raydal.certify.pairing import OwnComponents, Pairing, own_whitenings
 from raydal.certify.rival import search_for_rival
-from raydal.certify.sample_size import mostly_discrete, outlook
+from raydal.certify.sample_size import forecast_sample_size, mostly_discrete
 from raydal.certify.settings import CertifySettings
 from raydal.certify.splits import Split
 from raydal.certify.summary import CertifySummary
@@ -46,14 +46,14 @@ class CertifyJob:
         self.record = describe("certify", settings, (domain, True))
         self.classes, unusable = _classes(domain)
         self.notices = data_notices(domain.notes) + unusable
-        self.withheld = False
+        self.dependent = False
         if settings.augment:
             splits.check_deformable(domain, settings.augment, settings)
         else:
             grouping = splits.grouping(domain, settings)
             self.prepared = self._with_features(splits.cut(domain, settings, grouping))
             self.notices += grouping.notices
-            self.withheld = grouping.withheld
+            self.dependent = grouping.dependent
 
     def _with_features(self, parts: list[Split]) -> tuple[list[Split], Features]:
         rows, settings = [part.x for part in parts], self.settings
@@ -74,44 +74,51 @@ class CertifyJob:
             else self.prepared
         )
         whitened = [features.kept.whitening()(part.x) for part in parts]
-        checked = settings.whiten == "each" and not features.lossless
-        bounded = self.classes is not None and settings.label_bound and not self.withheld
-        dim = features.label_dim if bounded else features.dim
+        check_projection = settings.whiten == "each" and not features.lossless
+        bound_labels = self.classes is not None and settings.label_bound and not self.dependent
+        dim = features.label_dim if bound_labels else features.dim
         pairings = OwnComponents(parts, features, dim, runner)
-        if checked or bounded:
+        if check_projection or bound_labels:
             pairings.start()
         trials = self._trials("trials", whitened, mapping)
-        projected = self._projection_check(parts, pairings.kept, mapping) if checked else ()
+        projected = (
+            self._projection_check(parts, pairings.kept, mapping) if check_projection else ()
+        )
         # These short units come last, and keep every worker busy while the trials end.
         labelled, conditions = self._labelled(parts, whitened), None
         if settings.diagnostics:
             rows = (z[part.independent] for z, part in zip(whitened, parts, strict=True))
             conditions = moment_conditions(rows, _unwhitening(features), settings.seed, runner)
-        measured = labelled and labelled.margins(runner)
+        pending_margins = labelled and labelled.margins(runner)
         maps, own_maps = list(trials), list(projected)
         findings = verdict.Findings(
-            list(map(TrialError.of, maps)),
-            list(map(Pairing.movement, pairings.kept, own_maps)) if checked else [],
-            settings.whiten == "each",
-            features.lossless,
-            features.dim,
-            len(parts[0].independent),
-            sum(map(len, whitened)),
-            self.withheld,
-            mostly_discrete(self.domain),
+            errors=list(map(TrialError.of, maps)),
+            movements=list(map(Pairing.movement, pairings.kept, own_maps))
+            if check_projection
+            else [],
+            whiten_each=settings.whiten == "each",
+            lossless=features.lossless,
+            dim=features.dim,
+            split_rows=len(parts[0].independent),
+            rows=sum(map(len, whitened)),
+            dependent=self.dependent,
+            discrete=mostly_discrete(self.domain),
         )
-        relabelled = None
-        if bounded:
+        label_results = None
+        if bound_labels:
             own_maps = own_maps or self._own_maps(parts, pairings.kept, maps, mapping)
-            relabelled = label_trials(
+            label_results = label_trials(
                 parts, self._codes(), features, pairings.wide, own_maps, mapping
             )
 
-        rival, causes = None, None
-        if settings.rival and not (findings.passed or self.withheld) and _full_rank(pairings.kept):
-            rival = search_for_rival(parts, pairings.kept, features, mapping) if parts[2:] else None
-            causes = outlook(self.domain, parts, pairings.kept[0], rival, mapping)
-        decision = verdict.decide(findings, rival and rival.evidence, causes)
+        rival, forecast = None, None
+        explain_failure = settings.rival and not (findings.passed or self.dependent)
+        if explain_failure and all(pairing.full_rank for pairing in pairings.kept):
+            # A trial's maps are tested on the other trials' splits, so it takes two trials.
+            if len(parts) > 2:
+                rival = search_for_rival(parts, pairings.kept, features, mapping)
+            forecast = forecast_sample_size(self.domain, parts, pairings.kept[0], rival, mapping)
+        decision = verdict.decide(findings, rival and rival.evidence, forecast)
         saved = rival if decision.verdict == "ambiguous" else None
 
         tables, diagnostics, swaps = {"trials": records.trials_table(findings, rival)}, None, None
@@ -120,7 +127,7 @@ class CertifyJob:
         if saved and labelled and self.classes:
             mapped = torch.cat([saved.read(part.x).float() for part in parts])
             swaps = labelled.swaps(mapped, self.classes.to_pylist())
-        margins = measured() if measured else None
+        margins = pending_margins() if pending_margins else None
         if margins is not None:
             tables["margins"] = records.quantiles(margins)
         summary = CertifySummary(
@@ -137,7 +144,9 @@ class CertifyJob:
             variance_kept=features.variance_kept,
             **records.bounds(findings),
             **records.margin_figures(margins, findings.bound),
-            **records.label_figures(relabelled() if relabelled else None, features, settings.delta),
+            **records.label_figures(
+                label_results() if label_results else None, features, settings.delta
+            ),
             evidence=rival and records.rival_evidence(rival.evidence, swaps),
             diagnostics=diagnostics,
             columns=self.columns,
@@ -171,8 +180,9 @@ class CertifyJob:
         self, parts: list[Split], pairings: list[Pairing], mapping: MapUnits
     ) -> Iterator[Tensor]:
         """The trials' maps between the splits' own whitened components."""
-        own = [pairings[0].first, *(pairing.other for pairing in pairings)]
-        samples = [pca.whitening()(part.x) for pca, part in zip(own, parts, strict=True)]
+        samples = [
+            whiten(part.x) for whiten, part in zip(own_whitenings(pairings), parts, strict=True)
+        ]
         # The splits' principal axes differ by far more than a rough map errs.
         return self._trials("projection check", samples, mapping, rough=True)
 
@@ -191,11 +201,11 @@ class CertifyJob:
     def _codes(self) -> Tensor:
         return torch.from_numpy(self.domain.codes(self.classes))
 
-    def _labelled(self, parts: list[Split], whitened: list[Tensor]) -> Labelled | None:
+    def _labelled(self, parts: list[Split], whitened: list[Tensor]) -> LabelledRows | None:
         if self.classes is None:
             return None
         labels = self._codes()[torch.cat([part.origins for part in parts])]
-        return Labelled.of(torch.cat([z.float() for z in whitened]), labels, self.settings.seed)
+        return LabelledRows.of(torch.cat([z.float() for z in whitened]), labels, self.settings.seed)
 
 
 def _classes(domain: Rows) -> tuple[pa.Array | None, list[Notice]]:
@@ -205,27 +215,15 @@ def _classes(domain: Rows) -> tuple[pa.Array | None, list[Notice]]:
     try:
         classes = domain.classes()
     except InputError as error:
-        return None, [
-            Notice(
-                code="no-margin",
-                message=(
-                    f"{error}, so there is no margin or label bound: name a column of classes "
-                    "with --label"
-                ),
-            )
-        ]
-    if len(classes) < 2:
-        message = (
-            f"{domain.name} has fewer than two classes, so there is no margin or label bound: "
-            "name a column of classes with --label"
-        )
-        return None, [Notice(code="no-margin", message=message)]
-    return classes.sort(), []
-
-
-def _full_rank(pairings: Sequence[Pairing]) -> bool:
-    """Whether no split lacks a component."""
-    return all(pairing.other.axes.any(0).all() for pairing in pairings)
+        cause = str(error)
+    else:
+        if len(classes) >= 2:
+            return classes.sort(), []
+        cause = f"{domain.name} has fewer than two classes"
+    message = (
+        f"{cause}, so there is no margin or label bound: name a column of classes with --label"
+    )
+    return None, [Notice(code="no-margin", message=message)]
 
 
 def _unwhitening(features: Features) -> Tensor:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-import scipy.special
 import torch
 from torch import Generator, Tensor
 
@@ -21,6 +20,7 @@ from raydal.certify.splits import Split
 from raydal.nn.projection import Projection
 from raydal.nn.stacked import StackedMLP
 from raydal.nn.training import infer, stream
+from raydal.stats import upper_limit
 from raydal.tensors import Tensors
 from raydal.units import Unit
 
@@ -40,19 +40,19 @@ class Changes(NamedTuple):
     changed: int
     rows: int
 
-    def upper_limit(self, risk: float) -> float:
-        """Clopper and Pearson's, on the share."""
-        if self.changed == self.rows:
-            return 1.0
-        return float(scipy.special.betaincinv(self.changed + 1, self.rows - self.changed, 1 - risk))
+    @property
+    def share(self) -> float:
+        return self.changed / self.rows
 
 
 def label_bound(trials: Sequence[Changes], delta: float) -> tuple[float, float]:
     """The bound and its confidence. What the trials leave of `delta` covers their sampling."""
-    chance = 2.0 ** -len(trials)
-    risk = max(delta - chance, _LEAST_SAMPLING_RISK * chance)
-    worst = max(trial.upper_limit(risk / len(trials)) for trial in trials)
-    return min(1.0, 2 * worst), 1 - chance - risk
+    trial_risk = 2.0 ** -len(trials)
+    sampling_risk = max(delta - trial_risk, _LEAST_SAMPLING_RISK * trial_risk)
+    worst = max(
+        upper_limit(trial.share, trial.rows, sampling_risk / len(trials)) for trial in trials
+    )
+    return min(1.0, 2 * worst), 1 - trial_risk - sampling_risk
 
 
 class LabelTrials(NamedTuple):
@@ -63,11 +63,13 @@ class LabelTrials(NamedTuple):
     """The accuracy of always naming the commonest class."""
 
 
-def classifier(x: Tensor, labels: Tensor, classes: int, generator: Generator) -> Tensors:
+def fit_classifier(x: Tensor, labels: Tensor, classes: int, generator: Generator) -> Tensors:
     return dict(train_classifier(x, labels, classes, _CLASSIFIER, generator).state_dict())
 
 
-def reading(pairing: Pairing, t: Tensor, a: Tensor, b: Tensor, generator: Generator) -> Projection:
+def inverse_of_trial(
+    pairing: Pairing, t: Tensor, a: Tensor, b: Tensor, generator: Generator
+) -> Projection:
     """Raw rows, taken back through a trial's map, in the first split's whitened components."""
     return pairing.undo(pairing.grown(t, a, b, generator) if len(t) < pairing.first.rank else t)
 
@@ -90,7 +92,7 @@ def label_trials(
     chosen = [split.independent[:size] for split in others]
     known = labels[first.origins]
     truth = torch.cat([labels[s.origins[rows]] for s, rows in zip(others, chosen, strict=True)])
-    usable = all(t.isfinite().all() and pairing.other.axes.any(0).all() for pairing, t in trials)
+    usable = all(t.isfinite().all() and pairing.full_rank for pairing, t in trials)
     if not (
         usable and len(others) > 1 and len(known[known >= 0].unique()) > 1 and truth.max() >= 0
     ):
@@ -110,10 +112,12 @@ def label_trials(
 
     rows = (known >= 0).nonzero()[:_MOST_ROWS, 0]
     training = inputs(plain, first.x[rows]), known[rows], classes, mapping.stream(_STAGE)
-    trained = mapping.runner.defer([Unit(f"{_STAGE}: classifier", partial(classifier, *training))])
+    trained = mapping.runner.defer(
+        [Unit(f"{_STAGE}: classifier", partial(fit_classifier, *training))]
+    )
     a = first.x[:_MOST_ROWS]
     calls = [
-        partial(reading, *trial, a, split.x[:_MOST_ROWS], mapping.stream(_STAGE, number))
+        partial(inverse_of_trial, *trial, a, split.x[:_MOST_ROWS], mapping.stream(_STAGE, number))
         for number, (trial, split) in enumerate(zip(trials, others, strict=True))
     ]
     reads = mapping.runner.defer([Unit(f"{_STAGE}: maps", c, threadable=True) for c in calls])
@@ -130,6 +134,10 @@ def label_trials(
             changes.append(Changes(int((found != usual[fresh]).sum()), len(found)))
         tested = truth[truth >= 0]
         accuracy = float((usual[truth >= 0] == tested).double().mean())
-        return LabelTrials(changes, accuracy, float(tested.bincount().max() / len(tested)))
+        return LabelTrials(
+            changes=changes,
+            accuracy=accuracy,
+            commonest_share=float(tested.bincount().max() / len(tested)),
+        )
 
     return results

@@ -24,12 +24,12 @@ _DAMPING = 0.02
 _LONGEST_STEP = 0.5
 _GRADIENT_STEPS = 30
 _MOST_CHANGE = 1.0
-MOST_PARTS = 100
+MOST_COMPONENTS = 100
 
 
-def parts_for(rows: int, dim: int) -> int:
+def components_for(rows: int, dim: int) -> int:
     """A mixture's size: it grows as √rows (60 at 12,000), while each part has rows enough."""
-    return max(1, min(round(0.55 * math.sqrt(rows)), rows // (4 * dim), 4 * dim, MOST_PARTS))
+    return max(1, min(round(0.55 * math.sqrt(rows)), rows // (4 * dim), 4 * dim, MOST_COMPONENTS))
 
 
 def _conjugate_gradients(
@@ -59,7 +59,7 @@ def _newton_step(forms: Tensor, scatter: Tensor, orthogonal: bool) -> Tensor:
     rows. The last row of E is 0. An orthogonal E is skew, and has no shift. The matrices are so
     small that NumPy's lower overhead counts for more than any device.
     """
-    # With the parts in the middle axis, the sum over them is two plain products.
+    # With the components in the middle axis, the sum over them is two plain products.
     by_row, stacked = (
         x.flatten(0, 1).float().numpy(force=True) for x in (forms.transpose(0, 1), scatter)
     )
@@ -115,21 +115,21 @@ def maximise_likelihood(
     return last.map
 
 
-def with_free_shares(
+def with_free_priors(
     mixture: Mixture, classes: int, sample: Sample, affine: Tensor
 ) -> tuple[Tensor, float]:
     """The likeliest map near `affine`, and its likelihood, where each class may have any share.
 
     The `mixture` has equally many parts for each class in turn, and their weights sum to 1 in each.
     """
-    shares = mixture.log_weights.new_full((classes, 1), 1 / classes)
+    priors = mixture.log_weights.new_full((classes, 1), 1 / classes)
     for _ in range(2 * _ROUNDS):
-        log_weights = (mixture.log_weights.view(classes, -1) + shares.log()).flatten()
+        log_weights = (mixture.log_weights.view(classes, -1) + priors.log()).flatten()
         weighted = mixture._replace(log_weights=log_weights)
         log_likelihood, counts, scatter = weighted.pulled_back(affine).expect(sample)
         if not math.isfinite(log_likelihood):
             break
-        shares = (counts.view(classes, -1).sum(1, keepdim=True) + 1) / (counts.sum() + classes)
+        priors = (counts.view(classes, -1).sum(1, keepdim=True) + 1) / (counts.sum() + classes)
         change = _newton_step(mixture.forms, affine @ scatter @ affine.T / len(sample.x), False)
         affine = torch.linalg.matrix_exp(_OVER_RELAXATION * change) @ affine
         if change.norm() < _SETTLED * len(affine) / math.sqrt(len(sample.x)):

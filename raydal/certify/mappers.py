@@ -10,7 +10,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Generator, Tensor
 
-from raydal.certify.likelihood import MOST_PARTS, likeliest, parts_for, refine
+from raydal.certify.likelihood import MOST_COMPONENTS, components_for, likeliest, refine
 from raydal.certify.mixture import Mixture, Sample, fit_mixture
 from raydal.certify.moments import (
     ASCENT_STEPS,
@@ -38,7 +38,7 @@ _TIED_WITHIN = 2.0
 _OTHER_OPTIMA = 16
 _USUAL_MIXTURES = 2
 """On MNIST a second one takes 6% off the error."""
-_ROUGH_PARTS, _CHEAP_DIM = 30, 16
+_ROUGH_COMPONENTS, _CHEAP_DIM = 30, 16
 
 
 class Mapper(Settings):
@@ -95,12 +95,12 @@ class MomentMapper(Mapper):
     """The most steps of an ascent."""
     mixtures: NonNegativeInt | None = None
     """Mixtures that are fitted to each sample for the refinement; 0 leaves it out. Unset, 2."""
-    parts: PositiveInt = MOST_PARTS
+    parts: PositiveInt = MOST_COMPONENTS
     """The most components of a mixture. Past 16 dimensions, the projection check takes one mixture
     of up to 30."""
 
     def rough(self, dim: int) -> Self:
-        fewer = {"mixtures": min(1, self._count), "parts": min(self.parts, _ROUGH_PARTS)}
+        fewer = {"mixtures": min(1, self._count), "parts": min(self.parts, _ROUGH_COMPONENTS)}
         return self.model_copy(update=fewer) if dim > _CHEAP_DIM else self
 
     @property
@@ -109,7 +109,7 @@ class MomentMapper(Mapper):
 
     def _mixtures(self, x: Tensor, rows: int, generator: Generator) -> list[Mixture]:
         """Of `x`, for a map to or from a sample of so many `rows`."""
-        sample, parts = Sample(x), min(self.parts, parts_for(min(len(x), rows), x.shape[1]))
+        sample, parts = Sample(x), min(self.parts, components_for(min(len(x), rows), x.shape[1]))
         return [fit_mixture(sample, parts, generator) for _ in range(self._count)]
 
     def restart(self, a: Tensor, b: Tensor, generators: Sequence[Generator]) -> Candidates:
@@ -117,8 +117,12 @@ class MomentMapper(Mapper):
         return objective.ascend(objective.starts(generators), self.steps)
 
     def prepare(self, a: Tensor, rows: int, generator: Generator) -> Tensors:
-        fields = zip(*self._mixtures(a, rows, generator), strict=True)
-        return dict(zip(Mixture._fields, map(torch.stack, fields), strict=False))
+        if not (mixtures := self._mixtures(a, rows, generator)):
+            return {}
+        return {
+            "forms": torch.stack([mixture.forms for mixture in mixtures]),
+            "log_weights": torch.stack([mixture.log_weights for mixture in mixtures]),
+        }
 
     def finish(
         self,
@@ -164,7 +168,7 @@ def _break_ties(
     return best
 
 
-class Game(Settings):
+class AdversarialTraining(Settings):
     """How maps are trained against their discriminators. The defaults are the paper's."""
 
     steps: PositiveInt = 8000
@@ -214,7 +218,7 @@ class Game(Settings):
         return average.mT
 
 
-class AdversarialMapper(Game, Mapper):
+class AdversarialMapper(AdversarialTraining, Mapper):
     """Restarts ranked by their divergence, and the mean of the best. The defaults are the paper's.
 
     With `copies`, the restarts may be brief, since the best of them go on alone. Copies of the
@@ -226,7 +230,7 @@ class AdversarialMapper(Game, Mapper):
     divergence: DivergenceSettings = DivergenceSettings()
     copies: NonNegativeInt = 0
     """Of the winner, in each direction. 0 averages the kept restarts as they are."""
-    refine: Game = Game(
+    refine: AdversarialTraining = AdversarialTraining(
         steps=4000, batch=256, width=128, lr=1e-2, discriminator_lr=4e-3, gradient_penalty=0
     )
     """A map that moves this much teaches its discriminator where the samples' density is steep."""

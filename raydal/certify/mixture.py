@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from raydal.nn.checkpoints import current_progress
 from raydal.nn.products import product
 
-_FREEDOM = 4.0
+_DEGREES_OF_FREEDOM = 4.0
 _PRIOR_ROWS = 0.015
 _RIDGE = 1e-3
 _K_MEANS_STEPS = 5
@@ -44,12 +44,12 @@ class Sample:
         return iter(self._kept or map(self._multiply, self.chunks))
 
     def fold(self, forms: Tensor) -> Tensor:
-        """The (parts, products) weights that turn products into [x, 1]ᵀ F [x, 1] for each F."""
+        """The (components, products) weights that turn products into [x, 1]ᵀ F [x, 1] for each F."""
         doubled = 2 * forms - forms.diagonal(dim1=1, dim2=2).diag_embed()
         return doubled[:, *self._upper].to(self.x)
 
     def unfold(self, sums: Tensor) -> Tensor:
-        """Sums of products as symmetric matrices: (parts, products) → (parts, d+1, d+1)."""
+        """Sums of products as symmetric matrices: (components, products) → (components, d+1, d+1)."""
         upper = sums.new_zeros(len(sums), self.size, self.size)
         upper[:, *self._upper] = sums
         return upper + upper.triu(1).mT
@@ -61,22 +61,22 @@ class Expectation(NamedTuple):
     log_likelihood: float
     """The mean over the rows, up to a constant that depends on the dimension alone."""
     counts: Tensor
-    """(parts,): the rows that each part accounts for."""
+    """(components,): the rows that each part accounts for."""
     scatter: Tensor
-    """(parts, d+1, d+1): their Σ [x, 1] [x, 1]ᵀ, with rows in a part's tail weighted down."""
+    """(components, d+1, d+1): their Σ [x, 1] [x, 1]ᵀ, with rows in a part's tail weighted down."""
 
 
 class Mixture(NamedTuple):
     forms: Tensor
-    """(parts, d+1, d+1): the squared Mahalanobis distance as a quadratic form in [x, 1]."""
+    """(components, d+1, d+1): the squared Mahalanobis distance as a quadratic form in [x, 1]."""
     log_weights: Tensor
-    """(parts,): the log of each part's share over the root of its determinant."""
+    """(components,): the log of each part's share over the root of its determinant."""
 
     def _chunks(self, sample: Sample) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Each chunk's products, and for each part and row ν + distance² and the log-density."""
         folded, log_weights = sample.fold(self.forms), self.log_weights.to(sample.x)[:, None]
         for products in sample.products():
-            spread = product(folded, products).clamp_(min=0).add_(_FREEDOM)
+            spread = product(folded, products).clamp_(min=0).add_(_DEGREES_OF_FREEDOM)
             yield products, spread, spread.log().mul_(-_exponent(sample) / 2).add_(log_weights)
 
     def log_likelihood(self, sample: Sample) -> float:
@@ -96,11 +96,11 @@ class Mixture(NamedTuple):
         for products, spread, joint in self._chunks(sample):
             peak = joint.amax(0)
             # The floor keeps out subnormal numbers, which slow a CPU's products many times over.
-            shares = joint.sub_(peak).clamp_(min=-30).exp_()
-            total = shares.sum(0)
+            responsibilities = joint.sub_(peak).clamp_(min=-30).exp_()
+            total = responsibilities.sum(0)
             log_likelihood += (peak + total.log()).sum(dtype=torch.float64)
-            counts += shares.div_(total).sum(1)
-            sums += product(shares.div_(spread), products.T)
+            counts += responsibilities.div_(total).sum(1)
+            sums += product(responsibilities.div_(spread), products.T)
         scatter = sample.unfold(sums * _exponent(sample))
         return Expectation(float(log_likelihood) / len(sample.x), counts, scatter)
 
@@ -112,11 +112,11 @@ class Mixture(NamedTuple):
 
 
 def _exponent(sample: Sample) -> float:
-    return _FREEDOM + sample.size - 1
+    return _DEGREES_OF_FREEDOM + sample.size - 1
 
 
 def _maximise(counts: Tensor, scatter: Tensor) -> Mixture:
-    """The M step. Each covariance is shrunk towards the pooled one, which steadies small parts."""
+    """The M step. Each covariance is shrunk towards the pooled one, which steadies small components."""
     dim = scatter.shape[1] - 1
     identity = torch.eye(dim).to(scatter)
     sums, mass = scatter[:, :dim, dim:], scatter[:, dim:, dim:].clamp(min=1e-9)
@@ -130,27 +130,29 @@ def _maximise(counts: Tensor, scatter: Tensor) -> Mixture:
     standardise = torch.linalg.solve_triangular(
         root, torch.cat([identity.expand_as(root), -means], dim=2), upper=False
     )
-    log_shares = ((counts + 1e-9) / counts.sum()).log()
+    log_priors = ((counts + 1e-9) / counts.sum()).log()
     return Mixture(
-        standardise.mT @ standardise, log_shares - root.diagonal(dim1=1, dim2=2).log().sum(1)
+        standardise.mT @ standardise, log_priors - root.diagonal(dim1=1, dim2=2).log().sum(1)
     )
 
 
-def _k_means(x: Tensor, parts: int, generator: Generator) -> Tensor:
+def _k_means(x: Tensor, components: int, generator: Generator) -> Tensor:
     """Each row's cluster."""
-    centres = x[torch.randperm(len(x), generator=generator)[:parts]]
+    centres = x[torch.randperm(len(x), generator=generator)[:components]]
     for _ in range(_K_MEANS_STEPS):
         nearest = torch.addmm(centres.square().sum(1) / -2, x, centres.T).argmax(1)
-        members = x.new_zeros(len(x), parts).scatter_(1, nearest[:, None], 1.0)
+        members = x.new_zeros(len(x), components).scatter_(1, nearest[:, None], 1.0)
         centres = members.T @ x / members.sum(0).clamp(min=1)[:, None]
     return nearest
 
 
-def fit_mixture(sample: Sample, parts: int, generator: Generator) -> Mixture:
-    """Fit `parts` components to a roughly whitened sample, starting from k-means."""
-    nearest = _k_means(sample.x, parts, generator)
+def fit_mixture(sample: Sample, components: int, generator: Generator) -> Mixture:
+    """Fit `components` components to a roughly whitened sample, starting from k-means."""
+    nearest = _k_means(sample.x, components, generator)
     pieces = zip(nearest.split(len(sample.chunks[0])), sample.products(), strict=True)
-    sums = [product(products, F.one_hot(rows, parts).to(products)).T for rows, products in pieces]
+    sums = [
+        product(products, F.one_hot(rows, components).to(products)).T for rows, products in pieces
+    ]
     scatter = sample.unfold(torch.stack(sums).sum(0, dtype=torch.float64))
     mixture = _maximise(scatter[:, -1, -1], scatter)
     for _ in range(_EM_STEPS):

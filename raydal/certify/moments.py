@@ -62,14 +62,15 @@ class Candidates(NamedTuple):
         for index in range(1, len(ranked.maps)):
             if len(kept) == most:
                 break
-            gaps = torch.linalg.matrix_norm(ranked.maps[kept] - ranked.maps[index], ord=2)
-            if gaps.min() > SAME_OPTIMUM_WITHIN:
+            distances = torch.linalg.matrix_norm(ranked.maps[kept] - ranked.maps[index], ord=2)
+            if distances.min() > SAME_OPTIMUM_WITHIN:
                 kept.append(index)
         return ranked.take(kept)
 
     @classmethod
     def joined(cls, groups: Iterable["Candidates"]) -> "Candidates":
-        return cls(*(torch.cat(parts) for parts in zip(*groups, strict=True)))
+        maps, scores = zip(*groups, strict=True)
+        return cls(maps=torch.cat(maps), scores=torch.cat(scores))
 
 
 def third_moment(x: Tensor, y: Tensor | None = None, z: Tensor | None = None) -> Tensor:
@@ -267,8 +268,6 @@ def skewed_axes(moment: Tensor) -> Tensor:
 
 def axis_swaps(moment: Tensor) -> Tensor:
     """(maps, d, d): the identity, and each exchange of two of the `skewed_axes`."""
-    identity, pairs = (
-        torch.eye(len(moment)).to(moment),
-        itertools.combinations(skewed_axes(moment).T, 2),
-    )
+    identity = torch.eye(len(moment)).to(moment)
+    pairs = itertools.combinations(skewed_axes(moment).T, 2)
     return torch.stack([identity, *(identity - torch.outer(u - v, u - v) for u, v in pairs)])

@@ -50,6 +50,11 @@ class Pairing(NamedTuple):
     dim: int
     lossless: bool
 
+    @property
+    def full_rank(self) -> bool:
+        """Whether the later split varies along as many components as the first."""
+        return bool(self.other.axes.any(0).all())
+
     def leading(self, count: int, dim: int) -> "Pairing":
         """With only `count` components of each split, of which `dim` are kept."""
         return Pairing(self.first.first(count), self.other.first(count), dim, self.lossless)
@@ -98,7 +103,7 @@ class Pairing(NamedTuple):
         isometry = grow_best(a, b, Isometry.nearest_to(start), generator)
         return isometry.matrix.double() * first.spreads / other.spreads[:, None]
 
-    def moved(self, t: Tensor) -> Tensor:
+    def column_movement(self, t: Tensor) -> Tensor:
         """(columns,): the root-mean-square distance by which `t` moves each, over its spread."""
         before = self.first.colouring()
         after = self.other.colouring() @ t.to(before)
@@ -118,6 +123,11 @@ def pairing_with(first: Components, dim: int, lossless: bool, split: Tensor) -> 
     lacking = (0, first.rank - own.rank)
     axes, spreads = F.pad(own.axes, lacking), F.pad(own.spreads, lacking, value=1.0)
     return Pairing(first, own._replace(axes=axes, spreads=spreads), dim, lossless)
+
+
+def own_whitenings(pairings: Sequence[Pairing]) -> list[Projection]:
+    """The whitening of each split by its own PCA: the first split's, then each later split's."""
+    return [pairings[0].first.whitening(), *(each.other.whitening() for each in pairings)]
 
 
 class OwnComponents:

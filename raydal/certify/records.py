@@ -37,17 +37,17 @@ def label_figures(found: LabelTrials | None, features: Features, delta: float) -
         accuracy=found.accuracy,
         commonest_share=found.commonest_share,
         confidence=confidence,
-        changed=[trial.changed / trial.rows for trial in found.changes],
+        changed=[trial.share for trial in found.changes],
     )
     return {"label_bound": bound, "label_trials": classifier}
 
 
 def rival_evidence(evidence: Evidence, swaps: list[ClassSwap] | None) -> RivalEvidence:
-    near, far, error, moments = evidence
+    moments = evidence.moments
     return RivalEvidence(
-        near_accuracy=near,
-        far_accuracy=far,
-        standard_error=error,
+        near_accuracy=evidence.near,
+        far_accuracy=evidence.far,
+        standard_error=evidence.standard_error,
         near_mismatch=moments and moments.near,
         far_mismatch=moments and moments.far,
         swaps=swaps,
@@ -65,17 +65,19 @@ def bounds(findings: verdict.Findings) -> dict[str, Any]:
 
 
 def margin_figures(margins: Tensor | None, bound: float) -> dict[str, Any]:
-    names = ("margin", "share_beyond_bound", "share_beyond_twice_bound")
     if margins is None:
-        return dict.fromkeys(names)
-    figures = [margins.quantile(0.5), *((margins > k * bound).double().mean() for k in (1, 2))]
-    return dict(zip(names, map(float, figures), strict=True))
+        return {"margin": None, "share_beyond_bound": None, "share_beyond_twice_bound": None}
+    return {
+        "margin": float(margins.quantile(0.5)),
+        "share_beyond_bound": float((margins > bound).double().mean()),
+        "share_beyond_twice_bound": float((margins > 2 * bound).double().mean()),
+    }
 
 
 def quantiles(margins: Tensor) -> pa.Table:
-    shares = torch.arange(101).double() / 100
+    levels = torch.arange(101).double() / 100
     return pa.table(
-        {"quantile": shares.numpy(), "margin": margins.double().quantile(shares).numpy()}
+        {"quantile": levels.numpy(), "margin": margins.double().quantile(levels).numpy()}
     )
 
 

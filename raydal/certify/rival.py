@@ -2,7 +2,6 @@
 
 Unlike a certificate, the search may use the identity as a start, since it promises nothing."""
 
-import functools
 import math
 from collections.abc import Sequence
 from functools import partial
@@ -12,19 +11,19 @@ import torch
 from torch import Generator, Tensor
 
 from raydal.certify.features import Features
-from raydal.certify.likelihood import by_likelihood, maximise_likelihood, parts_for
+from raydal.certify.likelihood import by_likelihood, components_for, maximise_likelihood
 from raydal.certify.mapping import MapUnits
 from raydal.certify.mixture import Mixture, Sample, fit_mixture
 from raydal.certify.moments import Candidates, MomentObjective, skewed_axes
-from raydal.certify.pairing import Pairing
+from raydal.certify.pairing import Pairing, own_whitenings
 from raydal.certify.splits import Split, independent_rows
 from raydal.certify.two_sample import (
     AS_GOOD_WITHIN,
     COMPARISONS,
     NEAR_ALIGNS_AT,
+    degrees_of_freedom,
     held_out_accuracies,
     mismatch,
-    terms,
 )
 from raydal.nn.orthogonal import polar
 from raydal.nn.projection import Projection
@@ -72,9 +71,9 @@ def near_and_far(
 ) -> NearAndFar:
     """The best map near the identity, and the best far one that any of the `proposals` leads to."""
     mixture, sample, identity = _mixture(b, generator), Sample(a), pairing.identity().to(a.device)
-    refined = functools.partial(maximise_likelihood, mixture, sample, orthogonal=False)
+    refined = partial(maximise_likelihood, mixture, sample, orthogonal=False)
     far = map(refined, by_likelihood(mixture, sample, proposals))
-    return NearAndFar(refined(identity), next(filter(pairing.is_far, far), -identity))
+    return NearAndFar(near=refined(identity), far=next(filter(pairing.is_far, far), -identity))
 
 
 def mismatches(
@@ -90,12 +89,12 @@ def mismatches(
     apart = (far - near).norm(dim=0)
     alike, b = apart < _ALIKE_BELOW * apart.max(), b @ basis
     found = [mismatch(a @ t, b) - mismatch(a @ t[:, alike], b[:, alike]) for t in (near, far)]
-    count = terms(len(alike)) - terms(int(alike.sum()))
+    count = degrees_of_freedom(len(alike)) - degrees_of_freedom(int(alike.sum()))
     return torch.tensor([*(each / count for each in found), count], dtype=torch.float64)
 
 
 def _mixture(x: Tensor, generator: Generator) -> Mixture:
-    return fit_mixture(Sample(x), parts_for(*x.shape), generator)
+    return fit_mixture(Sample(x), components_for(*x.shape), generator)
 
 
 class MomentEvidence(NamedTuple):
@@ -172,11 +171,8 @@ def _unit(step: str, call: partial[R]) -> Unit[R]:
 
 
 def _fit(splits: Sequence[Split], pairings: Sequence[Pairing], maps: MapUnits) -> list[NearAndFar]:
-    own = [pairings[0].first, *(pairing.other for pairing in pairings)]
-    a, *others = (
-        pca.whitening()(split.x[:_MOST_ROWS]).float()
-        for pca, split in zip(own, splits, strict=True)
-    )
+    whitenings = zip(own_whitenings(pairings), splits, strict=True)
+    a, *others = (whiten(split.x[:_MOST_ROWS]).float() for whiten, split in whitenings)
     mapper, trials = maps.settings.moments, list(enumerate(zip(others, pairings, strict=True)))
     found = maps.restarts(_STAGE, mapper, a, others)
     proposing = [
@@ -216,10 +212,17 @@ def search_for_rival(
     if evidence.tied:
         evidence = evidence._replace(moments=_moments(splits, pairings, fitted, maps))
     best = int(accuracies[:, 1].argmin())
-    return Rival(evidence, accuracies, reads[best][1], pairings[best].moved(fitted[best].far))
+    return Rival(
+        evidence=evidence,
+        accuracies=accuracies,
+        read=reads[best][1],
+        moved=pairings[best].column_movement(fitted[best].far),
+    )
 
 
-def halved(x: Tensor, pairings: list[Pairing], far: list[Tensor], generator: Generator) -> Tensor:
+def mismatches_of_halves(
+    x: Tensor, pairings: list[Pairing], far: list[Tensor], generator: Generator
+) -> Tensor:
     """The `mismatches` between random halves of `x`, from the trials' `far` maps."""
     a, b = (x[rows] for rows in torch.randperm(len(x), generator=generator).chunk(2))
     halves = pairings[0].between(a, b)
@@ -235,6 +238,6 @@ def _moments(
 ) -> MomentEvidence:
     """Nearest neighbours miss what is plain in moments, above all with several splits' rows."""
     x = independent_rows(splits, _HALVED_ROWS)
-    call = partial(halved, x, list(pairings), [each.far for each in fitted])
+    call = partial(mismatches_of_halves, x, list(pairings), [each.far for each in fitted])
     calls = [partial(call, maps.stream(_STAGE, "halves", number)) for number in range(_HALVINGS)]
     return MomentEvidence.of(torch.stack(maps.runner.run([_unit("moments", c) for c in calls])))

@@ -20,7 +20,7 @@ from raydal.certify.moments import ASCENT_STEPS, MomentObjective, axis_swaps
 from raydal.certify.pairing import PASSES_AT_RMS, PASSES_AT_WORST, Pairing
 from raydal.certify.rival import Rival
 from raydal.certify.splits import Split, independent_rows
-from raydal.certify.verdict import Outlook
+from raydal.certify.verdict import Forecast
 from raydal.data.rows import Rows
 from raydal.units import Unit
 
@@ -31,7 +31,7 @@ _SEEN_FROM = 0.15
 
 _STAGE = "other sample sizes"
 _MOST_ROWS = 36_000
-_SHARES = (6, 6, 3, 3, 2, 2, 2)
+_DIVISORS = (6, 6, 3, 3, 2, 2, 2)
 """A sample is the rows over each of these."""
 _FEW_VALUES = 10
 _NAMED_FROM = 0.5
@@ -58,11 +58,16 @@ def trial_of_size(x: Tensor, like: Pairing, rows: int, generator: Generator) -> 
     near = objective.ascend(pairing.identity().to(a)[None], ASCENT_STEPS)
     (t,) = near.maps
     starts = [objective.neighbours(t, generator), -t[None]]
-    starts += [t @ axis_swaps(objective.a)] if objective.dim <= MOST_UNTIED_DIM else []
+    if objective.dim <= MOST_UNTIED_DIM:
+        starts.append(t @ axis_swaps(objective.a))
     found = objective.ascend(torch.cat(starts), ASCENT_STEPS).ranked()
     far = next((n for n, each in enumerate(found.maps) if _error(pairing, each) > 2), -1)
-    unmatched = 1 - float(near.scores[0]), 1 - float(found.scores[far])
-    return SizedTrial(rows, _error(pairing, t), *unmatched)
+    return SizedTrial(
+        rows=rows,
+        error=_error(pairing, t),
+        near=1 - float(near.scores[0]),
+        far=1 - float(found.scores[far]),
+    )
 
 
 def _error(pairing: Pairing, t: Tensor) -> float:
@@ -82,23 +87,23 @@ def rows_needed(trials: list[SizedTrial]) -> float | None:
     return for_accuracy if most < for_accuracy < math.inf else None
 
 
-def outlook(
+def forecast_sample_size(
     domain: Rows, splits: Sequence[Split], like: Pairing, rival: Rival | None, maps: MapUnits
-) -> Outlook | None:
+) -> Forecast | None:
     """None if the independent rows are too few for more trials."""
     x = independent_rows(splits, _MOST_ROWS)
-    if len(x) // max(_SHARES) <= 2 * like.first.rank:
+    if len(x) // max(_DIVISORS) <= 2 * like.first.rank:
         return None
     calls = [
-        partial(trial_of_size, x, like, len(x) // share, maps.stream(_STAGE, number))
-        for number, share in enumerate(_SHARES)
+        partial(trial_of_size, x, like, len(x) // divisor, maps.stream(_STAGE, number))
+        for number, divisor in enumerate(_DIVISORS)
     ]
     trials = maps.runner.run([Unit(_STAGE, call, threadable=True) for call in calls])
     columns = []
     if rival and not domain.images:
         moved, order = rival.moved.sort(descending=True)
         columns = [domain.names[n] for n in order[moved >= _NAMED_FROM * moved[0]].tolist()]
-    return Outlook(rows_needed(trials), columns)
+    return Forecast(split_rows=rows_needed(trials), columns=columns)
 
 
 def mostly_discrete(domain: Rows) -> bool:

@@ -20,7 +20,7 @@ from raydal.data.rows import Rows
 from raydal.errors import InputError
 from raydal.nn.training import stream
 from raydal.records import Notice, notices
-from raydal.sampling import derive
+from raydal.sampling import assign_folds, derive
 from raydal.tensors import Tensors
 from raydal.units import Unit
 
@@ -29,7 +29,7 @@ _LAGS_A_BLOCK = 10
 _FEWEST_BLOCKS_A_SPLIT = 3
 _VALUES_A_UNIT = 1 << 24
 _VALUES_A_CHUNK = 1 << 18
-Each = Callable[[Sequence[Unit[Tensors]]], Iterable[tuple[int, Tensors]]]
+RunEach = Callable[[Sequence[Unit[Tensors]]], Iterable[tuple[int, Tensors]]]
 """Runs units, and gives each one's number and result as they come."""
 
 _SERIES_ROWS, _SERIES_COLUMNS = 100_000, 48
@@ -62,7 +62,7 @@ class Grouping(NamedTuple):
     spacing: int | None = None
     """In a block of a series, rows this far apart are independent. In other groups none are."""
     notices: Sequence[Notice] = ()
-    withheld: bool = False
+    dependent: bool = False
     """Whether the groups still depend on each other, so that no certificate holds."""
 
 
@@ -73,7 +73,7 @@ def grouping(domain: Rows, settings: CertifySettings) -> Grouping:
         numbers = domain.groups.cast(pa.string()).dictionary_encode().indices.to_numpy()
         if (total := int(numbers.max()) + 1) < count:
             raise InputError(f"{domain.name} has too few groups: {total}, for {count} splits")
-        return Grouping(torch.tensor(numbers, dtype=torch.int64), None, _repeated_rows(domain))
+        return Grouping(torch.tensor(numbers, dtype=torch.int64), notices=_repeated_rows(domain))
     firsts, groups = np.arange(len(domain)), np.arange(len(domain))
     if (copied := copied_share(domain)) and domain.varied:
         firsts, groups = np.unique(domain.originals(), return_inverse=True)
@@ -88,24 +88,24 @@ def grouping(domain: Rows, settings: CertifySettings) -> Grouping:
     labels = distinct.codes(pa.array([]) if distinct.labels is None else distinct.labels.unique())
     lag = correlation_length(distinct.x, labels) if settings.check_order else 1
     if lag == 1:
-        return Grouping(torch.from_numpy(groups), None, found or _repeated_rows(domain))
+        return Grouping(torch.from_numpy(groups), notices=found or _repeated_rows(domain))
     per_split = len(distinct) // (count * _LAGS_A_BLOCK * lag)
-    withheld = per_split < _FEWEST_BLOCKS_A_SPLIT
+    dependent = per_split < _FEWEST_BLOCKS_A_SPLIT
     blocks = count * max(per_split, _FEWEST_BLOCKS_A_SPLIT)
-    done = (
+    consequence = (
         "the splits are not independent"
-        if withheld
+        if dependent
         else f"they are split in blocks of {len(distinct) // blocks:,}"
     )
     message = (
-        f"rows up to {lag:,} apart are alike, as in a time series, so {done}. If they are "
+        f"rows up to {lag:,} apart are alike, as in a time series, so {consequence}. If they are "
         "independent and only sorted, pass --set check_order=false"
     )
     return Grouping(
-        torch.from_numpy(groups * blocks // len(distinct)),
-        None if withheld else math.ceil(lag * len(domain) / len(distinct)),
-        [*found, Notice(code="ordered-rows", message=message)],
-        withheld,
+        groups=torch.from_numpy(assign_folds(groups, blocks, consecutive=True)),
+        spacing=None if dependent else math.ceil(lag * len(domain) / len(distinct)),
+        notices=[*found, Notice(code="ordered-rows", message=message)],
+        dependent=dependent,
     )
 
 
@@ -126,7 +126,9 @@ def cut(domain: Rows, settings: CertifySettings, grouped: Grouping) -> list[Spli
     for rows in parts:
         sizes = groups[rows].unique_consecutive(return_counts=True)[1]
         independent = torch.arange(0, len(rows), spacing) if spacing else sizes.cumsum(0) - sizes
-        splits.append(Split(torch.from_numpy(domain.x[rows.numpy()]), rows, independent))
+        splits.append(
+            Split(x=torch.from_numpy(domain.x[rows.numpy()]), origins=rows, independent=independent)
+        )
     return splits
 
 
@@ -150,7 +152,7 @@ def deformed_rows(images: Tensor, rows: int, seed: int) -> Tensors:
     return {"x": torch.cat([deform(images[c], generator) for c in chunks]), "origins": origins}
 
 
-def deformed(domain: Rows, rows: int, settings: CertifySettings, each: Each) -> list[Split]:
+def deformed(domain: Rows, rows: int, settings: CertifySettings, each: RunEach) -> list[Split]:
     """Independent draws: each is a random image of the data, randomly deformed."""
     images, count = torch.tensor(domain.x), split_count(settings.delta)
     rows -= rows % count
@@ -165,7 +167,8 @@ def deformed(domain: Rows, rows: int, settings: CertifySettings, each: Each) -> 
         x[place], origins[place] = result["x"], result["origins"]
     every_row = torch.arange(rows // count)
     return [
-        Split(*pair, every_row) for pair in zip(x.chunk(count), origins.chunk(count), strict=True)
+        Split(x=images, origins=sources, independent=every_row)
+        for images, sources in zip(x.chunk(count), origins.chunk(count), strict=True)
     ]
 
 
@@ -194,8 +197,8 @@ def correlation_length(x: np.ndarray, labels: np.ndarray) -> int:
     rows = signals.shape[1]
     power = np.abs(scipy.fft.rfft(signals, 2 * rows)) ** 2
     covariances = scipy.fft.irfft(power)[:, :rows]
-    faded = covariances < _INDEPENDENT_BELOW * covariances[:, :1]
-    return max(2, int(faded.argmax(1).max()))
+    uncorrelated = covariances < _INDEPENDENT_BELOW * covariances[:, :1]
+    return max(2, int(uncorrelated.argmax(1).max()))
 
 
 def _signals(x: np.ndarray, labels: np.ndarray) -> np.ndarray:

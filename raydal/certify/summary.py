@@ -5,6 +5,8 @@ from typing import Literal
 from raydal.records import Figure, Label, Record
 from raydal.runs.summaries import Summary
 
+Verdict = Literal["identifiable", "ambiguous", "undecided"]
+
 
 class ClassSwap(Record):
     label: Label
@@ -71,7 +73,7 @@ class LabelClassifier(Record):
 class CertifySummary(Summary):
     job: Literal["certify"] = "certify"
     data: str
-    verdict: Literal["identifiable", "ambiguous", "undecided"]
+    verdict: Verdict
     reason: str
     """The verdict's cause and the next step, in words."""
     cause: str | None = None
@@ -124,5 +126,9 @@ class CertifySummary(Summary):
     diagnostics: Diagnostics | None
 
     def _files(self) -> list[str]:
-        rival = ["rival.safetensors"] * (self.verdict == "ambiguous")
-        return ["trials.parquet", *rival, *["axes.parquet"] * bool(self.diagnostics)]
+        files = ["trials.parquet"]
+        if self.verdict == "ambiguous":
+            files.append("rival.safetensors")
+        if self.diagnostics:
+            files.append("axes.parquet")
+        return files

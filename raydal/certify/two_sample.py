@@ -43,7 +43,7 @@ def held_out_accuracies(plain: Tensor, mapped: Sequence[Tensor], generator: Gene
     return torch.tensor(accuracies, dtype=torch.float64).mean(0)
 
 
-def terms(dim: int) -> int:
+def degrees_of_freedom(dim: int) -> int:
     """The degrees of freedom of `mismatch`, which is about its mean for samples of one law."""
     return _DEGREE * dim + _PAIR_DEGREE**2 * dim * (dim - 1) // 2
 

@@ -13,9 +13,9 @@ from raydal.certify.certificate import (
 )
 from raydal.certify.pairing import Movement
 from raydal.certify.rival import Evidence
+from raydal.certify.summary import Verdict
 from raydal.errors import listed
 
-Verdict = Literal["identifiable", "ambiguous", "undecided"]
 Cause = Literal[
     "few-rows",
     "near-symmetry",
@@ -55,7 +55,7 @@ class Findings:
         return self.bound < NO_SYMMETRY_BELOW and all(m.passes for m in self.movements)
 
 
-class Outlook(NamedTuple):
+class Forecast(NamedTuple):
     """What trials at other sample sizes say of a certificate that failed."""
 
     split_rows: float | None
@@ -72,7 +72,7 @@ class Decision(NamedTuple):
     symmetric_columns: Sequence[str] = ()
 
 
-def decide(findings: Findings, evidence: Evidence | None, outlook: Outlook | None) -> Decision:
+def decide(findings: Findings, evidence: Evidence | None, forecast: Forecast | None) -> Decision:
     if findings.passed and findings.whiten_each:
         what = "The data have" if findings.lossless else f"The {findings.dim} kept dimensions have"
         return Decision(
@@ -87,21 +87,21 @@ def decide(findings: Findings, evidence: Evidence | None, outlook: Outlook | Non
         )
         return Decision("undecided", reason, "whiten-once")
     if evidence and evidence.ambiguous:
-        columns = outlook.columns if outlook else ()
+        columns = forecast.columns if forecast else ()
         reason = (
             f"The data look the same after a large linear change{_mostly(columns)}, so unlabelled "
             "rows cannot choose between two alignments. Break the tie with a few target labels, "
             "or with what you know of the features."
         )
         return Decision("ambiguous", reason, symmetric_columns=columns)
-    return _undecided(findings, outlook)
+    return _undecided(findings, forecast)
 
 
 def _mostly(columns: Sequence[str]) -> str:
-    return f", mostly of the columns {listed(columns)}" * bool(columns)
+    return f", mostly of the columns {listed(columns)}" if columns else ""
 
 
-def _undecided(findings: Findings, outlook: Outlook | None) -> Decision:
+def _undecided(findings: Findings, forecast: Forecast | None) -> Decision:
     if findings.dependent:
         reason = (
             "Neighbouring rows are alike, so too few are independent. If they are a time series, "
@@ -111,14 +111,14 @@ def _undecided(findings: Findings, outlook: Outlook | None) -> Decision:
         return Decision("undecided", reason, "dependent-rows")
     moves = findings.movements or [Movement(0, 0)] * len(findings.errors)
     trials = list(zip(findings.errors, moves, strict=True))
-    needed = _rows_needed(findings, outlook)
+    needed = _rows_needed(findings, forecast)
     if findings.discrete:
         reason = (
             "Most columns are categories or have only a few values. A linear map that mixed them "
             "would be plain to see, so the question hardly arises: match the columns by name with "
             "raydal adapt, or --drop those to certify the rest."
         )
-        return Decision("undecided", reason, "discrete-columns", needed)
+        return Decision("undecided", reason, "discrete-columns", rows_needed=needed)
     if failed := sum(math.inf in (error.operator, moved.rms) for error, moved in trials):
         reason = (
             f"The mapper failed in {failed} of {len(trials)} trials: it returned no finite map, or "
@@ -132,39 +132,39 @@ def _undecided(findings: Findings, outlook: Outlook | None) -> Decision:
             f"Too few rows: {findings.rows:,} cannot pin down a map in {findings.dim} dimensions. "
             f"{enough}."
         )
-        return Decision("undecided", reason, "few-rows", needed)
-    if outlook and outlook.split_rows is None:
+        return Decision("undecided", reason, "few-rows", rows_needed=needed)
+    if forecast and forecast.split_rows is None:
         reason = (
-            f"The data look nearly the same after a large linear change{_mostly(outlook.columns)}. "
+            f"The data look nearly the same after a large linear change{_mostly(forecast.columns)}. "
             "Ten times the rows might not tell the two apart: see whether label_bound shows it to "
             "be harmless, or leave those directions out with --drop or a lower --dim."
         )
-        return Decision("undecided", reason, "near-symmetry", None, outlook.columns)
+        return Decision("undecided", reason, "near-symmetry", symmetric_columns=forecast.columns)
     missed = sum(e.operator >= PASSES_AT_ERROR or not m.passes for e, m in trials)
-    though = ", though the rows should suffice" if outlook else ""
+    though = ", though the rows should suffice" if forecast else ""
     reason = (
         f"The mapper missed the hidden rotation in {missed} of {len(trials)} trials{though}. "
-        f"Raise --restarts{'' if outlook else ', add rows,'} or lower --dim."
+        f"Raise --restarts{'' if forecast else ', add rows,'} or lower --dim."
     )
     return Decision("undecided", reason, "mapper-missed")
 
 
-def _rows_needed(findings: Findings, outlook: Outlook | None) -> int | None:
+def _rows_needed(findings: Findings, forecast: Forecast | None) -> int | None:
     """To two digits."""
-    if not (outlook and outlook.split_rows):
+    if not (forecast and forecast.split_rows):
         return None
-    if (growth := outlook.split_rows / findings.split_rows) < 1 / _AMPLE:
+    if (growth := forecast.split_rows / findings.split_rows) < 1 / _AMPLE:
         return None
     return int(float(f"{findings.rows * max(growth, _LEAST_GROWTH):.2g}"))
 
 
 def not_covered(findings: Findings, augmented: bool) -> list[str]:
     """What no verdict and no bound of this run speaks of."""
-    gaps = ["non-linear maps", "whether a correct map exists at all"]
+    excluded = ["non-linear maps", "whether a correct map exists at all"]
     if not findings.lossless:
-        gaps.append("the dropped dimensions")
+        excluded.append("the dropped dimensions")
         kind = "non-orthogonal symmetries" if findings.movements else "symmetries"
-        gaps.append(f"{kind} that show only with all dimensions")
+        excluded.append(f"{kind} that show only with all dimensions")
     if augmented:
-        gaps.append("the original data: this certifies the augmented distribution")
-    return gaps
+        excluded.append("the original data: this certifies the augmented distribution")
+    return excluded

@@ -33,11 +33,11 @@ class Batch(NamedTuple):
     x: Tensor
     labels: Tensor
     domains: Tensor
-    shares: Tensor
+    row_weights: Tensor
     """1 over the number of rows that were drawn with this one."""
     labelled: slice
     """The rows that were drawn from those with a label."""
-    free: slice
+    unsupervised: slice
     """The rows that were drawn from all. The last two fields are theirs alone."""
     radii: Tensor
     partners: Tensor
@@ -45,36 +45,41 @@ class Batch(NamedTuple):
 
 
 def batches(
-    domains: Sequence[TrainingRows], free: int, labelled: int, generator: Generator
+    domains: Sequence[TrainingRows], unsupervised: int, labelled: int, generator: Generator
 ) -> Iterator[Batch]:
-    """Endless batches, drawn with replacement. A domain without labels gives free rows alone."""
+    """Endless batches, drawn with replacement. A domain without labels gives unsupervised rows alone."""
     device = domains[0].x.device
     known = [(rows.labels >= 0).nonzero()[:, 0] for rows in domains]
-    sizes = [(labelled * bool(len(numbers)), free) for numbers in known]
+    sizes = [(labelled if len(numbers) else 0, unsupervised) for numbers in known]
     # Rows are prepared domain by domain, and then the labelled ones are moved to the front.
     counts = torch.tensor(sizes).flatten()
     draws = torch.arange(len(counts)).repeat_interleave(counts)
     order = (draws % 2).argsort(stable=True).to(device)
-    numbering, shares = (draws // 2).to(device)[order], (1 / counts[draws]).to(device)[order]
+    numbering, row_weights = (draws // 2).to(device)[order], (1 / counts[draws]).to(device)[order]
     front = sum(size for size, _ in sizes)
-    partners = torch.arange(len(domains) * free).view(len(domains), free).roll(1, 1).flatten()
+    partners = (
+        torch.arange(len(domains) * unsupervised)
+        .view(len(domains), unsupervised)
+        .roll(1, 1)
+        .flatten()
+    )
     partners, draw = partners.to(device), partial(torch.randint, generator=generator, device=device)
     while True:
         parts = []
         for rows, numbers, (size, _) in zip(domains, known, sizes, strict=True):
             chosen = numbers[draw(max(1, len(numbers)), (size,))]
-            drawn = torch.cat([chosen, draw(len(rows.x), (free,))])
+            drawn = torch.cat([chosen, draw(len(rows.x), (unsupervised,))])
             parts.append((rows.prepare(rows.x[drawn]), rows.labels[drawn], rows.radii[drawn]))
         x, labels, radii = (torch.cat(pieces)[order] for pieces in zip(*parts, strict=True))
         yield Batch(
-            x,
-            labels,
-            numbering,
-            shares,
-            slice(front),
-            slice(front, None),
-            radii[front:],
-            partners,
+            x=x,
+            labels=labels,
+            domains=numbering,
+            row_weights=row_weights,
+            labelled=slice(front),
+            unsupervised=slice(front, None),
+            radii=radii[front:],
+            partners=partners,
         )
 
 

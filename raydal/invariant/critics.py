@@ -62,9 +62,9 @@ class Critic(nn.Module):
         else:
             means = sides @ (scores * y)
             if self.settings.balance:
-                # Where the shares differ, a constant added to a score would win without limit.
-                shares = sides @ y
-                means = means * shares.amin(0) / shares.clamp_min(torch.finfo(z.dtype).tiny)
+                # Where the class priors differ, a constant added to a score would win without limit.
+                priors = sides @ y
+                means = means * priors.amin(0) / priors.clamp_min(torch.finfo(z.dtype).tiny)
         return (means[0] - means[1]).sum()
 
 

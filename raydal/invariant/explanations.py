@@ -17,7 +17,7 @@ from raydal.data.limits import FEWEST_ROWS_A_VALUE
 from raydal.features.images import Format
 from raydal.invariant.model import explain, map_features
 from raydal.invariant.relevance import COLOURS, colored_digits
-from raydal.invariant.units import Trained, Training
+from raydal.invariant.units import ModelUnits, TrainedModel
 from raydal.nn.neighbours import local_means
 from raydal.nn.networks import MakeEncoder
 from raydal.prediction.predictor import Predictor, predictions_table
@@ -51,21 +51,23 @@ class Explanations:
 
     def __init__(
         self,
-        training: Training,
-        trained: Trained,
+        training: ModelUnits,
+        trained: TrainedModel,
         record: PredictorRecord,
         tensors: Tensors,
         runner: Runner,
     ) -> None:
         self._problem, self._runner, self._stored = training.problem, runner, not training.own
-        problem, model, self._causes = training.problem, training.model(trained), dict[str, str]()
+        problem, model = training.problem, training.model(trained)
+        self._failures: dict[str, str] = {}
+        """Why an explanation is missing, by the code of its warning."""
         self._mapped = [x.first(_MAPPED_ROWS // len(problem.domains)) for x in training.held_out]
-        if training.settings.umap and not importlib.util.find_spec("umap"):
-            self._causes["UMAP"] = "it needs UMAP: pip install umap-learn"
-        call = partial(map_features, model, self._mapped, training.seed(trained.number))
-        self._places = self._attempt(
-            "UMAP", call if training.settings.umap and not self._causes else None
-        )
+        umap = None
+        if training.settings.umap and importlib.util.find_spec("umap"):
+            umap = partial(map_features, model, self._mapped, training.seed(trained.number))
+        elif training.settings.umap:
+            self._failures["no-umap"] = "it needs UMAP: pip install umap-learn"
+        self._coordinates = self._attempt("UMAP", "no-umap", umap)
 
         size = min(_ROWS_A_UNIT, _VALUES_A_UNIT // torch.Size(problem.shape).numel() + 1)
         predict = partial(predict_rows, record, tensors, training.own)
@@ -85,21 +87,21 @@ class Explanations:
                 local_means(x, _EXPLAINED_IMAGES, FEWEST_ROWS_A_VALUE) for x in self._explained
             ]
         self._examples = self._attempt(
-            "relevance", partial(explain, model, torch.cat(self._explained))
+            "relevance", "no-relevance", partial(explain, model, torch.cat(self._explained))
         )
         self._grid = self._digit_grid()
         self._responses = self._attempt(
-            "responses", self._grid and partial(explain, model, *self._grid)
+            "responses", "no-responses", self._grid and partial(explain, model, *self._grid)
         )
 
-    def _attempt(self, stage: str, call: partial[R] | None) -> Callable[[], R | None]:
+    def _attempt(self, stage: str, code: str, call: partial[R] | None) -> Callable[[], R | None]:
         units = [Unit(stage, call, stored=self._stored).attempted()] if call else []
         collect = self._runner.defer(units)
 
         def result() -> R | None:
             if not isinstance(found := next(iter(collect()), None), Failure):
                 return found
-            self._causes[stage] = found.cause
+            self._failures[code] = found.cause
             return None
 
         return result
@@ -114,8 +116,8 @@ class Explanations:
 
     def tables(self) -> dict[str, pa.Table]:
         tables = {"predictions": self._predictions(torch.cat(self._probabilities()))}
-        if places := self._places():
-            tables["umap"] = self._map(tables["predictions"], places)
+        if coordinates := self._coordinates():
+            tables["umap"] = self._map(tables["predictions"], coordinates)
         if self._problem.scaling and (examples := self._examples()):
             tables["columns"] = self._by_column(examples.relevance)
         return tables
@@ -127,7 +129,8 @@ class Explanations:
             ids = [each.cast(pa.string()) for each in ids]
         for domain, split in zip(domains, self._problem.splits, strict=True):
             roles.append(np.zeros(len(domain), int))
-            for role, rows in enumerate(split[:4], 1):
+            by_role = split.train, split.shown, split.held_out, split.validation
+            for role, rows in enumerate(by_role, 1):
                 roles[-1][rows.numpy()] = role
         table = predictions_table(
             probabilities.numpy(), self._problem.classes.to_pylist(), pa.concat_arrays(ids)
@@ -135,13 +138,13 @@ class Explanations:
         table = table.add_column(0, "domain", self._names([*map(len, domains)]))
         return table.add_column(2, "role", pa.array(_ROLES).take(np.hstack(roles)))
 
-    def _map(self, predictions: pa.Table, places: Tensors) -> pa.Table:
+    def _map(self, predictions: pa.Table, coordinates: Tensors) -> pa.Table:
         starts = itertools.accumulate(map(len, self._problem.domains), initial=0)
         domains = zip(self._problem.splits, self._mapped, starts, strict=False)
         rows = torch.cat([split.held_out[: len(rows.x)] + start for split, rows, start in domains])
         table = predictions.select(["domain", "id", "label"]).take(rows.numpy())
         for stage in ("before", "after"):
-            for axis, values in zip("xy", places[stage].T.numpy(), strict=True):
+            for axis, values in zip("xy", coordinates[stage].T.numpy(), strict=True):
                 table = table.append_column(f"{stage}_{axis}", pa.array(values))
         return table
 
@@ -177,7 +180,7 @@ class Explanations:
 
     def notices(self) -> list[Notice]:
         """What is missing from the `tables` and `arrays` that were asked for."""
-        umap, lrp = self._causes.get("UMAP"), self._causes.get("relevance")
+        umap, lrp = self._failures.get("no-umap"), self._failures.get("no-relevance")
         messages = {
             "no-umap": umap and f"there is no map of the features: {umap}",
             "no-relevance": lrp and f"there is no LRP: {lrp}",

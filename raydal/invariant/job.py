@@ -7,10 +7,10 @@ from raydal.data.rows import Rows
 from raydal.errors import DivergedError
 from raydal.invariant.explanations import Explanations
 from raydal.invariant.problem import check, prepare, with_distinct_names
-from raydal.invariant.records import Records, curves, unused_critics
+from raydal.invariant.records import RecordBuilder, curves, unused_critics
 from raydal.invariant.settings import InvariantSettings
 from raydal.invariant.summary import InvariantSummary, Measures
-from raydal.invariant.units import Trained, Training
+from raydal.invariant.units import ModelUnits, TrainedModel
 from raydal.jobs.features import features_for
 from raydal.jobs.job import describe
 from raydal.nn.networks import MakeEncoder
@@ -44,7 +44,7 @@ class InvariantJob:
         self._domains = []
         embedder = self._features.embedder if self._features else None
         self.problem = prepare(domains, self.settings, embedder)
-        self.training = Training(self.problem, self.settings, self._encoder)
+        self.training = ModelUnits(self.problem, self.settings, self._encoder)
 
     def run(self, runner: Runner) -> Run:
         if self._features:
@@ -54,7 +54,7 @@ class InvariantJob:
         chosen = self._chosen(trained)
         record, tensors = self._stored(chosen)
         explanations = Explanations(training, chosen, record, tensors, runner)
-        records = Records(problem, [rows.labels for rows in training.held_out])
+        records = RecordBuilder(problem, [rows.labels for rows in training.held_out])
         models = list(map(records.model, trained, runner.run(training.measuring(trained))))
         predictor = next(model for model in models if model.name == chosen.name)
         if predictor.diverged:
@@ -67,7 +67,7 @@ class InvariantJob:
             domains=records.domains(predictor),
             classes=sorted(problem.classes.to_pylist()),
             predictor=chosen.name,
-            distance_labels="predicted" if records.guessed else "true",
+            distance_labels="predicted" if records.pseudo_labelled else "true",
             comparisons=predictor.comparisons,
             critics=records.critics(models),
             models=models,
@@ -82,7 +82,7 @@ class InvariantJob:
         )
         return Run(summary, self.record, tables, weights, predictor=record)
 
-    def _chosen(self, trained: Sequence[Trained]) -> Trained:
+    def _chosen(self, trained: Sequence[TrainedModel]) -> TrainedModel:
         """The first seed that stayed finite. Choosing by accuracy would spend the held-out rows."""
         wanted = self.settings.critic.kind, bool(self.settings.fine_tune.epochs)
         for model in trained:
@@ -91,7 +91,7 @@ class InvariantJob:
                 return model
         raise DivergedError("every seed diverged in training: lower the learning rate")
 
-    def _stored(self, model: Trained) -> tuple[PredictorRecord, Tensors]:
+    def _stored(self, model: TrainedModel) -> tuple[PredictorRecord, Tensors]:
         problem, settings = self.problem, self.settings
         form = Part.model_validate(
             {"network": self.training.network, "width": settings.width, "hidden": settings.hidden}

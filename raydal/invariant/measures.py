@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from raydal.errors import JobError
 from raydal.invariant.critics import with_critics
+from raydal.invariant.summary import Comparison, Theorem1, Theorem2
 from raydal.nn.adam import Adam, ParameterGroup
 from raydal.nn.networks import Network, mlp, seeded
 from raydal.nn.training import minimise
@@ -101,7 +102,7 @@ def distance_and_floor(own: Sample, rest: Sequence[Sample]) -> tuple[float, floa
     return across / 2, (joint_distance(*p) + joint_distance(*q)) / 2
 
 
-class Scored(NamedTuple):
+class ScoredSample(NamedTuple):
     """A domain's sample with true labels, and the classifier's log-probabilities."""
 
     sample: Sample
@@ -124,16 +125,7 @@ class Scored(NamedTuple):
         return float((self.log_probabilities.exp() - self.sample.y).norm(dim=1).mean())
 
 
-class Terms(NamedTuple):
-    """The terms of Theorem 1, whose sum bounds the distance between a domain and the rest."""
-
-    own_labels: float
-    classes: float
-    shares: float
-    rest_labels: float
-
-
-def theorem_1(own: Scored, rest: Sequence[Scored]) -> Terms:
+def theorem_1(own: ScoredSample, rest: Sequence[ScoredSample]) -> Theorem1:
     """Equation 7, with its middle term in two parts.
 
     As printed, that term is infinite unless the class shares are equal. Here the mass that a
@@ -150,9 +142,13 @@ def theorem_1(own: Scored, rest: Sequence[Scored]) -> Terms:
             within += share * transport_cost(ours / ours.sum(), theirs / theirs.sum(), across)
             common += share
     rest_error = sum(each.label_error() for each in rest) / len(rest)
-    return Terms(
-        diameter * own.label_error(), within, diameter * max(0.0, 1 - common), diameter * rest_error
-    )
+    terms = {
+        "own_labels": diameter * own.label_error(),
+        "classes": within,
+        "shares": diameter * max(0.0, 1 - common),
+        "rest_labels": diameter * rest_error,
+    }
+    return Theorem1(**terms, bound=sum(terms.values()))
 
 
 def lipschitz_bound(head: nn.Module) -> float:
@@ -162,16 +158,17 @@ def lipschitz_bound(head: nn.Module) -> float:
 
 
 def theorem_2(
-    own: Scored, rest: Sequence[Scored], distance: float, lipschitz: float
-) -> tuple[float, float]:
+    own: ScoredSample, rest: Sequence[ScoredSample], distance: float, lipschitz: float
+) -> Theorem2:
     """The gap in risk, and its bound √(λ² + 1) · W₁: equation 10 without the sampling term."""
     gap = abs(own.risk() - sum(each.risk() for each in rest) / len(rest))
-    return gap, math.hypot(lipschitz, 1) * distance
+    return Theorem2(risk_gap=gap, lipschitz=lipschitz, bound=math.hypot(lipschitz, 1) * distance)
 
 
-class HeldOut(NamedTuple):
+class HeldOutFeatures(NamedTuple):
     """A domain's held-out rows, labelled ones first, as a model sees them."""
 
+    name: str
     z: Tensor
     logits: Tensor
     labels: Tensor
@@ -179,12 +176,14 @@ class HeldOut(NamedTuple):
     labelled: float
     """The share of the domain's training rows that have a label."""
 
-    def scored(self, most: int) -> Scored:
+    def scored(self, most: int) -> ScoredSample:
         count = int((self.labels >= 0).sum()) if has_true_labels(self.labels) else len(self.z)
-        z, logits, labels = (each[: min(count, most)] for each in self[:3])
+        z, logits, labels = (
+            each[: min(count, most)] for each in (self.z, self.logits, self.labels)
+        )
         y = F.one_hot(labels.where(labels >= 0, logits.argmax(1)), logits.shape[1] + 1)
         log_probabilities = F.pad(logits.double().log_softmax(1), (0, 1), value=-math.inf)
-        return Scored(Sample.of(z, y), log_probabilities, self.labelled)
+        return ScoredSample(Sample.of(z, y), log_probabilities, self.labelled)
 
 
 def has_true_labels(labels: Tensor) -> bool:
@@ -192,34 +191,29 @@ def has_true_labels(labels: Tensor) -> bool:
     return int((labels >= 0).sum()) >= min(ENOUGH_LABELS, len(labels))
 
 
-class Comparison(NamedTuple):
-    """One domain against the rest. The theorems need true labels, and are NaN without them."""
-
-    wasserstein: float
-    wasserstein_normalised: float
-    wasserstein_floor: float
-    own_labels: float
-    classes: float
-    shares: float
-    rest_labels: float
-    risk_gap: float
-    risk_bound: float
-
-
-def compare(domains: Sequence[HeldOut], lipschitz: float, most: int) -> list[Comparison]:
+def compare(domains: Sequence[HeldOutFeatures], lipschitz: float, most: int) -> list[Comparison]:
     """The comparison of each domain that has a critic, on at most `most` rows of each."""
     scored = [domain.scored(most) for domain in domains]
     samples = [each.sample for each in scored]
     normalised = with_unit_spread(samples)
+    true_labels = all(has_true_labels(domain.labels) for domain in domains)
     comparisons = []
     for own in with_critics(len(domains)):
+        rest = others(scored, own)
         distance = joint_distance(samples[own], mixture(others(samples, own)))
-        terms, risks = Terms(*[torch.nan] * len(Terms._fields)), (torch.nan, torch.nan)
-        if all(has_true_labels(domain.labels) for domain in domains):
-            terms = theorem_1(scored[own], others(scored, own))
-            risks = theorem_2(scored[own], others(scored, own), distance, lipschitz)
-        halves = distance_and_floor(normalised[own], others(normalised, own))
-        comparisons.append(Comparison(distance, *halves, *terms, *risks))
+        between_halves, floor = distance_and_floor(normalised[own], others(normalised, own))
+        comparisons.append(
+            Comparison(
+                domain=domains[own].name,
+                wasserstein=distance,
+                wasserstein_normalised=between_halves,
+                wasserstein_floor=floor,
+                theorem_1=theorem_1(scored[own], rest) if true_labels else None,
+                theorem_2=theorem_2(scored[own], rest, distance, lipschitz)
+                if true_labels
+                else None,
+            )
+        )
     return comparisons
 
 
@@ -231,16 +225,18 @@ def probe_accuracy(features: Sequence[Tensor], seed: int) -> float:
     """
     deviation, mean = torch.std_mean(torch.cat(list(features)), dim=0)
     standard = [((z - mean) / deviation.where(deviation > 0, 1)).float() for z in features]
-    right = []
+    accuracies = []
     with seeded(seed, torch.device("cpu")):
         for half in (0, 1):
-            probe = _trained([z[half::2] for z in standard])
+            probe = _train_probe([z[half::2] for z in standard])
             for domain, z in enumerate(standard):
-                right.append((probe.logits(z[1 - half :: 2]).argmax(1) == domain).double().mean())
-    return float(torch.stack(right).mean())
+                accuracies.append(
+                    (probe.logits(z[1 - half :: 2]).argmax(1) == domain).double().mean()
+                )
+    return float(torch.stack(accuracies).mean())
 
 
-def _trained(features: Sequence[Tensor]) -> Network:
+def _train_probe(features: Sequence[Tensor]) -> Network:
     probe = Network(partial(mlp, width=_WIDTH), features[0].shape[1:], len(features))
     optimiser = Adam(ParameterGroup(probe, _LR, _DECAY))
     domains = torch.arange(len(features)).repeat_interleave(_BATCH)

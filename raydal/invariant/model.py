@@ -10,8 +10,9 @@ from torch import Generator, Tensor, nn
 
 from raydal.features.images import Format
 from raydal.invariant.batches import AugmentSettings, TrainingRows, augment, batches
-from raydal.invariant.measures import Comparison, HeldOut, compare, lipschitz_bound, probe_accuracy
+from raydal.invariant.measures import HeldOutFeatures, compare, lipschitz_bound, probe_accuracy
 from raydal.invariant.relevance import gammas_by_depth, relevance
+from raydal.invariant.summary import Comparison
 from raydal.invariant.training import Objective, adaptive_radii, train
 from raydal.nn.networks import Network, seeded
 from raydal.nn.training import in_chunks, stream, stream_on
@@ -42,7 +43,7 @@ class DomainRows(NamedTuple):
         return in_chunks(lambda x: module.eval()(self.read(x)), self.x, values)
 
 
-class Model(NamedTuple):
+class NetworkState(NamedTuple):
     """A maker of fresh networks, and the trained state if there is one."""
 
     make: Callable[[], Network]
@@ -55,7 +56,7 @@ class Model(NamedTuple):
         return network.to(device)
 
 
-class Fitted(NamedTuple):
+class TrainingResult(NamedTuple):
     state: Tensors
     history: Tensor
     """(steps, `Losses`)."""
@@ -64,7 +65,7 @@ class Fitted(NamedTuple):
 
 
 def fit(
-    model: Model,
+    model: NetworkState,
     domains: Sequence[DomainRows],
     radii: Sequence[Tensor],
     objective: Objective,
@@ -72,13 +73,16 @@ def fit(
     steps: int,
     weights: Sequence[float] | None,
     seed: int,
-) -> Fitted:
+) -> TrainingResult:
     """Train the model, or train it further. Without `weights`, uncertain domains get more."""
     device = domains[0].x.device
     generator = stream_on(device, stream(seed))
     rows = [
         TrainingRows(
-            domain.x, domain.labels, radius, partial(_augmented, domain, augmentation, generator)
+            x=domain.x,
+            labels=domain.labels,
+            radii=radius,
+            prepare=partial(_augmented, domain, augmentation, generator),
         )
         for domain, radius in zip(domains, radii, strict=True)
     ]
@@ -87,9 +91,9 @@ def fit(
         weights = weights or _by_uncertainty(network, domains)
         # Batch norm must meet a domain without labels even when no loss needs its rows.
         needed = objective.passes() or any((each.labels < 0).all() for each in rows)
-        drawn = batches(rows, objective.batch * bool(needed), objective.labelled_batch, generator)
+        drawn = batches(rows, objective.batch if needed else 0, objective.labelled_batch, generator)
         history = train(network, drawn, weights, steps, objective, generator)
-    return Fitted(network.state_dict(), history, list(weights))
+    return TrainingResult(state=network.state_dict(), history=history, weights=list(weights))
 
 
 def _augmented(
@@ -113,17 +117,17 @@ def vat_radii(domain: DomainRows) -> Tensor:
 
 
 class Measurement(NamedTuple):
-    right: list[int]
+    correct: list[int]
     """The held-out rows of each domain that the model labels correctly."""
     validation: list[float]
     """Its accuracy on each domain's validation rows, or NaN."""
     comparisons: list[Comparison]
-    lipschitz: float
     probe: float
 
 
 def measure(
-    model: Model,
+    model: NetworkState,
+    names: Sequence[str],
     held_out: Sequence[DomainRows],
     validation: Sequence[DomainRows],
     labelled: Sequence[float],
@@ -132,22 +136,24 @@ def measure(
 ) -> Measurement | None:
     """The model's figures, or None if it has diverged. `labelled` are the shares of labels."""
     network, domains = model.network(held_out[0].x.device), []
-    for rows, share in zip(held_out, labelled, strict=True):
+    for name, rows, share in zip(names, held_out, labelled, strict=True):
         z = rows.through(network.encoder)
         if not (logits := network.head(z).detach().cpu()).isfinite().all():
             return None
-        domains.append(HeldOut(z.cpu(), logits, rows.labels.cpu(), share))
+        domains.append(
+            HeldOutFeatures(
+                name=name, z=z.cpu(), logits=logits, labels=rows.labels.cpu(), labelled=share
+            )
+        )
 
     def accuracy(rows: DomainRows) -> float:
         return int((rows.through(network).argmax(1) == rows.labels).sum()) / len(rows.x)
 
-    lipschitz = lipschitz_bound(network.head)
     return Measurement(
-        [int((each.logits.argmax(1) == each.labels).sum()) for each in domains],
-        [accuracy(rows) if len(rows.x) else torch.nan for rows in validation],
-        compare(domains, lipschitz, most),
-        lipschitz,
-        probe_accuracy([each.z for each in domains], seed),
+        correct=[int((each.logits.argmax(1) == each.labels).sum()) for each in domains],
+        validation=[accuracy(rows) if len(rows.x) else torch.nan for rows in validation],
+        comparisons=compare(domains, lipschitz_bound(network.head), most),
+        probe=probe_accuracy([each.z for each in domains], seed),
     )
 
 
@@ -156,7 +162,7 @@ class Explanation(NamedTuple):
     classes: Tensor
 
 
-def explain(model: Model, x: Tensor, classes: Tensor | None = None) -> Explanation:
+def explain(model: NetworkState, x: Tensor, classes: Tensor | None = None) -> Explanation:
     """The relevance of rows that have been read for their `classes`, or for the predicted ones."""
     network = model.network(x.device)
     classes = network.logits(x).argmax(1) if classes is None else classes
@@ -165,9 +171,9 @@ def explain(model: Model, x: Tensor, classes: Tensor | None = None) -> Explanati
     return Explanation(torch.cat([relevance(network, *each, gammas) for each in pieces]), classes)
 
 
-def map_features(model: Model, domains: Sequence[DomainRows], seed: int) -> Tensors:
+def map_features(model: NetworkState, domains: Sequence[DomainRows], seed: int) -> Tensors:
     """UMAP as in C.1, of the features of the model that `seed` trained: before, and after."""
-    places, device = {}, domains[0].x.device
+    coordinates, device = {}, domains[0].x.device
     with warnings.catch_warnings(action="ignore"):
         import umap  # an extra, and slow to import
 
@@ -176,5 +182,5 @@ def map_features(model: Model, domains: Sequence[DomainRows], seed: int) -> Tens
                 encoder = model._replace(state=state).network(device).encoder
             z = torch.cat([domain.through(encoder) for domain in domains])
             layout = umap.UMAP(min(_UMAP_NEIGHBOURS, len(z) - 1), random_state=seed % 2**32)
-            places[stage] = torch.from_numpy(layout.fit_transform(z.cpu().numpy()))
-    return places
+            coordinates[stage] = torch.from_numpy(layout.fit_transform(z.cpu().numpy()))
+    return coordinates

@@ -58,7 +58,7 @@ def draw_splits(domains: Sequence[Rows], settings: InvariantSettings) -> list[Sp
     ]
 
 
-def _known(domain: Rows) -> Tensor:
+def _has_label(domain: Rows) -> Tensor:
     if domain.labels is None:
         return torch.zeros(len(domain), dtype=torch.bool)
     return torch.from_numpy(domain.labels.is_valid().to_numpy(zero_copy_only=False))
@@ -66,7 +66,7 @@ def _known(domain: Rows) -> Tensor:
 
 def _held_out(domain: Rows, order: Tensor, settings: InvariantSettings) -> Tensor:
     """The rows to hold out. Of equal rows only one may be drawn: the first with a label."""
-    known = _known(domain)
+    known = _has_label(domain)
     preferred = (~known).argsort(stable=True).numpy()
     distinct = preferred[np.unique(domain.copies()[preferred], return_index=True)[1]]
     order = order[torch.isin(order, torch.from_numpy(distinct))]
@@ -94,13 +94,19 @@ def _split(
     train = order[~repeats]
     if not len(train):
         raise InputError(f"{domain.name}: every row is a copy of a held-out one: lower held_out")
-    shown = train[_known(domain)[train]][: settings.labels][: settings.rows]
+    shown = train[_has_label(domain)[train]][: settings.labels][: settings.rows]
     validation = shown[: min(int(settings.validation * len(shown)), settings.held_out_rows)]
     copies = torch.from_numpy(domain.copies())
     train, shown = (rows[~torch.isin(copies[rows], copies[validation])] for rows in (train, shown))
     unshown = ~torch.isin(train, shown)
     kept = ~unshown | (unshown.cumsum(0) <= settings.rows - len(shown))
-    return Split(train[kept], shown, held_out, validation, order[repeats])
+    return Split(
+        train=train[kept],
+        shown=shown,
+        held_out=held_out,
+        validation=validation,
+        repeats=order[repeats],
+    )
 
 
 @dataclass(frozen=True)
@@ -120,11 +126,6 @@ class Problem:
     columns: list[ColumnType]
     notices: list[Notice]
 
-    def x(self, domain: int, rows: Tensor) -> Tensor:
-        """A table's rows in standard units. Images stay as they are stored, which is smaller."""
-        x = torch.from_numpy(self.domains[domain].x[rows.numpy()])
-        return self.scaling(x) if self.scaling else x
-
     def labels(self, domain: int, rows: Tensor) -> Tensor:
         """−1 for none, and one past the classes for a label that training does not see."""
         return torch.from_numpy(self.domains[domain].codes(self.classes))[rows]
@@ -135,13 +136,18 @@ class Problem:
         return None if scale is None else Format(scale, self.shape)
 
     def rows(self, domain: int, rows: Tensor) -> DomainRows:
-        return DomainRows(self.x(domain, rows), self.labels(domain, rows), self.format(domain))
+        x = torch.from_numpy(self.domains[domain].x[rows.numpy()])
+        return DomainRows(
+            x=self.scaling(x) if self.scaling else x,
+            labels=self.labels(domain, rows),
+            format=self.format(domain),
+        )
 
     def training_rows(self, domain: int) -> DomainRows:
         """The rows to train on, with only the labels that training may see."""
-        train, shown, *_ = self.splits[domain]
-        rows = self.rows(domain, train)
-        return rows._replace(labels=rows.labels.where(torch.isin(train, shown), -1))
+        split = self.splits[domain]
+        rows = self.rows(domain, split.train)
+        return rows._replace(labels=rows.labels.where(torch.isin(split.train, split.shown), -1))
 
 
 def with_distinct_names(domains: Sequence[Rows]) -> list[Rows]:
@@ -177,10 +183,8 @@ def prepare(
         domains, format = _in_one_format(domains, settings.image_size)
         units = [format.scale, *format.smaller_scales]
         scales = [fitting_scale(largest_value(domain.x), units) for domain in domains]
-        reading, shape = (
-            Reading(pixels=format.shape, format=format, windows=lead.windows),
-            format.shape,
-        )
+        reading = Reading(pixels=format.shape, format=format, windows=lead.windows)
+        shape = format.shape
         protocol = "images of {} × {} × {}".format(*shape)
     else:
         domains, (coding,), columns, _ = pool(domains, lead)
@@ -199,7 +203,16 @@ def prepare(
     scaling = None if lead.images else _scaling(domains, splits)
     notices = data_notices(*(each.notes for each in domains))
     problem = Problem(
-        domains, splits, classes, shape, scales, scaling, reading, protocol, columns, notices
+        domains=domains,
+        splits=splits,
+        classes=classes,
+        shape=shape,
+        scales=scales,
+        scaling=scaling,
+        reading=reading,
+        protocol=protocol,
+        columns=columns,
+        notices=notices,
     )
     return replace(problem, notices=notices + _notices(problem, settings.labels))
 

@@ -9,25 +9,22 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from raydal.ensemble.oracle import accuracy_interval
 from raydal.errors import listed
-from raydal.invariant import measures
+from raydal.invariant.measures import has_true_labels
 from raydal.invariant.model import Measurement
 from raydal.invariant.problem import Problem
 from raydal.invariant.summary import (
-    Comparison,
     CriticRecord,
     Distances,
     DomainRecord,
     Measures,
     Model,
-    Theorem1,
-    Theorem2,
     WeightChoice,
 )
 from raydal.invariant.training import Losses
-from raydal.invariant.units import Trained
+from raydal.invariant.units import TrainedModel
 from raydal.records import Notice
+from raydal.stats import interval
 
 _WIDE_INTERVAL = 0.2
 _BY_DOMAIN = {"accuracy", "validation_accuracy"}
@@ -43,31 +40,17 @@ def _means(records: Sequence[object], fields: Iterable[str]) -> dict[str, Any]:
     return {name: _mean(getattr(record, name) for record in records) for name in fields}
 
 
-def _comparison(
-    domain: str, found: measures.Comparison, lipschitz: float, true: bool
-) -> Comparison:
-    figures: dict[str, Any] = found._asdict()
-    terms = {name: figures[name] for name in Theorem1.model_fields if name != "bound"}
-    second = Theorem2(risk_gap=found.risk_gap, lipschitz=lipschitz, bound=found.risk_bound)
-    return Comparison(
-        domain=domain,
-        **{name: figures[name] for name in Distances.model_fields},
-        theorem_1=Theorem1(**terms, bound=sum(terms.values())) if true else None,
-        theorem_2=second if true else None,
-    )
-
-
-class Records:
+class RecordBuilder:
     def __init__(self, problem: Problem, labels: Sequence[Tensor]) -> None:
         """`labels` are those of each domain's held-out rows."""
         self._problem = problem
         self._names = [domain.name for domain in problem.domains]
         self._labels = [each[each >= 0] for each in labels]
         pairs = zip(self._names, labels, strict=True)
-        self.guessed = [name for name, each in pairs if not measures.has_true_labels(each)]
+        self.pseudo_labelled = [name for name, each in pairs if not has_true_labels(each)]
         """The domains whose distances need predicted labels."""
 
-    def model(self, trained: Trained, measured: Measurement | None) -> Model:
+    def model(self, trained: TrainedModel, measured: Measurement | None) -> Model:
         identity: dict[str, Any] = {
             "name": trained.name,
             "critic": trained.critic,
@@ -77,32 +60,32 @@ class Records:
         }
         if not measured:
             return Model(**identity, accuracy=dict.fromkeys(self._names), comparisons=[])
-        counted = zip(self._names, measured.right, self._labels, strict=True)
-        accuracy = {name: right / len(of) if len(of) else None for name, right, of in counted}
-        comparisons = [
-            _comparison(name, row, measured.lipschitz, not self.guessed)
-            for name, row in zip(self._names, measured.comparisons, strict=False)
-        ]
+        counted = zip(self._names, measured.correct, self._labels, strict=True)
+        accuracy = {
+            name: correct / len(labels) if len(labels) else None
+            for name, correct, labels in counted
+        }
         return Model(
             **identity,
             accuracy=accuracy,
             mean_accuracy=_mean(accuracy.values()),
             min_accuracy=min((a for a in accuracy.values() if a is not None), default=None),
-            **_means(comparisons, Distances.model_fields),
+            **_means(measured.comparisons, Distances.model_fields),
             validation_accuracy=dict(zip(self._names, measured.validation, strict=True)),
             probe_accuracy=measured.probe,
-            comparisons=comparisons,
+            comparisons=measured.comparisons,
         )
 
     def critics(self, models: Sequence[Model]) -> list[CriticRecord]:
         records = []
         for kind in dict.fromkeys((model.critic, model.fine_tuned) for model in models):
+            critic, fine_tuned = kind
             alike = [m for m in models if (m.critic, m.fine_tuned) == kind and not m.diverged]
             least = [m.min_accuracy for m in alike if m.min_accuracy is not None]
             records.append(
                 CriticRecord(
-                    name=kind[0],
-                    fine_tuned=kind[1],
+                    name=critic,
+                    fine_tuned=fine_tuned,
                     seeds=len(alike),
                     **{field: self._domain_means(alike, field) for field in _BY_DOMAIN},
                     **_means(alike, Measures.model_fields.keys() - _BY_DOMAIN),
@@ -115,20 +98,22 @@ class Records:
         return {name: _mean(getattr(m, field)[name] for m in models) for name in self._names}
 
     def domains(self, predictor: Model) -> list[DomainRecord]:
-        problem = self._problem
-        return [
-            DomainRecord(
-                name=domain.name,
-                rows=len(domain),
-                training_rows=len(split.train),
-                training_labels=len(split.shown),
-                held_out_labels=len(labels),
-                accuracy_interval=accuracy_interval(predictor.accuracy[domain.name], len(labels)),
+        problem, records = self._problem, []
+        for domain, split, labels in zip(
+            problem.domains, problem.splits, self._labels, strict=True
+        ):
+            accuracy = predictor.accuracy[domain.name]
+            records.append(
+                DomainRecord(
+                    name=domain.name,
+                    rows=len(domain),
+                    training_rows=len(split.train),
+                    training_labels=len(split.shown),
+                    held_out_labels=len(labels),
+                    accuracy_interval=None if accuracy is None else interval(accuracy, len(labels)),
+                )
             )
-            for domain, split, labels in zip(
-                problem.domains, problem.splits, self._labels, strict=True
-            )
-        ]
+        return records
 
     def notices(self, predictor: Model, models: Sequence[Model]) -> list[Notice]:
         intervals = {each.name: each.accuracy_interval for each in self.domains(predictor)}
@@ -144,7 +129,7 @@ class Records:
                 "{} diverged in training, and count in no mean: lower --set lr",
             ),
             "unmeasured-domain": (
-                [name for name, interval in intervals.items() if not interval],
+                [name for name, limits in intervals.items() if not limits],
                 "{} has no held-out labels, so the mean and the least accuracy leave it out: "
                 "label some of its rows",
             ),
@@ -153,7 +138,7 @@ class Records:
                 "the accuracy of {} rests on few held-out labels: see its interval, and label more",
             ),
             "predicted-labels": (
-                self.guessed,
+                self.pseudo_labelled,
                 "the distances use predicted labels for {}, and are small even if those are "
                 "wrong: label more rows there",
             ),
@@ -179,7 +164,7 @@ def unused_critics(choices: Sequence[WeightChoice]) -> list[Notice]:
     return [Notice(code="critic-unused", message=message.format(name)) for name in unused]
 
 
-def curves(models: Sequence[Trained]) -> pa.Table:
+def curves(models: Sequence[TrainedModel]) -> pa.Table:
     """Each model's losses, as means over up to a hundred spans of its training."""
     tables = []
     for model in models:

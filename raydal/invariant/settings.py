@@ -61,7 +61,7 @@ class InvariantSettings(JobSettings, Objective):
     epochs: PositiveInt | None = None
     """Passes over the largest domain."""
     steps: PositiveInt | None = None
-    """Training steps, in place of `epochs`. With neither, 40 epochs, but 1,000 to 3,000 steps for
+    """ModelUnits steps, in place of `epochs`. With neither, 40 epochs, but 1,000 to 3,000 steps for
     tables and 1,000 to 8,000 for images. The upper limit falls with more domains or losses."""
     augment: AugmentSettings = AugmentSettings()
     fine_tune: FineTuneSettings = FineTuneSettings()
@@ -92,7 +92,7 @@ def quick(names: Sequence[str], images: bool) -> InvariantSettings:
         batch=32,
         labelled_batch=16,
         width=64,
-        augment=AugmentSettings(operations=2 * _are_pacs(names)),
+        augment=AugmentSettings(operations=2 if _are_pacs(names) else 0),
     )
 
 

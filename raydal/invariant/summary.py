@@ -19,7 +19,7 @@ class DomainRecord(Record):
 
 
 class Theorem1(Record):
-    """Terms whose sum, `bound`, is at least the distance."""
+    """Theorem1Terms whose sum, `bound`, is at least the distance."""
 
     own_labels: Figure
     """The domain's labelling error."""

@@ -59,8 +59,9 @@ class Objective(Settings):
 
     def passes(self) -> int:
         """How often a step takes the rows that need no label through the network."""
-        needed = self.critic.kind != "none" or self.entropy or self.vat.weight or self.mixup
-        return bool(needed) + 2 * bool(self.vat.weight) + bool(self.mixup)
+        if self.critic.kind == "none" and not (self.entropy or self.vat.weight or self.mixup):
+            return 0
+        return 1 + (2 if self.vat.weight else 0) + (1 if self.mixup else 0)
 
 
 class Losses(NamedTuple):
@@ -88,22 +89,30 @@ def losses(
     y = torch.where(batch.labels[:, None] >= 0, known, logits.softmax(1))
 
     def over_domains(values: Tensor, rows: slice) -> Tensor:
-        return (values * weights[batch.domains[rows]] * batch.shares[rows]).sum()
+        return (values * weights[batch.domains[rows]] * batch.row_weights[rows]).sum()
 
-    labelled, free, zero = batch.labelled, batch.free, z.new_zeros(())
+    labelled, unsupervised, zero = batch.labelled, batch.unsupervised, z.new_zeros(())
     errors = F.cross_entropy(logits[labelled], batch.labels[labelled], reduction="none")
-    x, logits = batch.x[free], logits[free]
+    x, logits = batch.x[unsupervised], logits[unsupervised]
     uncertainty = vat = mixup = zero
     if objective.entropy:
-        uncertainty = over_domains(entropy(logits), free)
+        uncertainty = over_domains(entropy(logits), unsupervised)
     if objective.vat.weight:
         moved = virtual_adversarial(network, x, logits, batch.radii, objective.vat.xi, generator)
-        vat = over_domains(moved, free)
+        vat = over_domains(moved, unsupervised)
     if objective.mixup:
-        mixup = over_domains(virtual_mixup(network, x, logits, batch.partners, generator), free)
-    seen = slice(None) if objective.critic.labelled else free
+        mixup = over_domains(
+            virtual_mixup(network, x, logits, batch.partners, generator), unsupervised
+        )
+    seen = slice(None) if objective.critic.labelled else unsupervised
     value = critics(reverse_gradient(z[seen]), y[seen], batch.domains[seen])
-    return Losses(over_domains(errors, labelled), value, uncertainty, vat, mixup)
+    return Losses(
+        classification=over_domains(errors, labelled),
+        critics=value,
+        entropy=uncertainty,
+        vat=vat,
+        mixup=mixup,
+    )
 
 
 def train(
@@ -138,9 +147,9 @@ def train(
             + objective.mixup * terms.mixup
             - (objective.critic.weight or 0) * terms.critics
         )
-        grown = min(1, (step + 1) / (objective.ramp * steps)) if objective.ramp else 1
+        ramp_up = min(1, (step + 1) / (objective.ramp * steps)) if objective.ramp else 1
         history[step] = torch.stack(terms).detach()
-        return terms.classification + grown * unsupervised
+        return terms.classification + ramp_up * unsupervised
 
     state: list[State] = [network, critics, history, generator, *global_generators(device)]
     minimise(loss, optimiser, steps, state=state, rate=rate)
@@ -214,10 +223,10 @@ def virtual_mixup(
     network: nn.Module, x: Tensor, logits: Tensor, partners: Tensor, generator: Generator
 ) -> Tensor:
     """How far the logits of a blend of two rows are from the blend of theirs (Mao et al. 2019)."""
-    shares = torch.rand(len(x), generator=generator, device=x.device)
+    fractions = torch.rand(len(x), generator=generator, device=x.device)
 
     def blend(rows: Tensor) -> Tensor:
-        return rows.lerp(rows[partners], shares.view(-1, *[1] * (rows.ndim - 1)))
+        return rows.lerp(rows[partners], fractions.view(-1, *[1] * (rows.ndim - 1)))
 
     with _frozen_statistics(network):
         return _divergence(blend(logits), network(blend(x)))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -13,7 +14,15 @@ from torch.nn import functional as F
 from raydal.cluster.runner import Runner
 from raydal.errors import InputError
 from raydal.invariant.batches import AugmentSettings
-from raydal.invariant.model import DomainRows, Fitted, Measurement, Model, fit, measure, vat_radii
+from raydal.invariant.model import (
+    DomainRows,
+    Measurement,
+    NetworkState,
+    TrainingResult,
+    fit,
+    measure,
+    vat_radii,
+)
 from raydal.invariant.problem import Problem
 from raydal.invariant.settings import InvariantSettings
 from raydal.invariant.summary import WeightChoice
@@ -22,7 +31,7 @@ from raydal.jobs.user_code import find_function
 from raydal.nn.backbones import BACKBONES, NORMALISED, STORED
 from raydal.nn.networks import MakeEncoder, Network, seeded
 from raydal.nn.pretrained import pretrained_weights
-from raydal.sampling import derive
+from raydal.sampling import assign_folds, derive
 from raydal.tensors import Tensors
 from raydal.units import Unit
 
@@ -40,19 +49,20 @@ _ONE_ERROR = 2.0
 _TOLERATED = 0.01 * _ONE_ERROR
 
 
-class Trained(NamedTuple):
+class TrainedModel(NamedTuple):
     critic: str
     number: int
     """The number of its seed."""
     fine_tuned: bool
-    result: Fitted
+    result: TrainingResult
 
     @property
     def name(self) -> str:
-        return f"{self.critic}-{self.number}" + "-tuned" * self.fine_tuned
+        name = f"{self.critic}-{self.number}"
+        return f"{name}-tuned" if self.fine_tuned else name
 
 
-class Training:
+class ModelUnits:
     """The models' units. It checks the settings and fetches any weights before Ray starts."""
 
     def __init__(
@@ -93,8 +103,8 @@ class Training:
         if any(domain.x.shape[1] not in (1, 3) or domain.x.min() < 0 for domain in changed):
             raise InputError("RandAugment needs grey or RGB images with no negative pixels")
 
-    def model(self, trained: Trained | None = None) -> Model:
-        return Model(self._make, trained.result.state if trained else {})
+    def model(self, trained: TrainedModel | None = None) -> NetworkState:
+        return NetworkState(self._make, trained.result.state if trained else {})
 
     def seed(self, number: int) -> int:
         """A model's seed. It is the same for every critic, so that they start alike."""
@@ -148,19 +158,19 @@ class Training:
         )
         return self._at_weight(critic, weight)
 
-    def models(self, critics: Sequence[str], runner: Runner) -> list[Trained]:
+    def models(self, critics: Sequence[str], runner: Runner) -> list[TrainedModel]:
         """For each critic and seed a model, and then any fine-tuned ones."""
         settings, domains = self.settings, list(map(self.problem.training_rows, self.domains))
         radii, stored = self._radii(domains, runner), not self.own
 
         def unit(
             stage: str,
-            model: Model,
+            model: NetworkState,
             objective: Objective,
             steps: int,
             weights: Sequence[float] | None,
             seed: int,
-        ) -> Unit[Fitted]:
+        ) -> Unit[TrainingResult]:
             how = objective, settings.augment, steps, weights, seed
             return Unit(stage, partial(fit, model, domains, radii, *how), steps, stored)
 
@@ -172,7 +182,8 @@ class Training:
             for c, n in wanted
         ]
         models = [
-            Trained(*k, False, each) for k, each in zip(wanted, runner.run(units), strict=True)
+            TrainedModel(critic=critic, number=number, fine_tuned=False, result=result)
+            for (critic, number), result in zip(wanted, runner.run(units), strict=True)
         ]
         if not settings.fine_tune.epochs:
             return models
@@ -185,9 +196,8 @@ class Training:
             unit("fine-tuning", self.model(model), objective, steps, weights, seed)
             for model, seed in zip(models, seeds, strict=True)
         ]
-        return models + [
-            Trained(*k, True, t) for k, t in zip(wanted, runner.run(units), strict=True)
-        ]
+        results = zip(models, runner.run(units), strict=True)
+        return models + [model._replace(fine_tuned=True, result=tuned) for model, tuned in results]
 
     def _radii(self, domains: Sequence[DomainRows], runner: Runner) -> list[Tensor]:
         vat = self.settings.vat
@@ -195,18 +205,20 @@ class Training:
             return runner.run([Unit("neighbours", partial(vat_radii, each)) for each in domains])
         return [torch.full((len(each.x),), vat.radius or 0.0) for each in domains]
 
-    def measuring(self, models: Sequence[Trained]) -> list[Unit[Measurement | None]]:
+    def measuring(self, models: Sequence[TrainedModel]) -> list[Unit[Measurement | None]]:
         splits, settings = self.problem.splits, self.settings
         validation = [self.problem.rows(d, split.validation) for d, split in enumerate(splits)]
         labelled = [len(split.shown) / len(split.train) for split in splits]
-        how = (
-            self.held_out,
-            validation,
-            labelled,
-            settings.transport_rows,
-            derive(settings.seed, "probe"),
+        measure_on_rows = partial(
+            measure,
+            names=[domain.name for domain in self.problem.domains],
+            held_out=self.held_out,
+            validation=validation,
+            labelled=labelled,
+            most=settings.transport_rows,
+            seed=derive(settings.seed, "probe"),
         )
-        calls = (partial(measure, self.model(each), *how) for each in models)
+        calls = (partial(measure_on_rows, self.model(each)) for each in models)
         return [Unit("measuring", call, stored=not self.own) for call in calls]
 
 
@@ -217,7 +229,7 @@ def can_cross_validate(domains: Sequence[DomainRows]) -> bool:
 
 def fold_losses(
     fold: int,
-    model: Model,
+    model: NetworkState,
     domains: Sequence[DomainRows],
     radii: Sequence[Tensor],
     objective: Objective,
@@ -226,7 +238,11 @@ def fold_losses(
     seed: int,
 ) -> Tensors:
     """The Brier score of each row of a fold, by domain, after training without their labels."""
-    hidden = [(rows, (rows.labels >= 0).nonzero()[fold::_FOLDS, 0]) for rows in domains]
+    hidden = []
+    for rows in domains:
+        labelled = (rows.labels >= 0).nonzero()[:, 0]
+        folds = torch.from_numpy(assign_folds(np.arange(len(labelled)), _FOLDS))
+        hidden.append((rows, labelled[folds.to(labelled.device) == fold]))
     shown = [rows._replace(labels=rows.labels.index_fill(0, some, -1)) for rows, some in hidden]
     fitted = fit(model, shown, radii, objective, augmentation, steps, [1.0] * len(domains), seed)
     network = model._replace(state=fitted.state).network(domains[0].x.device)

@@ -13,7 +13,7 @@ from samples import certify, clusters, codes
 from raydal.certify.certificate import _whitening
 from raydal.certify.moments import MomentObjective
 from raydal.certify.splits import correlation_length
-from raydal.certify.two_sample import mismatch, terms
+from raydal.certify.two_sample import degrees_of_freedom, mismatch
 
 
 @pytest.fixture
@@ -109,4 +109,4 @@ def test_an_ascent_never_ends_below_its_start(seed):
 
 def test_the_mismatch_of_one_law_is_chi_squared(rng):
     found = [mismatch(*torch.from_numpy(rng.gamma(2, size=(2, 500, 3)))) for _ in range(200)]
-    assert scipy.stats.kstest(found, scipy.stats.chi2(terms(3)).cdf).pvalue > 0.01
+    assert scipy.stats.kstest(found, scipy.stats.chi2(degrees_of_freedom(3)).cdf).pvalue > 0.01

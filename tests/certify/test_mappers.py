@@ -7,7 +7,7 @@ import torch
 from planted import skewed
 from samples import streams
 
-from raydal.certify.likelihood import parts_for, refine
+from raydal.certify.likelihood import components_for, refine
 from raydal.certify.mappers import MomentMapper
 from raydal.certify.mixture import Mixture, Sample, fit_mixture
 from raydal.certify.moments import Candidates, MomentObjective
@@ -69,7 +69,8 @@ def test_refinement_reaches_a_map_that_is_not_orthogonal():
     a, b = pair(truth, 10_000)
     (generator,) = streams(1)
     of_a, of_b = (
-        [fit_mixture(Sample(x), parts_for(*x.shape), generator) for _ in range(2)] for x in (a, b)
+        [fit_mixture(Sample(x), components_for(*x.shape), generator) for _ in range(2)]
+        for x in (a, b)
     )
     assert distance(refine(Sample(a), Sample(b), torch.eye(3), of_a, of_b, False), truth) < 0.07
 

@@ -11,6 +11,7 @@ from scipy.spatial.distance import cdist
 from torch import nn
 from torch.nn import functional as F
 
+from raydal.invariant import training
 from raydal.invariant.batches import TrainingRows, batches
 from raydal.invariant.critics import Critic, Critics, CriticSettings
 from raydal.invariant.training import (
@@ -151,7 +152,9 @@ def test_a_batch_has_equally_many_rows_of_each_domain_and_weighs_them_so():
     batch = next(batches(rows, 8, 3, stream(0)))
     assert batch.domains.tolist() == [0] * 3 + [2] * 3 + [0] * 8 + [1] * 8 + [2] * 8
     assert (batch.labels[batch.labelled] >= 0).all()
-    assert torch.equal(batch.domains[batch.free][batch.partners], batch.domains[batch.free])
+    assert torch.equal(
+        batch.domains[batch.unsupervised][batch.partners], batch.domains[batch.unsupervised]
+    )
     for x, label, number in zip(batch.x, batch.labels, batch.domains, strict=True):
         assert rows[number].labels[(rows[number].x == x).all(1)] == label
 
@@ -197,7 +200,7 @@ def test_mixup_costs_a_linear_network_nothing():
 
 
 def test_the_adaptive_radius_is_a_quarter_of_the_way_to_the_tenth_neighbour(monkeypatch):
-    monkeypatch.setattr("raydal.invariant.training._MOST_NEIGHBOURS", 60)
+    monkeypatch.setattr(training, "_MOST_NEIGHBOURS", 60)
     x = torch.randn(100, 2, 3, 3)
     distances = cdist(2 * x.flatten(1), 2 * x[:60].flatten(1))
     np.fill_diagonal(distances, np.inf)

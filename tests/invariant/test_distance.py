@@ -13,8 +13,9 @@ from torch import nn
 from torch.nn import functional as F
 
 from raydal import JobError
+from raydal.invariant import measures
 from raydal.invariant.measures import (
-    HeldOut,
+    HeldOutFeatures,
     Sample,
     compare,
     joint_distance,
@@ -45,13 +46,13 @@ def test_the_distance_is_that_of_the_best_assignment(seed, rows, times):
 
 
 def test_a_solver_that_stops_early_gives_no_number(monkeypatch):
-    monkeypatch.setattr("raydal.invariant.measures._MOST_PIVOTS", 5)
+    monkeypatch.setattr(measures, "_MOST_PIVOTS", 5)
     with pytest.raises(JobError, match="did not converge"):
         joint_distance(sample(50), sample(50))
 
 
 def held_out(z, labels, labelled=0.1):
-    return HeldOut(z, 3 * z[:, :3], labels, labelled)
+    return HeldOutFeatures("site", z, 3 * z[:, :3], labels, labelled)
 
 
 def clusters(rows, offset=0.0):
@@ -67,7 +68,8 @@ def test_shrinking_the_features_lowers_the_raw_distance_alone():
         for scale in (1, 0.01)
     )
     assert shrunk.wasserstein == pytest.approx(whole.wasserstein / 100, rel=0.05)
-    assert shrunk[1:3] == pytest.approx(whole[1:3], rel=1e-4)
+    assert shrunk.wasserstein_normalised == pytest.approx(whole.wasserstein_normalised, rel=1e-4)
+    assert shrunk.wasserstein_floor == pytest.approx(whole.wasserstein_floor, rel=1e-4)
     assert whole.wasserstein_normalised > 2 * whole.wasserstein_floor
 
 
@@ -87,14 +89,15 @@ def test_both_theorems_hold_on_empirical_distributions(seed, count, scale, label
     for rows in torch.randint(4, 30, (count,)).tolist():
         z = scale * (torch.randn(rows, 3) + torch.randn(3))
         labels = torch.multinomial(torch.rand(3) ** 3, rows, True)
-        domains.append(HeldOut(z, head(z), labels, labelled * float(torch.rand(()))))
+        domains.append(
+            HeldOutFeatures("site", z, head(z), labels, labelled * float(torch.rand(())))
+        )
         risks.append(float((head(z).softmax(1) - F.one_hot(labels, 3)).norm(dim=1).mean()))
     for own, found in enumerate(compare(domains, lipschitz_bound(head), 1000)):
         rest = (sum(risks) - risks[own]) / (count - 1)
-        assert found.risk_gap == pytest.approx(abs(risks[own] - rest), abs=1e-5)
-        assert found.risk_gap <= found.risk_bound
-        terms = found.own_labels + found.classes + found.shares + found.rest_labels
-        assert found.wasserstein <= terms + 1e-6
+        assert found.theorem_2.risk_gap == pytest.approx(abs(risks[own] - rest), abs=1e-5)
+        assert found.theorem_2.risk_gap <= found.theorem_2.bound
+        assert found.wasserstein <= found.theorem_1.bound + 1e-6
 
 
 def test_with_all_labels_and_equal_shares_theorem_1_is_the_mean_distance_by_class():
@@ -102,15 +105,21 @@ def test_with_all_labels_and_equal_shares_theorem_1_is_the_mean_distance_by_clas
     (p, labels), (q, _) = clusters(60), clusters(60, 1)
     (found,) = compare([held_out(p, labels, 1), held_out(q, labels, 1)], 2, 1000)
     by_class = np.mean([assigned(p[labels == k], q[labels == k]) for k in range(3)])
-    assert found[3:7] == pytest.approx((0, by_class, 0, 0), abs=1e-6)
-    assert found.risk_bound == pytest.approx(math.sqrt(5) * found.wasserstein)
+    assert found.theorem_1.model_dump() == pytest.approx(
+        {"own_labels": 0, "classes": by_class, "shares": 0, "rest_labels": 0, "bound": by_class},
+        abs=1e-6,
+    )
+    assert found.theorem_2.bound == pytest.approx(math.sqrt(5) * found.wasserstein)
 
 
 def test_the_label_term_of_a_classifier_that_guesses():
     z, labels = torch.tensor([[0.0], [0], [3], [3]]), torch.tensor([0, 1, 0, 1])
-    (found,) = compare([HeldOut(z, torch.zeros(4, 2), labels, a) for a in (0.25, 0.5)], 1, 10)
+    (found,) = compare(
+        [HeldOutFeatures("site", z, torch.zeros(4, 2), labels, a) for a in (0.25, 0.5)], 1, 10
+    )
     whole = math.sqrt(3**2 + 2) * math.sqrt(math.log(2) / 2)
-    assert (found.own_labels, found.rest_labels) == pytest.approx((0.75 * whole, 0.5 * whole))
+    terms = found.theorem_1
+    assert (terms.own_labels, terms.rest_labels) == pytest.approx((0.75 * whole, 0.5 * whole))
 
 
 def test_the_lipschitz_bound_is_the_product_of_the_largest_singular_values():

@@ -15,7 +15,7 @@ from torch import nn
 import raydal
 from raydal import InputError, JobError
 from raydal.cli.main import main
-from raydal.invariant import model
+from raydal.invariant import model, units
 from raydal.invariant.settings import PRESETS
 from raydal.invariant.units import is_harmless
 from raydal.nn.backbones import imagenet_resnet18
@@ -301,6 +301,7 @@ def test_a_diverged_seed_is_dropped_and_reported(sites, monkeypatch):
         brief(sites)
 
 
+@pytest.mark.slow
 def test_actors_give_the_same_result_and_more_seeds_reuse_the_first(sites):
     local = brief(sites, critic=["class", "none"], seeds=2)
     one = brief(sites, critic=["class", "none"], out="run")
@@ -375,7 +376,7 @@ def test_each_paper_preset_runs_for_a_few_steps(preset, monkeypatch):
     import timm
 
     weights = timm.create_model("resnet18", num_classes=0).state_dict()
-    monkeypatch.setattr("raydal.invariant.units.pretrained_weights", lambda name: weights)
+    monkeypatch.setattr(units, "pretrained_weights", lambda name: weights)
     rng, labels = np.random.default_rng(0), np.arange(25) % 10
     shapes = [(1, 12, 12), (3, 16, 16)]
     domains = [(rng.integers(256, size=(25, *s), dtype=np.uint8), labels) for s in shapes]
@@ -403,6 +404,7 @@ def test_the_pretrained_encoder_reads_pixels_as_timm_prepares_them():
     torch.testing.assert_close(encoder(x), reference((x - mean) / deviation), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_map_shows_the_sites_apart_before_training_and_mixed_after(sites):
     places = invariant(sites, settings=STEADY | {"umap": True}).umap.to_pandas()
 
