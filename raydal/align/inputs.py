@@ -1,4 +1,4 @@
-"""What `align` asks of its rows: numbers alone, and no gaps."""
+"""Check the vectors that `align` is given, and read the table of pairs."""
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ _NAME = "the pairs"
 
 
 def check_vectors(domain: Rows) -> None:
+    """Refuse images, columns that are not numbers, and missing values."""
     if domain.images:
         raise InputError(f"{domain.name} holds images, and align takes vectors: embed them first")
     kinds = zip(domain.names, domain.kinds, strict=True)
@@ -29,7 +30,11 @@ def check_vectors(domain: Rows) -> None:
 
 
 def read_row_pairs(given: object, a: Rows, b: Rows, request: Request) -> np.ndarray:
-    """(pairs, 2) row numbers, from a table with the columns a and b, or a sequence of pairs."""
+    """Read which rows of `a` and `b` are the same item, as (pairs, 2) distinct row numbers.
+
+    `given` is a table with the columns "a" and "b", or a sequence of pairs. Its cells are ids or
+    row numbers, and empty lines are skipped.
+    """
     if isinstance(given, list | tuple | np.ndarray):
         cells = np.array(given, object)
         if cells.ndim != 2 or cells.shape[1] != 2:
@@ -58,7 +63,7 @@ def _text(cell: object) -> str:
 
 
 def _rows(column: Column, domain: Rows, lines: np.ndarray) -> list[int]:
-    """By the domain's ids if the column holds any, and else by number."""
+    """The rows that a column of the pairs names: by id if any cell is an id, and else by number."""
     cells = column.cells.take(lines).to_pylist()
     ids, kind = RowIds(domain.ids, len(domain)), "an id"
     if domain.ids is None or all(ids.find(cell) is None for cell in cells):

@@ -1,4 +1,8 @@
-"""The settings of `align`, and what either way of aligning gives."""
+"""The `align` job: fit a map between two spaces of vectors, test it, and decide its verdict.
+
+With pairs, each method is cross-validated on them, and the best is fitted to all. Without pairs,
+one map is fitted to all rows, and compared with maps that are found independently.
+"""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -38,24 +42,31 @@ _FITS: dict[Method, Callable[[Tensor, Tensor, Pairs, Generator], Affine]] = {
     "grown": alignment.grown,
 }
 _FOLDS, _MOST_TESTED = 3, 700
+"""Fewer folds than usual, since each grows a map on all rows, and the most test pairs in a fold."""
 _AMPLE_PAIRS_A_DIM = 8
-"""With so many pairs a dimension, unpaired rows have nothing to add."""
+"""With this many pairs for each dimension, unpaired rows have nothing to add."""
 _STRETCHES, _STRETCH_MUST_GAIN = (1.0, 1.5, 2.0), 0.05
-"""Rows near B's mean are the nearest to too many others. A stretch moves the mapped rows away."""
+"""Factors by which mapped rows may be moved away from B's mean, and the gain in `found_first` that
+justifies a larger one. Rows near the mean are hubs: the nearest neighbours of too many others."""
 _MAJORITY, _NEARLY_ALL, _SMALL_ERROR = 0.5, 0.9, 0.25
+"""The verdict's limits with pairs: two on the share of counterparts found, and one on the error."""
 _FEWEST_UNPAIRED_ROWS = 100
 _SAME_ITEMS_BELOW, _SAME_MAP_FROM = 0.25, 0.9
+"""Without pairs: the `nearness` below which both spaces hold the same items, and the `agreement`
+from which two maps count as the same."""
 _PAIRS_FOR_WIDE_ROWS = 100
 
 
 class AlignSettings(JobSettings):
     rows: Annotated[int, Field(ge=100)] = 40_000
-    """The most rows of each space to use, beside those that are paired."""
+    """The limit on the rows of each space that are used. Paired rows are used in addition."""
     restarts: PositiveInt = 128
-    """Restarts of the search by moments."""
+    """The number of restarts of the search by third moments."""
 
 
 class Outcome(NamedTuple):
+    """The fields of `AlignSummary` that depend on the fitted map."""
+
     verdict: AlignVerdict
     reason: str
     pairs_needed: int | None
@@ -71,6 +82,8 @@ PRESETS = dict.fromkeys(["quick", "paper"], AlignSettings)
 
 
 class AlignJob:
+    """Align `a` with `b`. `pairs` is None, or the (pairs, 2) numbers of rows that are one item."""
+
     def __init__(self, a: Rows, b: Rows, pairs: np.ndarray | None, settings: AlignSettings) -> None:
         for domain in (a, b):
             _check(domain, paired=pairs is not None)
@@ -82,6 +95,7 @@ class AlignJob:
         self.record = describe("align", settings, (a, False), (b, False), pairs=digest)
 
     def run(self, runner: Runner) -> Run:
+        """Fit and test the map, and return it in the data's own units with its summary."""
         (a, paired_a, scale_a), (b, paired_b, scale_b) = map(self._sample, range(2))
         found, outcome = (
             _align_without_pairs(a, b, self.settings, runner)
@@ -109,7 +123,11 @@ class AlignJob:
         return Run(summary, self.record, weights={"map": arrays}, predictor=predictor)
 
     def _sample(self, side: int) -> tuple[Tensor, Tensor, float]:
-        """Shuffled rows in units of their spread, the paired ones' positions there, and that scale."""
+        """Shuffle, subsample and rescale the rows of one space: 0 for A, or 1 for B.
+
+        Returns the sample, the positions in it of the paired rows, and the scale that it was
+        divided by.
+        """
         x = self.domains[side].x
         known = np.zeros(0, np.int64) if self.pairs is None else self.pairs[:, side]
         order = torch.randperm(len(x), generator=stream(derive(self.settings.seed, "rows", side)))
@@ -122,6 +140,7 @@ class AlignJob:
 
 
 def _check(domain: Rows, *, paired: bool) -> None:
+    """Refuse a space that is too wide, too small or constant."""
     check_vectors(domain)
     if domain.width > _MOST_COLUMNS:
         raise InputError(
@@ -140,6 +159,7 @@ def _check(domain: Rows, *, paired: bool) -> None:
 def _align_with_pairs(
     a: Tensor, b: Tensor, pairs: Pairs, settings: AlignSettings, runner: Runner
 ) -> tuple[Affine, Outcome]:
+    """Cross-validate each method on the pairs, and fit the best one to all of them."""
     count, width = len(pairs.a), min(a.shape[1], b.shape[1])
     order = torch.randperm(count, generator=stream(derive(settings.seed, "folds")))
     folds = torch.from_numpy(assign_folds(np.arange(count), _FOLDS))[order]
@@ -182,6 +202,7 @@ def _align_with_pairs(
 def _figures(
     method: Method, maps: list[Affine], a: Tensor, b: Tensor, tests: list[Pairs]
 ) -> MethodFigures:
+    """Score each fold's map on that fold's `tests`, at the smallest stretch that does as well."""
     counterparts, spread = torch.cat([each.b for each in tests]), b.var(0, correction=0).sum()
 
     def measured(stretch: float) -> MethodFigures:
@@ -202,6 +223,7 @@ def _figures(
 
 
 def _paired_verdict(best: MethodFigures, count: int, width: int, rows: int) -> Outcome:
+    """Judge the best method, which had `count` pairs and `rows` rows of B to search among."""
     first = (
         f"Of held-out pairs, {best.found_first:.0%} find their counterpart first among {rows:,} "
         f"rows, and {best.found_near:.0%} in the nearest 1%."
@@ -222,7 +244,10 @@ def _paired_verdict(best: MethodFigures, count: int, width: int, rows: int) -> O
 def _align_without_pairs(
     a: Tensor, b: Tensor, settings: AlignSettings, runner: Runner
 ) -> tuple[Affine, Outcome]:
-    """The rows are in random order. The rivals are the runner-up, and the maps of the halves."""
+    """Fit a map to the shuffled rows, and compare it with three that are found independently.
+
+    One of those starts from the second best optimum, and the others each use half of the rows.
+    """
     halves = [(x, y, False) for x, y in zip(a.chunk(2), b.chunk(2), strict=True)]
     calls = [
         partial(

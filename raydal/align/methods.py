@@ -1,6 +1,6 @@
-"""Ways to fit an affine map from one space of vectors to another, and to measure it.
+"""Methods that fit an affine map from one space of vectors to another, and measures of a map.
 
-`a` and `b` are (rows, columns) in float32, and their widths may differ.
+`a` and `b` are (rows, columns) in float32. Their widths may differ.
 """
 
 from typing import NamedTuple
@@ -21,16 +21,19 @@ from raydal.nn.projection import Spread
 _QUERIES = 2000
 _TWO_SAMPLE_ROWS = 3000
 _BY_ANGLE_FROM = 32
-"""Wider rows are compared by angle, as embeddings are. Narrower ones lose too much by it."""
+"""Rows with more columns are compared by angle, as is usual for embeddings. Narrower rows would
+lose too much with their length."""
 _TIED_WITHIN = 3.0
-"""The factor by which an optimum may leave more of the moments unmatched than the best."""
+"""An optimum ties if it leaves at most this many times as much of the moments unmatched as the
+best."""
 _SEPARATION_DIM = 32
-"""In hundreds of dimensions, the small errors of a right map would add up to set it apart."""
+"""The number of principal components in `separation`. Over hundreds of dimensions, the small errors
+of a correct map would add up and set the samples apart."""
 _PENALTIES = np.logspace(-8, 0, 9)
 
 
 class Affine(NamedTuple):
-    """x ↦ offset + (x − mean) · matrix."""
+    """The map x ↦ offset + (x − mean) · matrix."""
 
     mean: Tensor
     matrix: Tensor
@@ -38,7 +41,7 @@ class Affine(NamedTuple):
 
     @classmethod
     def scaled(cls, isometry: Isometry, a: Tensor, b: Tensor) -> "Affine":
-        """The one that gives `a` the mean and the size of `b`."""
+        """Shift and scale an isometry, so that it gives `a` the mean and total variance of `b`."""
         mean, offset, matrix = a.mean(0), b.mean(0), isometry.matrix.T
         sizes = ((a - mean) @ isometry.read).square().sum(1).mean(), b.var(0, correction=0).sum()
         return cls(mean, matrix * (sizes[1] / sizes[0].clamp(min=1e-30)).sqrt(), offset)
@@ -51,18 +54,18 @@ class Affine(NamedTuple):
 
 
 def _directions(x: Tensor) -> Tensor:
-    """Centred rows of length 1, so that no long one outweighs the rest."""
+    """Centre the rows and scale them to length 1, so that no long row outweighs the rest."""
     return F.normalize(x - x.mean(0), dim=1)
 
 
 def procrustes(a: Tensor, b: Tensor, pairs: Pairs, generator: Generator) -> Affine:
-    """The rotation that fits the pairs best."""
+    """The orthogonal Procrustes solution on the pairs, with a shift and one scale."""
     a, b = a[pairs.a], b[pairs.b]
     return Affine.scaled(Isometry.procrustes(a - a.mean(0), b - b.mean(0)), a, b)
 
 
 def least_squares(a: Tensor, b: Tensor, pairs: Pairs, generator: Generator) -> Affine:
-    """Ridge regression on the pairs, with its penalty chosen by leaving one out."""
+    """Ridge regression on the pairs, with its penalty chosen by leave-one-out cross-validation."""
     from sklearn.linear_model import RidgeCV  # slow to import
 
     a, b = a[pairs.a], b[pairs.b]
@@ -72,16 +75,18 @@ def least_squares(a: Tensor, b: Tensor, pairs: Pairs, generator: Generator) -> A
 
 
 def grown(a: Tensor, b: Tensor, pairs: Pairs, generator: Generator) -> Affine:
-    """Procrustes on the pairs, and then on all the rows that it brings together."""
+    """Procrustes on the pairs, then refined on the mutual nearest neighbours among all rows."""
     x, y = _directions(a), _directions(b)
     start = Isometry.procrustes(x[pairs.a], y[pairs.b])
     return Affine.scaled(grow(x, y, start, generator, pairs), a, b)
 
 
 def unpaired(a: Tensor, b: Tensor, restarts: int, runner_up: bool, generator: Generator) -> Affine:
-    """By third moments in the leading dimensions, grown to the rest.
+    """Fit a map without pairs, by matching third moments in the leading principal components.
 
-    With `runner_up` it starts from the second best optimum, if that nearly ties.
+    If those are all the dimensions, the map may be any linear one. Otherwise it is grown to the
+    rest as an isometry. With `runner_up`, the fit starts from the second best optimum if that
+    nearly ties.
     """
     mapper, rows = MomentMapper(mixtures=1), min(len(a), len(b))
     own = [spread.components(spread.deviations()) for spread in map(Spread.of, (a, b))]
@@ -109,11 +114,15 @@ def unpaired(a: Tensor, b: Tensor, restarts: int, runner_up: bool, generator: Ge
 
 
 def _compared(x: Tensor) -> Tensor:
+    """The rows as they are compared: at unit length if they are wide, and else unchanged."""
     return F.normalize(x, dim=1) if x.shape[1] > _BY_ANGLE_FROM else x
 
 
 def ranks(mapped: Tensor, b: Tensor, counterparts: Tensor) -> Tensor:
-    """For each `mapped` row, how many rows of `b` are nearer to it than its counterpart is."""
+    """For each `mapped` row, the number of rows of `b` that are nearer to it than its counterpart.
+
+    `counterparts` holds a row number of `b` for each mapped row.
+    """
     mapped, b = _compared(mapped), _compared(b)
     mapped, b = mapped - b.mean(0), b - b.mean(0)
     halves, found = b.square().sum(1) / 2, []
@@ -124,14 +133,18 @@ def ranks(mapped: Tensor, b: Tensor, counterparts: Tensor) -> Tensor:
 
 
 def agreement(one: Affine, other: Affine, a: Tensor) -> float:
-    """The share of rows whose two images are nearer to each other than to 99% of the others'."""
+    """The share of the rows of `a` that two maps send to the same place.
+
+    A row counts if its image under `other` is among the 1% of images nearest to its image under
+    `one`.
+    """
     a = a[:_QUERIES]
     found = ranks(one(a), other(a), torch.arange(len(a), device=a.device))
     return float((found <= len(a) // 100).double().mean())
 
 
 def separation(mapped: Tensor, b: Tensor) -> float:
-    """The share of rows that a nearest neighbour assigns to their own sample: ½ if they mix."""
+    """The nearest-neighbour two-sample accuracy between `mapped` and `b`: 0.5 if they mix."""
     rows = min(len(mapped), len(b), _TWO_SAMPLE_ROWS)
     x, y = (_compared(each[:rows] - b.mean(0)) for each in (mapped, b))
     leading = Spread.of(torch.cat([x, y])).components().first(_SEPARATION_DIM).whitening()
@@ -139,7 +152,11 @@ def separation(mapped: Tensor, b: Tensor) -> float:
 
 
 def nearness(mapped: Tensor, b: Tensor) -> float:
-    """A mapped row's median distance to `b`, over that between its rows: 0 for the same items."""
+    """The median distance from a mapped row to its nearest row of `b`, relative to that within `b`.
+
+    It is near 0 if both samples hold the same items, and near 1 for other items of one
+    distribution.
+    """
     mapped, b = mapped[:_QUERIES] - b.mean(0), b - b.mean(0)
     across = (mapped - b[nearest(mapped, b)]).norm(dim=1)
     within = (b[:_QUERIES] - b[nearest(b[:_QUERIES], b, skip_self=True)]).norm(dim=1)

@@ -11,17 +11,17 @@ Method = Literal["procrustes", "least-squares", "grown", "unpaired"]
 
 
 class MethodFigures(Record):
-    """A way to fit the map, measured on pairs that it was not fitted to."""
+    """A method of fitting the map, measured on pairs that it was not fitted to."""
 
     method: Method
     stretch: float
-    """The factor on the mapped rows' distance from their mean."""
+    """The factor by which the mapped rows are moved away from their mean."""
     found_first: float
     """The share of rows whose counterpart is the nearest of B's rows."""
     found_near: float
-    """The share whose counterpart is among the nearest 1%."""
+    """The share of rows whose counterpart is among the nearest 1% of B's rows."""
     error: float
-    """The root-mean-square distance to the counterparts, over B's spread."""
+    """The root-mean-square distance to the counterparts, divided by B's spread."""
 
 
 class AlignSummary(Summary):
@@ -31,7 +31,7 @@ class AlignSummary(Summary):
     widths: tuple[int, int]
     """The number of values in a row of each space."""
     rows: tuple[int, int]
-    """Of each space, as far as they were used."""
+    """The number of rows of each space that were used."""
     pairs: int
     verdict: AlignVerdict
     reason: str
@@ -39,14 +39,16 @@ class AlignSummary(Summary):
     """How many pairs to bring, unless the verdict is `aligned` or more would not help."""
     method: Method
     found_first: Figure = None
-    """That of the `method`, which made the saved map. Null without pairs."""
+    """The share of held-out pairs for which the chosen `method` finds the counterpart first. Null
+    without pairs."""
     found_first_interval: tuple[float, float] | None = None
-    """At confidence 0.95, for pairs that are a random sample."""
+    """The 95% confidence interval of `found_first`, if the pairs are a random sample."""
     methods: Sequence[MethodFigures] = ()
     separation: Figure = None
     """How often a mapped row can be told from B's, where 0.5 is never. Null with pairs."""
     agreement: Figure = None
-    """The least share of rows that another map of equal fit takes to the same place."""
+    """The share of rows that other maps of equally good fit send to the same place, for the map
+    that agrees least."""
 
     def _files(self) -> list[str]:
         return ["map.safetensors", "predictor.json"]

@@ -1,7 +1,8 @@
 """Algorithm 1 of Gulrajani and Hashimoto (2022), and the bounds that follow from its trials.
 
-For a symmetry S, a trial's map T and the map S·T have the same law. So if m independent trials all
-land within ε of the identity, then, at confidence 1 − 2⁻ᵐ, some T has S·T within ε too.
+A trial hides a random rotation in one split of the data, and asks a mapper to recover it. For a
+symmetry S, the trial's map T and the map S·T have the same distribution. So if m independent trials
+all land within ε of the identity, then, at confidence 1 − 2⁻ᵐ, some T has S·T within ε too.
 """
 
 import itertools
@@ -19,7 +20,7 @@ from raydal.sampling import assign_folds
 NO_SYMMETRY_BELOW = math.sqrt(3)
 """Any symmetry but the identity has a power at least this far from the identity."""
 PASSES_AT_ERROR = NO_SYMMETRY_BELOW / (2 + NO_SYMMETRY_BELOW)
-"""The ε at which 2ε / (1 − ε) reaches it."""
+"""The trial error ε at which the bound 2ε / (1 − ε) reaches `NO_SYMMETRY_BELOW`."""
 
 
 def split_count(delta: float) -> int:
@@ -28,9 +29,11 @@ def split_count(delta: float) -> int:
 
 
 def split_rows(groups: Tensor, count: int, generator: Generator) -> list[Tensor]:
-    """The row numbers of `count` shuffled splits. `groups` numbers each row's group from 0.
+    """Shuffle the rows into `count` splits, and return the row numbers of each.
 
-    Splits have equally many groups, so that the trials are alike in law. The rest is left out.
+    `groups` is (rows,), and numbers each row's group from 0. A group stays in one split. All splits
+    get equally many groups, so that the trials are identically distributed. Leftover groups are
+    unused.
     """
     total = int(groups.max()) + 1
     place = torch.randperm(total, generator=generator)[groups]
@@ -41,18 +44,20 @@ def split_rows(groups: Tensor, count: int, generator: Generator) -> list[Tensor]
 
 
 FindMaps = Callable[[Tensor, Sequence[Tensor]], Iterable[Tensor]]
-"""MAP: given `a` and several `b`, for each b the T for which a · Tᵀ is distributed as b."""
+"""The paper's MAP. Given a sample `a` and several samples `b`, it returns for each `b` a (d, d)
+matrix T for which a · Tᵀ is distributed as `b`."""
 
 
 def algorithm_1(
     splits: Sequence[Tensor], find_maps: FindMaps, generator: Generator, *, whiten_each: bool
 ) -> Iterator[Tensor]:
-    """CERTIFY's trials: for each later split, the map T that MAP finds from the first onto it.
+    """Run the trials of CERTIFY, and return the map T from the first split to each later one.
 
-    `splits` are (rows, d), in coordinates that whiten the first. MAP sees each later one under a
-    random rotation, and so cannot favour the identity. A failed trial's T is NaN. The certificate
-    is `column_bound` or `operator_bound` of the trials' errors. MAP starts at once, and is waited
-    for only when the maps are read.
+    `splits` are (rows, d), in coordinates that whiten the first. With `whiten_each`, each later one
+    is whitened again by its own covariance. MAP sees it under a random rotation, and so cannot
+    favour the identity. Each T is (d, d), and NaN if its trial failed. The certificate is
+    `column_bound` or `operator_bound` of the trials' errors. MAP starts at once, and is waited for
+    only when the maps are read.
     """
     first, *later = splits
     dim = first.shape[1]
@@ -75,7 +80,10 @@ def algorithm_1(
 
 
 def _whitening(split: Tensor) -> Projection:
-    """The split's own whitening. It is singular, and fails the trial, if the split is."""
+    """The split's own ZCA whitening.
+
+    A singular split gives a singular matrix, and a failed trial.
+    """
     components = Spread.of(split).components()
     return Projection(components.mean, components.whitening().matrix @ components.axes.T)
 
@@ -84,7 +92,9 @@ class TrialError(NamedTuple):
     """How far a trial's T is from the identity. Infinite if the trial failed."""
 
     operator: float
+    """The spectral norm ‖T − I‖₂."""
     column: float
+    """The largest Euclidean norm of a column of T − I."""
 
     @classmethod
     def of(cls, t: Tensor) -> "TrialError":

@@ -1,7 +1,8 @@
-"""Whether a map that swaps classes fits a target as well, once its class shares may differ.
+"""Detect whether a map that swaps classes would fit the target under other class priors.
 
-Where the source is nearly symmetric but for its shares, a target with other shares is aligned best
-by such a map, and every resample agrees on it. The symmetry shows once the classes are balanced.
+Suppose that the source is nearly symmetric except for its class priors. A target with other priors
+is then aligned best by a map that swaps classes, and every resample agrees on that wrong map. The
+symmetry shows once the classes are balanced.
 """
 
 import torch
@@ -14,16 +15,23 @@ from raydal.nn.projection import Spread
 
 _MOST_ROWS = 4000
 _RARE_BELOW = 0.1
-"""Of the mean class's rows. Rarer classes would leave too few rows of the others."""
+"""Classes smaller than this fraction of the mean class are left out. Balancing against them would
+leave too few rows of the others."""
 _RESTARTS, _CANDIDATES, _TRIED = 64, 24, 6
 _RELABELS_FROM = 0.1
-"""The share of the target to which a rival must give other labels."""
+"""A map counts as swapping classes if it changes the label of this fraction of the target."""
 _AS_LIKELY_WITHIN = 0.1
-"""Nats a row: about what two mixtures of one law differ by, when a few hundred rows fit them."""
+"""Log-likelihoods within this many nats a row are tied. Two mixtures fitted to a few hundred rows
+of one distribution differ by about as much."""
 
 
 def swaps_classes(x: Tensor, labels: Tensor, aligned: Tensor, generator: Generator) -> bool:
-    """`x` is the source, and `aligned` the target under its best map."""
+    """Whether a class-swapping map explains the target about as well as the map that was found.
+
+    `x` is the (rows, d) source, with (rows,) class numbers in `labels`. `aligned` is the target,
+    taken into the source's coordinates by its best map. Each map is scored by its likelihood under
+    class-conditional mixtures of the source, with the class priors left free.
+    """
     counts = labels.bincount()
     common = (counts >= _RARE_BELOW * counts.double().mean()).nonzero()[:, 0]
     per_class = min(int(counts[common].min()), _MOST_ROWS // len(common))
@@ -59,7 +67,7 @@ def swaps_classes(x: Tensor, labels: Tensor, aligned: Tensor, generator: Generat
 
 
 def _symmetries(x: Tensor, generator: Generator) -> list[Tensor]:
-    """The maps that leave whitened rows most as they are. Moments cannot rank the negation."""
+    """Candidate symmetries of whitened `x`: negation, and the optima of its third moments."""
     objective, identity = MomentObjective(x, x), torch.eye(x.shape[1]).to(x)
     starts = [objective.starts([generator] * _RESTARTS), objective.neighbours(identity, generator)]
     return [

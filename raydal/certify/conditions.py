@@ -1,4 +1,8 @@
-"""Proposition 3.2 of Gulrajani and Hashimoto (2022), checked on a sample by the bootstrap."""
+"""Sufficient conditions for having no symmetry, tested on a sample by the bootstrap.
+
+These are Propositions 3.2 (second moments) and 3.3 (third moments) of Gulrajani and Hashimoto
+(2022). Unlike Algorithm 1 they are diagnostics, and carry no guarantee.
+"""
 
 import functools
 import itertools
@@ -14,36 +18,41 @@ from raydal.certify.moments import axes, rotated, third_moment
 from raydal.nn.projection import Spread
 
 _STANDARD_ERRORS = 3.0
-"""How far a figure must be from its noise to count."""
+"""A figure is significant if it exceeds its noise by this many bootstrap standard errors."""
 
 _ORDERS = (3, 5, 7)
+"""The odd moments that can show an asymmetry along an axis."""
 
 _EXTRA_TERMS = 2
+"""A CP decomposition may have this many more terms than the tensor's multilinear rank."""
 _STARTS = 3
 _SWEEPS = 200
 _ROUNDING = 1e-9
 
 
 def _noise_level(draws: Tensor) -> Tensor:
-    """What a size that is all noise stays below, from bootstrap draws along the first axis."""
+    """The upper limit of a statistic that is pure noise, from (resamples, ...) bootstrap draws."""
     mean = draws.mean(0)
     return mean + _STANDARD_ERRORS * ((draws - mean).square().sum(0) / (len(draws) - 1)).sqrt()
 
 
 @dataclass(frozen=True)
 class SecondMomentConditions:
-    """A diagnostic, not a certificate. Where it holds, no orthogonal symmetry is to be expected."""
+    """The test of Proposition 3.2: distinct eigenvalues, and skew along every eigenvector.
+
+    Where it holds, no orthogonal symmetry is to be expected. It is a diagnostic, not a certificate.
+    """
 
     eigenvalues: NDArray[np.float64]
-    """(d,), of the covariance, largest first."""
+    """(d,): the eigenvalues of the covariance, largest first."""
     gap_noise: NDArray[np.float64]
     """(d − 1,): the gap that sampling could open between two equal neighbouring eigenvalues."""
     orders: NDArray[np.int64]
     """(d,): the odd moment (3, 5 or 7) that is most clearly not zero along each eigenvector."""
     odd_moments: NDArray[np.float64]
-    """(d,): its standardised value."""
+    """(d,): the standardised value of that moment."""
     standard_errors: NDArray[np.float64]
-    """(d,): its bootstrap standard error, with the eigenvectors estimated afresh."""
+    """(d,): the moment's bootstrap standard error, with the eigenvectors estimated afresh."""
 
     @property
     def distinct(self) -> NDArray[np.bool_]:
@@ -61,14 +70,14 @@ class SecondMomentConditions:
 
 
 def _odd_moments(x: Tensor) -> Tensor:
-    """(orders, d), of centred columns."""
+    """The (orders, d) standardised odd moments of the centred columns of `x`."""
     standard = x / x.square().mean(0).sqrt().clamp(min=1e-300)
     power, square = standard, standard.square()
     return torch.stack([(power := power * square).mean(0) for _ in _ORDERS])
 
 
 def check_second_moments(x: Tensor, resamples: int, generator: Generator) -> SecondMomentConditions:
-    """Test each eigenvalue gap and each axis of `x`, (rows, d). Flat directions are left out."""
+    """Test Proposition 3.2 on `x`, (rows, d). Directions without variance are left out."""
     components = Spread.of(x).components()
     y = (x - components.mean) @ components.axes
     eigenvalues = components.spreads.square()
@@ -97,12 +106,17 @@ def check_second_moments(x: Tensor, resamples: int, generator: Generator) -> Sec
 
 @dataclass(frozen=True)
 class ThirdMomentConditions:
-    """A diagnostic, not a certificate. Where it holds, no linear symmetry is to be expected."""
+    """The test of Proposition 3.3: the third moment has a unique CP decomposition.
+
+    A CP (canonical polyadic) decomposition writes the tensor as a weighted sum of rank-one terms.
+    Where the test holds, no linear symmetry is to be expected. It is a diagnostic, not a
+    certificate.
+    """
 
     dim: int
     """The dimension of the whitened data."""
     rank: int
-    """Condition 1: the multilinear rank of their third moment, as far as it exceeds the noise."""
+    """Condition 1: the multilinear rank of the third moment, as far as it exceeds the noise."""
     weights: NDArray[np.float64]
     """(terms,): the CP weights, largest first, for factors of unit norm after whitening."""
     factors: NDArray[np.float64]
@@ -110,7 +124,7 @@ class ThirdMomentConditions:
     residual: float
     """The share of the tensor's norm that the decomposition leaves unexplained."""
     noise: float
-    """The share that sampling could explain."""
+    """The share of the tensor's norm that sampling noise could explain."""
     unique: bool
     """Condition 2: the decomposition fits within the noise, and meets Kruskal's condition."""
     distinct: NDArray[np.bool_]
@@ -118,7 +132,7 @@ class ThirdMomentConditions:
 
     @property
     def distinct_weights(self) -> bool:
-        """Condition 3."""
+        """Condition 3: the decomposition is unique, and no two weights are equal."""
         return self.unique and bool(self.distinct.all())
 
     @property
@@ -149,7 +163,7 @@ def _resample(views: Sequence[Tensor], generator: Generator) -> list[Tensor]:
 def _whiten(
     views: Sequence[Tensor], resamples: int, generator: Generator
 ) -> tuple[list[Tensor], Tensor]:
-    """The views where their pair moment is the identity, and the matrix that takes them back."""
+    """Transform the views to a pair moment of I. Also returns the matrix that takes them back."""
     if len(views) == 1:
         spread = Spread.of(views[0])
         components = spread.components(spread.deviations())
@@ -178,7 +192,10 @@ def _whitened_moment(views: Sequence[Tensor], dtype: torch.dtype = torch.float64
 
 
 def _decompose(tensor: Tensor, start: Tensor) -> tuple[Tensor, Tensor, float]:
-    """CP from the factors `start`: positive weights, unit factors as columns, and the residual."""
+    """Fit a CP decomposition by alternating least squares, from the (rank, terms) factors `start`.
+
+    Returns the positive weights, the unit factors as columns, and the norm of the residual.
+    """
     import tensorly  # slow to import
     from tensorly.decomposition import parafac
 
@@ -197,7 +214,10 @@ def _decompose(tensor: Tensor, start: Tensor) -> tuple[Tensor, Tensor, float]:
 def _shortest_decomposition(
     core: Tensor, noise: float, generator: Generator
 ) -> tuple[Tensor, Tensor, float]:
-    """The fit with the fewest terms that is within `noise`, or else the best with the fewest."""
+    """The CP fit with the fewest terms whose residual is within `noise`.
+
+    If there is none, the result is the best fit with as many terms as the rank.
+    """
     rank = len(core)
     # Beyond (3r − 2) / 2 terms Kruskal's condition cannot hold.
     most = max(rank, min(rank + _EXTRA_TERMS, (3 * rank - 2) // 2))
@@ -214,7 +234,7 @@ def _shortest_decomposition(
 
 
 def _start(core: Tensor, terms: int, generator: Generator) -> Tensor:
-    """The eigenvectors of a random slice, which are the factors if those are orthogonal."""
+    """Initial factors: the eigenvectors of a random slice, exact if the factors are orthogonal."""
     draws = torch.randn(len(core), 1 + terms - len(core), generator=generator, dtype=core.dtype)
     return torch.cat([torch.linalg.eigh(core @ draws[:, 0]).eigenvectors, draws[:, 1:]], dim=1)
 
@@ -229,7 +249,11 @@ def _independence(factors: Tensor) -> float:
 def check_third_moments(
     views: Sequence[Tensor], resamples: int, generator: Generator
 ) -> ThirdMomentConditions:
-    """Test the three conditions on one view, or on three exchangeable ones, each (rows, d)."""
+    """Test the three conditions of Proposition 3.3.
+
+    `views` holds one (rows, d) sample, or three exchangeable views of each row, such as three words
+    of a document (Remark 3.4).
+    """
     views, colouring = _whiten([view.double() for view in views], resamples, generator)
     columns, dim = colouring.shape
     rank_zero = ThirdMomentConditions(

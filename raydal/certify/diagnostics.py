@@ -1,4 +1,4 @@
-"""A certificate's diagnostics: the moment conditions, the margin, and the swapped classes."""
+"""Figures that accompany a certificate: the moment conditions, margins and swapped classes."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -25,12 +25,14 @@ _ROWS_A_UNIT = 20_000
 
 
 def second_moments(x: Tensor, seed: int) -> Tensors:
+    """The unit that tests Proposition 3.2. Returns the result's arrays by name."""
     found = check_second_moments(x.cpu(), _RESAMPLES, stream(seed))
     fields = {**vars(found), "distinct": found.distinct, "skewed": found.skewed}
     return {name: torch.tensor(value) for name, value in fields.items()}
 
 
 def third_moments(x: Tensor, seed: int) -> ThirdMoments:
+    """The unit that tests Proposition 3.3."""
     found = check_third_moments([x.cpu()], _RESAMPLES, stream(seed))
     return ThirdMoments(
         holds=found.holds,
@@ -47,7 +49,12 @@ def third_moments(x: Tensor, seed: int) -> ThirdMoments:
 def moment_conditions(
     parts: Iterable[Tensor], unwhiten: Tensor, seed: int, runner: Runner
 ) -> Callable[[], tuple[Diagnostics, pa.Table]]:
-    """Defer the checks of Propositions 3.2 and 3.3 on independent whitened rows."""
+    """Start the tests of Propositions 3.2 and 3.3, and return a function that waits for them.
+
+    `parts` are the independent whitened rows of each split, and `unwhiten` is the (d, d) matrix
+    that restores their variances. The result is the summary's record, and a table of the principal
+    axes.
+    """
     z = torch.cat([part[:_MOMENT_ROWS].clone() for part in parts])[:_MOMENT_ROWS]
     third = partial(third_moments, z, derive(seed, "third_moments"))
     second = partial(second_moments, z @ unwhiten.T, derive(seed, "second_moments"))
@@ -84,16 +91,21 @@ def _conditions(z: Tensor, third: ThirdMoments, second: Tensors) -> tuple[Diagno
 
 
 class LabelledRows(NamedTuple):
-    """The rows that have a label, and a random sample of them as queries."""
+    """The labelled rows of all splits, in whitened features."""
 
     rows: Tensor
+    """(labelled,): their positions among the rows of all splits."""
     z: Tensor
     labels: Tensor
     queries: Tensor
+    """A random sample of positions in `z`, at which margins and swaps are measured."""
 
     @classmethod
     def of(cls, z: Tensor, labels: Tensor, seed: int) -> "LabelledRows | None":
-        """None unless there are two classes or more."""
+        """Select the rows of `z` whose label is not −1.
+
+        Returns None with fewer than two classes.
+        """
         rows = (labels >= 0).nonzero()[:, 0]
         if len(labels[rows].unique()) < 2:
             return None
@@ -103,6 +115,10 @@ class LabelledRows(NamedTuple):
         )
 
     def margins(self, runner: Runner) -> Callable[[], Tensor]:
+        """Start the units that measure the queries' margins.
+
+        The returned function waits for them.
+        """
         queries = self.z[self.queries], self.labels[self.queries]
         blocks = zip(self.z.split(_ROWS_A_UNIT), self.labels.split(_ROWS_A_UNIT), strict=True)
         calls = (partial(margins, *queries, *block) for block in blocks)
@@ -123,9 +139,10 @@ class LabelledRows(NamedTuple):
 
 
 def _class_moves(z: Tensor, labels: Tensor, queries: Tensor, mapped: Tensor) -> Tensor:
-    """(classes, classes): the share of each class's `queries` that land nearest to each class.
+    """A (classes, classes) matrix: the share of each class that a map sends to each class.
 
-    `mapped` holds those rows after the rival map, in the coordinates of `z`.
+    `mapped` holds the `queries` after the map, in the coordinates of `z`. A mapped row takes the
+    class of its nearest neighbour.
     """
     classes = int(labels.max()) + 1
     pairs = labels[queries] * classes + labels[nearest(mapped, z)]
@@ -136,7 +153,8 @@ def _class_moves(z: Tensor, labels: Tensor, queries: Tensor, mapped: Tensor) -> 
 def margins(queries: Tensor, query_labels: Tensor, rows: Tensor, labels: Tensor) -> Tensor:
     """The distance from each query to the nearest row with another label, both at unit norm.
 
-    It is infinite where there is no such row.
+    Section 5.1 of Gulrajani and Hashimoto (2022) compares the bound with this margin. The result is
+    (queries,), and infinite where no row has another label.
     """
     queries, rows = F.normalize(queries, dim=1), F.normalize(rows, dim=1)
     distances = queries.new_full((len(queries),), torch.inf)

@@ -1,4 +1,4 @@
-"""The coordinates in which a certificate speaks, chosen from the first split alone."""
+"""Choose the principal components that a certificate is about, from the first split alone."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,53 +13,62 @@ from raydal.nn.projection import Components, Spread, chunks
 
 _MOST_BY_RULE = 32
 MOST_GROWN_DIM = 1024
+"""The most dimensions to which `growing` extends a map."""
 _GROWN_VARIANCE = 0.95
 _ROWS_A_GROWN_DIM = 8
 _TIED_WITHIN = 16
+"""Components are tied if their log-variances differ by less than this, divided by √rows."""
 _MOST_EXTRA = 0.25
+"""Tied components may add at most this fraction to the kept ones."""
 _SCALES_APART = 1e4
+"""Columns whose ranges differ by more than this factor are taken to be in different units."""
 _CONSTANT_WITHIN = 1e-6
-"""Of the median column's range: about the rounding error of float32."""
+"""A column is nearly constant if its range is below this fraction of the median column's. That is
+about the rounding error of float32."""
 _DEAD_WITHIN, _EMBEDDING_FROM = 1e-3, 128
-"""The same among so many columns: an embedding's dead dimensions are not exactly constant."""
+"""The looser limit for tables of at least 128 columns. These are usually embeddings, whose unused
+dimensions are not exactly constant."""
 _OFF_THE_SPAN = 1e-3
 _MOST_NAMED = 5
 
 
 def choose_dim(rank: int, rows: int) -> int:
-    """As many components as a split's rows can pin down, and a search can afford.
+    """The number of components that a split's rows can determine, and a search can afford.
 
     A d × d map has d² entries, so a split should have 2d² rows. A restart costs d⁴, and its
-    chance of finding the best optimum falls with d, so the rule stops at 32.
+    probability of finding the best optimum falls with d, so the rule stops at 32.
     """
     return min(rank, math.isqrt(rows // 2), _MOST_BY_RULE)
 
 
 def choose_grown_dim(components: Components, rows: int) -> int:
-    """As many components as hold most of the variance, where the rows suffice to grow a map."""
+    """The number of components that hold 95% of the variance, if the rows suffice to grow a map."""
     cumulative = components.spreads.square().cumsum(0)
     most = int((cumulative < _GROWN_VARIANCE * cumulative[-1]).sum()) + 1
     return min(most, rows // _ROWS_A_GROWN_DIM, MOST_GROWN_DIM)
 
 
 def with_near_ties(components: Components, dim: int, rows: int) -> Components:
-    """The first `dim`, and those so near in variance that another sample may rank them first."""
+    """The first `dim` components, and any that another sample might rank among them."""
     variances = components.spreads.square()
     near = variances > variances[dim - 1] * math.exp(-_TIED_WITHIN / math.sqrt(rows))
     return components.first(min(int(near.sum()), math.ceil((1 + _MOST_EXTRA) * dim)))
 
 
 class Features(NamedTuple):
+    """The PCA of the first split, and how much of it is used."""
+
     components: Components
     """All principal components of the first split."""
     dim: int
-    """How many are kept."""
+    """The number of components that are kept."""
     lossless: bool
-    """Whether every row of every split can be rebuilt from those. It changes no coordinate and no
-    trial: where it is false, the verdict claims less and needs the projection check too."""
+    """Whether the kept components reconstruct every row of every split. This changes no coordinate
+    and no trial. Where it is false, the verdict claims less and needs the projection check too."""
     label_dim: int
-    """How many the label bound's classifier reads: `dim` or more."""
+    """The number of components that the label bound's classifier reads: `dim` or more."""
     notes: tuple[str, ...] = ()
+    """Messages for the user about dimensions that were dropped."""
 
     @property
     def kept(self) -> Components:
@@ -74,10 +83,11 @@ class Features(NamedTuple):
 def choose_features(
     splits: Sequence[Tensor], dim: int | None, standardise: bool | None, name: Callable[[int], str]
 ) -> Features:
-    """Keep `dim` principal components of the first split. `name` names a column in a refusal.
+    """Keep `dim` principal components of the first split, or as many as `choose_dim` gives.
 
-    With `standardise` unset, columns stay in their own units, unless the units alone would then
-    decide which dimensions are dropped. A `dim` past `MOST_DIM` is for the label bound alone.
+    With `standardise` unset, columns stay in their own units, and are refused if the units alone
+    would decide which dimensions are dropped. A `dim` above `MOST_DIM` serves only the label bound.
+    `name` gives a column's name for messages.
     """
     first = splits[0]
     spread = Spread.of(first)
@@ -132,6 +142,7 @@ def _named(columns: list[int], name: Callable[[int], str]) -> str:
 
 
 def _spans(components: Components, x: Tensor) -> bool:
+    """Whether every row of `x` lies in the span of the `components`."""
     constant = (components.axes == 0).all(1)
     for chunk in chunks(x):
         centred = (chunk - components.mean) / components.scales

@@ -1,8 +1,8 @@
-"""Extend a map from a few dimensions to hundreds, by nearest-neighbour Procrustes steps.
+"""Extend a map from a few dimensions to hundreds, by iterated nearest-neighbour Procrustes.
 
 Rows that a map of low rank brings together are alike in the next few dimensions too. So each step
-pairs mutual nearest neighbours, solves Procrustes' problem on those pairs, and keeps more of the
-solution's singular directions. A sample is (rows, columns) and centred.
+pairs mutual nearest neighbours, solves the orthogonal Procrustes problem on those pairs, and keeps
+more of the solution's singular directions. Samples `a` and `b` are (rows, columns) and centred.
 """
 
 import math
@@ -17,19 +17,20 @@ from raydal.nn.checkpoints import current_progress
 from raydal.nn.neighbours import nearest
 
 _GROWTH = 1.5
+"""The factor by which a step raises the rank."""
 _GAINING_FROM = 1.1
-"""While the number of neighbours rises by this factor, the rank stays."""
+"""The rank is not raised while each step finds this many times more mutual neighbours."""
 _MOST_STAYS = 6
 _LAST_STEPS = 2
 _FEW_ROWS, _SMALLER_STARTS = 6000, (6, 10, 16)
 _RESTARTS = 64
 _QUERIES = 3000
 _MEMORY = 0.5
-"""The weight of earlier steps' pairs, which came from other queries."""
+"""The weight of the pairs from earlier steps, which were found with other query rows."""
 
 
 class Pairs(NamedTuple):
-    """The numbers of rows of two samples that belong together."""
+    """Corresponding rows of two samples, as two (pairs,) tensors of row numbers."""
 
     a: Tensor
     b: Tensor
@@ -39,20 +40,23 @@ class Pairs(NamedTuple):
 
 
 class Isometry(NamedTuple):
-    """The map that takes each column of `read` to that of `write`. Both are orthonormal."""
+    """A partial isometry, which takes each column of `read` to the same column of `write`.
+
+    `read` is (columns of a, rank), and `write` is (columns of b, rank). Both are orthonormal.
+    """
 
     read: Tensor
     write: Tensor
 
     @classmethod
     def nearest_to(cls, matrix: Tensor) -> "Isometry":
-        """For a (b's columns, a's) matrix. Its strongest directions come first."""
+        """The polar factor of a (columns of b, columns of a) matrix, strongest directions first."""
         u, _, vt = torch.linalg.svd(matrix, full_matrices=False)
         return cls(vt.T, u)
 
     @classmethod
     def procrustes(cls, a: Tensor, b: Tensor) -> "Isometry":
-        """The one that takes each row of `a` nearest to that of `b`."""
+        """The isometry that takes each row of `a` nearest to the same row of `b`."""
         return cls.nearest_to(b.T @ a).first(len(a))
 
     @property
@@ -61,7 +65,7 @@ class Isometry(NamedTuple):
 
     @property
     def matrix(self) -> Tensor:
-        """T, for which a · Tᵀ is the mapped sample."""
+        """The matrix T for which a · Tᵀ is the mapped sample."""
         return self.write @ self.read.T
 
     def first(self, rank: int) -> "Isometry":
@@ -72,12 +76,12 @@ class Isometry(NamedTuple):
         return F.normalize(a, dim=1), F.normalize(b, dim=1)
 
     def nearness(self, a: Tensor, b: Tensor) -> float:
-        """The mean cosine between a mapped row and its nearest of `b`."""
+        """The mean cosine between a mapped row of `a` and its nearest row of `b`."""
         a, b = self._directions(a[:_QUERIES], b)
         return float((a * b[nearest(a, b)]).sum(1).mean())
 
     def mutual_neighbours(self, a: Tensor, b: Tensor, queries: Tensor) -> Pairs:
-        """Those `queries` of `a` that are nearest to their own nearest row of `b`, by angle."""
+        """Pair the `queries` of `a` with rows of `b` that are their mutual nearest by angle."""
         a, b = self._directions(a, b)
         partners = nearest(a[queries], b)
         mutual = nearest(b[partners], a) == queries
@@ -87,9 +91,9 @@ class Isometry(NamedTuple):
 def grow(
     a: Tensor, b: Tensor, start: Isometry, generator: Generator, known: Pairs | None = None
 ) -> Isometry:
-    """The isometry of full rank from `a` onto `b`. The `start` may cover only their first columns.
+    """Extend `start` to an isometry of full rank from `a` onto `b`.
 
-    `known` pairs join those of every step.
+    `start` may cover only the first columns. Any `known` pairs are added to those of every step.
     """
     full, t = min(a.shape[1], b.shape[1]), Isometry(read=start.read.to(a), write=start.write.to(a))
     cross = a.new_zeros(b.shape[1], a.shape[1])
@@ -112,9 +116,10 @@ def grow(
 
 
 def grow_best(a: Tensor, b: Tensor, start: Isometry, generator: Generator) -> Isometry:
-    """`grow` for principal components, from `start` or from fewer of them, whichever ends nearer.
+    """Run `grow` on principal components, from `start` or from a better start of lower rank.
 
-    Few rows find the moments' optimum only in few dimensions, and growing them costs little.
+    With few rows, third moments find the right map only in few dimensions. So several smaller
+    starts are grown a little, and the one that brings the samples closest goes on.
     """
     dims = [dim for dim in _SMALLER_STARTS if dim < start.rank and min(len(a), len(b)) < _FEW_ROWS]
     if dims:
@@ -125,7 +130,10 @@ def grow_best(a: Tensor, b: Tensor, start: Isometry, generator: Generator) -> Is
 
 
 def _by_moments(a: Tensor, b: Tensor, generator: Generator) -> Isometry:
-    """Its starts have random signs, so it cannot favour the signs that a PCA happened to give."""
+    """Find a start by matching third moments.
+
+    Random restarts keep the PCA's signs from mattering.
+    """
     objective = MomentObjective(a / a.std(0), b / b.std(0))
     found = objective.ascend(objective.starts([generator] * _RESTARTS), ASCENT_STEPS)
     t = objective.search(found, ASCENT_STEPS, generator).maps[0]

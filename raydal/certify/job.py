@@ -34,6 +34,8 @@ from raydal.sampling import derive
 
 
 class CertifyJob:
+    """Certify one data set. The constructor checks the input, and `run` does the work."""
+
     def __init__(
         self, domain: Rows, settings: CertifySettings, mapper: UserMapper | None = None
     ) -> None:
@@ -56,6 +58,7 @@ class CertifyJob:
             self.dependent = grouping.dependent
 
     def _with_features(self, parts: list[Split]) -> tuple[list[Split], Features]:
+        """The splits, with the features that are chosen from the first of them."""
         rows, settings = [part.x for part in parts], self.settings
         try:
             return parts, choose_features(
@@ -65,6 +68,7 @@ class CertifyJob:
             raise InputError(f"{self.domain.name}: {error}") from None
 
     def run(self, runner: Runner) -> Run:
+        """Run the trials and the checks, decide the verdict, and return what the run stores."""
         settings, mapping = self.settings, MapUnits(runner, self.mapper, self.settings)
         parts, features = (
             self._with_features(
@@ -170,6 +174,7 @@ class CertifyJob:
     def _trials(
         self, stage: str, samples: list[Tensor], mapping: MapUnits, *, rough: bool = False
     ) -> Iterator[Tensor]:
+        """Start Algorithm 1 on whitened `samples`. Each `stage` draws its own rotations."""
         rotations = stream(derive(self.settings.seed, "rotations", stage))
         find_maps = partial(mapping.find_maps, stage, rough=rough)
         return algorithm_1(
@@ -179,7 +184,7 @@ class CertifyJob:
     def _projection_check(
         self, parts: list[Split], pairings: list[Pairing], mapping: MapUnits
     ) -> Iterator[Tensor]:
-        """The trials' maps between the splits' own whitened components."""
+        """Start Algorithm 1 again, with each split in its own whitened principal components."""
         samples = [
             whiten(part.x) for whiten, part in zip(own_whitenings(pairings), parts, strict=True)
         ]
@@ -189,7 +194,11 @@ class CertifyJob:
     def _own_maps(
         self, parts: list[Split], pairings: list[Pairing], maps: list[Tensor], mapping: MapUnits
     ) -> list[Tensor]:
-        """The same where no projection check ran. One whitening for all would hide symmetries."""
+        """Maps between the splits' own components, for a run without a projection check.
+
+        With one whitening for all splits the main trials could hide a symmetry, so new ones are
+        run. Otherwise their maps only need a change of coordinates.
+        """
         if self.settings.whiten == "once":
             return list(
                 self._projection_check(
@@ -199,6 +208,7 @@ class CertifyJob:
         return [each.back().pinverse() @ t for each, t in zip(pairings, maps, strict=True)]
 
     def _codes(self) -> Tensor:
+        """The class number of each row of the data, or −1 where it has no label."""
         return torch.from_numpy(self.domain.codes(self.classes))
 
     def _labelled(self, parts: list[Split], whitened: list[Tensor]) -> LabelledRows | None:
@@ -209,7 +219,7 @@ class CertifyJob:
 
 
 def _classes(domain: Rows) -> tuple[pa.Array | None, list[Notice]]:
-    """The sorted classes, or a notice: only the margin needs labels."""
+    """The sorted classes, or None and a warning if the labels are unusable. Labels are optional."""
     if domain.labels is None:
         return None, []
     try:

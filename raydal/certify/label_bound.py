@@ -1,9 +1,10 @@
-"""The most that a symmetry of the data can change a classifier's labels, as a share of the rows.
+"""Bound the share of rows whose predicted label a symmetry of the data can change.
 
-Fix a classifier h on the first split. A trial's map K reads rows anew, and d(K) is the share whose
-label then differs from h's. For a symmetry S, K and S·K have the same law. So if m trials all have
-d ≤ ε, then at confidence 1 − 2⁻ᵐ some K has d(K) ≤ ε and d(S·K) ≤ ε. Since S x is distributed as x,
-the triangle inequality gives P[h(S x) ≠ h(x)] ≤ 2ε."""
+Fix a classifier h on the first split. For a trial's map K, let d(K) be the share of rows whose
+label under h changes when they are mapped. For a symmetry S, K and S·K have the same distribution.
+So if m trials all have d ≤ ε, then at confidence 1 − 2⁻ᵐ some K has d(K) ≤ ε and d(S·K) ≤ ε. Since
+S x is distributed as x, the triangle inequality gives P[h(S x) ≠ h(x)] ≤ 2ε.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -25,17 +26,17 @@ from raydal.tensors import Tensors
 from raydal.units import Unit
 
 _LEAST_SAMPLING_RISK = 0.1
-"""Of 2⁻ᵐ, for a δ that the trials alone use up."""
+"""The risk allowed for sampling error, as a fraction of 2⁻ᵐ, where the trials alone use up δ."""
 
 _STAGE = "label bound"
 _HELD_OUT_ROWS = 20_000
 _MOST_ROWS = 30_000
 _CLASSIFIER = ClassifierSettings(steps=1000, lr=5e-3)
-"""Brief training leaves it nearly blind to dimensions that say nothing of the labels."""
+"""Training is brief, so that the classifier nearly ignores dimensions unrelated to the labels."""
 
 
 class Changes(NamedTuple):
-    """How many of a trial's held-out `rows` its map gave another label."""
+    """The number of held-out `rows` whose predicted label a trial's map `changed`."""
 
     changed: int
     rows: int
@@ -46,7 +47,10 @@ class Changes(NamedTuple):
 
 
 def label_bound(trials: Sequence[Changes], delta: float) -> tuple[float, float]:
-    """The bound and its confidence. What the trials leave of `delta` covers their sampling."""
+    """The bound 2ε and its confidence, where ε is the worst trial's Clopper–Pearson limit.
+
+    The trials use 2⁻ᵐ of the risk `delta`. The remainder is divided among their limits.
+    """
     trial_risk = 2.0 ** -len(trials)
     sampling_risk = max(delta - trial_risk, _LEAST_SAMPLING_RISK * trial_risk)
     worst = max(
@@ -56,21 +60,27 @@ def label_bound(trials: Sequence[Changes], delta: float) -> tuple[float, float]:
 
 
 class LabelTrials(NamedTuple):
+    """The outcome of each trial, and the quality of the classifier that they are about."""
+
     changes: list[Changes]
     accuracy: float
-    """The classifier's, on the later splits."""
+    """The classifier's accuracy on the later splits."""
     commonest_share: float
-    """The accuracy of always naming the commonest class."""
+    """The accuracy of always predicting the commonest class."""
 
 
 def fit_classifier(x: Tensor, labels: Tensor, classes: int, generator: Generator) -> Tensors:
+    """The unit that trains the classifier h. Returns its weights."""
     return dict(train_classifier(x, labels, classes, _CLASSIFIER, generator).state_dict())
 
 
 def inverse_of_trial(
     pairing: Pairing, t: Tensor, a: Tensor, b: Tensor, generator: Generator
 ) -> Projection:
-    """Raw rows, taken back through a trial's map, in the first split's whitened components."""
+    """The projection that undoes a trial's map `t`, from raw rows to whitened components.
+
+    If `t` covers too few dimensions, it is first grown on the two splits' raw rows `a` and `b`.
+    """
     return pairing.undo(pairing.grown(t, a, b, generator) if len(t) < pairing.first.rank else t)
 
 
@@ -82,10 +92,11 @@ def label_trials(
     maps: Iterable[Tensor],
     mapping: MapUnits,
 ) -> Callable[[], LabelTrials] | None:
-    """Defer the trials, whose `maps` may cover only the leading components of their `pairings`.
+    """Start the units of the label bound, and return a function that waits for their result.
 
-    `labels` numbers the class of each row of the data, or is −1. The result is None if a trial
-    failed, or labels are too few to train and to test a classifier.
+    `labels` holds the class number of each row of the data, or −1. The `maps` may cover only the
+    leading components of their `pairings`. Returns None if a trial failed, or if there are too few
+    labels to train and test a classifier.
     """
     (first, *others), trials = splits, list(zip(pairings, maps, strict=True))
     size = _HELD_OUT_ROWS // max(1, len(others) - 1)

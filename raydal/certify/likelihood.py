@@ -1,4 +1,8 @@
-"""Refine a map between two samples by maximum likelihood under a mixture fitted to one of them."""
+"""Refine a map between two samples by maximum likelihood under a mixture fitted to one of them.
+
+Each step is like one of EM: it fixes the responsibilities, and takes a Newton step on the map. A
+map is (d, d). An affine map is (d + 1, d + 1), and acts on [x, 1].
+"""
 
 import math
 import statistics
@@ -15,27 +19,30 @@ from raydal.nn.orthogonal import polar
 
 _ROUNDS = 12
 _MAY_TRAIL_BY = (2.0, 1.0, 0.5, 0.25, 0.12, 0.06)
+"""For each round, how many nats a row a candidate may lie behind the best and still be improved."""
 _SCREENING_ROWS = 1000
 _SETTLED = 0.06
-"""Of d / √rows, which is about the error that sampling leaves in a map."""
+"""An ascent stops at a step shorter than this fraction of d / √rows, which is about the error that
+sampling leaves in a map."""
 _OVER_RELAXATION = 1.5
-"""As in EM, steps under fixed responsibilities fall short."""
+"""Steps are lengthened by this factor, because under fixed responsibilities they fall short."""
 _DAMPING = 0.02
 _LONGEST_STEP = 0.5
 _GRADIENT_STEPS = 30
 _MOST_CHANGE = 1.0
+"""A refinement that moves a map further than this, in spectral norm, is discarded."""
 MOST_COMPONENTS = 100
 
 
 def components_for(rows: int, dim: int) -> int:
-    """A mixture's size: it grows as √rows (60 at 12,000), while each part has rows enough."""
+    """A mixture's size. It grows as √rows (60 at 12,000), while each component has rows enough."""
     return max(1, min(round(0.55 * math.sqrt(rows)), rows // (4 * dim), 4 * dim, MOST_COMPONENTS))
 
 
 def _conjugate_gradients(
     curvature: Callable[[np.ndarray], np.ndarray], gradient: np.ndarray
 ) -> np.ndarray:
-    """Solve curvature(x) = gradient, but go no further where the curvature is not positive."""
+    """Solve curvature(x) = gradient by conjugate gradients, stopping at non-positive curvature."""
     solution, residual, direction = np.zeros_like(gradient), gradient, gradient
     first = size = float(np.vdot(gradient, gradient))
     for step in range(_GRADIENT_STEPS):
@@ -82,17 +89,18 @@ def _newton_step(forms: Tensor, scatter: Tensor, orthogonal: bool) -> Tensor:
 class _Step(NamedTuple):
     map: Tensor
     log_likelihood: float
-    """The mean over the rows, before the step."""
+    """The mean log-likelihood of the rows before the step."""
 
 
 def as_affine(t: Tensor) -> Tensor:
+    """The affine form of a linear map, with no shift."""
     return torch.block_diag(t.double(), t.new_ones(1, 1).double())
 
 
 def _ascent(
     mixture: Mixture, sample: Sample, start: Tensor, orthogonal: bool, stretch: float = 1.0
 ) -> Iterator[_Step]:
-    """Newton steps on the likelihood of the mapped sample, until they settle."""
+    """Yield Newton steps on the likelihood of the mapped sample, until they converge."""
     dim, affine = len(start), as_affine(start)
     for _ in range(_ROUNDS):
         log_likelihood, _, scatter = mixture.pulled_back(affine).expect(sample)
@@ -118,9 +126,10 @@ def maximise_likelihood(
 def with_free_priors(
     mixture: Mixture, classes: int, sample: Sample, affine: Tensor
 ) -> tuple[Tensor, float]:
-    """The likeliest map near `affine`, and its likelihood, where each class may have any share.
+    """Maximise the likelihood over both the map and the class priors, starting from `affine`.
 
-    The `mixture` has equally many parts for each class in turn, and their weights sum to 1 in each.
+    The `mixture` lists equally many components for each class in turn, and their weights sum to 1
+    within a class. Returns the affine map and its mean log-likelihood.
     """
     priors = mixture.log_weights.new_full((classes, 1), 1 / classes)
     for _ in range(2 * _ROUNDS):
@@ -140,9 +149,10 @@ def with_free_priors(
 def _pruned_ascents(
     candidates: Sequence[Sequence[Iterator[_Step]]], allowances: Sequence[float]
 ) -> list[Tensor]:
-    """Step each candidate while it trails by no more than allowed. Returns maps, best first.
+    """Advance only the candidates that are near the best, and return all their maps, best first.
 
-    A candidate's score is the mean over its ascents, and its map is that of the first.
+    `allowances` gives, for each round, how far a candidate may lie behind. A candidate's score is
+    the mean log-likelihood of its ascents, and its map is that of the first ascent.
     """
     steps = [[next(ascent) for ascent in ascents] for ascents in candidates]
 
@@ -159,14 +169,14 @@ def _pruned_ascents(
 
 
 def by_likelihood(mixture: Mixture, sample: Sample, starts: Iterable[Tensor]) -> list[Tensor]:
-    """The `starts`, each a little improved as an affine map, likeliest first."""
+    """Improve each of the `starts` by a few affine steps, and return them, likeliest first."""
     return _pruned_ascents(
         [[_ascent(mixture, sample, t, orthogonal=False)] for t in starts], _MAY_TRAIL_BY
     )
 
 
 def _screened(starts: Tensor, mixture: Mixture, x: Tensor) -> Tensor:
-    """The `starts`, less those that a sample of the rows shows to trail in the first round."""
+    """Drop the `starts` that are far behind the best on a subsample of the rows `x`."""
     if len(x) < 2 * _SCREENING_ROWS:
         return starts
     few = Sample(x[:: len(x) // _SCREENING_ROWS])
@@ -175,7 +185,10 @@ def _screened(starts: Tensor, mixture: Mixture, x: Tensor) -> Tensor:
 
 
 def likeliest(a: Sample, b: Sample, starts: Tensor, of_a: Mixture, of_b: Mixture) -> Tensor:
-    """The best of the orthogonal `starts` from `a` onto `b`, a little improved."""
+    """The likeliest of the orthogonal `starts` from `a` onto `b`, after a few steps on each.
+
+    `of_a` and `of_b` are mixtures that were fitted to the two samples.
+    """
     starts = _screened(starts, of_b, a.x)
     # Held orthogonal and scored both ways, a wrong map cannot stretch to suit one mixture's errors.
     both_ways = [[_ascent(of_b, a, t, True), _ascent(of_a, b, t.T, True)] for t in starts]
@@ -190,9 +203,9 @@ def refine(
     of_b: Sequence[Mixture],
     orthogonal: bool,
 ) -> Tensor:
-    """The mean of the likeliest maps near `start`, under mixtures `of_a` and `of_b`.
+    """Refine `start` in both directions, under the mixtures `of_a` and `of_b`, and average.
 
-    A mixture's own errors pull a map one way and its inverse the other, so the two directions
+    A mixture's own errors bias a map one way and its inverse the other, so the two directions
     largely cancel.
     """
     current_progress().advance()

@@ -1,6 +1,9 @@
-"""The mappers. Each runs independent restarts, and then makes one map of their results.
+"""The mappers: implementations of the subroutine MAP of Gulrajani and Hashimoto (2022).
 
-A map T carries the rows of `a` onto those of `b`: a · Tᵀ is distributed as `b`."""
+A mapper takes whitened (rows, d) samples `a` and `b`, and finds a (d, d) map T for which a · Tᵀ is
+distributed as `b`. It runs independent restarts, and then makes one map of their results.
+`MomentMapper` is the default, and `AdversarialMapper` is the paper's (appendix B.1).
+"""
 
 import math
 from collections.abc import Sequence
@@ -32,27 +35,28 @@ from raydal.settings import Settings
 from raydal.tensors import Tensors
 
 MOST_UNTIED_DIM = 16
-"""A round tries d² / 2 maps."""
+"""The most dimensions in which every swap of two axes is tried, which takes d² / 2 ascents."""
 _TIED_WITHIN = 2.0
-"""The factor by which a map may leave more of the third moments unmatched than the best."""
+"""A map ties with the best if it leaves at most this many times as much of the moments
+unmatched."""
 _OTHER_OPTIMA = 16
 _USUAL_MIXTURES = 2
-"""On MNIST a second one takes 6% off the error."""
+"""The default number of mixtures for each sample. On MNIST the second takes 6% off the error."""
 _ROUGH_COMPONENTS, _CHEAP_DIM = 30, 16
 
 
 class Mapper(Settings):
-    """MAP, with its settings as fields. A subclass needs only `restart`."""
+    """The interface of a mapper, whose fields are its settings. A subclass needs only `restart`."""
 
     threadable: ClassVar = False
-    """Whether its units may share a process."""
+    """Whether the mapper's units may run in threads of one process."""
 
     def restart(self, a: Tensor, b: Tensor, generators: Sequence[Generator]) -> Candidates:
         """One map and its score for each generator. `a` and `b` are whitened, (rows, d)."""
         raise NotImplementedError
 
     def prepare(self, a: Tensor, rows: int, generator: Generator) -> Tensors:
-        """What `finish` needs of `a` alone. All trials share it, whose `b` have so many `rows`."""
+        """Compute what `finish` needs of `a` alone, once for all trials. `rows` is a `b`'s size."""
         return {}
 
     def finish(
@@ -73,16 +77,16 @@ class Mapper(Settings):
 
     @property
     def restart_steps(self) -> int:
-        """The training steps that `restart` reports."""
+        """The number of steps that `restart` reports to the progress bar."""
         return 1
 
     @property
     def finish_steps(self) -> int:
-        """Those that `finish` reports."""
+        """The number of steps that `finish` reports to the progress bar."""
         return 3
 
     def values(self, dim: int) -> int:
-        """About how many numbers one restart touches in a step, which sizes the groups."""
+        """About how many numbers a restart touches in a step. It decides how many share a unit."""
         return 4 * dim**2
 
 
@@ -92,9 +96,10 @@ class MomentMapper(Mapper):
     threadable: ClassVar = True
 
     steps: PositiveInt = ASCENT_STEPS
-    """The most steps of an ascent."""
+    """The most steps of one ascent on the third moments."""
     mixtures: NonNegativeInt | None = None
-    """Mixtures that are fitted to each sample for the refinement; 0 leaves it out. Unset, 2."""
+    """The number of mixtures fitted to each sample for the refinement. 0 skips the refinement.
+    Unset, 2."""
     parts: PositiveInt = MOST_COMPONENTS
     """The most components of a mixture. Past 16 dimensions, the projection check takes one mixture
     of up to 30."""
@@ -108,7 +113,7 @@ class MomentMapper(Mapper):
         return _USUAL_MIXTURES if self.mixtures is None else self.mixtures
 
     def _mixtures(self, x: Tensor, rows: int, generator: Generator) -> list[Mixture]:
-        """Of `x`, for a map to or from a sample of so many `rows`."""
+        """Fit the mixtures of `x`. `rows` is the size of the sample at the map's other end."""
         sample, parts = Sample(x), min(self.parts, components_for(min(len(x), rows), x.shape[1]))
         return [fit_mixture(sample, parts, generator) for _ in range(self._count)]
 
@@ -151,7 +156,12 @@ class MomentMapper(Mapper):
 def _break_ties(
     objective: MomentObjective, a: Tensor, b: Tensor, t: Tensor, found: Candidates, steps: int
 ) -> Tensor:
-    """`t`, or a map that ties with it and has less `mismatch`, reached by swapping axes."""
+    """Return `t`, or a map with equally good third moments that has less rank `mismatch`.
+
+    Where coordinates are nearly independent and alike in skew, every permutation of them is an
+    optimum of the third moments, and a mixture's likelihood is too coarse to choose. Their
+    distributions still differ in shape, so this swaps axes greedily while the smooth test improves.
+    """
     basis, exchanges = skewed_axes(objective.a), axis_swaps(objective.a)
     along = a @ basis
     best, least = t.to(a), mismatch(along, b @ t.to(a) @ basis)
@@ -169,7 +179,7 @@ def _break_ties(
 
 
 class AdversarialTraining(Settings):
-    """How maps are trained against their discriminators. The defaults are the paper's."""
+    """The settings of training maps against discriminators. The defaults are the paper's."""
 
     steps: PositiveInt = 8000
     """Training steps."""
@@ -191,7 +201,10 @@ class AdversarialTraining(Settings):
     def train(
         self, a: Tensor, b: Tensor, generators: Sequence[Generator], starts: Tensor | None = None
     ) -> Tensor:
-        """The moving average of a map for each generator, from `starts` or from random ones."""
+        """Train a map for each generator, from `starts` or at random.
+
+        Returns the maps' moving averages, (generators, d, d).
+        """
         dim = a.shape[1]
         maps = OrthogonalEncoder(dim, dim, generators).to(a.device)
         if starts is not None:
@@ -219,21 +232,24 @@ class AdversarialTraining(Settings):
 
 
 class AdversarialMapper(AdversarialTraining, Mapper):
-    """Restarts ranked by their divergence, and the mean of the best. The defaults are the paper's.
+    """The paper's mapper: adversarial restarts, ranked by their divergence, and the best averaged.
 
-    With `copies`, the restarts may be brief, since the best of them go on alone. Copies of the
-    winner are then refined in both directions: their mean cancels the noise of their games.
+    With `copies`, the restarts may be brief, since only the best of them are trained further.
+    Copies of the winner are then refined in both directions, and their mean cancels the noise of
+    adversarial training. The defaults are the paper's.
     """
 
     top_share: Annotated[float, Field(gt=0, le=1)] = 12 / 128
     """The share of the restarts that is kept: 12 of 128."""
     divergence: DivergenceSettings = DivergenceSettings()
     copies: NonNegativeInt = 0
-    """Of the winner, in each direction. 0 averages the kept restarts as they are."""
+    """Copies of the best restart to refine in each direction. 0 averages the kept restarts as they
+    are."""
     refine: AdversarialTraining = AdversarialTraining(
         steps=4000, batch=256, width=128, lr=1e-2, discriminator_lr=4e-3, gradient_penalty=0
     )
-    """A map that moves this much teaches its discriminator where the samples' density is steep."""
+    """The training of the copies. Its high learning rate keeps a map moving, which shows the
+    discriminator where the samples' density is steep."""
 
     def rough(self, dim: int) -> Self:
         return self.model_copy(update={"copies": min(1, self.copies)})

@@ -1,4 +1,4 @@
-"""MAP, run as units: all trials' restarts in groups, then one unit to finish each trial."""
+"""Run a mapper on the workers: the restarts in batches, then one unit to finish each trial."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,10 +18,12 @@ from raydal.sampling import derive
 from raydal.units import Failure, Unit, group_unit
 
 UserMapper = Callable[[Tensor, Tensor, Generator], object]
-"""From two samples and a generator to the matrix T for which a · Tᵀ is distributed as b."""
+"""A user's mapper: from samples `a` and `b` and a generator, to the (d, d) matrix T for which a ·
+Tᵀ is distributed as `b`."""
 
 
 def user_trial(mapper: UserMapper, a: Tensor, b: Tensor, generator: Generator) -> Tensor:
+    """Call a user's mapper on copies of the samples, and check that it returned a (d, d) matrix."""
     returned, dim = mapper(a.clone(), b.clone(), generator), a.shape[1]
     try:
         found = torch.tensor(returned.tolist() if hasattr(returned, "tolist") else returned)
@@ -33,20 +35,24 @@ def user_trial(mapper: UserMapper, a: Tensor, b: Tensor, generator: Generator) -
 
 
 def _when_read(results: Callable[[], list[Tensor]]) -> Iterator[Tensor]:
+    """An iterator that waits for the `results` only when it is first read."""
     yield from results()
 
 
 @dataclass
 class MapUnits:
-    """Runs a mapper on the workers. Its generators say nothing of the trials' rotations."""
+    """Runs a mapper as units.
+
+    The mapper's random streams are independent of the hidden rotations.
+    """
 
     runner: Runner
     mapper: Mapper | UserMapper
     settings: CertifySettings
     errors: list[str] = field(default_factory=list)
-    """What a user's mapper raised."""
+    """The messages of the exceptions that a user's mapper raised."""
     diverged: int = 0
-    """How many restarts came to no finite map."""
+    """The number of restarts that ended without a finite map."""
 
     def find_maps(
         self, stage: str, a: Tensor, others: Sequence[Tensor], *, rough: bool = False
@@ -94,4 +100,5 @@ class MapUnits:
         return found
 
     def stream(self, *path: str | int) -> Generator:
+        """The mapper's random stream with the name `path`."""
         return stream(derive(self.settings.seed, "mapper", *path))

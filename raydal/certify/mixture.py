@@ -1,6 +1,6 @@
 """A mixture of Student-t distributions with full covariances, fitted by EM.
 
-Heavy tails keep outlying rows from steering a map. scikit-learn has only the Gaussian mixture, and
+Heavy tails limit the influence of outliers on a map. scikit-learn has only the Gaussian mixture, and
 only on the CPU.
 """
 
@@ -24,7 +24,10 @@ _MOST_VALUES_KEPT = 1 << 26
 
 
 class Sample:
-    """Rows x, seen as the distinct products in [x, 1] ⊗ [x, 1], so that EM is two products."""
+    """A (rows, d) sample, expanded into the distinct entries of [x, 1] ⊗ [x, 1] for each row.
+
+    A Mahalanobis distance is linear in those products, so an EM step is two matrix multiplications.
+    """
 
     def __init__(self, x: Tensor) -> None:
         self.x = x
@@ -40,16 +43,16 @@ class Sample:
         return torch.cat([padded[i] * padded[i:] for i in range(self.size)])
 
     def products(self) -> Iterator[Tensor]:
-        """(products, rows) for each chunk. A CPU is fastest along the long axis."""
+        """Yield a (products, rows) tensor for each chunk. A CPU is fastest along the long axis."""
         return iter(self._kept or map(self._multiply, self.chunks))
 
     def fold(self, forms: Tensor) -> Tensor:
-        """The (components, products) weights that turn products into [x, 1]ᵀ F [x, 1] for each F."""
+        """The (components, products) weights that give [x, 1]ᵀ F [x, 1] for each form F."""
         doubled = 2 * forms - forms.diagonal(dim1=1, dim2=2).diag_embed()
         return doubled[:, *self._upper].to(self.x)
 
     def unfold(self, sums: Tensor) -> Tensor:
-        """Sums of products as symmetric matrices: (components, products) → (components, d+1, d+1)."""
+        """Arrange (components, products) sums as symmetric (components, d+1, d+1) matrices."""
         upper = sums.new_zeros(len(sums), self.size, self.size)
         upper[:, *self._upper] = sums
         return upper + upper.triu(1).mT
@@ -59,21 +62,27 @@ class Expectation(NamedTuple):
     """The result of an E step, in float64."""
 
     log_likelihood: float
-    """The mean over the rows, up to a constant that depends on the dimension alone."""
+    """The mean log-likelihood of the rows, up to a constant that depends only on the dimension."""
     counts: Tensor
-    """(components,): the rows that each part accounts for."""
+    """(components,): the sum of each component's responsibilities."""
     scatter: Tensor
-    """(components, d+1, d+1): their Σ [x, 1] [x, 1]ᵀ, with rows in a part's tail weighted down."""
+    """(components, d+1, d+1): Σ [x, 1] [x, 1]ᵀ by responsibility, with tail rows weighted down."""
 
 
 class Mixture(NamedTuple):
+    """The parameters of a Student-t mixture, in the form that the E step uses."""
+
     forms: Tensor
     """(components, d+1, d+1): the squared Mahalanobis distance as a quadratic form in [x, 1]."""
     log_weights: Tensor
-    """(components,): the log of each part's share over the root of its determinant."""
+    """(components,): the log of each mixing weight over the root of the covariance's
+    determinant."""
 
     def _chunks(self, sample: Sample) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Each chunk's products, and for each part and row ν + distance² and the log-density."""
+        """Yield each chunk's products, ν + distance² and joint log-densities.
+
+        The last two are (components, rows).
+        """
         folded, log_weights = sample.fold(self.forms), self.log_weights.to(sample.x)[:, None]
         for products in sample.products():
             spread = product(folded, products).clamp_(min=0).add_(_DEGREES_OF_FREEDOM)
@@ -85,11 +94,11 @@ class Mixture(NamedTuple):
         return float(sum(sums)) / len(sample.x)
 
     def likeliest(self, sample: Sample) -> Tensor:
-        """The number of each row's likeliest part."""
+        """The number of each row's likeliest component."""
         return torch.cat([joint.argmax(0) for *_, joint in self._chunks(sample)])
 
     def expect(self, sample: Sample) -> Expectation:
-        """The E step."""
+        """The E step: the log-likelihood of the sample, and its sufficient statistics."""
         current_progress().advance(0)
         log_likelihood, counts = self.forms.new_zeros(()), torch.zeros_like(self.log_weights)
         sums = self.forms.new_zeros(len(counts), sample.size * (sample.size + 1) // 2)
@@ -105,18 +114,22 @@ class Mixture(NamedTuple):
         return Expectation(float(log_likelihood) / len(sample.x), counts, scatter)
 
     def pulled_back(self, affine: Tensor) -> "Mixture":
-        """The law of the rows that `affine` takes to this one. It saves mapping the rows."""
+        """The distribution of x, if `affine` · [x, 1] has this one. It saves mapping the rows."""
         return Mixture(
             affine.T @ self.forms @ affine, self.log_weights + affine.slogdet().logabsdet
         )
 
 
 def _exponent(sample: Sample) -> float:
+    """ν + d: the Student-t density falls as (ν + distance²) to minus half this power."""
     return _DEGREES_OF_FREEDOM + sample.size - 1
 
 
 def _maximise(counts: Tensor, scatter: Tensor) -> Mixture:
-    """The M step. Each covariance is shrunk towards the pooled one, which steadies small components."""
+    """The M step.
+
+    Covariances are shrunk towards the pooled one, which steadies small components.
+    """
     dim = scatter.shape[1] - 1
     identity = torch.eye(dim).to(scatter)
     sums, mass = scatter[:, :dim, dim:], scatter[:, dim:, dim:].clamp(min=1e-9)
@@ -137,7 +150,7 @@ def _maximise(counts: Tensor, scatter: Tensor) -> Mixture:
 
 
 def _k_means(x: Tensor, components: int, generator: Generator) -> Tensor:
-    """Each row's cluster."""
+    """Each row's cluster after a few steps of Lloyd's algorithm."""
     centres = x[torch.randperm(len(x), generator=generator)[:components]]
     for _ in range(_K_MEANS_STEPS):
         nearest = torch.addmm(centres.square().sum(1) / -2, x, centres.T).argmax(1)
@@ -147,7 +160,7 @@ def _k_means(x: Tensor, components: int, generator: Generator) -> Tensor:
 
 
 def fit_mixture(sample: Sample, components: int, generator: Generator) -> Mixture:
-    """Fit `components` components to a roughly whitened sample, starting from k-means."""
+    """Fit a mixture to a roughly whitened sample by EM, starting from k-means."""
     nearest = _k_means(sample.x, components, generator)
     pieces = zip(nearest.split(len(sample.chunks[0])), sample.products(), strict=True)
     sums = [

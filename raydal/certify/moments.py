@@ -1,7 +1,8 @@
-"""Search for the orthogonal map that carries one third-moment tensor onto another.
+"""Search for the orthogonal map that carries one sample's third-moment tensor onto another's.
 
 For whitened samples the first two moments say nothing about the map, and the third is the first
-that does. A map T is scored by the cosine between M_A ×₁T ×₂T ×₃T and M_B.
+that does. With M_A and M_B the (d, d, d) tensors of the samples, a map T is scored by the cosine
+between M_A ×₁T ×₂T ×₃T and M_B.
 """
 
 import itertools
@@ -16,20 +17,23 @@ from raydal.nn.orthogonal import haar, near_polar, polar
 from raydal.nn.products import product
 
 SAME_OPTIMUM_WITHIN = 1.0
-"""The operator distance up to which two maps count as one."""
+"""Two maps count as the same optimum if their difference has at most this spectral norm."""
 MOST_DIM = 128
-"""A step costs d⁴: beyond this a search takes hours."""
+"""The most dimensions of a search. A step costs d⁴, so with more a search would take hours."""
 ASCENT_STEPS = 30
+"""The usual limit on the steps of an ascent."""
 
 _VALUES_IN_CACHE = 1 << 17
 _FEWEST_ROWS_A_CHUNK = 128
 _DAMPING = 0.3
 _SETTLED = 5e-6
 _HAAR_SHARE, _COORDINATE_SHARE, _MIXED_SHARE = 0.1, 0.15, 0.45
+"""The probabilities of a uniform start, one along the coordinates, and one with mixed axes."""
 _MIXED_WITHIN = (0.6, 1.0)
 """The least and the most standard deviation, in ranks, of the band over which axes are mixed."""
 _SIGN_ROUNDS, _MIXED_SIGN_DRAWS = 6, 8
 _REDRAWN_AXES = (2, 3, 4, 6, 8, 12)
+"""The numbers of badly matched axes that `neighbours` rotates together at random."""
 _REDRAWS = 4
 _MOST_ROUNDS = 8
 
@@ -45,10 +49,11 @@ class Candidates(NamedTuple):
     scores: Tensor
 
     def finite(self) -> Tensor:
+        """A (count,) mask of the maps that are finite and have a finite score."""
         return self.scores.isfinite() & self.maps.isfinite().flatten(1).all(1)
 
     def ranked(self) -> "Candidates":
-        """Best first. Maps that failed come last."""
+        """The candidates, best first. Maps that failed come last."""
         order = self.scores.nan_to_num(nan=-torch.inf).argsort(descending=True, stable=True)
         return self.take(order)
 
@@ -74,7 +79,7 @@ class Candidates(NamedTuple):
 
 
 def third_moment(x: Tensor, y: Tensor | None = None, z: Tensor | None = None) -> Tensor:
-    """The mean of x ⊗ y ⊗ z over the rows, (d, d, d). One view stands for all three."""
+    """The (d, d, d) mean of x ⊗ y ⊗ z over the rows, or of x ⊗ x ⊗ x if only `x` is given."""
     if y is None or z is None:
         return _symmetric_moment(x)
     total = x.new_zeros(x.shape[1] ** 2, x.shape[1])
@@ -85,7 +90,7 @@ def third_moment(x: Tensor, y: Tensor | None = None, z: Tensor | None = None) ->
 
 
 def _symmetric_moment(x: Tensor) -> Tensor:
-    """Each entry is computed for its least index alone, which is a third of the work."""
+    """The mean of x ⊗ x ⊗ x, which by its symmetry takes a third of the general case's work."""
     dim = x.shape[1]
     total = x.new_zeros(dim, dim, dim)
     for chunk in x.split(max(_FEWEST_ROWS_A_CHUNK, _VALUES_IN_CACHE // dim)):
@@ -110,7 +115,7 @@ def rotated(moment: Tensor, basis: Tensor) -> Tensor:
 
 
 def _mixed(basis: Tensor, generator: Generator) -> Tensor:
-    """The `basis`, with each vector turned at random towards those next to it in rank."""
+    """Rotate each vector of `basis` at random towards the vectors next to it in rank."""
     ranks = torch.arange(len(basis)).to(basis)
     width = ranks.new_empty(()).uniform_(*_MIXED_WITHIN, generator=generator)
     band = (-0.5 * ((ranks[:, None] - ranks) / width).square()).exp()
@@ -118,7 +123,10 @@ def _mixed(basis: Tensor, generator: Generator) -> Tensor:
 
 
 def _signs(agreement: Tensor, draws: int, rounds: int, generator: Generator) -> Tensor:
-    """The best of some random signs s, after `rounds` of ascent on Σ agreement_ijk sᵢ sⱼ sₖ."""
+    """Choose signs s that make Σ agreement_ijk sᵢ sⱼ sₖ large.
+
+    The result is the best of `draws` random sign vectors, after `rounds` steps of ascent on each.
+    """
     signs = (torch.randint(2, (len(agreement), draws), generator=generator) * 2 - 1).to(agreement)
 
     def slopes() -> Tensor:
@@ -144,18 +152,19 @@ def _robust_moment(x: Tensor) -> Tensor:
 
 
 class MomentObjective:
-    """The score of every orthogonal map from whitened sample `a` onto `b`."""
+    """The third-moment score of orthogonal maps from whitened `a` onto `b`, and its search."""
 
     def __init__(self, a: Tensor, b: Tensor) -> None:
         self.a, self.b = (m / m.norm().clamp(min=1e-30) for m in map(_robust_moment, (a, b)))
         self.dim = a.shape[1]
 
     def starts(self, generators: Sequence[Generator]) -> Tensor:
-        """One start a generator: axis onto axis with random signs, or now and then uniform.
+        """Draw a starting map for each generator, as (generators, d, d).
 
-        The axes are the tensors', or else the coordinates', which match where both samples come
-        from a PCA. Two samples do not agree on axes of like strength, and no signs make up for
-        that, so many starts mix those at random.
+        Most starts take the axes of one sample onto those of the other, with random signs. The axes
+        are those of the tensors, or else the coordinates, which match where both samples come from
+        a PCA. Two samples do not agree on axes of similar strength, so many starts also mix those
+        at random. A few starts are uniformly random.
         """
         a, b = self.a.cpu(), self.b.cpu()
         of_a, of_b = axes(a), axes(b)
@@ -190,10 +199,11 @@ class MomentObjective:
         return torch.cat(gradients)
 
     def ascend(self, starts: Tensor, steps: int) -> Candidates:
-        """Replace each map by the polar factor of its gradient, until it settles.
+        """Climb from each of the (count, d, d) `starts` to a local optimum of the score.
 
-        A step that lowers the score is taken back, and the map's later steps are damped. Left to
-        themselves, such steps swing ever wider, even from the best map of all.
+        A step replaces a map by the polar factor of its gradient. A step that lowers the score is
+        taken back, and the map's later steps are damped. Undamped, such steps would oscillate ever
+        more widely, even from the best map of all.
         """
         maps, trying = starts.clone(), starts
         gradients, damping = torch.zeros_like(maps), maps.new_zeros(len(maps))
@@ -214,10 +224,10 @@ class MomentObjective:
         return Candidates(_orthogonal(maps), scores)
 
     def neighbours(self, t: Tensor, generator: Generator) -> Tensor:
-        """Starting maps near `t` that leave its basin.
+        """Starting maps, (count, d, d), that resemble `t` but lie outside its basin of attraction.
 
-        What `t` fails to match shows where it is wrong: the leading axes of the residual tensor.
-        Each is reflected by itself, and the first few are redrawn together, which covers swaps.
+        The leading axes of the residual tensor show where `t` is wrong. Each axis is reflected by
+        itself, and the first few are rotated together at random, which covers swaps.
         """
         worst_axes = axes(rotated(self.b, t) - self.a)
         identity = torch.eye(self.dim).to(t)
@@ -229,10 +239,10 @@ class MomentObjective:
         return t @ torch.stack(changes)
 
     def finalists(self, found: Candidates, generator: Generator) -> Tensor:
-        """The maps that deserve a closer look than third moments can give.
+        """The maps that are worth comparing by likelihood, as (count, d, d).
 
-        They are the best optima, and the best one reflected along the axes that it matches worst:
-        where skew is faint, the true map need be no optimum at all.
+        They are the best optima, and the very best reflected along the axes that it matches worst.
+        Where skew is faint, the true map need not be an optimum at all.
         """
         best = found.distinct(_FINALISTS).maps
         return torch.cat([best, self.neighbours(best[0], generator)[: min(self.dim, _REFLECTED)]])
@@ -244,9 +254,9 @@ class MomentObjective:
         generator: Generator,
         keep: Callable[[Candidates], Candidates] = lambda candidates: candidates,
     ) -> Candidates:
-        """Ascend from the best map's neighbours until that gains nothing.
+        """Local search: ascend from the best map's neighbours until that gains nothing.
 
-        Returns `found` and the new optima that `keep` lets through, best first.
+        Returns `found` and the new optima that the filter `keep` lets through, best first.
         """
         found = found.ranked()
         for _ in range(_MOST_ROUNDS):
@@ -259,7 +269,7 @@ class MomentObjective:
 
 
 def skewed_axes(moment: Tensor) -> Tensor:
-    """Orthonormal columns along which the skews add up to the most: independent components."""
+    """The orthonormal columns with the greatest total skew: the independent components."""
     basis = axes(moment)
     for _ in range(ASCENT_STEPS):
         basis = polar(torch.einsum("ijk,ja,ka->ia", moment, basis, basis))
@@ -267,7 +277,7 @@ def skewed_axes(moment: Tensor) -> Tensor:
 
 
 def axis_swaps(moment: Tensor) -> Tensor:
-    """(maps, d, d): the identity, and each exchange of two of the `skewed_axes`."""
+    """The identity and every exchange of two `skewed_axes`, as (count, d, d)."""
     identity = torch.eye(len(moment)).to(moment)
     pairs = itertools.combinations(skewed_axes(moment).T, 2)
     return torch.stack([identity, *(identity - torch.outer(u - v, u - v) for u, v in pairs)])

@@ -1,9 +1,11 @@
-"""The first split and a later one, each under its own PCA: what the projection check compares.
+"""The projection check: compare two splits, each under its own PCA.
 
 One PCA for all splits breaks a symmetry of the raw data, since the kept subspace is never exactly
-invariant. A split's own PCA moves with the symmetry, and so keeps it. A map between the two then
-gives a *frame* K: where in the raw space the first split's axes U have gone. K and S·K have the
-same law, so ‖(S − I)·U z‖ is at most twice ‖(K − U) z‖, in whichever norm that is measured."""
+invariant. A split's own PCA moves with the symmetry, and so preserves it. A map between two such
+PCAs gives a *frame* K: the raw-space directions to which the first split's axes U are sent. For a
+symmetry S, K and S·K have the same distribution, so ‖(S − I)·U z‖ is at most twice ‖(K − U) z‖, in
+any norm.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -25,8 +27,10 @@ from raydal.units import Unit
 
 PASSES_AT_RMS = 0.25
 PASSES_AT_WORST = 0.5
+"""A trial passes the projection check if both figures of its `Movement` are within these limits."""
 FAR_AT_RMS = 0.5
 FAR_AT_OPERATOR = 1.0
+"""A map is far from the identity beyond these limits, with and without dropped dimensions."""
 
 
 class Movement(NamedTuple):
@@ -43,12 +47,17 @@ class Movement(NamedTuple):
 
 
 class Pairing(NamedTuple):
-    """Two splits' PCAs. Its maps `t` carry the first's whitened components onto the other's."""
+    """The PCAs of the first split and a later one.
+
+    The methods take a map `t` from the first split's whitened components to the later split's.
+    """
 
     first: Components
     other: Components
     dim: int
+    """The number of components that the certificate is about. The PCAs may hold a few more."""
     lossless: bool
+    """Whether those components reconstruct every row."""
 
     @property
     def full_rank(self) -> bool:
@@ -56,11 +65,11 @@ class Pairing(NamedTuple):
         return bool(self.other.axes.any(0).all())
 
     def leading(self, count: int, dim: int) -> "Pairing":
-        """With only `count` components of each split, of which `dim` are kept."""
+        """This pairing with only `count` components of each split, of which `dim` are kept."""
         return Pairing(self.first.first(count), self.other.first(count), dim, self.lossless)
 
     def between(self, a: Tensor, b: Tensor) -> "Pairing":
-        """The like of this for two other samples of raw rows."""
+        """A pairing with the same dimensions, between two other samples of raw rows."""
         first, other = (pairing_with(self.first, self.dim, self.lossless, x).other for x in (a, b))
         return self._replace(first=first, other=other)
 
@@ -69,11 +78,11 @@ class Pairing(NamedTuple):
         return self.carry(self.first)
 
     def carry(self, components: Components) -> Tensor:
-        """The corresponding map from any whitened `components` onto the other split's."""
+        """The orthogonal change of coordinates from whitened `components` to the later split's."""
         return polar(self.other.whitening().matrix.T @ components.colouring())
 
     def frame(self, t: Tensor) -> Tensor:
-        """(columns, dim): K, from the isometry that is nearest to `t` on the data."""
+        """The (columns, dim) frame K, from the isometry that is nearest to `t` on the data."""
         t = t.to(self.first.axes)
         isometry = polar(self.other.spreads[:, None] * t * self.first.spreads)
         return self.other.axes @ isometry[:, : self.dim]
@@ -87,16 +96,17 @@ class Pairing(NamedTuple):
         return Movement(float(rms), float(torch.linalg.matrix_norm(moved, ord=2)))
 
     def is_far(self, t: Tensor) -> bool:
+        """Whether `t` is far enough from the identity to count as another alignment."""
         if not self.lossless:
             return self.movement(t).rms > FAR_AT_RMS
         return TrialError.of(self.back() @ t.to(self.first.axes)).operator > FAR_AT_OPERATOR
 
     def back(self) -> Tensor:
-        """The other split's whitened components in the first's, where both are lossless."""
+        """The matrix from the later split's whitened components to the first's, if lossless."""
         return self.first.whitening().matrix.T @ self.other.colouring()
 
     def grown(self, t: Tensor, a: Tensor, b: Tensor, generator: Generator) -> Tensor:
-        """`t`, which maps the leading components, extended to all. `a` and `b` are the raw rows."""
+        """Extend `t` from the leading components to all, on the splits' raw rows `a` and `b`."""
         first, other, count = self.first, self.other, len(t)
         start = other.spreads[:count, None] * t.to(first.axes) * first.spreads[:count]
         a, b = (first.rotation()(a).float(), other.rotation()(b).float())
@@ -104,13 +114,13 @@ class Pairing(NamedTuple):
         return isometry.matrix.double() * first.spreads / other.spreads[:, None]
 
     def column_movement(self, t: Tensor) -> Tensor:
-        """(columns,): the root-mean-square distance by which `t` moves each, over its spread."""
+        """(columns,): how far `t` moves each column, in root mean square over its deviation."""
         before = self.first.colouring()
         after = self.other.colouring() @ t.to(before)
         return (after - before).norm(dim=1) / before.norm(dim=1).clamp(min=1e-300)
 
     def undo(self, t: Tensor) -> Projection:
-        """Raw rows, taken back through `t`, in the coordinates of the certificate."""
+        """The projection that takes raw rows back through `t`, into the certificate's features."""
         if self.lossless:
             return Projection(self.other.mean, self.other.whitening().matrix @ t.inverse().T)
         moved = self.first.first(self.dim)._replace(mean=self.other.mean, axes=self.frame(t))
@@ -118,6 +128,7 @@ class Pairing(NamedTuple):
 
 
 def pairing_with(first: Components, dim: int, lossless: bool, split: Tensor) -> Pairing:
+    """Pair the first split's components with as many from the PCA of another `split`."""
     own = Spread.of(split).components(first.scales).first(first.rank)
     # Components that the split lacks are zero, which fails its trial.
     lacking = (0, first.rank - own.rank)
@@ -131,6 +142,8 @@ def own_whitenings(pairings: Sequence[Pairing]) -> list[Projection]:
 
 
 class OwnComponents:
+    """The pairing of each later split with the first, computed on the workers at most once."""
+
     def __init__(
         self, parts: Sequence[Split], features: Features, dim: int, runner: Runner
     ) -> None:
@@ -138,7 +151,7 @@ class OwnComponents:
         self._found: Callable[[], list[Pairing]] | None = None
 
     def start(self) -> Callable[[], list[Pairing]]:
-        """Defer the units, so that they run with the next ones."""
+        """Submit the units if that has not been done, and return a function that waits for them."""
         if not self._found:
             features, (first, *others) = self._features, self._parts
             components = with_near_ties(features.components, self._dim, len(first.x))
@@ -150,12 +163,12 @@ class OwnComponents:
 
     @cached_property
     def wide(self) -> list[Pairing]:
-        """In all `dim` dimensions."""
+        """The pairings in all `dim` dimensions, which the label bound uses."""
         return self.start()()
 
     @cached_property
     def kept(self) -> list[Pairing]:
-        """In those of the certificate."""
+        """The pairings in the dimensions of the certificate."""
         features = self._features
         count = with_near_ties(features.components, features.dim, len(self._parts[0].x)).rank
         return [each.leading(count, features.dim) for each in self.wide]

@@ -1,4 +1,8 @@
-"""A certificate's findings as the fields and tables of its run."""
+"""Turn the findings of `certify` into the summary fields, tables and pictures of its run.
+
+Each example of a rival map is the mean of a few similar rows, so that a run never shows a single
+row's cells or image.
+"""
 
 import io
 import math
@@ -29,6 +33,7 @@ _EXAMPLE_ROWS, _EXAMPLE_COLUMNS, _ROWS_TO_RANK_BY = 6, 5, 1000
 
 
 def label_figures(found: LabelTrials | None, features: Features, delta: float) -> dict[str, Any]:
+    """The summary's fields for the label bound, if there is one."""
     if not found:
         return {}
     bound, confidence = label_bound(found.changes, delta)
@@ -55,6 +60,7 @@ def rival_evidence(evidence: Evidence, swaps: list[ClassSwap] | None) -> RivalEv
 
 
 def bounds(findings: verdict.Findings) -> dict[str, Any]:
+    """The summary's fields for the bounds. Dependent splits give no valid bound."""
     moved = [] if findings.dependent else findings.movements
     return {
         "bound": findings.bound,
@@ -65,6 +71,7 @@ def bounds(findings: verdict.Findings) -> dict[str, Any]:
 
 
 def margin_figures(margins: Tensor | None, bound: float) -> dict[str, Any]:
+    """The summary's fields that compare the rows' `margins` with the `bound`."""
     if margins is None:
         return {"margin": None, "share_beyond_bound": None, "share_beyond_twice_bound": None}
     return {
@@ -75,6 +82,7 @@ def margin_figures(margins: Tensor | None, bound: float) -> dict[str, Any]:
 
 
 def quantiles(margins: Tensor) -> pa.Table:
+    """A table of the percentiles of the margins."""
     levels = torch.arange(101).double() / 100
     return pa.table(
         {"quantile": levels.numpy(), "margin": margins.double().quantile(levels).numpy()}
@@ -82,6 +90,7 @@ def quantiles(margins: Tensor) -> pa.Table:
 
 
 def trials_table(findings: verdict.Findings, rival: Rival | None) -> pa.Table:
+    """A table with a row for each trial. Figures that are missing or infinite are null."""
     columns = {
         "operator_error": [error.operator for error in findings.errors],
         "column_error": [error.column for error in findings.errors],
@@ -101,6 +110,7 @@ def trials_table(findings: verdict.Findings, rival: Rival | None) -> pa.Table:
 
 
 def trial_notices(findings: verdict.Findings, mapping: MapUnits) -> list[Notice]:
+    """Warnings about a mapper that failed, and about what the bounds do not cover."""
     failures = [
         Notice(code="mapper-failed", message=f"the mapper raised {error}")
         for error in dict.fromkeys(mapping.errors)
@@ -121,7 +131,7 @@ def trial_notices(findings: verdict.Findings, mapping: MapUnits) -> list[Notice]
 
 
 def rival_weights(rival: Rival, features: Features) -> dict[str, np.ndarray]:
-    """The tensors of x ↦ offset + (x − mean) · read · write, on flattened rows."""
+    """The rival map as the arrays of x ↦ offset + (x − mean) · read · write, on flattened rows."""
     parts = {
         "mean": rival.read.mean,
         "read": rival.read.matrix,
@@ -132,6 +142,7 @@ def rival_weights(rival: Rival, features: Features) -> dict[str, np.ndarray]:
 
 
 def _before_and_after(rival: Rival, features: Features, x: Tensor) -> list[Tensor]:
+    """The rows `x` as the kept features reconstruct them, without and with the rival map."""
     kept = features.kept
     reads = kept.whitening(), rival.read
     return [(kept.mean + read(x) @ kept.colouring().T).view_as(x) for read in reads]
@@ -140,7 +151,7 @@ def _before_and_after(rival: Rival, features: Features, x: Tensor) -> list[Tenso
 def rival_examples(
     rival: Rival, features: Features, split: Split, names: Sequence[str] | None
 ) -> pa.Table:
-    """A few examples, in the columns that the map moves most against their own spread."""
+    """A few examples before and after the rival map, in the columns that it moves most."""
     x = split.x[:_ROWS_TO_RANK_BY].double()
     before, after = _before_and_after(rival, features, x)
     moved = ((after - before).std(0) / before.std(0)).nan_to_num(0, 0)
@@ -162,7 +173,7 @@ def rival_examples(
 
 
 def rival_picture(rival: Rival, features: Features, images: Tensor) -> bytes:
-    """A PNG of three rows: some images, what the features keep of them, and the rival map's."""
+    """A PNG with three rows: example images, their reconstructions, and the rival map's output."""
     images = local_means(images[:_ROWS_TO_RANK_BY].double(), _PICTURED, FEWEST_ROWS_A_VALUE)
     rebuilt = _before_and_after(rival, features, images)
     grid = (torch.stack([images, *rebuilt]) - images.min()) / (images.max() - images.min())

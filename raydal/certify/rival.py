@@ -1,6 +1,11 @@
-"""Evidence of a symmetry: a map far from the identity that aligns held-out rows as well as it.
+"""Search for evidence of a symmetry, after a certificate has failed.
 
-Unlike a certificate, the search may use the identity as a start, since it promises nothing."""
+Each trial fits two maps: the *near* map, close to the identity, and the best *far* map. If the far
+map aligns held-out rows as well as the near one, it is a *rival*, and the data are ambiguous.
+Unlike a certificate the search guarantees nothing, so it may start from the identity.
+
+`search_for_rival` runs the steps: `propose`, `near_and_far`, and then the two-sample tests.
+"""
 
 import math
 from collections.abc import Sequence
@@ -30,8 +35,10 @@ from raydal.nn.projection import Projection
 from raydal.units import Unit
 
 _DEVIATIONS = 2.0
+"""Rank moments reject a far map whose mismatch exceeds the near map's by this many deviations."""
 _ALIKE_BELOW = 0.3
-"""Of the most that the near map and the far one differ along an axis."""
+"""The two maps agree along an axis if they differ by less than this fraction of their largest
+difference along any axis."""
 
 R = TypeVar("R")
 _STAGE = "rival search"
@@ -40,6 +47,8 @@ _HALVED_ROWS, _HALVINGS = 18_000, 8
 
 
 class NearAndFar(NamedTuple):
+    """A trial's best (d, d) map near the identity, and its best one far from it."""
+
     near: Tensor
     far: Tensor
 
@@ -47,7 +56,7 @@ class NearAndFar(NamedTuple):
 def propose(
     a: Tensor, b: Tensor, pairing: Pairing, found: Candidates, steps: int, generator: Generator
 ) -> Tensor:
-    """The likeliest far map from `a` onto `b`, roughly.
+    """A rough estimate of the likeliest far map from `a` onto `b`.
 
     `a` and `b` are the whitened splits of `pairing`, and `found` holds the restarts' optima.
     """
@@ -79,10 +88,10 @@ def near_and_far(
 def mismatches(
     a: Tensor, b: Tensor, pairing: Pairing, proposals: Tensor, generator: Generator
 ) -> Tensor:
-    """What the near map and the far one leave of the samples' rank moments, over pure noise's.
+    """Fit the near and the far map, and score each by the smooth test on rank moments.
 
-    Third comes the number of moments. Those of axes on which the maps agree would only add noise,
-    and are left out.
+    Returns (3,): the two χ² statistics per degree of freedom, for which 1 is pure noise, and then
+    the degrees of freedom. Axes on which the maps agree would only add noise, and are left out.
     """
     basis = skewed_axes(MomentObjective(a, b).b)
     near, far = (t.T.to(a) @ basis for t in near_and_far(a, b, pairing, proposals, generator))
@@ -98,7 +107,7 @@ def _mixture(x: Tensor, generator: Generator) -> Mixture:
 
 
 class MomentEvidence(NamedTuple):
-    """The median `mismatches` between random halves of all rows, and the noise in their gap."""
+    """The median `mismatches` over random halvings of the rows, and their difference's noise."""
 
     near: float
     far: float
@@ -106,10 +115,11 @@ class MomentEvidence(NamedTuple):
 
     @classmethod
     def of(cls, found: Tensor) -> "MomentEvidence":
-        """`found` is (halvings, 3).
+        """Summarise the (halvings, 3) results of `mismatches`.
 
-        Under a symmetry either spread bounds the noise, and a wrong far map widens the gap's alone.
-        Half of the moments then change sign, so never claim less than their χ² has.
+        Under a symmetry, the spread of the near mismatch and that of the difference both bound the
+        noise. A wrong far map widens only the second, so the smaller is taken. A symmetry also
+        changes the sign of half the moments, so the deviation is at least that of their χ².
         """
         near, far, count = found.T
         deviation = max(min((far - near).std(), near.std()), count.mean().rsqrt())
@@ -117,40 +127,47 @@ class MomentEvidence(NamedTuple):
 
     @property
     def refutes(self) -> bool:
-        """Whether the far map is clearly the worse.
+        """Whether the far map is clearly worse than the near one.
 
-        Under a symmetry the sample's own asymmetry is common to all halvings, and as large as the
-        noise of one. So the gap is held against the deviation, and not the standard error. What
-        the near map leaves beyond noise comes from its fit, and the far one may fit twice as badly.
+        Under a symmetry, the sample's own asymmetry is common to all halvings, and as large as the
+        noise of one. So the difference is compared with the deviation, and not the standard error.
+        A near mismatch above 1 comes from an imperfect fit, and the far map is allowed twice that
+        excess.
         """
         return self.far - self.near > _DEVIATIONS * self.deviation + max(0.0, self.near - 1)
 
 
 class Evidence(NamedTuple):
-    """Mean held-out two-sample accuracies over the trials."""
+    """How well the near and the far maps align held-out rows.
+
+    `near` and `far` are two-sample accuracies, averaged over the trials. 0.5 is a perfect
+    alignment.
+    """
 
     near: float
     far: float
     standard_error: float
     """The standard error of their difference."""
     moments: MomentEvidence | None = None
-    """Sought only where the accuracies tie."""
+    """The finer test by rank moments, which is run only if the accuracies tie."""
 
     @classmethod
     def of(cls, accuracies: Tensor, rows: int) -> "Evidence":
-        """`accuracies` is (trials, 2), near then far, each measured on `rows` rows."""
+        """Summarise (trials, 2) accuracies, near then far, each measured on `rows` rows."""
         near, far = accuracies.T
-        # A few trials can agree by chance, so never claim less than the binomial error.
+        # A few trials can agree by chance, so the spread is at least the binomial error.
         spread = max(float((far - near).std()), 0.5 / math.sqrt(min(rows, COMPARISONS)))
         return cls(float(near.mean()), float(far.mean()), spread / math.sqrt(len(near)))
 
     @property
     def tied(self) -> bool:
+        """Whether the near map aligns the rows, and the far map does so about as well."""
         as_good = self.far - self.near + 2 * self.standard_error <= AS_GOOD_WITHIN
         return self.near <= NEAR_ALIGNS_AT and as_good
 
     @property
     def ambiguous(self) -> bool:
+        """Whether the accuracies tie, and rank moments do not break the tie."""
         return self.tied and not (self.moments and self.moments.refutes)
 
 
@@ -159,11 +176,11 @@ class Rival(NamedTuple):
 
     evidence: Evidence
     accuracies: Tensor
-    """(trials, 2): near and far."""
+    """(trials, 2): the two-sample accuracies of each trial's near and far map."""
     read: Projection
-    """The far map that aligns best: from raw rows to their images in whitened features."""
+    """The far map that aligns best, as a projection from raw rows to whitened features."""
     moved: Tensor
-    """(columns,): how far that map moves each, relative to its spread."""
+    """(columns,): how far that map moves each column, relative to the column's deviation."""
 
 
 def _unit(step: str, call: partial[R]) -> Unit[R]:
@@ -171,6 +188,7 @@ def _unit(step: str, call: partial[R]) -> Unit[R]:
 
 
 def _fit(splits: Sequence[Split], pairings: Sequence[Pairing], maps: MapUnits) -> list[NearAndFar]:
+    """Fit each trial's near and far map on the workers."""
     whitenings = zip(own_whitenings(pairings), splits, strict=True)
     a, *others = (whiten(split.x[:_MOST_ROWS]).float() for whiten, split in whitenings)
     mapper, trials = maps.settings.moments, list(enumerate(zip(others, pairings, strict=True)))
@@ -223,7 +241,7 @@ def search_for_rival(
 def mismatches_of_halves(
     x: Tensor, pairings: list[Pairing], far: list[Tensor], generator: Generator
 ) -> Tensor:
-    """The `mismatches` between random halves of `x`, from the trials' `far` maps."""
+    """The `mismatches` between two random halves of `x`, starting from the trials' `far` maps."""
     a, b = (x[rows] for rows in torch.randperm(len(x), generator=generator).chunk(2))
     halves = pairings[0].between(a, b)
     back = polar(halves.first.colouring().T @ pairings[0].first.whitening().matrix).T
@@ -236,7 +254,7 @@ def mismatches_of_halves(
 def _moments(
     splits: Sequence[Split], pairings: Sequence[Pairing], fitted: list[NearAndFar], maps: MapUnits
 ) -> MomentEvidence:
-    """Nearest neighbours miss what is plain in moments, above all with several splits' rows."""
+    """Compare the maps by rank moments, which see differences that nearest neighbours miss."""
     x = independent_rows(splits, _HALVED_ROWS)
     call = partial(mismatches_of_halves, x, list(pairings), [each.far for each in fitted])
     calls = [partial(call, maps.stream(_STAGE, "halves", number)) for number in range(_HALVINGS)]

@@ -1,8 +1,10 @@
-"""How many rows a certificate would take, from a trial's errors at several sample sizes.
+"""Estimate how many rows a certificate would need, from trials at several sample sizes.
 
 A trial passes if the map near the identity is accurate enough, and no far map fits better by
-chance. Its error falls as 1 / √rows. What it leaves of the third moments unmatched falls as
-1 / rows, while a far map's levels off. This promises nothing, so it may start from the identity."""
+chance. The near map's error falls as 1 / √rows. The part of the third moments that it leaves
+unmatched falls as 1 / rows, while a far map's levels off. The estimate guarantees nothing, so its
+trials may start from the identity.
+"""
 
 import math
 from collections.abc import Sequence
@@ -25,17 +27,18 @@ from raydal.data.rows import Rows
 from raydal.units import Unit
 
 _CLEAR_BY = 0.5
-"""A far map's excess of unmatched moments, over the noise, at which five trials avoid it."""
+"""Five trials all avoid a far map once its excess of unmatched moments is this fraction of the
+sampling noise."""
 _SEEN_FROM = 0.15
-"""Below this much of the noise, that excess is not told from 0."""
+"""An excess below this fraction of the sampling noise cannot be told from 0."""
 
 _STAGE = "other sample sizes"
 _MOST_ROWS = 36_000
 _DIVISORS = (6, 6, 3, 3, 2, 2, 2)
-"""A sample is the rows over each of these."""
+"""Each trial's sample size is the number of rows divided by one of these."""
 _FEW_VALUES = 10
 _NAMED_FROM = 0.5
-"""Of the most that a column moves."""
+"""A column is named to the user if it moves at least this fraction as far as any other does."""
 
 
 class SizedTrial(NamedTuple):
@@ -43,14 +46,15 @@ class SizedTrial(NamedTuple):
 
     rows: int
     error: float
-    """The near map's, over the most that passes."""
+    """The near map's error, divided by the largest error that passes."""
     near: float
+    """One minus the third-moment score of the near map."""
     far: float
-    """What each map leaves unmatched, of 1."""
+    """One minus the third-moment score of the best far map."""
 
 
 def trial_of_size(x: Tensor, like: Pairing, rows: int, generator: Generator) -> SizedTrial:
-    """On two random samples of `x`, with the dimensions of `like`."""
+    """Run one trial between two random samples of `x`, in the dimensions of the pairing `like`."""
     a, b = (x[each] for each in torch.randperm(len(x), generator=generator)[: 2 * rows].chunk(2))
     pairing = like.between(a, b)
     a, b = pairing.first.whitening()(a).float(), pairing.other.whitening()(b).float()
@@ -71,6 +75,7 @@ def trial_of_size(x: Tensor, like: Pairing, rows: int, generator: Generator) -> 
 
 
 def _error(pairing: Pairing, t: Tensor) -> float:
+    """The distance of `t` from the identity, divided by the largest distance that passes."""
     if pairing.lossless:
         return TrialError.of(pairing.back() @ t.double()).operator / PASSES_AT_ERROR
     rms, worst = pairing.movement(t)
@@ -78,7 +83,7 @@ def _error(pairing: Pairing, t: Tensor) -> float:
 
 
 def rows_needed(trials: list[SizedTrial]) -> float | None:
-    """For one split. None if samples that are large enough still do not rule out a far map."""
+    """The rows that one split needs, or None if more rows are not seen to rule out a far map."""
     rows, error, near, far = torch.tensor(trials).T
     most, for_accuracy = float(rows.max()), float((error**2 * rows).median())
     excess, noise = float((far - near)[rows == most].median()), float((near * rows).median())
@@ -90,7 +95,7 @@ def rows_needed(trials: list[SizedTrial]) -> float | None:
 def forecast_sample_size(
     domain: Rows, splits: Sequence[Split], like: Pairing, rival: Rival | None, maps: MapUnits
 ) -> Forecast | None:
-    """None if the independent rows are too few for more trials."""
+    """Run the trials on the workers. Returns None if the independent rows are too few for them."""
     x = independent_rows(splits, _MOST_ROWS)
     if len(x) // max(_DIVISORS) <= 2 * like.first.rank:
         return None

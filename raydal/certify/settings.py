@@ -12,9 +12,9 @@ from raydal.settings import JobSettings
 
 class CertifySettings(JobSettings):
     dim: Annotated[int, Field(gt=0, le=MOST_GROWN_DIM)] | None = None
-    """Principal components to keep. Unset, a rule chooses from the first split."""
+    """The number of principal components to keep. Unset, a rule chooses it from the first split."""
     delta: Annotated[float, Field(gt=0, lt=1)] = 0.05
-    """The most probability of a false certificate."""
+    """The highest allowed probability of a false certificate."""
     restarts: PositiveInt = 128
     """Restarts of the mapper in a trial."""
     mapper: str = "moments"
@@ -24,8 +24,9 @@ class CertifySettings(JobSettings):
     standardise: bool | None = None
     """Whether columns get unit variance before dimensions are dropped. Unset, they do not."""
     augment: PositiveInt | None = None
-    """Certify this many random deformations of the images instead. `paper` then takes 16,000
-    adversarial steps, at a discriminator's rate of 1e-4."""
+    """Certify this many random deformations of the images instead of the images themselves. The
+    preset `paper` then takes 16,000 adversarial steps, with a discriminator learning rate of
+    1e-4."""
     rival: bool = True
     """Whether to search for a rival map, and for the cause, when certification fails."""
     label_bound: bool = True
@@ -54,11 +55,12 @@ class CertifySettings(JobSettings):
 
 
 def quick(augmented: bool) -> CertifySettings:
+    """The default preset: the moment mapper, with each split whitened by itself."""
     return CertifySettings()
 
 
 def paper(augmented: bool) -> CertifySettings:
-    """Section 5.1 and B.1."""
+    """The settings of section 5.1 and appendix B.1 of Gulrajani and Hashimoto (2022)."""
     mapper = AdversarialMapper(steps=16_000, discriminator_lr=1e-4) if augmented else None
     return CertifySettings(
         dim=32, mapper="adversarial", whiten="once", adversarial=mapper or AdversarialMapper()

@@ -1,4 +1,9 @@
-"""Cut the data of `certify` into independent splits, or make those by deforming it."""
+"""Make the independent samples, or *splits*, that Algorithm 1 compares.
+
+`grouping` finds the rows that must stay together, such as duplicates or stretches of a time series,
+and `cut` deals them to the splits. Alternatively, `deformed` draws each split anew from randomly
+deformed images.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -26,32 +31,45 @@ from raydal.units import Unit
 
 _FEWEST_ROWS = 10
 _LAGS_A_BLOCK = 10
+"""A block of a series is this many correlation lengths long, so that its ends matter little."""
 _FEWEST_BLOCKS_A_SPLIT = 3
+"""With fewer blocks in a split, the series is too short to show its correlation length."""
 _VALUES_A_UNIT = 1 << 24
 _VALUES_A_CHUNK = 1 << 18
 RunEach = Callable[[Sequence[Unit[Tensors]]], Iterable[tuple[int, Tensors]]]
-"""Runs units, and gives each one's number and result as they come."""
+"""A function that runs units, and yields each one's number and result as it finishes."""
 
 _SERIES_ROWS, _SERIES_COLUMNS = 100_000, 48
 _INDEPENDENT_BELOW = 0.05
+"""Rows count as independent at the lag where their autocorrelation falls below this."""
 _SORTED_FROM = 0.8
+"""A column is sorted if the signs of its steps have this mean: nine in ten go the same way."""
 _FEWEST_BLOCKS = 50
+"""The fewest blocks from which the variance of block means is estimated."""
 _CLIPPED_AT = 4.0
+"""The squared step between block means is clipped at this value: two standard deviations."""
 _STANDARD_ERRORS = 5.0
+"""The threshold of the test for dependence. It is high because up to a hundred signals are tested,
+each at several block lengths."""
 _LEAST_EXCESS = 0.2
+"""The least excess variance of block means that counts. A correlation of 0.1 between neighbours
+gives about this much, and would not affect a certificate."""
 _KNOTS = 5
 _FIELD = 0.07
-"""The spread of the field at its knots, where half an image's side is 1: a pixel of MNIST."""
+"""The deviation of the displacement field at its knots, in half image sides: a pixel of MNIST."""
 _SHIFT = 0.07
 _THICKNESS = 0.3
 
 
 class Split(NamedTuple):
+    """One of the independent samples of Algorithm 1."""
+
     x: Tensor
     origins: Tensor
-    """The row of the data that each row is, or was made from."""
+    """(rows,): for each row of `x`, the row of the data that it is or was made from."""
     independent: Tensor
-    """The numbers of rows that are independent of each other: one of each group."""
+    """The positions in `x` of rows that are independent of each other, such as one of each
+    group."""
 
 
 class Grouping(NamedTuple):
@@ -60,14 +78,15 @@ class Grouping(NamedTuple):
     groups: Tensor
     """The number of each row's group, from 0."""
     spacing: int | None = None
-    """In a block of a series, rows this far apart are independent. In other groups none are."""
+    """The distance at which rows within a block of a series are independent. None for other
+    groups."""
     notices: Sequence[Notice] = ()
     dependent: bool = False
     """Whether the groups still depend on each other, so that no certificate holds."""
 
 
 def grouping(domain: Rows, settings: CertifySettings) -> Grouping:
-    """The user's groups, or else blocks of a series, or else the copies of each row."""
+    """Group the rows by the user's groups, or else in blocks of a series, or else by duplicates."""
     count = split_count(settings.delta)
     if domain.groups is not None:
         numbers = domain.groups.cast(pa.string()).dictionary_encode().indices.to_numpy()
@@ -119,6 +138,7 @@ def _check_size(name: str, rows: int, smallest: int, settings: CertifySettings) 
 
 
 def cut(domain: Rows, settings: CertifySettings, grouped: Grouping) -> list[Split]:
+    """Deal the groups to the splits at random, and refuse splits that are too small."""
     groups, spacing, count = grouped.groups, grouped.spacing, split_count(settings.delta)
     parts = split_rows(groups, count, stream(derive(settings.seed, "splits")))
     _check_size(domain.name, len(domain), min(map(len, parts)), settings)
@@ -138,6 +158,7 @@ def independent_rows(splits: Sequence[Split], most: int) -> Tensor:
 
 
 def check_deformable(domain: Rows, rows: int, settings: CertifySettings) -> None:
+    """Refuse data from which `deformed` cannot draw splits of `rows` rows in all."""
     if not domain.images:
         raise InputError(f"augment deforms images, and {domain.name} is a table")
     if domain.groups is not None:
@@ -146,6 +167,7 @@ def check_deformable(domain: Rows, rows: int, settings: CertifySettings) -> None
 
 
 def deformed_rows(images: Tensor, rows: int, seed: int) -> Tensors:
+    """The unit that draws `rows` of the images with replacement, and deforms each."""
     generator = stream(seed)
     origins = torch.randint(len(images), (rows,), generator=generator)
     chunks = origins.split(max(1, _VALUES_A_CHUNK // images[0].numel()))
@@ -153,7 +175,7 @@ def deformed_rows(images: Tensor, rows: int, seed: int) -> Tensors:
 
 
 def deformed(domain: Rows, rows: int, settings: CertifySettings, each: RunEach) -> list[Split]:
-    """Independent draws: each is a random image of the data, randomly deformed."""
+    """Splits of `rows` independent draws in all, each a random image that is randomly deformed."""
     images, count = torch.tensor(domain.x), split_count(settings.delta)
     rows -= rows % count
     x, origins = images.new_empty(rows, *images.shape[1:]), torch.empty(rows, dtype=torch.int64)
@@ -184,9 +206,10 @@ def _repeated_rows(domain: Rows) -> list[Notice]:
 
 
 def correlation_length(x: np.ndarray, labels: np.ndarray) -> int:
-    """The lag at which rows no longer correlate: 1 if they are independent.
+    """The lag at which the rows of `x` are no longer autocorrelated: 1 if they are independent.
 
-    Sorting alone is no dependence, whether by the `labels`, by a column, or into a few long runs.
+    Sorting alone does not count as dependence, whether by the `labels`, by a column, or into a few
+    long runs.
     """
     signals = _signals(
         x[:_SERIES_ROWS].reshape(min(len(x), _SERIES_ROWS), -1), labels[:_SERIES_ROWS]
@@ -202,7 +225,7 @@ def correlation_length(x: np.ndarray, labels: np.ndarray) -> int:
 
 
 def _signals(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """(signals, rows): the centred ranks of some unsorted columns, and the sizes of those."""
+    """The (signals, rows) series to test: the ranks of unsorted columns, and their extremeness."""
     varying = np.flatnonzero(x.min(0) < x.max(0))
     columns = x[:, varying[:: 1 + len(varying) // _SERIES_COLUMNS]].T.astype(float)
     steps = np.sign(np.diff(columns))
@@ -214,13 +237,14 @@ def _signals(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _centred_ranks(columns: np.ndarray) -> np.ndarray:
+    """Each column's ranks and their distances from the middle rank, all with a mean of 0."""
     ranks = scipy.stats.rankdata(columns, axis=1) / (columns.shape[1] + 1)
     both = np.vstack([ranks, np.abs(ranks - 0.5)])
     return np.asarray(both - both.mean(1, keepdims=True))
 
 
 def _persistent(signals: np.ndarray) -> np.ndarray:
-    """Whose means over successive blocks differ by more than independent rows' would."""
+    """A mask of the signals whose successive block means differ more than independence allows."""
     count, rows = signals.shape
     variances = (np.diff(signals) ** 2).mean(1, keepdims=True).clip(min=1e-12)
     found, size = np.zeros(count, bool), 4
@@ -236,8 +260,9 @@ def _persistent(signals: np.ndarray) -> np.ndarray:
 def deform(images: Tensor, generator: Generator) -> Tensor:
     """Warp each image by a smooth random field, shift it, and thicken or thin its strokes.
 
-    `images` is (rows, channels, height, width), and keeps its shape and type. Every random part
-    is as likely as its mirror image, so a mirror symmetry of the data survives.
+    This follows InfiMNIST (Loosli, Canu and Bottou 2007). `images` is (rows, channels, height,
+    width), and keeps its shape and type. Every deformation is as likely as its mirror image, so a
+    mirror symmetry of the data survives.
     """
     rows, _, height, width = images.shape
     knots = torch.randn(rows, 2, _KNOTS, _KNOTS, generator=generator).to(images.device)

@@ -9,27 +9,37 @@ Verdict = Literal["identifiable", "ambiguous", "undecided"]
 
 
 class ClassSwap(Record):
+    """A class that the rival map turns into another."""
+
     label: Label
     becomes: Label
     share: float
-    """The share of the rows with that label."""
+    """The share of the rows with `label` that land in the class `becomes`."""
 
 
 class RivalEvidence(Record):
-    """Held-out two-sample accuracies, where 0.5 is a perfect alignment."""
+    """How well two maps align held-out rows.
+
+    A two-sample accuracy of 0.5 is a perfect alignment.
+    """
 
     near_accuracy: float
+    """The two-sample accuracy of the best map near the identity."""
     far_accuracy: float
+    """The two-sample accuracy of the best map far from the identity."""
     standard_error: float
+    """The standard error of the difference between the two accuracies."""
     near_mismatch: Figure = None
+    """The near map's mismatch of rank moments between halves of the rows, where 1 is pure noise.
+    Null unless the accuracies tie."""
     far_mismatch: Figure = None
-    """Of rank moments between halves of the rows, where 1 is noise. Only if the accuracies tie."""
+    """The far map's mismatch, on the scale of `near_mismatch`."""
     swaps: list[ClassSwap] | None
     """The classes that the saved rival map swaps. Null without labels, or without such a map."""
 
 
 class SecondMoments(Record):
-    """Proposition 3.2 on the kept principal components."""
+    """The test of Proposition 3.2 on the kept principal components."""
 
     holds: bool
     gaps: int
@@ -39,7 +49,7 @@ class SecondMoments(Record):
 
 
 class ThirdMoments(Record):
-    """Proposition 3.3 on the whitened features."""
+    """The test of Proposition 3.3 on the whitened features."""
 
     holds: bool
     rank: int
@@ -58,13 +68,13 @@ class Diagnostics(Record):
 
 
 class LabelClassifier(Record):
-    """The classifier of which `label_bound` speaks, and its trials."""
+    """The classifier whose predictions `label_bound` is about, and its trials."""
 
     dim: int
-    """The principal components that it reads."""
+    """The number of principal components that the classifier reads."""
     accuracy: float
     commonest_share: float
-    """The accuracy of always naming the commonest class."""
+    """The accuracy of always predicting the commonest class."""
     confidence: float
     changed: list[float]
     """The share of held-out rows to which each trial's map gave another label."""
@@ -77,27 +87,27 @@ class CertifySummary(Summary):
     reason: str
     """The verdict's cause and the next step, in words."""
     cause: str | None = None
-    """Why it is `undecided`: `few-rows`, `near-symmetry`, `discrete-columns`, `dependent-rows`,
-    `mapper-failed`, `mapper-missed` or `whiten-once`."""
+    """Why the verdict is `undecided`: `few-rows`, `near-symmetry`, `discrete-columns`,
+    `dependent-rows`, `mapper-failed`, `mapper-missed` or `whiten-once`."""
     rows_needed: int | None = None
     """About how many rows would certify the same dimensions."""
     symmetric_columns: list[str] = []
-    """The columns that a far map which fits the data moves most."""
+    """The columns that the suspected symmetry moves most."""
     not_covered: list[str]
-    """What no verdict and no bound of this run speaks of."""
+    """What the verdict and the bounds of this run do not cover."""
     confidence: float
     rows: int
     splits: int
     augmented: bool
     whiten: Literal["each", "once"]
     dim: int
-    """The principal components that the verdict is about."""
+    """The number of principal components that the verdict is about."""
     dimensions_dropped: bool
     variance_kept: float
     bound: Figure
-    """Every symmetry S of the whitened features has ‖S − I‖₂ at most this. Below √3 under `--whiten
-    each` there is none. 2 or more says nothing, and null means no bound. A large bound means not
-    certified, and never symmetric."""
+    """Every symmetry S of the whitened features has ‖S − I‖₂ at most this. Under `--whiten each`, a
+    bound below √3 shows that there is no symmetry. A bound of 2 or more says nothing, and null
+    means that there is no bound. A large bound means "not certified", never "symmetric"."""
     column_bound: Figure
     """Algorithm 1's own figure: 2√d × the worst column error. Under `--whiten each` it is only for
     comparison."""
@@ -106,8 +116,8 @@ class CertifySummary(Summary):
     mean square and relative to their spread. The check passes up to 0.5. Null if nothing was
     dropped, or under `--whiten once`."""
     direction_bound: Figure
-    """The same for the worst unit direction among them, however little variance it has. The check
-    passes up to 1."""
+    """An orthogonal symmetry of the raw data moves any unit direction among the kept components by
+    at most this, however little variance the direction has. The check passes up to 1."""
     margin: Figure
     """With labels: the median distance from a row to the nearest row with another label, after
     whitening and scaling to unit norm. It is taken over up to 10,000 random rows, against all
@@ -119,7 +129,7 @@ class CertifySummary(Summary):
     """The share whose margin exceeds twice `bound`. No symmetry changes the label of such a row's
     nearest neighbour."""
     label_bound: Figure = None
-    """The most share of rows whose predicted label any orthogonal symmetry can change."""
+    """The largest share of rows whose predicted label an orthogonal symmetry can change."""
     label_trials: LabelClassifier | None = None
     evidence: RivalEvidence | None
     """Null unless a rival map was sought."""

@@ -1,8 +1,8 @@
-"""Tell apart maps whose third moments tie, by moments of ranks along the most skewed axes.
+"""Two tests of whether a map has aligned two samples.
 
-Where coordinates are nearly independent and alike in skew, every permutation of them is an optimum
-of the third moments, and a mixture's likelihood is too coarse to choose. Their distributions still
-differ in shape. Neyman's smooth test sees that: it compares Legendre polynomials of pooled ranks.
+`two_sample_accuracy` is the nearest-neighbour test (Schilling 1986), which works in any dimension.
+`mismatch` is Neyman's smooth test on pooled ranks, which sees finer differences in the shapes of
+columns.
 """
 
 import math
@@ -14,10 +14,14 @@ from torch import Generator, Tensor
 from raydal.nn.neighbours import nearest
 
 NEAR_ALIGNS_AT = 0.6
+"""A map aligns two samples if their two-sample accuracy is at most this."""
 AS_GOOD_WITHIN = 0.03
+"""Two maps align equally well if their two-sample accuracies differ by at most this."""
 COMPARISONS = 12_000
+"""The number of rows on which an accuracy is measured, where there are enough."""
 _MOST_ROUNDS = 8
 _DEGREE, _PAIR_DEGREE = 10, 2
+"""The highest degree of the Legendre polynomials for one column, and for a pair of columns."""
 _MOST_ROWS = 12_000
 
 
@@ -29,9 +33,10 @@ def two_sample_accuracy(a: Tensor, b: Tensor) -> float:
 
 
 def held_out_accuracies(plain: Tensor, mapped: Sequence[Tensor], generator: Generator) -> Tensor:
-    """How well each version of the rows in `mapped` can be told from the `plain` rows.
+    """The two-sample accuracy between the rows `plain` and each version of them in `mapped`.
 
-    No row is on both sides. Few rows are halved several times over, to steady the result.
+    The two sides use disjoint halves of the rows. With few rows, the result is a mean over several
+    random halvings.
     """
     rounds = min(math.ceil(COMPARISONS / len(plain)), _MOST_ROUNDS)
     half = min(len(plain), COMPARISONS) // 2
@@ -44,12 +49,16 @@ def held_out_accuracies(plain: Tensor, mapped: Sequence[Tensor], generator: Gene
 
 
 def degrees_of_freedom(dim: int) -> int:
-    """The degrees of freedom of `mismatch`, which is about its mean for samples of one law."""
+    """The degrees of freedom of `mismatch`: about its mean for samples of one distribution."""
     return _DEGREE * dim + _PAIR_DEGREE**2 * dim * (dim - 1) // 2
 
 
 def mismatch(a: Tensor, b: Tensor) -> float:
-    """The χ² of the smooth test between two samples, over their columns and pairs of columns."""
+    """The χ² statistic of Neyman's smooth test between two (rows, d) samples.
+
+    It compares the means of Legendre polynomials of the pooled ranks, in every column and every
+    pair of columns.
+    """
     rows, dim = min(len(a), len(b), _MOST_ROWS), a.shape[1]
     order = torch.cat([a[:rows], b[:rows]]).T.contiguous().argsort(1)
     places = torch.arange(2 * rows, device=a.device)

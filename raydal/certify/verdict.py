@@ -1,4 +1,4 @@
-"""From the figures of a certificate to its verdict, with the cause and the next step in words."""
+"""Decide a certificate's verdict from its figures, and word the cause and the next step."""
 
 import math
 from collections.abc import Sequence
@@ -27,19 +27,22 @@ Cause = Literal[
 ]
 
 _LEAST_GROWTH, _AMPLE = 1.5, 4
-"""A run that failed needs more rows than it had, unless a quarter of them should have done."""
+"""A failed run is advised to bring at least 1.5 times its rows. If a quarter of its rows should
+have been enough, the rows are not the cause, and no number is advised."""
 
 
 @dataclass(frozen=True)
 class Findings:
+    """The results of the trials, and the facts about the data that the verdict depends on."""
+
     errors: list[TrialError]
     movements: list[Movement]
-    """Of the projection check; empty if there was none."""
+    """Each trial's result in the projection check. Empty if that check was not run."""
     whiten_each: bool
     lossless: bool
     dim: int
     split_rows: int
-    """The independent ones."""
+    """The number of independent rows in one split."""
     rows: int
     dependent: bool = False
     """Whether the splits depend on each other, which voids every bound."""
@@ -56,15 +59,17 @@ class Findings:
 
 
 class Forecast(NamedTuple):
-    """What trials at other sample sizes say of a certificate that failed."""
+    """What trials at other sample sizes say about a certificate that failed."""
 
     split_rows: float | None
     """The independent rows that a split would need. None if a far map ties at every size."""
     columns: Sequence[str]
-    """Those that the best far map moves most."""
+    """The columns that the best far map moves most."""
 
 
 class Decision(NamedTuple):
+    """The fields of the summary that state the verdict."""
+
     verdict: Verdict
     reason: str
     cause: Cause | None = None
@@ -73,6 +78,7 @@ class Decision(NamedTuple):
 
 
 def decide(findings: Findings, evidence: Evidence | None, forecast: Forecast | None) -> Decision:
+    """Decide the verdict. `evidence` and `forecast` are gathered only after the trials fail."""
     if findings.passed and findings.whiten_each:
         what = "The data have" if findings.lossless else f"The {findings.dim} kept dimensions have"
         return Decision(
@@ -102,6 +108,7 @@ def _mostly(columns: Sequence[str]) -> str:
 
 
 def _undecided(findings: Findings, forecast: Forecast | None) -> Decision:
+    """Name the first cause that explains why there is neither a certificate nor a rival map."""
     if findings.dependent:
         reason = (
             "Neighbouring rows are alike, so too few are independent. If they are a time series, "
@@ -135,8 +142,8 @@ def _undecided(findings: Findings, forecast: Forecast | None) -> Decision:
         return Decision("undecided", reason, "few-rows", rows_needed=needed)
     if forecast and forecast.split_rows is None:
         reason = (
-            f"The data look nearly the same after a large linear change{_mostly(forecast.columns)}. "
-            "Ten times the rows might not tell the two apart: see whether label_bound shows it to "
+            f"The data look nearly the same after a large linear change{_mostly(forecast.columns)}."
+            " Ten times the rows might not tell the two apart: see whether label_bound shows it to "
             "be harmless, or leave those directions out with --drop or a lower --dim."
         )
         return Decision("undecided", reason, "near-symmetry", symmetric_columns=forecast.columns)
@@ -150,7 +157,7 @@ def _undecided(findings: Findings, forecast: Forecast | None) -> Decision:
 
 
 def _rows_needed(findings: Findings, forecast: Forecast | None) -> int | None:
-    """To two digits."""
+    """The total number of rows to advise, to two digits, or None if more rows would not help."""
     if not (forecast and forecast.split_rows):
         return None
     if (growth := forecast.split_rows / findings.split_rows) < 1 / _AMPLE:
@@ -159,7 +166,7 @@ def _rows_needed(findings: Findings, forecast: Forecast | None) -> int | None:
 
 
 def not_covered(findings: Findings, augmented: bool) -> list[str]:
-    """What no verdict and no bound of this run speaks of."""
+    """List what the verdict and the bounds of this run do not cover."""
     excluded = ["non-linear maps", "whether a correct map exists at all"]
     if not findings.lossless:
         excluded.append("the dropped dimensions")

@@ -1,4 +1,4 @@
-"""Draw each step's rows, equally many of every domain whatever its size."""
+"""Draw the rows of each training step, equally many from every domain, and augment images."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from raydal.settings import Settings
 
 _HUE_BY_JITTER = 0.25
-"""The most turn of the colour wheel, as a share of the whole, for a jitter of 1."""
+"""The largest change of hue at a jitter of 1, as a fraction of the colour wheel."""
 _DARKEST_TINT = 0.3
 
 
@@ -22,32 +22,40 @@ class TrainingRows(NamedTuple):
 
     x: Tensor
     labels: Tensor
-    """−1 where there is none."""
+    """(rows,): class numbers, or −1 for a row without a label."""
     radii: Tensor
-    """For virtual adversarial training."""
+    """(rows,): the length of each row's perturbation in virtual adversarial training."""
     prepare: Callable[[Tensor], Tensor]
-    """From some of `x` to what the network reads, with any augmentation."""
+    """The function that turns some rows of `x` into network input, with any augmentation."""
 
 
 class Batch(NamedTuple):
+    """The rows of one step: every domain's labelled draw, then every domain's unsupervised draw."""
+
     x: Tensor
     labels: Tensor
     domains: Tensor
+    """(rows,): the number of each row's domain."""
     row_weights: Tensor
-    """1 over the number of rows that were drawn with this one."""
+    """(rows,): one over the size of each row's draw, so that a weighted sum is a sum of means."""
     labelled: slice
-    """The rows that were drawn from those with a label."""
+    """The rows that were drawn from the labelled rows, for the classification loss."""
     unsupervised: slice
-    """The rows that were drawn from all. The last two fields are theirs alone."""
+    """The rows that were drawn from all rows, for the critics and the regularisers."""
     radii: Tensor
+    """The perturbation length of each unsupervised row."""
     partners: Tensor
-    """For each, the place of another from its domain."""
+    """For each unsupervised row, the position of another from the same domain, for mixup."""
 
 
 def batches(
     domains: Sequence[TrainingRows], unsupervised: int, labelled: int, generator: Generator
 ) -> Iterator[Batch]:
-    """Endless batches, drawn with replacement. A domain without labels gives unsupervised rows alone."""
+    """Yield batches without end, drawn with replacement.
+
+    Each domain gives `unsupervised` rows out of all its rows, and, if it has labels, `labelled`
+    more out of its labelled rows.
+    """
     device = domains[0].x.device
     known = [(rows.labels >= 0).nonzero()[:, 0] for rows in domains]
     sizes = [(labelled if len(numbers) else 0, unsupervised) for numbers in known]
@@ -84,22 +92,29 @@ def batches(
 
 
 class AugmentSettings(Settings):
+    """The random changes that are made to training images."""
+
     shift: NonNegativeInt = 2
-    """The most pixels by which an image moves, across and down."""
+    """The largest shift of an image in pixels, horizontally and vertically."""
     jitter: Annotated[float, Field(ge=0, le=1)] = 0.3
-    """The most relative change in brightness, contrast and saturation. Hue moves with it."""
+    """The largest relative change in brightness, contrast and saturation. It also scales the change
+    in hue."""
     tint: bool = True
     """Whether a grey domain among coloured ones gets random colours."""
     operations: NonNegativeInt = 0
-    """RandAugment's n. 0 leaves it out."""
+    """The number of RandAugment operations applied to an image (its n). 0 turns RandAugment off."""
     magnitude: Annotated[int, Field(ge=0, le=30)] = 5
-    """RandAugment's m."""
+    """The strength of RandAugment's operations (its m)."""
 
 
 def augment(
     images: Tensor, settings: AugmentSettings, generator: Generator, *, grey: bool
 ) -> Tensor:
-    """`grey` says that the images' channels are copies of one."""
+    """Apply RandAugment, a shift, a tint and colour jitter, drawn anew for each image.
+
+    `images` is (rows, channels, height, width), with pixels from 0 to 1. `grey` says that the
+    channels are copies of one.
+    """
 
     def uniform(low: float, high: float, channels: int = 1) -> Tensor:
         draws = torch.rand(len(images), channels, 1, 1, generator=generator, device=images.device)
@@ -125,7 +140,7 @@ def augment(
 
 
 def _shift(images: Tensor, most: int, generator: Generator) -> Tensor:
-    """The edge is repeated into what comes into view."""
+    """Shift each image by up to `most` pixels, and fill the border by repeating its edge."""
     count, _, height, width = images.shape
     windows = F.pad(images, [most] * 4, mode="replicate").unfold(2, height, 1).unfold(3, width, 1)
     down, across = torch.randint(
@@ -135,7 +150,10 @@ def _shift(images: Tensor, most: int, generator: Generator) -> Tensor:
 
 
 def _rand_augment(images: Tensor, operations: int, magnitude: int) -> Tensor:
-    """torchvision's, on bytes. It draws from the global generator."""
+    """Apply torchvision's RandAugment (Cubuk et al.
+
+    2020), which draws from the global generator.
+    """
     from torchvision.transforms.v2 import RandAugment  # slow to import
 
     change = RandAugment(operations, magnitude)

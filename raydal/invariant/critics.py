@@ -1,4 +1,10 @@
-"""The domain critics of equation 9: 1-Lipschitz networks that score rows by their domain."""
+"""The domain critics of Andéol et al. (2021), equation 9.
+
+A critic is a 1-Lipschitz network that scores one domain's rows above the rest. By
+Kantorovich–Rubinstein duality, the difference of its mean scores estimates their Wasserstein
+distance. A `marginal` critic sees features, a `joint` critic also sees labels, and a `class` critic
+has a score for each class.
+"""
 
 from typing import Annotated, Literal
 
@@ -15,23 +21,25 @@ Kind = Literal["class", "joint", "marginal", "none"]
 class CriticSettings(Settings):
     # A setting's "none" arrives as None.
     kind: Annotated[Kind, BeforeValidator(lambda kind: kind or "none")] = "class"
-    """The critic of the model that predicts."""
+    """The kind of critic with which the run's predictor is trained."""
     weight: NonNegativeFloat | None = 0.1
-    """The weight of its value in the encoder's loss. Unset, cross-validation chooses it."""
+    """The weight of the critic's value in the encoder's loss. Unset, cross-validation chooses
+    it."""
     width: PositiveInt = 256
-    """The width of its two hidden layers."""
+    """The width of the critic's two hidden layers."""
     lr: PositiveFloat = 1e-4
-    """Adam's learning rate for it."""
+    """Adam's learning rate for the critic."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
-    """Adam's β₁ for it. A critic that lags lets the domains swing past each other."""
+    """Adam's β₁ for the critic. A critic that lags lets the domains swing past each other."""
     balance: bool = False
-    """Whether `class` compares each class at the smaller of its two shares."""
+    """Whether the `class` critic weights each class by the smaller of its priors on the two
+    sides."""
     labelled: bool = False
-    """Whether it also sees the rows that are drawn for their labels."""
+    """Whether the critic also sees the rows that are drawn for the classification loss."""
 
 
 class Critic(nn.Module):
-    """Three linear layers, each divided by its spectral norm."""
+    """One domain's critic: three linear layers with spectral normalisation."""
 
     def __init__(self, features: int, classes: int, settings: CriticSettings) -> None:
         super().__init__()
@@ -62,19 +70,19 @@ class Critic(nn.Module):
         else:
             means = sides @ (scores * y)
             if self.settings.balance:
-                # Where the class priors differ, a constant added to a score would win without limit.
+                # With unequal priors, a constant added to a score would win without limit.
                 priors = sides @ y
                 means = means * priors.amin(0) / priors.clamp_min(torch.finfo(z.dtype).tiny)
         return (means[0] - means[1]).sum()
 
 
 def with_critics(domains: int) -> range:
-    """The domains that are set against the rest. Of two, the second would repeat the first."""
+    """The numbers of the domains that get a critic. With two domains, one critic serves both."""
     return range(1 if domains == 2 else domains)
 
 
 class Critics(nn.Module):
-    """A critic for each of those domains, or none."""
+    """The critics of all domains, each against the rest. There are none for the kind `none`."""
 
     def __init__(self, domains: int, features: int, classes: int, settings: CriticSettings) -> None:
         super().__init__()
@@ -82,6 +90,6 @@ class Critics(nn.Module):
         self.critics = nn.ModuleList(Critic(features, classes, settings) for _ in wanted)
 
     def forward(self, z: Tensor, y: Tensor, domains: Tensor) -> Tensor:
-        """The sum of their values. `domains` holds the number of each row's domain."""
+        """The sum of the critics' values. `domains` holds the number of each row's domain."""
         values = (critic(z, y, domains == number) for number, critic in enumerate(self.critics))
         return sum(values, z.new_zeros(()))

@@ -1,4 +1,4 @@
-"""What a run of `invariant` keeps of its predictor: labels, relevance, and a map of features."""
+"""The predictions of an `invariant` run, their relevance maps, and a UMAP of the features."""
 
 import importlib.util
 import itertools
@@ -32,7 +32,7 @@ _ROWS_A_UNIT, _VALUES_A_UNIT = 100_000, 1 << 26
 _EXPLAINED_IMAGES, _EXPLAINED_ROWS = 8, 200
 _MAPPED_ROWS = 3000
 _ROLES = ("unused", "unlabelled", "labelled", "held-out", "validation")
-"""After the first, in the order of a split's fields. Later ones win."""
+"""What a row was used for. A row that has several roles is given the last of them."""
 
 
 def predict_rows(
@@ -42,12 +42,17 @@ def predict_rows(
     x: Tensor,
     format: Format | None,
 ) -> Tensor:
+    """The unit that computes (rows, classes) probabilities with the stored predictor."""
     predictor = Predictor(record, as_arrays(tensors), encoder, x.device.type).in_format(format)
     return torch.from_numpy(predictor.probabilities(x.numpy(force=True)))
 
 
 class Explanations:
-    """Its constructor defers the units, the slowest first. A failed one is only a warning."""
+    """The outputs that describe the run's predictor.
+
+    The constructor submits their units, the slowest first, and `tables` and `arrays` wait for them.
+    An explanation that fails gives a warning, and does not end the job.
+    """
 
     def __init__(
         self,
@@ -95,6 +100,7 @@ class Explanations:
         )
 
     def _attempt(self, stage: str, code: str, call: partial[R] | None) -> Callable[[], R | None]:
+        """Submit an optional unit. The returned function gives its result, or None if it failed."""
         units = [Unit(stage, call, stored=self._stored).attempted()] if call else []
         collect = self._runner.defer(units)
 
@@ -107,7 +113,7 @@ class Explanations:
         return result
 
     def _digit_grid(self) -> tuple[Tensor, Tensor] | None:
-        """Drawn digits and their classes, if the images are in colour and the classes digits."""
+        """Figure 4's coloured digits and their classes, if the data are digits in colour."""
         shape, digits = self._problem.shape, codes(pa.array(range(10)), self._problem.classes)
         if len(shape) != 3 or shape[0] != 3 or (digits == len(self._problem.classes)).any():
             return None
@@ -115,6 +121,7 @@ class Explanations:
         return images / 255, torch.from_numpy(digits).repeat(len(COLOURS))
 
     def tables(self) -> dict[str, pa.Table]:
+        """The tables `predictions`, `umap` if it was computed, and `columns` for tabular data."""
         tables = {"predictions": self._predictions(torch.cat(self._probabilities()))}
         if coordinates := self._coordinates():
             tables["umap"] = self._map(tables["predictions"], coordinates)
@@ -123,6 +130,7 @@ class Explanations:
         return tables
 
     def _predictions(self, probabilities: Tensor) -> pa.Table:
+        """A table with the domain, role and prediction of every row."""
         domains, roles = self._problem.domains, []
         ids = [pa.array(np.arange(len(d))) if d.ids is None else d.ids for d in domains]
         if len({each.type for each in ids}) > 1:
@@ -139,6 +147,7 @@ class Explanations:
         return table.add_column(2, "role", pa.array(_ROLES).take(np.hstack(roles)))
 
     def _map(self, predictions: pa.Table, coordinates: Tensors) -> pa.Table:
+        """A table of held-out rows with their UMAP coordinates before and after training."""
         starts = itertools.accumulate(map(len, self._problem.domains), initial=0)
         domains = zip(self._problem.splits, self._mapped, starts, strict=False)
         rows = torch.cat([split.held_out[: len(rows.x)] + start for split, rows, start in domains])
@@ -149,11 +158,12 @@ class Explanations:
         return table
 
     def _names(self, counts: Sequence[int]) -> pa.Array:
-        """Each domain's name, so many times."""
+        """A column that repeats each domain's name by its entry in `counts`."""
         names = pa.array([domain.name for domain in self._problem.domains])
         return names.take(np.repeat(np.arange(len(names)), counts))
 
     def _by_column(self, relevance: Tensor) -> pa.Table:
+        """A table of each column's share of the absolute relevance, in each domain."""
         sizes = torch.stack(
             [r.abs().mean(0) for r in relevance.split([*map(len, self._explained)])]
         )
@@ -179,7 +189,7 @@ class Explanations:
         return {"relevance": as_arrays(tensors)}
 
     def notices(self) -> list[Notice]:
-        """What is missing from the `tables` and `arrays` that were asked for."""
+        """Warnings about explanations that failed. Call this after `tables` and `arrays`."""
         umap, lrp = self._failures.get("no-umap"), self._failures.get("no-relevance")
         messages = {
             "no-umap": umap and f"there is no map of the features: {umap}",

@@ -1,4 +1,4 @@
-"""The `invariant` job: a model for each critic and seed, their measures, and one that predicts."""
+"""The `invariant` job: train and measure a model for each critic and seed, and keep one."""
 
 from collections.abc import Sequence
 
@@ -21,6 +21,8 @@ from raydal.tensors import Tensors, as_arrays
 
 
 class InvariantJob:
+    """One `invariant` run. The constructor checks the input, and `run` does the work."""
+
     def __init__(
         self,
         domains: Sequence[Rows],
@@ -28,7 +30,7 @@ class InvariantJob:
         beside: Sequence[str] = (),
         encoder: MakeEncoder | None = None,
     ) -> None:
-        """The critics `beside` that of the settings are trained for comparison."""
+        """`beside` names further kinds of critic, which are trained only for comparison."""
         self.settings = settings
         kinds = (settings.changed({"critic.kind": kind}).critic.kind for kind in beside)
         self.critics = list(dict.fromkeys([settings.critic.kind, *kinds]))
@@ -47,6 +49,7 @@ class InvariantJob:
         self.training = ModelUnits(self.problem, self.settings, self._encoder)
 
     def run(self, runner: Runner) -> Run:
+        """Train and measure all models, explain the predictor, and return what the run stores."""
         if self._features:
             self._prepare([self._features(domain, runner) for domain in self._domains])
         problem, training = self.problem, self.training
@@ -83,7 +86,10 @@ class InvariantJob:
         return Run(summary, self.record, tables, weights, predictor=record)
 
     def _chosen(self, trained: Sequence[TrainedModel]) -> TrainedModel:
-        """The first seed that stayed finite. Choosing by accuracy would spend the held-out rows."""
+        """The first finite model of the chosen critic.
+
+        To choose by accuracy would bias that figure.
+        """
         wanted = self.settings.critic.kind, bool(self.settings.fine_tune.epochs)
         for model in trained:
             finite = all(tensor.isfinite().all() for tensor in model.result.state.values())
@@ -92,6 +98,7 @@ class InvariantJob:
         raise DivergedError("every seed diverged in training: lower the learning rate")
 
     def _stored(self, model: TrainedModel) -> tuple[PredictorRecord, Tensors]:
+        """The record and the weights from which `predict` rebuilds the model."""
         problem, settings = self.problem, self.settings
         form = Part.model_validate(
             {"network": self.training.network, "width": settings.width, "hidden": settings.hidden}

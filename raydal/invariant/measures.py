@@ -1,4 +1,10 @@
-"""The exact 1-Wasserstein distance between joint distributions of features and labels."""
+"""Measure how invariant a trained model's features are, on held-out rows.
+
+`compare` gives the exact 1-Wasserstein distance between the domains' joint distributions of
+features and labels, and the computable terms of Theorems 1 and 2 of Andéol et al. (2021). Both
+theorems hold exactly for the empirical distributions. `probe_accuracy` tests whether a new network
+can still recognise the domain.
+"""
 
 import math
 import warnings
@@ -25,7 +31,9 @@ _OPTIMAL = 1
 _NO_MASS = 1e-12
 _ROWS_A_BLOCK = 512
 ENOUGH_LABELS = 20
+"""With fewer held-out labels, a domain's distances use predicted labels for its other rows."""
 _STEPS, _BATCH, _WIDTH = 300, 32, 128
+"""The probe's training steps, rows of each domain in a step, and hidden width."""
 _LR, _DECAY = 2e-3, 1e-3
 
 
@@ -33,16 +41,18 @@ class Sample(NamedTuple):
     """An empirical distribution on features and labels, in float64."""
 
     z: Tensor
+    """(rows, features)."""
     y: Tensor
     """(rows, classes), one-hot."""
     mass: Tensor
+    """(rows,): probabilities that sum to 1."""
 
     @classmethod
     def of(cls, z: Tensor, y: Tensor) -> "Sample":
         return cls(z.double(), y.double(), torch.full((len(z),), 1 / len(z), dtype=torch.float64))
 
     def halves(self, rows: int) -> list["Sample"]:
-        """Two disjoint samples from its first `rows`."""
+        """Two disjoint samples: the even and the odd rows among the first `rows`."""
         return [Sample.of(self.z[half:rows:2], self.y[half:rows:2]) for half in (0, 1)]
 
 
@@ -53,6 +63,7 @@ def mixture(samples: Sequence[Sample]) -> Sample:
 
 
 def others(items: Sequence[T], number: int) -> list[T]:
+    """All `items` except the one at position `number`."""
     return [*items[:number], *items[number + 1 :]]
 
 
@@ -77,23 +88,23 @@ def transport_cost(first: Tensor, second: Tensor, costs: Tensor) -> float:
 
 
 def joint_distance(p: Sample, q: Sample) -> float:
-    """W₁ with the Euclidean cost on [z, y]."""
+    """The exact 1-Wasserstein distance, with the Euclidean cost on [z, y]."""
     points = (torch.cat([sample.z, sample.y], dim=1) for sample in (p, q))
     return transport_cost(p.mass, q.mass, distances(*points))
 
 
 def with_unit_spread(samples: Sequence[Sample]) -> list[Sample]:
-    """Features whose root-mean-square distance from their mean, over all domains, is 1."""
+    """Rescale the features to a root-mean-square distance of 1 from their mean over all domains."""
     z, _, mass = mixture(samples)
     spread = float((mass @ (z - mass @ z).square().sum(1)).sqrt())
     return [sample._replace(z=sample.z / (spread or 1.0)) for sample in samples]
 
 
 def distance_and_floor(own: Sample, rest: Sequence[Sample]) -> tuple[float, float]:
-    """The distance from a domain to the rest, and that from each of the two to itself.
+    """The distance from a domain to the rest, and its floor: the distance within each side.
 
-    Samples of one distribution lie apart, and the more so the smaller they are. So both figures
-    are between halves, for which the two sides give equally many rows, and they can be compared.
+    Two samples of one distribution lie apart, and the more so the smaller they are. So both figures
+    are measured between half samples of equal size, which makes them comparable.
     """
     each = max(2, min(len(own.z) // len(rest), *(len(sample.z) for sample in rest)))
     p = own.halves(each * len(rest))
@@ -103,7 +114,7 @@ def distance_and_floor(own: Sample, rest: Sequence[Sample]) -> tuple[float, floa
 
 
 class ScoredSample(NamedTuple):
-    """A domain's sample with true labels, and the classifier's log-probabilities."""
+    """A domain's labelled sample, and the classifier's (rows, classes) log-probabilities on it."""
 
     sample: Sample
     log_probabilities: Tensor
@@ -111,12 +122,15 @@ class ScoredSample(NamedTuple):
     """α, the share of the domain's training rows that have a label."""
 
     def observed(self) -> Sample:
-        """α Pᵗ + (1 − α) Pᶠ, whose y gives each row's mass in each class."""
+        """The distribution α Pᵗ + (1 − α) Pᶠ that training sees: true and predicted labels mixed.
+
+        Its `y` gives each row's mass in each class.
+        """
         mixed = self.log_probabilities.exp().lerp(self.sample.y, self.labelled)
         return self.sample._replace(y=mixed)
 
     def label_error(self) -> float:
-        """(1 − α) √(KL / 2): Lemmas 1 and 2, for a diameter of 1."""
+        """(1 − α) √(KL / 2): the cost of predicted labels (Lemmas 1 and 2), for a diameter of 1."""
         divergence = -self.log_probabilities[self.sample.y.bool()].mean()
         return (1 - self.labelled) * math.sqrt(divergence / 2) if self.labelled < 1 else 0.0
 
@@ -126,11 +140,11 @@ class ScoredSample(NamedTuple):
 
 
 def theorem_1(own: ScoredSample, rest: Sequence[ScoredSample]) -> Theorem1:
-    """Equation 7, with its middle term in two parts.
+    """The terms of equation 7, whose sum bounds the distance between a domain and the rest.
 
-    As printed, that term is infinite unless the class shares are equal. Here the mass that a
-    class has on both sides moves within the class, and the remainder costs the diameter. With
-    equal shares that is the paper's term.
+    As printed, the middle term is infinite unless the class priors are equal. Here it has two
+    parts: the mass that a class has on both sides moves within the class, and the remainder costs
+    the diameter. With equal priors that is the paper's term.
     """
     p, q = own.observed(), mixture([each.observed() for each in rest])
     everything = torch.cat([p.z, q.z])
@@ -152,7 +166,10 @@ def theorem_1(own: ScoredSample, rest: Sequence[ScoredSample]) -> Theorem1:
 
 
 def lipschitz_bound(head: nn.Module) -> float:
-    """λ, the product of the spectral norms. ReLU and softmax stretch nothing."""
+    """λ, a Lipschitz constant of the classifier: the product of its layers' spectral norms.
+
+    ReLU and softmax are 1-Lipschitz, and so add no factor.
+    """
     weights = (layer.weight for layer in head.modules() if isinstance(layer, nn.Linear))
     return math.prod(float(torch.linalg.matrix_norm(w.detach().double(), 2)) for w in weights)
 
@@ -160,23 +177,24 @@ def lipschitz_bound(head: nn.Module) -> float:
 def theorem_2(
     own: ScoredSample, rest: Sequence[ScoredSample], distance: float, lipschitz: float
 ) -> Theorem2:
-    """The gap in risk, and its bound √(λ² + 1) · W₁: equation 10 without the sampling term."""
+    """The difference in risk and its bound √(λ² + 1) · W₁: equation 10 without sampling error."""
     gap = abs(own.risk() - sum(each.risk() for each in rest) / len(rest))
     return Theorem2(risk_gap=gap, lipschitz=lipschitz, bound=math.hypot(lipschitz, 1) * distance)
 
 
 class HeldOutFeatures(NamedTuple):
-    """A domain's held-out rows, labelled ones first, as a model sees them."""
+    """A model's features and logits on one domain's held-out rows, labelled rows first."""
 
     name: str
     z: Tensor
     logits: Tensor
     labels: Tensor
-    """−1 for none, and one past the classes for a class that the model does not know."""
+    """(rows,): class numbers. −1 is no label, and the number of classes is an unknown class."""
     labelled: float
     """The share of the domain's training rows that have a label."""
 
     def scored(self, most: int) -> ScoredSample:
+        """Up to `most` rows: the labelled ones, or, if those are few, all with predicted labels."""
         count = int((self.labels >= 0).sum()) if has_true_labels(self.labels) else len(self.z)
         z, logits, labels = (
             each[: min(count, most)] for each in (self.z, self.logits, self.labels)
@@ -187,12 +205,12 @@ class HeldOutFeatures(NamedTuple):
 
 
 def has_true_labels(labels: Tensor) -> bool:
-    """Whether a distance can do without predicted labels."""
+    """Whether a domain has enough held-out labels to measure distances without predicted ones."""
     return int((labels >= 0).sum()) >= min(ENOUGH_LABELS, len(labels))
 
 
 def compare(domains: Sequence[HeldOutFeatures], lipschitz: float, most: int) -> list[Comparison]:
-    """The comparison of each domain that has a critic, on at most `most` rows of each."""
+    """Compare each domain that has a critic with the rest, on at most `most` rows of each."""
     scored = [domain.scored(most) for domain in domains]
     samples = [each.sample for each in scored]
     normalised = with_unit_spread(samples)
@@ -218,10 +236,11 @@ def compare(domains: Sequence[HeldOutFeatures], lipschitz: float, most: int) -> 
 
 
 def probe_accuracy(features: Sequence[Tensor], seed: int) -> float:
-    """The mean over domains of the share of rows that are recognised. Guessing gets 1 / domains.
+    """The balanced accuracy of a new network that predicts the domain from the features.
 
-    The probe learns from one half of each domain and is tested on the other, both ways round.
-    It sees standardised features, so that shrinking them hides nothing.
+    `features` holds a (rows, features) tensor for each domain. Guessing gets 1 / domains. The probe
+    learns from one half of each domain and is tested on the other, both ways round. It sees
+    standardised features, so that shrinking them hides nothing.
     """
     deviation, mean = torch.std_mean(torch.cat(list(features)), dim=0)
     standard = [((z - mean) / deviation.where(deviation > 0, 1)).float() for z in features]

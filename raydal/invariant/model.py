@@ -1,4 +1,4 @@
-"""The network of `invariant`: training it on the domains' rows, measuring and explaining it."""
+"""The functions that workers run for `invariant`: train, measure and explain one network."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -25,26 +25,27 @@ _UMAP_NEIGHBOURS = 75
 
 
 class DomainRows(NamedTuple):
-    """Some rows of a domain. Images stay as they are stored, which is smaller, until read."""
+    """Some rows of a domain. Images keep their compact stored form until they are `read`."""
 
     x: Tensor
     labels: Tensor
     format: Format | None
 
     def read(self, x: Tensor) -> Tensor:
-        """Some of its rows, as a network takes them."""
+        """Convert `x`, which is a selection of these rows, to network input."""
         return self.format(x) if self.format else x
 
     def first(self, count: int) -> "DomainRows":
         return DomainRows(self.x[:count], self.labels[:count], self.format)
 
     def through(self, module: nn.Module) -> Tensor:
+        """Apply a module to all rows, in evaluation mode and in chunks."""
         values = _VALUES_A_CHUNK * self.x[0].numel() // self.read(self.x[:1]).numel()
         return in_chunks(lambda x: module.eval()(self.read(x)), self.x, values)
 
 
 class NetworkState(NamedTuple):
-    """A maker of fresh networks, and the trained state if there is one."""
+    """A network as it is sent to a worker: its constructor, and any trained weights."""
 
     make: Callable[[], Network]
     state: Tensors
@@ -57,9 +58,11 @@ class NetworkState(NamedTuple):
 
 
 class TrainingResult(NamedTuple):
+    """The weights of a trained network, and the record of its training."""
+
     state: Tensors
     history: Tensor
-    """(steps, `Losses`)."""
+    """(steps, losses): each step's losses, in the order of the fields of `training.Losses`."""
     weights: list[float]
     """The weights of the domains' losses."""
 
@@ -74,7 +77,11 @@ def fit(
     weights: Sequence[float] | None,
     seed: int,
 ) -> TrainingResult:
-    """Train the model, or train it further. Without `weights`, uncertain domains get more."""
+    """Train the network, from scratch or from the weights that `model` holds.
+
+    `radii` holds each domain's perturbation lengths for virtual adversarial training. `weights` are
+    the weights of the domains' losses. If they are None, uncertain domains get more weight.
+    """
     device = domains[0].x.device
     generator = stream_on(device, stream(seed))
     rows = [
@@ -106,23 +113,27 @@ def _augmented(
 
 
 def _by_uncertainty(network: Network, domains: Sequence[DomainRows]) -> list[float]:
-    """The domains' weights: half evenly, and half by the error that the model itself expects."""
+    """Domain weights: half is shared evenly, and half by the error that the model expects."""
     logits = (domain.first(_UNCERTAINTY_ROWS).through(network) for domain in domains)
     errors = torch.stack([1 - each.double().softmax(1).amax(1).mean() for each in logits]) + 1e-9
     return ((1 / len(domains) + errors / errors.sum()) / 2).tolist()
 
 
 def vat_radii(domain: DomainRows) -> Tensor:
+    """The unit that computes each row's perturbation length for virtual adversarial training."""
     return adaptive_radii(domain.x, domain.read)
 
 
 class Measurement(NamedTuple):
+    """The figures of one trained model."""
+
     correct: list[int]
-    """The held-out rows of each domain that the model labels correctly."""
+    """For each domain, the number of held-out rows that the model labels correctly."""
     validation: list[float]
-    """Its accuracy on each domain's validation rows, or NaN."""
+    """The model's accuracy on each domain's validation rows, or NaN if there are none."""
     comparisons: list[Comparison]
     probe: float
+    """The accuracy with which a new network predicts the domain from the features."""
 
 
 def measure(
@@ -134,7 +145,11 @@ def measure(
     most: int,
     seed: int,
 ) -> Measurement | None:
-    """The model's figures, or None if it has diverged. `labelled` are the shares of labels."""
+    """Measure a trained model, or return None if it has diverged.
+
+    The sequences have an entry for each domain. `labelled` is the share of a domain's training rows
+    that have a label, and `most` limits its rows in a distance.
+    """
     network, domains = model.network(held_out[0].x.device), []
     for name, rows, share in zip(names, held_out, labelled, strict=True):
         z = rows.through(network.encoder)
@@ -158,12 +173,14 @@ def measure(
 
 
 class Explanation(NamedTuple):
+    """The relevance of each input value, and the class that is explained for each row."""
+
     relevance: Tensor
     classes: Tensor
 
 
 def explain(model: NetworkState, x: Tensor, classes: Tensor | None = None) -> Explanation:
-    """The relevance of rows that have been read for their `classes`, or for the predicted ones."""
+    """Explain the logits of `classes`, or of the predicted classes, for the network input `x`."""
     network = model.network(x.device)
     classes = network.logits(x).argmax(1) if classes is None else classes
     gammas, size = gammas_by_depth(network), max(1, _VALUES_A_CHUNK // x[0].numel())
@@ -172,7 +189,11 @@ def explain(model: NetworkState, x: Tensor, classes: Tensor | None = None) -> Ex
 
 
 def map_features(model: NetworkState, domains: Sequence[DomainRows], seed: int) -> Tensors:
-    """UMAP as in C.1, of the features of the model that `seed` trained: before, and after."""
+    """Embed the features in two dimensions by UMAP, as in appendix C.1 of the paper.
+
+    `seed` is the one that trained the model, so that its initial weights can be rebuilt. Returns
+    (rows, 2) coordinates from `before` and `after` training.
+    """
     coordinates, device = {}, domains[0].x.device
     with warnings.catch_warnings(action="ignore"):
         import umap  # an extra, and slow to import

@@ -1,4 +1,7 @@
-"""Draw the rows to hold out and the labels to show. What a label says plays no part."""
+"""Prepare the domains for `invariant`: one input format, held-out rows, and hidden labels.
+
+Which rows are held out depends on whether they have a label, but never on its value.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -31,20 +34,22 @@ _SCALING_ROWS = 20_000
 
 
 class Split(NamedTuple):
-    """Numbers of a domain's rows, in random order."""
+    """How a domain's rows are used. Each field holds row numbers, in random order."""
 
     train: Tensor
     shown: Tensor
-    """Those of `train` whose labels training sees."""
+    """The rows of `train` whose labels training sees."""
     held_out: Tensor
-    """Those with a label come first."""
+    """The rows that only measure the result, labelled ones first."""
     validation: Tensor
-    """Rows whose labels training could have seen, and that are not in `train`."""
+    """Labelled rows that were taken out of `train`, so that a sweep can score the model."""
     repeats: Tensor
-    """Copies of held-out rows. Memorised, they would hide those rows' errors."""
+    """Copies of held-out rows. They are not trained on, since that would hide those rows'
+    errors."""
 
 
 def draw_splits(domains: Sequence[Rows], settings: InvariantSettings) -> list[Split]:
+    """Split every domain at random. No domain trains on a copy of any domain's held-out row."""
     seeds = (derive(settings.seed, "split", number) for number in range(len(domains)))
     orders = [
         (domain, torch.randperm(len(domain), generator=stream(seed)))
@@ -65,7 +70,10 @@ def _has_label(domain: Rows) -> Tensor:
 
 
 def _held_out(domain: Rows, order: Tensor, settings: InvariantSettings) -> Tensor:
-    """The rows to hold out. Of equal rows only one may be drawn: the first with a label."""
+    """Choose the rows to hold out from the start of `order`, labelled and unlabelled separately.
+
+    Among duplicates only one row may be chosen: the first that has a label.
+    """
     known = _has_label(domain)
     preferred = (~known).argsort(stable=True).numpy()
     distinct = preferred[np.unique(domain.copies()[preferred], return_index=True)[1]]
@@ -88,7 +96,7 @@ def _split(
     fingerprints: NDArray[np.int64],
     settings: InvariantSettings,
 ) -> Split:
-    """A domain's split. `fingerprints` are those of all domains' held-out rows."""
+    """Divide the rows that are not held out. `fingerprints` hash all domains' held-out rows."""
     order = order[~torch.isin(order, held_out)]
     repeats = torch.from_numpy(np.isin(domain.fingerprints, fingerprints) & domain.varied)[order]
     train = order[~repeats]
@@ -111,6 +119,8 @@ def _split(
 
 @dataclass(frozen=True)
 class Problem:
+    """The domains in one format, with their splits and what a predictor needs to read new rows."""
+
     domains: list[Rows]
     splits: list[Split]
     classes: pa.Array
@@ -118,24 +128,26 @@ class Problem:
     shape: tuple[int, ...]
     """The shape of a row that a network reads."""
     scales: list[float | None]
-    """What each domain's pixels are divided by."""
+    """The number by which each domain's pixels are divided. None for tables."""
     scaling: Scaling | None
-    """One scaling for all tables."""
+    """The standardisation that all tables share. None for images."""
     reading: Reading
     protocol: str
+    """A description of the input, for the summary."""
     columns: list[ColumnType]
     notices: list[Notice]
 
     def labels(self, domain: int, rows: Tensor) -> Tensor:
-        """−1 for none, and one past the classes for a label that training does not see."""
+        """The class numbers of `rows`. −1 is no label, and `len(classes)` is an unseen class."""
         return torch.from_numpy(self.domains[domain].codes(self.classes))[rows]
 
     def format(self, domain: int) -> Format | None:
-        """What turns a domain's stored images into those that a network reads."""
+        """The conversion from a domain's stored images to network input. None for tables."""
         scale = self.scales[domain]
         return None if scale is None else Format(scale, self.shape)
 
     def rows(self, domain: int, rows: Tensor) -> DomainRows:
+        """Select rows of a domain, with their labels. Tables are standardised here."""
         x = torch.from_numpy(self.domains[domain].x[rows.numpy()])
         return DomainRows(
             x=self.scaling(x) if self.scaling else x,
@@ -160,6 +172,7 @@ def with_distinct_names(domains: Sequence[Rows]) -> list[Rows]:
 
 
 def check(domains: Sequence[Rows]) -> None:
+    """Refuse domains that are too small, that mix images with tables, or that have no classes."""
     for domain in domains:
         if len(domain) < FEWEST_ROWS:
             raise InputError(
@@ -175,7 +188,10 @@ def check(domains: Sequence[Rows]) -> None:
 def prepare(
     domains: Sequence[Rows], settings: InvariantSettings, embedder: Embedder | None = None
 ) -> Problem:
-    """`embedder` is the model whose features the domains hold, if they do."""
+    """Bring the domains into one format, split their rows, and find the classes.
+
+    If the domains hold the embeddings of a pretrained model, `embedder` names that model.
+    """
     lead = max(domains, key=lambda d: (d.named, bool(d.layout and d.layout.role("label"))))
     scales: list[float | None] = [None] * len(domains)
     columns: list[ColumnType] = []
@@ -218,6 +234,7 @@ def prepare(
 
 
 def _in_one_format(domains: Sequence[Rows], side: int | None) -> tuple[list[Rows], ImageFormat]:
+    """Decode the images, and choose one size, number of channels and pixel scale for them all."""
     sizes = (image_size(domain, LARGEST_SIDE) for domain in domains)
     size = (side, side) if side else tuple(map(max, *sizes))
     # Files go straight to that size, as they will when the run predicts.
@@ -239,7 +256,7 @@ def _in_one_format(domains: Sequence[Rows], side: int | None) -> tuple[list[Rows
 
 
 def _classes(domains: Sequence[Rows], splits: Sequence[Split]) -> pa.Array:
-    """The classes as they first come, in the spelling of the first domain that has them."""
+    """The training classes in order of appearance, spelt as in the first domain that has them."""
     found: list[object] = []
     for domain, split in zip(domains, splits, strict=True):
         if domain.labels is not None:
@@ -261,7 +278,7 @@ def _classes(domains: Sequence[Rows], splits: Sequence[Split]) -> pa.Array:
 
 
 def _scaling(domains: Sequence[Rows], splits: Sequence[Split]) -> Scaling:
-    """One scaling in which each domain counts equally. The encoder must undo their differences."""
+    """One standardisation, in which each domain counts equally. It leaves the shift in place."""
     samples = [
         torch.from_numpy(domain.x[split.train[:_SCALING_ROWS].numpy()]).double()
         for domain, split in zip(domains, splits, strict=True)
@@ -274,6 +291,7 @@ def _scaling(domains: Sequence[Rows], splits: Sequence[Split]) -> Scaling:
 
 
 def _notices(problem: Problem, wanted: int | None) -> list[Notice]:
+    """Warnings about each domain's labels. `wanted` is the setting `labels`."""
     notices = []
 
     def warn(code: str, message: str) -> None:

@@ -1,4 +1,4 @@
-"""From the measured tensors to the records of the summary, and what they warn of."""
+"""Turn the measurements of `invariant` into the records and warnings of its summary."""
 
 import statistics
 from collections.abc import Iterable, Sequence
@@ -27,6 +27,7 @@ from raydal.records import Notice
 from raydal.stats import interval
 
 _WIDE_INTERVAL = 0.2
+"""An accuracy whose confidence interval is wider than this gets a warning."""
 _BY_DOMAIN = {"accuracy", "validation_accuracy"}
 _CURVE_POINTS = 100
 
@@ -37,12 +38,15 @@ def _mean(values: Iterable[float | None]) -> float | None:
 
 
 def _means(records: Sequence[object], fields: Iterable[str]) -> dict[str, Any]:
+    """The mean of each of the `fields` over the records, ignoring None."""
     return {name: _mean(getattr(record, name) for record in records) for name in fields}
 
 
 class RecordBuilder:
+    """Builds the summary's records of models, critics and domains."""
+
     def __init__(self, problem: Problem, labels: Sequence[Tensor]) -> None:
-        """`labels` are those of each domain's held-out rows."""
+        """`labels` holds the class numbers of each domain's held-out rows."""
         self._problem = problem
         self._names = [domain.name for domain in problem.domains]
         self._labels = [each[each >= 0] for each in labels]
@@ -51,6 +55,7 @@ class RecordBuilder:
         """The domains whose distances need predicted labels."""
 
     def model(self, trained: TrainedModel, measured: Measurement | None) -> Model:
+        """The record of one model. `measured` is None if the model diverged."""
         identity: dict[str, Any] = {
             "name": trained.name,
             "critic": trained.critic,
@@ -77,6 +82,7 @@ class RecordBuilder:
         )
 
     def critics(self, models: Sequence[Model]) -> list[CriticRecord]:
+        """A record for each kind of critic, with and without fine-tuning: means over its seeds."""
         records = []
         for kind in dict.fromkeys((model.critic, model.fine_tuned) for model in models):
             critic, fine_tuned = kind
@@ -98,6 +104,7 @@ class RecordBuilder:
         return {name: _mean(getattr(m, field)[name] for m in models) for name in self._names}
 
     def domains(self, predictor: Model) -> list[DomainRecord]:
+        """A record for each domain, with the confidence interval of the predictor's accuracy."""
         problem, records = self._problem, []
         for domain, split, labels in zip(
             problem.domains, problem.splits, self._labels, strict=True
@@ -116,6 +123,7 @@ class RecordBuilder:
         return records
 
     def notices(self, predictor: Model, models: Sequence[Model]) -> list[Notice]:
+        """Warnings about diverged models, and about figures that rest on too little."""
         intervals = {each.name: each.accuracy_interval for each in self.domains(predictor)}
         at_chance = [
             name
@@ -156,6 +164,7 @@ class RecordBuilder:
 
 
 def unused_critics(choices: Sequence[WeightChoice]) -> list[Notice]:
+    """A warning for each critic to which cross-validation gave a weight of 0."""
     message = (
         "the training labels do not show that the critic {} is harmless, so its model is trained "
         "without it, and is not invariant. To have it anyway, --set critic.weight=0.6"
@@ -165,7 +174,7 @@ def unused_critics(choices: Sequence[WeightChoice]) -> list[Notice]:
 
 
 def curves(models: Sequence[TrainedModel]) -> pa.Table:
-    """Each model's losses, as means over up to a hundred spans of its training."""
+    """A table of each model's losses, averaged over up to a hundred spans of its training."""
     tables = []
     for model in models:
         history = model.result.history

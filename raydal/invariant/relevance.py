@@ -1,8 +1,9 @@
-"""Layer-wise relevance propagation with the γ rule of appendix C.2.
+"""Layer-wise relevance propagation (LRP) with the γ rule, as in Andéol et al. (2021), C.2.
 
 Each layer keeps its value, but takes the gradient of its γ-weighted copy, scaled to that value.
 Gradient × input is then the rule's relevance, in any network of linear layers, piecewise linear
-activations, pooling and sums."""
+activations, pooling and sums. `colored_digits` draws the inputs that the paper's Figure 4 explains.
+"""
 
 import contextlib
 import itertools
@@ -29,19 +30,19 @@ COLOURS = (
     ("#f0e060", "#2848a0"),
     ("#207838", "#d8d8d8"),
 )
-"""Of the figure and its ground."""
+"""The pairs of digit colour and background colour."""
 _CANVAS = 128
 
 
 def _plain(network: nn.Module, kind: type[nn.Module]) -> list[nn.Module]:
-    """Its layers of this kind. A subclass that pads or activates as well is left to autograd."""
+    """The network's layers of one `kind`, except subclasses that override its `forward`."""
     return [layer for layer in network.modules() if type(layer).forward is kind.forward]
 
 
 def gammas_by_depth(network: nn.Module, gamma: float = GAMMA) -> dict[nn.Module, float]:
-    """γ for the first half of the convolutions, or of the linear layers if there are none.
+    """Assign γ to the first half of the convolutions, or of the linear layers if there are none.
 
-    In Conv-Large those are the paper's layers 1 to 17. The others have γ = 0.
+    In Conv-Large those are the paper's layers 1 to 17. All other layers have γ = 0.
     """
     layers = _plain(network, nn.Conv2d) or _plain(network, nn.Linear)
     return dict.fromkeys(layers[: math.ceil(len(layers) / 2)], gamma)
@@ -50,7 +51,7 @@ def gammas_by_depth(network: nn.Module, gamma: float = GAMMA) -> dict[nn.Module,
 def relevance(
     network: nn.Module, x: Tensor, classes: Tensor, gammas: Mapping[nn.Module, float]
 ) -> Tensor:
-    """What each value of each row adds to the logit of the row's class. It has the shape of `x`."""
+    """Each input value's contribution to the logit of its row's class, in the shape of `x`."""
     x = x.detach().requires_grad_()
     with torch.enable_grad(), _with_rules(network.eval(), gammas):
         (gradient,) = torch.autograd.grad(network(x).gather(1, classes[:, None]).sum(), x)
@@ -58,6 +59,7 @@ def relevance(
 
 
 def _gamma_rule(layer: _Layer, a: Tensor, weight: Tensor, bias: Tensor, gamma: float) -> Tensor:
+    """The layer's output on activations `a`, with a gradient that follows the γ rule."""
     linear: Callable[..., Tensor] = (
         layer._conv_forward if isinstance(layer, nn.Conv2d) else F.linear
     )
@@ -72,7 +74,10 @@ def _gamma_rule(layer: _Layer, a: Tensor, weight: Tensor, bias: Tensor, gamma: f
 
 @contextlib.contextmanager
 def _with_rules(network: nn.Module, gammas: Mapping[nn.Module, float]) -> Iterator[None]:
-    """Batch norm that directly follows one of the layers is folded into it."""
+    """Apply the γ rule by forward hooks.
+
+    Batch norm that directly follows a layer is folded into it.
+    """
     made: dict[Tensor, tuple[_Layer, Tensor]] = {}
 
     def after_layer(layer: _Layer, inputs: Sequence[Tensor], _: Tensor) -> Tensor:
@@ -102,7 +107,7 @@ def _with_rules(network: nn.Module, gammas: Mapping[nn.Module, float]) -> Iterat
 
 
 def colored_digits(height: int, width: int) -> NDArray[np.uint8]:
-    """(colours, 10, 3, height, width)."""
+    """Draw the ten digits in colours like SVHN's, as (colours, 10, 3, height, width) bytes."""
     font, images = ImageFont.load_default(_CANVAS), []
     for (figure, ground), digit in itertools.product(COLOURS, "0123456789"):
         image = Image.new("RGB", (_CANVAS, _CANVAS), ground)

@@ -19,26 +19,28 @@ class DomainRecord(Record):
 
 
 class Theorem1(Record):
-    """Theorem1Terms whose sum, `bound`, is at least the distance."""
+    """The terms of the paper's Theorem 1. Their sum, `bound`, is at least the distance."""
 
     own_labels: Figure
-    """The domain's labelling error."""
+    """The term for errors in the domain's predicted labels."""
     classes: Figure
-    """The distance within classes."""
+    """The term for the distance within classes."""
     shares: Figure
-    """The gap in class shares."""
+    """The term for the difference in class priors."""
     rest_labels: Figure
-    """The other domains' labelling error."""
+    """The term for errors in the other domains' predicted labels."""
     bound: Figure
 
 
 class Theorem2(Record):
+    """The paper's Theorem 2: the distance bounds the difference in risk between domains."""
+
     risk_gap: Figure
-    """Observed between the two sides."""
+    """The observed difference in risk between the domain and the rest."""
     lipschitz: Figure
-    """λ."""
+    """λ, a Lipschitz constant of the classifier."""
     bound: Figure
-    """√(λ² + 1) · W₁."""
+    """The bound on `risk_gap`: √(λ² + 1) · W₁."""
 
 
 class Distances(Record):
@@ -46,9 +48,10 @@ class Distances(Record):
     """The exact W₁ between a domain and the rest, with Euclidean cost on features and one-hot
     label. It is the paper's figure, and shrinks when the features do."""
     wasserstein_normalised: Figure = None
-    """The same on features of unit spread, between halves of the samples. Judge by this one."""
+    """The distance after scaling the features to unit spread, measured between halves of the
+    samples. Use this figure to compare models."""
     wasserstein_floor: Figure = None
-    """That between two halves of one side. Finite samples get no closer."""
+    """The normalised distance between two halves of the same side. Finite samples get no closer."""
 
 
 class Comparison(Distances):
@@ -63,17 +66,19 @@ class Measures(Distances):
     """A model's figures on held-out rows. The distances are means over the comparisons."""
 
     accuracy: dict[str, Figure]
-    """By domain."""
+    """The accuracy on each domain's held-out labels."""
     mean_accuracy: Figure = None
     min_accuracy: Figure = None
     probe_accuracy: Figure = None
-    """How often a fresh network tells a row's domain from its features. Guessing gets 1 /
+    """How often a new network predicts a row's domain from its features. Guessing gets 1 /
     domains."""
     validation_accuracy: dict[str, Figure] = Field(default_factory=dict)
     """The accuracy on the training labels that the setting `validation` set aside."""
 
 
 class Model(Measures):
+    """One trained model: a critic, a seed, and whether it was fine-tuned."""
+
     name: str
     critic: str
     fine_tuned: bool
@@ -83,7 +88,7 @@ class Model(Measures):
 
 
 class CriticRecord(Measures):
-    """Means over the seeds that did not diverge."""
+    """A critic's figures, as means over the seeds that did not diverge."""
 
     name: str
     fine_tuned: bool
@@ -96,14 +101,14 @@ class WeightChoice(Record):
 
     critic: str
     weight: float
-    """The greatest that was shown to do no harm, or 0."""
+    """The largest weight that was shown not to harm the predictions, or 0."""
     tried: tuple[float, ...]
     losses: list[Figure]
-    """The Brier score of each that was `tried`, as a mean over the domains."""
+    """The Brier score at each weight in `tried`, as a mean over the domains."""
 
 
 class InvariantSummary(Measures, Summary):
-    """Its measures are the predictor's."""
+    """The summary of an `invariant` run. Its top-level measures are those of the predictor."""
 
     job: Literal["invariant"] = "invariant"
     protocol: str

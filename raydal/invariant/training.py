@@ -1,4 +1,9 @@
-"""Equation 9: one classifier for all domains, whose encoder plays against their critics."""
+"""The objective of Andéol et al. (2021), equation 9, and the loop that minimises it.
+
+One classifier is trained on all domains, while its encoder plays against the domain critics. Three
+optional regularisers need no labels: entropy minimisation, virtual adversarial training (VAT) and
+virtual mixup. Each returns a (rows,) loss.
+"""
 
 import contextlib
 import math
@@ -21,6 +26,7 @@ from raydal.nn.training import in_chunks, minimise
 from raydal.settings import Settings
 
 _WARM_UP = 0.05
+"""The share of the steps over which an annealed learning rate rises."""
 
 _NEIGHBOUR, _SHARE_OF_DISTANCE = 10, 0.25
 _MOST_NEIGHBOURS = 5000
@@ -31,15 +37,17 @@ class VATSettings(Settings):
     """Virtual adversarial training (Miyato et al. 2018)."""
 
     weight: NonNegativeFloat = 0.0
-    """The weight of its loss. 0 leaves it out."""
+    """The weight of the loss of virtual adversarial training. 0 turns it off."""
     radius: PositiveFloat | None = None
-    """ε, the length of the change to a row, in pixels of 0 to 1 or a table's standard units. Unset,
-    a quarter of the distance to the row's tenth neighbour."""
+    """ε, the length of a row's perturbation, in pixels of 0 to 1 or a table's standard units.
+    Unset, a quarter of the distance to the row's tenth neighbour."""
     xi: PositiveFloat | None = None
-    """ξ, the length of the random change that finds the direction. Unset, the radius."""
+    """ξ, the length of the random perturbation that finds the direction. Unset, the radius."""
 
 
 class Objective(Settings):
+    """The settings of the loss and its optimiser."""
+
     critic: CriticSettings = CriticSettings()
     entropy: NonNegativeFloat = 0.0
     """Weight of entropy minimisation."""
@@ -49,16 +57,16 @@ class Objective(Settings):
     lr: PositiveFloat = 1e-4
     """Adam's learning rate for the encoder and the classifier."""
     anneal: bool = False
-    """Whether that rate rises briefly, and then falls along a cosine."""
+    """Whether the learning rate rises briefly, and then falls along a cosine."""
     ramp: Annotated[float, Field(ge=0, le=1)] = 0.0
-    """The share of the steps over which the losses without labels grow to their weights."""
+    """The share of the steps over which the critics and regularisers grow to their full weights."""
     batch: Annotated[int, Field(ge=2)] = 128
     """Rows of each domain in a step, drawn from all of its rows."""
     labelled_batch: PositiveInt = 32
-    """Further rows, drawn from those that have a label."""
+    """Further rows of each domain in a step, drawn from its labelled rows."""
 
     def passes(self) -> int:
-        """How often a step takes the rows that need no label through the network."""
+        """The number of times that a step passes the unsupervised rows through the network."""
         if self.critic.kind == "none" and not (self.entropy or self.vat.weight or self.mixup):
             return 0
         return 1 + (2 if self.vat.weight else 0) + (1 if self.mixup else 0)
@@ -82,7 +90,10 @@ def losses(
     objective: Objective,
     generator: Generator,
 ) -> Losses:
-    """The losses of a batch. All domains pass together, or batch norm would hide their shift."""
+    """The terms of equation 9 on one batch, with a weight for each domain in `weights`.
+
+    All domains pass through the network together, or batch norm would hide their shift.
+    """
     z = network.encoder(batch.x)
     logits = network.head(z)
     known = F.one_hot(batch.labels.clamp_min(0), network.classes)
@@ -123,7 +134,10 @@ def train(
     objective: Objective,
     generator: Generator,
 ) -> Tensor:
-    """Train `network` in place, with a weight for each domain. The result is (steps, `Losses`)."""
+    """Train `network` in place against new critics, with a weight for each domain.
+
+    Returns the (steps, losses) history, in the order of the fields of `Losses`.
+    """
     device = next(network.train().parameters()).device
     critics = Critics(len(weights), network.width, network.classes, objective.critic).to(device)
     betas = objective.critic.momentum, 0.999
@@ -157,6 +171,7 @@ def train(
 
 
 def entropy(logits: Tensor) -> Tensor:
+    """The entropy of each row's predicted distribution, in nats."""
     return -(logits.softmax(1) * logits.log_softmax(1)).sum(1)
 
 
@@ -180,6 +195,7 @@ def _frozen_statistics(network: nn.Module) -> Iterator[None]:
 
 
 def _of_length(x: Tensor, lengths: Tensor | float) -> Tensor:
+    """Rescale each row of `x` to the given Euclidean length."""
     # A confident row's gradient can be so small that its square is 0.
     flat = x.flatten(1)
     flat = flat / flat.abs().amax(1, keepdim=True).clamp_min(torch.finfo(x.dtype).tiny)
@@ -194,7 +210,11 @@ def virtual_adversarial(
     xi: float | None,
     generator: Generator,
 ) -> Tensor:
-    """How far the worst change of length `radii` moves the prediction, by one power iteration."""
+    """The VAT loss (Miyato et al. 2018): the KL divergence under the worst perturbation.
+
+    Each row is perturbed by the length in `radii`. One power iteration finds the direction,
+    starting from a random perturbation of length `xi`.
+    """
     noise = torch.randn(x.shape, generator=generator, device=x.device)
     change = _of_length(noise, xi or radii).requires_grad_()
     with _frozen_statistics(network):
@@ -222,7 +242,10 @@ def adaptive_radii(x: Tensor, prepare: Callable[[Tensor], Tensor]) -> Tensor:
 def virtual_mixup(
     network: nn.Module, x: Tensor, logits: Tensor, partners: Tensor, generator: Generator
 ) -> Tensor:
-    """How far the logits of a blend of two rows are from the blend of theirs (Mao et al. 2019)."""
+    """The virtual mixup loss (Mao et al. 2019), for blends of each row with its partner.
+
+    It is the KL divergence between the blend of the two rows' logits and the logits of their blend.
+    """
     fractions = torch.rand(len(x), generator=generator, device=x.device)
 
     def blend(rows: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Cut the training of each critic and seed into units, and then their measurement."""
+"""Hand out the work of `invariant` as units: choosing critic weights, training and measuring."""
 
 import math
 import statistics
@@ -38,21 +38,27 @@ from raydal.units import Unit
 _IMAGENET = "resnet18.a1_in1k"
 _QUICK_EPOCHS = 40
 _TABLE_STEPS, _IMAGE_STEPS = (1000, 3000), (1000, 8000)
+"""The fewest and the most training steps, where the settings give neither steps nor epochs."""
 _FINE_TUNING_RATE = 0.05
-"""The part of an annealed learning rate at which fine-tuning starts."""
+"""After annealed training, fine-tuning starts at this fraction of the learning rate."""
 
 _WEIGHTS = (0.0, 0.1, 0.6)
+"""The critic weights among which cross-validation chooses."""
 _FOLDS = 3
+"""Fewer folds than usual, because every fold trains a whole network for each weight."""
 _MOST_SCORED = 2000
 _ONE_ERROR = 2.0
 """The Brier score of a confident mistake."""
 _TOLERATED = 0.01 * _ONE_ERROR
+"""The rise in Brier score that a critic may cause: that of one more mistake in 100 rows."""
 
 
 class TrainedModel(NamedTuple):
+    """A trained network, with the critic and the seed that it came from."""
+
     critic: str
     number: int
-    """The number of its seed."""
+    """The index of the model's seed, from 0."""
     fine_tuned: bool
     result: TrainingResult
 
@@ -63,7 +69,11 @@ class TrainedModel(NamedTuple):
 
 
 class ModelUnits:
-    """The models' units. It checks the settings and fetches any weights before Ray starts."""
+    """Makes and runs the units that train and measure the models.
+
+    The constructor checks the settings and fetches any pretrained weights, before Ray starts. `own`
+    is a user's encoder. Its units are never stored, since a hash cannot tell that its code changed.
+    """
 
     def __init__(
         self, problem: Problem, settings: InvariantSettings, own: MakeEncoder | None
@@ -87,6 +97,7 @@ class ModelUnits:
         self.held_out = [problem.rows(d, split.held_out) for d, split in enumerate(problem.splits)]
 
     def _check(self, encoder: str) -> None:
+        """Refuse settings that do not suit the data."""
         problem, settings = self.problem, self.settings
         images, weights = not problem.scaling, settings.fine_tune.weights
         if not self.own and images == (encoder == "mlp"):
@@ -104,19 +115,22 @@ class ModelUnits:
             raise InputError("RandAugment needs grey or RGB images with no negative pixels")
 
     def model(self, trained: TrainedModel | None = None) -> NetworkState:
+        """The network with the weights of `trained`, or else untrained."""
         return NetworkState(self._make, trained.result.state if trained else {})
 
     def seed(self, number: int) -> int:
-        """A model's seed. It is the same for every critic, so that they start alike."""
+        """The seed of model `number`. All critics share it, so that their networks start alike."""
         return derive(self.settings.seed, "invariant", number)
 
     @property
     def epoch(self) -> int:
+        """The number of steps in one pass over the largest domain."""
         rows = max(len(split.train) for split in self.problem.splits)
         return math.ceil(rows / self.settings.batch)
 
     @property
     def steps(self) -> int:
+        """The number of training steps: from the settings, or else by the size of the data."""
         settings = self.settings
         if given := settings.steps or (settings.epochs or 0) * self.epoch:
             return given
@@ -136,7 +150,7 @@ class ModelUnits:
     def _weighted(
         self, critic: str, domains: Sequence[DomainRows], radii: Sequence[Tensor], runner: Runner
     ) -> Objective:
-        """The critic's objective. An unset weight becomes the greatest that does no harm."""
+        """The objective with this critic. An unset weight becomes the largest that does no harm."""
         if critic == "none" or self.settings.critic.weight is not None:
             return self._objective(critic)
         if not can_cross_validate(domains):
@@ -159,7 +173,7 @@ class ModelUnits:
         return self._at_weight(critic, weight)
 
     def models(self, critics: Sequence[str], runner: Runner) -> list[TrainedModel]:
-        """For each critic and seed a model, and then any fine-tuned ones."""
+        """Train a model for each critic and seed. Any fine-tuned copies follow in the list."""
         settings, domains = self.settings, list(map(self.problem.training_rows, self.domains))
         radii, stored = self._radii(domains, runner), not self.own
 
@@ -200,12 +214,14 @@ class ModelUnits:
         return models + [model._replace(fine_tuned=True, result=tuned) for model, tuned in results]
 
     def _radii(self, domains: Sequence[DomainRows], runner: Runner) -> list[Tensor]:
+        """The perturbation length of each training row in VAT, for each domain."""
         vat = self.settings.vat
         if vat.weight and not vat.radius:
             return runner.run([Unit("neighbours", partial(vat_radii, each)) for each in domains])
         return [torch.full((len(each.x),), vat.radius or 0.0) for each in domains]
 
     def measuring(self, models: Sequence[TrainedModel]) -> list[Unit[Measurement | None]]:
+        """A unit for each model, which measures it on the held-out and validation rows."""
         splits, settings = self.problem.splits, self.settings
         validation = [self.problem.rows(d, split.validation) for d, split in enumerate(splits)]
         labelled = [len(split.shown) / len(split.train) for split in splits]
@@ -223,7 +239,7 @@ class ModelUnits:
 
 
 def can_cross_validate(domains: Sequence[DomainRows]) -> bool:
-    """Whether every domain has labels. Nothing shows what the critic does for one without."""
+    """Whether every domain has a label for each fold. Without labels, no harm could be seen."""
     return all((rows.labels >= 0).sum() >= _FOLDS for rows in domains)
 
 
@@ -237,7 +253,7 @@ def fold_losses(
     steps: int,
     seed: int,
 ) -> Tensors:
-    """The Brier score of each row of a fold, by domain, after training without their labels."""
+    """Train without one fold's labels, and return those rows' Brier scores by domain number."""
     hidden = []
     for rows in domains:
         labelled = (rows.labels >= 0).nonzero()[:, 0]
@@ -255,15 +271,16 @@ def fold_losses(
 
 
 def by_domain(folds: Sequence[Tensors]) -> list[Tensor]:
-    """Each domain's losses in all folds."""
+    """Join the results of `fold_losses` into one tensor for each domain."""
     return [torch.cat([fold[str(n)] for fold in folds]) for n in range(len(folds[0]))]
 
 
 def is_harmless(losses: Sequence[Tensor], without: Sequence[Tensor]) -> bool:
-    """Whether the rows' `losses` show that a critic costs all domains together at most a point.
+    """Whether a critic is shown to cost at most one point of accuracy, summed over the domains.
 
-    The limit is two standard errors, and one more mistake in the domain with the fewest labels.
-    So with few labels the critic must be seen to help.
+    `losses` and `without` hold each domain's Brier scores with and without the critic. To the mean
+    excess are added two standard errors, and one more mistake in the domain with the fewest labels.
+    So with few labels, the critic must be seen to help.
     """
     excess = [own - plain for own, plain in zip(losses, without, strict=True)]
     mean = sum(each.mean() for each in excess)

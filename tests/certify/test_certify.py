@@ -11,6 +11,7 @@ from planted import PLANTED, skewed
 from samples import certify, clusters, codes, streams
 
 import raydal
+from raydal.certify.certificate import NO_SYMMETRY_BELOW
 from raydal.certify.features import choose_features
 from raydal.certify.settings import paper
 from raydal.certify.splits import deform
@@ -22,17 +23,22 @@ def rng():
 
 
 @pytest.mark.parametrize("name", PLANTED)
-def test_calibration_in_small(name):
-    def certified(symmetric, run):
-        x = PLANTED[name](np.random.default_rng([run, symmetric]), 12_000, symmetric)
-        # δ holds for any mapper, so the many symmetric runs can do without the slow refinement.
-        settings = {"rival": False, "moments.mixtures": int(not symmetric)}
-        return certify(x, settings, seed=run).verdict == "identifiable"
+def test_a_planted_symmetry_is_found_by_some_trial(rng, name):
+    """Each trial lands on a symmetry with probability ½ or more, so 20 all miss once in 10⁶."""
+    x = PLANTED[name](rng, 21 * 4000, True)
+    # That holds for any mapper, so these trials can do without the slow refinement.
+    result = certify(x, {"rival": False, "moments.mixtures": 0}, delta=2**-20)
+    errors = result.trials["operator_error"].to_pylist()
+    assert (len(errors), result.verdict) == (20, "undecided")
+    assert max(errors) > 1
 
-    # δ allows 1 in 32, so three of twelve would have a chance of 1 in 200.
-    assert sum(certified(True, run) for run in range(12)) <= 2
-    # The plane's twin has two axes of similar skew, which about one run in five swaps.
-    assert sum(certified(False, run) for run in range(5)) >= 4 - (name == "Gaussian plane")
+
+@pytest.mark.parametrize("name", PLANTED)
+def test_its_asymmetric_twin_is_certified_with_room_to_spare(rng, name):
+    """With 15,000 rows a split, the two most alike skews differ by about 7 standard errors."""
+    result = certify(PLANTED[name](rng, 6 * 15_000, False), {"rival": False})
+    assert result.verdict == "identifiable"
+    assert result.bound < NO_SYMMETRY_BELOW / 2
 
 
 def test_with_a_perfect_mapper_false_certificates_come_at_the_stated_rate():
@@ -58,7 +64,7 @@ def test_with_a_perfect_mapper_false_certificates_come_at_the_stated_rate():
 def test_a_gaussian_is_not_certified(rng, whiten):
     result = certify(rng.normal(size=(6000, 4)), whiten=whiten)
     assert result.verdict == "ambiguous"
-    assert result.bound is None or result.bound > 2
+    assert max(result.trials["operator_error"].to_pylist()) > 1
 
 
 def test_one_whitening_gives_bounds_and_never_the_verdict():

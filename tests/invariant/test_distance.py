@@ -77,6 +77,7 @@ def test_shrinking_the_features_lowers_the_raw_distance_alone():
 def test_samples_of_one_distribution_lie_at_the_floor(sizes):
     torch.manual_seed(0)
     for found in compare([held_out(*clusters(rows)) for rows in sizes], 1, 1000):
+        assert found.wasserstein_floor > 0
         assert found.wasserstein_normalised == pytest.approx(found.wasserstein_floor, rel=0.05)
 
 

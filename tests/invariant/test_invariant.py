@@ -96,7 +96,7 @@ def test_a_weight_of_0_is_the_model_without_a_critic_and_says_so():
     )
     assert result.critic_weights[0].weight == 0
     assert "critic-unused" in codes(result)
-    assert result.critics[0].wasserstein == result.critics[1].wasserstein
+    assert result.critics[0].wasserstein == result.critics[1].wasserstein > 0
 
 
 def test_a_domain_without_labels_keeps_its_critic():
