@@ -1,9 +1,10 @@
-"""NumPy and MATLAB files. Nothing in them is unpickled."""
+"""Read NumPy, MATLAB and svmlight (LIBSVM) files. Nothing is ever unpickled."""
 
 import io
 import re
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,12 +12,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from raydal.data.columns import column_beside
 from raydal.data.delimited import TextFile
+from raydal.data.identifiers import domain_names
 from raydal.data.limits import check_size
 from raydal.data.roles import LABEL_NAMES, Layout, Request, StoredType, find
 from raydal.data.rows import Rows, make_rows
 from raydal.data.sheets import Sheet
-from raydal.data.tables import domains
+from raydal.data.tables import sheet_rows
 from raydal.errors import InputError, listed, no_such
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -25,17 +28,19 @@ _ROW_NAMES = ("X", "features", "fts", "fea", "data", "embeddings", "images")
 
 
 def load_npy(path: Path) -> NDArray[Any]:
-    """The array of an .npy file, mapped into memory."""
+    """Memory-map the array of an .npy file."""
     with path.open("rb") as file:
         _header(path.name, file)
     return np.load(path, mmap_mode="r", allow_pickle=False)
 
 
 def read_npy(path: Path, request: Request) -> Iterator[Rows]:
+    """Read an .npy file. A structured array is read as a table."""
     array = load_npy(path)
     if array.dtype.names:
         table = pa.table({name: np.array(array[name]) for name in array.dtype.names})
-        yield from domains(Sheet(path.name, table.column_names, lambda: [table]), request)
+        sheet = Sheet(name=path.name, header=table.column_names, parts=lambda: [table])
+        yield from sheet_rows(sheet, request)
     elif request.batch and array.ndim > 1 and len(array):
         for start in range(0, len(array), request.batch):
             yield make_rows(path.name, array[start : start + request.batch], first_row=start)
@@ -45,17 +50,19 @@ def read_npy(path: Path, request: Request) -> Iterator[Rows]:
 
 
 def _header(name: str, file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    """Read the shape and type from an .npy header, and refuse pickled objects."""
     formats = np.lib.format
-    old = formats.read_magic(file) == (1, 0)
-    shape, _, dtype = (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(
-        file
-    )
+    if formats.read_magic(file) == (1, 0):
+        shape, _, dtype = formats.read_array_header_1_0(file)
+    else:
+        shape, _, dtype = formats.read_array_header_2_0(file)
     if dtype.hasobject:
         raise InputError(f"{name} holds pickled objects, which are never loaded: save plain arrays")
     return shape, dtype
 
 
 def read_npz(path: Path, request: Request) -> Iterator[Rows]:
+    """Read an .npz file of named arrays, or one that holds a SciPy sparse matrix."""
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path.name} is cut off, or is not an .npz file")
     with np.load(path, allow_pickle=False) as arrays, zipfile.ZipFile(path) as archive:
@@ -80,6 +87,7 @@ def read_npz(path: Path, request: Request) -> Iterator[Rows]:
 
 
 def read_mat(path: Path, request: Request) -> Iterator[Rows]:
+    """Read a MATLAB file in a format before 7.3."""
     import scipy.io  # slow to import
 
     def load(name: str) -> NDArray[Any]:
@@ -104,7 +112,7 @@ def read_mat(path: Path, request: Request) -> Iterator[Rows]:
 def _assemble(
     file: str, shapes: Shapes, load: Callable[[str], NDArray[Any]], request: Request
 ) -> Rows:
-    """The domain in a file of arrays, found by their usual names or else by their shapes."""
+    """Make `Rows` from a file's arrays, which are found by their usual names or their shapes."""
     names, notes = list(shapes), []
 
     def named(*choices: str | None) -> str | None:
@@ -126,10 +134,13 @@ def _assemble(
         )
     if request.group and not named(request.group):
         raise no_such(f"{file} has no array", request.group, names)
-    ids, groups = named(request.id), named(request.group)
+    ids, groups, domains = named(request.id), named(request.group), named(request.domain)
     labels = named(request.label) if request.label else named("y", *LABEL_NAMES, "gnd")
+    if labels == domains:
+        labels = None
     if labels is None and request.needs_labels and not request.label:
-        vectors = [n for n in names if len(long_axes[n]) == 1 and n not in (rows, ids, groups)]
+        taken = (rows, ids, groups, domains)
+        vectors = [n for n in names if len(long_axes[n]) == 1 and n not in taken]
         labels = only("labels", [n for n in vectors if long_axes[n][0] in shapes[rows]])
 
     x = load(rows)
@@ -139,7 +150,11 @@ def _assemble(
     if by_labels or by_width:
         notes.append(f'{file}: "{rows}" has a column for each item, and is read transposed')
         x = x.T
-    return make_rows(file, x, y, row_ids, row_groups, notes=tuple(notes))
+    found = make_rows(file, x, y, row_ids, row_groups, notes=tuple(notes))
+    if domains is None:
+        return found
+    column = column_beside(file, "domains", _vector(load(domains)), len(found))
+    return replace(found, domains=domain_names(column))
 
 
 def _vector(array: NDArray[Any]) -> NDArray[Any]:
@@ -147,6 +162,7 @@ def _vector(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def read_svmlight(file: TextFile, request: Request) -> Iterator[Rows]:
+    """Read a file of lines `label index:value ...` as dense rows. scikit-learn parses them."""
     parts = map(_parse_svmlight, file.blocks())
     for group in ([part] for part in parts) if request.batch else [list(parts)]:
         yield _dense_rows(file, group, request)
@@ -162,7 +178,7 @@ def _parse_svmlight(text: str) -> tuple[Any, Any]:
 
 
 def _dense_rows(file: TextFile, parts: Sequence[tuple[Any, Any]], request: Request) -> Rows:
-    """The dense rows. A file omits trailing zeros, so it takes the reference's indices."""
+    """Join parsed blocks. A file omits trailing zeros, so the reference table sets the width."""
     like = request.like
     name, labels = file.path.name, np.concatenate([labels for _, labels in parts])
     first = 0 if any((part.indices == 0).any() for part, _ in parts) else 1
@@ -182,7 +198,7 @@ def _dense_rows(file: TextFile, parts: Sequence[tuple[Any, Any]], request: Reque
     x = np.concatenate([part[:, first:].toarray() for part, _ in parts])
     columns = [StoredType(name=str(index), kind="number") for index in range(first, end)]
     layout = Layout(columns=columns, named=False, sparse=True)
-    # The format needs a label, so files without any have one dummy.
+    # The format needs a label, so an unlabelled file gives every row the same one.
     labelled = like is None or len(np.unique(labels)) > 1
     if request.needs_labels and not labelled and not np.isnan(labels[0]):
         notes.append(f"{name}: every row has the label {labels[0]:g}, which is taken for none")

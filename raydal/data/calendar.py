@@ -1,8 +1,8 @@
-"""The calendar features that a model reads of a date: its weekday, month, day, hour and time."""
+"""A date's place in the calendar's cycles, and the time zone in which those are read."""
 
 import zoneinfo
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -12,16 +12,20 @@ from numpy.typing import NDArray
 from raydal.data.dates import DAY, Seconds, Stamps
 
 Part = Literal["weekday", "month", "day", "hour", "time"]
+"""A cycle that a model may read of a date, or "time" for the date itself as one number."""
 
-HARMONICS: dict[Part, int] = {"weekday": 3, "month": 2, "day": 1, "hour": 2, "time": 0}
-"""The sine and cosine pairs that code each cycle. The time itself is one number."""
+Harmonics = tuple[int, int, int, int]
+"""The numbers of sine and cosine pairs that code the weekday, month, day and hour."""
 
-_LARGEST_GAP = 0.2
-"""Between two domains' distribution functions of a part, beyond what sampling explains."""
+_CYCLES: tuple[Part, ...] = ("weekday", "month", "day", "hour")
+
+_LARGEST_KS_DISTANCE = 0.2
+"""The largest Kolmogorov–Smirnov distance between domains, beyond sampling noise, of a shared
+part."""
 
 
 def _phase(seconds: Seconds, part: Part) -> NDArray[np.float64]:
-    """How far through its cycle each date is, from 0 to 1. For "time", the seconds."""
+    """Return how far through a cycle each date is, from 0 to 1. For "time", return the seconds."""
     days = np.nan_to_num(seconds // DAY).astype("datetime64[D]")
     months = days.astype("datetime64[M]")
     return {
@@ -34,9 +38,9 @@ def _phase(seconds: Seconds, part: Part) -> NDArray[np.float64]:
 
 
 def shared_parts(domains: Sequence[Seconds]) -> tuple[Part, ...]:
-    """The parts that vary, and that all domains have in about the same distribution.
+    """Return the parts of a date that vary, and are distributed about alike in all domains.
 
-    A part that fails this Kolmogorov-Smirnov test, as the month does between a spring and an
+    A part that fails this Kolmogorov–Smirnov test, as the month does between a spring and an
     autumn, would separate the domains by the calendar alone.
     """
 
@@ -45,17 +49,24 @@ def shared_parts(domains: Sequence[Seconds]) -> tuple[Part, ...]:
         points = np.concatenate(phases)
         below = [np.searchsorted(phase, points, "right") / len(phase) for phase in phases]
         sampling = np.sqrt(2 / min(map(len, phases)))
-        return bool(np.ptp(phases[0]) and np.ptp(below, axis=0).max() < _LARGEST_GAP + sampling)
+        return bool(
+            np.ptp(phases[0]) and np.ptp(below, axis=0).max() < _LARGEST_KS_DISTANCE + sampling
+        )
 
-    return tuple(filter(is_shared, HARMONICS))
+    return tuple(filter(is_shared, get_args(Part)))
 
 
-def calendar(seconds: Seconds, parts: Sequence[Part], fill: float) -> dict[str, Seconds]:
-    """Each feature by its name. A gap is 0 in every cycle, and `fill` in the time."""
+def calendar(
+    seconds: Seconds, parts: Sequence[Part], harmonics: Harmonics, fill: float
+) -> dict[str, Seconds]:
+    """Compute the Fourier features of the dates' `parts`, and return them by name.
+
+    A missing date gives 0 in every cycle, and `fill` in the time.
+    """
     features = {"time": np.nan_to_num(seconds, nan=fill)} if "time" in parts else {}
-    for part in parts:
+    for part in (part for part in parts if part in _CYCLES):
         angle = 2 * np.pi * _phase(seconds, part)
-        for k in range(1, HARMONICS[part] + 1):
+        for k in range(1, harmonics[_CYCLES.index(part)] + 1):
             for wave in (np.sin, np.cos):
                 features[f"{part} {wave.__name__} {k}"] = np.where(
                     np.isnan(seconds), 0, wave(k * angle)
@@ -67,11 +78,11 @@ _SAMPLE_TIMES = 500
 
 
 def common_zone(domains: Sequence[Stamps], named: Sequence[str]) -> str | None:
-    """The zone to convert all times to, or None to read each clock as it is written.
+    """Choose the zone to convert a column's times to, or None to read each clock as written.
 
-    A local zone is preferred to UTC, since people keep local hours. `named` are the zones that
-    the domains' types name. Two sites in different zones keep their own clocks, if their hours
-    agree as written and would not after converting.
+    A local zone is preferred to UTC, since people keep local hours. `named` are the zones that the
+    columns' Arrow types name. Two sites in different zones keep their own clocks if their hours
+    agree as written and would not agree after converting.
     """
     zoned = [each for each in domains if not np.isnan(each.offsets).all()]
     local = [each for each in zoned if np.nan_to_num(each.offsets).any()]
@@ -85,12 +96,12 @@ def common_zone(domains: Sequence[Stamps], named: Sequence[str]) -> str | None:
 
 
 def on_clock(stamps: Stamps, zone: str | None) -> Seconds:
-    """The times on the clock of `zone`. Those without a zone of their own stay as written."""
+    """Convert times to the clock of `zone`. A time without a zone of its own stays as written."""
     if zone is None:
         return stamps.seconds
     instants = stamps.seconds - stamps.offsets
     converted = _local(np.nan_to_num(instants), zone)
-    # A bare offset does not know its summer time, which a local clock an hour away is taken for.
+    # A fixed offset has no summer time, so a local clock one hour from it is taken for that.
     summer = zone[0] in "+-" and (np.abs(converted - stamps.seconds) == 3600) & (
         stamps.offsets != 0
     )
@@ -103,7 +114,7 @@ def _local(instants: Seconds, zone: str) -> Seconds:
 
 
 def _fitting_zone(domains: Sequence[Stamps], named: Sequence[str]) -> str | None:
-    """A zone whose rules give these offsets, in summer and in winter."""
+    """Find a zone whose rules give the times' offsets from UTC, in summer and in winter."""
     seconds = np.concatenate([each.seconds for each in domains])
     offsets = np.concatenate([each.offsets for each in domains])
     rows = np.flatnonzero(~np.isnan(seconds - offsets))

@@ -1,4 +1,7 @@
-"""Infer a column's type from its cells in all domains together."""
+"""Infer a column's type from its cells in all domains together.
+
+A column's name is used as a hint, but never decides alone: the cells must agree with it.
+"""
 
 from collections.abc import Sequence
 
@@ -13,23 +16,26 @@ from raydal.data.dates import DAY, Tense, date_codes, in_century, latest_short_y
 from raydal.data.identifiers import FEWEST_ROWS_TO_JUDGE, holds_ids, is_index
 from raydal.data.limits import FEWEST_ROWS_A_VALUE, MOST_CATEGORIES, check_count
 from raydal.data.numbers import SHORTENED, OneColon, number_codes, one_colon_of
-from raydal.data.roles import Kind, StoredType
+from raydal.data.roles import DROPPED, Kind, StoredType
 from raydal.errors import InputError
 
-Verdict = tuple[Kind, str]
-"""A kind, and why the column is unused if it is."""
+Inferred = tuple[Kind, str]
+"""A column's kind, and the reason if that is "unused"."""
 
-_OPTIONS: dict[str, Verdict] = {"drop": ("unused", "--drop"), "categorical": ("category", "")}
+_OPTIONS: dict[str, Inferred] = {"drop": ("unused", DROPPED), "categorical": ("category", "")}
 _MOST_NUMBERED_LEVELS = 20
+"""The most distinct values of a category whose values look like numbers or durations."""
 _RAREST_WORDS = 0.05
+"""The fraction of words among a few distinct numbers from which the column is a category."""
 _READ_FROM = 0.9
-"""The share of a column's cells that must be durations, lists or day numbers, for it to be so."""
+"""The fraction of cells that must parse as durations, lists or day numbers to give that type."""
 _SHORTEST_VECTOR = 8
 _RECENT_YEARS = (1990, 2050)
 _CODE = r"^[\w.-]*(\pL[\w.-]*\d|\d[\w.-]*\pL)[\w.-]*$"
 _TYPING_ERROR = r"^\d|^[oOlI]"
 _HOUR_AND_MINUTE = r"^([01]\d|2[0-4])[0-5]\d$"
 _WORD = rf"[{UNSPACED}]|[^\s{UNSPACED}]+"
+"""The regular expression for counting words. In scripts without spaces, each character is one."""
 
 _EVENT = (
     "start|end|event|visit|born|created|updated|modified|logged|recorded|admitted|discharged"
@@ -37,16 +43,19 @@ _EVENT = (
 )
 _DATE_NAME = r"\b(\w*(?<!up)(?<!i)date|date\w*|dob|\w*datum|fecha)\b"
 _POSSIBLE_DATE_NAME = rf"^(({_EVENT}) )?(day|time|when)$|^({_EVENT})$|\b(at|on|dt|ts|time ?stamp)$"
+"""Names such as `created_at`, but also `time`, which may count seconds."""
 _AMOUNT_NAME = r"\b(at|on|to|per|since|until|before|after|from|by) "
+"""Names that hold a date's word but mean an amount, such as "salary at start date"."""
 _DURATION_NAME = r"\b(duration|elapsed|length|runtime|wait\w*|delay|spent|taken)\b"
 
 
 def column_type(
     columns: Sequence[Column], option: str | None, *, final: bool = False
 ) -> StoredType:
-    """The type of one column, from its cells in each domain and the `option` that names it.
+    """Infer one column's type, with everything that is needed to read its cells.
 
-    Until the type is `final`, more domains may come that settle it.
+    `columns` holds the column in each domain, and `option` is the one of `OVERRIDES` that names it,
+    if any. Unless `final`, ambiguous dates stay dates, since another domain may show their order.
     """
     name, filled = columns[0].name, [column for column in columns if not _is_empty(column)]
     kind, why = _OPTIONS.get(option or "") or infer_type(columns, keep=bool(option))
@@ -57,13 +66,14 @@ def column_type(
         type = _date_type(type, filled, final=final)
     if option == "keep" and type.kind == "unused":
         raise InputError(f'--keep cannot keep "{name}", which is left out as {type.detail}')
-    for column in columns if kind == "category" else ():
-        check_count(f'column "{column.name}"', len(column.counts), MOST_CATEGORIES, "categories")
+    if kind == "category":
+        for each in columns:
+            check_count(f'column "{each.name}"', len(each.counts), MOST_CATEGORIES, "categories")
     return type
 
 
 def _number_type(type: StoredType, columns: Sequence[Column]) -> StoredType:
-    """The `type`, with how its numbers are spelled and which of them stand for "unknown"."""
+    """Complete a number's `type` with its list length, duration format or missing-value codes."""
     if length := _list_length(columns[0]):
         return type.model_copy(update={"length": length})
     if one_colon := _durations(columns):
@@ -73,7 +83,7 @@ def _number_type(type: StoredType, columns: Sequence[Column]) -> StoredType:
 
 
 def _date_type(type: StoredType, columns: Sequence[Column], *, final: bool) -> StoredType:
-    """The `type`, with the order, century and zone of its dates, and those that are unknown."""
+    """Complete a date's `type` with its order, century, time zone and missing-value codes."""
     shown = {column.shown_order for column in columns} - {None}
     usual = shown.pop() if len(shown) == 1 else None
     orders = [column.date_order(usual) for column in columns]
@@ -97,8 +107,11 @@ def _tense(column: Column) -> Tense:
     return "future" if column.name_has(r"expir|matur|\b(due|until)\b") else "any"
 
 
-def infer_type(columns: Sequence[Column], *, keep: bool = False) -> Verdict:
-    """`columns` are one column in each domain, the source's first. With `keep`, none is ids."""
+def infer_type(columns: Sequence[Column], *, keep: bool = False) -> Inferred:
+    """Infer a column's kind. `columns` holds the column in each domain, the source's first.
+
+    With `keep`, the column is never taken for ids or an index, nor its numbers for dates.
+    """
     first = columns[0]
     if _is_empty(first):
         return "unused", "empty"
@@ -134,13 +147,13 @@ def _is_empty(column: Column) -> bool:
 
 
 def _read_share(column: Column, values: NDArray[np.float64]) -> float:
-    """The share of the filled cells that have one of the `values`."""
+    """Return the fraction of the filled cells that were parsed, so that `values` is not NaN."""
     read = int(np.count_nonzero(~np.isnan(values)))
     return read / max(1, read + len(column.unread(values)))
 
 
 def _list_length(column: Column) -> int:
-    """How many numbers each cell lists, or 0 unless the cells are lists of numbers."""
+    """Return the number of values in each cell, or 0 unless the cells are lists of numbers."""
     item = getattr(column.cells.type, "value_type", None)
     if item is not None and (pa.types.is_floating(item) or pa.types.is_integer(item)):
         return int(pc.max(pc.list_value_length(column.cells)).as_py() or 0)
@@ -163,7 +176,7 @@ def _list_length(column: Column) -> int:
 
 
 def _durations(columns: Sequence[Column]) -> OneColon | None:
-    """How to read the cells as durations, if they are that and not times of day."""
+    """Return the durations' format, or None if the cells are times of day or anything else."""
     typed = any(pa.types.is_duration(column.cells.type) for column in columns)
     spelled = [column for column in columns if column.plain_numbers is None]
     if not spelled:
@@ -182,7 +195,11 @@ def _durations(columns: Sequence[Column]) -> OneColon | None:
 
 
 def _are_plainly_durations(columns: Sequence[Column], texts: pa.Array) -> bool:
-    """Not "45 min" throughout, a number with its unit; nor 46m, nor a few levels such as 1w."""
+    """Whether text that parses as durations has no likelier meaning.
+
+    "45 min" throughout is a number with a unit, "46m" may be metres, and a few values such as "1w"
+    and "2w" are categories.
+    """
     if pc.match_substring_regex(texts, r":\d\d:").true_count:
         return True
     with_unit = all(_read_share(column, column.numbers()) > _READ_FROM for column in columns)
@@ -206,7 +223,7 @@ def _spells_dates(column: Column) -> bool:
 
 
 def _counts_days(column: Column) -> bool:
-    """Whether bare numbers are dates. That takes a date's name, and years that suit it."""
+    """Whether bare numbers are dates, which needs a date's name and plausible years."""
     plainly = column.name_has(_DATE_NAME)
     if not (plainly or column.name_has(_POSSIBLE_DATE_NAME)):
         return False
@@ -217,7 +234,7 @@ def _counts_days(column: Column) -> bool:
 
 
 def _are_numbers(columns: Sequence[Column]) -> bool:
-    """Whether the cells are numbers, if perhaps with typing errors, which are then refused."""
+    """Whether the cells are numbers. A few typing errors are allowed here, and refused later."""
     if all(column.plain_numbers is not None for column in columns):
         return True
     values = [column.numbers() for column in columns]
@@ -246,7 +263,7 @@ def _are_numbers(columns: Sequence[Column]) -> bool:
 
 
 def _are_codes(columns: Sequence[Column]) -> bool:
-    """Whether numbers are categories: declared so, padded with zeros, or a tick among gaps."""
+    """Whether numbers are categories: declared so, zero-padded, or one value among missing ones."""
     first, values = columns[0], columns[0].numbers()
     head = first.cells[:1000].combine_chunks().cast(pa.string())
     if first.categorical and pc.match_substring_regex(head, r"\d").true_count:
@@ -255,11 +272,12 @@ def _are_codes(columns: Sequence[Column]) -> bool:
         return not all_match(head, _HOUR_AND_MINUTE)
     if not np.isnan(values.sum()):
         return False
-    # Imputing the median would fill every gap with the tick.
+    # Imputing the median would give every row the column's only value.
     return len(np.unique(np.concatenate([column.numbers() for column in columns]))) == 2
 
 
-def _kind_of_words(columns: Sequence[Column], keep: bool) -> Verdict:
+def _kind_of_words(columns: Sequence[Column], keep: bool) -> Inferred:
+    """Tell categories, free text and ids apart, by the numbers of distinct cells and words."""
     first = columns[0]
     if len(first.cells) < FEWEST_ROWS_TO_JUDGE:
         return "category", ""

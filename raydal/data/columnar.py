@@ -1,4 +1,4 @@
-"""Parquet and Arrow files."""
+"""Read Parquet and Arrow files."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -14,6 +14,7 @@ from raydal.data.sheets import Sheet
 
 
 def parquet_sheet(path: Path, request: Request) -> Sheet:
+    """Open one Parquet file."""
     file = pyarrow.parquet.ParquetFile(pa.OSFile(str(path)))
     if request.batch:
         return _sheet(path.name, file.schema_arrow, lambda: map(pa.table, file.iter_batches()))
@@ -22,7 +23,7 @@ def parquet_sheet(path: Path, request: Request) -> Sheet:
 
 
 def parts_sheet(name: str, folder: Path, parts: Sequence[Path], request: Request) -> Sheet:
-    """One table from its Parquet `parts`. A folder called `year=2024` gives a column."""
+    """Open Parquet `parts` as one table. A folder called `year=2024` adds a column "year"."""
     from pyarrow import dataset as datasets  # slow to import
 
     def opened(schema: pa.Schema | None = None) -> datasets.Dataset:
@@ -39,11 +40,11 @@ def parts_sheet(name: str, folder: Path, parts: Sequence[Path], request: Request
 
 def _sheet(name: str, schema: pa.Schema, parts: Callable[[], Iterable[pa.Table]]) -> Sheet:
     names = flattened(pa.Table.from_batches([], schema)).column_names
-    return Sheet(name, names, lambda: map(flattened, parts()))
+    return Sheet(name=name, header=names, parts=lambda: map(flattened, parts()))
 
 
 def arrow_sheet(path: Path, request: Request) -> Sheet:
-    """The cells of a file in Arrow's file format (Feather) or stream format."""
+    """Open a file in Arrow's file format (Feather) or its stream format."""
 
     def opened() -> pyarrow.ipc.RecordBatchStreamReader:
         raw = pa.OSFile(str(path))

@@ -1,4 +1,4 @@
-"""One column's raw cells, and their values as numbers, categories, dates, lists or ids."""
+"""`Column`: one column's raw cells, and their readings as numbers, categories, dates or lists."""
 
 import contextlib
 import functools
@@ -25,7 +25,7 @@ from raydal.data.dates import (
     parse_dates,
 )
 from raydal.data.numbers import (
-    GAPS,
+    MISSING_MARKS,
     Mark,
     OneColon,
     Parsed,
@@ -38,7 +38,8 @@ from raydal.data.numbers import (
 from raydal.errors import InputError
 
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
-"""The scripts that have no spaces between words."""
+"""A regular expression's character class: the scripts that have no spaces between words. It is part
+of the definition of the stemmer "graphemes", which stored models refer to by name."""
 INTEGER = r"^(0|-?[1-9]\d*)$"
 
 _SAMPLE_CELLS = 5000
@@ -46,39 +47,43 @@ _FEWEST_DATES_FOR_YEAR_FIRST = 20
 
 
 def category_keys(cells: pa.Array) -> pa.Array:
-    """Text normalised for comparison: in lower case, with single spaces, and 3.0 as 3."""
+    """Normalise text for comparison as categories: lower case, single spaces, and 3.0 as 3."""
     folded = pc.utf8_lower(normalised(cells, "NFKC"))
     spaced = pc.replace_substring_regex(folded, r"\s+", " ")
     return pc.replace_substring_regex(spaced, r"^(-?\d+)\.0+$", r"\1")
 
 
 def _categories(cells: pa.Array) -> pa.DictionaryArray:
-    return category_keys(blanked(cells, GAPS)).dictionary_encode()
+    return category_keys(blanked(cells, MISSING_MARKS)).dictionary_encode()
 
 
 @functools.lru_cache(maxsize=4096)
 def _category_of(cell: str | None) -> pa.DictionaryArray:
-    """For rows that come one by one, since Arrow compiles its patterns at every call."""
+    """Cache the category of one cell, since Arrow compiles its patterns anew at every call."""
     return _categories(pa.array([cell], pa.string()))
 
 
 def all_match(cells: pa.Array, pattern: str) -> bool:
+    """Whether all `cells` that are not null match a regular expression. False if all are null."""
     return bool(pc.all(pc.match_substring_regex(cells, pattern)).as_py())
 
 
 @dataclass(frozen=True)
 class Column:
+    """One column's raw cells. Each reading of them is computed when needed, and cached."""
+
     name: str
     cells: pa.ChunkedArray
     table: str
+    """The name of the column's table, for messages."""
     place: Callable[[int], str]
-    """A row's line or number, as a message names it."""
+    """Describes a row for a message, such as "line 14"."""
     mark: Mark | None = None
     """The table's usual decimal mark."""
     has_nulls: bool = False
-    """Whether its format has a null of its own, so that "NA" may be a label."""
+    """Whether the file format has a null of its own, so that the text "NA" may be a label."""
     categorical: bool = False
-    """Whether its data frame declares it a category."""
+    """Whether the data frame declares the column to be categorical."""
 
     @property
     def is_string(self) -> bool:
@@ -90,10 +95,11 @@ class Column:
 
     @property
     def is_flat(self) -> bool:
-        """Whether each cell is one number, date or text, and no list or string of bytes."""
+        """Whether each cell is one number, date or text, rather than a list or bytes."""
         return not (pa.types.is_nested(self.cells.type) or pa.types.is_binary(self.cells.type))
 
     def name_has(self, pattern: str) -> bool:
+        """Search the name's words for a `pattern`. The words of `visitDate2` are "visit date"."""
         spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", self.name).lower()
         return bool(re.search(pattern, " ".join(re.findall(r"[^\W\d_]+|[#№]", spaced))))
 
@@ -101,35 +107,42 @@ class Column:
         return f"{self.table}, {self.place(row)}"
 
     def refusal(self, row: int, cause: str) -> InputError:
+        """Make an error that names the table, the row and this column."""
         return InputError(f'{self.where(row)}, column "{self.name}": {cause}')
 
     def row_of(self, text: str) -> int:
+        """Return the first row whose trimmed cell is `text`."""
         return int(pc.index(blanked(self.cells), text).as_py())
 
     @functools.cached_property
     def distinct(self) -> pa.DictionaryArray:
-        """The cells as text, so coded that whatever is slow runs once for each distinct one."""
+        """The cells as dictionary-encoded text, so that each distinct cell is parsed once."""
         text = self.cells.cast(pa.string())
         return text.dictionary_encode(null_encoding="encode").combine_chunks()
 
     @functools.cached_property
     def counts(self) -> NDArray[np.int64]:
-        """How often each of the `distinct` cells comes, unless it is a gap."""
-        filled = blanked(self.distinct.dictionary, GAPS).is_valid().to_numpy(zero_copy_only=False)
+        """How often each distinct cell occurs, leaving out missing values."""
+        filled = (
+            blanked(self.distinct.dictionary, MISSING_MARKS)
+            .is_valid()
+            .to_numpy(zero_copy_only=False)
+        )
         return np.asarray(np.bincount(self.distinct.indices.to_numpy())[filled])
 
     @property
     def distinct_share(self) -> float:
+        """The number of distinct cells over the number of cells, leaving out missing values."""
         return float(len(self.counts) / self.counts.sum())
 
     @functools.cached_property
     def texts(self) -> pa.Array:
-        """The `distinct` cells, trimmed, with null for any mark of a missing number."""
+        """The distinct cells, trimmed, with null for any text that marks a missing number."""
         return blanked(self.distinct.dictionary)
 
     @functools.cached_property
     def sample(self) -> "Column":
-        """Cells from all over the column, for judgements that would be slow on all."""
+        """Evenly spaced cells of a long column, for checks that would be slow on all of them."""
         step = len(self.cells) // _SAMPLE_CELLS
         if step < 2:
             return self
@@ -137,14 +150,14 @@ class Column:
 
     @functools.cached_property
     def categories(self) -> pa.DictionaryArray:
-        """The `category_keys` in the order in which they first come, and null for a gap."""
+        """The cells' `category_keys`, encoded in order of first appearance. Null if missing."""
         if len(self.cells) == 1 and self.is_string:
             return _category_of(self.cells[0].as_py())
         return _categories(self.distinct.dictionary).take(self.distinct.indices)
 
     @functools.cached_property
     def plain_numbers(self) -> NDArray[np.float64] | None:
-        """The values, if Arrow reads every cell as a number. This is the fast way."""
+        """The cells as floats if Arrow can cast them all, which is fast, and otherwise None."""
         cells = self.cells
         if pa.types.is_duration(cells.type):
             return np.asarray(cells.to_numpy() / np.timedelta64(1, "s"))
@@ -156,25 +169,25 @@ class Column:
 
     @functools.cached_property
     def parsed(self) -> Parsed:
-        """The `distinct` cells as numbers."""
+        """The distinct cells, parsed as numbers with any separators and unit."""
         return parse(self.texts, self.mark if self.is_string else ".")
 
     def numbers(self, parsed: Parsed | None = None) -> NDArray[np.float64]:
-        """NaN for a gap, and for a cell that is no number."""
+        """Return the cells as floats, with NaN for a cell that is missing or is not a number."""
         if self.plain_numbers is not None:
             return self.plain_numbers
         numbers = (parsed or self.parsed).numbers.take(self.distinct.indices)
         return np.asarray(numbers.to_numpy(zero_copy_only=False))
 
     def unread(self, values: NDArray[np.float64]) -> NDArray[np.int64]:
-        """The rows whose cells are not gaps, and yet have NaN among the `values`."""
+        """Return the rows that failed to parse: their cells are filled, but `values` is NaN."""
         if values is self.plain_numbers or self.is_date:
             return np.empty(0, np.int64)
         filled = self.texts.is_valid().take(self.distinct.indices)
         return np.flatnonzero(filled.to_numpy(zero_copy_only=False) & np.isnan(values))
 
     def durations(self, one_colon: OneColon) -> NDArray[np.float64]:
-        """The cells as seconds. NaN for a gap, and for a cell that is no duration."""
+        """Return the cells as seconds, with NaN for a cell that is missing or is not a duration."""
         if self.plain_numbers is not None:
             return self.plain_numbers
         zero = pc.replace_substring_regex(self.texts, "^0$", "0s")
@@ -182,7 +195,7 @@ class Column:
 
     @functools.cached_property
     def dates(self) -> dict[Order, Stamps]:
-        """The values under each order of day, month and year that reads the most cells."""
+        """The cells as dates, under each order of day, month and year that parses the most."""
         if self.is_date:
             return dict.fromkeys(ORDERS, from_arrow(self.cells))
         if self.plain_numbers is not None:
@@ -196,8 +209,8 @@ class Column:
     def shown_order(self) -> Order | None:
         """The order of day, month and year, if the cells show it.
 
-        Most dates such as 24/01/31 also read with the year first. That rare order is taken only
-        if it alone keeps them out of the future.
+        Most dates such as 24/01/31 also parse with the year first. That rare order is chosen only
+        if no other order parses as many cells, or if it alone keeps the dates out of the future.
         """
         usual = [order for order in self.dates if order != "year first"]
         rare = self.dates.get("year first")
@@ -209,7 +222,11 @@ class Column:
         return usual[0] if len(usual) == 1 else None
 
     def date_order(self, usual: Order | None) -> Order | None:
-        """The `usual` order if it fits, or else the one shown. Any, if they all read alike."""
+        """Choose an order of day, month and year, or return None if the dates are ambiguous.
+
+        The `usual` order is preferred if it fits, then the `shown_order`. Any order will do if all
+        give the same dates.
+        """
         if usual in self.dates:
             return usual
         (order, first), *others = self.dates.items()
@@ -217,7 +234,7 @@ class Column:
         return self.shown_order or (order if alike else None)
 
     def names(self, *, as_text: bool = False) -> pa.Array:
-        """The cells as ids or groups: integers if all are, unless they are wanted `as_text`."""
+        """Return the cells as ids or groups: integers if all of them are, unless `as_text`."""
         if not (self.is_string or as_text):
             return self.cells.combine_chunks()
         cells = blanked(self.cells.combine_chunks(), ("",))
@@ -231,25 +248,25 @@ class Column:
         return pa.chunked_array([parse_lists(self.texts).take(self.distinct.indices)])
 
     def unnested(self, length: int) -> Iterator["Column"]:
-        """A column of equally long lists, such as embeddings, as one column for each place.
+        """Split a column of equally long lists, such as embeddings, into one column a position.
 
-        If all its cells are missing, there are `length` such columns.
+        `length` is the number of columns to yield if all cells are missing.
         """
         lengths = pc.list_value_length(self.lists).cast(pa.float64()).to_numpy()
-        for row in () if pa.types.is_nested(self.cells.type) else self.unread(lengths)[:1]:
-            raise self.refusal(row, "the cell is not a list of numbers, as the others are")
+        if not pa.types.is_nested(self.cells.type) and len(unread := self.unread(lengths)):
+            raise self.refusal(unread[0], "the cell is not a list of numbers, as the others are")
         known = np.flatnonzero(~np.isnan(lengths))
         length = int(lengths[known[0]]) if len(known) else length
-        for row in known[lengths[known] != length][:1]:
-            cause = f"{lengths[row]:.0f} values, where the first row has {length}"
-            raise self.refusal(row, f"{cause}: give all one length")
+        if len(odd := known[lengths[known] != length]):
+            cause = f"{lengths[odd[0]]:.0f} values, where the first row has {length}"
+            raise self.refusal(odd[0], f"{cause}: give all one length")
         for at in range(length):
             cells = pc.list_element(self.lists, at)
             yield replace(self, name=f"{self.name}[{at}]", cells=cells)
 
 
 def as_integers(cells: pa.Array) -> pa.Array:
-    """The cells as integers if that keeps their spelling, or else unchanged."""
+    """Cast text to integers if that keeps every spelling. A cell such as 007 keeps all as text."""
     with contextlib.suppress(pa.ArrowInvalid):
         return cells.cast(pa.int64()) if all_match(cells, INTEGER) else cells
     return cells
@@ -264,14 +281,22 @@ def as_column(
     mark: Mark | None = None,
     has_nulls: bool = True,
 ) -> Column:
-    """Arrow's `cells` of any type as a column."""
+    """Make a `Column` from Arrow `cells` of any type."""
     if categorical := pa.types.is_dictionary(cells.type):
         cells = pa.chunked_array([_plain(c.dictionary).take(c.indices) for c in cells.chunks])
-    return Column(name, _plain(cells), table, place, mark, has_nulls, categorical)
+    return Column(
+        name=name,
+        cells=_plain(cells),
+        table=table,
+        place=place,
+        mark=mark,
+        has_nulls=has_nulls,
+        categorical=categorical,
+    )
 
 
 def _plain(cells: pa.Array) -> pa.Array:
-    """Arrow's many types as the few that a `Column` knows."""
+    """Convert Arrow's rarer types to the few that a `Column` handles."""
     kind = cells.type
     if isinstance(kind, pa.BaseExtensionType):
         storage = cells.cast(kind.storage_type)
@@ -295,12 +320,12 @@ def _mapped(cells: pa.Array, function: Callable[[Any], object], kind: pa.DataTyp
 
 
 def _microseconds(interval: pa.MonthDayNano) -> int:
-    """An interval's length, with months of 30 days as in SQL."""
+    """Return an interval's length, with months of 30 days as in SQL."""
     return int((30 * interval.months + interval.days) * DAY * 10**6 + interval.nanoseconds // 1000)
 
 
 def column_beside(table: str, role: str, values: Any, rows: int) -> Column:
-    """Labels, ids or groups that are given beside a `table`, as if they were a column of it."""
+    """Make a `Column` from labels, ids or groups that are given apart from their `table`."""
     if hasattr(values, "columns") and len(values.columns) == 1:
         values = values.iloc[:, 0] if hasattr(values, "iloc") else pa.table(values).column(0)
     if hasattr(values, "isna") and len(values.shape) == 1:
@@ -322,7 +347,7 @@ def column_beside(table: str, role: str, values: Any, rows: int) -> Column:
 
 
 def as_array(values: Any) -> NDArray[Any]:
-    """A tensor, a sparse matrix or anything that NumPy takes, as an array."""
+    """Convert a tensor, a sparse matrix or anything that NumPy accepts to an array."""
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         # NumPy has no bfloat16.
@@ -333,7 +358,7 @@ def as_array(values: Any) -> NDArray[Any]:
 
 
 def as_cells(values: Sequence[object]) -> pa.Array:
-    """Python's values as one column. Those of mixed types, such as 3 and "?", become text."""
+    """Convert Python values to an Arrow array. Mixed types, such as 3 and "?", become text."""
     values = [None if _is_missing(value) else value for value in values]
     kinds = {type(value) for value in values if value is not None}
     if len(kinds) == 1 or all(issubclass(kind, numbers.Real) for kind in kinds):
@@ -343,13 +368,14 @@ def as_cells(values: Sequence[object]) -> pa.Array:
 
 
 def _is_missing(value: object) -> bool:
-    """Whether it is NaN, or pandas' NA or NaT."""
+    """Whether a value is NaN, or pandas' NA or NaT."""
     if isinstance(value, float | np.floating):
         return bool(value != value)
     return type(value).__name__ in ("NAType", "NaTType")
 
 
 def series_cells(series: Any) -> pa.Array:
+    """Convert a pandas series to an Arrow array, as text if Arrow has no type for it."""
     series = series.sparse.to_dense() if hasattr(series, "sparse") else series
     with contextlib.suppress(pa.ArrowException, OverflowError, TypeError):
         cells = pa.array(series, from_pandas=True)

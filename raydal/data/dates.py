@@ -1,4 +1,4 @@
-"""Parse dates and times of day: from text, from Arrow's types, and from day numbers."""
+"""Parse dates and times of day from text, from Arrow's types, and from numbers."""
 
 import contextlib
 import datetime
@@ -16,13 +16,13 @@ from raydal.data.numbers import with_plain_digits
 
 Order = Literal["day first", "month first", "year first"]
 Tense = Literal["past", "any", "future"]
-"""Whether dates are all past, like births, or may be far ahead, like expiries."""
+"""Whether a column's dates are all past, like births, or may be far ahead, like expiries."""
 Seconds = NDArray[np.float64]
 """Seconds since 1970 on a local clock, with NaN for a missing value."""
 
 DAY = 86_400
 LATEST_SHORT_YEAR = 2068
-"""The latest year that `strptime` makes of two digits."""
+"""The latest year that `strptime` makes of a two-digit year."""
 
 _STAMP = (
     r"^(?i)(?P<date>\w+[-/. ]+\w+[-/., ]+\d+|\d{4}-\d\d|)[T, ]*"
@@ -46,7 +46,7 @@ _RESPELLINGS = [
     (r"^(\d+[/ ]\w+[/ ]\d{4}):", r"\1 "),  # Web servers' logs.
     (r"^(\w+ +\d+) (\d+:.*) (\d{4})$", r"\1 \3 \2"),  # C's ctime.
 ]
-"""Rewrite rarer spellings into those that `_STAMP` reads."""
+"""Rewrite rarer spellings of a date into spellings that `_STAMP` matches."""
 _LONGEST_STAMP = 80
 _FORMATS = [
     *("%Y %m %d", "%Y %m", "%Y %b %d"),
@@ -58,6 +58,7 @@ ORDERS: dict[Order, list[str]] = {
     "month first": ["%m %d %y", "%m %d %Y", *_FORMATS],
     "year first": ["%y %m %d", *_FORMATS],
 }
+"""The `strptime` formats to try, for each order of day, month and year."""
 _ZONE_HOURS = {
     **{"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2},
     **{"EET": 2, "EEST": 3, "MSK": 3, "SAST": 2, "SGT": 8, "HKT": 8, "JST": 9, "KST": 9},
@@ -65,33 +66,37 @@ _ZONE_HOURS = {
     **{"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7},
     **{"AKST": -9, "AKDT": -8, "HST": -10},
 }
-"""The North American names are as in RFC 822. Any other name leaves the zone unknown."""
+"""Each zone's hours ahead of UTC, with North America's as in RFC 822. Others count as unknown."""
 _SPREADSHEET_1970 = 25_569
 """The day number that spreadsheets give to 1 January 1970."""
 _DAY_NUMBERS = (3654, 73_050)
-"""The years 1910 to 2099. Smaller numbers are more likely years than days."""
+"""The range of spreadsheet day numbers for 1910 to 2099. Smaller numbers are more likely years."""
 
 
 class Stamps(NamedTuple):
-    """A column's dates, with what their cells say of zones and centuries."""
+    """A column's dates, with what the cells say about time zones and centuries."""
 
     seconds: Seconds
-    """On the clock as it is written."""
+    """Each date and time on the clock in which it is written."""
     offsets: Seconds
-    """How far that clock is ahead of UTC. NaN where the cell does not say."""
+    """The seconds by which that clock is ahead of UTC, or NaN where the cell does not say."""
     short_years: NDArray[np.bool_]
     """A mask of the cells whose years have two digits."""
     spelled: bool = True
     """False if the dates are all bare numbers, which may as well mean something else."""
 
     def take(self, rows: NDArray[np.int64]) -> "Stamps":
-        return Stamps(self.seconds[rows], self.offsets[rows], self.short_years[rows], self.spelled)
+        return self._replace(
+            seconds=self.seconds[rows],
+            offsets=self.offsets[rows],
+            short_years=self.short_years[rows],
+        )
 
 
 def parse_dates(cells: pa.Array) -> dict[Order, Stamps]:
-    """Text as dates, under each order of day, month and year.
+    """Parse text as dates, under each order of day, month and year.
 
-    A cell that is no date gives NaN. A time of day alone falls on 1 January 1970.
+    A cell that is not a date gives NaN. A time of day alone falls on 1 January 1970.
     """
     short = pc.if_else(pc.less_equal(pc.binary_length(cells), _LONGEST_STAMP), cells, None)
     plain = with_plain_digits(short)
@@ -100,7 +105,7 @@ def parse_dates(cells: pa.Array) -> dict[Order, Stamps]:
         pc.utf8_lpad(p, 1, "0").fill_null("0").cast(pa.int64()).to_numpy() for p in clock
     )
     half = pc.ascii_lower(half).fill_null("").to_numpy(zero_copy_only=False)
-    hour = np.where(half == "", hour, hour % 12 + 12 * (half == "pm"))
+    hour = np.where(half == "", hour, hour % 12 + np.where(half == "pm", 12, 0))
     zones = zone.fill_null("").dictionary_encode()
     offsets = np.fromiter(map(_offset, zones.dictionary.to_pylist()), float)[
         zones.indices.to_numpy()
@@ -116,7 +121,12 @@ def parse_dates(cells: pa.Array) -> dict[Order, Stamps]:
         midnights = np.array([_midnight(day, order) for day in days.dictionary.to_pylist()])
         seconds = midnights[days.indices.to_numpy()] + 3600 * hour + 60 * minute + second
         unread = np.isnan(seconds)
-        return Stamps(np.where(unread, counted, seconds), offsets, short_years, not unread.all())
+        return Stamps(
+            seconds=np.where(unread, counted, seconds),
+            offsets=offsets,
+            short_years=short_years,
+            spelled=not unread.all(),
+        )
 
     return {order: read(order) for order in ORDERS}
 
@@ -127,7 +137,7 @@ def _matches(cells: pa.Array, pattern: str) -> NDArray[np.bool_]:
 
 
 def _parts(cells: pa.Array) -> pa.StructArray:
-    """The groups of `_STAMP`. Only cells that lack them take the time of respelling."""
+    """Extract the groups of `_STAMP`. Respelling is slow, so only cells that fail get it."""
     spaced = pc.replace_substring_regex(cells, r"(\d)T(\d)", r"\1 \2")
     parts = pc.extract_regex(spaced, _STAMP)
     if parts.null_count == cells.null_count:
@@ -140,7 +150,7 @@ def _parts(cells: pa.Array) -> pa.StructArray:
 
 
 def _offset(zone: str) -> float:
-    """The seconds by which a zone such as +02:00, GMT-5 or EST is ahead of UTC, or NaN."""
+    """Return the seconds by which a zone such as +02:00, GMT-5 or EST is ahead of UTC, or NaN."""
     if found := re.search(r"([-+])(\d\d??):?(\d\d)?$", zone):
         sign, hours, minutes = found.groups("0")
         return int(f"{sign}1") * (3600 * int(hours) + 60 * int(minutes))
@@ -149,6 +159,7 @@ def _offset(zone: str) -> float:
 
 @functools.lru_cache(1 << 17)
 def _midnight(date: str | None, order: Order) -> float:
+    """Return the seconds at which a `date` starts: 0 for an empty one, NaN for an invalid one."""
     if not date:
         return np.nan if date is None else 0.0
     for format in ORDERS[order]:
@@ -159,7 +170,7 @@ def _midnight(date: str | None, order: Order) -> float:
 
 
 def from_arrow(cells: pa.ChunkedArray) -> Stamps:
-    """Arrow's dates, times and timestamps, in whole seconds."""
+    """Convert Arrow's dates, times and timestamps to whole seconds."""
 
     def seconds(cells: pa.ChunkedArray) -> Seconds:
         kind = pa.time64("us") if pa.types.is_time(cells.type) else pa.timestamp("us")
@@ -168,13 +179,13 @@ def from_arrow(cells: pa.ChunkedArray) -> Stamps:
     if not getattr(cells.type, "tz", None):
         return _without_zone(seconds(cells), spelled=True)
     local = seconds(pc.local_timestamp(cells))
-    return Stamps(local, local - seconds(cells), np.zeros(len(cells), bool))
+    return _without_zone(local, spelled=True)._replace(offsets=local - seconds(cells))
 
 
 def from_numbers(numbers: NDArray[np.float64]) -> Stamps:
-    """Numbers as dates: a spreadsheet's day numbers, 20240131, or Unix time.
+    """Read numbers as dates: a spreadsheet's day numbers, digits such as 20240131, or Unix time.
 
-    Their median size says which, and whether Unix time counts seconds or thousandths of them.
+    Their median size decides which, and whether Unix time counts seconds or a finer unit.
     """
     known = np.abs(numbers[np.isfinite(numbers)])
     size = np.median(known) if len(known) else 0
@@ -190,7 +201,7 @@ def from_numbers(numbers: NDArray[np.float64]) -> Stamps:
 
 
 def _from_digits(numbers: NDArray[np.float64], size: float) -> Seconds | None:
-    """20240131, with any hour, minute and second after it. None unless most numbers are so."""
+    """Read numbers such as 20240131, with any time after the day. None unless most are valid."""
     scale = next((10.0**n for n in (0, 2, 4, 6) if 19e6 < size / 10**n < 21e6), None)
     if scale is None:
         return None
@@ -203,24 +214,26 @@ def _from_digits(numbers: NDArray[np.float64], size: float) -> Seconds | None:
 
 
 def _without_zone(seconds: Seconds, *, spelled: bool) -> Stamps:
-    return Stamps(seconds, np.full(len(seconds), np.nan), np.zeros(len(seconds), bool), spelled)
+    offsets, short_years = np.full(len(seconds), np.nan), np.zeros(len(seconds), bool)
+    return Stamps(seconds=seconds, offsets=offsets, short_years=short_years, spelled=spelled)
 
 
 def years(seconds: Seconds) -> NDArray[np.int64]:
-    """The year of each date that is not missing."""
+    """Return the year of each date that is not missing."""
     known = seconds[~np.isnan(seconds)].astype("datetime64[s]")
     return known.astype("datetime64[Y]").astype(np.int64) + 1970
 
 
 def has_future(stamps: Stamps) -> bool:
+    """Whether any of the dates is in a later year than today."""
     return bool((years(stamps.seconds) > datetime.date.today().year).any())
 
 
 def latest_short_year(domains: Sequence[Stamps], tense: Tense) -> int:
-    """The last of the hundred years in which a column's two-digit years are taken to lie.
+    """Return the last year of the century in which a column's two-digit years are taken to lie.
 
-    The hundred years are centred on the column's four-digit years. Without any, they are those
-    in which the dates lie closest together, and as late as the `tense` allows.
+    That century is centred on the column's four-digit years. If there are few of those, it is the
+    one in which the dates lie closest together, and as late as the `tense` allows.
     """
     full = np.concatenate([years(each.seconds[~each.short_years]) for each in domains])
     short = np.concatenate([years(each.seconds[each.short_years]) for each in domains])
@@ -237,7 +250,7 @@ def latest_short_year(domains: Sequence[Stamps], tense: Tense) -> int:
 
 
 def in_century(stamps: Stamps, latest_year: int) -> Stamps:
-    """The dates, with two-digit years moved into the hundred years up to `latest_year`."""
+    """Move the dates with two-digit years into the hundred years up to `latest_year`."""
     rows = stamps.short_years & ~np.isnan(stamps.seconds)
     written = stamps.seconds[rows]
     months = written.astype("datetime64[s]").astype("datetime64[M]")
@@ -251,13 +264,14 @@ _DATE_CODES = (
     *("0001-01-01", "1753-01-01", "1899-12-30", "1899-12-31", "1900-01-01", "1970-01-01"),
     *("2099-12-31", "2999-12-31", "9999-01-01", "9999-09-09", "9999-12-31"),
 )
+"""The placeholders that databases and spreadsheets write for a missing date."""
 
 
 _DATE_DISTANCE = 2 * 366 * DAY
 
 
 def date_codes(domains: Sequence[Seconds]) -> tuple[float, ...]:
-    """The placeholder dates of databases that lie over two years outside a column's other dates."""
+    """Find the placeholder dates that lie more than two years outside a column's other dates."""
     codes = np.array(_DATE_CODES, "datetime64[s]").astype(float)
     seconds = np.concatenate(domains)
     rest = seconds[~np.isnan(seconds) & ~np.isin(seconds // DAY * DAY, codes)]

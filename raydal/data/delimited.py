@@ -1,4 +1,7 @@
-"""Text files, compressed or not, as blocks of whole lines."""
+"""Read text files, compressed or not, and the CSV or other delimited tables in them.
+
+chardet detects the encoding, CleverCSV detects the separator, and Arrow parses the rows.
+"""
 
 import codecs
 import contextlib
@@ -34,28 +37,31 @@ _CHARACTERS_A_BLOCK = 4 << 20
 _BYTES_TO_DETECT_BY = 16 << 20
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _WESTERN = "cp1252"
-"""A table has too little prose for any detector to tell code pages apart. So the commonest is
-assumed, and any other must be named."""
+"""The encoding that is assumed if a file is not Unicode. A table has too little prose for a
+detector to tell code pages apart, so the user must name any other."""
 _ACCENT = r"[^\x00-\x7f\xa0«»‘’“”–—…•€£°]"
 _NOT_WESTERN = re.compile(
     rf"{_ACCENT}{{3}}|(?<![A-Za-z]){_ACCENT}{{2}}(?![A-Za-z])|[a-z][³¹¿¼¾][a-z]"
 )
-"""What other scripts look like in cp1252, and no word of a language that uses it."""
+"""Matches what other scripts look like when decoded as cp1252, and no Western word."""
 
 
 @dataclass(frozen=True)
 class TextFile:
+    """A text file with a known encoding, which is read in blocks of whole lines."""
+
     path: Path
     encoding: str
     size: int
-    """Its unpacked bytes, to judge by its start."""
+    """The file's size in bytes after decompression, estimated from its start."""
     code_page: str | None = None
     """The `encoding`, unless it is one of Unicode's."""
     assumed: bool = False
-    """Whether neither the file, an option nor a reference table gave the `encoding`."""
+    """Whether the `encoding` is a guess, given by no file, option or reference table."""
 
     @classmethod
     def of(cls, path: Path, request: Request) -> Self:
+        """Detect the encoding and the size of the file at `path`."""
         with path.open("rb") as packed:
             head = _unpacked(path, packed).read(_BYTES_TO_DETECT_BY)
             size = path.stat().st_size * len(head) // max(1, packed.tell())
@@ -75,11 +81,12 @@ class TextFile:
             )
         # One --encoding serves all files of a command, and some of those may be UTF-8.
         if found and found in (("utf-8", "utf-8-sig") if request.encoding else _UNICODE):
-            return cls(path, found.replace("ascii", "utf-8"), size)
+            return cls(path=path, encoding=found.replace("ascii", "utf-8"), size=size)
         trained = request.batch and request.like and request.like.code_page
         encoding = request.encoding or trained or _WESTERN
         code_page = None if codecs.lookup(encoding).name.startswith("utf") else encoding
-        return cls(path, encoding, size, code_page, assumed=not (request.encoding or trained))
+        assumed = not (request.encoding or trained)
+        return cls(path=path, encoding=encoding, size=size, code_page=code_page, assumed=assumed)
 
     @property
     def notes(self) -> list[str]:
@@ -87,9 +94,10 @@ class TextFile:
         return [note] if self.assumed else []
 
     def blocks(self, characters: int | None = None, skip: int = 0) -> Iterator[str]:
-        """The text with line feeds for line ends, cut between lines and outside quotes.
+        """Yield the text in blocks that end between lines and outside quotes.
 
-        The first `skip` lines are left out.
+        A block has about this many `characters`, and its lines end in line feeds. The first `skip`
+        lines of the file are left out.
         """
         name, done = self.path.name, 0
         with self.path.open("rb") as packed:
@@ -124,7 +132,7 @@ def _unpacked(path: Path, packed: IO[bytes]) -> IO[bytes]:
 
 
 def _rest_of_row(name: str, file: IO[str], quotes: int) -> str:
-    """The rest of the line, and further lines while the number of `quotes` is odd."""
+    """Read the rest of the line, and further lines while the number of `quotes` is odd."""
     lines, size = [], 0
     while size < LONGEST_LINE and (line := file.readline(LONGEST_LINE)):
         if len(line) == LONGEST_LINE:
@@ -139,17 +147,18 @@ def _rest_of_row(name: str, file: IO[str], quotes: int) -> str:
 _SVMLIGHT_START = re.compile(
     r"(?m)\A(#.*\n|[-+\d.e ]*\n)*[-+\d.e; \t]*?(qid:\d+\s+)?\b\d+:[-+\d.eE]+(\s|$)"
 )
-"""Comments and rows of zeros, and then a row with an index and a value."""
+"""Matches any comments and rows of zeros, followed by a row with an index and a value."""
 
 
 def is_svmlight(file: TextFile) -> bool:
+    """Whether a text file is in svmlight's format, `label index:value ...`, and not delimited."""
     return bool(_SVMLIGHT_START.match(next(file.blocks(1 << 16), "")))
 
 
 _HEAD_LINES, _HEAD_CHARACTERS, _SAMPLE_CHARACTERS = 200, 1 << 20, 1 << 14
 _SEPARATORS = "\t;|,"
 _LIST = re.compile(r"\[[^\[\]\t;|]*\]|[({][-+\d.eE, ]*[)}]")
-"""A list is one cell, whatever commas it holds."""
+"""Matches a list in brackets, which is one cell whatever commas it holds."""
 _REGULAR_FROM = 0.8
 _LARGE_BYTES = 16 << 20
 _FRACTION = re.compile(r"-?(0|[1-9]\d*)\.\d*[1-9]\d*([eE][-+]?\d+)?")
@@ -159,10 +168,12 @@ csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
 
 
 def delimited_sheet(file: TextFile, request: Request) -> Sheet:
+    """Open a delimited table, whose separator, header and decimal mark its first lines show."""
     name, head = file.path.name, next(file.blocks(_HEAD_CHARACTERS), "")
     lines = head.split("\n")[:_HEAD_LINES]
     separator = request.separator or _separator(lines)
-    check_size(name, (1, 1 + lines[0].count(separator) * (separator != " ")))
+    if separator != " ":
+        check_size(name, (1, 1 + lines[0].count(separator)))
     rows = [row for row in _rows(lines, separator) if not row.cells[0].startswith("sep=")]
     if not request.separator and (aligned := _aligned_fields(lines, rows, request)):
         separator, rows = " ", aligned
@@ -176,11 +187,12 @@ def delimited_sheet(file: TextFile, request: Request) -> Sheet:
     if mark is None and request.batch and request.like and request.like.mark != separator:
         mark = request.like.mark
     large = file.size >= _LARGE_BYTES and not request.batch and mark != ","
-    body = _Body(file, separator, heading, _measurements(rows, heading, request) if large else [])
+    measurements = _measurements(rows, heading, request) if large else []
+    body = _Body(file=file, separator=separator, heading=heading, measurements=measurements)
     sheet = Sheet(
-        name,
-        heading.header or [""] * heading.width,
-        lambda: data_rows(sheet, body.tables()),
+        name=name,
+        header=heading.header or [""] * heading.width,
+        parts=lambda: data_rows(sheet, body.tables()),
         named=heading.header is not None,
         place=body.place,
         mark=mark,
@@ -192,7 +204,7 @@ def delimited_sheet(file: TextFile, request: Request) -> Sheet:
 
 
 def _separator(lines: list[str]) -> str:
-    """A space is no candidate: the words of any text would outnumber the true columns."""
+    """Detect the separator. A space is not tried, since any free text would make it win."""
     import clevercsv  # slow to import
 
     sample = _LIST.sub("0", "\n".join(lines))[:_SAMPLE_CHARACTERS].replace("\0", "")
@@ -201,9 +213,10 @@ def _separator(lines: list[str]) -> str:
 
 
 def _aligned_fields(lines: list[str], rows: list[Row], request: Request) -> list[Row]:
-    """The rows of a table whose only column is several, set apart by spaces. Otherwise none.
+    """If `rows` are one column that is really several, split the `lines` at spaces instead.
 
-    It is one column of text if its header is a known name, or if its cells vary in their words.
+    The result is empty if the table is truly one column of text: its header is a known name, or its
+    cells vary in their numbers of words.
     """
     if not rows or usual_width(rows) > 1:
         return []
@@ -217,8 +230,10 @@ def _aligned_fields(lines: list[str], rows: list[Row], request: Request) -> list
 
 
 def _check_header_is_split(name: str, rows: list[Row], heading: Heading, request: Request) -> None:
-    """Refuse a table whose header was passed over as a title, for having another separator."""
-    for row in () if heading.header else (row for row in rows if row.line <= heading.start):
+    """Refuse a table whose header was mistaken for a title, because its separator differs."""
+    if heading.header:
+        return
+    for row in (row for row in rows if row.line <= heading.start):
         names = re.split(f"[{_SEPARATORS}]", row.cells[0])
         if len(names) == 1 and all(" " in row.cells[1] for row in rows[-3:] if row.cells[1:]):
             names = row.cells[0].split()
@@ -230,11 +245,11 @@ def _check_header_is_split(name: str, rows: list[Row], heading: Heading, request
 
 
 def _measurements(rows: list[Row], heading: Heading, request: Request) -> list[int]:
-    """The columns whose first cells are mostly distinct fractions, and so no codes or labels.
+    """Return the columns whose first cells are mostly distinct fractions, and so not codes.
 
-    Arrow reads these straight into numbers, which spares the memory of their text.
+    Arrow parses these columns straight into numbers, which saves the memory of their text.
     """
-    named = (request.label, request.id, request.group, "id", "label", *request.categorical)
+    named = (*request.role_names, "id", "label", *request.categorical)
     keys, header = {key(name) for name in named if name}, heading.header or []
     body = [r.cells for r in rows if r.line > heading.start and len(r.cells) == heading.width]
     return [
@@ -250,7 +265,7 @@ def _single_spaced(text: str) -> str:
 
 
 def _rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[Row]:
-    """The rows that hold anything, with their lines' numbers, which Arrow does not keep."""
+    """Parse the lines that hold data, keeping their line numbers, which Arrow does not."""
     lines = map(_single_spaced, lines) if separator == " " else lines
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     for cells in reader:
@@ -266,17 +281,19 @@ class _Body:
     separator: str
     heading: Heading
     measurements: list[int]
-    """The columns that are read as numbers, in each block where they hold nothing else."""
+    """The columns to parse as numbers, in each block where they hold nothing else."""
 
     def rows(self) -> Iterator[Row]:
         found = _rows(self.file.lines(self.heading.start), self.separator, self.heading.start + 1)
         return (row for row in found if not self._is_comment(row.cells[0], len(row.cells)))
 
     def place(self, row: int) -> str:
+        """Describe a row by its line in the file, for a message."""
         found = next(itertools.islice(self.rows(), row, None), None)
         return f"line {found.line}" if found else f"row {row}"
 
     def tables(self) -> Iterator[pa.Table]:
+        """Parse the file's blocks in parallel, and yield them in order."""
         blocks, threads = self.file.blocks(skip=self.heading.start), pa.cpu_count()
         try:
             with ThreadPoolExecutor(threads) as pool:

@@ -1,4 +1,7 @@
-"""List the files in a folder or an archive. An archive is never unpacked to its own paths."""
+"""List the files in a folder or an archive, and find the table among them.
+
+In an archive, a path that leads outside it is refused, and only a table's files are unpacked.
+"""
 
 import os
 import re
@@ -22,6 +25,8 @@ _BYTES_A_READ = 1 << 30
 
 
 class Entry(NamedTuple):
+    """A file's size in bytes, and a function that reads it."""
+
     size: int
     read: Callable[[], bytes]
 
@@ -31,7 +36,7 @@ Listing = dict[PurePosixPath, Entry]
 
 
 def listing(path: Path) -> Listing:
-    """The visible files under a folder, an archive or a path in an archive, in sorted order."""
+    """List the visible files in a folder, an archive, or a folder in an archive, sorted by path."""
     archive = None if path.is_dir() else archive_of(path)
     inner = PurePosixPath(path.relative_to(archive or path).as_posix())
     found, unpacked = {}, 0
@@ -49,7 +54,7 @@ def listing(path: Path) -> Listing:
 
 
 def entries(path: Path, inner: PurePosixPath) -> Entries:
-    """Every file of a folder or an archive. In a tar, only those under `inner` can be read."""
+    """Yield every file of a folder or an archive. Of a tar, only `inner` can then be read."""
     if path.is_dir():
         return _in_folder(path)
     return _in_zip(path) if path.suffix.lower() == ".zip" else _in_tar(path, inner)
@@ -75,7 +80,7 @@ def _in_zip(path: Path) -> Entries:
 
 
 def _in_tar(path: Path, inner: PurePosixPath) -> Entries:
-    """A packed tar can only be read in order, so its files go to one nameless scratch file."""
+    """Yield a tar's files. It can only be read in order, so they are copied to a temporary file."""
     spool = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (it lives as long as its readers)
 
     def read(size: int, offset: int) -> bytes:
@@ -104,13 +109,18 @@ _TABLE = re.compile(
     r"(\.(gz|bz2|xz))?$"
 )
 _ARCHIVE_SUFFIX = re.compile(r"(?i)(?<=.)\.tar(\.\w+)?$")
-"""pandas names the table in a tar after the tar itself."""
+"""Matches the suffix of a tar, which pandas leaves on the name of the table inside it."""
 _NO_DATA = re.compile(r"(?i)^(_|~\$|readme|licen[cs]e|citation)")
 _MOST_ILLUSTRATIONS = 1
+"""The most images that may lie beside a table. With more, the folder is one of images."""
 
 
 def table_files(path: Path, files: Listing, request: Request) -> tuple[Path, list[Path]] | None:
-    """A folder on disk with the table's files in it, or None if `path` is not one for a table."""
+    """Find the one table among a folder's or an archive's `files`, or return None.
+
+    The result is a folder on disk, and the table's file or Parquet parts in it. An archive's files
+    are unpacked to a temporary folder.
+    """
     tables = [f for f in files if _TABLE.search(f.name) and not _NO_DATA.match(f.name)]
     if len(files) == 1 and not path.is_dir():
         tables = [file for file in files if not is_image(file)]  # pandas gives it no suffix.
@@ -123,7 +133,9 @@ def table_files(path: Path, files: Listing, request: Request) -> tuple[Path, lis
     tables.sort(key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
     folder = path if path.is_dir() else request.inputs.scratch()
     paths = [folder / _ARCHIVE_SUFFIX.sub("", str(file)) for file in tables]
-    for file, copy in () if path.is_dir() else zip(tables, paths, strict=True):
+    if path.is_dir():
+        return folder, paths
+    for file, copy in zip(tables, paths, strict=True):
         check_size(f"{path.name}/{file}", (files[file].size // 8,))
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(files[file].read())
@@ -131,9 +143,9 @@ def table_files(path: Path, files: Listing, request: Request) -> tuple[Path, lis
 
 
 def _are_parts(files: list[PurePosixPath]) -> bool:
-    """Whether they are Parquet files whose paths differ only in numbers, hashes and partitions.
+    """Whether `files` are Parquet parts, with paths that differ only in numbers and partitions.
 
-    train.parquet and test.parquet are not, and must not be read as one table.
+    train.parquet and test.parquet are not parts, and must not be read as one table.
     """
     numbered = r"=[^/]*|\b[0-9a-f]+\b|\d+"
     patterns = {re.sub(numbered, "", str(file)) for file in files}

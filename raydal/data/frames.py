@@ -1,4 +1,4 @@
-"""Tables and single columns in memory: pandas, polars, Arrow, NumPy, lists and dicts."""
+"""Tables in memory, and JSON files: data frames, Arrow tables, dicts, and lists of records."""
 
 import json
 import re
@@ -15,13 +15,13 @@ from raydal.errors import InputError
 
 
 def frame_sheet(name: str, data: Any, request: Request) -> Sheet | None:
-    """None if the `data` is no table, but an array or the like."""
+    """Open a table in memory. Return None if `data` is not a table, but an array or the like."""
     if hasattr(data, "collect_schema") and hasattr(data, "collect"):
         data = data.collect()
     if isinstance(data, Mapping):
-        return mapping_sheet(name, data, request)
+        return _mapping_sheet(name, data, request)
     if isinstance(data, list) and data and isinstance(data[0], Mapping):
-        return records_sheet(name, data)
+        return _records_sheet(name, data)
     if not hasattr(data, "__arrow_c_stream__") or len(getattr(data, "shape", (0, 0))) != 2:
         return None
     if hasattr(data, "iloc"):
@@ -31,38 +31,38 @@ def frame_sheet(name: str, data: Any, request: Request) -> Sheet | None:
             names = joined_names(list(zip(*levels, strict=True)))
         index = [n for n in data.index.names if n not in (None, *names)]
         series = [*(each for _, each in data.items()), *map(data.index.get_level_values, index)]
-        return columns_sheet(name, names + index, list(map(series_cells, series)))
+        return _columns_sheet(name, names + index, list(map(series_cells, series)))
     try:
         table = pa.table(data)
     except (TypeError, ValueError, pa.ArrowException) as error:
         raise InputError(f"cannot read {name} as a table: {error.args[0]}") from None
-    return columns_sheet(name, table.column_names, table.columns)
+    return _columns_sheet(name, table.column_names, table.columns)
 
 
 def has_own_index(data: Any) -> bool:
-    """Whether it is a pandas frame whose index is not 0, 1, 2 …"""
+    """Whether `data` is a pandas frame whose index is not 0, 1, 2 …"""
     return hasattr(data, "iloc") and list(data.index) != list(range(len(data)))
 
 
-def mapping_sheet(name: str, data: Mapping[Any, Any], request: Request, **more: Any) -> Sheet:
-    """One row, or a table in any of the shapes that pandas' `to_dict` and `to_json` give it."""
+def _mapping_sheet(name: str, data: Mapping[Any, Any], request: Request, **more: Any) -> Sheet:
+    """Open a dict: one row, or a table in any shape of pandas' `to_dict` and `to_json`."""
     values = list(data.values())
     if {"columns", "data"} <= set(data) and all(_is_list(data[k]) for k in ("columns", "data")):
-        return rows_sheet(name, data["data"], data["columns"], **more)
+        return _rows_sheet(name, data["data"], data["columns"], **more)
     if len(values) > 1 and all(
         isinstance(v, Mapping) and v.keys() == values[0].keys() for v in values
     ):
         if _has_a_key_for_each_row(data, values[0], request):
-            return records_sheet(name, values, **more)
+            return _records_sheet(name, values, **more)
         data = {column: [cells[row] for row in values[0]] for column, cells in data.items()}
     elif len(values) == 1 and isinstance(values[0], Mapping) and _are_row_numbers(values[0]):
         data = {column: list(cells.values()) for column, cells in data.items()}
     records = [v for v in values if isinstance(v, list) and v and isinstance(v[0], Mapping)]
     if len(records) == 1 and not request.likely_names() & {key(str(each)) for each in data}:
-        return records_sheet(name, records[0], **more)  # Such as {"count": 2, "data": [...]}.
+        return _records_sheet(name, records[0], **more)  # Such as {"count": 2, "data": [...]}.
     if not all(map(_is_list, data.values())) or len({*map(len, data.values())}) != 1:
-        return records_sheet(name, [data], **more)
-    return columns_sheet(name, list(data), [as_cells(list(v)) for v in data.values()], **more)
+        return _records_sheet(name, [data], **more)
+    return _columns_sheet(name, list(data), [as_cells(list(v)) for v in data.values()], **more)
 
 
 def _is_list(value: object) -> bool:
@@ -76,7 +76,11 @@ def _are_row_numbers(keys: Mapping[Any, Any]) -> bool:
 def _has_a_key_for_each_row(
     outer: Mapping[Any, Any], inner: Mapping[Any, Any], request: Request
 ) -> bool:
-    """In a dict of dicts, the columns are the keys that are known names, no numbers, or fewer."""
+    """Whether the `outer` keys of a dict of dicts are rows, and the `inner` keys are columns.
+
+    The columns are the side with known names, or else with keys that are not numbers, or else with
+    fewer keys.
+    """
     names = request.likely_names()
 
     def as_columns(keys: Mapping[Any, Any]) -> tuple[bool, bool, int]:
@@ -86,35 +90,35 @@ def _has_a_key_for_each_row(
     return as_columns(inner) > as_columns(outer)
 
 
-def records_sheet(name: str, records: Sequence[Any], **more: Any) -> Sheet:
-    for row in (row for row, record in enumerate(records) if not isinstance(record, Mapping)):
-        place = more.get("place", "row {}".format)(row)
-        raise InputError(f"{name}, {place} is not one object with a value for each column")
+def _records_sheet(name: str, records: Sequence[Any], **more: Any) -> Sheet:
+    for row, record in enumerate(records):
+        if not isinstance(record, Mapping):
+            place = more.get("place", "row {}".format)(row)
+            raise InputError(f"{name}, {place} is not one object with a value for each column")
     names = list(dict.fromkeys(key for record in records for key in record))
     columns = [as_cells([each.get(n) for each in records]) for n in names]
-    return columns_sheet(name, names, columns, **more)
+    return _columns_sheet(name, names, columns, **more)
 
 
-def rows_sheet(name: str, rows: Sequence[Any], header: Sequence[object], **more: Any) -> Sheet:
-    for row in (
-        n for n, cells in enumerate(rows) if not _is_list(cells) or len(cells) != len(header)
-    ):
-        raise InputError(f"{name}, row {row} is not a list of {len(header)} values")
+def _rows_sheet(name: str, rows: Sequence[Any], header: Sequence[object], **more: Any) -> Sheet:
+    for row, cells in enumerate(rows):
+        if not _is_list(cells) or len(cells) != len(header):
+            raise InputError(f"{name}, row {row} is not a list of {len(header)} values")
     columns = [as_cells([cells[at] for cells in rows]) for at in range(len(header))]
-    return columns_sheet(name, header, columns, **more)
+    return _columns_sheet(name, header, columns, **more)
 
 
-def columns_sheet(
+def _columns_sheet(
     name: str, labels: Sequence[object], columns: Sequence[pa.Array], **more: Any
 ) -> Sheet:
-    """pandas' 0, 1, 2 are no header."""
+    """Make a sheet from columns. The `labels` 0, 1, 2 … are pandas' default, and not a header."""
     table = flattened(pa.table(list(columns), [str(label) for label in labels]))
     named = list(labels) != list(range(len(labels)))
-    return Sheet(name, table.column_names, lambda: [table], named, **more)
+    return Sheet(name=name, header=table.column_names, parts=lambda: [table], named=named, **more)
 
 
 def flattened(table: pa.Table) -> pa.Table:
-    """The table with nested objects as columns such as "address.city"."""
+    """Expand a table's nested objects into columns such as "address.city"."""
     for at, field in enumerate(table.schema):
         # pandas' intervals are such objects, with a left and a right end.
         if pa.types.is_struct(storage := getattr(field.type, "storage_type", None) or pa.null()):
@@ -129,6 +133,7 @@ _BETWEEN_VALUES = re.compile(r"[\s,\x1a]*")
 
 
 def json_sheet(file: TextFile, request: Request) -> Sheet:
+    """Open a JSON file: one object a line, an array of objects or rows, or a pandas shape."""
     name = file.path.name
     more: dict[str, Any] = {"notes": file.notes, "code_page": file.code_page}
     found = list(_json_values(name, _COMMENT.sub("", "".join(file.blocks()))))
@@ -140,17 +145,17 @@ def json_sheet(file: TextFile, request: Request) -> Sheet:
     elif isinstance(values[0], list):
         values = values[0]
     elif isinstance(values[0], dict) and ".json" in map(str.lower, file.path.suffixes):
-        return mapping_sheet(name, values[0], request, **more)
+        return _mapping_sheet(name, values[0], request, **more)
     if values and isinstance(values[0], list):
-        return rows_sheet(name, values, range(len(values[0])), **more)
-    return records_sheet(name, values, **more)
+        return _rows_sheet(name, values, range(len(values[0])), **more)
+    return _records_sheet(name, values, **more)
 
 
 def _json_values(name: str, text: str) -> Iterator[tuple[int, Any]]:
-    """The JSON values that follow one another in the `text`, each with its first line."""
+    """Yield the JSON values that follow one another in `text`, each after its line number."""
     decoder, line, start, end = json.JSONDecoder(), 1, 0, 0
-    while (gap := _BETWEEN_VALUES.match(text, end)) and gap.end() < len(text):
-        line, start = line + text.count("\n", start, gap.end()), gap.end()
+    while (between := _BETWEEN_VALUES.match(text, end)) and between.end() < len(text):
+        line, start = line + text.count("\n", start, between.end()), between.end()
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:

@@ -1,6 +1,8 @@
-"""Tell row counters, record numbers and ids from features.
+"""Detect columns of ids, read the column of domains, and find a row by its id.
 
-A file that is sorted by its labels would leak them through such a column."""
+Row counters and record numbers must not become features, since a file that is sorted by its labels
+would leak the labels through them.
+"""
 
 import collections
 import re
@@ -8,10 +10,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from raydal.data.columns import Column
+from raydal.data.columns import Column, category_keys
 from raydal.data.labels import label_key
+from raydal.data.limits import MOST_DOMAINS, check_count
+from raydal.data.numbers import MISSING_MARKS, blanked
 
 FEWEST_ROWS_TO_JUDGE = 10
 
@@ -25,26 +30,27 @@ _POSSIBLE_ID_NAME = (
     r"\b(no|nr|num|number|serial|seq|sequence|record|ref|key|mrn|sn)$|[#№]"
     r"|^(patient|subject|case|customer|order|invoice|ticket)$"
 )
+"""Names such as `record_no`, but also `platelet_number`, which is a measurement."""
 
 
 def is_index(column: Column) -> bool:
-    """Whether it is named as pandas and R name theirs, and holds distinct names or integers."""
+    """Whether a column is named like a pandas or R index, and has distinct names or integers."""
     if not _INDEX_NAME.search(column.name) or column.distinct_share < 1:
         return False
     return not (column.numbers() % 1 > 0).any()
 
 
 def counts_rows(column: Column) -> bool:
-    """Whether its numbers are whole, distinct, in order and too close together for chance."""
+    """Whether a column's numbers are whole, in order, and more distinct than chance allows."""
     values = _whole_numbers(column)
     return values is not None and _in_order(values) and _avoids_repeats(values)
 
 
 def holds_ids(columns: Sequence[Column]) -> bool:
-    """Whether a column of numbers, given for each domain, only names the rows.
+    """Whether a column of numbers, given for each domain, only identifies the rows.
 
-    A name such as `patient_id` settles it. Otherwise it takes two signs, since a measure may show
-    any one: a table may be sorted by its prices, and ranks never repeat.
+    A name such as `patient_id` settles it. Otherwise two signs are needed, since a measurement may
+    show any one of them: a table may be sorted by its prices, and ranks never repeat.
     """
     first, *others = columns
     called_id, named = bool(_ID_NAME.search(first.name)), first.name_has(_POSSIBLE_ID_NAME)
@@ -66,7 +72,7 @@ def holds_ids(columns: Sequence[Column]) -> bool:
 
 
 def _whole_numbers(column: Column) -> NDArray[np.float64] | None:
-    """The values that are not missing, if they are all whole and enough to judge by."""
+    """Return the values that are not missing, or None if they are too few or not all whole."""
     values = column.numbers()
     if (values[:_FIRST_ROWS] > np.floor(values[:_FIRST_ROWS])).any():
         return None
@@ -77,13 +83,14 @@ def _whole_numbers(column: Column) -> NDArray[np.float64] | None:
 
 
 def _in_order(values: NDArray[np.float64]) -> bool:
+    """Whether nearly all steps from one value to the next go in the same direction."""
     steps = np.diff(values)
     rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
     return bool(max(rises, falls) > _IN_ORDER_FROM * (rises + falls))
 
 
 def _avoids_repeats(values: NDArray[np.float64]) -> bool:
-    """The birthday problem: measurements as close together as these would repeat more often."""
+    """Whether values repeat less than random draws this dense would (the birthday problem)."""
     distinct = np.unique(values)
     if len(distinct) < _DISTINCT_FROM * len(values):
         return False
@@ -95,7 +102,7 @@ def _avoids_repeats(values: NDArray[np.float64]) -> bool:
 
 
 def _is_evenly_spread(values: NDArray[np.float64]) -> bool:
-    """Whether there are many different values, which crowd nowhere as measurements do."""
+    """Whether many distinct values are about uniformly spread, as measurements seldom are."""
     if len(np.unique(values)) < max(_FEWEST_NUMBERS, len(values) / 10):
         return False
     line = np.linspace(values.min(), values.max(), len(values))
@@ -107,15 +114,37 @@ def _is_outside(other: NDArray[np.float64] | None, values: NDArray[np.float64]) 
 
 
 def _continues(other: NDArray[np.float64], values: NDArray[np.float64]) -> bool:
-    """Whether the `other` numbers go on at the same pace. A change of units changes the pace."""
+    """Whether `other` is about as dense as `values`. A change of units would change that."""
     pace = np.ptp(other) / len(other) / (np.ptp(values) / len(values))
     return bool(2 / 3 < pace < 3 / 2)
 
 
-def row_ids(ids: pa.Array | pa.ChunkedArray | None, rows: int) -> pa.Array:
-    """0, 1, 2 … or the rows' own ids.
+def domain_names(column: Column) -> pa.Array:
+    """Read a column as each row's domain name.
 
-    A row whose id is missing or shared is called "row 7", which no one takes for an id.
+    Spellings that would be one category, such as "Oslo" and "OSLO ", are one domain, which is
+    named as its first row spells it. A row without a domain is refused.
+    """
+    if not column.is_flat:
+        raise column.refusal(0, "a domain must be named by one number or one text")
+    # In a format with a null of its own, "NA" is a name, such as North America's.
+    missing = ("", "nan") if column.has_nulls else MISSING_MARKS
+    spellings = blanked(column.distinct.dictionary, missing)
+    if spellings.null_count:
+        row = pc.index(spellings.is_null().take(column.distinct.indices), True).as_py()
+        cell = str(column.cells[row].as_py() or "").strip()
+        cause = f' ("{cell}" marks a missing value)' if cell else ""
+        raise column.refusal(row, f"the domain is missing{cause}: name it, or remove the row")
+    keys = category_keys(spellings)
+    where = f'{column.table}, column "{column.name}"'
+    check_count(where, len(keys.unique()), MOST_DOMAINS, "domains")
+    return spellings.take(pc.index_in(keys, keys)).take(column.distinct.indices)
+
+
+def row_ids(ids: pa.Array | pa.ChunkedArray | None, rows: int) -> pa.Array:
+    """Return a unique id for each row: its own, or 0, 1, 2 … if the table has none.
+
+    A row whose id is missing or repeated is called "row 7", which cannot be mistaken for an id.
     """
     if ids is None:
         return pa.array(np.arange(rows))
@@ -126,7 +155,7 @@ def row_ids(ids: pa.Array | pa.ChunkedArray | None, rows: int) -> pa.Array:
 
 
 class RowIds:
-    """Finds a row by its id, even as a spreadsheet rewrites it: 007 as 7, or in another case."""
+    """An index of rows by id, which tolerates a spreadsheet's changes, such as 007 to 7."""
 
     def __init__(self, ids: pa.Array | None, rows: int) -> None:
         self.texts = [str(each).strip() for each in row_ids(ids, rows).to_pylist()]
@@ -134,11 +163,13 @@ class RowIds:
         self._near: dict[object, list[int]] = collections.defaultdict(list)
 
     def find(self, given: object) -> int | None:
+        """Return the index of the row with the `given` id, or None unless exactly one has it."""
         text = "" if given is None else str(given).strip()
         for spelling in (text, text.removeprefix("'")):
             if spelling in self._exact:
                 return self._exact[spelling]
-        for row, each in enumerate([] if self._near else self.texts):
-            self._near[label_key(each)].append(row)
+        if not self._near:
+            for row, each in enumerate(self.texts):
+                self._near[label_key(each)].append(row)
         rows = self._near.get(label_key(text), [])
         return rows[0] if len(rows) == 1 else None

@@ -1,4 +1,4 @@
-"""A folder or archive of image files as a domain, with its subfolders as the classes."""
+"""Read a folder or an archive of image files, whose subfolders are the classes."""
 
 import collections
 import os
@@ -19,7 +19,7 @@ _SAMPLE_IMAGES = 200
 
 
 def find_image_folder(root: Path, name: str) -> Path | None:
-    """The folder of this `name` up to three levels under `root`, or else in an archive there."""
+    """Find the folder called `name` up to three levels under `root`, or in an archive there."""
     folders = (path for depth in range(3) for path in sorted(root.glob("*/" * depth + name)))
     if found := next((path for path in folders if path.is_dir()), None):
         return found
@@ -34,7 +34,7 @@ def find_image_folder(root: Path, name: str) -> Path | None:
 
 
 def images_among(path: Path, files: Listing) -> Listing:
-    """The image files. In an archive, their paths start at the first folder with two things."""
+    """Keep the image files. In an archive, strip the folders that all their paths start with."""
     images = [file for file in files if is_image(file)]
     if not images:
         raise InputError(f"{path} holds no table, and no images ({', '.join(IMAGE_SUFFIXES)})")
@@ -45,7 +45,7 @@ def images_among(path: Path, files: Listing) -> Listing:
 
 
 def _labels(name: str, files: Sequence[PurePosixPath], needed: bool) -> pa.Array | None:
-    """Each file's label: its first folder in which the paths differ, or null without one."""
+    """Label each file by the first folder in which the paths differ, or null if it has none."""
     top = os.path.commonpath([file.parent for file in files])
     folders = [file.relative_to(top).parts[:-1] for file in files]
     inner = {parts[:2] for parts in folders if len(parts) > 1}
@@ -63,7 +63,7 @@ def _labels(name: str, files: Sequence[PurePosixPath], needed: bool) -> pa.Array
 
 
 def commonest_classes(path: Path, count: int) -> list[str]:
-    """The names of the `count` class folders with the most images. Ties go by name."""
+    """Return the names of the `count` class folders with the most images. Ties go by name."""
     sizes = collections.Counter(file.parent.name for file in images_among(path, listing(path)))
     return [name for name, _ in sizes.most_common(count)]
 
@@ -71,17 +71,18 @@ def commonest_classes(path: Path, count: int) -> list[str]:
 def read_image_folder(
     path: Path, found: Listing, request: Request, classes: Collection[str] = ()
 ) -> Iterator[Rows]:
-    """The images as domains, in batches. With `classes`, only those folders' images."""
+    """Yield the images `found` at `path`, undecoded. With `classes`, read only those folders."""
     name = path.resolve().name
     images, others = images_among(path, found), sum(not is_image(file) for file in found)
     files = [file for file in images if not classes or file.parent.name in classes]
     if lacking := sorted({*classes} - {file.parent.name for file in files}):
         raise InputError(f"{path} has no images of {listed(lacking)}: download it again")
     labels = _labels(name, files, request.needs_labels)
-    notes = (f"{name}: files that are no images are left out: {others:,}",) * bool(others)
+    notes = (f"{name}: files that are no images are left out: {others:,}",) if others else ()
 
     def some(chosen: Sequence[PurePosixPath]) -> Files:
-        return Files(tuple(map(str, chosen)), tuple(images[file].read for file in chosen))
+        readers = tuple(images[file].read for file in chosen)
+        return Files(paths=tuple(map(str, chosen)), readers=readers)
 
     windows = request.windows or deep_windows(
         name, some(files[:: 1 + len(files) // _SAMPLE_IMAGES])
@@ -90,4 +91,12 @@ def read_image_folder(
     for start in range(0, len(files), size):
         part, known = some(files[start : start + size]), labels and labels[start : start + size]
         ids = pa.array(part.paths)
-        yield Rows(name, part.hashes(), known, ids, notes=notes, files=part, windows=windows)
+        yield Rows(
+            name=name,
+            x=part.hashes(),
+            labels=known,
+            ids=ids,
+            notes=notes,
+            files=part,
+            windows=windows,
+        )

@@ -12,23 +12,24 @@ from numpy.typing import NDArray
 
 from raydal.data.columns import INTEGER, Column, all_match, as_integers
 from raydal.data.limits import FEWEST_ROWS_A_VALUE, MOST_CLASSES
-from raydal.data.numbers import GAPS, SPREADSHEET_ERRORS, blanked, normalised, parse
+from raydal.data.numbers import MISSING_MARKS, SPREADSHEET_ERRORS, blanked, normalised, parse
 from raydal.errors import listed
 
 FORMULA = r"^'*[=+\-@\t\r]"
-"""Text that a spreadsheet would run. In a CSV, raydal writes one more apostrophe before it."""
+"""The regular expression for text that a spreadsheet would run as a formula. In a CSV file, raydal
+writes one more apostrophe before such text."""
 
 _GUARDED = f"^'({FORMULA[1:]})"
 _NO_LABEL_IN_FRAMES = ("", "?", "nan", "<NA>", *map(str.upper, SPREADSHEET_ERRORS))
-_NO_LABEL = (*_NO_LABEL_IN_FRAMES, *GAPS, *map(str.upper, GAPS), "NaN", "Null")
-"""In these letter cases alone: "Na" is sodium."""
+_NO_LABEL = (*_NO_LABEL_IN_FRAMES, *MISSING_MARKS, *map(str.upper, MISSING_MARKS), "NaN", "Null")
+"""The texts that mark a missing label in a text file. Letter case matters: "Na" is sodium."""
 _DECIMAL = r"^-?(0|[1-9]\d*)?([.,]\d+([eE][-+]\d+)?)?$"
 _INNER_CAPITAL = re.compile("[a-z][A-Z]")
-_LONGEST_SYMBOL, _SLIPS_UP_TO = 2, 0.02
+_LONGEST_SYMBOL, _TYPOS_UP_TO = 2, 0.02
 
 
 def labels_of(column: Column) -> pa.Array:
-    """One label a row, with null for none. Labels such as 3.0 become integers."""
+    """Read a column as labels, with null for a missing one. Labels such as 3.0 become integers."""
     labels = _from_text(column) if column.is_string else column.cells.combine_chunks()
     if pa.types.is_floating(labels.type):
         labels = labels.cast(pa.float64())
@@ -47,7 +48,7 @@ def labels_of(column: Column) -> pa.Array:
 
 
 def label_texts(column: Column) -> pa.Array:
-    """The cells as trimmed text, without the apostrophe that guards a `FORMULA` in a file."""
+    """Return the cells as trimmed text, without the apostrophe that guards a `FORMULA`."""
     cells = normalised(blanked(column.cells.combine_chunks(), ("",)), "NFC")
     return cells if column.has_nulls else pc.replace_substring_regex(cells, _GUARDED, r"\1")
 
@@ -67,6 +68,7 @@ def _from_text(column: Column) -> pa.Array:
 
 
 def is_continuous(column: Column) -> bool:
+    """Whether a column cannot be classes, because it holds fractions, lists or bytes."""
     kind = column.cells.type
     if pa.types.is_nested(kind) or pa.types.is_binary(kind):
         return True
@@ -74,6 +76,7 @@ def is_continuous(column: Column) -> bool:
 
 
 def holds_classes(column: Column) -> bool:
+    """Whether a column looks like classes: two or more values, each in two rows on average."""
     if is_continuous(column):
         return False
     labels = labels_of(column).drop_null()
@@ -81,7 +84,7 @@ def holds_classes(column: Column) -> bool:
 
 
 def label_key(label: object) -> str | Decimal:
-    """A label normalised for comparison: "Cat." is "cat", and "+1" is 1.0 and true."""
+    """Normalise a label for comparison: "Cat." equals "cat", and "+1" equals 1.0 and true."""
     text = " ".join(unicodedata.normalize("NFKC", str(label)).split()).casefold()
     text = re.sub(_GUARDED, r"\1", text.removesuffix(".") or text)
     text = {"true": "1", "false": "0"}.get(text, text)
@@ -89,7 +92,7 @@ def label_key(label: object) -> str | Decimal:
 
 
 def codes(labels: pa.Array, classes: pa.Array) -> NDArray[np.int64]:
-    """Each label's place in `classes`: -1 for none, len(classes) for a label that is not there."""
+    """Return each label's index in `classes`: -1 if missing, len(classes) if not among them."""
     exact = {str(label): place for place, label in enumerate(classes.to_pylist())}
     near = {label_key(label): place for label, place in exact.items()}
     coded = labels.dictionary_encode()
@@ -100,17 +103,18 @@ def codes(labels: pa.Array, classes: pa.Array) -> NDArray[np.int64]:
 
 
 def named_if_common(labels: pa.Array) -> str:
-    """Those of the labels that a run may quote, in brackets. A rare one may be someone's own."""
+    """List the common labels in brackets, for a message. A rare label may identify a person."""
     counts = labels.value_counts().to_pylist()
     common = [each["values"] for each in counts if each["counts"] >= FEWEST_ROWS_A_VALUE]
     return f" ({listed(common)})" if common else ""
 
 
 def in_one_spelling(labels: pa.Array) -> pa.Array:
-    """The labels, with "yes", "Yes" and "YES." all in the commonest of their spellings.
+    """Replace variants of a label, such as "yes", "Yes" and "YES.", with the commonest one.
 
-    In a symbol of one or two letters, as in the genotypes AA and Aa, the case may be the class.
-    So those are joined only if one is very rare, or if longer labels vary in the same way.
+    In a symbol of one or two letters, as in the genotypes AA and Aa, the letter case may tell
+    classes apart. Such symbols are joined only if one is very rare, or if longer labels vary in the
+    same way.
     """
     if labels.type != pa.string() or len(distinct := labels.unique()) > 10 * MOST_CLASSES:
         return labels
@@ -128,7 +132,7 @@ def in_one_spelling(labels: pa.Array) -> pa.Array:
         label: first
         for first, *others in spellings.values()
         for label in others
-        if careless or counts[label] <= _SLIPS_UP_TO * counts[first]
+        if careless or counts[label] <= _TYPOS_UP_TO * counts[first]
     }
     joined = pa.array([usual.get(label, label) for label in distinct.to_pylist()], pa.string())
     return joined.take(pc.index_in(labels, distinct))

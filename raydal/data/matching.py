@@ -1,7 +1,11 @@
-"""Match a table's columns with a reference table's, and find its label, id and group columns."""
+"""Match one table's columns with another's, and find the columns that have roles.
+
+`match_columns` holds the rule: by name where most names agree, and otherwise by position.
+`counterparts` applies it to raw columns, and `paired_columns` to typed tables.
+"""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 from raydal.data.columns import Column
@@ -20,11 +24,19 @@ from raydal.data.rows import Rows
 from raydal.errors import InputError, listed
 
 Matches = list[int | None]
-"""For each column, the position of its counterpart in the reference table."""
+"""For each column, the position of its counterpart in another table, or None."""
 
 
-def places(wanted: Iterable[str], names: Sequence[str]) -> list[int | None]:
-    """`find` for many names."""
+Match = Literal["name", "place"] | None
+"""How two tables' columns were matched: by name, by position, or not at all."""
+
+
+def places(wanted: Iterable[str], names: Sequence[str]) -> Matches:
+    """Return the index in `names` of each `wanted` name, or None where there is none.
+
+    A name without an exact match gets the only name with the same `key`, unless another wanted name
+    matches that one exactly.
+    """
     exact = {name: index for index, name in enumerate(names)}
     near: dict[str, int | None] = {}
     for index, name in enumerate(names):
@@ -37,73 +49,118 @@ def places(wanted: Iterable[str], names: Sequence[str]) -> list[int | None]:
     ]
 
 
-def match_by_name(wanted: Sequence[str], names: Sequence[str]) -> list[int | None] | None:
-    """The `places`, if most of the shorter list's names match, so that the tables go by name."""
-    found = places(wanted, names)
-    matching = sum(place is not None for place in found)
-    return found if 2 * matching > min(len(wanted), len(names)) else None
+def match_columns(
+    names: Sequence[str],
+    others: Sequence[str],
+    *,
+    by_name: bool,
+    by_position: Callable[[], Sequence[int] | None],
+) -> tuple[Matches, Match]:
+    """Find each of the `names` among the `others`, and say how the two tables were matched.
 
+    Columns are matched by name if over half of the shorter list's names occur in both lists.
+    Otherwise they are matched by position, unless that would part two columns of the same name.
 
-def in_other_places(names: Sequence[str], others: Sequence[str]) -> bool:
-    """Whether a name that both have forbids pairing the columns by place."""
-    return any(at not in (None, index) for index, at in enumerate(places(names, others)))
+    Parameters
+    ----------
+    names, others
+        The column names of the two tables.
+    by_name
+        Whether the names mean anything. Those of a table without a header are only numbers.
+    by_position
+        Returns the position in `others` of each column, or None if the tables' shapes or types
+        rule out a match by position. It is called only if the names do not match.
+    """
+    if by_name:
+        found = places(names, others)
+        if 2 * sum(at is not None for at in found) > min(len(names), len(others)):
+            return found, "name"
+    if (positions := by_position()) is not None:
+        namesakes = places(names, [others[at] for at in positions]) if by_name else []
+        if all(at in (None, index) for index, at in enumerate(namesakes)):
+            return list(positions), "place"
+    return [None] * len(names), None
 
 
 def counterparts(columns: Sequence[Column], named: bool, like: Layout | None) -> Matches:
-    """Match by name if most names match, or else by position, with or without label and ids."""
-    names, none = [column.name for column in columns], [None] * len(columns)
+    """Match raw columns with the reference table `like`. `named` says if they have a header."""
     if like is None:
-        return list(none)
-    by_names, theirs = named and like.named, like.names
-    if by_names and (found := match_by_name(names, theirs)):
-        return found
+        return [None] * len(columns)
+    names = [column.name for column in columns]
     # A frame with pandas' default names in another order has the names of one without a header.
-    if named != like.named and set(like.features) <= set(names) <= set(theirs):
-        return places(names, theirs)
+    reordered = named != like.named and set(like.features) <= set(names) <= set(like.names)
+    return match_columns(
+        names,
+        like.names,
+        by_name=(named and like.named) or reordered,
+        by_position=lambda: _positions_in(like, columns),
+    )[0]
+
+
+def _positions_in(like: Layout, columns: Sequence[Column]) -> list[int] | None:
+    """Line the columns up with a reference table, whose non-feature columns they may lack."""
 
     def fits(column: Column, match: int) -> bool:
-        if match in label:
+        if match in label or match in domain:
             return not is_continuous(column)
         if match in unused:
-            return len(theirs) == len(names) or not (is_continuous(column) or holds_classes(column))
+            same_width = len(kinds) == len(columns)
+            return same_width or not (is_continuous(column) or holds_classes(column))
         return column is not columns[0] or not counts_rows(column)
 
-    label = {at for at, column in enumerate(like.columns) if column.kind == "label"}
-    unused = {at for at, column in enumerate(like.columns) if column.kind not in FEATURE_KINDS}
-    for absent in (set(), label, unused - label, unused):
-        kept = [index for index in range(len(theirs)) if index not in absent]
-        if len(kept) == len(names) and all(map(fits, columns, kept)):
-            clash = by_names and in_other_places(names, [theirs[index] for index in kept])
-            return list(none if clash else kept)
-    return list(none)
-
-
-Match = Literal["name", "place"] | None
-"""How the target's columns were paired with the source's, if they were."""
+    kinds = dict(enumerate(column.kind for column in like.columns))
+    label, domain = ({at for at in kinds if kinds[at] == role} for role in ("label", "domain"))
+    unused = {at for at in kinds if kinds[at] not in FEATURE_KINDS} - domain
+    choices = [set(), label, unused - label, unused]
+    for absent in choices + [each | domain for each in choices]:
+        kept = [at for at in kinds if at not in absent]
+        if len(kept) == len(columns) and all(map(fits, columns, kept)):
+            return kept
+    return None
 
 
 def paired_columns(source: Rows, target: Rows) -> tuple[dict[int, int], Match]:
-    """For columns of the source, their places in the target."""
+    """Map the indices of the source's features to the target's, and say how they matched."""
     # pandas' default names count as no header, and may still come in another order.
     same_names = source.layout and target.layout and set(source.names) == set(target.names)
-    if (source.named and target.named) or (same_names and source.named != target.named):
-        if found := match_by_name(source.names, target.names):
-            return {ours: theirs for ours, theirs in enumerate(found) if theirs is not None}, "name"
-        if in_other_places(source.names, target.names):
-            return {}, None
-    if source.kinds != target.kinds:
-        return {}, None
-    return {place: place for place in range(len(source.names))}, "place"
+    reordered = bool(same_names) and source.named != target.named
+    found, match = match_columns(
+        source.names,
+        target.names,
+        by_name=(source.named and target.named) or reordered,
+        by_position=lambda: range(len(source.names)) if source.kinds == target.kinds else None,
+    )
+    return {ours: theirs for ours, theirs in enumerate(found) if theirs is not None}, match
+
+
+def model_columns(
+    domain: Rows, names: Sequence[str], positions: Sequence[int], *, width: int, named: bool
+) -> Sequence[int | None]:
+    """Find the columns that a model reads. A model needs all of them, so a majority is no match.
+
+    The model's training table had `width` columns, with those of these `names` at these
+    `positions`. `named` says whether that table had a header.
+    """
+    same_width = len(domain.names) == width
+    if domain.named and (named or (same_width and set(names) <= set(domain.names))):
+        return places(names, domain.names)
+    if not same_width:
+        raise InputError(
+            f"{domain.name} has {domain.width:,} columns, and the model reads {width:,}"
+        )
+    return positions
 
 
 def same_columns(reference: Rows, domain: Rows) -> list[int]:
-    """The place in `domain` of each of the `reference`'s columns. It must have no others."""
+    """Return the index in `domain` of each feature of `reference`, or refuse if they differ."""
     pairs, match = paired_columns(reference, domain)
     named, widths = reference.named and domain.named, (len(reference.names), len(domain.names))
     if widths == (len(pairs), len(pairs)) and (match == "name" or not named):
         return list(pairs.values())
     if named:
-        cause = ", and ".join(filter(None, [_lack(domain, reference), _lack(reference, domain)]))
+        cause = ", and ".join(
+            filter(None, [_lacking_names(domain, reference), _lacking_names(reference, domain)])
+        )
     elif widths[0] == widths[1]:
         at = next(at for at, kind in enumerate(domain.kinds) if kind != reference.kinds[at])
         cause = (
@@ -117,7 +174,8 @@ def same_columns(reference: Rows, domain: Rows) -> list[int]:
     )
 
 
-def _lack(domain: Rows, other: Rows) -> str | None:
+def _lacking_names(domain: Rows, other: Rows) -> str | None:
+    """Describe the columns of `other` that `domain` lacks, for a message."""
     found = zip(other.names, places(other.names, domain.names), strict=True)
     absent = [name for name, place in found if place is None]
     return f"{domain.name} lacks {listed(absent)}" if absent else None
@@ -131,7 +189,11 @@ def role_columns(
     request: Request,
     notes: list[str],
 ) -> dict[Kind, int]:
-    """The positions of the label, id and group columns that it has."""
+    """Return the positions of a table's label, id, domain and group columns, where it has them.
+
+    A column gets a role if the `request` names it, if its counterpart in the reference table has
+    the role, or if its name is the usual one. A guessed label is reported in `notes`.
+    """
     names, like = [column.name for column in columns], request.like
     overruled = request.overrides(names)
     kinds = [like.columns[at].kind if like and at is not None else None for at in matches]
@@ -142,9 +204,15 @@ def role_columns(
             return None
         return kinds.index(kind) if at is None and kind in kinds and not (given and named) else at
 
+    domain = named_or_matched("domain", request.domain, "") if request.domain else None
+    label = _label_column(table, columns, named, kinds, request, notes, domain)
+    row_id = named_or_matched("id", request.id, "id")
+    if domain is not None and domain == label:
+        raise InputError(f'the column "{names[domain]}" is given to both --label and --domain')
     found: dict[Kind, int | None] = {
-        "label": _label_column(table, columns, named, kinds, request, notes),
-        "id": named_or_matched("id", request.id, "id"),
+        "label": label,
+        "id": None if row_id == domain else row_id,
+        "domain": domain,
         "group": named_or_matched("group", request.group, "") if request.group else None,
     }
     return {kind: at for kind, at in found.items() if at is not None and at not in overruled}
@@ -157,8 +225,13 @@ def _label_column(
     kinds: Sequence[Kind | None],
     request: Request,
     notes: list[str],
+    domain: int | None,
 ) -> int | None:
-    """A target's is sought too, or it would be trained on. `kinds` are the counterparts'."""
+    """Find the label column. A target's must be found too, or it would become a feature.
+
+    `kinds` are those of the columns' counterparts in the reference table. `domain` is the position
+    of the domain column, which is never guessed to be the label.
+    """
     names, like, given = [column.name for column in columns], request.like, request.label
     number = int(given or 0) if re.fullmatch(r"-?\d+", given or "") else None
     if given in names and (named or not like):
@@ -167,7 +240,7 @@ def _label_column(
         if name and named and (index := find(name, names)) is not None:
             return index
     # A column called "label" is a feature if the reference's is, or if another one was asked for.
-    if named and (index := find("label", names)) is not None:
+    if named and (index := find("label", names)) is not None and index != domain:
         unasked = request.width is not None or given is None
         if kinds[index] not in FEATURE_KINDS and (kinds[index] or unasked):
             return index
@@ -183,7 +256,7 @@ def _label_column(
         possible = {find(name, names) for name in LABEL_NAMES} if named else {0, len(names) - 1}
         if like and not named and "label" in (like.columns[0].kind, like.columns[-1].kind):
             possible = {0 if like.columns[0].kind == "label" else len(names) - 1}
-        possible = (possible if at is None else {at}) - set(request.overrides(names))
+        possible = (possible if at is None else {at}) - {*request.overrides(names), domain}
         guesses = sorted(i for i in possible if i is not None and holds_classes(columns[i]))
     if len(guesses) > 1:
         raise either_label(table, [names[index] for index in guesses])
@@ -192,5 +265,6 @@ def _label_column(
 
 
 def either_label(table: str, names: Sequence[str]) -> InputError:
+    """Make the error for a table in which any of several columns may be the label."""
     choice = " or ".join(f'"{name}"' for name in names)
     return InputError(f"{table}: the labels may be column {choice}: say which with --label")

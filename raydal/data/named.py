@@ -1,6 +1,7 @@
-"""Data sets known by name, kept in torchvision's layout.
+"""Find, download and parse the data sets that are known by name, such as "mnist".
 
-torchvision's own classes unpack in place, which a read-only folder does not allow.
+The files are kept in torchvision's layout. torchvision's own classes are not used, because they
+unpack in place, which a read-only folder does not allow.
 """
 
 import io
@@ -23,7 +24,7 @@ from raydal.errors import InputError
 Arrays = tuple[NDArray[Any], NDArray[Any]]
 """Images and their labels."""
 ImageFolder = tuple[Path, Sequence[str]]
-"""Where the class folders are, and which of them to read if not all."""
+"""The folder that holds the class folders, and the classes to read. No classes means all."""
 
 MNIST_SITE = "https://ossci-datasets.s3.amazonaws.com/mnist/"
 USPS_SITE = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/multiclass/"
@@ -42,16 +43,17 @@ _USPS_ROWS = {"usps": 7291, "usps.t": 2007}
 
 
 def cache_folder() -> Path:
+    """Return raydal's folder in the user's cache."""
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "raydal").expanduser()
 
 
 def data_folder(given: str | os.PathLike[str] | None) -> Path:
-    """`given`, else `RAYDAL_DATA`, else raydal's folder in the user's cache."""
+    """Return the folder of the named data sets: `given`, else `RAYDAL_DATA`, else the cache."""
     return Path(given or os.environ.get("RAYDAL_DATA") or cache_folder()).expanduser()
 
 
 def _locate(names: Sequence[str], folders: Sequence[Path], site: str) -> list[Path]:
-    """Each file, packed or unpacked, in any of the folders. The first folder gets downloads."""
+    """Find each file, compressed or not, in the `folders`, or download it into the first one."""
 
     def find(name: str) -> Path | None:
         paths = (folder / form for folder in folders for form in (Path(name).stem, name))
@@ -84,6 +86,7 @@ def _parse(path: Path, parser: Callable[[bytes], Any]) -> Any:
 
 
 def _idx(content: bytes) -> NDArray[np.uint8]:
+    """Parse an array of bytes in the IDX format, in which MNIST is published."""
     zero, kind, axes = struct.unpack_from(">HBB", content)
     shape = struct.unpack_from(f">{axes}I", content, 4)
     values = np.frombuffer(content, np.uint8, offset=4 + 4 * axes)
@@ -100,7 +103,7 @@ def _mnist(parts: Sequence[str], folder: Path) -> Arrays:
 
 
 def _colored_mnist(channel: int, folder: Path) -> Arrays:
-    """One half of MNIST's training part, drawn in one of two channels."""
+    """Draw one half of MNIST's training images in one of two channels."""
     images, labels = (np.array_split(array, 2)[channel] for array in _mnist(["train"], folder))
     colored = np.zeros((len(images), 2, *images.shape[1:]), np.uint8)
     colored[:, channel] = images
@@ -108,7 +111,7 @@ def _colored_mnist(channel: int, folder: Path) -> Arrays:
 
 
 def _libsvm_digits(rows: int, content: bytes) -> Arrays:
-    """USPS as LIBSVM ships it: grey values from -1 to 1, and labels from 1 to 10."""
+    """Parse USPS as LIBSVM publishes it: grey values from -1 to 1, and labels from 1 to 10."""
     from sklearn.datasets import load_svmlight_file  # slow to import
 
     x, y = load_svmlight_file(io.BytesIO(content), n_features=256, zero_based=False)
@@ -131,7 +134,7 @@ def _usps(parts: Sequence[str], folder: Path) -> Arrays:
 
 
 def _cropped_digits(content: bytes) -> Arrays:
-    """SVHN's images are (height, width, channels, rows), and its label 10 is the digit 0."""
+    """Parse SVHN, whose images are (height, width, channels, rows) and whose label 10 is 0."""
     import scipy.io  # slow to import
 
     try:
@@ -157,7 +160,7 @@ def _image_folder(name: str, domain: str, folder: Path) -> ImageFolder:
 
 
 def _domainnet_10(domain: str, folder: Path) -> ImageFolder:
-    """The classes with the most real photos. QuickDraw has equally many drawings of each."""
+    """Keep the ten classes with the most real photos, since QuickDraw's classes are all equal."""
     (path, _), (real, _) = (_image_folder("DomainNet", each, folder) for each in (domain, "real"))
     return path, commonest_classes(real, 10)
 
@@ -183,6 +186,7 @@ NAMED: dict[str, Callable[[Path], Arrays]] = {
     "colored-mnist:red": partial(_colored_mnist, 0),
     "colored-mnist:green": partial(_colored_mnist, 1),
 }
+"""For each data set of arrays, the function that loads it from the data folder."""
 _PACS = ("photo", "art_painting", "cartoon", "sketch")
 _DOMAINNET = ("real", "quickdraw", "clipart", "infograph", "painting", "sketch")
 NAMED_IMAGE_FOLDERS: dict[str, Callable[[Path], ImageFolder]] = {
@@ -191,10 +195,11 @@ NAMED_IMAGE_FOLDERS: dict[str, Callable[[Path], ImageFolder]] = {
     **{f"domainnet:{domain}": partial(_image_folder, "DomainNet", domain) for domain in _DOMAINNET},
     **{f"domainnet-10:{domain}": partial(_domainnet_10, domain) for domain in _DOMAINNET},
 }
+"""For each data set of image files, the function that finds it in the data folder."""
 
 
 def located(given: str, home: Path) -> str:
-    """A data set's name as it is, or a path that starts at `home`."""
+    """Resolve a relative path against the folder `home`. A data set's name is returned as it is."""
     return (
         given if given in (*NAMED, *NAMED_IMAGE_FOLDERS) else str(home / Path(given).expanduser())
     )

@@ -1,4 +1,7 @@
-"""Parse text cells as numbers: decimal commas, thousands separators, signs and units."""
+"""Parse text as numbers, durations or lists of numbers, and find codes for missing numbers.
+
+Numbers may have decimal commas, thousands separators, accountants' signs and units.
+"""
 
 import itertools
 import re
@@ -12,20 +15,23 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Mark = Literal[".", ","]
+"""A decimal mark."""
 
-GAPS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?")
+MISSING_MARKS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?")
+"""The texts that mark a missing value in any column, in lower case."""
 SPREADSHEET_ERRORS = (
     *("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#n/a"),
     *("#spill!", "#calc!", "#error!"),
 )
-GAPS_AMONG_NUMBERS = (
-    *GAPS,
+_MISSING_AMONG_NUMBERS = (
+    *MISSING_MARKS,
     *SPREADSHEET_ERRORS,
     *("none", "missing", "-", "--", "–", "—", ".", "\\n", "n.a.", "-nan"),
     *("unknown", "unk", "not known", "not available", "not recorded", "n.d.", "nat"),
 )
+"""The texts that mark a missing number or date. Among categories, "none" or "-" may be a value."""
 
-_OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
+_OTHER_MARK: dict[Mark, Mark] = {".": ",", ",": "."}
 _RESPELLINGS = [
     ("[−–]", "-"),
     (r"^\((.*\d.*)\)$", r"-\1"),
@@ -35,6 +41,8 @@ _RESPELLINGS = [
     (r"^(?i:true|yes)$", "1"),
     (r"^(?i:false|no)$", "0"),
 ]
+"""Rewrite signs, spaces between thousands and truth values. The rule for spaces comes twice,
+because its matches overlap in 1 234 567."""
 _MULTIPLES = [(r"(\d) ?[kK]$", r"\1e3"), (r"(\d) ?M$", r"\1e6"), (r"(\d)( B| ?bn)$", r"\1e9")]
 _SYMBOL = "[%$€£¥°]"
 _WITH_UNIT = (
@@ -44,24 +52,26 @@ _WITH_UNIT = (
 
 
 class Parsed(NamedTuple):
+    """Cells that were parsed as numbers, and what was found out about their spelling."""
+
     numbers: pa.Array
-    """Null where a cell is missing, or is no number."""
+    """The values, with null for a cell that is missing or is not a number."""
     unit: str = ""
-    """What was taken off the numbers, such as "kg"."""
+    """The unit that was stripped from the numbers, such as "kg"."""
     multiple: bool = False
     """Whether a suffix, such as K or M, was read as a power of ten."""
     doubtful: str | None = None
-    """A cell whose comma may mark either decimals or thousands."""
+    """The first cell whose comma may mark either decimals or thousands, if nothing settles it."""
 
 
-def blanked(cells: pa.Array, gaps: tuple[str, ...] = GAPS_AMONG_NUMBERS) -> pa.Array:
-    """Trimmed text, with null for the `gaps` in any letter case."""
+def blanked(cells: pa.Array, missing: tuple[str, ...] = _MISSING_AMONG_NUMBERS) -> pa.Array:
+    """Trim the cells as text, and replace the `missing` marks, in any letter case, with null."""
     cells = pc.utf8_trim(pc.utf8_trim_whitespace(cells.cast(pa.string())), "\0")
-    return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(gaps)), None, cells)
+    return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(missing)), None, cells)
 
 
 def normalised(cells: pa.Array, form: Literal["NFC", "NFKC"]) -> pa.Array:
-    """Text in a normal form of Unicode. Before version 26, Arrow's own leaves accents apart."""
+    """Apply a Unicode normal form. Before version 26, Arrow's own does not compose accents."""
     if pc.all(pc.string_is_ascii(cells)).as_py() is not False:
         return cells
     coded = cells.dictionary_encode()
@@ -70,7 +80,7 @@ def normalised(cells: pa.Array, form: Literal["NFC", "NFKC"]) -> pa.Array:
 
 
 def with_plain_digits(cells: pa.Array) -> pa.Array:
-    """Text with the digits of any script, such as ４ or ٤, as 0 to 9."""
+    """Replace the digits of any script, such as ４ or ٤, with 0 to 9."""
     cells = normalised(cells, "NFKC")
     if not pc.match_substring_regex(cells, r"[^\PN0-9]").true_count:
         return cells
@@ -83,58 +93,62 @@ def with_plain_digits(cells: pa.Array) -> pa.Array:
 
 
 def parse(cells: pa.Array, usual: Mark | None, *, multiples: bool = True) -> Parsed:
-    """The `blanked` cells as floats. `usual` is the decimal mark where they show none."""
-    bare, unit = _bare(cells, multiples)
+    """Parse `blanked` cells as floats.
+
+    `usual` is the decimal mark to assume if the cells show none. With `multiples`, the suffixes K,
+    M and bn multiply a number.
+    """
+    bare, unit = _without_units(cells, multiples)
     mark = _commoner_mark(bare) or usual
     doubtful = None if mark else _first(cells, bare, rf"^{_grouped(',')}(e\d)?$")
     multiple = multiples and _first(cells, cells, "|".join(dict(_MULTIPLES))) is not None
     mark = mark or "."
-    plain = pc.replace_substring(pc.replace_substring(bare, _OTHER[mark], ""), mark, ".")
+    plain = pc.replace_substring(pc.replace_substring(bare, _OTHER_MARK[mark], ""), mark, ".")
     numbers = pc.if_else(_spelled(bare, mark), plain, None).cast(pa.float64())
     if unit == "%":
         percent = pc.match_substring_regex(cells, "[%％]")
         numbers = pc.if_else(percent, pc.divide(numbers, 100), numbers)
-    return Parsed(numbers, unit, multiple, doubtful)
+    return Parsed(numbers=numbers, unit=unit, multiple=multiple, doubtful=doubtful)
 
 
 def _first(cells: pa.Array, forms: pa.Array, pattern: str) -> str | None:
-    """The first of the `cells` whose form matches."""
+    """Return the first of the `cells` whose entry in `forms` matches the `pattern`."""
     found = cells.filter(pc.match_substring_regex(forms, pattern))
     return str(found[0]) if len(found) else None
 
 
 def decimal_mark(cells: pa.Array) -> Mark | None:
-    """The decimal mark that more of the cells use, or None for a tie."""
-    return _commoner_mark(_bare(cells)[0])
+    """Return the decimal mark that more of the cells use, or None for a tie."""
+    return _commoner_mark(_without_units(cells)[0])
 
 
 def look_like_numbers(cells: pa.Array) -> pa.Array:
-    """A mask of the cells that are numbers, with either decimal mark and any unit."""
-    bare = _bare(cells, any_unit=True)[0]
+    """Return a mask of the cells that are numbers, with either decimal mark and any unit."""
+    bare = _without_units(cells, any_unit=True)[0]
     return pc.or_(_spelled(bare, "."), _spelled(bare, ",")).fill_null(False)
 
 
 def _grouped(mark: Mark) -> str:
-    """The pattern of a whole number with `mark` between its thousands."""
+    """Return the regular expression for an integer with `mark` between its thousands."""
     return rf"[-+]?[1-9]\d{{0,2}}(\d{{0,2}}{re.escape(mark)}\d{{2,3}})*{re.escape(mark)}\d{{3}}"
 
 
 def _spelled(cells: pa.Array, mark: Mark) -> pa.Array:
-    """A mask of the cells that are numbers if `mark` is the decimal mark."""
+    """Return a mask of the cells that are numbers if `mark` is the decimal mark."""
     point = re.escape(mark)
-    digits = rf"[-+]?(\d+{point}?\d*|{point}\d+)|{_grouped(_OTHER[mark])}({point}\d*)?"
+    digits = rf"[-+]?(\d+{point}?\d*|{point}\d+)|{_grouped(_OTHER_MARK[mark])}({point}\d*)?"
     return pc.match_substring_regex(cells, rf"^(({digits})([eE][-+]?\d+)?|[-+]?(?i:inf|infinity))$")
 
 
-def _bare(
+def _without_units(
     cells: pa.Array, multiples: bool = True, *, any_unit: bool = False
 ) -> tuple[pa.Array, str]:
-    """The cells with plain signs and digits, and their common unit.
+    """Return the cells with plain signs and digits and without their common unit, and that unit.
 
-    A word on only some of the numbers may change their size, so it is no common unit.
+    A word that follows only some of the numbers may change their scale, so it is not stripped.
     """
     cells = with_plain_digits(cells)
-    for pattern, replacement in _MULTIPLES * multiples + _RESPELLINGS:
+    for pattern, replacement in _MULTIPLES + _RESPELLINGS if multiples else _RESPELLINGS:
         cells = pc.replace_substring_regex(cells, pattern, replacement)
     parts = pc.extract_regex(cells, _WITH_UNIT)
     sign, before, number, after = (pc.struct_field(parts, index) for index in range(4))
@@ -147,12 +161,12 @@ def _bare(
 
 
 def _commoner_mark(bare: pa.Array) -> Mark | None:
-    point, comma = (_spelled(bare, mark).true_count for mark in _OTHER)
+    point, comma = (_spelled(bare, mark).true_count for mark in _OTHER_MARK)
     return None if point == comma else "." if point > comma else ","
 
 
 OneColon = Literal["h:mm", "m:ss"]
-"""What a duration with one colon, such as 43:53, counts."""
+"""Whether a duration with one colon, such as 43:53, is hours and minutes or minutes and seconds."""
 
 _AMOUNT = r"\d+(?:\.\d+)?"
 _UNITS = {"w(?:eeks?)?": 604_800, "d(?:ays?)?": 86_400, "h(?:ours?|rs?)?": 3600}
@@ -166,7 +180,7 @@ _CLOCK = (
 
 
 def parse_durations(cells: pa.Array, one_colon: OneColon) -> NDArray[np.float64]:
-    """The seconds of each cell, and NaN for one that is no duration."""
+    """Parse durations such as 43:53:00, "1h 30m" and PT90M as seconds. Other cells give NaN."""
     parts = pc.extract_regex(cells, _CLOCK).flatten()
     days, first, second, third, fraction = (_amounts(parts[n]) for n in (0, 2, 3, 4, 5))
     negative, one = (
@@ -185,14 +199,14 @@ def parse_durations(cells: pa.Array, one_colon: OneColon) -> NDArray[np.float64]
 
 
 def one_colon_of(cells: pa.Array) -> OneColon:
-    """Minutes and seconds if longer cells have two colons, or if there are fractions."""
+    """Infer what one colon means: minutes and seconds if any cell has two colons or a fraction."""
     in_minutes = pc.match_substring_regex(cells, r":\d\d:|:\d\d\.\d").true_count
     one_colon = pc.match_substring_regex(cells, r"^-?\d+:\d\d(\.\d+)?$").true_count
     return "m:ss" if in_minutes and one_colon else "h:mm"
 
 
 def _amounts(texts: pa.Array) -> NDArray[np.float64]:
-    """0 for a part that a duration lacks, and NaN where the cell is no duration."""
+    """Convert one part of each duration to a float: 0 if absent, NaN if the cell did not parse."""
     numbers = pc.utf8_lpad(texts, 1, "0").cast(pa.float64())
     return np.asarray(numbers.to_numpy(zero_copy_only=False))
 
@@ -204,14 +218,14 @@ _WRAPPERS = [
     (r"^\(([^\[\]]*, [^\[\]]*)\)$", r"[\1]"),  # Not (6,792.50), which is an accountant's minus.
     (r"^\{([^\[\]]*)\}$", r"[\1]"),
 ]
-"""What NumPy, PyTorch, a tuple and PostgreSQL put around the numbers."""
+"""Rewrite the lists that NumPy, PyTorch, a tuple and PostgreSQL print, with square brackets."""
 _LIST = rf"^\[\s*(?:{_NUMBER})(?:[,;\s]+(?:{_NUMBER}))*[,\s]*\]$"
 SHORTENED = r"^(?:array\(|tensor\()?\[[-+\d.eE,\s]+\.\.\.[-+\d.eE,\s]+\]"
-"""A long array as NumPy prints it, with dots in place of most numbers."""
+"""The regular expression for a long array as NumPy prints it, with dots for most numbers."""
 
 
 def parse_lists(cells: pa.Array) -> pa.Array:
-    """Text as lists of floats, with null for a cell that is no such list."""
+    """Parse text such as "[0.1, 0.2]" as lists of floats. Other cells give null."""
     for pattern, replacement in _WRAPPERS:
         cells = pc.replace_substring_regex(cells, pattern, replacement)
     lists = pc.if_else(pc.match_substring_regex(cells, _LIST), cells, None)
@@ -219,19 +233,23 @@ def parse_lists(cells: pa.Array) -> pa.Array:
     return pc.split_pattern_regex(spaced, r"[,;\s]+").cast(pa.list_(pa.float64()))
 
 
-_CODE = re.compile(r"-1|-9|-?9{2,}(\.9+)?|-?9{2,}[678]|-?(7{3,}|8{3,})|-(77|88|9[78])|-32768")
+_MISSING_CODE = re.compile(
+    r"-1|-9|-?9{2,}(\.9+)?|-?9{2,}[678]|-?(7{3,}|8{3,})|-(77|88|9[78])|-32768"
+)
+"""The spellings of the numbers that surveys and instruments write for a missing value."""
 _USUAL_CODES = (-999.0, -9999.0)
-"""Codes that new rows may bring, though the rows of training had none."""
+"""Codes that are considered even if the training rows lack them, since new rows may have them."""
 _FEWEST_VALUES_OF_A_MEASURE = 10
 
 
 def number_codes(domains: Sequence[NDArray[np.float64]]) -> tuple[float, ...]:
-    """The codes for a missing value in one column, from its values in each domain.
+    """Find the codes for a missing value, such as −999, from a column's values in each domain.
 
-    A code is spelled like one, lies outside the other values in every domain, and stands apart
-    from them in one: far beyond their range, or as the only negative value of a measure.
+    A code is spelled like one, lies outside the range of the other values in every domain, and
+    stands apart from them in at least one: it is far from their range, or is the only negative
+    value.
     """
-    parts = [_peeled(values) for values in domains]
+    parts = [_without_end_codes(values) for values in domains]
     rests = [rest for rest, _ in parts if len(rest) and np.isfinite(rest).all()]
     candidates = {*_USUAL_CODES, *itertools.chain(*(codes for _, codes in parts))}
     return tuple(
@@ -243,13 +261,14 @@ def number_codes(domains: Sequence[NDArray[np.float64]]) -> tuple[float, ...]:
 
 
 def _is_spelled_as_code(value: float) -> bool:
-    return bool(_CODE.fullmatch(f"{value:.10f}".rstrip("0").rstrip(".")))
+    return bool(_MISSING_CODE.fullmatch(f"{value:.10f}".rstrip("0").rstrip(".")))
 
 
-def _peeled(values: NDArray[np.float64]) -> tuple[NDArray[np.float64], list[float]]:
-    """The sorted values without any codes at either end, and those codes.
+def _without_end_codes(values: NDArray[np.float64]) -> tuple[NDArray[np.float64], list[float]]:
+    """Split the sorted distinct values into the inner ones and the possible codes at the ends.
 
-    Where neither end is spelled like a code, the two ends stand for all values.
+    If neither end is spelled like a code, only the minimum and maximum are returned, to save a
+    sort.
     """
     ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
     if np.isnan(ends[0]) or not any(map(_is_spelled_as_code, ends)):
@@ -261,8 +280,9 @@ def _peeled(values: NDArray[np.float64]) -> tuple[NDArray[np.float64], list[floa
 
 
 def _stands_apart(code: float, rest: NDArray[np.float64]) -> bool:
+    """Whether a possible `code` is too unlike the sorted `rest` to be a true value."""
     many, spread = len(rest) >= _FEWEST_VALUES_OF_A_MEASURE, rest[-1] - rest[0]
-    if code == -1:  # It is as often a true value, beside 0 and 1 or on a scale.
+    if code == -1:  # -1 is often a true value, beside 0 and 1 or on a scale.
         return bool(many and rest[0] >= 1)
     if code < 0 <= rest[0]:
         return bool(spread)

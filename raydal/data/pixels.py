@@ -1,4 +1,9 @@
-"""From image files to arrays of pixels, and back."""
+"""Decode image files to arrays of pixels, and encode arrays as files.
+
+Scanners and microscopes write more than 8 bits a channel, and often use a small part of that range.
+Such "deep" images are mapped to 0 to 255 through a window of values. All images of a domain share
+one window, so that a brighter image stays brighter.
+"""
 
 import io
 import warnings
@@ -19,10 +24,11 @@ from raydal.data.rows import Files, Rows
 from raydal.errors import InputError
 
 LARGEST_SIDE = 64
-"""Larger image files are reduced to this, unless a setting says otherwise."""
+"""The side in pixels that larger image files are reduced to, unless a setting says otherwise."""
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _ORIENTATION, _FIRST_SIDEWAYS = 0x0112, 5
+"""The EXIF tag for the orientation, and its first value that swaps height and width."""
 
 
 @contextmanager
@@ -37,28 +43,31 @@ def _opened(name: str, content: bytes) -> Iterator[Image.Image]:
 
 
 def deep_windows(name: str, files: Files) -> tuple[Window, ...]:
-    """The window of the files that have more than 8 bits a channel, if any have."""
+    """Return the one window of the deep images among `files`, or no window if there are none."""
 
     def deep_images() -> Iterator[np.ndarray]:
         for path, content in files:
             with _opened(f"{name}/{path}", content) as file:
-                if (values := deep_values(file, content)) is not None:
+                if (values := _deep_values(file, content)) is not None:
                     yield values
 
-    return windows_of(deep_images())
+    return _windows_of(deep_images())
 
 
 def decode(
     name: str, content: bytes, least_side: int, windows: Sequence[Window] = ()
 ) -> Image.Image:
-    """The image upright, in RGB and on white. A JPEG may come reduced, for speed."""
+    """Decode an image upright, in RGB and on a white background.
+
+    For speed, a large JPEG may be reduced, but not below twice `least_side`.
+    """
     with _opened(name, content) as file:
         file.draft("RGB", (2 * least_side, 2 * least_side))
         image: Image.Image = file
-        # Of colour over the full range, the high bytes that Pillow reads are right already.
+        # For colour over the full range, the high bytes that Pillow reads are already right.
         plain_colour = file.mode.startswith("RGB") and set(windows) <= {FULL_WINDOW}
-        if not plain_colour and (values := deep_values(file, content)) is not None:
-            image = Image.fromarray(as_bytes(values, windows))
+        if not plain_colour and (values := _deep_values(file, content)) is not None:
+            image = Image.fromarray(_as_bytes(values, windows))
             image.getexif()[_ORIENTATION] = file.getexif().get(_ORIENTATION, 1)
         image = ImageOps.exif_transpose(image)
         if image.has_transparency_data:
@@ -67,8 +76,8 @@ def decode(
         return image.convert("RGB")
 
 
-def sizes(domain: Rows) -> Counter[tuple[int, int]]:
-    """How many of its files have each (height, width). It refuses a file that is no image."""
+def _sizes(domain: Rows) -> Counter[tuple[int, int]]:
+    """Count the files of each (height, width), and refuse a file that is not an image."""
     assert domain.files
     found = Counter[tuple[int, int]]()
     for path, content in domain.files:
@@ -79,10 +88,10 @@ def sizes(domain: Rows) -> Counter[tuple[int, int]]:
 
 
 def image_size(domain: Rows, side: int) -> tuple[int, ...]:
-    """The images' height and width: of files the commonest, reduced to at most `side`."""
+    """Return the images' height and width. For files, this is the usual size, capped at `side`."""
     if domain.files is None:
         return domain.x.shape[2:]
-    found = sizes(domain)
+    found = _sizes(domain)
     (usual, count), *_ = found.most_common(1)
     if 2 * count <= len(domain):
         usual = (int(np.median([max(each) for each in found.elements()])),) * 2
@@ -90,14 +99,15 @@ def image_size(domain: Rows, side: int) -> tuple[int, ...]:
 
 
 def as_pixels(domain: Rows, side: int = LARGEST_SIDE, shape: tuple[int, ...] = ()) -> Rows:
-    """Its files as bytes of one `shape`, by default their `image_size`.
+    """Decode the rows' image files to uint8 arrays of a `shape`, by default their `image_size`.
 
-    Where the shape gives no channels, they are grey if all of the files are.
+    If the shape gives no channels, the images have one channel if all files are grey, and otherwise
+    three.
     """
     if domain.files is None:
         return domain
     notes, channels, size = domain.notes, shape[:-2], shape[-2:] or image_size(domain, side)
-    if not channels and (resized := len(domain) - sizes(domain)[size[0], size[1]]):
+    if not channels and (resized := len(domain) - _sizes(domain)[size[0], size[1]]):
         notes += (f"{domain.name}: {resized:,} images are resized to {size[0]} × {size[1]}",)
     mode = "L" if channels == (1,) else "RGB"
     check_size(domain.name, (len(domain), 3, *size), 1)
@@ -111,7 +121,7 @@ def as_pixels(domain: Rows, side: int = LARGEST_SIDE, shape: tuple[int, ...] = (
 
 
 def as_files(domain: Rows) -> Rows:
-    """Its images as PNG files, if they are arrays of 0 to 1 or of 0 to 255."""
+    """Encode image arrays, with values from 0 to 1 or from 0 to 255, as PNG files."""
     if domain.files:
         return domain
     x = domain.x
@@ -128,7 +138,8 @@ def as_files(domain: Rows) -> Rows:
         return content.getvalue()
 
     rows = range(len(x))
-    files = Files(tuple(f"row {row}" for row in rows), tuple(partial(png, row) for row in rows))
+    paths = tuple(f"row {row}" for row in rows)
+    files = Files(paths=paths, readers=tuple(partial(png, row) for row in rows))
     return replace(domain, x=files.hashes(), files=files)
 
 
@@ -136,13 +147,13 @@ FULL_WINDOW: Window = (0, 65_535)
 
 _PIXELS_AN_IMAGE = 10_000
 _WIDE_FROM = 1 / 4
-"""A window that fills so much of another gains too little from being kept apart."""
+"""A window that fills this fraction of a wider one is replaced by the wider one."""
 _OUTLIERS_FROM = 3
-"""Hot pixels lie this many times the range of the central 99% outside that range."""
+"""A pixel is an outlier if it lies this many times the central 99%'s range outside that range."""
 
 
-def deep_values(file: Image.Image, content: bytes) -> NDArray[Any] | None:
-    """The pixels of an opened file with more than 8 bits a channel, or else None."""
+def _deep_values(file: Image.Image, content: bytes) -> NDArray[Any] | None:
+    """Return the pixels of an opened image of more than 8 bits a channel, or else None."""
     if file.mode.startswith(("I", "F")):
         return np.nan_to_num(np.asarray(file), posinf=0, neginf=0)
     tiles = getattr(file, "tile", [])
@@ -161,8 +172,8 @@ def deep_values(file: Image.Image, content: bytes) -> NDArray[Any] | None:
     return np.asarray(file)[..., :3].astype(np.uint16) << 8 | np.asarray(again)[..., :3]
 
 
-def windows_of(images: Iterable[NDArray[Any]]) -> tuple[Window, ...]:
-    """The one window of these images' values, or none if there are no images."""
+def _windows_of(images: Iterable[NDArray[Any]]) -> tuple[Window, ...]:
+    """Return the range of the images' values without outliers, or no window for no images."""
     samples = [x.ravel()[:: 1 + x.size // _PIXELS_AN_IMAGE] for x in images]
     if not samples:
         return ()
@@ -176,7 +187,7 @@ def windows_of(images: Iterable[NDArray[Any]]) -> tuple[Window, ...]:
 
 
 def merged(windows: Iterable[Window]) -> tuple[Window, ...]:
-    """The windows of several domains, with those that are alike as one."""
+    """Merge the windows of several domains, where they are of similar position and width."""
     found: list[Window] = []
     for window in sorted(windows, key=_width):
         for at, other in enumerate(found):
@@ -189,8 +200,8 @@ def merged(windows: Iterable[Window]) -> tuple[Window, ...]:
     return tuple(found)
 
 
-def as_bytes(values: NDArray[Any], windows: Sequence[Window]) -> NDArray[np.uint8]:
-    """The values through the narrowest window that holds nearly all of them, or else the widest."""
+def _as_bytes(values: NDArray[Any], windows: Sequence[Window]) -> NDArray[np.uint8]:
+    """Map values to 0 to 255 by the narrowest window that holds nearly all, or by the widest."""
     *narrower, widest = sorted(windows or [FULL_WINDOW], key=_width)
     holding = (w for w in narrower if ((values >= w[0]) & (values <= w[1])).mean() > 0.95)
     low, high = next(holding, widest)

@@ -1,4 +1,8 @@
-"""Tables of what models, trained elsewhere, predicted for each row."""
+"""Read tables of the predictions that a user's own models made, for `assess`.
+
+A wide table has one column a model, or one a model and class. A long table has a column "model",
+and a row for each model and item.
+"""
 
 import dataclasses
 import re
@@ -23,12 +27,14 @@ _SUM_WITHIN = 0.02
 _PROBABILITY_WORD = re.compile(r"(?i)(^|[\W_]+)(p|prob|proba|probability|class)$")
 
 Probabilities = NDArray[np.float64]
-"""(rows, classes)."""
+"""One model's class probabilities, of shape (rows, classes)."""
 
 
 class PredictionTable(NamedTuple):
+    """Several models' predictions for the rows of one domain."""
+
     domain: Rows
-    """Its columns are each model's class probabilities, model after model."""
+    """Rows of shape (rows, models × classes): the class probabilities, model after model."""
     models: list[str]
     classes: pa.Array
 
@@ -36,6 +42,7 @@ class PredictionTable(NamedTuple):
 def read_prediction_tables(
     source: object, target: object, request: Request
 ) -> tuple[PredictionTable, PredictionTable]:
+    """Read the predictions for a labelled source and a target, which must have the same models."""
     first = _read(source, "the source", dataclasses.replace(request, needs_labels=True), None)
     layout = first.domain.layout
     second = _read(target, "the target", dataclasses.replace(request, like=layout), first)
@@ -64,7 +71,10 @@ def _read(
     if source and request.id and ids is None:
         raise no_such(f"{name} has no column", request.id, names)
     labels = truth and labels_of(truth)
-    classes = source.classes if source else Rows(name, np.empty(0), labels).classes().sort()
+    if source:
+        classes = source.classes
+    else:
+        classes = Rows(name=name, x=np.empty(0), labels=labels).classes().sort()
     if len(classes) < 2:
         raise InputError(f"{name} has fewer than two classes")
 
@@ -73,19 +83,18 @@ def _read(
         if len(found) > 1:
             several = f"several predictions a row: {listed(list(found))}"
             raise InputError(f'{name} has a column "model", and {several}')
-        (stacked,), blocks = found.values(), _blocks(model_column, ids)
+        (stacked,), blocks = found.values(), _rows_by_model(model_column, ids)
         found = {model: stacked[own] for model, own in blocks.items()}
         rows = next(iter(blocks.values()))
         if truth:
-            _check_same(truth, np.stack(list(blocks.values())))
+            _check_labels_agree(truth, np.stack(list(blocks.values())))
     models = source.models if source else list(found)
     if odd := sorted(set(models) ^ set(found)):
         raise InputError(f"{name}: only one of the two tables has the models {listed(odd)}")
     domain = make_rows(
         name,
         np.concatenate([found[model] for model in models], axis=1),
-        None,
-        ids and ids.names().take(rows),
+        ids=ids and ids.names().take(rows),
         columns=tuple(f"{model}:{label}" for model in models for label in classes.to_pylist()),
         layout=Layout(
             columns=[
@@ -97,10 +106,11 @@ def _read(
         notes=tuple(notes),
     )
     labelled = dataclasses.replace(domain, labels=labels and labels.take(rows))
-    return PredictionTable(labelled, models, classes)
+    return PredictionTable(domain=labelled, models=models, classes=classes)
 
 
-def _check_same(truth: Column, blocks: NDArray[np.int64]) -> None:
+def _check_labels_agree(truth: Column, blocks: NDArray[np.int64]) -> None:
+    """Refuse a long table in which two models' rows give one item different true labels."""
     labels = labels_of(truth).dictionary_encode().indices.fill_null(-1).to_numpy()[blocks]
     if (differ := labels != labels[0]).any():
         raise truth.refusal(
@@ -108,8 +118,8 @@ def _check_same(truth: Column, blocks: NDArray[np.int64]) -> None:
         )
 
 
-def _blocks(model_column: Column, ids: Column | None) -> dict[str, NDArray[np.int64]]:
-    """In a long table, each model's rows, in the order of the first model's ids."""
+def _rows_by_model(model_column: Column, ids: Column | None) -> dict[str, NDArray[np.int64]]:
+    """Return each model's rows of a long table, in the order of the first model's ids."""
     names = model_column.names().cast(pa.string())
     if names.null_count:
         raise model_column.refusal(
@@ -138,6 +148,7 @@ def _blocks(model_column: Column, ids: Column | None) -> dict[str, NDArray[np.in
 def _models(
     table: str, columns: Mapping[str, Column], classes: pa.Array, notes: list[str]
 ) -> dict[str, Probabilities]:
+    """Find the models among a table's columns, and return each one's probabilities by its name."""
     found, rest, unused = {}, dict(columns), []
     for start, group in _by_class(list(columns), classes).items():
         if (probabilities := _probabilities([columns[n] for n in group], len(classes))) is not None:
@@ -159,12 +170,13 @@ def _models(
         raise InputError(
             f"{table} has no predicted labels, nor probabilities in columns like p_{classes[0]}"
         )
-    notes += [f"{table}: left out as no predictions: {listed(unused)}"] * bool(unused)
+    if unused:
+        notes.append(f"{table}: left out as no predictions: {listed(unused)}")
     return found
 
 
 def _by_class(names: Sequence[str], classes: pa.Array) -> dict[str, list[str]]:
-    """Groups of names that end in each of the classes, by how they start."""
+    """Group column names such as p_cat and p_dog by their prefix, if they cover all classes."""
     places = {label_key(label): place for place, label in enumerate(classes.to_pylist())}
     groups: dict[str, dict[int, str]] = {}
     for name in names:
@@ -176,7 +188,10 @@ def _by_class(names: Sequence[str], classes: pa.Array) -> dict[str, list[str]]:
 
 
 def _probabilities(group: Sequence[Column], classes: int) -> Probabilities | None:
-    """One model's probabilities, or None if the columns are models numbered like classes."""
+    """Read columns as one model's probabilities, or return None if they are separate models.
+
+    Models called m0 and m1 are named like the probabilities of the classes 0 and 1.
+    """
     if any(infer_type([column])[0] != "number" for column in group):
         return None
     x = np.stack([column.numbers() for column in group], axis=1)
@@ -196,21 +211,21 @@ def _probabilities(group: Sequence[Column], classes: int) -> Probabilities | Non
 def _single_column(
     column: Column, classes: pa.Array, note: Callable[[str], None]
 ) -> Probabilities | None:
-    """Probabilities from one column of labels or of P(class 1). None for anything else."""
+    """Read a column of predicted labels or of P(class 1) as probabilities, or else return None."""
     if not column.is_flat:
         return None
     labels = labels_of(column)
     keys = [label_key(label) for label in classes.to_pylist()]
     if pa.types.is_floating(labels.type) and set(keys) in ({0, 1}, {-1, 1}):
-        chance = labels.to_numpy(zero_copy_only=False)
-        if np.nanmin(chance) >= 0 and np.nanmax(chance) <= 1:
-            if np.isnan(chance).any():
+        positive = labels.to_numpy(zero_copy_only=False)
+        if np.nanmin(positive) >= 0 and np.nanmax(positive) <= 1:
+            if np.isnan(positive).any():
                 raise column.refusal(
-                    int(np.isnan(chance).argmax()),
+                    int(np.isnan(positive).argmax()),
                     "the prediction is missing: fill it in, or remove the row",
                 )
             note(f'column "{column.name}" is read as the probability of class 1')
-            return np.stack([chance if label == 1 else 1 - chance for label in keys], axis=1)
+            return np.stack([positive if label == 1 else 1 - positive for label in keys], axis=1)
     places = codes(labels, classes)
     known = (places >= 0) & (places < len(classes))
     if known.mean() <= 0.5:

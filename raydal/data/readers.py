@@ -1,4 +1,9 @@
-"""Turn whatever a user names or passes into a `Rows`."""
+"""Read whatever a user names or passes into `Rows`.
+
+`read`, `read_unrelated`, `read_pair` and `read_domains` read a job's inputs whole, and infer the
+columns' types. `batches` reads new rows with a stored run's types, and `read_sheet` gives a table's
+raw cells.
+"""
 
 import contextlib
 import csv
@@ -19,11 +24,12 @@ import pyarrow as pa
 
 from raydal.data import arrays, columnar, image_folders
 from raydal.data.arrays import read_svmlight
+from raydal.data.columns import category_keys
 from raydal.data.delimited import TextFile, delimited_sheet, is_svmlight
 from raydal.data.folders import Listing, listing, table_files
 from raydal.data.frames import frame_sheet, json_sheet
 from raydal.data.labels import in_one_spelling
-from raydal.data.limits import MOST_CLASSES, check_count
+from raydal.data.limits import MOST_CLASSES, MOST_DOMAINS, check_count
 from raydal.data.matching import either_label, places
 from raydal.data.named import NAMED, NAMED_IMAGE_FOLDERS
 from raydal.data.pixels import merged
@@ -31,7 +37,7 @@ from raydal.data.roles import OVERRIDES, Request, archive_of, find, key
 from raydal.data.rows import Rows, make_rows
 from raydal.data.sheets import Sheet
 from raydal.data.spreadsheets import workbook_sheet
-from raydal.data.tables import domains, settled
+from raydal.data.tables import settled, sheet_rows
 from raydal.errors import InputError, no_such
 
 _DAMAGE = (
@@ -51,6 +57,7 @@ _DAMAGE = (
     zlib.error,
     pa.ArrowException,
 )
+"""The errors that the formats' libraries raise for a damaged file."""
 _ARRAYS: dict[str, Callable[[Path, Request], Iterator[Rows]]] = {
     ".npy": arrays.read_npy,
     ".npz": arrays.read_npz,
@@ -62,7 +69,7 @@ _SHEETS: dict[str, Callable[[Path, Request], Sheet]] = {
     **dict.fromkeys([".xlsx", ".xlsm"], workbook_sheet),
 }
 _FILES_FOR_PRIVACY = 100
-"""So many of a folder's files stand for the permissions of all."""
+"""The number of files in a folder whose permissions are taken to stand for all of its files."""
 _JSON = {".jsonl", ".ndjson", ".json"}
 _UNREAD = {
     **dict.fromkeys(
@@ -71,10 +78,12 @@ _UNREAD = {
     **dict.fromkeys([".xls", ".ods"], "a spreadsheet in another format"),
     **dict.fromkeys([".h5", ".hdf5"], "HDF5"),
 }
+"""Formats that are refused, each with its description for the message."""
 
 
 @contextlib.contextmanager
 def _reading(path: Path, request: Request) -> Iterator[None]:
+    """Record that `path` is read, and turn any failure to read it into an `InputError`."""
     if not (path.exists() or archive_of(path)):
         raise no_such("there is no file or data set", str(path), [*NAMED, *NAMED_IMAGE_FOLDERS])
     if kind := _UNREAD.get(path.suffix.lower()):
@@ -94,7 +103,7 @@ def _read_path(path: Path, request: Request, classes: Sequence[str] = ()) -> Ite
     with _reading(path, request):
         match found := _opened(path, request):
             case Sheet():
-                yield from domains(found, request)
+                yield from sheet_rows(found, request)
             case TextFile():
                 yield from read_svmlight(found, request)
             case Path():
@@ -104,7 +113,11 @@ def _read_path(path: Path, request: Request, classes: Sequence[str] = ()) -> Ite
 
 
 def _opened(path: Path, request: Request) -> Sheet | TextFile | Path | Listing:
-    """A table's cells, the text of svmlight, the path of a file of arrays, or a folder's images."""
+    """Detect the format of `path` and open it.
+
+    The result is a table's cells, an svmlight file, the path of a file of arrays, or the listing of
+    a folder of images.
+    """
     if path.is_dir() or archive_of(path):
         files = listing(path)
         if path.is_dir():
@@ -128,8 +141,8 @@ def _opened(path: Path, request: Request) -> Sheet | TextFile | Path | Listing:
 def batches(data: object, name: str, request: Request, folder: Path) -> Iterator[Rows]:
     """Read a data set's name, a path, a table, an array or a pair (rows, labels).
 
-    Data in memory is called `name` in messages. Named data sets are kept in `folder`. There is one
-    batch, unless the request asks for more and the format allows it.
+    Data in memory is called `name` in messages. Named data sets are kept in `folder`. The result is
+    one batch, unless `request.batch` is set and the format can be read in parts.
     """
     if isinstance(data, str) and data in NAMED:
         yield make_rows(data, *NAMED[data](folder))
@@ -149,41 +162,146 @@ def batches(data: object, name: str, request: Request, folder: Path) -> Iterator
             rows = rows.noted(f'column "{label}" gives way to the labels beside it')
         yield rows.labelled(data[1])
     elif sheet := frame_sheet(name, data, request):
-        yield from domains(sheet, request)
+        yield from sheet_rows(sheet, request)
     else:
         yield make_rows(name, data)
 
 
 def read(data: object, name: str, request: Request, folder: Path) -> Rows:
-    """One domain, whose types its own cells settle."""
-    domain = _read(data, name, request, folder)
-    return _settled([domain], domain, domain, request, [data])[0]
+    """Read one input, and infer its columns' types from its own cells.
+
+    The arguments are those of `batches`.
+    """
+    return read_unrelated({name: data}, request, folder)[0]
 
 
 def read_unrelated(given: Mapping[str, object], request: Request, folder: Path) -> list[Rows]:
-    """Domains with columns of their own, by their names. An option need apply to only one."""
+    """Read inputs that each have columns of their own. An option need apply to only one.
+
+    `given` maps the name that messages use for data in memory to that data, or to a path.
+    """
     found = [_read(data, name, request, folder) for name, data in given.items()]
-    check_options(request, found, given.values())
     labelled = next((domain for domain in found if domain.labels is not None), found[0])
-    identified = next((domain for domain in found if domain.ids is not None), found[0])
-    require_roles(request, labelled=labelled, identified=identified)
+    _check_request(request, found, given.values(), labelled=labelled)
     return [settled([domain], domain, request)[0] for domain in found]
 
 
-def _settled(
-    found: list[Rows],
-    reference: Rows,
-    identified: Rows,
-    request: Request,
-    given: Iterable[object],
+def read_pair(source: object, target: object, request: Request, folder: Path) -> tuple[Rows, Rows]:
+    """Read a labelled source and a target, and infer their columns' types together.
+
+    If no label column is named, and the target lacks exactly one of the source's features, that
+    column is taken for the labels.
+    """
+
+    def read_both(request: Request) -> list[Rows]:
+        first = _read(source, "the source", dataclasses.replace(request, needs_labels=True), folder)
+        return [first, _read(target, "the target", _like(first, request), folder)]
+
+    found = read_both(request)
+    if not (request.label or isinstance(source, tuple)) and (
+        label := _label_that_target_lacks(request, *found)
+    ):
+        found = read_both(dataclasses.replace(request, label=label))
+        found[0] = found[0].noted(
+            f'column "{label}", which the target lacks, is taken for the labels'
+        )
+    _check_request(request, found, [source, target], labelled=found[0], identified=found[1])
+    first, second = settled(found, found[0], request)
+    return first, second
+
+
+def read_domains(
+    given: Sequence[object] | Mapping[Any, object], request: Request, folder: Path
 ) -> list[Rows]:
+    """Read one or more inputs with the same columns, and return one `Rows` a domain.
+
+    Each input is one domain, unless it has the column `request.domain`, by which it is then split.
+    Any input may have labels. The first one with two classes is the reference, whose columns' roles
+    hold for the others. If `given` is a mapping, its keys name the inputs.
+    """
+    if isinstance(given, Mapping):
+        named = [(str(name), data) for name, data in given.items()]
+    else:
+        named = [(f"domain {number}", data) for number, data in enumerate(given, 1)]
+    if not named:
+        raise InputError("no data is given: name at least one file or data set")
+    seeking = dataclasses.replace(request, needs_labels=True)
+    alone = enumerate(_read(data, name, seeking, folder) for name, data in named)
+    first = next(alone)
+    labelled = (each for each in itertools.chain([first], alone) if _has_classes(each[1]))
+
+    def read_like(place: int, reference: Rows) -> list[Rows]:
+        return [
+            reference if number == place else _read(data, name, _like(reference, seeking), folder)
+            for number, (name, data) in enumerate(named)
+        ]
+
+    place, reference = next(labelled, first)
+    found = read_like(place, reference)
+    # Without a header, only a wider table shows that the "labels" were a table's last feature.
+    widths = [len(d.layout.names) if d.layout and not d.named else 0 for d in found]
+    if widths[place] and max(widths) == widths[place] + 1:
+        name, data = named[widest := widths.index(max(widths))]
+        if _has_classes(wider := _read(data, name, seeking, folder)):
+            place, found = widest, read_like(widest, wider)
+    _check_request(request, found, [data for _, data in named], labelled=found[place])
+    found = settled(found, found[place], request)
+    windows = merged(window for domain in found for window in domain.windows)
+    found = [dataclasses.replace(domain, windows=windows) for domain in found]
+    if isinstance(given, Mapping):
+        found = [dataclasses.replace(d, name=str(k)) for d, k in zip(found, given, strict=True)]
+    return _split_by_domain(found) if request.domain else found
+
+
+def _split_by_domain(inputs: Sequence[Rows]) -> list[Rows]:
+    """Split each input into its domains. Rows without ids get their numbers in the input."""
+    found, holders = [], dict[str, Rows]()
+    for rows in inputs:
+        if rows.domains is None:
+            found.append(rows)
+            continue
+        ids = pa.array(np.arange(len(rows))) if rows.ids is None else rows.ids
+        for domain in dataclasses.replace(rows, ids=ids).by_domain():
+            holder = holders.setdefault(category_keys(pa.array([domain.name]))[0].as_py(), rows)
+            if holder is not rows:
+                raise InputError(
+                    f'the domain "{domain.name}" is in both {holder.name} and {rows.name}: '
+                    "put its rows in one table, or rename it in one"
+                )
+            found.append(domain)
+    check_count("the data", len(found), MOST_DOMAINS, "domains")
+    return found
+
+
+def _like(reference: Rows, request: Request) -> Request:
+    """Return the request for another input whose columns are to match the `reference`'s."""
+    return dataclasses.replace(request, like=reference.layout, width=reference.width)
+
+
+def _check_request(
+    request: Request,
+    found: Sequence[Rows],
+    given: Iterable[object],
+    *,
+    labelled: Rows,
+    identified: Rows | None = None,
+) -> None:
+    """Refuse options and column names that matched nothing in the inputs that were `found`.
+
+    `labelled` must have the label and group columns, and `identified` the id column. The domain
+    column may be in any input, as may the id column if there is no `identified`.
+    """
     check_options(request, found, given)
-    require_roles(request, labelled=reference, identified=identified)
-    return settled(found, reference, request)
+    if identified is None:
+        identified = next((rows for rows in found if rows.ids is not None), labelled)
+    require_roles(request, labelled=labelled, identified=identified)
+    if request.domain is not None and all(rows.domains is None for rows in found):
+        names = labelled.layout.names if labelled.layout else ()
+        raise no_such(f"{labelled.name} has no column", request.domain, names)
 
 
 def check_options(request: Request, found: Sequence[Rows], given: Iterable[object]) -> None:
-    """Refuse an option that applies to none of the domains, which were read from the `given`."""
+    """Refuse an option that applies to none of the inputs `found`, which were read from `given`."""
     tables = [domain.layout for domain in found if domain.layout and not domain.layout.sparse]
     names = list(dict.fromkeys(name for table in tables for name in table.names))
     for option in OVERRIDES:
@@ -200,13 +318,16 @@ def check_options(request: Request, found: Sequence[Rows], given: Iterable[objec
         if getattr(request, option) and no_text:
             raise InputError(f"--{option} is for text files, and none is given")
     arrays = any(file.endswith(tuple(_ARRAYS)) for file in [*files, str(request.label).lower()])
-    for option in ("label", "id"):
+    for option in ("label", "id", "domain"):
         if getattr(request, option) and not (tables or arrays):
             raise InputError(f"--{option} names a column, and no table is given")
 
 
 def require_roles(request: Request, *, labelled: Rows, identified: Rows) -> None:
-    """Refuse a column name that matched nothing: a misspelt one would be taken for a feature."""
+    """Refuse a label, group or id column that was named but not found.
+
+    A misspelt name would otherwise leave the true column among the features.
+    """
     for column, found, domain in [
         (request.label, labelled.labels, labelled),
         (request.group, labelled.groups, labelled),
@@ -218,6 +339,7 @@ def require_roles(request: Request, *, labelled: Rows, identified: Rows) -> None
 
 
 def _read(data: object, name: str, request: Request, folder: Path) -> Rows:
+    """Read one input whole, and check its labels. A table's columns remain untyped."""
     (domain,) = batches(data, name, dataclasses.replace(request, batch=None), folder)
     if (
         request.width is None
@@ -237,7 +359,7 @@ def _read(data: object, name: str, request: Request, folder: Path) -> Rows:
 
 
 def read_sheet(data: object, name: str, request: Request) -> tuple[Sheet, pa.Table]:
-    """A table's raw cells, for a caller that does not take them for features."""
+    """Read a table's raw cells, for a caller that does not use them as features."""
     if sheet := frame_sheet(name, data, request):
         return sheet, sheet.whole()
     if isinstance(data, str | os.PathLike):
@@ -247,66 +369,12 @@ def read_sheet(data: object, name: str, request: Request) -> tuple[Sheet, pa.Tab
     raise InputError(f"{name} must be a table: a path or a data frame")
 
 
-def read_pair(source: object, target: object, request: Request, folder: Path) -> tuple[Rows, Rows]:
-    """The labelled source and the target, whose columns' types are settled together."""
-
-    def read_both(request: Request) -> list[Rows]:
-        first = _read(source, "the source", dataclasses.replace(request, needs_labels=True), folder)
-        alike = dataclasses.replace(request, like=first.layout, width=first.width)
-        return [first, _read(target, "the target", alike, folder)]
-
-    found = read_both(request)
-    if not (request.label or isinstance(source, tuple)) and (label := _lacking(request, *found)):
-        first, second = read_both(dataclasses.replace(request, label=label))
-        found = [
-            first.noted(f'column "{label}", which the target lacks, is taken for the labels'),
-            second,
-        ]
-    first, second = _settled(found, found[0], found[1], request, [source, target])
-    return first, second
-
-
-def read_domains(
-    given: Sequence[object] | Mapping[Any, object], request: Request, folder: Path
-) -> list[Rows]:
-    """Domains that may each have labels. All are read like the first that has two classes."""
-    numbered = ((f"domain {number}", data) for number, data in enumerate(given, 1))
-    named = [(str(k), v) for k, v in given.items()] if isinstance(given, Mapping) else [*numbered]
-    seeking = dataclasses.replace(request, needs_labels=True)
-    alone = enumerate(_read(data, name, seeking, folder) for name, data in named)
-    first = next(alone)
-    labelled = (each for each in itertools.chain([first], alone) if _has_classes(each[1]))
-
-    def read_like(place: int, reference: Rows) -> list[Rows]:
-        alike = dataclasses.replace(seeking, like=reference.layout, width=reference.width)
-        return [
-            reference if number == place else _read(data, name, alike, folder)
-            for number, (name, data) in enumerate(named)
-        ]
-
-    place, reference = next(labelled, first)
-    found = read_like(place, reference)
-    # Without a header, only a wider table shows that the "labels" were a table's last feature.
-    widths = [len(d.layout.names) if d.layout and not d.named else 0 for d in found]
-    if widths[place] and max(widths) == widths[place] + 1:
-        name, data = named[widest := widths.index(max(widths))]
-        if _has_classes(wider := _read(data, name, seeking, folder)):
-            place, found = widest, read_like(widest, wider)
-    identified = next((domain for domain in found if domain.ids is not None), found[place])
-    found = _settled(found, found[place], identified, request, [data for _, data in named])
-    windows = merged(window for domain in found for window in domain.windows)
-    found = [dataclasses.replace(domain, windows=windows) for domain in found]
-    if isinstance(given, Mapping):
-        return [dataclasses.replace(d, name=str(k)) for d, k in zip(found, given, strict=True)]
-    return found
-
-
 def _has_classes(domain: Rows) -> bool:
     return domain.labels is not None and len(domain.labels.drop_null().unique()) > 1
 
 
-def _lacking(request: Request, source: Rows, target: Rows) -> str | None:
-    """The only one of the source's features that the target lacks, if it may be the label."""
+def _label_that_target_lacks(request: Request, source: Rows, target: Rows) -> str | None:
+    """Return the only feature of the source that the target lacks, if it may be the label."""
     if not (source.named and target.named and source.layout and target.layout):
         return None
     names, taken = source.layout.names, source.layout.role("label")

@@ -1,4 +1,4 @@
-"""What a table's columns are taken for, the options that overrule it, and finding them by name."""
+"""The options of a reader (`Request`), and the record of how it read each column (`Layout`)."""
 
 import functools
 import os
@@ -18,31 +18,37 @@ from raydal.data.dates import LATEST_SHORT_YEAR, Order
 from raydal.data.numbers import Mark, OneColon
 from raydal.errors import InputError
 
-Kind = Literal["number", "category", "date", "text", "label", "id", "group", "unused"]
+Kind = Literal["number", "category", "date", "text", "label", "id", "group", "domain", "unused"]
+"""What a column is taken for: one of `FEATURE_KINDS`, one of `ROLES`, or nothing."""
 
 Window = tuple[float, float]
-"""The values that become black and white."""
+"""The two pixel values that become black and white, in images of over 8 bits a channel."""
 
 FEATURE_KINDS = ("number", "category", "date", "text")
-ROLES: tuple[Kind, ...] = ("label", "id", "group")
+ROLES: tuple[Kind, ...] = ("label", "id", "group", "domain")
+"""The kinds of column that describe a row and are never features. Each is an option as well."""
 OVERRIDES = ("keep", "categorical", "drop")
-"""The options that overrule what a column is taken for."""
+"""The options that overrule a column's inferred type."""
+DROPPED = "--drop"
+"""The `detail` of a column that the user left out. No note is made of such a column."""
 LABEL_NAMES = ("label", "labels", "class", "target", "y")
-"""Only the first is taken for the labels whatever it holds."""
+"""The usual names of a label column. All but the first count only if the cells look like
+classes."""
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
-_COMPATIBLE = [("id", "group"), ("keep", "categorical")]
+_COMPATIBLE = [("id", "group"), ("group", "domain"), ("keep", "categorical")]
+"""The pairs of options that may name the same column."""
 
 
 @functools.lru_cache(maxsize=4096)
 def key(name: str) -> str:
-    """A column's name normalised for comparison: no letter case, spaces or separators."""
+    """Normalise a column's name for comparison, ignoring letter case, spaces and separators."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     return re.sub(r"""[\s_.\-"'\ufeff]""", "", folded) or folded
 
 
 def find(name: str, names: Sequence[str]) -> int | None:
-    """The place of `name`, or else of the only one that is spelled nearly so."""
+    """Return the index of `name` in `names`, or else of the only name with the same `key`."""
     if name in names:
         return names.index(name)
     near = [index for index, other in enumerate(names) if key(other) == key(name)]
@@ -57,27 +63,29 @@ class ColumnType(pydantic.BaseModel):
     name: str
     kind: Kind
     detail: str = ""
-    """Why it is unused, or how its cells were read."""
+    """Why the column is unused, or how its cells were read."""
 
 
 class StoredType(ColumnType):
-    """A column's type, with all that it takes to read new cells in the same way."""
+    """A column's type, with everything that is needed to read new cells in the same way."""
 
     forced: bool = False
-    """Whether --keep or --categorical names it, so that no rule may leave it out."""
+    """Whether --keep or --categorical names the column, so that no rule may leave it out."""
     unit: str | None = ""
-    """What was taken off its numbers, such as "kg". None in format 1, which did not record it."""
+    """The unit that was stripped from the numbers, such as "kg". If None, new cells may have any
+    unit, and the suffixes K, M and bn are units rather than multipliers."""
     missing_codes: tuple[float, ...] = ()
-    """The numbers, or the dates in seconds, that stand for "unknown"."""
+    """The numbers, or the dates in seconds, that stand for a missing value."""
     length: int = 0
-    """How many numbers each cell lists, if the cells are lists."""
+    """The number of values in each cell, if the cells are lists such as embeddings."""
     one_colon: OneColon | None = None
-    """What 43:53 counts, if the numbers are durations."""
+    """For a column of durations, whether 43:53 is hours and minutes, or minutes and seconds."""
     date_order: Order | None = None
+    """The order of day, month and year, if the cells showed it."""
     date_pattern: str | None = None
-    """If there is one, only text that matches this regular expression is a date."""
+    """A regular expression. If it is set, text that does not match it is not read as a date."""
     latest_year: int = LATEST_SHORT_YEAR
-    """The latest year that two digits can mean."""
+    """The latest year that a two-digit year can mean."""
     zone: str | None = None
     """The time zone that times are converted to. Without one, clocks are read as written."""
 
@@ -88,18 +96,20 @@ class Layout(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(frozen=True, use_attribute_docstrings=True)
 
     columns: tuple[StoredType, ...]
-    """All of them. Their names are numbers where the table has no header."""
+    """Every column, in order. In a table without a header, their names are numbers."""
     named: bool
+    """Whether the table has a header."""
     mark: Mark | None = None
-    """The decimal mark that its cells showed."""
+    """The decimal mark, if the cells showed one."""
     text_ids: bool = False
+    """Whether the ids are text rather than integers."""
     sparse: bool = False
-    """Whether the names are svmlight's indices."""
+    """Whether the table is an svmlight file, whose column names are its feature indices."""
     code_page: str | None = None
-    """The encoding of text files that are not Unicode, where it is known."""
+    """The encoding in which text files are read if they are not Unicode."""
     as_shown: bool = True
-    """Whether merged cells, padded codes and headers of several rows are read as a sheet shows
-    them. Otherwise each cell counts by its stored value, and one row is the header."""
+    """Whether merged cells, zero-padded codes and headers of several rows are read as a spreadsheet
+    displays them. Otherwise each cell has its stored value, and the header is one row."""
 
     @property
     def names(self) -> list[str]:
@@ -110,7 +120,7 @@ class Layout(pydantic.BaseModel):
         return [column.name for column in self.columns if column.kind in FEATURE_KINDS]
 
     def role(self, kind: Kind) -> str | None:
-        """The name of the column of labels, ids or groups."""
+        """Return the name of the column that has one of the `ROLES`, or None if none has."""
         return next((column.name for column in self.columns if column.kind == kind), None)
 
 
@@ -118,18 +128,20 @@ ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
 
 def archive_of(path: Path) -> Path | None:
-    """The archive that `path` is, or that it names a folder in."""
+    """Return the archive file that `path` is or leads into, or None if there is none."""
     archives = (p for p in (path, *path.parents) if p.name.lower().endswith(ARCHIVES))
     return next((archive for archive in archives if archive.is_file()), None)
 
 
 class Inputs:
+    """The files that one command has read, and the temporary copies that it has unpacked."""
+
     def __init__(self) -> None:
         self.paths: list[Path] = []
-        """What a command writes must be as private as these are, and must not replace them."""
+        """The command's output must be as private as these files, and must not replace them."""
 
     def scratch(self) -> Path:
-        """A private folder for unpacked copies, which lasts as long as this object."""
+        """Create a private folder for unpacked files, which is removed along with this object."""
         folder = tempfile.mkdtemp(prefix="raydal-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         return Path(folder)
@@ -137,30 +149,37 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Request:
-    """The options of a reader."""
+    """The options of a reader.
+
+    `label`, `id`, `group` and `domain` name the columns with those roles. `categorical`, `keep` and
+    `drop` list columns whose inferred type is overruled. `encoding` and `separator` are for text
+    files. Options that contradict each other raise an `InputError`.
+    """
 
     label: str | None = None
     id: str | None = None
     group: str | None = None
+    domain: str | None = None
+    """The column that names each row's domain, such as its site or device."""
     categorical: Sequence[str] = ()
     keep: Sequence[str] = ()
     drop: Sequence[str] = ()
     encoding: str | None = None
     separator: str | None = None
     needs_labels: bool = False
-    """Whether the labels' column may be guessed."""
+    """Whether labels are needed, so that their column is guessed if it is not named."""
     like: Layout | None = None
-    """A reference table, whose roles hold for the columns that the two share."""
+    """The layout of a reference table. A column that matches one of its columns takes its role."""
     width: int | None = None
-    """How many features the reference domain has, even if it is no table."""
+    """The number of features of the reference domain, which need not be a table."""
     batch: int | None = None
-    """The most rows to yield at a time. The columns then take their types from `like`."""
+    """The most rows to yield at a time. If it is set, columns take their types from `like`."""
     windows: tuple[Window, ...] = ()
-    """Those through which a run reads images of more than 8 bits."""
+    """The windows of a stored run, for images of more than 8 bits a channel."""
     home: str | None = field(default_factory=lambda: os.environ.get("HOME"))
-    """The home folder, read early since HOME is elsewhere while Ray starts."""
+    """The folder that "~" stands for. It is read early, since HOME changes while Ray starts."""
     inputs: Inputs = field(default_factory=Inputs)
-    """The files that have been read for this request, and for those made from it."""
+    """The files that have been read. Copies of this request share the list."""
 
     def __post_init__(self) -> None:
         # In Python a column's name may come as an integer, and one name without a list.
@@ -191,24 +210,32 @@ class Request:
 
     @property
     def as_shown(self) -> bool:
+        """The reference table's `Layout.as_shown`, or True if there is no reference."""
         return self.like is None or self.like.as_shown
 
+    @property
+    def role_names(self) -> list[str]:
+        """The column names that were given for any of the `ROLES`."""
+        return [name for role in ROLES if (name := getattr(self, role))]
+
     def for_files(self) -> "Request":
-        """A request with no options but those that say how files are opened."""
+        """Return a request with only the options that say how files are opened."""
         return Request(
             encoding=self.encoding, separator=self.separator, home=self.home, inputs=self.inputs
         )
 
     def path(self, given: str | os.PathLike[str]) -> Path:
+        """Return the `given` path with a leading "~" expanded."""
         parts = Path(given).parts
         at_home = self.home and parts[:1] == ("~",)
         return Path(self.home or "", *parts[1:]) if at_home else Path(given).expanduser()
 
     def overrides(self, names: Sequence[str]) -> dict[int, str]:
-        """For each of these columns that an option of `OVERRIDES` names, that option."""
+        """Map the index of each of the `names` that one of the `OVERRIDES` lists to that option."""
         found = ((find(n, names), option) for option in OVERRIDES for n in getattr(self, option))
         return {place: option for place, option in found if place is not None}
 
     def likely_names(self) -> set[str]:
+        """Return the `key` of each name that a header is likely to hold."""
         known = self.like.names if self.like and self.like.named else ()
-        return {key(n) for n in (self.label, self.id, self.group, *LABEL_NAMES[:-1], *known) if n}
+        return {key(name) for name in (*self.role_names, *LABEL_NAMES[:-1], *known) if name}

@@ -1,4 +1,4 @@
-"""One domain's rows, labels, ids and groups, validated when they are read."""
+"""`Rows`, the form in which every job gets its data, and `make_rows`, which validates arrays."""
 
 import functools
 import hashlib
@@ -22,11 +22,12 @@ from raydal.errors import InputError, listed
 _MOST_CHANNELS = 4
 _LARGEST_VALUE = 1e100
 _FEWEST_DISTINCT = (20, 100)
+"""`Rows.varied` needs a quarter of the rows to be distinct, clipped to this range."""
 
 
 @dataclass(frozen=True)
 class Files:
-    """Image files that have not been decoded."""
+    """Image files that have not been decoded. Iterating gives each file's path and bytes."""
 
     paths: tuple[str, ...]
     readers: tuple[Callable[[], bytes], ...]
@@ -35,68 +36,106 @@ class Files:
         return ((path, read()) for path, read in zip(self.paths, self.readers, strict=True))
 
     def hashes(self) -> NDArray[np.uint8]:
+        """Return each file's SHA-256 digest, as an array of shape (files, 32)."""
         digests = b"".join(hashlib.sha256(read()).digest() for read in self.readers)
         return np.frombuffer(digests, np.uint8).reshape(len(self.paths), -1)
 
 
 class Untyped(NamedTuple):
-    """A table's raw columns, kept until all domains are read and their types can be settled."""
+    """A table's raw columns, kept until all domains are read and the types can be inferred."""
 
     columns: list[Column]
     matches: list[int | None]
-    """Each one's position in the reference table."""
+    """For each column, the position of its counterpart in the reference table, or None."""
 
 
 @dataclass(frozen=True)
 class Rows:
-    name: str
-    """Its name in messages. Never a whole path, since it is saved in runs."""
-    x: NDArray[Any]
-    """(rows, channels, height, width), or the (rows, columns) of a typed table.
+    """Rows of features from one or more domains, with their labels and other roles.
 
-    There NaN is a gap, a date is in seconds, and a category or text is its place in `levels`.
+    A row is a row of a table or an image. A table is typed but not yet coded: it keeps its
+    missing values, categories, dates and texts, which `raydal.features` turns into numbers.
+    The readers and `make_rows` validate what they are given, and the constructor does not.
+    Methods that change something return a copy.
+
+    Attributes
+    ----------
+    name : str
+        The data's name in messages. Runs store it, so it is never a whole path.
+    x : ndarray of shape (rows, features) or (rows, channels, height, width)
+        The features. In a table, a missing value is NaN, a date is in seconds since 1970, and a
+        category or a text is its index in `levels`.
+    labels : pyarrow.Array or None
+        Each row's label, or null where it has none.
+    ids : pyarrow.Array or None
+        Each row's id, by which predictions and target labels refer to it.
+    groups : pyarrow.Array or None
+        Each row's group. Rows of one group, such as one patient's visits, are never split.
+    domains : pyarrow.Array or None
+        The name of each row's domain. If None, all rows are of one domain, called `name`.
+    columns : tuple of str or None
+        The features' names, if the rows come from a table.
+    levels : mapping of str to tuple of str
+        The distinct values of each category and text, by the column's name.
+    layout : Layout or None
+        How the table was read, so that new rows can be read in the same way.
+    notes : tuple of str
+        Sentences for the user on what was guessed, imputed or left out.
+    files : Files or None
+        Image files that are not yet decoded. While they are set, `x` holds their hashes.
+    windows : tuple of Window
+        The ranges of values that become 0 to 255, for files of more than 8 bits a channel.
+    untyped : Untyped or None
+        A table's raw columns, while it is being read. While they are set, `x` has no columns.
+
+    Examples
+    --------
+    >>> sites = pa.array(["Oslo", "Rome", "Oslo"])
+    >>> rows = make_rows("visits", np.eye(3), ["ill", "well", "well"], domains=sites)
+    >>> [(part.name, part.labels.to_pylist()) for part in rows.by_domain()]
+    [('Oslo', ['ill', 'well']), ('Rome', ['well'])]
     """
+
+    name: str
+    x: NDArray[Any]
     labels: pa.Array | None = None
-    """Each row's label, null where it has none."""
     ids: pa.Array | None = None
     groups: pa.Array | None = None
+    domains: pa.Array | None = None
     columns: tuple[str, ...] | None = None
     levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """The distinct values of each category and text."""
     layout: Layout | None = None
     notes: tuple[str, ...] = ()
-    """What was guessed, filled in or left out."""
     files: Files | None = None
-    """Undecoded image files. If there are any, `x` holds their hashes."""
     windows: tuple[Window, ...] = ()
-    """The values of those files that become 0 to 255, if they have more than 8 bits."""
     untyped: Untyped | None = None
-    """While there is one, `x` has no columns."""
 
     def __len__(self) -> int:
         return len(self.x)
 
     @property
     def images(self) -> bool:
+        """Whether the rows are images, as arrays or as files."""
         return self.x.ndim == 4 or self.files is not None
 
     @property
     def named(self) -> bool:
+        """Whether the rows come from a table with a header."""
         return self.layout is not None and self.layout.named
 
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
-        """The names of the flattened rows' columns."""
+        """The features' names. Those of an array are "0", "1" and so on, in flattened order."""
         return self.columns or tuple(map(str, range(self.x[0].size)))
 
     @property
     def width(self) -> int:
-        """How many features a row has."""
+        """The number of features in a row."""
         return len(self.layout.features) if self.untyped and self.layout else int(self.x[0].size)
 
     @functools.cached_property
     def kinds(self) -> list[Kind]:
-        """The type of each of the `names`."""
+        """The type of each feature: "number", "category", "date" or "text"."""
         return [self._types[n].kind if n in self._types else "number" for n in self.names]
 
     @functools.cached_property
@@ -109,35 +148,38 @@ class Rows:
 
     @functools.cached_property
     def gaps(self) -> NDArray[np.int64]:
-        """How many values each of the `names` lacks."""
+        """The number of missing values in each feature."""
         x = self.x.reshape(len(self), -1)
         return np.isnan(x).sum(0) if np.isnan(x.min()) else np.zeros(x.shape[1], np.int64)
 
     def is_empty(self, index: int) -> bool:
+        """Whether every value of the feature at `index` is missing."""
         return bool(self.gaps[index] == len(self))
 
     def values(self, index: int) -> NDArray[Any]:
-        """A column's values, without its gaps."""
+        """Return the values of the feature at `index` that are not missing."""
         values = self.x.reshape(len(self), -1)[:, index]
         return np.asarray(values[~np.isnan(values)] if self.gaps[index] else values)
 
     def levels_at(self, index: int) -> tuple[str, ...]:
+        """Return the distinct values of the category or text at `index`."""
         return self.levels.get(self.names[index], ())
 
     def texts(self, index: int) -> list[str]:
-        """A category's or text's cells, without its gaps."""
+        """Return the cells of the category or text at `index` that are not missing."""
         return list(np.array(self.levels_at(index), object)[self.values(index).astype(int)])
 
     def noted(self, *notes: str | None) -> "Rows":
+        """Return a copy with these `notes` added, each after the name. Empty ones are skipped."""
         return replace(self, notes=(*self.notes, *(f"{self.name}: {n}" for n in notes if n)))
 
     def noted_without(self, reasons: Mapping[str, str]) -> "Rows":
-        """With a note for each of the `reasons` why the columns of these names are left out."""
+        """Return a copy that notes left-out columns. `reasons` maps their names to why."""
         names = {why: [n for n in reasons if reasons[n] == why] for why in set(reasons.values())}
         return self.noted(*(f"left out as {why}: {listed(names[why])}" for why in sorted(names)))
 
     def unit(self, index: int) -> str:
-        """What was taken off a column's numbers, such as "kg"."""
+        """Return the unit that was stripped from the numbers at `index`, such as "kg", or ""."""
         return (self.names[index] in self._types and self._types[self.names[index]].unit) or ""
 
     def is_forced(self, index: int) -> bool:
@@ -145,72 +187,99 @@ class Rows:
         return self.names[index] in self._types and self._types[self.names[index]].forced
 
     def column(self, index: int) -> str:
-        """A column of the flattened rows, as a message names it."""
+        """Describe the feature at `index` for a message, such as 'column "age"'."""
         return f'column "{self.columns[index]}"' if self.columns else f"column {index}"
 
     def classes(self) -> pa.Array:
-        """The distinct labels as they first come, so that their spelling changes no result."""
+        """Return the distinct labels, or raise an `InputError` if the rows have no classes.
+
+        The order is that of first appearance, so that renaming a class changes no result.
+        """
         if self.labels is None:
-            mend = "put each class's images in a folder" if self.ids and self.images else None
-            mend = mend or 'name their column with --label, or call it "label"'
-            raise InputError(f"{self.name} has no labels: {mend}")
+            advice = "put each class's images in a folder" if self.ids and self.images else None
+            advice = advice or 'name their column with --label, or call it "label"'
+            raise InputError(f"{self.name} has no labels: {advice}")
         classes = self.labels.drop_null().unique()
         if pa.types.is_floating(classes.type):
             raise InputError(f"{self.name}: the labels are continuous numbers, not classes")
         return classes
 
     def codes(self, classes: pa.Array) -> NDArray[np.int64]:
+        """Return each label's index in `classes`: -1 if missing, len(classes) if not there."""
         return np.full(len(self), -1) if self.labels is None else codes(self.labels, classes)
 
     def labelled(self, labels: object) -> "Rows":
-        return replace(self, labels=as_labels(self.name, labels, len(self)))
+        """Return a copy with these `labels`, one a row, from any array-like."""
+        return replace(self, labels=_labels(self.name, labels, len(self)))
 
     def grouped(self, groups: object) -> "Rows":
+        """Return a copy with these `groups`, one a row, from any array-like."""
         return replace(self, groups=_groups(self.name, groups, len(self)))
 
     def take(self, rows: NDArray[np.int64]) -> "Rows":
-        parts = {name: getattr(self, name) for name in ("labels", "ids", "groups")}
+        """Return the rows at these indices, with their labels, ids, groups and domains."""
+        parts = {name: getattr(self, name) for name in ("labels", "ids", "groups", "domains")}
         return replace(self, x=self.x[rows], **{k: v and v.take(rows) for k, v in parts.items()})
+
+    def by_domain(self) -> list["Rows"]:
+        """Split the rows into one `Rows` a domain, in order of first appearance.
+
+        Each part has its domain's name as its `name`, and no `domains`. All parts keep the columns,
+        `levels`, `layout` and `notes` of the whole.
+        """
+        if self.domains is None:
+            return [self]
+        coded = self.domains.cast(pa.string()).dictionary_encode()
+        numbers = coded.indices.to_numpy()
+        return [
+            replace(self.take(np.flatnonzero(numbers == number)), name=name, domains=None)
+            for number, name in enumerate(coded.dictionary.to_pylist())
+        ]
 
     @functools.cached_property
     def fingerprints(self) -> NDArray[np.int64]:
-        """A hash of each row."""
+        """A 64-bit hash of each row's features."""
         digests = (hashlib.blake2b(row.data, digest_size=8).digest() for row in self.x)
         return np.frombuffer(bytearray().join(digests), np.int64)
 
     @functools.cached_property
     def varied(self) -> bool:
-        """Whether so many rows are distinct that equal rows must be duplicates."""
+        """Whether enough rows are distinct for equal rows to be duplicates, not coincidences."""
         enough = np.clip(math.ceil(len(self) / 4), *_FEWEST_DISTINCT)
         return bool(len(np.unique(self.fingerprints)) >= enough)
 
     def originals(self) -> NDArray[np.int64]:
-        """For each row, the number of the first that equals it."""
+        """Return, for each row, the index of the first row with the same features."""
         _, firsts, kinds = np.unique(self.fingerprints, return_index=True, return_inverse=True)
         return firsts[kinds]
 
     def copies(self) -> NDArray[np.int64]:
-        """For each row, the number of the row that it duplicates, or else its own."""
+        """Return `originals` if equal rows are duplicates, and otherwise each row's own index."""
         return self.originals() if self.varied else np.arange(len(self))
 
     def independent_units(self) -> NDArray[np.int64]:
-        """For each row, the number of the first of its group, or else of its duplicates."""
+        """Return, for each row, the index of the first row of its group, or else its `copies`.
+
+        Rows that get the same number depend on each other, so a split must keep them together.
+        """
         if self.groups is None:
             return self.copies()
         groups = self.groups.cast(pa.string()).dictionary_encode().indices.to_numpy()
         return np.asarray(np.unique(groups, return_index=True)[1][groups])
 
     def repeats(self) -> int:
-        """How many rows repeat an earlier row of another group."""
+        """Count the rows whose features repeat those of an earlier row in another group."""
         groups = np.arange(len(self)) if self.groups is None else np.asarray(self.groups)
         return int((groups[self.originals()] != groups).sum())
 
     def digest(self, *, labels: bool) -> str:
-        """A hash of the rows and the groups, and of the labels if `labels`."""
+        """Return a hash of the features, groups and domains, and of the labels if `labels`."""
         parts = [self.groups, self.labels if labels else None]
         texts = [None if part is None else part.cast(pa.string()).to_pylist() for part in parts]
         texts += list(self.levels.values())
         texts += [[c.kind, c.forced] for c in self._types.values() if c.forced or c.kind == "date"]
+        if self.domains is not None:
+            texts.append(["domains", self.domains.cast(pa.string()).to_pylist()])
         digest = hashlib.sha256(json.dumps([self.x.shape, self.x.dtype.str, texts]).encode())
         digest.update(np.ascontiguousarray(self.x).data)
         return digest.hexdigest()
@@ -226,14 +295,18 @@ def make_rows(
     first_row: int = 0,
     **more: Any,
 ) -> Rows:
-    """A domain from anything array-like, or an `InputError` that says what is wrong with it."""
+    """Make `Rows` from array-likes, or raise an `InputError` that says what is wrong.
+
+    `x` is a table of numbers, or images with their channels first, last or absent. `first_row` is
+    added to the row numbers in messages, and `more` sets further fields of `Rows`.
+    """
     rows = _features(name, x)
     domain = Rows(
-        name,
-        rows,
-        None if labels is None else as_labels(name, labels, len(rows)),
-        None if ids is None else _names(name, "ids", ids, len(rows)),
-        None if groups is None else _groups(name, groups, len(rows)),
+        name=name,
+        x=rows,
+        labels=None if labels is None else _labels(name, labels, len(rows)),
+        ids=None if ids is None else _names(name, "ids", ids, len(rows)),
+        groups=None if groups is None else _groups(name, groups, len(rows)),
         **more,
     )
     flat = rows.reshape(len(rows), -1)
@@ -251,6 +324,7 @@ def make_rows(
 
 
 def _features(name: str, values: Any) -> NDArray[Any]:
+    """Convert features to uint8, float32 or float64, with images' channels first."""
     if hasattr(values, "toarray"):
         check_size(name, values.shape)
     try:
@@ -270,7 +344,7 @@ def _features(name: str, values: Any) -> NDArray[Any]:
         x = x[:, None]
     elif x.ndim == 4 and x.shape[3] <= _MOST_CHANNELS < x.shape[1]:
         x = x.transpose(0, 3, 1, 2)
-    # Three types, in this machine's byte order, are all that the rest has to know.
+    # Later code then handles only three types, all in this machine's byte order.
     if x.dtype.itemsize == 1 and x.dtype.kind in "bu":
         return np.ascontiguousarray(x, np.uint8)
     narrow = x.dtype.itemsize <= (4 if x.dtype.kind == "f" else 2)
@@ -278,7 +352,7 @@ def _features(name: str, values: Any) -> NDArray[Any]:
 
 
 def _names(name: str, role: str, values: object, rows: int) -> pa.Array:
-    """Ids or groups, with null for NaN."""
+    """Convert ids or groups to an Arrow array, with null for NaN."""
     if not (column := column_beside(name, role, values, rows)).is_flat:
         raise InputError(f"{name}: the {role} must be all numbers or all text")
     cells = column.cells.combine_chunks()
@@ -296,6 +370,6 @@ def _groups(name: str, values: object, rows: int) -> pa.Array:
     return groups
 
 
-def as_labels(name: str, values: object, rows: int) -> pa.Array:
-    """Labels that are given beside the rows, read as they would be in a column of a frame."""
+def _labels(name: str, values: object, rows: int) -> pa.Array:
+    """Convert labels that are given beside the rows, as if they were a column of a frame."""
     return labels_of(column_beside(name, "labels", values, rows))

@@ -1,4 +1,4 @@
-"""A table's raw cells, as every reader hands them over."""
+"""`Sheet`, a table's raw cells in any format, and telling data from headers, titles and totals."""
 
 import itertools
 import re
@@ -23,19 +23,25 @@ _TOTALS = ("total", "totals", "total:", "sum", "grand total")
 
 @dataclass(frozen=True)
 class Sheet:
+    """A table's header and raw cells, as the reader of each format returns them."""
+
     name: str
     header: Sequence[str]
-    """Empty names where it has none."""
+    """The columns' names, which are empty if the table has no header."""
     parts: Callable[[], Iterable[pa.Table]]
-    """Its rows, a part at a time and from the start."""
+    """Reads the rows from the start, in parts of any size."""
     named: bool = True
+    """Whether the table has a header."""
     place: Callable[[int], str] = "row {}".format
+    """Describes a row for a message, such as "line 14"."""
     mark: Mark | None = None
     code_page: str | None = None
     has_nulls: bool = True
+    """Whether the format has a null of its own, as Parquet has and CSV has not."""
     notes: list[str] = field(default_factory=list)
 
     def whole(self) -> pa.Table:
+        """Read all rows into one table, checking the limits on size as it grows."""
         parts, rows = [], 0
         for part in self.batches(None):
             parts.append(part)
@@ -53,6 +59,7 @@ class Sheet:
         return pa.Table.from_arrays(columns, schema=table.schema)
 
     def batches(self, rows: int | None) -> Iterator[pa.Table]:
+        """Yield the rows in batches of at most `rows`. A sheet without rows is refused."""
         part = None
         for part in filter(len, self.parts()):
             size = rows or len(part)
@@ -61,7 +68,7 @@ class Sheet:
             raise InputError(f"{self.name} has no rows")
 
     def columns(self, table: pa.Table, first_row: int = 0) -> list[Column]:
-        """The columns of a `table` of its rows."""
+        """Wrap the columns of a `table` that holds this sheet's rows from `first_row` on."""
         given = [name.strip() for name in self.header]
         if repeated := [name for name, count in Counter(given).items() if name and count > 1]:
             raise InputError(f'{self.name} has two columns called "{repeated[0]}"')
@@ -71,7 +78,7 @@ class Sheet:
 
         return [
             as_column(
-                given[at] or "unnamed " * self.named + str(at + 1),
+                given[at] or (f"unnamed {at + 1}" if self.named else str(at + 1)),
                 cells,
                 self.name,
                 place,
@@ -83,23 +90,24 @@ class Sheet:
 
 
 def data_rows(sheet: Sheet, parts: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """The `parts` without empty rows and a last row of totals. The `sheet` gets a note of both."""
-    held, done, gap = None, 0, None
+    """Yield the `parts` without empty rows and a last row of totals, noting both in `sheet`."""
+    held, done, first_empty = None, 0, None
     for part in parts:
         empty = pa.repeat(True, len(part))
         for cells in itertools.takewhile(lambda _: pc.any(empty).as_py(), part.columns):  # noqa: B023
-            filler = pc.match_substring_regex(cells.cast(pa.string()), FILLER)
+            filler = pc.match_substring_regex(cells.cast(pa.string()), _FILLER)
             empty = pc.and_(empty, filler.fill_null(True))
         if pc.any(empty).as_py():
-            gap = gap or done + pc.index(empty, True).as_py()
+            first_empty = first_empty or done + pc.index(empty, True).as_py()
             part = part.filter(pc.invert(empty))
         if len(part):
-            yield from [held] if held else []
+            if held:
+                yield held
             held, done = part, done + len(part)
-    if gap and gap < done:
+    if first_empty and first_empty < done:
         sheet.notes.append(
-            f"{sheet.name}: empty rows, the first after {sheet.place(gap - 1)}, are left out, "
-            "and do not count in the rows' numbers"
+            f"{sheet.name}: empty rows, the first after {sheet.place(first_empty - 1)}, are left "
+            "out, and do not count in the rows' numbers"
         )
     if held:
         yield _without_total(sheet, held)
@@ -115,38 +123,44 @@ def _without_total(sheet: Sheet, table: pa.Table) -> pa.Table:
     return table
 
 
-FILLER = r'^[-=_*+|~,;\s"\x1a]*$|^```\w*$'
-"""A line or cell that holds no data: it is blank, a rule or a code fence."""
+_FILLER = r'^[-=_*+|~,;\s"\x1a]*$|^```\w*$'
+"""Matches a line or cell that holds no data: a blank, a horizontal rule or a code fence."""
 
 
 class Row(NamedTuple):
+    """One row of a file, as text."""
+
     line: int
-    """The number of its last line."""
+    """The number of the line on which the row ends, counted from 1."""
     cells: list[str]
 
 
 class Heading(NamedTuple):
+    """What a table's first rows show: its width, header, start of data and decimal mark."""
+
     width: int
     header: list[str] | None
     start: int
-    """How many lines come before the data."""
+    """The number of lines before the data."""
     mark: Mark | None
     notes: list[str]
 
 
 def is_filler(text: str) -> bool:
-    return bool(re.search(FILLER, text))
+    return bool(re.search(_FILLER, text))
 
 
 def usual_width(rows: Sequence[Row]) -> int:
+    """Return the commonest number of cells in a row, and the largest in a tie."""
     widths = Counter(len(row.cells) for row in rows)
     return max(widths, key=lambda each: (widths[each], each))
 
 
 def joined_names(levels: Sequence[Sequence[str]]) -> list[str]:
-    """One name a column, from a header of several rows with group headings in the upper ones.
+    """Flatten a header of several rows, with group headings above, to one name a column.
 
-    A column keeps its own name, the lowest. Where that repeats, its headings go before it.
+    A column keeps its own name, which is the lowest. If that name repeats, the column's group
+    headings go before it.
     """
     columns = list(zip(*levels, strict=True))
     own = [next(filter(None, reversed(column)), "") for column in columns]
@@ -165,7 +179,10 @@ def _or_left(left: str, cell: str) -> str:
 
 
 def find_heading(table: str, rows: Sequence[Row], request: Request) -> Heading:
-    """What the first `rows` of a `table`, none of them filler, show of its form."""
+    """Find the header among a table's first `rows`, which may include titles and units.
+
+    `rows` must not include filler. `table` is the name for messages.
+    """
     if not rows:
         raise InputError(f"{table} is empty: check that it was saved whole")
     names, width = request.likely_names(), usual_width(rows)
@@ -176,13 +193,18 @@ def find_heading(table: str, rows: Sequence[Row], request: Request) -> Heading:
         mask.to_numpy(zero_copy_only=False).reshape(len(grid), width)
         for mask in (cells.is_valid(), look_like_numbers(cells))
     )
-    heading = _heading_rows(found, grid, filled, numbers, names)
-    above = [row for row in found[:heading] if _could_name(row, width)]
+    heading = _rows_above_data(found, grid, filled, numbers, names)
+    above = [row for row in found[:heading] if _could_be_header(row, width)]
     best = max(above, key=lambda row: _fitness(row, names), default=None)
     # R leaves out the heading of its row names. Other programs end only data rows in a separator.
-    unheaded = bool(best and len(best.cells) < width and filled[heading:, -1].any())
-    header, used = best and ([""] * unheaded + best.cells + [""])[:width], [best]
-    if best and request.as_shown and len(levels := _levels(grid[:heading], found.index(best))) > 1:
+    header, used = best and [*best.cells, ""][:width], [best]
+    if best and len(best.cells) < width and filled[heading:, -1].any():
+        header = ["", *best.cells]
+    if (
+        best
+        and request.as_shown
+        and len(levels := _header_rows(grid[:heading], found.index(best))) > 1
+    ):
         header, used = joined_names([grid[n] for n in levels]), [found[n] for n in levels]
     skipped = ", ".join(str(row.line) for row in found[:heading] if row not in used)
     mark = decimal_mark(cells[heading * width :])
@@ -192,25 +214,25 @@ def find_heading(table: str, rows: Sequence[Row], request: Request) -> Heading:
         f"{table}: a comma in a number is read as the decimal mark": mark == ",",
     }
     return Heading(
-        width,
-        header,
-        found[heading - 1].line if heading else found[0].line - 1,
-        mark,
-        [note for note, holds in notes.items() if holds],
+        width=width,
+        header=header,
+        start=found[heading - 1].line if heading else found[0].line - 1,
+        mark=mark,
+        notes=[note for note, holds in notes.items() if holds],
     )
 
 
-def _levels(grid: Sequence[list[str]], best: int) -> range:
-    """The rows of the header: the `best` one, and those that it heads or that head it."""
+def _header_rows(grid: Sequence[list[str]], best: int) -> range:
+    """Return the rows of the header: the `best` one, and group headings or names next to it."""
     first = last = best
-    while first and _heads(grid[first - 1], grid[first]):
+    while first and _is_group_heading(grid[first - 1], grid[first]):
         first -= 1
-    while last + 1 < len(grid) and _heads(grid[last], grid[last + 1]):
+    while last + 1 < len(grid) and _is_group_heading(grid[last], grid[last + 1]):
         last += 1
     return range(first, last + 1)
 
 
-def _heads(upper: list[str], lower: list[str]) -> bool:
+def _is_group_heading(upper: list[str], lower: list[str]) -> bool:
     """Whether a cell of the `upper` row spans two of the `lower`. A lone first cell is a title."""
     spans = (
         lower[at] and lower[at - 1] and upper[at - 1] and upper[at] in ("", upper[at - 1])
@@ -220,32 +242,37 @@ def _heads(upper: list[str], lower: list[str]) -> bool:
 
 
 def _uncommented(row: Row, width: int) -> Row:
-    """NumPy writes its header as a comment."""
+    """Strip a leading "#" from a row, since NumPy writes its header as a comment."""
     first, *rest = row.cells
     if not first.startswith("#") or (first == "#" and len(rest) < width):
         return row
-    return Row(row.line, [first.lstrip("# ")] * (first != "#") + rest)
+    return row._replace(cells=rest if first == "#" else [first.lstrip("# "), *rest])
 
 
-def _could_name(row: Row, width: int) -> bool:
+def _could_be_header(row: Row, width: int) -> bool:
+    """Whether a row is wide and full enough to be the header, unlike a title."""
     filled = sum(map(bool, row.cells))
     return len(row.cells) >= width - 1 and max(width / 2, min(width, 2)) <= filled <= width
 
 
 def _fitness(row: Row, names: Collection[str]) -> tuple[int, int]:
-    """A score that ranks a header above a row of units or of group headings."""
+    """Score a row so that the header ranks above a row of units or of group headings."""
     keys = {key(cell) for cell in row.cells if cell}
     return len(keys & set(names)), len(keys)
 
 
-def _heading_rows(
+def _rows_above_data(
     found: Sequence[Row],
     grid: Sequence[list[str]],
     filled: NDArray[np.bool_],
     numbers: NDArray[np.bool_],
     names: Collection[str],
 ) -> int:
-    """How many of the rows come before the data."""
+    """Count the rows before the data.
+
+    `grid` holds the rows padded to one width. `filled` and `numbers` are masks of its cells, and
+    `names` are the keys of the names that a header is likely to hold.
+    """
     width, body = len(grid[0]), slice(len(grid) // 2, None)
     numeric = 2 * numbers[body].sum(0) >= np.maximum(filled[body].sum(0), 1)
     # A word that keeps coming in a column of numbers, such as "more", is a value.
@@ -258,7 +285,7 @@ def _heading_rows(
     def names_columns(index: int) -> bool:
         row, cells = found[index], grid[index]
         lone = list(itertools.compress(cells, times[index] == 1))
-        return _could_name(row, width) and (
+        return _could_be_header(row, width) and (
             words[index] > 0
             or any(key(cell) in names and not cell.isdigit() for cell in lone)
             or (not numeric.any() and len(lone) >= used)
@@ -266,7 +293,7 @@ def _heading_rows(
         )
 
     def numbered(cells: list[str]) -> bool:
-        """As pandas numbers its columns, or with the very numbers of the reference header."""
+        """Whether cells number the columns as pandas does, or as the reference's header does."""
         return (
             cells in (counting[0], ["", *counting[0][:-1]])
             or (cells == counting[1] and width > 3)
@@ -274,7 +301,7 @@ def _heading_rows(
         )
 
     def is_data(index: int) -> bool:
-        enough = len(found[index].cells) >= width and _could_name(found[index], width)
+        enough = len(found[index].cells) >= width and _could_be_header(found[index], width)
         return enough and words[index] <= numbers[index, numeric].sum() / 2
 
     # Titles may look like data, so the header is sought before the data is.
@@ -286,7 +313,7 @@ def _heading_rows(
     end = header + 1
     while end < min(limit, len(grid) - 1) and not numbers[end].any():
         own_names = (
-            _heads(grid[end - 1], grid[end])
+            _is_group_heading(grid[end - 1], grid[end])
             and not filled[end].all()
             and (times[end][filled[end]] == 1).all()
         )

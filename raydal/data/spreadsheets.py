@@ -1,4 +1,4 @@
-"""Excel workbooks as their sheets show them. openpyxl reads the cells."""
+"""Read Excel workbooks as Excel displays them. openpyxl parses the cells."""
 
 import re
 import warnings
@@ -17,16 +17,19 @@ from raydal.data.sheets import Row, Sheet, data_rows, find_heading, is_filler
 _HEAD_ROWS = 200
 _MERGED = re.compile(rb"<(?:\w+:)?mergeCell ref=[\"']([A-Z]+\d+:[A-Z]+\d+)")
 _PADDED = re.compile(r'(?:0|[-/ ()]|\\.|"[^"]*")*')
-"""A number format of zeros and fixed text, such as 00000 or 000-00-0000."""
+"""Matches a number format of zeros and fixed text, such as 00000 or 000-00-0000."""
 _SMALL_SHEET = 0.1
+"""A worksheet is small if it has less than this fraction of the fullest one's cells."""
 
 
 class _Page(NamedTuple):
+    """One worksheet's cells."""
+
     title: str
     rows: list[list[object]]
-    """Equally long rows, from the sheet's first row and first column."""
+    """The rows, padded to one length, from the worksheet's first row and first column."""
     merged: list[tuple[int, int, int, int]]
-    """Each merged range's first column and row, and its last, counted from 1."""
+    """Each merged range as (left, top, right, bottom), counted from 1."""
 
     @property
     def filled(self) -> int:
@@ -34,6 +37,7 @@ class _Page(NamedTuple):
 
 
 def workbook_sheet(path: Path, request: Request) -> Sheet:
+    """Open the visible worksheet that holds a workbook's data."""
     import openpyxl  # slow to import
 
     with zipfile.ZipFile(path) as archive:
@@ -57,9 +61,9 @@ def workbook_sheet(path: Path, request: Request) -> Sheet:
     table = pa.table(columns, list(map(str, range(heading.width))))
     chosen = f'{path.name}: of its {len(visible)} sheets, "{page.title}" is read'
     sheet = Sheet(
-        path.name,
-        heading.header or [""] * heading.width,
-        lambda: data_rows(sheet, [table]),
+        name=path.name,
+        header=heading.header or [""] * heading.width,
+        parts=lambda: data_rows(sheet, [table]),
         named=heading.header is not None,
         place=lambda row: f"row {lines[row]}",
         mark=heading.mark,
@@ -84,11 +88,12 @@ def _read(name: str, worksheet: Any, request: Request) -> _Page:
     with worksheet._get_source() as source:
         ranges = _MERGED.findall(source.read()) if request.as_shown else []
     merged = [range_boundaries(each.decode()) for each in ranges]
-    return _Page(worksheet.title, [row + [None] * (width - len(row)) for row in rows], merged)
+    padded = [row + [None] * (width - len(row)) for row in rows]
+    return _Page(title=worksheet.title, rows=padded, merged=merged)
 
 
 def _shown(cell: Any) -> object:
-    """A cell's value, or its text if its format pads a code with zeros."""
+    """Return a cell's value, or its displayed text if its format pads a code with zeros."""
     value = cell.value
     if type(value) is not int or value < 0:
         return value
@@ -103,9 +108,9 @@ def _shown(cell: Any) -> object:
 
 
 def _with_the_data(pages: list[_Page], request: Request) -> _Page:
-    """The sheet whose header has the most known names, such as the label's, and else the fullest.
+    """Choose the worksheet whose header has the most known names, and otherwise the fullest.
 
-    One such name does not count on a small sheet, which may be a legend or a summary.
+    A single known name does not count on a small worksheet, which may be a legend or a summary.
     """
     names, most = request.likely_names(), max(page.filled for page in pages)
 

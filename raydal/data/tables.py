@@ -1,4 +1,8 @@
-"""The typed table: each feature is a number, a category, a date or a text, with its gaps kept."""
+"""Convert a `Sheet` of raw cells to `Rows` of numbers, categories, dates and texts.
+
+This takes two steps, because a column's type depends on its cells in all domains. `sheet_rows`
+finds the columns' roles, and `settled` then infers the types and converts the cells.
+"""
 
 import collections
 import re
@@ -16,10 +20,11 @@ from raydal.data.calendar import on_clock
 from raydal.data.column_types import column_type
 from raydal.data.columns import Column
 from raydal.data.dates import DAY, Stamps, in_century
+from raydal.data.identifiers import domain_names
 from raydal.data.labels import labels_of
 from raydal.data.matching import counterparts, role_columns
-from raydal.data.numbers import GAPS, blanked, normalised, parse
-from raydal.data.roles import FEATURE_KINDS, ROLES, Layout, Request, StoredType, key
+from raydal.data.numbers import MISSING_MARKS, blanked, normalised, parse
+from raydal.data.roles import DROPPED, FEATURE_KINDS, ROLES, Layout, Request, StoredType, key
 from raydal.data.rows import Rows, Untyped, make_rows
 from raydal.data.sheets import Sheet
 from raydal.errors import InputError, listed
@@ -28,8 +33,11 @@ _VALUES_A_BLOCK = 1 << 17
 _FEWEST_ROWS_FOR_THREADS = 1000
 
 
-def domains(sheet: Sheet, request: Request) -> Iterator[Rows]:
-    """The whole sheet, still to be `settled`, or else batches that have the reference's types."""
+def sheet_rows(sheet: Sheet, request: Request) -> Iterator[Rows]:
+    """Yield a sheet as untyped `Rows`, to be passed to `settled`.
+
+    If `request.batch` is set, yield typed batches instead, with the types of `request.like`.
+    """
     if not request.batch:
         whole = _untyped(sheet, sheet.whole(), request)
         pa.default_memory_pool().release_unused()
@@ -51,14 +59,14 @@ def domains(sheet: Sheet, request: Request) -> Iterator[Rows]:
 
 
 def _untyped(sheet: Sheet, table: pa.Table, request: Request, first_row: int = 0) -> Rows:
-    """A domain with its labels, ids and groups, and its columns' types as it alone shows them."""
+    """Read the columns that have roles, and type the others provisionally from this table alone."""
     columns, notes = sheet.columns(table, first_row), list(sheet.notes)
     if len(table) >= _FEWEST_ROWS_FOR_THREADS:
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
             list(pool.map(lambda column: column.plain_numbers, columns))
     matches = counterparts(columns, sheet.named, request.like)
     places = role_columns(sheet.name, columns, sheet.named, matches, request, notes)
-    label, row_id, group = (columns[places[role]] if role in places else None for role in ROLES)
+    label, row_id, group, domain = (columns[places[r]] if r in places else None for r in ROLES)
     ids, groups = (column.names() if column else None for column in (row_id, group))
     if group and groups is not None and groups.null_count:
         raise group.refusal(
@@ -75,21 +83,31 @@ def _untyped(sheet: Sheet, table: pa.Table, request: Request, first_row: int = 0
         for at, column in enumerate(columns)
     ]
     text_ids = ids is not None and ids.type == "string"
-    spelling = {"mark": sheet.mark, "code_page": sheet.code_page}
     return Rows(
-        sheet.name,
-        np.empty((len(table), 0)),
-        label and labels_of(label),
-        ids,
-        groups,
-        layout=Layout(columns=types, named=sheet.named, text_ids=text_ids, **spelling),
+        name=sheet.name,
+        x=np.empty((len(table), 0)),
+        labels=label and labels_of(label),
+        ids=ids,
+        groups=groups,
+        domains=domain and domain_names(domain),
+        layout=Layout(
+            columns=types,
+            named=sheet.named,
+            text_ids=text_ids,
+            mark=sheet.mark,
+            code_page=sheet.code_page,
+        ),
         notes=tuple(notes),
-        untyped=Untyped(columns, matches),
+        untyped=Untyped(columns=columns, matches=matches),
     )
 
 
 def settled(found: Sequence[Rows], reference: Rows, request: Request) -> list[Rows]:
-    """The domains as typed tables. Columns that match the `reference` get one type together."""
+    """Infer the final types of the tables `found`, and convert their cells.
+
+    A column of `reference` and its counterparts get one type, inferred from all their cells. Inputs
+    that are not tables are returned unchanged.
+    """
     alike = {id(each): each.untyped for each in found if _shares_types(each, reference)}
     joint = reference.layout
     if joint and reference.untyped:
@@ -114,7 +132,7 @@ def settled(found: Sequence[Rows], reference: Rows, request: Request) -> list[Ro
 
 
 def _shares_types(domain: Rows, reference: Rows) -> bool:
-    """Columns that only stand in the same place under other names may hold anything."""
+    """Whether two tables get joint types. Columns that are named differently do not."""
     if domain is reference or not (domain.untyped and reference.untyped):
         return False
     theirs, pairs = reference.untyped.columns, zip(*domain.untyped, strict=True)
@@ -123,18 +141,19 @@ def _shares_types(domain: Rows, reference: Rows) -> bool:
 
 
 def _types_like(like: Layout | None, domain: Rows) -> list[StoredType]:
-    """The types of the counterparts in `like`, and the domain's own where none matches."""
+    """Return each column's type: that of its counterpart in `like`, or else its own."""
     assert domain.untyped and domain.layout
     types = list(domain.layout.columns)
     for place, match in enumerate(domain.untyped.matches):
         if like and match is not None and types[place].kind not in ROLES:
             theirs = like.columns[match]
-            kind = "unused" if theirs.kind in ROLES else theirs.kind
+            kind = "unused" if theirs.kind in ("label", "id", "group") else theirs.kind
             types[place] = theirs.model_copy(update={"name": types[place].name, "kind": kind})
     return types
 
 
 def _typed(domain: Rows, types: Sequence[StoredType], *, new_rows: bool = False) -> Rows:
+    """Convert an untyped table's cells to these `types`, and note what was done."""
     assert domain.untyped and domain.layout
     final, features = list(types), dict[str, Feature]()
     for at, (column, type) in enumerate(zip(domain.untyped.columns, types, strict=True)):
@@ -144,11 +163,13 @@ def _typed(domain: Rows, types: Sequence[StoredType], *, new_rows: bool = False)
     reasons = {
         type.name: "unused in training" if new_rows or not type.detail else type.detail
         for type in types
-        if type.kind == "unused" and type.detail != "--drop"
+        if type.kind == "unused" and type.detail != DROPPED
     }
     if not features:
         causes = ", ".join(dict.fromkeys(reasons.values()))
-        hint = f": the others are {causes}, which --keep overrules" * bool(causes and not new_rows)
+        hint = ""
+        if causes and not new_rows:
+            hint = f": the others are {causes}, which --keep overrules"
         raise InputError(f"{domain.name} has no columns to learn from{hint}")
     layout = domain.layout.model_copy(update={"columns": tuple(final)})
     notes = collections.defaultdict(list)
@@ -159,9 +180,9 @@ def _typed(domain: Rows, types: Sequence[StoredType], *, new_rows: bool = False)
     typed = make_rows(
         domain.name,
         _matrix([each.values for each in features.values()]),
-        None,
-        domain.ids,
-        domain.groups,
+        ids=domain.ids,
+        groups=domain.groups,
+        domains=domain.domains,
         columns=tuple(features),
         levels={name: each.levels for name, each in features.items() if each.levels is not None},
         layout=layout,
@@ -171,7 +192,7 @@ def _typed(domain: Rows, types: Sequence[StoredType], *, new_rows: bool = False)
 
 
 def _parts(column: Column, type: StoredType) -> Iterable[Column]:
-    """The columns that a model reads of this one: none, itself, or one for each place of a list."""
+    """Return the features in a column: none, itself, or one for each position in its lists."""
     if type.kind not in FEATURE_KINDS:
         return []
     if type.length or hasattr(column.cells.type, "value_type"):
@@ -180,7 +201,7 @@ def _parts(column: Column, type: StoredType) -> Iterable[Column]:
 
 
 def _matrix(columns: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
-    """(rows, columns), filled in blocks that fit the processor's cache."""
+    """Stack columns into an array of shape (rows, columns), in blocks that fit the CPU cache."""
     x, rows = np.empty((len(columns[0]), len(columns))), max(256, _VALUES_A_BLOCK // len(columns))
     for start in range(0, len(x), rows):
         x[start : start + rows] = np.array([column[start : start + rows] for column in columns]).T
@@ -188,16 +209,21 @@ def _matrix(columns: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
 
 
 class Feature(NamedTuple):
+    """One column's cells, converted to the values of its type."""
+
     type: StoredType
     values: NDArray[np.float64]
-    """Numbers, a date's seconds, or places in `levels`. NaN is a gap."""
+    """Numbers, dates in seconds, or indices into `levels`. NaN is a missing value."""
     levels: tuple[str, ...] | None = None
     notes: tuple[str, ...] = ()
-    """What was done to its cells. Runs store these, so they quote no cell."""
+    """What was done to the cells. Runs store these notes, so they quote no cell."""
 
 
 def feature(column: Column, type: StoredType, *, new_rows: bool) -> Feature:
-    """`new_rows` are those of `predict`, whose type can no longer change."""
+    """Convert a column's cells to a `type`, or raise an `InputError` that names a bad cell.
+
+    `new_rows` says that a stored model reads them, so that the type and unit can no longer change.
+    """
     if not column.is_flat:
         raise column.refusal(0, f"the cell holds a list or bytes, and not a {type.kind}")
     if type.kind == "number" and type.one_colon:
@@ -207,24 +233,26 @@ def feature(column: Column, type: StoredType, *, new_rows: bool) -> Feature:
     if type.kind == "date":
         return _date_feature(column, type)
     if type.kind == "text":
-        texts = blanked(column.cells.combine_chunks(), GAPS)
+        texts = blanked(column.cells.combine_chunks(), MISSING_MARKS)
         coded = normalised(texts, "NFKC").dictionary_encode()
     else:
         coded = column.categories
     places = coded.indices.cast(pa.float64()).to_numpy(zero_copy_only=False)
-    return Feature(type, places, tuple(coded.dictionary.to_pylist()))
+    return Feature(type=type, values=places, levels=tuple(coded.dictionary.to_pylist()))
 
 
 def _number_feature(column: Column, type: StoredType, new_rows: bool) -> Feature:
     values, notes = column.plain_numbers, []
     if values is None:
         parsed = column.parsed
-        if type.unit is None:  # Runs of format 1 took K and M for units.
+        if type.unit is None:
             parsed = parse(column.texts, column.mark, multiples=False)
         values = column.numbers(parsed)
-        for row in column.unread(values)[:1]:
-            mend = f". If the column holds codes, pass --categorical {column.name}" * (not new_rows)
-            raise column.refusal(row, f'"{column.cells[row]}" is not a number{mend}')
+        if len(unread := column.unread(values)):
+            cause = f'"{column.cells[unread[0]]}" is not a number'
+            if not new_rows:
+                cause += f". If the column holds codes, pass --categorical {column.name}"
+            raise column.refusal(unread[0], cause)
         if parsed.doubtful:
             cause = "may have a decimal comma or a thousands separator: write 1234.5"
             raise column.refusal(column.row_of(parsed.doubtful), f'"{parsed.doubtful}" {cause}')
@@ -248,17 +276,19 @@ def _number_feature(column: Column, type: StoredType, new_rows: bool) -> Feature
         if (unknown := values == code).any():
             values = np.where(unknown, np.nan, values)
             notes.append(f"{code:.10g} is read as a missing value, unless --keep names its column")
-    return Feature(type, values, notes=tuple(notes))
+    return Feature(type=type, values=values, notes=tuple(notes))
 
 
 def _duration_feature(column: Column, type: StoredType) -> Feature:
     assert type.one_colon
     seconds = column.durations(type.one_colon)
-    for row in column.unread(seconds)[:1]:
+    if len(unread := column.unread(seconds)):
+        row = unread[0]
         raise column.refusal(row, f'"{column.cells[row]}" is not a duration: write it as 43:53:00')
     bare = column.plain_numbers is not None and not pa.types.is_duration(column.cells.type)
     notes = ("bare numbers are read as seconds",) if bare and not np.isnan(seconds).all() else ()
-    return Feature(type.model_copy(update={"detail": "a duration"}), seconds, notes=notes)
+    type = type.model_copy(update={"detail": "a duration"})
+    return Feature(type=type, values=seconds, notes=notes)
 
 
 def _date_feature(column: Column, type: StoredType) -> Feature:
@@ -269,7 +299,8 @@ def _date_feature(column: Column, type: StoredType) -> Feature:
         known = pc.match_substring_regex(column.texts, type.date_pattern).fill_null(False)
         known = known.take(column.distinct.indices).to_numpy(zero_copy_only=False)
         stamps = stamps._replace(seconds=np.where(known, stamps.seconds, np.nan))
-    for row in (unread := column.unread(stamps.seconds))[:1]:
+    if len(unread := column.unread(stamps.seconds)):
+        row = unread[0]
         if len(unread) > (~np.isnan(stamps.seconds)).sum():
             raise column.refusal(
                 row, f'"{column.cells[row]}" is not a date: correct it, or --drop the column'
@@ -282,10 +313,11 @@ def _date_feature(column: Column, type: StoredType) -> Feature:
     if not np.isnan(seconds).all():
         notes += _reading_notes(stamps, seconds, type.zone)
     shown = {"date_order": order} if column.shown_order else {}
-    return Feature(type.model_copy(update=shown), seconds, notes=tuple(notes))
+    return Feature(type=type.model_copy(update=shown), values=seconds, notes=tuple(notes))
 
 
 def _reading_notes(stamps: Stamps, seconds: NDArray[np.float64], zone: str | None) -> list[str]:
+    """Describe how a column of dates was read, where that may surprise the user."""
     zoned = not np.isnan(stamps.offsets).all()
     converted = not np.array_equal(seconds, stamps.seconds, equal_nan=True)
     notes = {

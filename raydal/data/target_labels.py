@@ -1,4 +1,4 @@
-"""Labels that a user gives for some of the target's rows, to learn from."""
+"""Read the labels that a user gives for some of the target's rows, and catch mistakes in them."""
 
 import collections
 import os
@@ -24,20 +24,24 @@ from raydal.errors import InputError, listed
 
 _NAME = "the target labels"
 _SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".jsonl", ".xlsx", ".parquet")
-_MOST_MISFITS, _ROUNDING = 0.1, 0.01
-"""Of those by chance, and of a column's deviation: a spreadsheet saves the digits it shows."""
+_MOST_MISMATCHES = 0.1
+"""The most cells that may differ from the target's, relative to rows that are paired at random."""
+_ROUNDING = 0.01
+"""The tolerance for numbers, in standard deviations. A spreadsheet saves only the digits shown."""
 
 
 class TargetLabels(NamedTuple):
+    """The indices of the target's labelled rows, in order, and their labels."""
+
     rows: np.ndarray
     labels: list[object]
 
     def table(self) -> pa.Table:
-        """As a run stores them."""
+        """Return the labels as the table that a run stores."""
         return pa.table({"row": self.rows, "label": pa.array(map(str, self.labels), pa.string())})
 
     def coded(self, classes: pa.Array) -> tuple[np.ndarray, pa.Array]:
-        """Each label's number, and the source's `classes` with any new ones after them."""
+        """Return each label's class index, and the source's `classes` followed by any new ones."""
         labels = pa.array(map(str, self.labels), pa.string())
         lacking = labels.filter(codes(labels, classes) == len(classes)).to_pylist()
         new = list({label_key(label): label for label in reversed(lacking)}.values())[::-1]
@@ -60,7 +64,7 @@ class _Label(NamedTuple):
     row: int
     text: str
     where: Callable[[], str]
-    """Its file and line, for a message."""
+    """Describes the label's file and line, for a message."""
 
 
 def read_target_labels(
@@ -70,10 +74,11 @@ def read_target_labels(
     request: Request,
     earlier: pa.Table | None,
 ) -> TargetLabels | None:
-    """The `earlier` labels that a run has stored, with those `given` now, which may correct them.
+    """Combine the `earlier` labels of a run with those `given` now, which override them.
 
-    They are given as tables with ids and labels, a mapping from ids to labels, or a label for
-    each row. `classes` are the source's, and any that the user has declared new.
+    `given` is one or more tables of ids and labels, a mapping from ids to labels, or a label for
+    each row. `classes` are the source's, and any that the user has declared new. The result is None
+    if there are no labels at all.
     """
     labels = {each["row"]: each["label"] for each in earlier.to_pylist()} if earlier else {}
     if given is not None:
@@ -86,10 +91,12 @@ def read_target_labels(
             'in the column "label"'
         )
     check_count(_NAME, len(labels), MOST_TARGET_LABELS, "rows")
-    return TargetLabels(np.array(sorted(labels)), [labels[row] for row in sorted(labels)])
+    rows = sorted(labels)
+    return TargetLabels(rows=np.array(rows), labels=[labels[row] for row in rows])
 
 
 def _read(given: object, target: Rows, classes: Sequence[str], request: Request) -> dict[int, str]:
+    """Map row indices to the labels `given`, and refuse a row that is given two different ones."""
     found: dict[int, _Label] = {}
     ids = RowIds(target.ids, len(target))
     tables = isinstance(given, list | tuple) and given and all(map(_is_table, given))
@@ -104,7 +111,7 @@ def _read(given: object, target: Rows, classes: Sequence[str], request: Request)
 
 
 def _check_spelling(labels: list[_Label], classes: Sequence[str], ids: RowIds) -> None:
-    """Refuse a label that is a near miss of a class, or of a commoner new label."""
+    """Refuse a label that looks like a typo for a class, or for a commoner new label."""
     known, keys = list(classes), {*map(label_key, classes)}
     for text, _ in collections.Counter(label.text for label in labels).most_common():
         if label_key(text) in keys or len(known) > MOST_CLASSES:
@@ -120,7 +127,7 @@ def _check_spelling(labels: list[_Label], classes: Sequence[str], ids: RowIds) -
 
 
 def _texts(column: Column, classes: Sequence[str]) -> list[str | None]:
-    """Each row's label. A class is taken as it is spelled, even one such as NA or 1.10."""
+    """Return each row's label as text. A known class keeps its spelling, even NA or 1.10."""
     read = [None if label is None else str(label) for label in labels_of(column).to_pylist()]
     if not column.is_string:
         return read
@@ -150,6 +157,7 @@ def _row(ids: RowIds, given: object, column: Column, line: int) -> int:
 def _labelled_rows(
     given: Any, target: Rows, ids: RowIds, classes: Sequence[str], request: Request
 ) -> Iterator[_Label]:
+    """Yield the labels in one table, mapping or sequence."""
     request, label_name = request.for_files(), request.label
     if isinstance(given, Mapping) and not any(
         np.ndim(v) or isinstance(v, Mapping) for v in given.values()
@@ -164,7 +172,7 @@ def _labelled_rows(
         texts = _texts(column_beside(target.name, "labels", given, len(target)), classes)
         for row, text in enumerate(texts):
             if text is not None:
-                yield _Label(row, text, partial("{}, row {}".format, _NAME, row))
+                yield _Label(row=row, text=text, where=partial("{}, row {}".format, _NAME, row))
         return
     sheet, table = read_sheet(given, _NAME, request)
     columns = sheet.columns(table)
@@ -177,7 +185,7 @@ def _labelled_rows(
     others = [each for each in columns if each is not id_column and each is not label_column]
     _check_cells(sheet.name, others, np.array(lines, np.int64), np.array(rows, np.int64), target)
     for row, line in zip(rows, lines, strict=True):
-        yield _Label(row, str(texts[line]), partial(label_column.where, line))
+        yield _Label(row=row, text=str(texts[line]), where=partial(label_column.where, line))
 
 
 def _column(table: str, columns: list[Column], wanted: Sequence[str | None]) -> Column:
@@ -191,7 +199,11 @@ def _column(table: str, columns: list[Column], wanted: Sequence[str | None]) -> 
 def _check_cells(
     table: str, columns: list[Column], lines: np.ndarray, rows: np.ndarray, target: Rows
 ) -> None:
-    """Refuse a table in which no column that tells rows apart fits the target's `rows`."""
+    """Refuse a table of labels whose other columns do not match the target's rows of those ids.
+
+    `lines` are the table's labelled rows, and `rows` are the target's rows with their ids. Each
+    column's mismatches are compared with those of rows paired at random. One good match is enough.
+    """
     counts = []
     for column, at in zip(columns, places([c.name for c in columns], target.names), strict=True):
         if at is None or target.kinds[at] not in ("number", "category") or not len(rows):
@@ -208,10 +220,13 @@ def _check_cells(
         counts.append(
             [(np.abs(ours - x)[known] > within).sum() for x in (theirs, np.roll(theirs, 1))]
         )
-    counts += [np.sum(counts, 0).tolist()] if counts else []
+    if counts:
+        counts.append(np.sum(counts, 0).tolist())
     fewest = max(FEWEST_TARGET_LABELS, len(rows) / 2)
-    misfits = [differences / by_chance for differences, by_chance in counts if by_chance >= fewest]
-    if min(misfits, default=0) > _MOST_MISFITS:
+    mismatches = [
+        differences / by_chance for differences, by_chance in counts if by_chance >= fewest
+    ]
+    if min(mismatches, default=0) > _MOST_MISMATCHES:
         raise InputError(
             f"the rows of {table} are not those that have their ids in {target.name}: give the "
             "target that they were drawn from, in the same order"
@@ -219,31 +234,32 @@ def _check_cells(
 
 
 _LONG_FROM = 8
-"""A class of so many letters may have two slips. A slip is a wrong, lost, added or swapped one."""
+"""The length from which a class's name may have two typos: wrong, lost, added or swapped
+letters."""
 _LONGEST_SUFFIX = 2
 _MARKUP = re.compile(r"</?\w+>|[*`!?\"]|^['_]+|['_]+$")
 _REMARK = re.compile(r"(?s)(?<=\w)(\s*[(,;/\n\t]| - ).*")
 
 
 def likely_class(label: str, classes: Sequence[str]) -> str | None:
-    """The one of the `classes` that the `label` nearly is, or None if it is a class of its own.
+    """Return the class that `label` is probably a typo for, or None if it is a new class.
 
-    "Yse", "Y" and "yes (unsure)" are slips for "yes". "Type C" beside "type A" is none, and nor
-    is 4 beside 3.
+    "Yse", "Y" and "yes (unsure)" are typos for "yes". "Type C" is not one for "type A", nor is 4
+    for 3.
     """
     text, bare = (str(label_key(each)) for each in (label, _REMARK.sub("", _MARKUP.sub("", label))))
     if same := [each for each in classes if str(label_key(each)) == bare]:
         return same[0]
-    slips = {each: _slips(text, str(label_key(each))) for each in classes}
-    fewest = min((count for count in slips.values() if count is not None), default=None)
-    nearest = [each for each in classes if fewest is not None and slips[each] == fewest]
+    typos = {each: _typos(text, str(label_key(each))) for each in classes}
+    fewest = min((count for count in typos.values() if count is not None), default=None)
+    nearest = [each for each in classes if fewest is not None and typos[each] == fewest]
     # A label that is as near to several classes, and only in its end, continues their series.
     in_series = len(nearest) > 1 and all(str(label_key(n))[:-1] == text[:-1] for n in nearest)
     return nearest[0] if nearest and not in_series else None
 
 
-def _slips(text: str, known: str) -> int | None:
-    """How many slips turn `known` into `text`, or None if the difference means something."""
+def _typos(text: str, known: str) -> int | None:
+    """Count the typos that turn `known` into `text`, or return None if the difference is meant."""
     if text == known * 2:
         return 1
     if re.findall(r"\d+", text) != re.findall(r"\d+", known) and re.search(r"\d", known):

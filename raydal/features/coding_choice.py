@@ -1,4 +1,7 @@
-"""Choose the codings of a job's tables: which columns they share, and what each becomes."""
+"""Fit the `Coding` of a job's tables: which columns they share, and how each one is coded.
+
+`pair` is for a source and a target, `pool` for many domains, and `alone` for one table.
+"""
 
 import math
 from collections import Counter
@@ -9,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raydal.data.calendar import shared_parts
+from raydal.data.calendar import Harmonics, shared_parts
 from raydal.data.limits import FEWEST_ROWS_A_VALUE
 from raydal.data.matching import Match, paired_columns, same_columns
 from raydal.data.roles import ColumnType
@@ -18,28 +21,40 @@ from raydal.errors import InputError, listed
 from raydal.features.coding import Coding, Input, stems
 
 Shared = Mapping[int, Sequence[int]]
-"""For columns of the first domain, their places in each domain."""
+"""Maps a feature's index in the first domain to its index in each domain."""
 
 MOST_LEVELS = 2048
-"""One-hot features of all categories together."""
+"""The budget of one-hot features, for all categories together."""
+
+MOST_STEMS = 1024
+"""The budget of word stems, for all text columns together."""
+STEM_LENGTH = 5
+"""The graphemes kept of each word: enough to tell most words apart, without their endings."""
+HARMONICS: Harmonics = (3, 2, 1, 2)
+"""The sine and cosine pairs for each cycle of a date. Three pairs tell all seven weekdays apart."""
 
 _UNCODED = {
     "category": f"categories of rare values, or past {MOST_LEVELS:,} values in all",
     "date": "dates that would only tell the domains apart",
     "text": "texts without common words",
 }
+"""For each kind of column, the reason that is given if it yields no feature."""
 
 
 class Coded(NamedTuple):
+    """A job's tables with their fitted codings."""
+
     domains: list[Rows]
-    """Not yet coded, since a job may want only a sample, but with notes of what that will do."""
+    """The tables with notes on their coding. They are uncoded, as a job may need only a sample."""
     codings: list[Coding]
+    """One coding a domain, or from `pool` a single one for all."""
     columns: list[ColumnType]
     """What each column was taken for."""
     match: Match = None
+    """How the two tables' columns were matched, from `pair`."""
 
     def tables(self) -> list[pa.Table]:
-        """The columns that are coded, as they are. Paired ones share their names and categories."""
+        """Return the used columns as Arrow tables. Matched ones share names and dictionaries."""
         tables = [c.table(domain) for c, domain in zip(self.codings, self.domains, strict=True)]
         if not self.match:
             return tables
@@ -48,9 +63,10 @@ class Coded(NamedTuple):
         return [both[: len(source)], both[len(source) :]]
 
     def unseen(self) -> dict[int, float]:
-        """For each paired category, by its number: the share of the target with a new value.
+        """Map each category's input index to the fraction of target rows with an unseen value.
 
-        The share that a fresh sample of the source would have (Good 1953) is taken off.
+        The fraction that a fresh sample of the source would have is subtracted (the Good–Turing
+        estimate; Good, 1953).
         """
         (source, target), shares = self.domains, {}
         for number, pair in enumerate(zip(*(each.inputs for each in self.codings), strict=True)):
@@ -63,12 +79,17 @@ class Coded(NamedTuple):
 
 
 def pair(source: Rows, target: Rows) -> Coded:
-    """Where the columns match, the two codings give the same features in the same order."""
+    """Fit a coding each for a source and a target.
+
+    If their columns match, both codings give the same features in the same order. Otherwise each
+    table is coded `alone`.
+    """
     pairs, match = paired_columns(source, target)
     if all(source.is_empty(a) or target.is_empty(b) for a, b in pairs.items()):
         first, second = alone(source), alone(target)
         domains, codings = first.domains + second.domains, first.codings + second.codings
-        return Coded(domains, codings, list(dict.fromkeys(first.columns + second.columns)))
+        columns = list(dict.fromkeys(first.columns + second.columns))
+        return Coded(domains=domains, codings=codings, columns=columns)
     if match == "place" and source.named and target.named:
         target = target.noted("its columns have other names, and are paired by their places")
     if units := [target.names[b] for a, b in pairs.items() if source.unit(a) != target.unit(b)]:
@@ -80,20 +101,21 @@ def pair(source: Rows, target: Rows) -> Coded:
         and not (source.is_forced(a) or target.is_empty(b))
         and set(source.levels_at(a)).isdisjoint(target.levels_at(b))
     }
-    source, scores = screening = screened(source)
+    source, scores = screening = _screen_categories(source)
     left_out |= {
         a: "surplus categories, weakly tied to the label" for a in screening.weak() if a in pairs
     }
     shared = {a: (a, pairs[a]) for a in sorted(pairs, key=lambda a: -scores.get(a, 0))}
-    return _coded([source, target], shared, 1, left_out, flag_gaps=True)._replace(match=match)
+    return _coded([source, target], shared, 1, left_out, flag_missing=True)._replace(match=match)
 
 
 def alone(domain: Rows, left_out: Mapping[int, str] | None = None) -> Coded:
+    """Fit a coding for one table. `left_out` maps the features to leave out to the reasons."""
     return _coded([domain], {at: [at] for at in range(len(domain.names))}, 1, left_out or {})
 
 
 def pool(domains: Sequence[Rows], reference: Rows) -> Coded:
-    """One coding for tables that all have the `reference` columns, by name or by position."""
+    """Fit one coding for tables that all have the columns of `reference`, which is one of them."""
     order = sorted(range(len(domains)), key=lambda number: domains[number] is not reference)
     ordered = [domains[number] for number in order]
     shared = zip(*(same_columns(reference, domain) for domain in ordered), strict=True)
@@ -103,11 +125,14 @@ def pool(domains: Sequence[Rows], reference: Rows) -> Coded:
         for alike in zip(*(coding.inputs for coding in codings), strict=True)
     )
     coding = codings[0].model_copy(update={"inputs": inputs})
-    return Coded([noted[at] for at in np.argsort(order)], [coding], columns)
+    return Coded(domains=[noted[at] for at in np.argsort(order)], codings=[coding], columns=columns)
 
 
 def complete_rows(domain: Rows) -> tuple[Rows, list[ColumnType]]:
-    """The coded rows without a missing number. Filled cells would pin down axes of their own."""
+    """Code a table without the rows that lack a number, and say what each column was taken for.
+
+    Imputed values would form point masses, which make axes look identifiable when they are not.
+    """
     if domain.images:
         return domain, []
     kinds = dict(enumerate(domain.kinds))
@@ -117,7 +142,7 @@ def complete_rows(domain: Rows) -> tuple[Rows, list[ColumnType]]:
         where = listed([domain.names[place] for place in needed])
         if 2 * len(whole) < len(domain):
             raise InputError(f"{domain.name}: most rows lack a number: fill or remove {where}")
-        note = f"{len(domain) - len(whole):,} rows are left out for gaps in {where}"
+        note = f"{len(domain) - len(whole):,} rows are left out for missing values in {where}"
         domain = domain.take(whole).noted(note)
     unasked = [at for at in kinds if kinds[at] in ("date", "text") and not domain.is_forced(at)]
     (domain,), (coding,), columns, _ = alone(domain, dict.fromkeys(unasked, "dates or free text"))
@@ -130,9 +155,14 @@ def _coded(
     training: int,
     left_out: Mapping[int, str],
     *,
-    flag_gaps: bool = False,
+    flag_missing: bool = False,
 ) -> Coded:
-    """The first `training` domains give the categories' values. Earlier `shared` ones go first."""
+    """Fit a coding for each domain's `shared` columns, except those `left_out`.
+
+    The first `training` domains give the categories' values, and earlier `shared` columns have
+    priority for the budget. With `flag_missing`, a number that is missing anywhere gets an
+    indicator feature.
+    """
     first = domains[0]
     empty = [at for at in shared if any(map(Rows.is_empty, domains, shared[at]))]
     left_out = {**left_out, **dict.fromkeys(empty, "empty in a domain")}
@@ -141,39 +171,48 @@ def _coded(
     if not inputs:
         causes = ", ".join(dict.fromkeys(left_out.values()))
         raise InputError(f"{first.name} has no columns to learn from: all are {causes}")
-    for at in (at for at in inputs if flag_gaps and inputs[at].kind == "number"):
-        gaps = any(domain.gaps[place] for domain, place in zip(domains, shared[at], strict=True))
-        inputs[at] = inputs[at].model_copy(update={"flags_gaps": gaps})
+    for at in inputs:
+        if flag_missing and inputs[at].kind == "number":
+            missing = any(rows.gaps[place] for rows, place in zip(domains, shared[at], strict=True))
+            inputs[at] = inputs[at].model_copy(update={"flags_gaps": missing})
 
     noted, codings, unused = [], [], dict[str, ColumnType]()
     for number, domain in enumerate(domains):
-        own = [_placed(column, domain, shared[at][number]) for at, column in inputs.items()]
+        own = [_input_in(column, domain, shared[at][number]) for at, column in inputs.items()]
         codings.append(Coding(inputs=own, width=len(domain.names), named=domain.named))
         absent = set(range(len(domain.names))) - {where[number] for where in shared.values()}
         reasons = dict.fromkeys(sorted(absent), "absent from the other domain")
-        reasons |= left_out if number == 0 else {}
+        if number == 0:
+            reasons |= left_out
         named = {domain.names[at]: why for at, why in reasons.items()}
         noted.append(codings[-1].noted(domain.noted_without(named)))
         unused |= {name: ColumnType(name=name, kind="unused", detail=named[name]) for name in named}
-    return Coded(noted, codings, list((_types(first, codings[0]) | unused).values()))
+    columns = list((_types(first, codings[0]) | unused).values())
+    return Coded(domains=noted, codings=codings, columns=columns)
 
 
 def _inputs(domains: Sequence[Rows], shared: Shared, training: int) -> dict[int, Input]:
-    """What becomes of each column, unless nothing does."""
+    """Fit an `Input` for each shared column that yields at least one feature."""
     first, inputs = domains[0], {}
     categories = [at for at in shared if first.kinds[at] == "category"]
     categories.sort(key=first.is_forced, reverse=True)
     groups = [None if each.groups is None else each.independent_units() for each in domains]
     counts = {at: _common_values(domains, groups, shared[at], training) for at in categories}
-    levels, stems = chosen_levels(counts), MOST_STEMS // max(1, first.kinds.count("text"))
+    levels, most_stems = _chosen_levels(counts), MOST_STEMS // max(1, first.kinds.count("text"))
     for at, kind in ((at, first.kinds[at]) for at in sorted(shared)):
         parts = words = None
         if kind == "date":
             parts = shared_parts(list(map(Rows.values, domains, shared[at])))
         elif kind == "text":
-            words = vocabulary(list(map(Rows.texts, domains, shared[at])), stems)
+            words = vocabulary(list(map(Rows.texts, domains, shared[at])), most_stems)
         column = Input(
-            name=first.names[at], place=at, levels=levels.get(at), parts=parts, words=words
+            name=first.names[at],
+            place=at,
+            levels=levels.get(at),
+            parts=parts,
+            harmonics=HARMONICS,
+            words=words,
+            stem_length=STEM_LENGTH,
         )
         if column.kind == kind:
             inputs[at] = column
@@ -186,10 +225,10 @@ def _common_values(
     places: Sequence[int],
     training: int,
 ) -> Counter[str]:
-    """How often a category's values come in the first `training` domains, without the rare ones.
+    """Count a category's values in the first `training` domains, leaving out the rare ones.
 
-    A value is rare if few rows of all domains have it. The rows of one of a domain's `groups`
-    count as one.
+    A value is rare if few rows of all domains together have it. The rows of one group count as one
+    row.
     """
     counts, holders = Counter[str](), Counter[str]()
     for number, (domain, own, place) in enumerate(zip(domains, groups, places, strict=True)):
@@ -203,16 +242,16 @@ def _common_values(
     return Counter({text: n for text, n in counts.items() if holders[text] >= FEWEST_ROWS_A_VALUE})
 
 
-def _placed(column: Input, domain: Rows, place: int) -> Input:
-    """The input as the `domain` has it, with its own median for gaps."""
+def _input_in(column: Input, domain: Rows, place: int) -> Input:
+    """Adapt an input to one domain: the column's name and index there, and its own median."""
     values = domain.values(place) if column.kind in ("number", "date") else np.zeros(1)
-    # A median of some rows is as good, and a million rows make it slow.
+    # The median of a sample is as good, and that of a million rows is slow.
     fill = float(np.median(values[:: max(1, len(values) // 50_000)]))
     return column.model_copy(update={"name": domain.names[place], "place": place, "fill": fill})
 
 
 def _types(domain: Rows, coding: Coding) -> dict[str, ColumnType]:
-    """The types of the domain's columns, with what the coding makes of each."""
+    """Return the types of the domain's columns by name, each with a description of its coding."""
     details = {
         column.name: column.detail(domain.levels_at(column.place)) for column in coding.inputs
     }
@@ -225,13 +264,14 @@ def _types(domain: Rows, coding: Coding) -> dict[str, ColumnType]:
 
 
 _FIRST_LEVELS = 50
-"""The values that every category gets before any gets more."""
+"""The number of values that every category gets before any category gets more."""
 _MOST_SCREENING_ROWS = 5000
-_FEWEST_KEPT, _CHANCE = 10, 2.0
+_FEWEST_KEPT, _WEAK_BELOW = 10, 2.0
+"""Screening keeps this many of the best categories, and any whose score reaches `_WEAK_BELOW`."""
 
 
-def chosen_levels(counts: Mapping[int, Counter[str]]) -> dict[int, tuple[str, ...]]:
-    """The commonest values of each category. The last categories get none if there is no room."""
+def _chosen_levels(counts: Mapping[int, Counter[str]]) -> dict[int, tuple[str, ...]]:
+    """Choose each category's commonest values within `MOST_LEVELS`. The last may get none."""
     sizes, room = {}, MOST_LEVELS
     for place, found in counts.items():
         sizes[place] = min(len(found), _FIRST_LEVELS) if room > 0 else 0
@@ -245,37 +285,41 @@ def chosen_levels(counts: Mapping[int, Counter[str]]) -> dict[int, tuple[str, ..
     return {at: tuple(v for v in found if v in commonest[at]) for at, found in counts.items()}
 
 
-class Screened(NamedTuple):
+class _Screening(NamedTuple):
+    """The categories' scores, and the source without the rows that gave those scores."""
+
     source: Rows
     scores: dict[int, float]
-    """How strongly each category goes with the label."""
+    """For each category's index, the strength of its association with the label."""
 
     def weak(self) -> list[int]:
-        """The categories that chance explains, except a few of the best."""
+        """Return the categories whose scores are within chance, except the few best."""
         rest = sorted(self.scores, key=self.scores.__getitem__)[:-_FEWEST_KEPT]
-        return [at for at in rest if self.scores[at] < _CHANCE and not self.source.is_forced(at)]
+        return [
+            at for at in rest if self.scores[at] < _WEAK_BELOW and not self.source.is_forced(at)
+        ]
 
 
-def screened(source: Rows) -> Screened:
-    """If its categories exceed the budget, score them on some of its rows.
+def _screen_categories(source: Rows) -> _Screening:
+    """Score the source's categories on a part of its rows, if they exceed the budget.
 
-    The source comes back without those rows, or the choice would flatter the held-out error.
+    Those rows are then removed from the source, or the selection would bias its held-out error.
     """
     places = [place for place, kind in enumerate(source.kinds) if kind == "category"]
     if sum(min(len(source.levels_at(place)), _FIRST_LEVELS) for place in places) <= MOST_LEVELS:
-        return Screened(source, {})
+        return _Screening(source=source, scores={})
     labels, share = source.codes(source.classes()), min(0.25, _MOST_SCREENING_ROWS / len(source))
     drawn = np.random.default_rng(0).random(len(source)) < share
     aside = drawn[source.independent_units()] & (labels >= 0)
     if not aside.any():
-        return Screened(source, {})
-    scores = {place: _dependence(source.x[aside, place], labels[aside]) for place in places}
+        return _Screening(source=source, scores={})
+    scores = {place: _chi_squared_score(source.x[aside, place], labels[aside]) for place in places}
     note = f"{aside.sum():,} rows serve only to choose among its many categories"
-    return Screened(source.take(np.flatnonzero(~aside)).noted(note), scores)
+    return _Screening(source=source.take(np.flatnonzero(~aside)).noted(note), scores=scores)
 
 
-def _dependence(values: NDArray[np.float64], labels: NDArray[np.int64]) -> float:
-    """Pearson's chi-squared, in standard deviations of its distribution under independence."""
+def _chi_squared_score(values: NDArray[np.float64], labels: NDArray[np.int64]) -> float:
+    """Return Pearson's chi-squared statistic, as a z-score under independence."""
     levels, classes = (np.unique(each, return_inverse=True)[1] for each in (values, labels))
     cells, counts = np.unique(np.stack([levels, classes]), axis=1, return_counts=True)
     expected = np.bincount(levels)[cells[0]] * np.bincount(classes)[cells[1]] / len(levels)
@@ -283,23 +327,20 @@ def _dependence(values: NDArray[np.float64], labels: NDArray[np.int64]) -> float
     return float(((counts**2 / expected).sum() - len(levels) - freedom) / np.sqrt(2 * freedom + 1))
 
 
-MOST_STEMS = 1024
-"""Features of all text columns together."""
-
-
 _MOST_TEXTS = 20_000
 
 
 def vocabulary(domains: Sequence[Sequence[str]], size: int) -> dict[str, float]:
-    """Up to `size` of the first domain's stems, each with its inverse document frequency.
+    """Choose up to `size` of the first domain's stems, with their inverse document frequencies.
 
-    Stems that are common in the other domains too come first, since only they carry over. A stem
-    that few texts have is left out.
+    Stems that are common in the other domains too come first, since only they transfer. A stem that
+    few texts have is left out.
     """
     samples = [texts[:: math.ceil(len(texts) / _MOST_TEXTS)] for texts in domains]
     first, others = Counter[str](), Counter[str]()
     for number, texts in enumerate(samples):
-        (others if number else first).update(s for text in texts for s in sorted(stems(text)))
+        counts = others if number else first
+        counts.update(stem for text in texts for stem in sorted(stems(text, STEM_LENGTH)))
     common = (stem for stem in first if first[stem] + others[stem] >= FEWEST_ROWS_A_VALUE)
     chosen = sorted(common, key=lambda stem: -first[stem] * (others[stem] + 0.1))[:size]
     total = sum(map(len, samples))

@@ -1,4 +1,4 @@
-"""Bring domains' images to one format."""
+"""Bring the images of several domains to one size, range of values and framing."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -9,10 +9,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 _OTHER_UNITS, _BRIGHTER = 8, 2
+"""Domains whose largest values differ by more than `_OTHER_UNITS` times have different pixel
+scales. New images may be up to `_BRIGHTER` times as bright as the scale that fits them."""
 
 
 class Format(NamedTuple):
-    """Divide by `scale`, resize to `shape`, and repeat a single channel as needed."""
+    """A conversion of images: divide by `scale`, and resize to `shape`.
+
+    The shape is (channels, height, width). A single channel is repeated as often as needed.
+    """
 
     scale: float
     shape: tuple[int, ...]
@@ -26,11 +31,12 @@ class Format(NamedTuple):
 
 
 def largest_value(images: Tensor | NDArray[Any]) -> float:
+    """Return the largest absolute pixel value."""
     return max(float(images.max()), -float(images.min()))
 
 
 def common_formats(source: Tensor, target: Tensor) -> tuple[Format, Format]:
-    """Each domain's format: values scaled to within ±1, and the larger of the two sizes."""
+    """Return a format for each domain, with values within ±1 and the larger of the two sizes."""
     size = tuple(map(max, source.shape[2:], target.shape[2:]))
     most_channels = max(source.shape[1], target.shape[1])
     first, second = (
@@ -44,9 +50,10 @@ def common_formats(source: Tensor, target: Tensor) -> tuple[Format, Format]:
 
 
 def pixel_units(largest: Iterable[float]) -> list[float]:
-    """The distinct pixel scales of domains with these `largest` values, largest first.
+    """Return the distinct pixel scales, such as 255 and 1, from each domain's `largest` value.
 
-    They differ so much that the scale of new images can be told from their values.
+    The scales come largest first, and differ enough for the values of new images to show which one
+    they use.
     """
     scales: list[float] = []
     for value in sorted(largest, reverse=True):
@@ -56,11 +63,12 @@ def pixel_units(largest: Iterable[float]) -> list[float]:
 
 
 def fitting_scale(largest: float, scales: Sequence[float]) -> float:
+    """Choose the smallest of the `scales` that fits images with this `largest` value."""
     return min((scale for scale in scales if largest <= _BRIGHTER * scale), default=max(scales))
 
 
 def _extent(images: Tensor) -> tuple[Tensor, Tensor]:
-    """The centre and spread, in x and y from −1 to 1, of where the images vary."""
+    """Return the centre and spread of the region where images vary, as (x, y) from −1 to 1."""
     activity = images.std(0).sum(0).double() + 1e-12
     centres, spreads = [], []
     for mass in (activity.sum(0), activity.sum(1)):
@@ -80,13 +88,16 @@ class Framing(NamedTuple):
     """
 
     frame: Tensor
-    """(2, 3), as `affine_grid` takes it."""
+    """The affine map, of shape (2, 3), as `affine_grid` takes it."""
     background: Tensor
-    """(channels, 1, 1): the value that pads the images."""
+    """The value that pads the images, of shape (channels, 1, 1)."""
 
     @classmethod
     def of(cls, images: Tensor, like: Tensor) -> "Framing":
-        """Frame `images` as `like` are, on average. Photos vary all over, and so barely move."""
+        """Fit the framing that gives `images` the average position and size of the images `like`.
+
+        Photos vary all over the frame, so they barely move.
+        """
         (centre, spread), (wanted_centre, wanted_spread) = _extent(images), _extent(like)
         zoom = spread / wanted_spread
         frame = torch.cat([zoom.diag(), (centre - zoom * wanted_centre)[:, None]], dim=1)
