@@ -1,7 +1,7 @@
 """A mixture of Student-t distributions with full covariances, fitted by EM.
 
-Heavy tails limit the influence of outliers on a map. scikit-learn has only the Gaussian mixture, and
-only on the CPU.
+Heavy tails limit the influence of outliers on a map. scikit-learn has only the Gaussian mixture,
+and only on the CPU.
 """
 
 from collections.abc import Iterator
