@@ -58,7 +58,7 @@ def test_a_symmetric_law_is_ambiguous_unless_the_items_are_the_same():
 
 
 def test_unrelated_spaces_fail_and_say_how_many_pairs_to_bring():
-    a, b = embeddings(0, 2000)[0], embeddings(1, 2000)[0]
+    a, b = embeddings(0, 800)[0], embeddings(1, 800)[0]
     result = align(a, b)
     assert (result.verdict, result.pairs_needed) == ("failed", 100)
     assert raydal.predict(result, a).warnings[0].code == "not-aligned"

@@ -256,7 +256,9 @@ def test_deformation_moves_ink_a_little_and_favours_no_side():
 
 
 def test_augmentation_says_what_it_certifies():
-    result = certify("digits", {"augment": 6000, "rival": False}, dim=4, whiten="once")
+    result = certify(
+        "digits", {"augment": 6000, "rival": False, "label_bound": False}, dim=4, whiten="once"
+    )
     assert (result.rows, result.augmented) == (6000, True)
     assert "this certifies the augmented distribution" in result.not_covered[-1]
     assert result.margin > 0
@@ -268,7 +270,8 @@ def test_the_paper_preset_is_the_papers():
     assert (mapper.discriminator_decay, mapper.average_decay) == (1e-5, 0.999)
     assert mapper.top_share * paper(False).restarts == 12
     assert (paper(True).adversarial.steps, paper(True).adversarial.discriminator_lr) == (16e3, 1e-4)
-    few = {"adversarial.steps": 2, "adversarial.divergence.steps": 2, "rival": False}
+    few = {"adversarial.steps": 2, "adversarial.divergence.steps": 2}
+    few |= {"rival": False, "label_bound": False}
     result = certify("digits", few, preset="paper", restarts=2)
     assert (result.dim, result.whiten, result.verdict) == (32, "once", "undecided")
 

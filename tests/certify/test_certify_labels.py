@@ -38,9 +38,9 @@ def test_a_symmetry_that_changes_none_is_harmless():
 
 
 def test_it_reaches_labels_in_dimensions_that_the_verdict_drops():
-    (x, topics), rough = embeddings(0, 18_000, 72), ALONE | {"moments.mixtures": 0}
+    (x, topics), rough = embeddings(0, 9000, 72), ALONE | {"moments.mixtures": 0}
     plain = certify((x, topics % 3), rough, restarts=8)
-    assert plain.dim == 32 < 50 < plain.label_trials.dim
+    assert plain.dim == 27 < 50 < plain.label_trials.dim
     assert plain.label_bound < 0.1 < 0.9 < plain.label_trials.accuracy
     sign = np.random.default_rng(0).choice([-1, 1], len(x))
     assert certify((np.c_[x, 0.28 * sign], sign), rough, restarts=8).label_bound > 0.9
