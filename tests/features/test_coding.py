@@ -12,7 +12,7 @@ from sklearn.preprocessing import normalize
 from raydal.data.readers import read_pair
 from raydal.data.roles import Request
 from raydal.features import coding_choice
-from raydal.features.coding import tf_idf
+from raydal.features.coding import Coding, tf_idf
 
 
 def pair(source, target, **options):
@@ -58,7 +58,7 @@ def test_words_are_scikit_learns_tf_idf():
     weights = coding_choice.vocabulary([texts[:25], texts[25:]], 10)
     present = CountVectorizer(binary=True, vocabulary=list(weights)).transform(texts).toarray()
     expected = normalize(present * (1 + np.log(40 / present.sum(0))))
-    np.testing.assert_allclose(tf_idf(texts, weights), expected, atol=1e-6)
+    np.testing.assert_allclose(tf_idf(texts, weights, "graphemes", 5), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(("values", "coded"), [(50, 50), (51, 51), (2048, 2048), (2500, 2048)])
@@ -148,3 +148,19 @@ def test_a_value_or_word_that_few_rows_or_groups_have_is_not_coded():
     ill, note, _ = pair(table, table, group="who").codings[0].inputs
     assert ill.levels == ("flu",)
     assert {"seen", "staff"} <= set(note.words) and "quimb" not in note.words
+
+
+def test_a_stored_coding_does_not_depend_on_the_constants_that_fitted_it(monkeypatch):
+    tables = business_table(0), business_table(1)
+    coded = pair(*tables)
+    rows, stored = coded.domains[1], coded.codings[1].model_dump_json()
+    monkeypatch.setattr(coding_choice, "STEM_LENGTH", 2)
+    monkeypatch.setattr(coding_choice, "HARMONICS", (1, 1, 1, 1))
+    np.testing.assert_array_equal(
+        Coding.model_validate_json(stored)(rows).x, coded.codings[1](rows).x
+    )
+    refitted = pair(*tables).codings[1]
+    day, note = (next(c for c in refitted.inputs if c.name == name) for name in ("day", "note"))
+    assert "day: weekday sin 2" in set(coded.codings[1].features) - set(day.features)
+    assert max(map(len, note.words)) == note.stem_length == 2
+    assert refitted(rows).x[:, refitted.features.index(note.features[0])].any()
