@@ -6,14 +6,9 @@ from typing import TYPE_CHECKING
 from raydal.errors import InputError, JobError
 
 if TYPE_CHECKING:
-    from raydal.api.alignments import align
-    from raydal.api.benchmarks import benchmark
-    from raydal.api.conditions import second_moment_conditions, third_moment_conditions
+    from raydal.api.checks import check_family, second_moment_conditions, third_moment_conditions
     from raydal.api.estimator import AdaptClassifier
-    from raydal.api.families import check_family
-    from raydal.api.jobs import adapt, assess, certify, demo, invariant
-    from raydal.api.predictions import predict
-    from raydal.api.reports import report
+    from raydal.api.jobs import adapt, align, assess, benchmark, certify, demo, invariant, tune
     from raydal.api.results import (
         Adaptation,
         Alignment,
@@ -22,12 +17,12 @@ if TYPE_CHECKING:
         Certificate,
         Invariance,
         Prediction,
+        Sample,
         Tuning,
         load,
     )
-    from raydal.api.samples import Sample, sample
-    from raydal.api.sweeps import tune
-    from raydal.certify.topics import sample_topic_model
+    from raydal.api.runs import predict, report, sample
+    from raydal.certification.topics import sample_topic_model
 
 __all__ = [
     "AdaptClassifier",
@@ -59,12 +54,15 @@ __all__ = [
     "third_moment_conditions",
     "tune",
 ]
-_API = ("results", "predictions", "jobs", "samples", "reports", "sweeps", "benchmarks")
 _HOMES = (
-    *(f"api.{m}" for m in (*_API, "alignments", "conditions", "families")),
-    "certify.topics",
+    "api.jobs",
+    "api.runs",
+    "api.results",
+    "api.checks",
+    "certification.topics",
     "api.estimator",
 )
+"""The modules that define those names, the quickest to import first."""
 
 
 def __getattr__(name: str) -> object:

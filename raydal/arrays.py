@@ -1,4 +1,4 @@
-"""NumPy arrays by name, which is the form of every stored result, and operations on arrays."""
+"""NumPy arrays by name, the form of everything that is stored, and some operations on arrays."""
 
 from collections.abc import Callable, Mapping
 from typing import TypeVar
@@ -6,6 +6,10 @@ from typing import TypeVar
 import numpy as np
 
 T = TypeVar("T")
+Arrays = dict[str, np.ndarray]
+"""A flat mapping. Names with dots, such as "forest.roots", stand for nested ones."""
+RowFunction = Callable[[np.ndarray], np.ndarray]
+"""A function whose result for each row depends on that row alone."""
 
 
 def under(prefix: str, named: Mapping[str, T]) -> dict[str, T]:
@@ -14,25 +18,37 @@ def under(prefix: str, named: Mapping[str, T]) -> dict[str, T]:
 
 
 def prefixed(prefix: str, named: Mapping[str, T]) -> dict[str, T]:
+    """The entries with `prefix` before their names. `under` is the inverse."""
     return {prefix + name: value for name, value in named.items()}
 
 
-Arrays = dict[str, np.ndarray]
-RowFunction = Callable[[np.ndarray], np.ndarray]
+def from_text(text: str) -> np.ndarray:
+    """The UTF-8 bytes of a text, so that it can be stored among arrays."""
+    return np.frombuffer(bytearray(text.encode(errors="replace")), np.uint8)
+
+
+def as_text(array: np.ndarray) -> str:
+    """The inverse of `from_text`."""
+    return array.tobytes().decode()
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
-    """Along the last axis."""
+    """Probabilities from logits, along the last axis."""
     return normalised(np.exp(logits - logits.max(-1, keepdims=True)))
 
 
 def normalised(x: np.ndarray) -> np.ndarray:
-    """With a sum of 1 along the last axis, unless all are 0."""
+    """Non-negative values scaled to sum to 1 along the last axis, unless all of them are 0."""
     return np.asarray(x / x.sum(-1, keepdims=True).clip(min=1e-12))
 
 
+def one_hot(labels: np.ndarray, classes: int) -> np.ndarray:
+    """(rows,) class numbers as (rows, classes) float32 indicators."""
+    return np.asarray(labels[:, None] == np.arange(classes), np.float32)
+
+
 def in_chunks(function: RowFunction, x: np.ndarray, values: int) -> np.ndarray:
-    """`function(x)`, computed on about this many `values` at a time."""
+    """`function(x)`, computed on about this many `values` at a time to bound the memory."""
     size = max(16, values * len(x) // max(1, x.size))
     first = function(x[:size])
     if len(x) <= size:

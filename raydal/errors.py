@@ -1,4 +1,4 @@
-"""The ways in which a job fails."""
+"""The ways in which a job fails, and how it says so."""
 
 import difflib
 from collections.abc import Iterable, Sequence

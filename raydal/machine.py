@@ -1,16 +1,27 @@
-"""The cores and the memory that this process may use, which a container may limit, and its CPU."""
+"""What this process may use of the machine: its cores, memory, libraries and cache folder."""
 
+import contextlib
 import functools
+import importlib
+import importlib.metadata
+import os
+import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
+import numpy as np
 import psutil
+from threadpoolctl import ThreadpoolController
 
+_threads = ContextVar("threads", default=1)
+_LIBRARIES = ("raydal", "torch", "ray", "numpy", "scipy", "scikit-learn", "lightgbm", "tensorly")
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @functools.cache
 def cores() -> int:
-    """Within its CPU affinity and its control group's quota."""
+    """The cores within this process's CPU affinity and its control group's quota."""
     import joblib  # slow to import
 
     return int(joblib.cpu_count())
@@ -18,13 +29,61 @@ def cores() -> int:
 
 @functools.cache
 def memory() -> int:
-    """In bytes."""
+    """The bytes of memory within this process's control group's limit."""
     limits = (path.read_text().strip() for path in map(Path, _MEMORY_LIMITS) if path.is_file())
     return min([psutil.virtual_memory().total, *(int(n) for n in limits if n.isdigit())])
 
 
 @functools.cache
 def processor() -> frozenset[str]:
-    """Its maker and its instruction sets, in Linux's words, such as `AuthenticAMD` and `avx2`."""
+    """The CPU's maker and instruction sets, in Linux's words, such as `AuthenticAMD` and `avx2`."""
     path = Path("/proc/cpuinfo")
     return frozenset(path.read_text().partition("\n\n")[0].split() if path.exists() else ())
+
+
+def threads() -> int:
+    """How many threads the running computation may use."""
+    return _threads.get()
+
+
+@contextlib.contextmanager
+def limited(count: int) -> Iterator[None]:
+    """Compute on this many `threads`, so that the last digits do not depend on the machine's cores.
+
+    NumPy does not warn of NaN here, which is how a model that diverged in training is found.
+    """
+    token = _threads.set(count)
+    try:
+        with _blas().limit(limits=count), np.errstate(all="ignore"):
+            yield
+    finally:
+        _threads.reset(token)
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    """NumPy's and SciPy's BLAS libraries. Finding them takes milliseconds."""
+    importlib.import_module("scipy.linalg")
+    return ThreadpoolController().select(internal_api="openblas")
+
+
+def cache_folder() -> Path:
+    """Return raydal's folder in the user's cache."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "raydal").expanduser()
+
+
+def data_folder(given: str | os.PathLike[str] | None) -> Path:
+    """Return the folder of the named data sets: `given`, else `RAYDAL_DATA`, else the cache."""
+    return Path(given or os.environ.get("RAYDAL_DATA") or cache_folder()).expanduser()
+
+
+@functools.cache
+def library_versions() -> dict[str, str]:
+    """The versions of raydal and of the installed libraries that its results depend on."""
+    found = {name: importlib.metadata.distributions(name=name) for name in _LIBRARIES}
+    return {name: match.version for name, matches in found.items() for match in matches}
+
+
+def ray_is_running() -> bool:
+    """Whether this process has started or joined Ray. Asking does not import it."""
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())

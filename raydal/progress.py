@@ -1,4 +1,4 @@
-"""The type of a progress callback, which the command line imports without PyTorch."""
+"""The type of a progress callback, which the command line imports before any library."""
 
 from collections.abc import Callable
 

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.special
 
 CONFIDENCE = 0.95
 """The level of every floor and interval."""
@@ -36,6 +35,8 @@ def upper_limit(
     if not proportion < 1:
         return 1.0
     if new_rows is None:
+        import scipy.special  # slow to import
+
         a, b = proportion * rows + 1, (1 - proportion) * rows
         return float(scipy.special.betainccinv(a, b, risk))
     chances = _predictive_distribution(proportion, rows, new_rows)
@@ -60,6 +61,8 @@ def excess_p_value(count: int, new_rows: int, proportion: float, rows: float) ->
 
 def _predictive_distribution(proportion: float, rows: float, new_rows: int) -> np.ndarray:
     """The beta-binomial probabilities of the counts 0 … `new_rows`."""
+    import scipy.special  # slow to import
+
     a, b, counts = proportion * rows + 1, (1 - proportion) * rows, np.arange(new_rows + 1)
     log_beta = scipy.special.betaln
     log_choices = -math.log(new_rows + 1) - log_beta(counts + 1, new_rows - counts + 1)

@@ -11,11 +11,10 @@ from PIL import Image
 from planted import skewed
 
 import raydal
-from raydal.api import options as shared
+from raydal.api import running
 from raydal.data import readers
 from raydal.data.roles import Request
-from raydal.ensemble.members import Members
-from raydal.nn.divergence import QUICK_PROBE
+from raydal.nn.settings import QUICK_PROBE
 from raydal.settings import JobSettings, Settings, flattened
 
 SMALL = {
@@ -139,16 +138,6 @@ def streams(count):
     return [torch.Generator().manual_seed(seed) for seed in range(count)]
 
 
-def flawless(probabilities):
-    """Members with no source error on 1,000 rows, and no divergence."""
-    zero = torch.zeros(len(probabilities)).double()
-    return Members(
-        *(probabilities, zero + 1, zero, zero + 1000, zero, zero[:, None]),
-        *[zero] * 5,
-        zero + probabilities.shape[1],
-    )
-
-
 def codes(result):
     return [warning.code for warning in result.warnings]
 
@@ -167,7 +156,7 @@ def save_shifted():
 
 def tiny_jobs(monkeypatch, more=None):
     """Whatever a job's own settings say, it takes a few steps, in this process."""
-    changed, placement = Settings.changed, shared.placement
+    changed, placement = Settings.changed, running.placement
     tiny = SMALL | SMALL_INVARIANT | {"restarts": 8, "diagnostics": False, "rival": False}
     tiny |= {"steps": 10, "womp.steps": 20, "cnn.steps": 3, "network.steps": 30, **(more or {})}
 
@@ -178,7 +167,7 @@ def tiny_jobs(monkeypatch, more=None):
         return changed(settings, {**seeds, **changes, **fitting})
 
     monkeypatch.setattr(Settings, "changed", shrunk)
-    monkeypatch.setattr(shared, "placement", lambda given: placement({**given, "workers": 0}))
+    monkeypatch.setattr(running, "placement", lambda given: placement({**given, "workers": 0}))
 
 
 def business_table(seed, rows=300):

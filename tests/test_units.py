@@ -4,7 +4,7 @@ from typing import NamedTuple
 import safetensors.torch
 import torch
 
-from raydal.tensors import Tensors
+from raydal.nn.checkpoints import Tensors
 from raydal.units import flatten, group_unit, map_arguments, unflatten
 
 

@@ -1,1 +1,4 @@
-"""What several families share: the problem, its views, class priors, and the networks."""
+"""The `adapt` job: label a target with models of a source, and say how far to trust them.
+
+Start at `job.AdaptJob.run`.
+"""

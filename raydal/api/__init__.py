@@ -1,1 +1,1 @@
-"""The public functions. PyTorch and Ray are imported when one is called, not before."""
+"""The public functions, from which the commands are made too. Libraries load when one is called."""

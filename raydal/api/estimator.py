@@ -13,11 +13,10 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 
 from raydal.api.jobs import adapt
 from raydal.api.options import Columns
-from raydal.api.predictions import predict
+from raydal.api.runs import predict
 from raydal.data.labels import label_key
 from raydal.errors import InputError
 from raydal.records import Label
-from raydal.runs.summaries import Metric
 
 if TYPE_CHECKING:
     from raydal.nn.networks import MakeEncoder
@@ -51,7 +50,7 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         seeds: int | None = None,
         features: str | None = None,
         encoder: "str | MakeEncoder | None" = None,
-        metric: Metric | None = None,
+        metric: str | None = None,
         new_class: object = None,
         preset: Literal["quick", "paper"] = "quick",
         seed: int | None = None,

@@ -1,56 +1,90 @@
-"""The jobs as functions. Each command of the same name is a call to one."""
+"""The jobs as functions. Each command is made from the signature and docstring of one of them.
 
-from collections.abc import Callable, Mapping, Sequence
+A function imports what it needs when it is called, so that `raydal --help` comes at once.
+"""
+
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Literal, Unpack
+from typing import Annotated, Any, Literal, Unpack
 
-from raydal.api import options as shared
-from raydal.api.options import Options
-from raydal.api.results import (
-    Adaptation,
-    Assessment,
-    Certificate,
-    Demo,
-    Invariance,
+import raydal
+from raydal.api.options import (
+    READING,
+    AnyPath,
+    Data,
+    Files,
+    Flag,
+    Folder,
+    Function,
+    Options,
+    Several,
+    as_list,
+    changes,
+    check,
+    refuse,
 )
-from raydal.data.frames import has_own_index
-from raydal.data.inputs import Inputs
-from raydal.data.prediction_tables import read_prediction_tables
-from raydal.data.readers import read, read_domains, read_pair
-from raydal.data.target_labels import read_target_labels
 from raydal.errors import InputError
-from raydal.jobs.user_code import split_function
-from raydal.runs.summaries import Metric
+from raydal.user_code import split_function
 
-if TYPE_CHECKING:
-    from torch import Generator, Tensor
+_Critics = Annotated[
+    str | Sequence[str] | None, Flag(list[Literal["class", "joint", "marginal", "none"]])
+]
 
-    from raydal.nn.networks import MakeEncoder
+
+def demo(**options: Unpack[Options]) -> "raydal.api.results.Demo":
+    """Adapt and certify on the digits that ship with scikit-learn, offline.
+
+    Args:
+        options: Those of every job. Settings start with "adapt." or "certify.", and the runs'
+            folders under `out` are "adapt", "certify" and "certify-mirrored".
+
+    Returns:
+        The `adaptation`, the `certificate`, and as `symmetric` that of the mirrored digits.
+
+    Examples:
+        >>> raydal.demo(workers=0).adaptation.target
+        'rotated digits'
+    """
+    from raydal.api import running
+    from raydal.api.demo import PRESETS, demo_jobs
+    from raydal.api.results import Adaptation, Certificate, Demo
+
+    check(options)
+    refuse(options, "demo reads no table")
+    seeds = dict.fromkeys(["adapt.seed", "certify.seed"], options.get("seed"))
+    changed = changes({"settings": options.get("settings")}, **seeds)
+    jobs = demo_jobs(running.preset(PRESETS, options)().changed(changed))
+    adaptation, certificate, symmetric = running.run(jobs, options, [])
+    return Demo(
+        Adaptation._of(adaptation), Certificate._of(certificate), Certificate._of(symmetric)
+    )
 
 
 def certify(
-    data: object,
+    data: Data,
     *,
     dim: int | None = None,
     delta: float | None = None,
     restarts: int | None = None,
-    mapper: "str | Callable[[Tensor, Tensor, Generator], object] | None" = None,
+    mapper: Function = None,
     whiten: Literal["each", "once"] | None = None,
-    group: object = None,
+    group: Data = None,
     **options: Unpack[Options],
-) -> Certificate:
+) -> "raydal.Certificate":
     """Say whether at most one affine map can align another domain with this one.
 
     Args:
-        data: A data set's name, a path, an array, a tensor, a data frame, or (rows, labels).
+        data: A table, an array file, a folder of images, or a name such as `mnist`. In Python, also
+            an array, a tensor, a data frame, or (rows, labels).
         dim: Principal components to keep. By default a rule chooses from the first split. Past
-            128, they serve the `label_bound` alone.
+            128, they serve the label bound alone.
         delta: The most probability of a false certificate; 0.05 by default.
         restarts: Restarts of the mapper in each trial; 128 by default.
-        mapper: "moments", "adversarial", "module:function", or a function from (a, b, generator)
-            to the matrix T for which a · Tᵀ is distributed as b.
-        whiten: "each" for a verdict, or "once" for Algorithm 1 as printed.
-        group: The column that says which rows are related, or a value for each row.
+        mapper: `moments` (the default), `adversarial`, or your own as `module:function`. In Python,
+            also a function from (a, b, generator) to the T for which a · Tᵀ is distributed as b.
+        whiten: `each` (the default) for a verdict, or `once` for Algorithm 1 as printed.
+        group: The column that says which rows are related. They stay in one split. In Python, also
+            a value for each row.
         options: Those of every job, as `Options` lists them.
 
     Returns:
@@ -61,59 +95,63 @@ def certify(
         >>> raydal.certify(X_source, workers=0).verdict
         'identifiable'
     """
-    shared.check(options)
-    request = shared.request(options, group if isinstance(group, str) else None)
-    with shared.loaded(options, partial(read, data, "the data", request)) as domain:
+    from raydal.api import running
+    from raydal.data.readers import read
+
+    check(options)
+    request = running.request(options, group=group if isinstance(group, str) else None)
+    with running.loaded(options, partial(read, data, "the data", request)) as rows:
+        from raydal.certification.job import CertifyJob
+        from raydal.certification.settings import PRESETS
+
         if not isinstance(group, str | None):
-            domain = domain.grouped(group)
-
-        from raydal.certify.job import CertifyJob
-        from raydal.certify.settings import PRESETS
-
+            rows = rows.grouped(group)
         own, named = split_function(mapper, "mapper")
-        changes = shared.changes(
+        changed = changes(
             options, dim=dim, delta=delta, restarts=restarts, mapper=named, whiten=whiten
         )
-        augmented = changes.get("augment") not in (None, "none")
-        job = CertifyJob(domain, shared.preset(PRESETS, options)(augmented).changed(changes), own)
-        return Certificate._of(*shared.run({"": job}, options, request.inputs))
+        augmented = changed.get("augment") not in (None, "none")
+        job = CertifyJob(rows, running.preset(PRESETS, options)(augmented).changed(changed), own)
+        return raydal.Certificate._of(*running.run({"": job}, options, request.inputs.paths))
 
 
 def adapt(
-    source: object,
-    target: object,
+    source: Data,
+    target: Data,
     *,
-    family: object = None,
+    family: Several = None,
     seeds: int | None = None,
     features: str | None = None,
-    encoder: "str | MakeEncoder | None" = None,
-    group: str | int | tuple[object, object] | None = None,
-    target_labels: object = None,
-    new_class: object = None,
-    metric: Metric | None = None,
+    encoder: Function = None,
+    group: Annotated[str | int | tuple[object, object] | None, Flag(str)] = None,
+    target_labels: Files = None,
+    new_class: Several = None,
+    metric: str | None = None,
     **options: Unpack[Options],
-) -> Adaptation:
-    """Label the target's rows, and give a floor under their accuracy that uses no target labels.
+) -> "raydal.Adaptation":
+    """Label the target, and give a floor under the accuracy that uses no target labels.
 
     Args:
-        source: Labelled rows: a data set's name, a path, a data frame, or (rows, labels).
-        target: The same, or rows alone. Its labels serve the `oracle_` figures and nothing else.
-        family: One or a list of: a built-in family's name, a scikit-learn or SKADA classifier, an
-            object with a `name` and `fit(source, labels, target, seed)`, or "module:Name" of one.
-            By default, the built-in families that suit the data.
+        source: Labelled rows: a table, an array file, class folders, or a name such as `mnist`. In
+            Python, also a data frame, or (rows, labels).
+        target: The rows to label. Any labels that it has serve only to check the result.
+        family: A family to train, such as `forest`, or your own as `module:Name`. By default, those
+            that suit the data. In Python, also a scikit-learn or SKADA classifier, or an object
+            with a `name` and `fit(source, labels, target, seed)`, or a list of any of these.
         seeds: Members per family. By default 1, 5, 8 or 16, by the family.
-        features: For images: "pixels", or the name of a pretrained timm model that embeds them.
-            For a table's text columns: the name or folder of a sentence-transformers model.
-        encoder: "module:function", or a function from a row's shape to a fresh `nn.Module`. It
-            adds the family "own".
-        group: The column that says which rows belong together, such as a patient's. For arrays, a
-            pair: the source's groups and the target's, with a value for each row.
-        target_labels: Labels to learn from: one or a list of tables with `id` and `label`, such as
-            `sample` gives; a mapping from ids to labels; or a label or None for each target row.
-            They are added to any that the run in `out` has already been given.
-        new_class: One or a list of target labels that are classes of their own, though they are
-            spelled nearly like another.
-        metric: What the labels are chosen for: "accuracy", the default, or "balanced-accuracy".
+        features: For images: `pixels` (the default), or a timm model such as `resnet18.a1_in1k`.
+            For text columns: a sentence model such as `sentence-transformers/all-MiniLM-L6-v2`.
+        encoder: Your own encoder as `module:function`. It adds the family `own`. In Python, also a
+            function from a row's shape to a fresh `nn.Module`.
+        group: The column that says which rows belong together, such as a patient's. They stay in
+            one fold, and count as one in the floor's sampling term. In Python, also a pair: the
+            source's groups and the target's, with a value for each row.
+        target_labels: A table of `id` and `label` to learn from, such as a filled-in file of
+            `raydal sample`. They are added to any that the run already has. In Python, also a list
+            of tables, a mapping from ids to labels, or a label or None for each target row.
+        new_class: A target label that is a class of its own, though it is spelled nearly like
+            another. In Python, also a list of them.
+        metric: What the labels are chosen for, such as `balanced-accuracy`; `accuracy` by default.
         options: Those of every job, as `Options` lists them.
 
     Returns:
@@ -125,57 +163,107 @@ def adapt(
         >>> result.predictions.column_names
         ['id', 'label', 'confidence', 'p_0', 'p_1', 'p_2']
     """
-    shared.check(options)
+    from raydal.api import running
+    from raydal.data.frames import has_own_index
+    from raydal.data.readers import read_pair
+
+    check(options)
     if not (isinstance(group, str | int | None) or (isinstance(group, tuple) and len(group) == 2)):
         raise InputError("group must be a column's name, or a pair: (source's, target's groups)")
-    request = shared.request(options, None if isinstance(group, tuple | None) else str(group))
-    with shared.loaded(options, partial(read_pair, source, target, request)) as pair:
+    if new_class is not None and target_labels is None:
+        raise InputError("--new-class names a class of the target labels: give those too")
+    request = running.request(options, group=None if isinstance(group, tuple) else group)
+    with running.loaded(options, partial(read_pair, source, target, request)) as pair:
+        from raydal.adaptation.job import AdaptJob
+        from raydal.families.settings import PRESETS
+
         if isinstance(group, tuple):
             pair = pair[0].grouped(group[0]), pair[1].grouped(group[1])
-        if new_class is not None and target_labels is None:
-            raise InputError("--new-class names a class of the target labels: give those too")
-        classes = [*map(str, [*pair[0].classes().to_pylist(), *shared.as_list(new_class)])]
-        labels = partial(read_target_labels, target_labels, pair[1], classes, request)
         if isinstance(target_labels, Mapping) and pair[1].ids is None and has_own_index(target):
             pair = pair[0], pair[1].noted("labels go by the rows' places from 0, not by its index")
-
-        from raydal.families.settings import PRESETS
-        from raydal.jobs.adapt.job import AdaptJob
-
         own, named = split_function(encoder, "encoder")
-        settings = shared.preset(PRESETS, options)(*(domain.name for domain in pair))
-        settings = settings.changed(
-            shared.changes(options, seeds=seeds, features=features, encoder=named, metric=metric)
+        changed = changes(options, seeds=seeds, features=features, encoder=named, metric=metric)
+        settings = running.preset(PRESETS, options)(pair[0].name, pair[1].name).changed(changed)
+        job = AdaptJob(
+            *pair,
+            settings,
+            as_list(family),
+            own,
+            target_labels=target_labels,
+            new_classes=as_list(new_class),
+            request=request,
+            folder_of=partial(running.folder, options),
         )
-        folder_of = partial(shared.folder, options)
-        job = AdaptJob(*pair, settings, shared.as_list(family), own, labels, folder_of)
-        del pair, labels  # The job keeps a sample.
-        return Adaptation._of(
-            *shared.run({"": job}, options, request.inputs, on_cpus=job.classical)
+        del pair  # The job keeps a sample.
+        runs = running.run({"": job}, options, request.inputs.paths, on_cpus=job.classical)
+        return raydal.Adaptation._of(*runs)
+
+
+def align(
+    a: Data, b: Data, *, pairs: Data = None, **options: Unpack[Options]
+) -> "raydal.Alignment":
+    """Find the linear map from one space of vectors to another, and say whether to believe it.
+
+    Args:
+        a: The vectors to map from: an array file or a table of numbers. In Python, also an array, a
+            tensor or a data frame.
+        b: Vectors of the space to map into, of any width. They need not be the same items.
+        pairs: A table with the columns `a` and `b`: ids, or row numbers from 0, of the same items.
+            In Python, also a sequence of pairs.
+        options: Those of every job, as `Options` lists them.
+
+    Returns:
+        The `verdict` with its `reason`. Call it on rows like `a`'s to map them.
+
+    Examples:
+        >>> result = raydal.align(X_source, X_source[:, ::-1], workers=0)
+        >>> result.verdict, result(X_source[:3]).shape
+        ('aligned', (3, 4))
+    """
+    from raydal.alignment.inputs import read_row_pairs
+    from raydal.api import running
+    from raydal.data.readers import read_unrelated
+
+    check(options)
+    refuse(options, "align reads numbers", ["categorical"])
+    request = running.request(options)
+    with running.loaded(options, partial(read_unrelated, {"A": a, "B": b}, request)) as (
+        first,
+        second,
+    ):
+        known = None if pairs is None else read_row_pairs(pairs, first, second, request)
+        from raydal.alignment.job import PRESETS, AlignJob
+
+        job = AlignJob(
+            first, second, known, running.preset(PRESETS, options)().changed(changes(options))
         )
+        return raydal.Alignment._of(*running.run({"": job}, options, request.inputs.paths))
 
 
 def invariant(
-    *domains: object,
-    critic: str | Sequence[str] | None = None,
+    *domains: Data,
+    domain: str | None = None,
+    critic: _Critics = None,
     labels: int | None = None,
     seeds: int | None = None,
     features: str | None = None,
-    encoder: "str | MakeEncoder | None" = None,
+    encoder: Function = None,
     **options: Unpack[Options],
-) -> Invariance:
-    """Train one classifier for partly labelled domains, on features that do not tell them apart.
+) -> "raydal.Invariance":
+    """Train one classifier for several domains, on features that do not tell them apart.
 
     Args:
-        domains: Two or more, each in any form that `adapt` takes. Or one list of them, or a
-            mapping from their names to them. A missing label is None or NaN.
-        critic: One or more of "class", "joint", "marginal" and "none". The first predicts, and the
-            others are trained beside it. By default "class" and "none".
+        domains: Two domains or more, or one table with a `domain` column. A row without a label has
+            an empty cell. In Python, any form that `adapt` takes, or one list of them, or a mapping
+            from their names to them. A missing label is then None or NaN.
+        domain: The column that names each row's domain, such as its site. It is no feature.
+        critic: The first predicts, and any others are trained beside it. By default `class` and
+            `none`. In Python, one or a list of "class", "joint", "marginal" and "none".
         labels: Hide all but this many of each domain's labels, for experiments.
         seeds: Models for each critic; 1 by default.
-        features: A pretrained timm or sentence model, whose embeddings replace images or texts.
-        encoder: "mlp", "cnn", "conv-large", "resnet18", "module:function", or a function from a
-            row's shape to a fresh `nn.Module`.
+        features: A pretrained model that embeds images or texts, such as `resnet18.a1_in1k`.
+        encoder: `mlp`, `cnn`, `conv-large`, `resnet18`, or your own as `module:function`. In
+            Python, also a function from a row's shape to a fresh `nn.Module`.
         options: Those of every job, as `Options` lists them.
 
     Returns:
@@ -186,37 +274,46 @@ def invariant(
         >>> list(raydal.invariant(sites, workers=0).accuracy)
         ['north', 'south']
     """
-    shared.check(options)
-    given = domains[0] if len(domains) == 1 and isinstance(domains[0], list | Mapping) else domains
-    if len(given) < 2:
-        raise InputError(f"invariant needs two domains or more, not {len(given)}")
-    request = shared.request(options)
-    with shared.loaded(options, partial(read_domains, given, request)) as found:
-        from raydal.invariant.job import InvariantJob
-        from raydal.invariant.settings import PRESETS, resolved
+    from raydal.api import running
+    from raydal.data.readers import read_domains
 
+    check(options)
+    given = domains[0] if len(domains) == 1 and isinstance(domains[0], list | Mapping) else domains
+    too_few = "invariant needs two domains or more, not {}".format
+    if len(given) < 2 and domain is None:
+        raise InputError(too_few(len(given)))
+    request = running.request(options, domain=domain)
+    with running.loaded(options, partial(read_domains, given, request)) as found:
+        from raydal.invariance.job import InvariantJob
+        from raydal.invariance.settings import PRESETS, resolved
+
+        if len(found) < 2:
+            raise InputError(f'{too_few(1)}: the column "{domain}" has one value')
         own, named = split_function(encoder, "encoder")
         critics = [critic] if isinstance(critic, str) else list(critic or [])
         chosen = {"critic.kind": critics[0]} if critics else {}
-        flags = {"labels": labels, "seeds": seeds, "features": features, "encoder": named}
-        changes = shared.changes(options, **flags, **chosen)
-        preset, names = shared.preset(PRESETS, options), [each.name for each in found]
-        settings = resolved(preset, names, found[0].images, changes)
-        job = InvariantJob(found, settings, critics or ["none"], own)
-        return Invariance._of(*shared.run({"": job}, options, request.inputs))
+        changed = changes(
+            options, labels=labels, seeds=seeds, features=features, encoder=named, **chosen
+        )
+        preset, names = running.preset(PRESETS, options), [each.name for each in found]
+        job = InvariantJob(
+            found, resolved(preset, names, found[0].images, changed), critics or ["none"], own
+        )
+        return raydal.Invariance._of(*running.run({"": job}, options, request.inputs.paths))
 
 
 def assess(
-    source_predictions: object, target_predictions: object, **options: Unpack[Options]
-) -> Assessment:
-    """Give WOMP, a floor and the other label-free scores for models that were trained elsewhere.
+    source_predictions: Data, target_predictions: Data, **options: Unpack[Options]
+) -> "raydal.Assessment":
+    """Score models that were trained elsewhere, from their predictions, with no target labels.
 
     It starts no Ray unless `workers` or `address` is given.
 
     Args:
-        source_predictions: A table, or its path, of held-out source rows: their labels, and each
-            model's predicted labels or class probabilities.
-        target_predictions: The same models' for the target. Labels serve `oracle_` figures alone.
+        source_predictions: A table of held-out source rows, with `label`, and for each model a
+            column of predicted labels, or columns of probabilities called `MODEL:CLASS`.
+        target_predictions: The same models' predictions for the target. Any labels that it has
+            serve only to check the result.
         options: Those of every job, as `Options` lists them.
 
     Returns:
@@ -227,45 +324,119 @@ def assess(
         >>> [model.name for model in result.models]
         ['forest', 'net']
     """
-    shared.check(options)
-    shared.refuse(options, "assess reads predictions, not features", ["categorical", "keep"])
-    request = shared.request(options)
+    from raydal.api import running
+    from raydal.assessment.tables import read_prediction_tables
+
+    check(options)
+    refuse(options, "assess reads predictions, not features", ["categorical", "keep"])
+    request = running.request(options)
     source, target = read_prediction_tables(source_predictions, target_predictions, request)
+    from raydal.assessment.job import PRESETS, AssessJob
 
-    from raydal.jobs.assess import PRESETS, AssessJob
-
-    job = AssessJob(
-        source, target, shared.preset(PRESETS, options)().changed(shared.changes(options))
-    )
+    job = AssessJob(source, target, running.preset(PRESETS, options)().changed(changes(options)))
     if options.get("workers") is None and not options.get("address"):
         options["workers"] = 0
-    return Assessment._of(*shared.run({"": job}, options, request.inputs))
+    return raydal.Assessment._of(*running.run({"": job}, options, request.inputs.paths))
 
 
-def demo(**options: Unpack[Options]) -> Demo:
-    """Adapt and certify on the digits that ship with scikit-learn, offline.
+def tune(
+    config: Annotated[AnyPath | Mapping[str, Any], Flag(str)],
+    *,
+    mlflow: Folder = None,
+    tensorboard: Folder = None,
+    **options: Unpack[Options],
+) -> "raydal.Tuning":
+    """Search the settings of `adapt`, `certify` or `invariant` with Ray Tune, and no target labels.
 
     Args:
-        options: Those of every job. Settings start with "adapt." or "certify.", and the runs'
-            folders under `out` are "adapt", "certify" and "certify-mirrored".
+        config: A YAML file that names the job, its data and the settings to vary. In Python, also a
+            mapping with the same keys, whose `data` may be in memory.
+        mlflow: The address of an MLflow server, or a folder, to log the trials to.
+        tensorboard: A folder to log them to, for TensorBoard.
+        options: Those of every job, which override the config.
 
     Returns:
-        The `adaptation` and the `certificate` as a pair, with the mirrored digits' as `symmetric`.
+        The `best` settings, all `trials`, and each one's `run`.
 
     Examples:
-        >>> raydal.demo(workers=0).adaptation.target
-        'rotated digits'
+        >>> config = {"job": "certify", "data": [X_source], "space": {"moments.steps": [5, 30]}}
+        >>> len(raydal.tune(config, workers=0).trials)
+        2
     """
-    shared.check(options)
-    shared.refuse(options, "demo reads no table")
+    from raydal.api import running
+    from raydal.sweeps.config import read_config
+    from raydal.sweeps.tracking import Tracking
 
-    from raydal.jobs.demo import PRESETS, demo_jobs
+    check(options)
+    tracking, (given, home) = Tracking(mlflow, tensorboard), read_config(config)
+    from raydal.sweeps.plan import Plan
+    from raydal.sweeps.tunable import TUNABLE_JOBS
+    from raydal.sweeps.tune import Sweep
 
-    seed = options.get("seed")
-    seeds = {"adapt.seed": seed, "certify.seed": seed}
-    changes = shared.changes({"settings": options.get("settings")}, **seeds)
-    jobs = demo_jobs(shared.preset(PRESETS, options)().changed(changes))
-    adaptation, certificate, symmetric = shared.run(jobs, options, Inputs())
-    found = Demo(Adaptation._of(adaptation), Certificate._of(certificate))
-    found.symmetric = Certificate._of(symmetric)
-    return found
+    in_config = given.model_dump(include={"preset", "data_dir", *READING}, exclude_none=True)
+    merged: Any = in_config | {key: value for key, value in options.items() if value is not None}
+    kind, changed = TUNABLE_JOBS[given.job], given.settings | changes(merged)
+    own, name = split_function(changed.get(kind.ROLE), kind.ROLE)
+    changed |= {kind.ROLE: name} if own else {}
+    request = running.request(merged, group=given.group)
+    with running.loaded(merged, partial(kind.read, given.data, request)) as domains:
+        settings = kind.preset(merged.get("preset", "quick"), domains, changed)
+        tunable = kind(domains, settings, given.family, {name: own} if own and name else {})
+        sweep = Sweep(given, Plan.of(given.model_copy(update={"settings": changed}), tunable, home))
+        result = raydal.Tuning._in(*running.run_sweep(sweep, merged, request.inputs.paths))
+    tracking.log_trials(f"raydal-tune-{sweep.record.hash}", result.trials)
+    return result
+
+
+def benchmark(
+    pairs: Data,
+    *,
+    family: Several = None,
+    repeats: int = 1,
+    labels: Annotated[int | Sequence[int] | None, Flag(list[int])] = None,
+    mlflow: Folder = None,
+    tensorboard: Folder = None,
+    **options: Unpack[Options],
+) -> "raydal.Benchmark":
+    """Run families on many pairs of domains, and compare them with an unadapted baseline.
+
+    Args:
+        pairs: A table with the columns `name`, `source` and `target`. Paths start at its folder. In
+            Python, also a mapping from names to (source, target), as `adapt` takes them.
+        family: A family to run by itself: a built-in one, your own as `module:Name`, or `default`
+            for those that `adapt` chooses. In Python, one or a list of what `adapt` takes.
+        repeats: Runs of each family on each pair, with successive seeds; 1 by default.
+        labels: Also run with so many target labels, drawn as by `sample`. In Python, also a list.
+        mlflow: The address of an MLflow server, or a folder, to log the results to.
+        tensorboard: A folder to log them to, for TensorBoard.
+        options: Those of every job, as `Options` lists them.
+
+    Returns:
+        The `results`, also as a `table`, and each one's `run`.
+
+    Examples:
+        >>> pairs = {"shifted": ((X_source, y_source), X_target)}
+        >>> raydal.benchmark(pairs, family=["default", "logistic"], workers=0).table.num_rows
+        2
+    """
+    from raydal.api import running
+    from raydal.sweeps.pairs import read_pairs
+    from raydal.sweeps.tracking import Tracking
+
+    check(options)
+    tracking, request = Tracking(mlflow, tensorboard), running.request(options)
+    with running.loaded(options, partial(read_pairs, pairs, request)) as found:
+        from raydal.families.settings import PRESETS
+        from raydal.sweeps.benchmark import BenchmarkJob
+
+        preset, changed = running.preset(PRESETS, options), changes(options)
+        job = BenchmarkJob(
+            found,
+            lambda pair: preset(pair.source.name, pair.target.name).changed(changed),
+            as_list(family),
+            repeats,
+            [labels] if isinstance(labels, int) else labels or (),
+        )
+        result = raydal.Benchmark._in(*running.run_sweep(job, options, request.inputs.paths))
+    tracking.log_results(f"raydal-benchmark-{job.record.hash}", result.results)
+    return result

@@ -1,106 +1,113 @@
-"""The options that every job takes."""
+"""The options that several jobs take, each declared once for Python and for the command line.
 
-import concurrent.futures
-import contextlib
+A command's help shows the description of each argument up to the words "In Python,".
+"""
+
 import difflib
-import importlib
 import os
-import tempfile
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, cast
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict, cast
 
-import pyarrow as pa
-
-from raydal.api.reports import illustrated, preloading
-from raydal.data.inputs import Inputs
-from raydal.data.named import data_folder
-from raydal.data.roles import Request
 from raydal.errors import InputError
 from raydal.progress import ProgressCallback
-from raydal.runs.paths import SUBMITTED, to_write
-from raydal.runs.privacy import Privacy
-from raydal.settings import JobSettings, Settings, choose_preset
 
-if TYPE_CHECKING:
-    from raydal.cluster.placement import Placement
-    from raydal.jobs.job import Job
-    from raydal.runs.folder import Run
+
+class Flag(NamedTuple):
+    """What the command line takes for an argument that has more forms in Python."""
+
+    kind: Any
+    required: bool = False
+
 
 AnyPath = str | os.PathLike[str]
-S = TypeVar("S", bound=Settings)
-T = TypeVar("T")
-Columns = str | int | Sequence[str | int]
+Data = Annotated[object, Flag(str)]
+"""Anything that can be read: in Python also arrays and data frames, and otherwise a path."""
+Several = Annotated[object, Flag(list[str])]
+"""One value or a list of them. The flag may be repeated."""
+Files = Annotated[object, Flag(list[Path])]
+Folder = Annotated[AnyPath | None, Flag(str)]
+Function = Annotated[str | Callable[..., Any] | None, Flag(str)]
+"""A user's function, or its name as `module:function`."""
+Columns = Annotated[str | int | Sequence[str | int] | None, Flag(list[str])]
 """One column's name, or several."""
-
-_SLOW_READ_SECONDS = 1.0
-OF_TABLES = ("label", "id", "categorical", "keep", "drop", "encoding", "separator")
+Device = Literal["auto", "cpu", "cuda"]
 
 
-class Options(TypedDict, total=False):
-    out: AnyPath | None
-    """The run's folder, in which "{hash}" stands for the job's. None keeps nothing."""
-    preset: str
-    """`quick` or `paper`. `invariant` also has `table-1`, `table-2` and `table-3`."""
-    seed: int | None
-    """The source of all randomness; 0 by default."""
-    settings: Mapping[str, object] | None
-    """Changes to the preset, by dotted key: {"cnn.steps": 500}."""
-    workers: int | None
-    """The most Ray actors. 0 runs the same units in this process, without Ray."""
-    device: Literal["auto", "cpu", "cuda"]
-    """By default GPUs, where there are any."""
-    gpus_per_worker: float | None
-    """The share of a GPU for each actor, above 0 and up to 1."""
-    address: str | None
-    """A Ray cluster to join, in place of a private local one."""
-    wait: bool
-    """Whether to wait for an autoscaler, and not fail, if no node can take a worker."""
-    data_dir: AnyPath | None
-    """Where named data sets are kept."""
-    label: str | None
-    """The column of labels."""
-    id: str | None
-    """The column of row names."""
-    categorical: Columns | None
-    """Columns to read as categories, whatever they hold."""
-    keep: Columns | None
-    """Columns to learn from, though they look like ids or the like."""
-    drop: Columns | None
-    """Columns to leave out."""
+class FileOptions(TypedDict, total=False):
+    """The options of everything that reads data.
+
+    Attributes:
+        data_dir: Where named data sets are kept. By default `RAYDAL_DATA`, or `~/.cache/raydal`.
+        encoding: The encoding of text files, such as `cp1251`.
+        separator: The separator of text files: one character, `tab` or `space`. By default it is
+            found.
+    """
+
+    data_dir: Folder
     encoding: str | None
-    """The encoding of text files, such as "cp1251"."""
     separator: str | None
-    """The separator of text files: one character, "tab" or "space". By default it is found."""
+
+
+class Options(FileOptions, total=False):
+    """The options of every job, beside the `FileOptions`.
+
+    Attributes:
+        out: The run's folder. By default `raydal-runs/<command>-<job hash>`. In Python, the default
+            is to keep nothing, and "{hash}" stands for the job's.
+        preset: `quick` (the default) suits a laptop; `paper` has the paper's settings, and wants a
+            GPU. `invariant` also has `table-1`, `table-2` and `table-3`.
+        seed: The source of all randomness; 0 by default.
+        settings: Changes to the preset, by dotted key. In Python, a mapping: {"cnn.steps": 500}.
+        workers: The most Ray actors. 0 runs the same units in this process, without Ray.
+        device: By default GPUs, where there are any.
+        gpus_per_worker: The share of a GPU for each actor. By default 1, or down to a quarter at
+            `quick`.
+        address: A Ray cluster to join, in place of a private local one.
+        wait: Wait for an autoscaler, and do not fail, if no node can take a worker.
+        label: The column of labels. By default `label`, or the like.
+        id: The column of row names.
+        categorical: Columns to read as categories, whatever they hold.
+        keep: Columns to learn from, though they look like ids or the like.
+        drop: Columns to leave out.
+        progress: Called with a stage's name, how much of it is done, and how much there is.
+    """
+
+    out: Folder
+    preset: str
+    seed: int | None
+    settings: Mapping[str, object] | None
+    workers: int | None
+    device: Device
+    gpus_per_worker: float | None
+    address: str | None
+    wait: bool
+    label: str | None
+    id: str | None
+    categorical: Columns
+    keep: Columns
+    drop: Columns
     progress: ProgressCallback | None
-    """Called with a stage's name, how much of it is done, and how much there is."""
 
 
-def check(options: Options) -> None:
-    """Refuse an unknown keyword, which Python lets through `**options`, and a remote `out`."""
-    folder(options, hash="")
-    for name in options.keys() - Options.__optional_keys__:
-        close = difflib.get_close_matches(name, Options.__optional_keys__, n=1)
-        hint = f'did you mean "{close[0]}"?' if close else "a setting goes in settings={...}"
-        raise TypeError(f'unexpected keyword argument "{name}": {hint}')
+READING = ("label", "id", "categorical", "keep", "drop", "encoding", "separator")
+"""The options that a reader's `Request` takes."""
 
 
-def request(options: Options, group: str | None = None) -> Request:
-    """The options that say how tables are read."""
-    given: Mapping[str, Any] = options
-    return Request(**{name: given[name] for name in OF_TABLES if name in given}, group=group)
+def check(options: Mapping[str, object], kind: Any = Options) -> None:
+    """Refuse a keyword that this `kind` of options lacks. Python lets it through `**options`."""
+    for name in options.keys() - kind.__optional_keys__:
+        close = difflib.get_close_matches(name, kind.__optional_keys__, n=1)
+        hint = ": a setting goes in settings={...}" if kind is Options else ""
+        hint = f': did you mean "{close[0]}"?' if close else hint
+        raise TypeError(f'unexpected keyword argument "{name}"{hint}')
 
 
-def refuse(options: Options, why: str, names: Sequence[str] = OF_TABLES) -> None:
+def refuse(options: Options, why: str, names: Sequence[str] = READING) -> None:
     """Refuse any of these options, which the job cannot honour."""
     for name in names:
         if options.get(name) not in (None, [], ()):
             raise InputError(f"{why}: leave out --{name}")
-
-
-def preset(presets: Mapping[str, Callable[..., S]], options: Options) -> Callable[..., S]:
-    return choose_preset(presets, options.get("preset", "quick"))
 
 
 def changes(options: Options, **arguments: object) -> dict[str, object]:
@@ -112,90 +119,8 @@ def changes(options: Options, **arguments: object) -> dict[str, object]:
     return changed
 
 
-def placement(options: Options) -> "Placement":
-    from raydal.cluster.placement import Placement
-
-    given: Mapping[str, object] = options
-    light = {"light": options.get("preset", "quick") == "quick"}
-    return Placement().changed({k: given[k] for k in Placement.model_fields if k in given} | light)
-
-
-def folder(options: Options, hash: str) -> Path | None:
-    out = options.get("out")
-    return None if out is None else to_write(os.fspath(out).replace("{hash}", hash))
-
-
-def folder_or_scratch(options: Options, hash: str) -> tuple[Path, object]:
-    """The `folder`, or else a temporary one, with the object that keeps it."""
-    if found := folder(options, hash):
-        return found, None
-    scratch = tempfile.TemporaryDirectory(prefix="raydal-")
-    return Path(scratch.name), scratch
-
-
-def as_list(family: object) -> list[object]:
-    """One family, several or none, as a list. Forests and pipelines are iterable too."""
-    several = isinstance(family, Iterable) and not (
-        isinstance(family, str) or hasattr(family, "fit")
-    )
-    return list(cast(Iterable[object], family)) if several else [] if family is None else [family]
-
-
-@contextlib.contextmanager
-def loaded(options: Options, read: Callable[[Path], T]) -> Iterator[T]:
-    """What `read` makes of the data folder. If the options ask for Ray, it starts meanwhile.
-
-    A short wait first spares most bad input the start of Ray.
-    """
-    folder = data_folder(options.get("data_dir"))
-
-    def compactly() -> T:
-        found = read(folder)
-        # Arrow would keep the cells' memory, which is several times that of their values.
-        pa.default_memory_pool().release_unused()
-        return found
-
-    # Nodes that share a disk unpack a submitted job's folder anew once their workers start.
-    if not (where := placement(options)).asks_for_ray or SUBMITTED in os.environ:
-        yield compactly()
-        return
-    reading = concurrent.futures.Future[list[T]]()
-
-    def work() -> None:
-        try:
-            reading.set_result([compactly()])
-        except BaseException as error:
-            reading.set_exception(error)
-        else:
-            importlib.import_module("torch")
-
-    # An executor's thread would hold up the exit after Ctrl-C.
-    (thread := threading.Thread(target=work, daemon=True)).start()
-    with contextlib.ExitStack() as stack:
-        concurrent.futures.wait([reading], _SLOW_READ_SECONDS)
-        if not (reading.done() and reading.exception()):
-            threads = {"threads": (options.get("settings") or {}).get("threads", 1)}
-            where.check()
-            stack.enter_context(where.ray(JobSettings().changed(threads).threads))
-        thread.join()
-        # Nothing here may keep the rows, of which a job may want only a sample.
-        yield reading.result().pop()
-
-
-def run(
-    jobs: Mapping[str, "Job"], options: Options, inputs: Inputs, *, on_cpus: bool = False
-) -> Sequence["Run"]:
-    """Run the jobs where the options say. Each is saved in the subfolder that its key names.
-
-    The runs are as private as the `inputs`. Jobs that compute `on_cpus` get a GPU only if one is
-    asked for.
-    """
-    from raydal.jobs.job import run_jobs
-
-    root = folder(options, next(iter(jobs.values())).record.hash)
-    placed = [(job, root and root / name) for name, job in jobs.items()]
-    where = placement(options).changed({"on_cpus": on_cpus})
-    with preloading() if root else contextlib.nullcontext():
-        return run_jobs(
-            placed, where, options.get("progress"), illustrated, Privacy.of(inputs.paths)
-        )
+def as_list(given: object) -> list[object]:
+    """One value, several or none, as a list. A forest or a pipeline is one, though iterable."""
+    if isinstance(given, Iterable) and not (isinstance(given, str) or hasattr(given, "fit")):
+        return list(cast(Iterable[object], given))
+    return [] if given is None else [given]

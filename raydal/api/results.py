@@ -3,34 +3,35 @@
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
 import pyarrow as pa
 import pydantic
 from numpy.typing import ArrayLike, NDArray
 
-from raydal.align.summary import AlignSummary
+from raydal.adaptation.summary import AdaptSummary
+from raydal.alignment.summary import AlignSummary
 from raydal.api.options import AnyPath
-from raydal.api.reports import illustrated
-from raydal.certify.summary import CertifySummary
-from raydal.data.named import data_folder
+from raydal.assessment.summary import AssessSummary
+from raydal.certification.summary import CertifySummary
 from raydal.data.roles import Request
 from raydal.errors import InputError
-from raydal.invariant.summary import Distances, InvariantSummary
-from raydal.records import Notice
+from raydal.invariance.summary import Distances, InvariantSummary
+from raydal.machine import data_folder
+from raydal.records import Label, Notice
+from raydal.reports import new_rows
+from raydal.reports.wording import Answer, Names, report_of
 from raydal.runs import folder as folders
-from raydal.runs.benchmark import DEFAULT, BenchmarkSummary
+from raydal.runs.files import to_read, to_write
 from raydal.runs.folder import Run
-from raydal.runs.paths import to_read, to_write
-from raydal.runs.summaries import AdaptSummary, AssessSummary, Summary
-from raydal.runs.sweep import TuneSummary
-
-if TYPE_CHECKING:
-    from raydal.reports.words.answer import Answer
+from raydal.runs.records import Summary
+from raydal.sweeps.summary import DEFAULT, BenchmarkSummary, TuneSummary
 
 
 class _Result(Summary):
+    """A summary with the run that it is of."""
+
     _run: Run = pydantic.PrivateAttr()
 
     @classmethod
@@ -60,6 +61,8 @@ class _Result(Summary):
             self._save(path)
 
     def _save(self, folder: Path) -> None:
+        from raydal.reports.page import illustrated
+
         self._run = folders.save(illustrated(self._run), folder)
 
     def __str__(self) -> str:
@@ -68,11 +71,8 @@ class _Result(Summary):
     def _repr_html_(self) -> str:
         return self._answer().as_html([each.message for each in self.warnings])
 
-    def _answer(self) -> "Answer":
-        from raydal.reports.words.answer import Names
-        from raydal.reports.words.answers import answer
-
-        return answer(self, Names(str(self.folder or "RUN")))
+    def _answer(self) -> Answer:
+        return report_of(self).answer(self, Names(str(self.folder or "RUN")))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Result) and self.summary == other.summary
@@ -131,7 +131,7 @@ class _Labelling(_Result):
         """The main fields only: dozens of models would fill a notebook's screen."""
         figures = ("accuracy_floor", "trust", "accuracy_estimate", "oracle_accuracy")
         shown = ("predictor", *figures, "warnings")
-        interval = ["accuracy_interval"] * bool(getattr(self, "accuracy_interval", None))
+        interval = ["accuracy_interval"] if getattr(self, "accuracy_interval", None) else []
         return [(name, getattr(self, name)) for name in (*interval, *shown)]
 
 
@@ -176,7 +176,7 @@ class Alignment(AlignSummary, _Result):
 
     def __call__(self, rows: object) -> NDArray[np.float32]:
         """`rows` may take any form that `align` takes, or be one vector."""
-        from raydal.align.mapping import MapJob
+        from raydal.alignment.mapping import MapJob
 
         if isinstance(rows, np.ndarray) and rows.ndim == 1:
             return np.asarray(self(rows[None])[0])
@@ -192,7 +192,15 @@ class _ManyRuns(_Result):
 
     _scratch: object = pydantic.PrivateAttr(None)
 
-    def _runs(self) -> list[str]:
+    @classmethod
+    def _in(cls, run: Run, scratch: object) -> Self:
+        """The result of a run whose folder lasts as long as the `scratch` object, if it has one."""
+        result = cls._of(run)
+        result._scratch = scratch
+        return result
+
+    def inner_runs(self) -> list[str]:
+        """The folders of the runs, within this result's."""
         raise NotImplementedError
 
     def _inner(self, name: str) -> Path:
@@ -200,9 +208,11 @@ class _ManyRuns(_Result):
         return self.folder / name
 
     def _save(self, folder: Path) -> None:
+        from raydal.reports.page import illustrated
+
         folders.write_record(folder, self._run.record)
-        for name in self._runs():
-            run = folders.load(self._inner(name))
+        for name in self.inner_runs():
+            run = folders.load(self._inner(name), _RESULTS)
             drawn = self._inner(name).joinpath(folders.REPORT).exists()
             folders.save(illustrated(run) if drawn else run, folder / name)
         super()._save(folder)
@@ -251,6 +261,10 @@ class Benchmark(BenchmarkSummary, _ManyRuns):
 
 
 AnyResult = Certificate | Adaptation | Assessment | Invariance | Tuning | Benchmark | Alignment
+_RESULTS: dict[str, type[AnyResult]] = {
+    kind.model_fields["job"].default: kind for kind in get_args(AnyResult)
+}
+"""The class of each job's result, by the job's name."""
 
 
 @dataclass(frozen=True)
@@ -260,7 +274,8 @@ class Prediction:
     rows: int
     warnings: list[Notice]
     predictions: pa.Table | None
-    """As an `Adaptation`'s. None if they went to a file."""
+    """The columns of an `Adaptation`'s, and `unfamiliar` for a run of `adapt`. None if they went
+    to a file."""
     drifted: bool | None = None
     """Whether the rows differ from the run's target, or from the first space of `align`. None
     if that could not be tested."""
@@ -269,43 +284,47 @@ class Prediction:
     mapped: NDArray[np.float32] | None = None
     """The rows in the second space of `align`, unless they went to a file."""
     trust: str | None = None
-    """Of a run of `adapt`: `measured` if a random sample was labelled, and else its `trust`."""
+    """For a run of `adapt`: `measured` if a random sample was labelled, and else its `trust`."""
     accuracy_interval: tuple[float, float] | None = None
-    """The run's."""
+    """The run's interval, if it had target labels."""
 
     def _repr_html_(self) -> str:
-        from raydal.reports.words.new_rows import mapped, predicted
-
-        found = predicted(self.rows, self.drifted, self.trust, self.accuracy_interval)
+        found = new_rows.predicted(self.rows, self.drifted, self.trust, self.accuracy_interval)
         if self.mapped is not None:
-            found = mapped(self.rows, bool(self.warnings))
+            found = new_rows.mapped(self.rows, bool(self.warnings))
         return found.as_html([each.message for each in self.warnings])
 
 
-class _DemoPair(NamedTuple):
-    adaptation: Adaptation
-    certificate: Certificate
+@dataclass(frozen=True)
+class Sample:
+    """The result of `sample`."""
 
-
-class Demo(_DemoPair):
-    """Unpacks as the `adaptation` and the `certificate`."""
-
-    symmetric: Certificate
-    """That of the data with a symmetry."""
+    rows: pa.Table
+    """`id`, an empty `label`, and the rows' own columns."""
+    round: int
+    drawn: int
+    """The number of rows of this round and of all before it."""
+    interval_width: float
+    """About the width of `accuracy_interval` once they all have labels."""
+    classes: list[Label]
+    warnings: list[Notice]
 
     def _repr_html_(self) -> str:
-        return "".join(each._repr_html_() for each in (*self, self.symmetric))
+        step = 'Fill in the column "label" of .rows, and pass it to adapt as target_labels.'
+        found = new_rows.drawn(len(self.rows), self.drawn, self.interval_width)._replace(next=step)
+        return found.as_html([each.message for each in self.warnings])
 
 
-_RESULTS: dict[str, type[AnyResult]] = {
-    "certify": Certificate,
-    "adapt": Adaptation,
-    "assess": Assessment,
-    "invariant": Invariance,
-    "tune": Tuning,
-    "benchmark": Benchmark,
-    "align": Alignment,
-}
+class Demo(NamedTuple):
+    """The result of `demo`."""
+
+    adaptation: Adaptation
+    certificate: Certificate
+    symmetric: Certificate
+    """The certificate of the data with a symmetry."""
+
+    def _repr_html_(self) -> str:
+        return "".join(each._repr_html_() for each in self)
 
 
 def load(folder: AnyPath) -> AnyResult:
@@ -321,11 +340,11 @@ def load(folder: AnyPath) -> AnyResult:
         >>> raydal.load("run").job
         'adapt'
     """
-    run = folders.load(to_read(folder))
+    run = folders.load(to_read(folder), _RESULTS)
     return _RESULTS[run.summary.job]._of(run)
 
 
-def opened(run: AnyResult | AnyPath) -> AnyResult:
+def opened(run: Any) -> AnyResult:
     """A result, or that in a folder. A sweep stands for its best run."""
-    result = run if isinstance(run, pydantic.BaseModel) else load(run)
+    result = run if isinstance(run, get_args(AnyResult)) else load(run)
     return result.run() if isinstance(result, Tuning) else result

@@ -1,20 +1,115 @@
-"""Lines and tables on standard output. Users' text is never read as markup."""
+"""A result on standard output: its answer, its main figures, its warnings, and where it is.
 
-from collections.abc import Iterable, Sequence
+Users' text is never read as markup.
+"""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
 
 from rich.console import Console
 from rich.padding import Padding
-from rich.table import Column, Table
+from rich.table import Column
+from rich.table import Table as Grid
 
-from raydal.api.results import AnyResult
-from raydal.constants import GO_BY_INTERVAL
-from raydal.errors import printable
+from raydal.api.results import Adaptation, AnyResult, Demo, Prediction, Sample
+from raydal.errors import listed, printable
 from raydal.records import Notice
-from raydal.reports.words import columns
-from raydal.reports.words.answer import Answer
+from raydal.reports import new_rows
+from raydal.reports.wording import Answer, Names, Table, column_kinds, report_of
 
+Result = AnyResult | Demo | Prediction | Sample
 _WIDEST = 100
 _COLOURS = {"good": "green", "bad": "red", "open": "yellow"}
+
+
+def print_json(result: Result) -> None:
+    fields: dict[str, object]
+    if isinstance(result, Demo):
+        names = "adapt", "certify", "certify-mirrored"
+        fields = {name: each.summary for name, each in zip(names, result, strict=True)}
+    elif isinstance(result, Prediction):
+        fields = {
+            name: getattr(result, name) for name in ("rows", "drifted", "unfamiliar", "warnings")
+        }
+    elif isinstance(result, Sample):
+        fields = vars(result) | {"rows": len(result.rows)}
+    else:
+        fields = result.summary
+    print(json.dumps(fields, indent=2, allow_nan=False, default=Notice.model_dump))
+
+
+def show(result: Result, inputs: tuple[str, ...], out: str, verbose: bool) -> None:
+    """`inputs` are the command's arguments, for the next command, and `out` is its flag."""
+    if isinstance(result, Demo):
+        _demo(result, verbose)
+    elif isinstance(result, Prediction):
+        _prediction(result, out)
+    elif isinstance(result, Sample):
+        _sample(result, out)
+    else:
+        _job(result, inputs, verbose)
+
+
+def _job(result: AnyResult, inputs: tuple[str, ...], verbose: bool) -> None:
+    report, run = report_of(result), result._run
+    _opening(answer := report.answer(result, Names(str(result.folder), inputs)))
+    for part in (*report.details(result, run, verbose), column_kinds(result)):
+        _table(part) if isinstance(part, Table) else _say(part)
+    _notices([each for each in result.warnings if verbose or each.code not in answer.covers])
+    files = ["predictions.parquet"] if "predictions" in run.tables else []
+    files += ["report.html"] if run.report else []
+    where = f"{result.folder}, with {' and '.join(files)}" if files else result.folder
+    how = " without Ray" if run.record.skipped_ray else ""
+    how += ", reusing earlier work" if result.units.reused else ""
+    _last_line(f"Done in {result.seconds:.0f} s{how}. Saved in {where}")
+
+
+def _sample(result: Sample, out: str) -> None:
+    each = ", and the same for each earlier file" if result.round > 1 else ""
+    _opening(
+        new_rows.drawn(len(result.rows), result.drawn, result.interval_width)._replace(
+            next=f'Fill in the column "label" of {out}. Then repeat your adapt command, adding:',
+            command=f"--target-labels {out}{each}",
+        )
+    )
+    _say(f"The classes are {listed(result.classes, 20)}.")
+    _notices(result.warnings)
+    _last_line(f"Saved in {out}")
+
+
+def _prediction(result: Prediction, out: str) -> None:
+    if out.lower().endswith(".npy"):
+        _opening(new_rows.mapped(result.rows, bool(result.warnings)))
+    else:
+        _opening(
+            new_rows.predicted(result.rows, result.drifted, result.trust, result.accuracy_interval)
+        )
+    _notices(result.warnings)
+    _last_line(f"Saved in {out}")
+
+
+def _demo(result: Demo, verbose: bool) -> None:
+    from raydal.reports.evaluation import against_unadapted
+
+    stories = (
+        "1. A shift that raydal repairs. Half of scikit-learn's digits have labels. The other half "
+        "are seen through an unknown rotation of their 64 pixels.",
+        "2. Could another alignment fit as well, and label them wrongly? This asks it of the "
+        "digits, slightly deformed to make more rows.",
+        "3. The same with every second digit mirrored, which is a symmetry to be caught.",
+    )
+    parts: list[AnyResult] = [result.adaptation, result.certificate, result.symmetric]
+    for place, (story, part) in enumerate(zip(stories, parts, strict=True)):
+        _say(story, "bold", gap=bool(place))
+        if verbose:
+            _job(part, (), verbose)
+            continue
+        _opening(report_of(part).answer(part, Names())._replace(next="", command=""))
+        if isinstance(part, Adaptation):
+            _say(against_unadapted(part), gap=False)
+    _say("Next, on your own tables: raydal adapt source.csv target.csv --label COLUMN", "bold")
+    _last_line(f"Each part has a report.html, under {Path(str(result.adaptation.folder)).parent}")
 
 
 def _console() -> Console:
@@ -23,53 +118,35 @@ def _console() -> Console:
     return console
 
 
-def say(text: str, style: str | None = None, *, gap: bool = True) -> None:
+def _say(text: str, style: str | None = None, *, gap: bool = True) -> None:
     if text:
-        _console().print("\n" * gap + printable(text), style=style)
+        _console().print(f"\n{printable(text)}" if gap else printable(text), style=style)
 
 
-def opening(answer: Answer) -> None:
+def _opening(answer: Answer) -> None:
     """Lines are left whole, so that a command can be copied."""
+    styles = {0: "bold", 1: _COLOURS[answer.tone]}
     for place, line in enumerate(answer.as_text().splitlines()):
-        _console().print(
-            line, style=["bold", _COLOURS[answer.tone], *[""] * 3][place], soft_wrap=True
-        )
+        _console().print(line, style=styles.get(place), soft_wrap=True)
 
 
-def table(rows: Iterable[Sequence[str]], header: Sequence[str] = ()) -> None:
-    columns = (Column(name, overflow="fold") for name in header)
-    grid = Table(*columns, box=None, show_header=bool(header), pad_edge=False)
-    for row in rows:
+def _table(table: Table) -> None:
+    columns = (Column(name, overflow="fold") for name in table.header)
+    grid = Grid(*columns, box=None, show_header=bool(table.header), pad_edge=False)
+    for row in table.rows:
         grid.add_row(*map(printable, row))
     if grid.rows:
         _console().line()
         _console().print(Padding.indent(grid, 2))
 
 
-def notices(found: Sequence[Notice]) -> None:
+def _notices(notices: Sequence[Notice]) -> None:
     """What was made of the data first, then the warnings."""
-    for number, note in enumerate(notice for notice in found if notice.code == "data"):
-        say(f"Note: {note.message}.", gap=not number)
-    for warning in (notice for notice in found if notice.code != "data"):
-        say(f"Warning: {warning.message}.", "yellow")
+    for number, note in enumerate(each for each in notices if each.code == "data"):
+        _say(f"Note: {note.message}.", gap=not number)
+    for warning in (each for each in notices if each.code != "data"):
+        _say(f"Warning: {warning.message}.", "yellow")
 
 
-def last_line(text: str) -> None:
-    _console().print("\n" + printable(text), style="dim", soft_wrap=True)
-
-
-def ending(result: AnyResult, said: str, verbose: bool) -> None:
-    """The columns, the warnings that add to what was `said`, and where the run is."""
-
-    def adds(message: str) -> bool:
-        finding = message.split("no floor: ")[-1].split(". ")[0]
-        return finding.lower() not in said.lower() and not message.endswith(GO_BY_INTERVAL)
-
-    table(*columns.kinds(result))
-    notices([each for each in result.warnings if verbose or adds(each.message)])
-    files = ["predictions.parquet"] * ("predictions" in result._run.tables)
-    files += ["report.html"] * all(warning.code != "no-report" for warning in result.warnings)
-    where = f"{result.folder}" + f", with {' and '.join(files)}" * bool(files)
-    how = " without Ray" * result._run.record.skipped_ray
-    how += ", reusing earlier work" * bool(result.units.reused)
-    last_line(f"Done in {result.seconds:.0f} s{how}. Saved in {where}")
+def _last_line(text: str) -> None:
+    _console().print(f"\n{printable(text)}", style="dim", soft_wrap=True)

@@ -1,47 +1,96 @@
-"""A pool of long-lived Ray actors. Import this only inside a session."""
+"""A pool of long-lived Ray actors, and how many the cluster has room for.
+
+Import this only inside a session.
+"""
 
 import collections
 import contextlib
 import math
 import pickle
 import time
-from collections.abc import Iterator, Mapping
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import ray
 import torch
 from ray.actor import ActorHandle
-from torch.utils.weak import WeakIdKeyDictionary
 
 from raydal.arrays import Arrays
-from raydal.cluster import capacity
+from raydal.cluster.execution import (
+    Assignment,
+    Execution,
+    Hardware,
+    Outcome,
+    Place,
+    Report,
+    execute,
+    job_error,
+)
 from raydal.cluster.session import restore_home
 from raydal.cluster.shipping import pack
-from raydal.cluster.units import FAILURE, Execution, Outcome, Place, Report, Task, execute, failure
 from raydal.errors import JobError
 from raydal.nn.devices import gpu_fault
-from raydal.tensors import as_arrays, as_tensors, from_text
-from raydal.units import map_arguments
+from raydal.units import Failure, map_arguments
+
+Node = dict[str, float]
+
+
+def nodes() -> list[Node]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def room(among: Sequence[Node], threads: int, gpus: float) -> int:
+    def fits(node: Node) -> int:
+        by_cpu = int(node.get("CPU", 0) // threads)
+        return min(by_cpu, int(node.get("GPU", 0)) * int(1 / gpus + 1e-9)) if gpus else by_cpu
+
+    return sum(map(fits, among))
+
+
+def needs(threads: int, gpus: float) -> str:
+    amounts = f"{threads} CPU" + (f" and {gpus:g} GPU" if gpus else "")
+    return f"no node has what one worker needs ({amounts}); --wait waits for one to join"
+
+
+def survey(
+    workers: int | None, device: str, gpus_per_worker: float | None, threads: int, most_a_gpu: int
+) -> Hardware:
+    """The device and the workers that fit now, which may be none."""
+    found = nodes()
+    with_gpus = [node for node in found if node.get("GPU")]
+    if device == "auto":
+        device = "cuda" if gpus_per_worker or with_gpus else "cpu"
+    gpus = 0.0
+    if device == "cuda":
+        gpus = gpus_per_worker or 1 / _sharing(with_gpus, workers, threads, most_a_gpu)
+    fitting = room(found, threads, gpus)
+    return Hardware(min(workers or fitting, fitting), device, gpus)
+
+
+def _sharing(among: Sequence[Node], workers: int | None, threads: int, most: int) -> int:
+    """Workers per GPU. Ray fills one GPU before the next, so it is no more than all can get."""
+    limits = [most, *(node.get("CPU", 0) / threads / node["GPU"] for node in among)]
+    if workers and among:
+        limits.append(workers / sum(node["GPU"] for node in among))
+    return max(count for count in (1, 2, 4) if count <= max(1, min(limits)))
+
 
 ATTEMPTS = 3
 _POLL_SECONDS, _SURVEY_SECONDS = 0.5, 2.0
 
 
-def _tensor(array: np.ndarray) -> torch.Tensor:
-    """A copy, since an array from the object store is shared memory that a tensor could change."""
-    return torch.from_numpy(np.array(array))
-
-
 @dataclass
-class _Stored:
-    """In place of a tensor argument: its number among the arrays from the object store."""
+class _Shared:
+    """In place of an argument: its number among the arrays from the object store."""
 
     number: int
+    is_tensor: bool
 
 
 class _Worker:
-    """Runs one task at a time. A second thread answers for its progress."""
+    """Runs one assignment at a time. A second thread answers for its progress."""
 
     def __init__(self, threads: int) -> None:
         restore_home()
@@ -59,26 +108,27 @@ class _Worker:
     def progress(self) -> int:
         return self._steps
 
-    def run(
-        self, packed: bytes, checkpoint: Arrays, *arrays: np.ndarray
-    ) -> tuple[Execution, Arrays]:
+    def run(self, packed: bytes, checkpoint: Arrays, *arrays: np.ndarray) -> Execution:
         def report(number: int, steps: int) -> None:
             self._steps = steps
 
         def fetched(value: object) -> object:
-            return _tensor(arrays[value.number]) if isinstance(value, _Stored) else value
+            if not isinstance(value, _Shared):
+                return value
+            # The object store's arrays are read-only. A tensor cannot be, so it gets a copy.
+            return torch.tensor(arrays[value.number]) if value.is_tensor else arrays[value.number]
 
-        self._steps, task = 0, pickle.loads(packed)
-        unit = replace(task.unit, call=map_arguments(fetched, task.unit.call))
-        task = replace(task, unit=unit, checkpoint=as_tensors(checkpoint))
-        execution = execute(task, self._device, self._threads, report)
+        self._steps, assignment = 0, pickle.loads(packed)
+        unit = replace(assignment.unit, call=map_arguments(fetched, assignment.unit.call))
+        assignment = replace(assignment, unit=unit, checkpoint=checkpoint)
+        execution = execute(assignment, self._device, self._threads, report)
         if execution.ending == "out of memory":
             torch.cuda.empty_cache()
-        return execution._replace(tensors={}), as_arrays(execution.tensors)
+        return execution
 
 
 class ActorPool:
-    """Sends tasks to whichever actor is free, and repeats those whose actor died.
+    """Sends assignments to whichever actor is free, and repeats those whose actor died.
 
     `ray.util.ActorPool` would lose them in silence.
     """
@@ -107,60 +157,60 @@ class ActorPool:
         """The place of every actor, whether it is starting, idle or busy."""
         self._starting: dict[ray.ObjectRef, ActorHandle] = {}
         self._idle: list[ActorHandle] = []
-        self._stored = WeakIdKeyDictionary()
+        self._shared: dict[int, ray.ObjectRef] = {}
+        """The copy in the object store of each array or tensor that is alive, by its id."""
         self._failed_starts, self._needs_gpus = 0, needs_gpus
         self.idle_gpus = self.skipped_ray = False
 
     def close(self) -> None:
         for actor in list(self._places):
             self._kill(actor)
+        self._shared.clear()
 
-    def run(self, tasks: collections.deque[Task], report: Report) -> Iterator[Outcome]:
-        running: dict[ray.ObjectRef, tuple[ActorHandle, Task]] = {}
+    def run(self, assignments: collections.deque[Assignment], report: Report) -> Iterator[Outcome]:
+        running: dict[ray.ObjectRef, tuple[ActorHandle, Assignment]] = {}
         polls: dict[ray.ObjectRef, ray.ObjectRef] = {}
         deaths = collections.Counter[int]()
         try:
-            while tasks or running:
-                self._grow(len(tasks) + len(running))
-                while tasks and self._idle:
+            while assignments or running:
+                self._grow(len(assignments) + len(running))
+                while assignments and self._idle:
                     actor = self._free_actor([self._places[busy] for busy, _ in running.values()])
-                    task = tasks.popleft()
-                    running[self._submit(actor, task)] = actor, task
+                    assignment = assignments.popleft()
+                    running[self._submit(actor, assignment)] = actor, assignment
                 done, _ = ray.wait([*running, *self._starting], timeout=_POLL_SECONDS)
                 if not done:
                     _poll(running, polls, report)
                 elif done[0] in self._starting:
                     self._register(done[0])
                 elif isinstance(outcome := self._collect(done[0], *running.pop(done[0])), Outcome):
-                    del deaths[outcome.task.number]
+                    del deaths[outcome.assignment.number]
                     yield outcome
                 else:
-                    task, cause = outcome
-                    deaths[task.number] += 1
+                    assignment, cause = outcome
+                    deaths[assignment.number] += 1
                     cause = f"lost its worker {ATTEMPTS} times: {cause}"
-                    if deaths[task.number] < ATTEMPTS:
-                        tasks.appendleft(task)
-                    elif task.unit.may_fail:
-                        yield Outcome(
-                            task, Execution("failed", {FAILURE: from_text(f"it {cause}")})
-                        )
+                    if deaths[assignment.number] < ATTEMPTS:
+                        assignments.appendleft(assignment)
+                    elif assignment.unit.may_fail:
+                        yield Outcome(assignment, Execution(Failure("", f"it {cause}"), {}))
                     else:
                         raise JobError(
-                            f"{task.unit.stage} {cause}. If memory ran out, lower --workers"
+                            f"{assignment.unit.stage} {cause}. If memory ran out, lower --workers"
                         )
         finally:
             for actor, _ in running.values():
                 self._kill(actor)
 
-    def _grow(self, tasks: int) -> None:
+    def _grow(self, assignments: int) -> None:
         if time.monotonic() - self._surveyed > _SURVEY_SECONDS:
-            self._room = capacity.room(capacity.nodes(), self._threads, self._gpus)
+            self._room = room(nodes(), self._threads, self._gpus)
             self._surveyed = time.monotonic()
         if not (self._room or self._wait):
-            raise JobError(f"a node was lost, and {capacity.needs(self._threads, self._gpus)}")
+            raise JobError(f"a node was lost, and {needs(self._threads, self._gpus)}")
         fitting = max(1, self._room // self._pools)
         # Actors that share GPUs start all together, or the first GPU would get them all.
-        wanted = max(tasks, fitting if 0 < self._gpus < 1 else 0)
+        wanted = max(assignments, fitting if 0 < self._gpus < 1 else 0)
         while len(self._places) < min(wanted, self._most, math.inf if self._wait else fitting):
             self._start(self._class.remote(self._threads))
 
@@ -192,41 +242,44 @@ class ActorPool:
         load = collections.Counter(busy)
         return min(self._idle, key=lambda actor: load[self._places[actor]])
 
-    def _submit(self, actor: ActorHandle, task: Task) -> ray.ObjectRef:
-        """Send a task. Each tensor goes into the object store once, however many tasks take it."""
+    def _submit(self, actor: ActorHandle, assignment: Assignment) -> ray.ObjectRef:
+        """Send an assignment. An array goes into the object store once, however many take it."""
         arrays: list[ray.ObjectRef] = []
 
         def stored(value: object) -> object:
-            if not isinstance(value, torch.Tensor):
+            if not isinstance(value, np.ndarray | torch.Tensor):
                 return value
-            if value not in self._stored:
-                self._stored[value] = ray.put(value.numpy())
-            arrays.append(self._stored[value])
-            return _Stored(len(arrays) - 1)
+            if id(value) not in self._shared:
+                self._shared[id(value)] = ray.put(
+                    value.numpy() if isinstance(value, torch.Tensor) else value
+                )
+                weakref.finalize(value, self._shared.pop, id(value), None)
+            arrays.append(self._shared[id(value)])
+            return _Shared(len(arrays) - 1, isinstance(value, torch.Tensor))
 
-        unit = replace(task.unit, call=map_arguments(stored, task.unit.call), halves=())
-        packed = pack(unit.stage, replace(task, unit=unit, checkpoint={}))
+        unit = replace(assignment.unit, call=map_arguments(stored, assignment.unit.call), halves=())
+        packed = pack(unit.stage, replace(assignment, unit=unit, checkpoint={}))
         self._idle.remove(actor)
-        started: ray.ObjectRef = actor.run.remote(packed, as_arrays(task.checkpoint), *arrays)
+        started: ray.ObjectRef = actor.run.remote(packed, assignment.checkpoint, *arrays)
         return started
 
     def _collect(
-        self, done: ray.ObjectRef, actor: ActorHandle, task: Task
-    ) -> Outcome | tuple[Task, str]:
-        """The outcome, or else the task and the cause of its actor's death."""
+        self, done: ray.ObjectRef, actor: ActorHandle, assignment: Assignment
+    ) -> Outcome | tuple[Assignment, str]:
+        """The outcome, or else the assignment and the cause of its actor's death."""
         try:
-            execution, arrays = ray.get(done)
+            execution = ray.get(done)
         except ray.exceptions.RayTaskError as error:
             self._idle.append(actor)
-            raise failure(task.unit, error.cause) from error
+            raise job_error(assignment.unit, error.cause) from error
         except ray.exceptions.RayError as error:
             self._kill(actor)
             # If its node is gone, idle actors may be dead too, and must not use up attempts.
             while self._idle:
                 self._start(self._idle.pop())
-            return task, _cause(error)
+            return assignment, _cause(error)
         self._idle.append(actor)
-        return Outcome(task, execution._replace(tensors=as_tensors(arrays)), self._places[actor])
+        return Outcome(assignment, execution, self._places[actor])
 
     def _kill(self, actor: ActorHandle) -> None:
         del self._places[actor]
@@ -242,7 +295,7 @@ def _cause(error: Exception) -> str:
 
 
 def _poll(
-    running: Mapping[ray.ObjectRef, tuple[ActorHandle, Task]],
+    running: Mapping[ray.ObjectRef, tuple[ActorHandle, Assignment]],
     polls: dict[ray.ObjectRef, ray.ObjectRef],
     report: Report,
 ) -> None:

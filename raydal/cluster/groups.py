@@ -7,10 +7,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import torch
-
-from raydal.cluster.units import Hardware, Pool, Task, gpu_memory
-from raydal.runs.summaries import GroupSizes
+from raydal.cluster.execution import (
+    Assignment,
+    Hardware,
+    Pool,
+)
+from raydal.runs.records import GroupSizes
 from raydal.units import Unit, unflatten
 
 _FEWEST_CPU_GROUPS = 4
@@ -27,6 +29,8 @@ def fitting(values: int, memory: float = _CACHE_BYTES) -> int:
 
 @dataclass
 class Groups:
+    """Chooses the groups of a job's stages, and keeps those that a resumed job had."""
+
     pool: Pool
     hardware: Hardware
     size: int | None
@@ -63,7 +67,10 @@ class Groups:
 
     @functools.cached_property
     def _gpu_bytes(self) -> float:
-        unit = Unit("measuring the GPU", functools.partial(gpu_memory, torch.zeros(())))
-        (outcome,) = self.pool.run(collections.deque([Task(0, unit)]), lambda number, steps: None)
+        from raydal.nn.devices import gpu_memory
+
+        unit: Unit[int] = Unit("measuring the GPU", functools.partial(gpu_memory))
+        waiting = collections.deque([Assignment(0, unit)])
+        (outcome,) = self.pool.run(waiting, lambda number, steps: None)
         share = _SHARE_OF_GPU_MEMORY * (self.hardware.gpus_per_worker or 1)
-        return share * int(unflatten(outcome.execution.tensors, int))
+        return share * int(unflatten(outcome.execution.arrays, int))

@@ -1,19 +1,19 @@
-"""Where a job runs. It imports PyTorch late, so that Ray can start meanwhile."""
+"""Where a job runs: the options that say so, the workers that fit, and the pools that follow."""
 
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeInt
 
 from raydal import machine
-from raydal.cluster.session import is_running, private_is_running, session
+from raydal.cluster.execution import Hardware, Pool
+from raydal.cluster.local import Automatic, InProcess
+from raydal.cluster.session import private_is_running, session
 from raydal.errors import InputError
+from raydal.machine import ray_is_running
 from raydal.settings import Settings
-
-if TYPE_CHECKING:
-    from raydal.cluster.workers import Workers
 
 _LIGHT_UNITS_A_GPU = 4
 _BYTES_A_PROCESS = 1 << 30
@@ -21,6 +21,8 @@ _BYTES_A_PROCESS = 1 << 30
 
 
 class Placement(Settings):
+    """The options that say where a job runs."""
+
     workers: NonNegativeInt | None = None
     """The most actors; 0 runs the units in this process. Unset, as many as there is room for."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -32,7 +34,7 @@ class Placement(Settings):
     light: bool = False
     """Whether the units are too small for one to keep a GPU busy."""
     on_cpus: bool = False
-    """Whether a GPU would be of no use to them."""
+    """Whether a GPU would be of no use to the units."""
 
     @property
     def cluster(self) -> str | None:
@@ -50,7 +52,7 @@ class Placement(Settings):
             raise InputError("workers=0 runs without Ray, so it cannot use an address")
         if self.device == "cpu" and self.gpus_per_worker:
             raise InputError("gpus_per_worker has no use with the device cpu")
-        if self.wait and self.workers != 0 and not (self.cluster or is_running()):
+        if self.wait and self.workers != 0 and not (self.cluster or ray_is_running()):
             raise InputError("wait needs a cluster: no node can join a private Ray")
 
     def ray(self, threads: int) -> contextlib.AbstractContextManager[None]:
@@ -63,39 +65,99 @@ class Placement(Settings):
 
         `lazily`, a job on this machine's CPUs starts Ray only once that would save time.
         """
-        import torch
-
-        from raydal.cluster.units import Hardware
-        from raydal.cluster.workers import Workers
-        from raydal.nn.devices import chosen_device
-
         self.check()
+        device = self._device()
         if self.workers == 0:
-            yield Workers(self, Hardware(1, chosen_device(self.device)), threads)
+            yield Workers(self, Hardware(1, device), threads)
             return
-        device = self.device
-        if not self.cluster and (private_is_running() or not is_running()):
-            # Ray counts GPUs that PyTorch cannot use, such as Apple's.
-            if device == "cuda" and not torch.cuda.is_available():
-                chosen_device(device)
-            if device == "auto" and not self.gpus_per_worker:
-                device = "cuda" if torch.cuda.is_available() and not self.on_cpus else "cpu"
-        if lazily and device == "cpu" and not (self.asks_for_ray or is_running()):
+        if lazily and device == "cpu" and not (self.asks_for_ray or ray_is_running()):
             yield Workers(self, Hardware(local_workers(threads), device), threads, lazy=True)
             return
 
         with self.ray(threads):
-            from raydal.cluster import capacity
+            from raydal.cluster import actors
 
             sharing = _LIGHT_UNITS_A_GPU if self.light else 1
-            found = capacity.survey(self.workers, device, self.gpus_per_worker, threads, sharing)
+            found = actors.survey(self.workers, device, self.gpus_per_worker, threads, sharing)
             if self.wait:
                 found = found._replace(workers=self.workers or max(1, found.workers))
             if not found.workers:
-                raise InputError(capacity.needs(threads, found.gpus_per_worker))
+                raise InputError(actors.needs(threads, found.gpus_per_worker))
             yield Workers(self, found, threads)
+
+    def _device(self) -> str:
+        """The device if the units run on this machine, and else what was asked of the cluster."""
+        here = self.workers == 0 or not (
+            self.cluster or (ray_is_running() and not private_is_running())
+        )
+        if (
+            not here
+            or self.device == "cpu"
+            or (self.gpus_per_worker and self.workers != 0 and self.device == "auto")
+        ):
+            return self.device
+        if self.device == "auto" and self.on_cpus:
+            return "cpu"
+        import torch
+
+        from raydal.nn.devices import chosen_device
+
+        # Ray counts GPUs that PyTorch cannot use, such as Apple's. The driver leaves a GPU
+        # unopened if actors are to use it.
+        return (
+            "cuda"
+            if self.workers != 0 and torch.cuda.is_available()
+            else chosen_device(self.device)
+        )
 
 
 def local_workers(threads: int) -> int:
-    """How many this machine, or this container, has the cores and the memory for."""
+    """How many workers this machine, or this container, has the cores and the memory for."""
     return max(1, min(machine.cores() // threads, machine.memory() // _BYTES_A_PROCESS - 2))
+
+
+_MOST_THREADS = 8
+"""The limit on threads in one process, since each holds a copy of its training rows."""
+
+
+class Workers(NamedTuple):
+    """The workers that one job may have."""
+
+    placement: Placement
+    hardware: Hardware
+    threads: int
+    jobs: int = 1
+    """How many jobs run at once, each with this much hardware."""
+    lazy: bool = False
+    """Whether Ray is still to be started, if that turns out to save time."""
+
+    @property
+    def on_ray(self) -> bool:
+        return self.placement.workers != 0
+
+    def shared(self, jobs: int) -> "Workers":
+        """The workers for each of so many jobs, or of fewer if there are too few workers."""
+        jobs = min(jobs, self.hardware.workers)
+        hardware = self.hardware._replace(workers=self.hardware.workers // jobs)
+        return self._replace(hardware=hardware, jobs=jobs)
+
+    def pool(self) -> Pool:
+        if self.on_ray and not self.lazy:
+            return self._actors()
+        at_once = machine.cores() // self.threads if self.hardware.device == "cpu" else 1
+        here = InProcess(self.hardware.device, self.threads, max(1, min(at_once, _MOST_THREADS)))
+        return Automatic(here, self.hardware.workers, self._started) if self.lazy else here
+
+    @contextlib.contextmanager
+    def _started(self) -> Iterator[Pool]:
+        with self.placement.ray(self.threads), contextlib.closing(self._actors()) as actors:
+            yield actors
+
+    def _actors(self) -> Pool:
+        from raydal.cluster.actors import ActorPool
+
+        where, gpus = self.placement, self.hardware.gpus_per_worker
+        most, needed = where.workers and where.workers // self.jobs, where.device == "cuda"
+        return ActorPool(
+            self.threads, gpus, most, wait=where.wait, pools=self.jobs, needs_gpus=needed
+        )

@@ -9,17 +9,22 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar, cast
 
-import torch
+import numpy as np
 
+from raydal.arrays import Arrays
+from raydal.cluster.execution import (
+    Assignment,
+    Hardware,
+    Place,
+    Pool,
+)
 from raydal.cluster.groups import Groups
-from raydal.cluster.units import FAILURE, Hardware, Place, Pool, Task
 from raydal.errors import JobError, listed
 from raydal.progress import ProgressCallback
 from raydal.records import Notice, notices
+from raydal.runs.records import GroupSizes, WorkerRecord
 from raydal.runs.store import Store
-from raydal.runs.summaries import GroupSizes, WorkerRecord
 from raydal.settings import Precision
-from raydal.tensors import Tensors, as_text
 from raydal.units import Failure, Unit, unflatten
 
 R = TypeVar("R")
@@ -29,11 +34,13 @@ _CHECKPOINT = ".checkpoint"
 
 @dataclass
 class Runner:
+    """Runs a job's units: from the store if it has their results, and else on the pool."""
+
     pool: Pool
     hardware: Hardware
     threads: int
     group_size: int | None = None
-    """The user's choice, for every stage."""
+    """The size of all groups, if the user has chosen one."""
     group_sizes: GroupSizes = field(default_factory=dict)
     """The sizes chosen so far. A job that is run again starts with its earlier ones."""
     on_group_sizes: Callable[[GroupSizes], None] = lambda sizes: None
@@ -82,14 +89,16 @@ class Runner:
 
     def each(self, units: Sequence[Unit[R]]) -> Iterator[tuple[int, R]]:
         """Each unit's number and result, as they come."""
-        for number, tensors in self._flat_results(units):
-            if FAILURE in tensors:
-                yield number, cast(R, Failure(as_text(tensors[FAILURE])))
+        for number, result in self._flat_results(units):
+            if isinstance(result, Failure):
+                yield number, cast(R, result)
             else:
-                yield number, unflatten(tensors, units[number].result_type)
+                yield number, unflatten(result, units[number].result_type)
 
-    def _flat_results(self, units: Sequence[Unit[object]]) -> Iterator[tuple[int, Tensors]]:
-        keys, tasks = [self._key(unit) for unit in units], collections.deque[Task]()
+    def _flat_results(
+        self, units: Sequence[Unit[object]]
+    ) -> Iterator[tuple[int, Arrays | Failure]]:
+        keys, assignments = [self._key(unit) for unit in units], collections.deque[Assignment]()
         for number, (unit, key) in enumerate(zip(units, keys, strict=True)):
             if (result := self._get(key)) is not None:
                 self.reused += 1
@@ -98,52 +107,56 @@ class Runner:
                 # A user's code may have state that no checkpoint holds.
                 seconds = self.checkpoint_seconds if unit.stored else math.inf
                 checkpoint = self._get(key, _CHECKPOINT) or {}
-                tasks.append(Task(number, unit, seconds, checkpoint, self.precision))
+                assignments.append(Assignment(number, unit, seconds, checkpoint, self.precision))
 
-        meter, too_large, started = _Meter(tasks, self.progress), [], time.monotonic()
-        for task, execution, place in self.pool.run(tasks, meter.advance):
-            ending, tensors, seconds, failure, products = execution
+        meter, too_large, started = _Meter(assignments, self.progress), [], time.monotonic()
+        for assignment, execution, place in self.pool.run(assignments, meter.advance):
+            ending, arrays, seconds, failure, products = execution
             self._products[place] = products or self._products.get(place, "")
             self._busy[place] = self._busy.get(place, 0.0) + seconds
-            key, self._capture_failure = keys[task.number], failure or self._capture_failure
+            key, self._capture_failure = keys[assignment.number], failure or self._capture_failure
             if ending == "paused":
                 if self.store and key:
-                    self.store.put(key + _CHECKPOINT, tensors)
-                tasks.appendleft(replace(task, checkpoint=tensors))
+                    self.store.put(key + _CHECKPOINT, arrays)
+                assignments.appendleft(replace(assignment, checkpoint=arrays))
             elif ending == "out of memory":
-                too_large.append(task)
+                too_large.append(assignment)
             else:
                 if self.store and key and ending == "finished":
-                    self.store.put(key, tensors)
+                    self.store.put(key, arrays)
                     self.store.remove(key + _CHECKPOINT)
                 self.computed[place] += 1
-                meter.finish(task.number)
-                yield task.number, tensors
+                meter.finish(assignment.number)
+                yield assignment.number, ending if isinstance(ending, Failure) else arrays
         self.waited += time.monotonic() - started
         if too_large:
             yield from self._in_halves(too_large)
 
-    def _in_halves(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Tensors]]:
-        for unit in (task.unit for task in tasks):
+    def _in_halves(
+        self, assignments: Sequence[Assignment]
+    ) -> Iterator[tuple[int, Arrays | Failure]]:
+        for unit in (assignment.unit for assignment in assignments):
             if not unit.halves:
                 raise JobError(
                     f"{unit.stage} ran out of GPU memory, even with one model: lower its batch, "
                     "or give each worker a whole GPU with --gpus-per-worker 1"
                 )
             self._split[unit.stage] = None
-        halves = [replace(h, may_fail=t.unit.may_fail) for t in tasks for h in t.unit.halves]
+        halves = [replace(h, may_fail=t.unit.may_fail) for t in assignments for h in t.unit.halves]
         results = dict(self._flat_results(halves))
-        for place, task in enumerate(tasks):
-            pair = results[2 * place], results[2 * place + 1]
-            failed = next((half for half in pair if FAILURE in half), None)
-            yield task.number, failed or {k: torch.cat([half[k] for half in pair]) for k in pair[0]}
+        for place, assignment in enumerate(assignments):
+            first, second = results[2 * place], results[2 * place + 1]
+            if isinstance(first, Failure) or isinstance(second, Failure):
+                yield assignment.number, first if isinstance(first, Failure) else second
+            else:
+                yield assignment.number, {k: np.concatenate([first[k], second[k]]) for k in first}
 
     def _key(self, unit: Unit[object]) -> str | None:
         if not (self.store and unit.stored):
             return None
         return self.store.key(unit.call, self.hardware.device, self.threads, self.precision)
 
-    def _get(self, key: str | None, suffix: str = "") -> Tensors | None:
+    def _get(self, key: str | None, suffix: str = "") -> Arrays | None:
         return self.store.get(key + suffix) if self.store and key else None
 
     def workers(self) -> list[WorkerRecord]:
@@ -180,10 +193,15 @@ class Runner:
 
 
 class _Meter:
-    """Sums the tasks' steps by stage. A unit's last step counts only when its result is in."""
+    """Sums the steps by stage. A unit's last step counts only when its result is in."""
 
-    def __init__(self, tasks: Sequence[Task], progress: ProgressCallback | None) -> None:
-        self._units, self._progress = {task.number: task.unit for task in tasks}, progress
+    def __init__(
+        self, assignments: Sequence[Assignment], progress: ProgressCallback | None
+    ) -> None:
+        self._units, self._progress = (
+            {assignment.number: assignment.unit for assignment in assignments},
+            progress,
+        )
         self._totals, self._done = collections.Counter[str](), collections.Counter[str]()
         self._counted = dict.fromkeys(self._units, 0)
         for unit in self._units.values():

@@ -6,10 +6,13 @@ import json
 import logging
 import os
 import secrets
+import shutil
 import signal
 import site
 import socket
+import subprocess
 import sys
+import tempfile
 import threading
 import urllib.parse
 import warnings
@@ -17,9 +20,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from raydal.cluster.scratch import scratch_folder
+import filelock
+
 from raydal.errors import InputError, JobError
-from raydal.runs.paths import SUBMITTED
+from raydal.machine import ray_is_running
+from raydal.runs.files import SUBMITTED
 
 _NO_SURPRISES = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -39,15 +44,11 @@ _HOME = "RAYDAL_HOME"
 @contextlib.contextmanager
 def session(address: str | None, cpus: int) -> Iterator[None]:
     """A running Ray: the caller's own, else the cluster at `address`, else a private one."""
-    if is_running():
+    if ray_is_running():
         yield
     else:
         with _cluster(address) if address else _private(cpus):
             yield
-
-
-def is_running() -> bool:
-    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
 def private_is_running() -> bool:
@@ -195,3 +196,46 @@ def _check_reachable(address: str) -> None:
         raise InputError(
             f"no Ray cluster answers at {address}: {error}. Check it with ray status"
         ) from None
+
+
+_LONGEST_TEMP_PATH = 20
+"""Ray's socket paths add 80 characters or so, and a socket's path has at most 107."""
+_LOCK, _MARK = "lock", "raydal"
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A new folder for this user alone. Those that killed drivers left beside it are removed."""
+    temp = tempfile.gettempdir()
+    parent = temp if len(os.fsencode(temp)) <= _LONGEST_TEMP_PATH and " " not in temp else "/tmp"
+    for mark in Path(parent).glob(f"rd????????/{_MARK}"):
+        _remove_if_abandoned(mark.parent)
+    with (
+        tempfile.TemporaryDirectory(prefix="rd", dir=parent, ignore_cleanup_errors=True) as name,
+        filelock.FileLock(Path(name, _LOCK)),
+        _watchdog(name),
+    ):
+        Path(name, _MARK).touch()
+        yield Path(name)
+
+
+def _remove_if_abandoned(folder: Path) -> None:
+    """A folder is marked once it is locked, and the system frees a killed driver's lock."""
+    with contextlib.suppress(OSError):
+        if folder.lstat().st_uid == os.getuid() and (folder / _LOCK).is_file():
+            with filelock.FileLock(folder / _LOCK, blocking=False):
+                shutil.rmtree(folder)
+
+
+@contextlib.contextmanager
+def _watchdog(folder: str) -> Iterator[None]:
+    script = Path(__file__).with_name("watchdog.py")
+    command = [sys.executable, "-P", str(script), str(os.getpid()), folder]
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(
+        command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
+    ) as process:
+        try:
+            yield
+        finally:
+            process.kill()

@@ -6,7 +6,6 @@ unpack in place, which a read-only folder does not allow.
 
 import io
 import math
-import os
 import struct
 import zlib
 from collections.abc import Callable, Sequence
@@ -40,16 +39,6 @@ CHECKSUMS = {
     "test_32x32.mat": "eb5a983be6a315427106f1b164d9cef3",
 }
 _USPS_ROWS = {"usps": 7291, "usps.t": 2007}
-
-
-def cache_folder() -> Path:
-    """Return raydal's folder in the user's cache."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "raydal").expanduser()
-
-
-def data_folder(given: str | os.PathLike[str] | None) -> Path:
-    """Return the folder of the named data sets: `given`, else `RAYDAL_DATA`, else the cache."""
-    return Path(given or os.environ.get("RAYDAL_DATA") or cache_folder()).expanduser()
 
 
 def _locate(names: Sequence[str], folders: Sequence[Path], site: str) -> list[Path]:

@@ -1,66 +1,161 @@
-"""The families whose members are classical classifiers of tables, stored as they are."""
+"""The default families for tables: trees and logistic regression, which are stored as they are."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from torch import Generator, Tensor
+import numpy as np
 
-from raydal.adaptation import views
-from raydal.adaptation.problem import Problem
-from raydal.constants import Trees
-from raydal.families.contract import Family, Group, Plan, RunUnits, TrainingData
-from raydal.families.rows import Domain
-from raydal.learners.learner import Learner
+from raydal.arrays import Arrays, normalised, one_hot, softmax
+from raydal.families import pseudo_labels
+from raydal.families.contract import Domain, Family, Group, Plan, RunUnits, TrainingData
+from raydal.families.problem import Problem, View
+from raydal.models.classifier import Classifier, Logistic
+from raydal.models.trees import MOST_CLASSES, Boosted, Forest
 from raydal.runs.predictor import Part
-from raydal.tensors import Tensors
 
-Learn = Callable[[TrainingData, int], Learner]
-"""From the rows and a seed to a classifier."""
+Learn = Callable[[TrainingData, int], Classifier]
+"""From the rows of a fold and a seed to a classifier."""
 
 
 class ClassicalFamily(Family):
-    """One kind of `learner`, which follows the corrections that the diagnosis accepted."""
+    """One kind of `model`, by default on the table with the corrections of the diagnosis."""
 
     data = ("tables",)
     classical = True
     seeds = 1
-    learner: type[Learner]
+    model: type[Classifier]
 
-    def automatic(self, problem: Problem) -> bool:
-        return len(problem.priors) <= Trees.MOST_CLASSES
+    @property
+    def method(self) -> str:
+        return self.model.tag
+
+    def view(self, problem: Problem) -> View:
+        """What the members see of the rows."""
+        return problem.corrected()
+
+    def learner(self, problem: Problem) -> Learn:
+        return partial(_supervised, self.model, False)
 
     def plan(self, problem: Problem, run: RunUnits) -> Plan:
-        return self.planned(views.corrected(problem), partial(_supervised, self.learner))
-
-    def planned(self, view: views.View, learn: Learn) -> Plan:
-        form = Part.model_validate({"network": self.learner.name})
-        return Plan(view, partial(_fit, learn), stored_form=form)
+        fit = partial(_fit, self.learner(problem))
+        return Plan(self.view(problem), fit, Part(network=self.model.tag))
 
 
-def _supervised(learner: type[Learner], data: TrainingData, seed: int) -> Learner:
-    ones = data.source.new_ones(len(data.source))
-    fitted = learner.fit(data.source, data.labels, ones, len(data.sorted_classes), seed)
-    return with_target_priors(fitted, data)
+class BoostedTrees(ClassicalFamily):
+    name = "boosted"
+    model = Boosted
+
+    def automatic(self, problem: Problem) -> bool:
+        return len(problem.task.classes) <= MOST_CLASSES
 
 
-def with_target_priors(learner: Learner, data: TrainingData) -> Learner:
-    """By Bayes' rule, and not by weights in training, which would waste the rows of some class."""
-    weights = data.source.new_ones(len(data.sorted_classes))
-    return learner.with_class_weights(weights.scatter(0, data.labels, data.weights.float()))
+class ExtraTrees(ClassicalFamily):
+    name = "forest"
+    model = Forest
+
+    def automatic(self, problem: Problem) -> bool:
+        return len(problem.task.classes) <= MOST_CLASSES
 
 
-def _fit(learn: Learn, data: TrainingData, generators: Sequence[Generator]) -> Group:
-    (generator,) = generators
-    return _ClassicalMember(learn(data, generator.initial_seed()))
+class LogisticRegression(ClassicalFamily):
+    name = "logistic"
+    model = Logistic
+
+    def automatic(self, problem: Problem) -> bool:
+        return True
+
+    def weight(self, problem: Problem) -> float:
+        """Off the source's rows it counts as much as both kinds of tree, which are flat there."""
+        shift = problem.shift
+        return 2 if shift and not shift.overlaps and shift.kind != "batch" else 1
+
+
+class Reweighted(BoostedTrees):
+    """Boosted trees under importance weights, on the columns in which the domains overlap."""
+
+    name = "reweighted"
+
+    def automatic(self, problem: Problem) -> bool:
+        covariate = problem.shift is not None and problem.shift.remainder == "covariate"
+        return covariate and super().automatic(problem)
+
+    def view(self, problem: Problem) -> View:
+        return problem.corrected(without_moved=True).noted("reweighted")
+
+    def learner(self, problem: Problem) -> Learn:
+        return partial(_supervised, self.model, True)
+
+
+class SelfTrainedLogistic(ClassicalFamily):
+    """Logistic regression on each domain's own ranks, refitted in rounds to its pseudo-labels."""
+
+    name = "self-trained-logistic"
+    model = Logistic
+
+    def automatic(self, problem: Problem) -> bool:
+        return problem.shift is not None and problem.shift.kind == "batch"
+
+    def weight(self, problem: Problem) -> float:
+        """It learns from both domains, so it outweighs the three families that it improves on."""
+        return 4
+
+    def view(self, problem: Problem) -> View:
+        return problem.usual(ranks=True).noted("self-trained")
+
+    def learner(self, problem: Problem) -> Learn:
+        # After five rounds, a linear model's pseudo-labels hardly change.
+        return partial(_self_trained, problem.settings.rounds or 5)
+
+
+FAMILIES: list[Family] = [
+    BoostedTrees(),
+    ExtraTrees(),
+    LogisticRegression(),
+    Reweighted(),
+    SelfTrainedLogistic(),
+]
+
+
+def _supervised(
+    kind: type[Classifier], reweighted: bool, data: TrainingData, seed: int
+) -> Classifier:
+    # The root flattens the weights (Shimodaira 2000): it trades a little bias for much variance.
+    weights = np.sqrt(data.importance) if reweighted else np.ones(len(data.source))
+    model = kind.fit(data.source, data.labels, weights, len(data.task.classes), seed)
+    # Other priors apply by Bayes' rule. As weights in training, they would waste a class's rows.
+    class_weights = np.ones(len(data.task.classes))
+    class_weights[data.labels] = data.weights
+    return model.with_class_weights(class_weights)
+
+
+def _self_trained(rounds: int, data: TrainingData, seed: int) -> Classifier:
+    """Each domain has half of the weight."""
+    target, truth = (
+        data.target[: pseudo_labels.MOST_ROWS],
+        one_hot(data.labels, len(data.task.classes)),
+    )
+    model = Logistic.fit_soft(data.source, truth, data.weights)
+    priors, graph = softmax(model(target)).mean(0), pseudo_labels.neighbour_graph(target)
+    x = np.vstack([data.source, target])
+    weights = np.append(normalised(data.weights), normalised(np.ones(len(target))))
+    for _ in range(rounds):
+        guessed = pseudo_labels.pseudo_labels(softmax(model(target)), graph, priors)
+        model = Logistic.fit_soft(x, np.vstack([truth, guessed]), weights, start=model)
+    return model
+
+
+def _fit(learn: Learn, data: TrainingData, seeds: Sequence[int]) -> Group:
+    (seed,) = seeds
+    return _ClassicalMember(learn(data, seed))
 
 
 @dataclass(frozen=True)
 class _ClassicalMember(Group):
-    learner: Learner
+    model: Classifier
 
-    def logits(self, x: Tensor, domain: Domain) -> Tensor:
-        return self.learner.logits(x)[None]
+    def scores(self, x: np.ndarray, domain: Domain) -> np.ndarray:
+        return self.model(x)[None]
 
-    def weights(self) -> Tensors:
-        return self.learner.state
+    def state(self) -> Arrays:
+        return self.model.state()

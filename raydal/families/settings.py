@@ -1,30 +1,187 @@
-"""The presets of `adapt`: the shared settings, and each built-in family's under its name."""
+"""The settings of `adapt` and of its built-in families, and the presets."""
 
-from typing import Any
+from typing import Annotated, Any
 
-import pydantic
-
-from raydal.adaptation.settings import AdaptSettings
-from raydal.ensemble.womp import WompSettings
-from raydal.families.registry import BUILT_IN
-from raydal.nn.divergence import DivergenceSettings
-
-_PRESETS = {name: family.presets for name, family in BUILT_IN.items() if family.presets}
-_FIELDS: dict[str, Any] = {name: (type(p["quick"]), p["quick"]) for name, p in _PRESETS.items()}
-AllSettings = pydantic.create_model(
-    "AllSettings", __base__=AdaptSettings, __module__=__name__, **_FIELDS
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
 )
 
+from raydal.data.limits import FEWEST_ROWS
+from raydal.data.pixels import LARGEST_SIDE
+from raydal.errors import listed
+from raydal.nn.settings import QUICK_PROBE, ClassifierSettings, DivergenceSettings, WompSettings
+from raydal.settings import JobSettings, Settings
+from raydal.tasks import METRICS
 
-def quick(source: str, target: str) -> AdaptSettings:
-    """Smaller batches and discriminators than the paper's, and fewer, bolder steps."""
-    return AllSettings()
+
+class NetworkSettings(Settings):
+    """The members of every family that has one network for both domains."""
+
+    steps: PositiveInt | None = None
+    """Training steps of a matched family's network. Unset, 15 passes over the source, but 400 to
+    3,000 steps for tables and 500 to 1,000 for images."""
+    batch: Annotated[int, Field(ge=2)] = 64
+    """Rows in a step."""
+    width: PositiveInt = 128
+    """Size of the built-in encoders' latent space."""
+    lr: PositiveFloat = 3e-3
+    """Adam's highest learning rate, in one cycle."""
+    decay: NonNegativeFloat | None = None
+    """Adam's weight decay. Unset, 2e-4 for images, and for tables 0.02 c with c = √min(1, columns /
+    rows)."""
+    perturbation: NonNegativeFloat | None = None
+    """The spread of the noise on columns, or the strength of the affine maps on images. Unset,
+    min(√(columns / 400), 2 c, 1.5), or 1."""
+    adversary: PositiveFloat = 0.3
+    """Weight of the discriminator's loss in `shared` and `own`."""
+
+
+class MapSettings(Settings):
+    """The moment mapper of `certify`, between the whitened domains."""
+
+    steps: PositiveInt = 30
+    """The most steps of an ascent."""
+    mixtures: NonNegativeInt | None = 1
+    """Gaussian mixtures that are fitted to each sample to refine a map; 0 leaves that out."""
+    parts: PositiveInt = 100
+    """The most components of a mixture."""
+    dim: Annotated[int, Field(gt=0, le=128)] | None = None
+    """Principal components to keep. Unset, the rule of `certify` chooses."""
+    restarts: PositiveInt = 128
+    """Restarts of each search."""
+
+
+class AddaSettings(Settings):
+    """ADDA with a separate encoder for each domain."""
+
+    steps: NonNegativeInt
+    """Training steps."""
+    batch: PositiveInt = 512
+    """Rows of each domain in a step."""
+    encoder_lr: PositiveFloat
+    """Adam's learning rate for both encoders."""
+    classifier_lr: PositiveFloat
+    """Adam's learning rate for the classifier."""
+    discriminator_lr: PositiveFloat = 1e-3
+    """Adam's learning rate for the discriminator."""
+    discriminator_width: PositiveInt = 512
+    """Width of the discriminator's two hidden layers."""
+    gradient_penalty: NonNegativeFloat = 10.0
+    """Weight of the discriminator's gradient penalty."""
+    classifier_decay: NonNegativeFloat = 0.0
+    """Adam's weight decay for the classifier."""
+    discriminator_decay: NonNegativeFloat = 0.0
+    """Adam's weight decay for the discriminator."""
+
+
+class CNNSettings(AddaSettings):
+    """ADDA with convolutional encoders, on pixels."""
+
+    layers: PositiveInt = 2
+    """Convolutional layers."""
+    reframe: bool = False
+    """Whether the target's images are first zoomed and shifted to be framed like the source's."""
+
+
+class VectorSettings(AddaSettings):
+    """ADDA on each domain's own principal components, randomly rotated."""
+
+    dim: PositiveInt = 128
+    """The most principal components to keep."""
+    whiten: bool = True
+    """Whether the components are scaled to unit variance."""
+    latent: PositiveInt = 64
+    """Size of the latent space."""
+
+
+class OrthogonalSettings(VectorSettings):
+    """Linear encoders that a penalty keeps orthogonal."""
+
+
+class MLPSettings(VectorSettings):
+    """Encoders with one hidden layer."""
+
+
+_QUICK_VECTORS: dict[str, Any] = {
+    "steps": 3000,
+    "batch": 128,
+    "classifier_lr": 1e-3,
+    "discriminator_lr": 2e-3,
+    "discriminator_width": 128,
+    "classifier_decay": 1e-3,
+    "discriminator_decay": 1e-4,
+}
+
+
+def _known_metric(name: str) -> str:
+    if name not in METRICS:
+        raise ValueError(f"it should be one of {listed([*METRICS], len(METRICS))}")
+    return name
+
+
+class AdaptSettings(JobSettings):
+    """The defaults are the preset `quick`: smaller than the paper's, with fewer, bolder steps."""
+
+    seeds: PositiveInt | None = None
+    """Members per family. Unset, 1 for the classical ones, 5 for the other matched ones (3 from
+    20,000 images on), 16 for ADDA, and 8 resamples for `map`."""
+    rows: Annotated[int, Field(ge=FEWEST_ROWS)] | None = None
+    """The most rows of each domain to train on."""
+    adda: bool = False
+    """Whether the automatic families are the paper's ADDA ones, in place of those that suit."""
+    features: str = "pixels"
+    """`pixels`, or the pretrained timm or sentence model whose embeddings replace images or
+    texts."""
+    image_size: Annotated[int, Field(ge=8)] = LARGEST_SIDE
+    """The longer side to which larger image files are reduced, for `pixels`."""
+    encoder: str | None = None
+    """The encoder of the family `own`, as `module:function`."""
+    metric: Annotated[str, AfterValidator(_known_metric)] = "accuracy"
+    """What the labels are chosen for."""
+    network: NetworkSettings = NetworkSettings()
+    rounds: PositiveInt | None = None
+    """Rounds of self-training. Unset, 5 for logistic regression; for networks, 3 for tables and 2
+    for images, where all networks but the last take up to 500 steps."""
+    classifier: ClassifierSettings = ClassifierSettings()
+    divergence: DivergenceSettings = QUICK_PROBE
+    womp: WompSettings = WompSettings(steps=2000, batch=256, lr=2e-3, anneal=True, calibrate=True)
+    map: MapSettings = MapSettings()
+    cnn: CNNSettings = CNNSettings(
+        steps=3000,
+        batch=32,
+        encoder_lr=1e-4,
+        classifier_lr=1e-3,
+        discriminator_width=64,
+        gradient_penalty=1,
+        classifier_decay=1e-2,
+        discriminator_decay=1e-3,
+        reframe=True,
+    )
+    orthogonal: OrthogonalSettings = OrthogonalSettings(**_QUICK_VECTORS, encoder_lr=1e-3)
+    mlp: MLPSettings = MLPSettings(**_QUICK_VECTORS, encoder_lr=3e-4, gradient_penalty=1)
 
 
 def paper(source: str, target: str) -> AdaptSettings:
-    """B.2 to B.4, which treat MNIST and USPS apart from the other experiments."""
-    own = {name: presets.get("paper", presets["quick"]) for name, presets in _PRESETS.items()}
-    settings = AllSettings(adda=True, divergence=DivergenceSettings(), womp=WompSettings(), **own)
+    """B.2 to B.4 of Gulrajani and Hashimoto (2022), which treat MNIST and USPS apart."""
+    settings = AdaptSettings(
+        adda=True,
+        divergence=DivergenceSettings(),
+        womp=WompSettings(),
+        cnn=CNNSettings(
+            steps=10_000,
+            encoder_lr=1e-5,
+            classifier_lr=1e-4,
+            discriminator_lr=1e-4,
+            gradient_penalty=1,
+        ),
+        orthogonal=OrthogonalSettings(steps=40_000, encoder_lr=1e-3, classifier_lr=1e-3),
+        mlp=MLPSettings(steps=20_000, encoder_lr=1e-4, classifier_lr=1e-4),
+    )
     if {name.partition(":")[0] for name in (source, target)} != {"mnist", "usps"}:
         return settings
     decays = {
@@ -36,4 +193,5 @@ def paper(source: str, target: str) -> AdaptSettings:
     return settings.changed({"rows": 1800, **unwhitened, **decays, "cnn.classifier_decay": 1e-2})
 
 
-PRESETS = {"quick": quick, "paper": paper}
+PRESETS = {"quick": lambda source, target: AdaptSettings(), "paper": paper}
+"""Each takes the names of the source and the target."""

@@ -1,17 +1,26 @@
-"""Users' objects as families: their own classes, and scikit-learn's and SKADA's estimators."""
+"""Families written as `fit` on plain arrays: users' classes, scikit-learn's and SKADA's."""
 
 import copy
 import inspect
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-import scipy.special
+import pyarrow as pa
+from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
 
+from raydal import machine
+from raydal.arrays import one_hot, softmax
 from raydal.errors import InputError
-from raydal.families.contract import Family, Member
-from raydal.families.rows import Domain
+from raydal.families.contract import Domain, Family, Group, Plan, RunUnits, TrainingData
+from raydal.families.problem import Problem, View
+from raydal.features.scaling import Scaling
 
+_LEAST_PROBABILITY, _SUM_WITHIN = 1e-6, 1e-3
 _OPTIONAL = {
     "needs_same_columns": bool,
     "adapts": bool,
@@ -19,6 +28,115 @@ _OPTIONAL = {
     "typed_table": bool,
     "seeds": int,
 }
+
+
+class ContractError(Exception):
+    """A family returned something other than the contract says."""
+
+
+class FittedMember(Protocol):
+    """What `fit` returns: a trained classifier for both domains."""
+
+    def predict_proba(self, x: Any, domain: Domain) -> ArrayLike:
+        """(rows, classes) probabilities for rows `x` of that domain."""
+
+
+class ArrayFamily(Family):
+    """A family with `fit` in place of `plan`. A run stores a network that learns its votes."""
+
+    typed_table = False
+    """Whether `fit` and its members get Arrow tables, with categories, dates, texts and nulls."""
+
+    @abstractmethod
+    def fit(self, source: Any, labels: np.ndarray, target: Any, seed: int) -> FittedMember:
+        """One member, from the source's rows, their classes as 0 … K−1, and the target's rows."""
+
+    @property
+    def reusable(self) -> bool:
+        return super().reusable and not self.typed_table
+
+    def unsuitable(self, problem: Problem) -> str | None:
+        if problem.images and self.typed_table:
+            return "needs tables, or images with --features"
+        return super().unsuitable(problem)
+
+    def plan(self, problem: Problem, run: RunUnits) -> Plan:
+        if not self.typed_table:
+            return Plan(problem.as_given(), partial(_Fitted, self, None))
+        assert problem.coded
+        source, target = problem.coded.tables()
+        tables = _TypedTables(
+            {"source": source, "target": target},
+            {"source": problem.source.x, "target": problem.target.x},
+        )
+        numbers = [np.arange(len(table))[:, None] for table in (source, target)]
+        return Plan(View(numbers[0], numbers[1], "the typed table"), partial(_Fitted, self, tables))
+
+
+class _TypedTables(NamedTuple):
+    """Both domains as Arrow tables and as coded rows. The view then holds the rows' numbers."""
+
+    tables: dict[Domain, pa.Table]
+    coded: dict[Domain, np.ndarray]
+
+
+class _Fitted(Group):
+    """The member that an `ArrayFamily` fits to a fold.
+
+    It learns the classes that the fold has, numbered in the sorted order of their labels.
+    """
+
+    def __init__(
+        self,
+        family: ArrayFamily,
+        typed: _TypedTables | None,
+        data: TrainingData,
+        seeds: Sequence[int],
+    ) -> None:
+        self._typed, self._count = typed, len(data.task.classes)
+        self._classes = data.task.sorted_numbers[np.isin(data.task.sorted_numbers, data.labels)]
+        self._scaling = Scaling.fit(self._coded(data.source, "source"))
+        source, target = self._given(data.source, "source"), self._given(data.target, "target")
+        labels = (data.labels[:, None] == self._classes).argmax(1)
+        seed, state = seeds[0] % 2**31, np.random.get_state()
+        # scikit-learn's `random_state=None` draws from NumPy's global generator.
+        np.random.seed(seed)
+        try:
+            with threadpool_limits(machine.threads()):
+                self._member = family.fit(source, labels, target, seed)
+        finally:
+            np.random.set_state(state)
+        if not hasattr(self._member, "predict_proba"):
+            raise ContractError(
+                f"fit returned {type(self._member).__name__}, with no predict_proba"
+            )
+
+    def _given(self, x: np.ndarray, domain: Domain) -> np.ndarray | pa.Table:
+        """Rows of the view as the family gets them: a table, or a copy that it may change."""
+        if self._typed:
+            return self._typed.tables[domain].take(x[:, 0])
+        return x.astype(x.dtype if x.dtype.kind == "f" else np.float32)
+
+    def _coded(self, x: np.ndarray, domain: Domain) -> np.ndarray:
+        return self._typed.coded[domain][x[:, 0]] if self._typed else x.reshape(len(x), -1)
+
+    def scores(self, x: np.ndarray, domain: Domain) -> np.ndarray:
+        with threadpool_limits(machine.threads()):
+            found = np.asarray(
+                self._member.predict_proba(self._given(x, domain), domain), np.float32
+            )
+        if found.shape != (shape := (len(x), len(self._classes))):
+            raise ContractError(f"predict_proba returned shape {found.shape}, not {shape}")
+        if not ((found >= -_SUM_WITHIN).all() and (abs(found.sum(1) - 1) <= _SUM_WITHIN).all()):
+            raise ContractError(
+                "predict_proba returned rows that are not probabilities that sum to 1"
+            )
+        probabilities = np.zeros((1, len(x), self._count), np.float32)
+        probabilities[0][:, self._classes] = found
+        return np.log(probabilities.clip(min=_LEAST_PROBABILITY))
+
+    def features(self, x: np.ndarray, domain: Domain) -> np.ndarray:
+        return self._scaling(self._coded(x, domain))[None]
 
 
 def as_family(given: Any) -> Family:
@@ -38,14 +156,14 @@ def as_family(given: Any) -> Family:
             f"{name} is no family: give a name, a scikit-learn or SKADA classifier, or an object "
             "with a name and fit(source, labels, target, seed)"
         )
-    ours = len(_parameters(given.fit)) >= 4 and hasattr(given, "name")
-    return (
-        EstimatorFamily(given) if hasattr(given, "get_params") and not ours else UserFamily(given)
-    )
+    keeps_contract = len(_parameters(given.fit)) >= 4 and hasattr(given, "name")
+    if hasattr(given, "get_params") and not keeps_contract:
+        return EstimatorFamily(given)
+    return UserFamily(given)
 
 
-class UserFamily(Family):
-    """An object with a `name` and `fit`, and any of the optional attributes."""
+class UserFamily(ArrayFamily):
+    """A user's object with a `name` and `fit`, and any of the optional attributes."""
 
     reusable = False
 
@@ -60,12 +178,12 @@ class UserFamily(Family):
                 raise InputError(f"the family {self.name}: {option} must be {wanted}")
             setattr(self, option, value)
 
-    def fit(self, source: np.ndarray, labels: np.ndarray, target: np.ndarray, seed: int) -> Member:
-        member: Member = copy.copy(self._given).fit(source, labels, target, seed)
+    def fit(self, source: Any, labels: np.ndarray, target: Any, seed: int) -> FittedMember:
+        member: FittedMember = copy.copy(self._given).fit(source, labels, target, seed)
         return member
 
 
-class EstimatorFamily(Family):
+class EstimatorFamily(ArrayFamily):
     """A scikit-learn classifier, which adapts if it takes SKADA's `sample_domain`."""
 
     reusable, method = False, ""
@@ -84,7 +202,7 @@ class EstimatorFamily(Family):
         self.adapts = any(map(_takes_domains, steps))
         self._estimator = estimator
 
-    def fit(self, source: np.ndarray, labels: np.ndarray, target: np.ndarray, seed: int) -> Member:
+    def fit(self, source: Any, labels: np.ndarray, target: Any, seed: int) -> FittedMember:
         import sklearn.base
 
         estimator, x = sklearn.base.clone(self._estimator), source.reshape(len(source), -1)
@@ -96,7 +214,7 @@ class EstimatorFamily(Family):
                 estimator.fit(x, y, sample_domain=np.hstack([np.ones_like(labels), masked]))
         else:
             estimator.fit(x, labels)
-        return _Fitted(estimator, labels.max() + 1, self.adapts)
+        return _FittedEstimator(estimator, labels.max() + 1, self.adapts)
 
 
 def _takes_domains(step: Any) -> bool:
@@ -109,7 +227,7 @@ def _parameters(method: Any) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _Fitted:
+class _FittedEstimator:
     """A fitted estimator, whose scores or labels stand in for probabilities if it has none."""
 
     estimator: Any
@@ -129,6 +247,5 @@ class _Fitted:
         with sklearn.config_context(enable_metadata_routing=self.adapts or None):
             found = np.asarray(method(x.reshape(len(x), -1), **routed))
         if name == "decision_function":
-            scores = np.c_[-found, found] / 2 if found.ndim == 1 else found
-            return np.asarray(scipy.special.softmax(scores, axis=1))
-        return found if name == "predict_proba" else found[:, None] == np.arange(self.classes)
+            return softmax(np.c_[-found, found] / 2 if found.ndim == 1 else found)
+        return found if name == "predict_proba" else one_hot(found, self.classes)

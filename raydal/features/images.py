@@ -1,59 +1,62 @@
-"""Bring the images of several domains to one size, range of values and framing."""
+"""Bring domains' images to one format and framing. PyTorch is imported only to resample them."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, Self
 
-import torch
-from numpy.typing import NDArray
-from torch import Tensor
-from torch.nn import functional as F
+import numpy as np
 
-_OTHER_UNITS, _BRIGHTER = 8, 2
-"""Domains whose largest values differ by more than `_OTHER_UNITS` times have different pixel
-scales. New images may be up to `_BRIGHTER` times as bright as the scale that fits them."""
+from raydal.model import Model
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+HEADROOM = 2.0
+"""New images may be this many times as bright as a domain's, and still be in its units."""
+_OTHER_UNITS = 8
+"""Two domains' pixels are in other units if their largest values differ by more than this."""
 
 
 class Format(NamedTuple):
-    """A conversion of images: divide by `scale`, and resize to `shape`.
-
-    The shape is (channels, height, width). A single channel is repeated as often as needed.
-    """
+    """Divide images by `scale`, resize them to `shape`, and repeat a single channel as needed."""
 
     scale: float
     shape: tuple[int, ...]
+    """Channels, height and width."""
 
-    def __call__(self, images: Tensor) -> Tensor:
+    def __call__(self, images: "Tensor") -> "Tensor":
+        from torch.nn.functional import interpolate
+
         images = (images / self.scale).float()
         if images.shape[2:] != self.shape[1:]:
             smaller = self.shape[1] < images.shape[2] or self.shape[2] < images.shape[3]
-            images = F.interpolate(images, self.shape[1:], mode="bilinear", antialias=smaller)
+            images = interpolate(images, self.shape[1:], mode="bilinear", antialias=smaller)
         return images.expand(-1, *self.shape).contiguous()
 
+    def on_array(self, images: np.ndarray) -> np.ndarray:
+        import torch
 
-def largest_value(images: Tensor | NDArray[Any]) -> float:
-    """Return the largest absolute pixel value."""
+        return self(torch.tensor(images)).numpy()
+
+
+def largest_value(images: "Tensor | np.ndarray") -> float:
+    """The largest absolute value of any pixel."""
     return max(float(images.max()), -float(images.min()))
 
 
-def common_formats(source: Tensor, target: Tensor) -> tuple[Format, Format]:
-    """Return a format for each domain, with values within ±1 and the larger of the two sizes."""
-    size = tuple(map(max, source.shape[2:], target.shape[2:]))
-    most_channels = max(source.shape[1], target.shape[1])
-    first, second = (
-        Format(
-            largest_value(x) or 1.0,
-            (most_channels if x.shape[1] == 1 else x.shape[1], *size),
-        )
-        for x in (source, target)
-    )
-    return first, second
+def common_formats(*domains: np.ndarray) -> list[Format]:
+    """Each domain's format: its values scaled to within ±1, at the largest of their sizes."""
+    channels, *size = map(max, *(x.shape[1:] for x in domains))
+    return [
+        Format(largest_value(x) or 1.0, (channels if x.shape[1] == 1 else x.shape[1], *size))
+        for x in domains
+    ]
 
 
 def pixel_units(largest: Iterable[float]) -> list[float]:
-    """Return the distinct pixel scales, such as 255 and 1, from each domain's `largest` value.
+    """The distinct pixel scales of domains with these `largest` values, largest first.
 
-    The scales come largest first, and differ enough for the values of new images to show which one
-    they use.
+    They differ so much that the scale of new images can be told from their values.
     """
     scales: list[float] = []
     for value in sorted(largest, reverse=True):
@@ -62,50 +65,53 @@ def pixel_units(largest: Iterable[float]) -> list[float]:
     return scales
 
 
-def fitting_scale(largest: float, scales: Sequence[float]) -> float:
-    """Choose the smallest of the `scales` that fits images with this `largest` value."""
-    return min((scale for scale in scales if largest <= _BRIGHTER * scale), default=max(scales))
+def fitting_scale(largest: float, scales: Sequence[float], headroom: float = HEADROOM) -> float:
+    """The smallest of the `scales` that has room for images with this `largest` value."""
+    return min((scale for scale in scales if largest <= headroom * scale), default=max(scales))
 
 
-def _extent(images: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the centre and spread of the region where images vary, as (x, y) from −1 to 1."""
-    activity = images.std(0).sum(0).double() + 1e-12
-    centres, spreads = [], []
-    for mass in (activity.sum(0), activity.sum(1)):
-        mass, places = mass / mass.sum(), (torch.arange(len(mass)) * 2 + 1) / len(mass) - 1
-        centres.append((mass * places).sum())
-        # A pixel is a square, so even one alone has a spread.
-        spreads.append(
-            ((mass * (places - centres[-1]) ** 2).sum() + 1 / (3 * len(mass) ** 2)).sqrt()
-        )
-    return torch.stack(centres), torch.stack(spreads)
-
-
-class Framing(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Framing(Model):
     """One zoom and shift for all of a domain's images.
 
     Convolutions are local, so they cannot undo a difference in size or position themselves.
     """
 
-    frame: Tensor
-    """The affine map, of shape (2, 3), as `affine_grid` takes it."""
-    background: Tensor
-    """The value that pads the images, of shape (channels, 1, 1)."""
+    tag = "framing"
+
+    frame: np.ndarray
+    """(2, 3), as PyTorch's `affine_grid` takes it."""
+    background: np.ndarray
+    """(channels, 1, 1): the value that pads the images."""
 
     @classmethod
-    def of(cls, images: Tensor, like: Tensor) -> "Framing":
-        """Fit the framing that gives `images` the average position and size of the images `like`.
-
-        Photos vary all over the frame, so they barely move.
-        """
+    def fit(cls, images: np.ndarray, like: np.ndarray) -> Self:
+        """Frame `images` as `like` are, on average. Photos vary all over, and so barely move."""
         (centre, spread), (wanted_centre, wanted_spread) = _extent(images), _extent(like)
         zoom = spread / wanted_spread
-        frame = torch.cat([zoom.diag(), (centre - zoom * wanted_centre)[:, None]], dim=1)
-        edges = [images[:, :, [0, -1]].flatten(2), images[:, :, :, [0, -1]].flatten(2)]
-        background = torch.cat(edges, dim=2).transpose(0, 1).flatten(1).median(1).values
-        return cls(frame.float(), background[:, None, None])
+        frame = np.column_stack([np.diag(zoom), centre - zoom * wanted_centre])
+        edges = np.concatenate([images[:, :, [0, -1]], images[..., [0, -1]].swapaxes(2, 3)], 3)
+        background = np.quantile(edges, 0.5, axis=(0, 2, 3), method="lower")
+        return cls(frame.astype(np.float32), background[:, None, None])
 
-    def __call__(self, images: Tensor) -> Tensor:
-        grid = F.affine_grid(self.frame[None], [1, *images.shape[1:]], align_corners=False)
-        grid = grid.expand(len(images), -1, -1, -1)
-        return F.grid_sample(images - self.background, grid, align_corners=False) + self.background
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        import torch
+        from torch.nn import functional as F
+
+        grid = F.affine_grid(torch.tensor(self.frame)[None], [1, *x.shape[1:]], align_corners=False)
+        figures = torch.from_numpy(x - self.background)
+        moved = F.grid_sample(figures, grid.expand(len(x), -1, -1, -1), align_corners=False)
+        return np.asarray(moved.numpy() + self.background)
+
+
+def _extent(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and spread, in x and y from −1 to 1, of where the images vary."""
+    activity = images.std(0).sum(0, dtype=float) + 1e-12
+    centres, spreads = [], []
+    for mass in (activity.sum(0), activity.sum(1)):
+        places = (np.arange(len(mass)) * 2 + 1) / len(mass) - 1
+        centres.append(np.average(places, weights=mass))
+        # A pixel is a square, so even one alone has a spread.
+        variance = np.average((places - centres[-1]) ** 2, weights=mass) + 1 / (3 * len(mass) ** 2)
+        spreads.append(np.sqrt(variance))
+    return np.array(centres), np.array(spreads)

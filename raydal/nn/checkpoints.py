@@ -16,11 +16,11 @@ from torch import Generator, Tensor, nn
 
 from raydal.arrays import under
 from raydal.settings import Precision
-from raydal.tensors import Tensors
 
 STEPS_A_DRAW = 64
 """A loop pauses only after a multiple of this many steps, so it may draw that far ahead."""
 
+Tensors = dict[str, Tensor]
 State = nn.Module | Tensor | Generator
 """Something that a loop changes."""
 
@@ -41,8 +41,9 @@ class Progress:
         seconds: float = math.inf,
         checkpoint: Mapping[str, Tensor] = {},
         precision: Precision = "float32",
+        device: str = "cpu",
     ) -> None:
-        self.precision = precision
+        self.precision, self.device = precision, device
         self.capture_failure = ""
         """Why a step could not become a CUDA graph."""
         self._report, self._seconds, self._kept = report, seconds, dict(checkpoint)
@@ -96,7 +97,7 @@ _current = ContextVar[Progress | None]("progress", default=None)
 
 
 def current_progress() -> Progress:
-    """That of the running unit. Outside a unit, one that neither reports nor pauses."""
+    """The running unit's progress. Outside a unit, one that neither reports nor pauses."""
     return _current.get() or Progress()
 
 

@@ -1,10 +1,15 @@
-"""Whether PyTorch can use a GPU, and the errors of one that is full."""
+"""Where arrays become tensors: the running unit's device, and whether a GPU can be used."""
 
 import functools
+from collections.abc import Mapping
 
+import numpy as np
 import torch
+from torch import Tensor
 
+from raydal.arrays import Arrays
 from raydal.errors import InputError
+from raydal.nn.checkpoints import Tensors, current_progress
 
 _OUT_OF_MEMORY = (
     "out of memory",
@@ -12,6 +17,21 @@ _OUT_OF_MEMORY = (
     "ALLOCATION_FAILED",
     "cudaErrorMemoryAllocation",
 )
+
+
+def on_device(x: np.ndarray) -> Tensor:
+    """An array as a tensor on the running unit's device. On a CPU they may share their memory."""
+    return torch.from_numpy(np.require(x, requirements=["C", "W"])).to(current_progress().device)
+
+
+def as_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
+    """Contiguous arrays, as a run saves them."""
+    return {name: np.asarray(x.numpy(force=True), order="C") for name, x in tensors.items()}
+
+
+def as_tensors(arrays: Mapping[str, np.ndarray]) -> Tensors:
+    """Tensors on the CPU. They are copies, since an array may be read-only or shared."""
+    return {name: torch.from_numpy(np.array(x)) for name, x in arrays.items()}
 
 
 @functools.cache
@@ -33,6 +53,12 @@ def chosen_device(asked: str) -> str:
     if asked == "cuda":
         raise InputError(f"the device is cuda, but {fault}: use --device cpu")
     return "cpu"
+
+
+def gpu_memory() -> int:
+    """The bytes of the running unit's GPU. The driver may have none like its workers'."""
+    here = on_device(np.zeros(1))
+    return torch.cuda.get_device_properties(here.device).total_memory if here.is_cuda else 0
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -5,37 +5,16 @@ import math
 from collections.abc import Sequence
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
 from torch import Generator, Tensor, nn
 
 from raydal.nn.adam import Adam, ParameterGroup
 from raydal.nn.checkpoints import State
 from raydal.nn.discriminator import Discriminator
+from raydal.nn.settings import DivergenceSettings
 from raydal.nn.stepping import train_stacked
 from raydal.nn.training import batches, take
-from raydal.settings import Settings
 
 _CHECK_EVERY = 10
-
-
-class DivergenceSettings(Settings):
-    """The probe that measures a divergence. The defaults are the paper's."""
-
-    steps: PositiveInt = 5000
-    """Training steps of the probe."""
-    width: PositiveInt = 512
-    """Width of its two hidden layers."""
-    batch: PositiveInt = 128
-    """Rows of each sample in a step."""
-    lr: PositiveFloat = 3e-4
-    """Adam's learning rate."""
-    rows: PositiveInt | None = None
-    """The most rows of each sample to use."""
-    patience: PositiveInt | None = None
-    """It stops after this many steps without a better validation loss."""
-
-
-QUICK_PROBE = DivergenceSettings(steps=300, width=64, batch=64, lr=1e-3, rows=2000, patience=100)
 
 
 def divergence(

@@ -6,14 +6,12 @@ from torch import Tensor
 _DISTANCES_A_BLOCK = 1 << 21
 
 
-def _closest(
-    queries: Tensor, rows: Tensor, count: int, skip_self: bool, handicaps: Tensor | float = 0.0
-) -> tuple[Tensor, Tensor]:
-    """The highest −½ (squared distance + the row's handicap − the query's square), and their rows.
+def _closest(queries: Tensor, rows: Tensor, count: int, skip_self: bool) -> Tensor:
+    """The (queries, count) numbers of the nearest rows.
 
     Nothing is allocated within the loop: small results between large blocks fragment the heap.
     """
-    offsets = (rows.square().sum(1) + handicaps) / 2
+    offsets = rows.square().sum(1) / 2
     size = max(32, _DISTANCES_A_BLOCK // len(rows))
     block, values = (
         rows.new_empty(min(size, len(queries)), len(rows)),
@@ -29,37 +27,21 @@ def _closest(
         if count == 1 and closeness.is_cpu:
             # NumPy's is vectorised, and PyTorch's is not.
             closeness.numpy().argmax(1, keepdims=True, out=numbers[part].numpy())
-            torch.gather(closeness, 1, numbers[part], out=values[part])
         elif count == 1:
             torch.max(closeness, 1, keepdim=True, out=(values[part], numbers[part]))
         else:
             torch.topk(closeness, count, out=(values[part], numbers[part]))
-    return values, numbers
+    return numbers
 
 
 def nearest(queries: Tensor, rows: Tensor, *, skip_self: bool = False) -> Tensor:
     """The number of the row nearest to each query. With `skip_self`, query i is row i."""
-    return _closest(queries, rows, 1, skip_self)[1][:, 0]
+    return _closest(queries, rows, 1, skip_self)[:, 0]
 
 
 def several_nearest(queries: Tensor, rows: Tensor, count: int) -> Tensor:
     """(queries, count) row numbers."""
-    return _closest(queries, rows, min(count, len(rows)), False)[1]
-
-
-def neighbour_graph(x: Tensor, count: int) -> Tensor:
-    """A sparse (rows, rows) matrix that averages over each row's neighbours, in both directions.
-
-    In many dimensions a few central rows are near to all. They are handicapped for it, as in the
-    local scaling of Conneau et al. (2018).
-    """
-    count = min(count, len(x) - 1)
-    radii = x.square().sum(1) - 2 * _closest(x, x, count, True)[0].mean(1)
-    ends = _closest(x, x, count, True, -radii / 2)[1].flatten()
-    edges = torch.stack([torch.arange(len(x), device=x.device).repeat_interleave(count), ends])
-    edges = torch.cat([edges, edges.flip(0)], dim=1)
-    weights = 1 / edges[0].bincount()[edges[0]]
-    return torch.sparse_coo_tensor(edges, weights, (len(x), len(x)), check_invariants=False)
+    return _closest(queries, rows, min(count, len(rows)), False)
 
 
 def local_means(x: Tensor, means: int, rows: int) -> Tensor:

@@ -6,10 +6,12 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
+import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
 from raydal.errors import InputError
+from raydal.nn.devices import on_device
 from raydal.nn.training import in_chunks
 
 MakeEncoder = Callable[[tuple[int, ...]], nn.Module]
@@ -127,8 +129,12 @@ def global_generators(device: torch.device) -> list[Generator]:
 
 
 @contextlib.contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed the global generator, from which torch.nn's layers draw, and restore it after."""
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """Seed the global generators, from which torch.nn's layers draw, and restore them after.
+
+    They are the CPU's and the `device`'s, which by default is that of the running unit.
+    """
+    device = device or on_device(np.zeros(1)).device
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":

@@ -37,7 +37,9 @@ def described(precision: Precision, device: str) -> str:
         return f"{'tf32' if precision == 'auto' else precision} by cuBLAS"
     if precision == "bfloat16":
         return "bfloat16 by PyTorch"
-    large = ", and bfloat16 for wide discriminators" * (precision == "auto" and has_bfloat16())
+    large = (
+        ", and bfloat16 for wide discriminators" if precision == "auto" and has_bfloat16() else ""
+    )
     return f"float32 by {'OpenBLAS' if uses_openblas() else 'PyTorch'}{large}"
 
 

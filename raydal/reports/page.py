@@ -3,29 +3,42 @@
 import base64
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import jinja2
+from matplotlib.figure import Figure
 
 from raydal.errors import printable
 from raydal.records import Notice
-from raydal.reports import adapt, align, benchmark, certify, invariant, tune
-from raydal.reports.outline import Outline, Plot, Section, Table
-from raydal.reports.plots.style import PANEL, content, styled
-from raydal.reports.words import answers, columns
+from raydal.reports.figures import PANEL, content, styled
+from raydal.reports.wording import Names, Table, all_columns, column_kinds, report_of
 from raydal.runs.folder import Run
 from raydal.settings import flattened
 
-_OUTLINES: dict[str, Any] = {
-    "certify": certify.outline,
-    "adapt": adapt.outline,
-    "assess": adapt.outline,
-    "invariant": invariant.outline,
-    "tune": tune.outline,
-    "benchmark": benchmark.outline,
-    "align": align.outline,
-}
+
+class Plot(NamedTuple):
+    name: str
+    """The name of its file."""
+    caption: str
+    draw: Callable[[], Figure] | bytes
+    """The function that draws it, or a PNG."""
+    saved: bool = False
+    """Whether it also stands in the run's folder, as a PNG."""
+
+
+class Section(NamedTuple):
+    title: str
+    parts: Sequence[str | Table | Plot]
+
+
+class Outline(NamedTuple):
+    """What a page says, before it is HTML."""
+
+    title: str
+    sections: Sequence[Section]
+
+
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("raydal.reports", ""),
     autoescape=True,
@@ -37,11 +50,16 @@ _TEMPLATES = jinja2.Environment(
 
 
 def _outline(run: Run) -> Outline:
-    outline: Outline = _OUTLINES[run.summary.job](run.summary, run)
+    outline: Outline = report_of(run.summary).outline(run.summary, run)
     if not run.summary.columns:
         return outline
-    tables = Table(*columns.kinds(run.summary)), Table(*columns.each(run.summary), "All columns")
+    tables = column_kinds(run.summary), all_columns(run.summary)._replace(summary="All columns")
     return outline._replace(sections=[*outline.sections, Section("The columns", tables)])
+
+
+def _plots(run: Run) -> list[Plot]:
+    parts = (part for section in _outline(run).sections for part in section.parts)
+    return [part for part in parts if isinstance(part, Plot)]
 
 
 def _image(plot: Plot, run: Run) -> dict[str, object]:
@@ -59,10 +77,16 @@ def _image(plot: Plot, run: Run) -> dict[str, object]:
     return {"name": plot.name, "caption": plot.caption, "source": source, "wide": wide}
 
 
+def _has_content(part: object) -> bool:
+    return bool(part.rows if isinstance(part, Table) else part)
+
+
 def page(run: Run) -> bytes:
+    """The content of `report.html`."""
+
     def blocks(parts: Iterable[object]) -> Iterator[tuple[str, list[object]]]:
         """Neighbouring plots share a row."""
-        for kind, alike in itertools.groupby(filter(None, parts), type):
+        for kind, alike in itertools.groupby(filter(_has_content, parts), type):
             yield kind.__name__, [_image(p, run) if isinstance(p, Plot) else p for p in alike]
 
     outline, record = _outline(run), run.record
@@ -71,7 +95,7 @@ def page(run: Run) -> bytes:
     with styled():
         text = _TEMPLATES.get_template("page.html").render(
             outline=outline,
-            answer=answers.answer(run.summary),
+            answer=report_of(run.summary).answer(run.summary, Names()),
             sections=[(each.title, list(blocks(each.parts))) for each in outline.sections],
             summary=run.summary,
             data=Table([each.name, " × ".join(map(str, each.shape))] for each in record.data),
@@ -83,10 +107,9 @@ def page(run: Run) -> bytes:
 
 def figures(run: Run, format: str) -> dict[str, bytes]:
     """The page's figures by their files' names. One that is kept as pixels stays a PNG."""
-    parts = (part for section in _outline(run).sections for part in section.parts)
     files = {}
     with styled():
-        for name, _, draw in (part for part in parts if isinstance(part, Plot)):
+        for name, _, draw, _ in _plots(run):
             kept = isinstance(draw, bytes)
             files[f"{name}.{'png' if kept else format}"] = (
                 draw if isinstance(draw, bytes) else content(draw(), format)
@@ -97,12 +120,13 @@ def figures(run: Run, format: str) -> dict[str, bytes]:
 def illustrated(run: Run) -> Run:
     """The run with its pictures and its page, or with a warning if drawing fails."""
     try:
-        if run.summary.job == "invariant":
-            with styled():
-                drawn = {
-                    n: content(d(), "png") for n, _, d in invariant.explanations(run) if callable(d)
-                }
-            run = dataclasses.replace(run, pictures=drawn)
+        with styled():
+            drawn = {
+                p.name: content(p.draw(), "png")
+                for p in _plots(run)
+                if p.saved and callable(p.draw)
+            }
+        run = dataclasses.replace(run, pictures={**run.pictures, **drawn})
         return dataclasses.replace(run, report=page(run))
     except Exception as error:
         message = (

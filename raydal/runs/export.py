@@ -13,8 +13,8 @@ import pyarrow.parquet
 
 from raydal.data.labels import FORMULA
 from raydal.errors import InputError
+from raydal.runs.files import check_output, output_file
 from raydal.runs.folder import is_part_of_a_run
-from raydal.runs.overwriting import check_output, output_file
 from raydal.runs.privacy import Privacy
 
 _NUMBER = r"^[-+]?[\d.]+([eE][-+]?\d+)?$"

@@ -1,10 +1,16 @@
-"""Write files so that a crash, a full disk or a second driver spoils none."""
+"""Write files so that a crash, a full disk or a second driver spoils none, and no work is lost.
+
+There is one rule for writing over a file: raydal wrote it, and it has not changed since. A file is
+known by its SHA-256. A run's `job.json` holds those of its files. Any other output has a receipt
+beside it, a hidden file such as `.predictions.csv.sha256`.
+"""
 
 import contextlib
+import hashlib
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,6 +18,36 @@ import filelock
 
 from raydal.errors import InputError, StorageError
 from raydal.runs.privacy import Privacy
+
+SUBMITTED = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+"""The variable that Ray sets for a submitted job."""
+
+
+def to_write(given: str | os.PathLike[str]) -> Path:
+    """The path, from the home folder in a submitted job, whose working folder is temporary."""
+    # `Path` has already made one slash of the two in s3://bucket.
+    if re.match(r"[A-Za-z][\w+.-]+:/", os.fspath(given)):
+        raise InputError(f'raydal writes only to local paths, and not to "{given}": choose one')
+    path = Path(given).expanduser()
+    return Path.home() / path if SUBMITTED in os.environ else path
+
+
+def to_read(given: str | os.PathLike[str]) -> Path:
+    """The path if it is there, or else where an earlier submitted job would have written it."""
+    path = Path(given).expanduser()
+    return path if path.exists() else to_write(path)
+
+
+def portable(name: str) -> str:
+    """A name as a run stores it. A path is relative to the working folder, or only its last part.
+
+    An absolute path would tell a user's name, and would not exist on another machine.
+    """
+    if not (path := Path(name).expanduser()).exists():
+        return name
+    path, here = Path(os.path.normpath(path.absolute())), Path.cwd()
+    return path.relative_to(here).as_posix() if here in path.parents else path.name
+
 
 _LOCK = ".lock"
 _PARTIAL = re.compile(r"\..+\.\d+\.partial")
@@ -22,7 +58,7 @@ def _partial(path: Path) -> Path:
 
 
 def is_scratch(path: Path) -> bool:
-    """Whether it is only left over from writing."""
+    """Whether a file is only left over from writing."""
     return path.name == _LOCK or bool(_PARTIAL.fullmatch(path.name))
 
 
@@ -44,7 +80,7 @@ def _make_folders(folder: Path, privacy: Privacy) -> None:
 
 @contextlib.contextmanager
 def _partial_file(path: Path, privacy: Privacy | None) -> Iterator[BinaryIO]:
-    """It has the permissions of the file that it will replace, as far as `privacy` allows.
+    """A temporary file with the permissions of the one it will replace, as far as `privacy` allows.
 
     Without a `privacy`, as within a run, a new file is as private as its folder.
     """
@@ -170,3 +206,54 @@ class FileStore:
 
     def remove(self, name: str) -> None:
         _discard(self._folder / name)
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def file_hash(path: Path) -> str | None:
+    """The SHA-256 of a file, or None if there is no file to read."""
+    if path.is_file():
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
+
+
+def is_replaceable(path: Path, written: Collection[str]) -> bool:
+    """Whether no work is lost: a file is absent or empty, or has one of the `written` hashes."""
+    return not path.exists() or file_hash(path) in (*written, sha256(b""))
+
+
+def check_replaceable(path: Path, written: Collection[str]) -> None:
+    if not is_replaceable(path, written):
+        cause = "has changed since raydal wrote it" if written else "exists, and may hold your work"
+        raise InputError(f"{path} {cause}: move or delete it, or write elsewhere")
+
+
+def check_output(path: Path) -> list[str]:
+    """Refuse a path outside a run that `output_file` would refuse. Returns its receipt's hashes."""
+    written = []
+    with contextlib.suppress(OSError, UnicodeError):
+        written = _receipt(path.resolve()).read_text().split()
+    check_replaceable(path, written)
+    return written
+
+
+@contextlib.contextmanager
+def output_file(path: Path, privacy: Privacy, *, receipt: bool = True) -> Iterator[BinaryIO]:
+    """A whole file outside a run. Without a `receipt`, no later command will replace it."""
+    check_output(path)
+    real = path.resolve() if path.is_symlink() else path
+    with whole_file(real, privacy) as file:
+        yield file
+        check_output(path)  # Writing may have taken long.
+        if receipt:
+            file.flush()
+            # Both hashes are raydal's, whether or not the new file then takes the old one's place.
+            hashes = file_hash(Path(file.name)), file_hash(path)
+            write_whole(_receipt(real), "\n".join(filter(None, hashes)).encode(), privacy)
+
+
+def _receipt(path: Path) -> Path:
+    return path.with_name(f".{path.name}.sha256")

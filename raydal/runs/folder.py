@@ -15,61 +15,38 @@ import pyarrow.parquet
 import pydantic
 import safetensors.numpy
 
-from raydal.align.summary import AlignSummary
-from raydal.certify.summary import CertifySummary
 from raydal.errors import InputError
-from raydal.invariant.summary import InvariantSummary
-from raydal.runs.benchmark import BenchmarkSummary
-from raydal.runs.files import is_scratch, locked, restrict, write_together, writing
-from raydal.runs.given_labels import check_keeps_labels
-from raydal.runs.migrate import migrated_predictor
-from raydal.runs.overwriting import check_replaceable, file_hash, is_replaceable, sha256
+from raydal.runs import migrate
+from raydal.runs.files import (
+    check_replaceable,
+    file_hash,
+    is_replaceable,
+    is_scratch,
+    locked,
+    restrict,
+    sha256,
+    write_together,
+    writing,
+)
 from raydal.runs.predictor import PredictorRecord
 from raydal.runs.privacy import Privacy
-from raydal.runs.summaries import FORMAT_VERSION, AdaptSummary, AssessSummary, JobRecord
-from raydal.runs.sweep import TuneSummary
-
-AnySummary = (
-    CertifySummary
-    | AdaptSummary
-    | AssessSummary
-    | InvariantSummary
-    | TuneSummary
-    | BenchmarkSummary
-    | AlignSummary
-)
+from raydal.runs.records import FORMAT_VERSION, JobRecord, Summary
 
 T = TypeVar("T")
 M = TypeVar("M", bound=pydantic.BaseModel)
 
 REPORT, SUMMARY, RECORD = "report.html", "summary.json", "job.json"
-_FIRST_FORMAT_TO_HASH_ALL = 3
 
-_SUMMARIES: dict[str, type[AnySummary]] = {
-    "certify": CertifySummary,
-    "adapt": AdaptSummary,
-    "assess": AssessSummary,
-    "invariant": InvariantSummary,
-    "tune": TuneSummary,
-    "benchmark": BenchmarkSummary,
-    "align": AlignSummary,
-}
-_TABLES = (
-    *("trials", "axes", "margins", "examples"),
-    *("predictions", "calibration", "disagreement"),
-    *("curves", "umap", "columns"),
-    *("results", "sample", "labels", "shift"),
-)
 _LABELLING = ("sample", "labels")
 _RECORDS = (RECORD, f"trials/*/{RECORD}", f"certificate/{RECORD}", f"runs/*/{RECORD}")
 """A run's own, and those of the runs of a sweep or a benchmark."""
-_WEIGHTS = ("rival", "models", "relevance", "map")
-_PICTURES = ("rival", "umap", "relevance", "responses")
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    summary: AnySummary
+    """A finished job. Each entry of the `tables`, `weights` and `pictures` is one file."""
+
+    summary: Summary
     record: JobRecord
     tables: Mapping[str, pa.Table] = field(default_factory=dict)
     weights: Mapping[str, dict[str, np.ndarray]] = field(default_factory=dict)
@@ -87,11 +64,12 @@ class Run:
         return self.privacy | Privacy.of([*own, *inputs])
 
 
-def _validated(kind: type[M], path: Path, migrate: Callable[[Any], Any] = dict) -> M:
+def _validated(kind: type[M], path: Path, migrated: Callable[[Any], Any]) -> M:
+    """A JSON file as a record of the present format."""
     try:
         content = json.loads(path.read_bytes())
         if content["format_version"] <= FORMAT_VERSION:
-            return kind.model_validate(migrate(content))
+            return kind.model_validate(migrated(content))
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         raise InputError(
             f"{path} is damaged, or was not written by raydal: copy the run again, or delete that "
@@ -100,8 +78,12 @@ def _validated(kind: type[M], path: Path, migrate: Callable[[Any], Any] = dict) 
     raise InputError(f"{path} was written by a newer raydal: upgrade to open it")
 
 
+def _record(folder: Path) -> JobRecord:
+    return _validated(JobRecord, folder / RECORD, migrate.job)
+
+
 def _record_in(folder: Path) -> JobRecord | None:
-    return _validated(JobRecord, folder / RECORD) if (folder / RECORD).is_file() else None
+    return _record(folder) if (folder / RECORD).is_file() else None
 
 
 def _earlier_record(folder: Path, record: JobRecord) -> JobRecord | None:
@@ -129,7 +111,7 @@ def _json(record: pydantic.BaseModel) -> bytes:
 def write_record(folder: Path, record: JobRecord) -> None:
     """Write the record of an unfinished run. What is known of the folder's files stays known."""
     earlier = _record_in(folder)
-    _replace(folder, record.model_copy(update={"files": earlier and earlier.files}), {})
+    _replace(folder, record.model_copy(update={"files": earlier.files if earlier else {}}), {})
 
 
 def _parquet(table: pa.Table) -> bytes:
@@ -139,7 +121,7 @@ def _parquet(table: pa.Table) -> bytes:
 
 
 def _table(content: bytes) -> pa.Table:
-    """In this thread. One of Arrow's that let go of the bytes at Python's exit would abort it."""
+    """Read Parquet in this thread. One of Arrow's that outlived Python would abort the process."""
     file = pyarrow.parquet.ParquetFile(pa.BufferReader(content), pre_buffer=False)
     return file.read(use_threads=False)
 
@@ -157,8 +139,8 @@ def claim(folder: Path, record: JobRecord, privacy: Privacy) -> Iterator[JobReco
         earlier = _earlier_record(folder, record)
         own = [folder, *filter(is_scratch, folder.iterdir())]
         for inner in (path.parent for pattern in _RECORDS for path in folder.glob(pattern)):
-            known = _validated(JobRecord, inner / RECORD)
-            names = [name for name in (*_file_names(), SUMMARY, REPORT) if known.hashes_of(name)]
+            known = _record(inner)
+            names = [name for name in known.files | known.written if known.hashes_of(name)]
             for name in names:
                 check_replaceable(inner / name, known.hashes_of(name))
             own += [inner / name for name in (RECORD, *names) if (inner / name).exists()]
@@ -192,14 +174,15 @@ def save_contents(
 ) -> JobRecord:
     """`save`, for a run's `contents`."""
     record, earlier = JobRecord.model_validate_json(files[RECORD]), _record_in(folder)
-    if earlier and record.job == "adapt":
+    if earlier:
         tables = {
             name: _table(files[f"{name}.parquet"])
             for name in _LABELLING
             if f"{name}.parquet" in files
         }
         check_keeps_labels(folder, labelling_tables(folder, earlier), tables)
-    stale = (name for name in _file_names() if earlier and _is_ours(folder / name, earlier))
+    listed = earlier.files | earlier.written if earlier else {}
+    stale = (name for name in listed if earlier and _is_ours(folder / name, earlier))
     changes = dict.fromkeys(stale) | {REPORT: report} | {**files}
     del changes[RECORD]
     return _replace(folder, record, changes)
@@ -208,21 +191,23 @@ def save_contents(
 def _replace(folder: Path, record: JobRecord, changes: Mapping[str, bytes | None]) -> JobRecord:
     """Write the `record` and change these files, unless that would lose someone's work."""
     earlier = _record_in(folder)
-    written = dict(earlier.written) if earlier else {}
+    written, unhashed = (dict(earlier.written), earlier.unhashed) if earlier else ({}, [])
     for name, content in changes.items():
         path, known = folder / name, earlier.hashes_of(name) if earlier else []
-        if earlier and earlier.format_version < _FIRST_FORMAT_TO_HASH_ALL and not known:
+        if name in unhashed:
             _set_aside(path)
         check_replaceable(path, known)
         written[name] = [each for each in (content and sha256(content), file_hash(path)) if each]
-    record = record.model_copy(update={"written": written})
+    record = record.model_copy(
+        update={"written": written, "unhashed": [name for name in unhashed if name not in changes]}
+    )
     files = {folder / name: content for name, content in {RECORD: _json(record), **changes}.items()}
     write_together(files, marker=folder / SUMMARY)
     return record
 
 
 def _set_aside(path: Path) -> None:
-    """Keep a file that an older format did not hash, since it may have been changed."""
+    """Keep a file whose hash is not known under another name, since it may have been changed."""
     if path.exists():
         copies = (path.with_stem(f"{path.stem}.earlier-{number}") for number in itertools.count(1))
         with writing(path):
@@ -241,58 +226,74 @@ def labelling_tables(folder: Path, record: JobRecord) -> dict[str, pa.Table]:
     return {p.stem: _table(p.read_bytes()) for p in paths if earlier and _is_ours(p, earlier)}
 
 
+def check_keeps_labels(
+    folder: Path, earlier: Mapping[str, pa.Table], later: Mapping[str, pa.Table]
+) -> None:
+    """Refuse the `later` tables of a run if they lack target labels that the `earlier` had."""
+
+    def labelled_rows(tables: Mapping[str, pa.Table]) -> set[int]:
+        rows = set(tables["labels"]["row"].to_pylist()) if "labels" in tables else set()
+        if order := tables.get("sample"):
+            rows.update(order["row"].filter(order["labelled"]).to_pylist())
+        return rows
+
+    if lost := labelled_rows(earlier) - labelled_rows(later):
+        raise InputError(
+            f"{folder} has learnt from {len(lost):,} target labels that this result lacks: give "
+            "them again with --target-labels, or choose another folder"
+        )
+
+
+def is_part_of_a_run(path: Path) -> bool:
+    """Whether a path has the name of one of the files of the run in its folder."""
+    record = _record_in(path.parent)
+    return record is not None and path.name.lower() in record.files
+
+
 def replace_table(folder: Path, name: str, table: pa.Table) -> None:
     """Change one table of the run in a locked folder."""
-    record, content = _validated(JobRecord, folder / RECORD), _parquet(table)
-    files = (record.files or {}) | {f"{name}.parquet": sha256(content)}
+    record, content = _record(folder), _parquet(table)
+    files = record.files | {f"{name}.parquet": sha256(content)}
     _replace(folder, record.model_copy(update={"files": files}), {f"{name}.parquet": content})
 
 
 def replace_report(folder: Path, page: bytes) -> None:
     with locked(folder):
-        _replace(folder, _validated(JobRecord, folder / RECORD), {REPORT: page})
-
-
-def is_part_of_a_run(path: Path) -> bool:
-    """Whether it has the name of a run's file, and stands in a run's folder."""
-    return path.name.lower() in _file_names() and path.with_name(RECORD).exists()
+        _replace(folder, _record(folder), {REPORT: page})
 
 
 def unfinish(folder: Path) -> None:
     """Remove the summary and the report, which marks the run as unfinished."""
     if (folder / SUMMARY).exists():
-        _replace(folder, _validated(JobRecord, folder / RECORD), {REPORT: None, SUMMARY: None})
+        _replace(folder, _record(folder), {REPORT: None, SUMMARY: None})
 
 
-def _file_names() -> list[str]:
-    kinds = {"parquet": _TABLES, "safetensors": _WEIGHTS, "png": _PICTURES, "json": ["predictor"]}
-    return [f"{name}.{suffix}" for suffix, names in kinds.items() for name in names]
+def load(folder: Path, summary_types: Mapping[str, type[Summary]] | None = None) -> Run:
+    """Open a finished run of any format, and check that its files are as they were written.
 
-
-def load(folder: Path) -> Run:
-    if not (folder / RECORD).is_file():
+    `summary_types` has the class of each job's summary. Without it, only the fields that all jobs
+    share are read.
+    """
+    if not (record := _record_in(folder)):
         raise InputError(f"{folder} is not a run: it has no job.json")
-    record = _validated(JobRecord, folder / RECORD)
-    if record.job not in _SUMMARIES:
+    if not (kind := summary_types.get(record.job) if summary_types else Summary):
         raise InputError(
             f'{folder} holds a job that this raydal does not know, "{record.job}": upgrade it'
         )
     if not (folder / SUMMARY).is_file():
         raise InputError(f"{folder} holds an unfinished run: repeat its command to finish it")
-    summary = _validated(_SUMMARIES[record.job], folder / SUMMARY)
-    # Format 1 does not list its files.
-    names = [name for name in _file_names() if record.files is None or name in record.files]
-    files = {name: folder / name for name in names if (folder / name).is_file()}
-    for name in summary._files():
-        if name not in files:
+    summary = _validated(kind, folder / SUMMARY, migrate.summary)
+    paths = [folder / name for name in record.files if (folder / name).is_file()]
+    for name in summary.required_files() if summary_types else record.files:
+        if folder / name not in paths:
             raise InputError(f"{folder / name} is missing")
 
     def read(suffix: str, parse: Callable[[bytes], T]) -> dict[str, T]:
         contents = {}
-        for path in (path for path in files.values() if path.suffix == suffix):
+        for path in (path for path in paths if path.suffix == suffix):
             try:
                 content = path.read_bytes()
-                if record.files and record.files[path.name] != sha256(content):
+                if record.files[path.name] not in (None, sha256(content)):
                     raise OSError
                 contents[path.stem] = parse(content)
             except (OSError, pa.ArrowException, safetensors.SafetensorError):
@@ -300,13 +301,17 @@ def load(folder: Path) -> Run:
                 raise InputError(f"{path} is cut off, damaged or changed: {advice}") from None
         return contents
 
-    tables = read(".parquet", _table)
-    weights = read(".safetensors", safetensors.numpy.load)
-    saved = files.get("predictor.json")
-    predictor = (
-        _validated(PredictorRecord, saved, migrated_predictor)
-        if saved and read(".json", bytes)
-        else None
+    weights, predictor = read(".safetensors", safetensors.numpy.load), None
+    if stored := read(".json", bytes).get("predictor"):
+        predictor = _validated(PredictorRecord, folder / "predictor.json", migrate.predictor)
+        weights = {name: migrate.arrays(each, json.loads(stored)) for name, each in weights.items()}
+    return Run(
+        summary=summary,
+        record=record,
+        tables=read(".parquet", _table),
+        weights=weights,
+        pictures=read(".png", bytes),
+        predictor=predictor,
+        folder=folder,
+        privacy=Privacy.of([folder / SUMMARY]),
     )
-    pictures, privacy = read(".png", bytes), Privacy.of([folder / SUMMARY])
-    return Run(summary, record, tables, weights, pictures, predictor, None, folder, privacy)

@@ -4,8 +4,9 @@ from typing import Literal
 
 from raydal.data.roles import Layout
 from raydal.features.coding import Coding
+from raydal.features.images import HEADROOM
 from raydal.records import Label, Record
-from raydal.runs.summaries import FORMAT_VERSION
+from raydal.runs.records import FORMAT_VERSION
 
 
 class Embedder(Record):
@@ -18,7 +19,8 @@ class Embedder(Record):
     in_folder: bool = False
     """Whether the `name` is a folder's. The run holds no path that leads outside its project."""
     signature: str | None = None
-    """The hash of a sentence model's vocabulary, prompts and longest input."""
+    """The hash of a sentence model's vocabulary, prompts and longest input. Without one, the
+    model is known by its weights alone."""
     probe: tuple[float, ...] = ()
     """Values of its vectors for some fixed texts, which show any other change to it."""
     whole_texts: bool = True
@@ -34,6 +36,8 @@ class ImageFormat(Record):
     """The channels, height and width that the models read."""
     in_bytes: bool
     """Whether the target's pixels were bytes."""
+    headroom: float = HEADROOM
+    """New images may be this many times as bright as a domain's, and still be in its units."""
 
 
 class Reading(Record):
@@ -53,23 +57,13 @@ class Part(Record):
     """One model of the mixture that predicts."""
 
     model: str = ""
-    """The start of its tensors' names."""
+    """The start of the names of the classifier's arrays."""
     family: str = ""
-    """The start of the names of its step's tensors."""
-    step: Literal["Scaling", "GapScaling", "Projection", "Framing"] | None = None
-    network: Literal[
-        "built-in",
-        "own",
-        "womp",
-        "mlp",
-        "cnn",
-        "conv-large",
-        "resnet18",
-        "imagenet-resnet18",
-        "boosted",
-        "forest",
-        "logistic",
-    ]
+    """The start of the names of the step's arrays."""
+    step: str | None = None
+    """The tag of what is done to the rows first, such as `scaling`."""
+    network: str
+    """The tag of the classifier, such as `forest`, or `own` for a user's encoder."""
     width: int = 0
     hidden: int = 0
     """The width of the head's hidden layer, if it has one."""
@@ -86,4 +80,4 @@ class PredictorRecord(Record):
     reading: Reading
     parts: list[Part]
     new_classes: int = 0
-    """So many last `classes` are known from target labels alone, and the parts lack them."""
+    """The number of trailing `classes` that only target labels have. The parts lack them."""

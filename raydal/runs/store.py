@@ -7,45 +7,49 @@ import weakref
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import FunctionType, MethodType
+from typing import Any
 
-import safetensors.torch
-import torch
-from torch import Generator, Tensor
+import numpy as np
+import safetensors.numpy
 
+from raydal.arrays import Arrays, from_text
+from raydal.machine import library_versions
 from raydal.runs.files import FileStore
 from raydal.settings import Settings
-from raydal.tensors import Tensors, as_text, from_text
-from raydal.units import is_ours
+from raydal.units import is_ours, torch_type
 
 _CHECKSUM = "checksum"
 
 
 @functools.cache
 def code_version() -> str:
-    """A hash of the package's source, so that no edit can meet a stale result."""
-    digest = hashlib.sha256(torch.__version__.encode())
+    """A hash of the package's source and of its libraries' versions, so that no result is stale."""
+    digest = hashlib.sha256(repr(library_versions()).encode())
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()
 
 
 class Store:
+    """Arrays under keys. A damaged file counts as a missing one, and is counted."""
+
     def __init__(self, files: FileStore) -> None:
         self._files = files
         self.damaged = 0
         self._digests: dict[int, bytes] = {}
 
     def key(self, *parts: object) -> str:
+        """A hash of the `parts` and of raydal's code."""
         digest = hashlib.sha256(code_version().encode())
         for piece in self._pieces(parts):
             digest.update(len(piece).to_bytes(8) + piece)
         return digest.hexdigest()[:32]
 
-    def _pieces(self, value: object) -> Iterator[bytes]:
+    def _pieces(self, value: Any) -> Iterator[bytes]:
         yield type(value).__name__.encode()
-        if isinstance(value, Tensor):
-            yield self._tensor_digest(value)
-        elif isinstance(value, Generator):
+        if isinstance(value, (np.ndarray, torch_type("Tensor"))):
+            yield self._array_digest(value)
+        elif isinstance(value, torch_type("Generator")):
             yield value.get_state().numpy().tobytes()
         elif isinstance(value, functools.partial):
             yield from self._pieces((value.func, value.args, value.keywords))
@@ -68,31 +72,30 @@ class Store:
         else:
             raise TypeError(f"a stored unit cannot take a {type(value).__name__}")
 
-    def _tensor_digest(self, tensor: Tensor) -> bytes:
-        """The hash of a tensor, computed once however many units share it."""
-        if id(tensor) not in self._digests:
-            digest = hashlib.sha256(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
-            digest.update(tensor.contiguous().numpy().data)
-            self._digests[id(tensor)] = digest.digest()
-            weakref.finalize(tensor, self._digests.pop, id(tensor))
-        return self._digests[id(tensor)]
+    def _array_digest(self, value: Any) -> bytes:
+        """The hash of an array or a tensor, computed once however many units share it."""
+        if id(value) not in self._digests:
+            array = np.asarray(value if isinstance(value, np.ndarray) else value.numpy(), order="C")
+            digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
+            digest.update(array.ravel().data)
+            self._digests[id(value)] = digest.digest()
+            weakref.finalize(value, self._digests.pop, id(value))
+        return self._digests[id(value)]
 
-    def get(self, key: str) -> Tensors | None:
-        """The tensors, unless they are missing or damaged."""
+    def get(self, key: str) -> Arrays | None:
+        """The arrays, unless they are missing or damaged."""
         if (content := self._files.read(f"{key}.safetensors")) is None:
             return None
-        with contextlib.suppress(safetensors.SafetensorError):
-            tensors = safetensors.torch.load(content)
-            checksum = tensors.pop(_CHECKSUM, None)
-            if checksum is not None and as_text(checksum) == self.key(tensors):
-                return tensors
+        with contextlib.suppress(safetensors.SafetensorError, KeyError):
+            arrays = safetensors.numpy.load(content)
+            if arrays.pop(_CHECKSUM).tobytes() == self.key(arrays).encode():
+                return arrays
         self.damaged += 1
         return None
 
-    def put(self, key: str, tensors: Tensors) -> None:
-        separate = {name: tensor.clone() for name, tensor in tensors.items()}
-        separate[_CHECKSUM] = from_text(self.key(separate))
-        self._files.write(f"{key}.safetensors", safetensors.torch.save(separate))
+    def put(self, key: str, arrays: Arrays) -> None:
+        content = safetensors.numpy.save(arrays | {_CHECKSUM: from_text(self.key(arrays))})
+        self._files.write(f"{key}.safetensors", content)
 
     def remove(self, key: str) -> None:
         self._files.remove(f"{key}.safetensors")

@@ -12,10 +12,10 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler, scale
 
-from raydal.data.named import data_folder
 from raydal.data.readers import read_pair
 from raydal.data.roles import Request
 from raydal.features import coding_choice
+from raydal.machine import data_folder
 
 
 def arrays(source: Path, target: Path) -> list[np.ndarray]:

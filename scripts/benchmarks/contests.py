@@ -8,16 +8,16 @@ import torch
 import usual
 from torch import Tensor, nn
 
-from raydal.adaptation.adda import train_adda
-from raydal.certify import settings as certify
-from raydal.certify.moments import MomentObjective
-from raydal.ensemble.womp import train_womp
+from raydal.certification import settings as certify
+from raydal.certification.moments import MomentObjective
 from raydal.families import settings as adapt
-from raydal.invariant import settings as invariant
-from raydal.invariant import training as invariance
-from raydal.invariant.batches import TrainingRows, batches
+from raydal.families.adda import train_adda
+from raydal.invariance import settings as invariant
+from raydal.invariance import training as invariance
+from raydal.invariance.batches import TrainingRows, batches
 from raydal.nn.backbones import cnn
 from raydal.nn.checkpoints import current_progress
+from raydal.nn.classifier import train_womp
 from raydal.nn.discriminator import Discriminator
 from raydal.nn.divergence import divergence
 from raydal.nn.networks import Network

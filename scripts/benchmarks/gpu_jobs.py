@@ -8,7 +8,8 @@ import numpy as np
 from planted import skewed
 
 import raydal
-from raydal.data.named import NAMED, data_folder
+from raydal.data.named import NAMED
+from raydal.machine import data_folder
 
 Figures = dict[str, float]
 Job = Callable[[str, Mapping[str, object]], Figures]

@@ -6,7 +6,7 @@ from typing import Any
 
 from measure import measure
 
-from raydal.data.named import data_folder
+from raydal.machine import data_folder
 
 _CERTIFY = (
     "verdict",

@@ -19,12 +19,13 @@ from unittest import mock
 import threadpoolctl
 import torch
 from contests import Contest, Train, contests
+from raydal.cluster.units import arithmetic
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
-from raydal.cluster.in_process import InProcess
+from raydal.cluster.execution import Hardware
+from raydal.cluster.local import InProcess
 from raydal.cluster.runner import Runner
-from raydal.cluster.units import Hardware, arithmetic
 from raydal.nn import products
 from raydal.nn.checkpoints import Progress
 from raydal.settings import Precision

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import raydal
-from raydal.data.named import NAMED, data_folder
+from raydal.data.named import NAMED
+from raydal.machine import data_folder
 
 Matrix = NDArray[np.float64]
 

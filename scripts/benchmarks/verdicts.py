@@ -9,7 +9,8 @@ import numpy as np
 from planted import mirrored_labels, series, skewed_classes
 
 import raydal
-from raydal.data.named import NAMED, data_folder
+from raydal.data.named import NAMED
+from raydal.machine import data_folder
 
 _VERDICT_ALONE = {"rival": False, "diagnostics": False}
 

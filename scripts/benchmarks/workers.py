@@ -14,9 +14,9 @@ from pathlib import Path
 import speed
 from contests import contests
 from measure import measure
-
-from raydal.certify.settings import paper as paper_certify
 from raydal.cluster.units import arithmetic
+
+from raydal.certification.settings import paper as paper_certify
 from raydal.families.settings import paper as paper_adapt
 
 JOBS = (

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import pydantic
+from raydal.jobs.assess import PRESETS as ASSESS
 
 import raydal
-from raydal.align.outcome import AlignSettings
-from raydal.certify import settings as certify
+from raydal.alignment.job import AlignSettings
+from raydal.certification import settings as certify
 from raydal.cli.commands import app
 from raydal.families import settings as adapt
-from raydal.invariant import settings as invariant
-from raydal.jobs.assess import PRESETS as ASSESS
-from raydal.runs.summaries import Summary
+from raydal.invariance import settings as invariant
+from raydal.runs.records import Summary
 from raydal.settings import JobSettings, Settings
 
 _README = Path(__file__).parents[2] / "README.md"

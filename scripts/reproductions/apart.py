@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from raydal.invariant.settings import quick
+from raydal.invariance.settings import quick
 from raydal.nn.backbones import cnn
 
 

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 import raydal
 from raydal.cli.progress import progress_bars
-from raydal.data.named import data_folder
-from raydal.reports.plots.style import content
+from raydal.machine import data_folder
+from raydal.reports.figures import content
 from raydal.runs.files import write_whole
 from raydal.runs.store import code_version
 

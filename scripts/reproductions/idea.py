@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 import raydal
-from raydal.reports.plots.adapt import by_model
-from raydal.reports.plots.style import colours
+from raydal.reports.adapt_figures import by_model
+from raydal.reports.figures import colours
 
 _ROWS, _DRAWN = 12_000, 700
 _TRUE_TURN = 1.0

@@ -8,17 +8,17 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet
 from bench import Bench, spread, table
+from raydal.preparation.pair import prepare
+from raydal.runs.summaries import Model
 
 import raydal
-from raydal.data.named import data_folder
 from raydal.data.pixels import as_pixels
 from raydal.data.readers import read_pair
 from raydal.data.roles import Request
 from raydal.families.settings import quick
-from raydal.preparation.pair import prepare
-from raydal.reports.plots import adapt as plots
-from raydal.reports.plots.style import panel
-from raydal.runs.summaries import Model
+from raydal.machine import data_folder
+from raydal.reports import adapt_figures as plots
+from raydal.reports.figures import panel
 
 FAMILIES = ("orthogonal", "mlp", "cnn")
 PAIRS = {

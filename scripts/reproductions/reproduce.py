@@ -10,7 +10,7 @@ import wasserstein
 from bench import Bench
 
 import raydal
-from raydal.reports.plots.style import styled
+from raydal.reports.figures import styled
 
 EXPERIMENTS = {
     "figure-1": idea.figure_1,

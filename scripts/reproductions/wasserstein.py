@@ -7,10 +7,10 @@ from apart import DomainsApart
 from bench import Bench, spread, table
 
 import raydal
-from raydal.data.named import data_folder
 from raydal.data.readers import read
 from raydal.data.roles import Request
-from raydal.invariant.summary import CriticRecord
+from raydal.invariance.summary import CriticRecord
+from raydal.machine import data_folder
 
 DIGITS = ("mnist", "svhn")
 PACS = ("pacs:art", "pacs:cartoon", "pacs:photo", "pacs:sketch")

@@ -13,6 +13,7 @@ import pytest
 import timm
 import torch
 from PIL import Image
+from raydal.fitted.models import Perceptrons
 from samples import (
     SMALL_INVARIANT,
     adapt,
@@ -26,17 +27,16 @@ from samples import (
 )
 
 import raydal
+from raydal.certification.features import Features
 from raydal.cli.main import main
-from raydal.cluster.in_process import InProcess
+from raydal.cluster.execution import Hardware
+from raydal.cluster.local import InProcess
 from raydal.cluster.runner import Runner
-from raydal.cluster.units import Hardware
-from raydal.fitted.models import Perceptrons
-from raydal.jobs import features
-from raydal.jobs.features import Features
+from raydal.models import embedding as features
+from raydal.nn.devices import as_arrays
 from raydal.nn.networks import Network, mlp
 from raydal.nn.pretrained import Embedding
 from raydal.nn.stacked import StackedMLP
-from raydal.tensors import as_arrays
 
 TINY = "test_resnet.r160_in1k"
 

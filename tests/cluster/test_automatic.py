@@ -16,12 +16,12 @@ from samples import certify, clusters
 
 import raydal
 from raydal import machine
-from raydal.cluster import automatic, units
-from raydal.cluster.automatic import Automatic
-from raydal.cluster.in_process import InProcess
+from raydal.cluster import execution as units
+from raydal.cluster import local as automatic
+from raydal.cluster.local import Automatic, InProcess
 from raydal.cluster.placement import local_workers
 from raydal.cluster.runner import Runner
-from raydal.cluster.scratch import scratch_folder
+from raydal.cluster.session import scratch_folder
 from raydal.data.limits import check_size
 from raydal.nn.checkpoints import current_progress
 from raydal.units import Unit

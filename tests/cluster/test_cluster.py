@@ -16,10 +16,10 @@ import torch
 from samples import adapt, certify, clusters, codes, results, shifted
 
 import raydal
+from raydal.cluster.execution import Hardware
 from raydal.cluster.placement import Placement
 from raydal.cluster.runner import Runner
 from raydal.cluster.session import session
-from raydal.cluster.units import Hardware
 from raydal.units import Unit
 
 OWN_MAPPER = """

@@ -8,16 +8,16 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse
+from raydal.preparation.pair import prepare
 from samples import SMALL, SMALL_INVARIANT, adapt, business_table, certify, clusters, pictures
 from sklearn.naive_bayes import GaussianNB
 
 import raydal
 from raydal import InputError
-from raydal.adaptation.settings import AdaptSettings
 from raydal.cli.main import main
 from raydal.data.readers import read_pair
 from raydal.data.roles import Request
-from raydal.preparation.pair import prepare
+from raydal.families.settings import AdaptSettings
 
 TINY = [f"--set={key}={value}" for key, value in SMALL.items()]
 FLAGS = ["--workers=0", "--family=source-only", "--seeds=1", *TINY]

@@ -7,17 +7,17 @@ import scipy.stats
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from raydal.adaptation.correspondence import same_units
+from raydal.adaptation.energy import energy
 from samples import streams
 from sklearn.datasets import load_digits
 
-from raydal.adaptation.correspondence import correlation_similarity, same_units
-from raydal.adaptation.energy import energy
-from raydal.adaptation.pseudo_labels import pseudo_labels
-from raydal.ensemble.extra_error import extra_error
-from raydal.families.linear import linear_map
-from raydal.families.transport import barycentric_map
-from raydal.nn.neighbours import neighbour_graph, several_nearest
-from raydal.nn.scaling import Scaling, moments
+from raydal.evaluate.probes import extra_error
+from raydal.families.pseudo_labels import neighbour_graph, pseudo_labels
+from raydal.families.transport import barycentric_map, linear_map
+from raydal.features.scaling import Scaling, moments
+from raydal.nn.neighbours import several_nearest
+from raydal.shift.domains import correlation_similarity
 
 
 def normal(seed, *shape):

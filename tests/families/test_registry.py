@@ -4,7 +4,7 @@ import pytest
 from samples import SMALL
 
 import raydal
-from raydal.families.registry import BUILT_IN
+from raydal.families.choice import BUILT_IN
 from raydal.families.settings import AllSettings
 
 QUICKLY = SMALL | {

@@ -13,7 +13,7 @@ from planted import skewed
 from samples import adapt, certify, shifted, streams
 
 from raydal import machine
-from raydal.certify.moments import third_moment
+from raydal.certification.moments import third_moment
 from raydal.nn import products
 from raydal.nn.adam import one_cycle
 from raydal.nn.discriminator import Discriminator

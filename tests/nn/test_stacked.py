@@ -10,12 +10,13 @@ from samples import streams
 from torch import nn
 from torch.nn import functional as F
 
-from raydal.adaptation.adda import Adda, train_adda
+from raydal.families.adda import Adda, train_adda
 from raydal.families.settings import quick
 from raydal.nn.adam import Adam
-from raydal.nn.divergence import DivergenceSettings, divergence
+from raydal.nn.divergence import divergence
 from raydal.nn.encoders import CNNEncoder, OrthogonalEncoder
 from raydal.nn.orthogonal import haar
+from raydal.nn.settings import DivergenceSettings
 from raydal.nn.stacked import StackedConv2d, StackedLinear
 
 SHAPES = {"orthogonal": (6,), "mlp": (6,), "cnn": (2, 9, 7)}

@@ -4,25 +4,26 @@ import copy
 
 import pytest
 import torch
+from raydal.cluster.units import arithmetic
 from samples import adapt, codes, results, shifted, streams
 from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from raydal.adaptation.adda import train_adda
-from raydal.adaptation.classifier import ClassifierSettings, train_classifier
-from raydal.certify.adversarial import AdversarialMapper
-from raydal.cluster.in_process import InProcess
+from raydal.certification.mappers import AdversarialMapper
+from raydal.cluster.execution import Hardware
+from raydal.cluster.local import InProcess
 from raydal.cluster.runner import Runner
-from raydal.cluster.units import Hardware, arithmetic
-from raydal.ensemble.womp import WompSettings, train_womp
+from raydal.families.adda import train_adda
 from raydal.families.settings import quick
 from raydal.nn import products, stepping
 from raydal.nn.adam import Adam, ParameterGroup
 from raydal.nn.checkpoints import Progress
+from raydal.nn.classifier import train_classifier, train_womp
 from raydal.nn.discriminator import ADAM_BETAS, Discriminator, reverse_gradient
-from raydal.nn.divergence import DivergenceSettings, divergence
+from raydal.nn.divergence import divergence
 from raydal.nn.encoders import OrthogonalEncoder
+from raydal.nn.settings import ClassifierSettings, DivergenceSettings, WompSettings
 from raydal.nn.stacked import StackedMLP
 from raydal.nn.training import batches
 

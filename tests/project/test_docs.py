@@ -20,13 +20,13 @@ from reference import settings
 from samples import clusters, pictures, rescaled, shifted, table, tiny_jobs
 
 import raydal
-from raydal.align.outcome import AlignSettings
-from raydal.certify.settings import CertifySettings
+from raydal.alignment.job import AlignSettings
+from raydal.api.demo import PRESETS as DEMO_PRESETS
+from raydal.certification.settings import CertifySettings
 from raydal.cli.commands import app
 from raydal.cli.main import main
 from raydal.families.settings import quick
-from raydal.invariant.settings import InvariantSettings
-from raydal.jobs.demo import PRESETS as DEMO_PRESETS
+from raydal.invariance.settings import InvariantSettings
 from raydal.settings import flattened
 
 ROOT = Path(__file__).parents[2]

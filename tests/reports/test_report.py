@@ -19,8 +19,8 @@ from sklearn.calibration import calibration_curve
 
 import raydal
 from raydal.cli.main import main
-from raydal.reports.plots.adapt import by_model, disagreement
-from raydal.reports.plots.style import styled
+from raydal.reports.adapt_figures import by_model, disagreement
+from raydal.reports.figures import styled
 
 CLASSES = np.array(["<script>alert(1)</script>", "$\\frac{a$ & [b]", "=猫\x07"])
 COLUMN = '"><img src=x>$x^$'

@@ -14,9 +14,8 @@ from torch import nn
 
 import raydal
 from raydal import InputError, JobError
-from raydal.adaptation import adda
-from raydal.certify.adversarial import AdversarialMapper
-from raydal.families import two_encoders
+from raydal.certification.mappers import AdversarialMapper
+from raydal.families import adda, two_encoders
 from raydal.nn.backbones import BACKBONES, cnn
 from raydal.nn.checkpoints import Paused
 

@@ -23,13 +23,13 @@ from samples import (
 
 import raydal
 from raydal import InputError
-from raydal.certify.splits import cut, grouping
-from raydal.cli import show
+from raydal.certification.splits import cut, grouping
 from raydal.cli.main import main
-from raydal.jobs.tune.certify import TunableCertify
-from raydal.jobs.tune.job import Sweep
-from raydal.jobs.tune.plan import Plan
-from raydal.runs.sweep import Outcome
+from raydal.cli.terminal import show
+from raydal.sweeps.plan import Plan
+from raydal.sweeps.summary import Outcome
+from raydal.sweeps.tunable import TunableCertify
+from raydal.sweeps.tune import Sweep
 
 CONFIGS = Path(__file__).parents[2] / "tune_configs"
 NEAR = [table(*clusters(0)), table(clusters(1)[0] + 0.3, clusters(1)[1])]
@@ -346,7 +346,7 @@ def test_the_shipped_configs_fit_both_presets(path, preset, monkeypatch):
 
     for name in ("mnist", "svhn", "colored-mnist:red", "colored-mnist:green"):
         monkeypatch.setitem(raydal.data.named.NAMED, name, placeholder)
-    monkeypatch.setattr("raydal.invariant.units.pretrained_weights", lambda name: {})
+    monkeypatch.setattr("raydal.invariance.units.pretrained_weights", lambda name: {})
     monkeypatch.setattr(Sweep, "run", run)
     with pytest.raises(KeyboardInterrupt):
         raydal.tune(path, preset=preset)

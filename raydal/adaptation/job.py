@@ -1,0 +1,162 @@
+"""The pipeline of `adapt`: prepare, diagnose the shift, train the families, and finish."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from raydal import machine
+from raydal.adaptation.finishing import Finishing
+from raydal.adaptation.preparation import prepare
+from raydal.adaptation.training import Outcome, Training
+from raydal.cluster.job import describe
+from raydal.cluster.runner import Runner
+from raydal.data.roles import Request
+from raydal.data.rows import Rows
+from raydal.data.target_labels import TargetLabels, read_target_labels
+from raydal.families.choice import choose, resolve
+from raydal.families.problem import Problem
+from raydal.families.settings import AdaptSettings
+from raydal.runs.folder import Run, check_keeps_labels, labelling_tables
+from raydal.sampling import derive
+from raydal.shift import evidence
+from raydal.tasks import check_pair
+from raydal.units import Unit
+from raydal.user_code import find_function, imported
+
+if TYPE_CHECKING:
+    from raydal.nn.networks import MakeEncoder
+
+
+class AdaptJob:
+    """Adapts a source to a target. The constructor refuses bad input before any unit runs."""
+
+    def __init__(
+        self,
+        source: Rows,
+        target: Rows,
+        settings: AdaptSettings,
+        families: Sequence[object] = (),
+        encoder: "MakeEncoder | None" = None,
+        *,
+        target_labels: object = None,
+        new_classes: Sequence[object] = (),
+        request: Request | None = None,
+        folder_of: Callable[[str], Path | None] = lambda hash: None,
+    ) -> None:
+        """Check the input, and prepare the problem unless it needs embeddings first.
+
+        Args:
+            source: The labelled rows.
+            target: The rows to label. Labels inside it only evaluate.
+            settings: The job's settings.
+            families: Names and users' objects. Without any, those that suit the data are chosen.
+            encoder: A user's encoder, for the family `own`.
+            target_labels: Labels to learn from, in any form that `raydal.adapt` takes.
+            new_classes: Target labels that are no misspellings of the source's classes.
+            request: How files of target labels are read.
+            folder_of: Gives the folder for the job's hash. An earlier run there may have drawn
+                rows and stored labels, which still count.
+        """
+        self.source, self.target, self.settings = source, target, settings
+        named = settings.encoder
+        self.encoder = encoder or (find_function(named, "encoder") if named else None)
+        self.families = resolve([imported(each, "family") for each in families])
+        check_pair(source, target)
+        self.record = describe("adapt", settings, (source, True), (target, False))
+        folder = folder_of(self.record.hash)
+        earlier = labelling_tables(folder, self.record) if folder else {}
+        self.drawn, stored = earlier.get("sample"), earlier.get("labels")
+        self.labels: TargetLabels | None = None
+        if target_labels is not None or stored:
+            classes = [*map(str, [*source.classes().to_pylist(), *new_classes])]
+            self.labels = read_target_labels(
+                target_labels, target, classes, request or Request(), stored
+            )
+        if self.labels:
+            self.labels.coded(source.classes())
+        if folder:
+            check_keeps_labels(
+                folder, earlier, {"labels": self.labels.table()} if self.labels else {}
+            )
+        if stored:
+            self.target = target.noted(
+                f"the {len(stored):,} labels that the run was given earlier still count. To do "
+                "without them, choose another --out"
+            )
+        self.embedding = None
+        if settings.features == "pixels":
+            self._prepare()
+        else:
+            from raydal.models.embedding import embedding_for
+
+            self.embedding = embedding_for(settings.features, source, target)
+
+    def _prepare(self) -> None:
+        with machine.limited(self.settings.threads):
+            labelled = self.labels.rows if self.labels else None
+            self.prepared = prepare(self.source, self.target, self.settings, labelled)
+            self.choice = choose(self.families, self.encoder, self.prepared.problem)
+        # The rest of the source's rows would only take up memory.
+        self.source = self.source.take(np.arange(0))
+
+    @property
+    def classical(self) -> bool:
+        """Whether the job trains only classical classifiers, and so has no use for a GPU."""
+        if self.embedding:
+            return False
+        return all(each.classical for each in self.choice.families(self.prepared.problem))
+
+    def run(self, runner: Runner) -> Run:
+        return self.finish(self.train(runner), runner)
+
+    def train(self, runner: Runner) -> Outcome:
+        """Do all that needs no target labels."""
+        if self.embedding:
+            self.source, self.target = (
+                self.embedding(d, runner) for d in (self.source, self.target)
+            )
+            self._prepare()
+            embedder = self.embedding.embedder
+            self.prepared = self.prepared._replace(
+                reading=self.prepared.reading.model_copy(update={"embedder": embedder}),
+                protocol=f"features of {embedder.name}; {self.prepared.protocol}",
+            )
+        problem = replace(self.prepared.problem, unrelated_columns=self.choice.unrelated_columns)
+        with machine.limited(self.settings.threads):
+            independent = all(each.independent_seeds for each in self.choice.families(problem))
+            if problem.comparable and not independent:
+                problem = replace(problem, diagnosis=_diagnosis(problem, runner))
+            self.prepared = self.prepared._replace(problem=problem)
+            return Training(self.choice.families(problem), problem, runner).run()
+
+    def finish(self, trained: Outcome, runner: Runner) -> Run:
+        """Make the run, with the `labels` as they are now."""
+        with machine.limited(self.settings.threads):
+            finishing = Finishing(
+                self.prepared, trained, self.target, self.labels, self.drawn, self.encoder
+            )
+            return finishing.run(self.source.name, self.record, runner)
+
+
+def _diagnosis(problem: Problem, runner: Runner) -> evidence.Diagnosis:
+    """Measure the shift as a unit, and decide what it is."""
+    assert problem.coded
+    call = partial(
+        evidence.measure,
+        source=problem.source.x,
+        labels=problem.labels,
+        folds=problem.source.folds,
+        target=problem.usable_target[: evidence.MOST_ROWS],
+        origins=problem.origins,
+        new_categories=problem.coded.unseen(),
+        task=problem.task,
+        seed=derive(problem.settings.seed, "shift"),
+    )
+    (measurement,) = runner.run([Unit("the kind of shift", call, uses_torch=False)])
+    return evidence.Diagnosis.of(
+        measurement, [each.name for each in problem.coded.codings[0].inputs]
+    )

@@ -1,0 +1,190 @@
+"""From a source and a target to the `Problem` that the families get: coding, samples and folds."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from raydal.data.dependence import dependence_notices
+from raydal.data.labels import label_key
+from raydal.data.limits import FEWEST_ROWS
+from raydal.data.matching import Match
+from raydal.data.pixels import as_pixels
+from raydal.data.roles import ColumnType
+from raydal.data.rows import Rows
+from raydal.errors import InputError, listed
+from raydal.families.problem import DomainSample, Problem
+from raydal.families.settings import AdaptSettings
+from raydal.features.coding_choice import Coded, pair
+from raydal.features.images import common_formats
+from raydal.records import Notice, data_notices, notices
+from raydal.runs.predictor import ImageFormat, Reading
+from raydal.sampling import FOLDS, assign_folds, generator
+from raydal.tasks import Classification
+
+_SAMPLE_ROWS = (5000, 100_000)
+"""The limit on a domain's sample lies in this range. More rows would cost each worker memory, and
+barely change a member."""
+_SAMPLE_VALUES, _SAMPLE_PROBABILITIES = 60_000_000, 2_000_000
+_SAMPLE_FEATURES = 16_000_000
+"""The values of a sample that its coding widens, so that a small file needs little memory."""
+_MOST_HOLDOUT_ROWS = 10_000
+"""They measure a share among the rows outside the sample to within about 0.01."""
+
+
+class Prepared(NamedTuple):
+    """A problem, and what a run must know of how it was made."""
+
+    problem: Problem
+    rows: np.ndarray
+    """The numbers of the target's rows that the problem holds."""
+    protocol: str
+    reading: Reading
+    columns: list[ColumnType]
+    notices: list[Notice]
+
+
+def prepare(
+    source: Rows, target: Rows, settings: AdaptSettings, labelled: np.ndarray | None = None
+) -> Prepared:
+    """Pair the domains' columns or formats, draw a sample of each, and assign its folds.
+
+    The target's sample holds its `labelled` rows.
+    """
+    source, target = (as_pixels(d, settings.image_size) if d.files else d for d in (source, target))
+    pixels = target.x.shape[1:] if target.images else None
+    reading = Reading(layout=target.layout, windows=target.windows, pixels=pixels)
+    coded = None if source.images and target.images else pair(source, target)
+    if coded:
+        source, target = coded.domains
+
+    task, rng = Classification.of(source.classes()), generator(settings.seed, "samples")
+    labels, limit = (
+        task.encode(source.labels, len(source)),
+        _sample_size(source, target, coded, task),
+    )
+    source_rows, holdout = _sample(labels, limit, rng), min(limit // FOLDS, _MOST_HOLDOUT_ROWS)
+    target_rows = rng.permutation(len(target))[: limit + holdout]
+    if labelled is not None:
+        _include(target_rows, labelled, limit)
+    samples = [source.take(source_rows), target.take(target_rows)]
+
+    match: Match
+    if coded:
+        x = [coding(each).x for coding, each in zip(coded.codings, samples, strict=True)]
+        reading = reading.model_copy(update={"coding": coded.codings[1]})
+        match, count = coded.match, len(coded.codings[0].inputs)
+        steps = (
+            [f"{count:,} {'column' if count == 1 else 'columns'} paired by {match}"]
+            if match
+            else []
+        )
+    else:
+        formats = common_formats(*(each.x for each in samples))
+        x = [format.on_array(each.x) for format, each in zip(formats, samples, strict=True)]
+        saved = ImageFormat(**formats[1]._asdict(), in_bytes=target.x.dtype == np.uint8)
+        reading = reading.model_copy(update={"format": saved})
+        match = "place" if x[0].shape[1:] == x[1].shape[1:] else None
+        steps = ["each domain's pixels divided by their largest value"] + [
+            f"{domain.name} enlarged to {saved.shape[1]} × {saved.shape[2]}"
+            for domain in (source, target)
+            if domain.x.shape[2:] != saved.shape[1:]
+        ]
+
+    groups = [None if each.groups is None else each.independent_units() for each in samples]
+    ours = DomainSample(
+        x[0], _source_folds(samples[0], labels[source_rows]), settings.rows, groups[0]
+    )
+    theirs = DomainSample(x[1], _target_folds(len(x[1]), groups[1]), settings.rows, groups[1])
+    if len(target_rows) < len(target):
+        theirs = theirs._replace(holdout=holdout)
+    for domain, side in ((source, ours), (target, theirs)):
+        if (side.x[side.train()] == side.x[side.train()[0]]).all():
+            raise InputError(f"{domain.name}: all training rows are the same")
+    steps.append(f"members see {len(ours.x):,} and {len(theirs.x) - theirs.holdout:,} rows")
+    if settings.rows:
+        steps[-1] += f", and train on at most {settings.rows:,} of each"
+
+    typed = coded._replace(domains=samples) if coded else None
+    return Prepared(
+        problem=Problem(task, ours, labels[source_rows], theirs, match, settings, typed),
+        rows=target_rows,
+        protocol="; ".join(steps),
+        reading=reading,
+        columns=coded.columns if coded else [],
+        notices=[
+            *data_notices(source.notes, target.notes),
+            *_label_notices(source.name, labels, task),
+            *dependence_notices(source, labels),
+        ],
+    )
+
+
+def _sample_size(source: Rows, target: Rows, coded: Coded | None, task: Classification) -> int:
+    """The most rows of a domain that members see."""
+    (fewest, most), width = _SAMPLE_ROWS, max(source.width, target.width)
+    if coded and (features := max(len(each.features) for each in coded.codings)) > width:
+        most = min(most, _SAMPLE_FEATURES // features)
+    return max(
+        fewest, min(most, _SAMPLE_VALUES // width, _SAMPLE_PROBABILITIES // len(task.classes))
+    )
+
+
+def _sample(labels: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
+    """Labelled rows in random order: up to `limit`, and a few more where a class has too few."""
+    order = rng.permutation(len(labels))
+    order = order[labels[order] >= 0]
+    taken = np.arange(len(order)) < limit
+    counts = np.bincount(labels[order[:limit]], minlength=labels.max() + 1)
+    for rare in np.flatnonzero(counts < FOLDS):
+        taken[np.flatnonzero(labels[order] == rare)[:FOLDS]] = True
+    return order[taken]
+
+
+def _include(sample: np.ndarray, rows: np.ndarray, usable: int) -> None:
+    """Put those of the `rows` that the `sample` lacks in place of its last `usable` ones."""
+    lacking, free = rows[~np.isin(rows, sample)], np.flatnonzero(~np.isin(sample[:usable], rows))
+    sample[free[::-1][: len(lacking)]] = lacking
+
+
+def _source_folds(sample: Rows, labels: np.ndarray) -> np.ndarray:
+    """Stratified folds. A group, or the copies of a row, would hide its errors if it were split."""
+    groups = sample.independent_units()
+    folds = assign_folds(groups, strata=labels)
+    if sample.groups is not None and not _can_hold_out(folds):
+        raise InputError(
+            f"{sample.name} has too few groups: {len(np.unique(groups))}, for {FOLDS} folds of "
+            f"{FEWEST_ROWS // FOLDS} rows or more"
+        )
+    return folds
+
+
+def _target_folds(rows: int, groups: np.ndarray | None) -> np.ndarray:
+    """Folds of groups, if there are enough of them. The target may well be a single one."""
+    if groups is not None and _can_hold_out(folds := assign_folds(groups)):
+        return folds
+    return assign_folds(np.arange(rows))
+
+
+def _can_hold_out(folds: np.ndarray) -> bool:
+    return bool(np.bincount(folds, minlength=FOLDS).min() >= FEWEST_ROWS // FOLDS)
+
+
+def _label_notices(name: str, labels: np.ndarray, task: Classification) -> list[Notice]:
+    unused, counts = int((labels < 0).sum()), np.bincount(labels[labels >= 0])
+    rare = [label for label, count in zip(task.classes, counts, strict=True) if count < FOLDS]
+    spellings = Counter(map(label_key, task.classes))
+    alike = [label for label in task.classes if spellings[label_key(label)] > 1]
+    return notices(
+        {
+            "unlabelled-source-rows": unused
+            and f"{unused:,} rows of {name} have no label, and are unused: if they are rows to "
+            "label, move them to the target",
+            "rare-classes": rare
+            and f"{name} has under {FOLDS} rows, too few to learn from, of {listed(rare)}: add "
+            "rows, or merge such classes",
+            "data": alike
+            and f"{name}: these labels differ only in spelling, and are separate classes: "
+            f"{listed(alike)}",
+        }
+    )

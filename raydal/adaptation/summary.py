@@ -1,0 +1,70 @@
+"""The fields of `summary.json` for `adapt`."""
+
+from typing import Literal
+
+from raydal.assessment.summary import Comparison
+from raydal.evaluate.summary import Sampled
+from raydal.records import Figure, Label, Record
+from raydal.shift.rules import ShiftEvidence, ShiftKind
+
+
+class ShiftRecord(Record):
+    """How two tables differ, and what was done about it."""
+
+    kind: ShiftKind
+    outside: float
+    """The share of the target's rows with next to no source rows like them, once corrected."""
+    class_shares: dict[str, float] | None
+    """The target's estimated class priors, if the predictions are corrected for them."""
+    rescaled: list[str]
+    """Columns that each domain scales by itself."""
+    moved: list[str]
+    """Columns without which the domains overlap."""
+    left_out: list[str]
+    """The moved columns that the corrected members do without."""
+    applied: bool
+    """Whether any family that was trained follows these corrections."""
+
+
+class LabelsRecord(Record):
+    """The target labels that were learnt from."""
+
+    rows: int
+    counted: int
+    """The number of them that the interval rests on."""
+    sampling: Sampled
+    """Whether those were drawn by `sample`, are assumed to be random, or plainly are not."""
+    new_classes: list[Label]
+    struck_out: list[str]
+    """Members that the labels took out of a worst-case set."""
+    weights: dict[str, float]
+    """The weights in the final blend: of the predictor `unchanged`, which starts with twice the
+    weight of each other; with other class `shares`; with new weights for its `members` and a map
+    from its classes to the true ones; with a `linear` correction by the columns too; and of a
+    `forest` of the labelled rows that also reads its probabilities."""
+    right_before: int | None = None
+    """How many of the counted rows the model got right before it learnt from any label."""
+    right_after: int | None = None
+    """How many it got right when it had learnt from the other folds."""
+    commonest: int | None = None
+    """How many of the counted rows have their commonest class."""
+
+
+class AdaptSummary(Comparison):
+    job: Literal["adapt"] = "adapt"
+    protocol: str
+    """What was done to the rows before any model saw them."""
+    shift: ShiftRecord | None = None
+    """Null unless the predictor reads two tables with the same columns."""
+    shift_rule: str | None = None
+    """The name of the rule that decided the kind of shift, if one was diagnosed."""
+    shift_evidence: ShiftEvidence | None = None
+    """The figures that the rule read."""
+    oracle_source_only_accuracy: Figure
+    """The true accuracy of a model that does not adapt."""
+    changed_by_adapting: Figure = None
+    """The share of the target's rows which that model labels otherwise."""
+    target_labels: LabelsRecord | None = None
+
+    def required_files(self) -> list[str]:
+        return [*super().required_files(), "models.safetensors", "predictor.json"]

@@ -1,0 +1,139 @@
+"""How a worker executes a unit, and what a pool of workers is."""
+
+import collections
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from raydal import machine
+from raydal.arrays import Arrays
+from raydal.errors import InputError, JobError
+from raydal.settings import Precision
+from raydal.units import Failure, Unit, flatten, map_arguments
+
+Report = Callable[[int, int], None]
+"""Called with a running assignment's number, and the steps that it has taken."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A unit, to run from its last checkpoint until it ends or pauses."""
+
+    number: int
+    unit: Unit[object]
+    seconds: float = math.inf
+    """The time after which it pauses."""
+    checkpoint: Arrays = field(default_factory=dict)
+    precision: Precision = "float32"
+
+
+class Place(NamedTuple):
+    """Where a worker is, by Ray's names."""
+
+    node: str = ""
+    gpu: str | None = None
+
+
+class Execution(NamedTuple):
+    """How an assignment ended on a worker."""
+
+    ending: Literal["finished", "paused", "out of memory"] | Failure
+    arrays: Arrays
+    """The flattened result, or the checkpoint."""
+    seconds: float = 0.0
+    capture_failure: str = ""
+    products: str = ""
+    """The library and the precision of the matrix products in its training steps."""
+
+
+class Outcome(NamedTuple):
+    assignment: Assignment
+    execution: Execution
+    place: Place = Place()
+
+
+class Pool(Protocol):
+    """Workers that execute assignments."""
+
+    idle_gpus: bool
+    """Whether a worker was given a GPU that its PyTorch cannot use."""
+
+    @property
+    def skipped_ray(self) -> bool:
+        """Whether the pool has done without Ray only because that was quicker."""
+
+    def run(self, waiting: collections.deque[Assignment], report: Report) -> Iterator[Outcome]:
+        """Take assignments from the left until none remain. The caller may add some as it goes."""
+
+    def close(self) -> None: ...
+
+
+class Hardware(NamedTuple):
+    """What a pool has to work with."""
+
+    workers: int
+    device: str
+    """`cpu` or `cuda`."""
+    gpus_per_worker: float = 0.0
+
+
+def execute(assignment: Assignment, device: str, threads: int, report: Report) -> Execution:
+    """Run an assignment in this thread. Every pool ends up here, and so gives the same digits."""
+
+    def in_row_order(value: object) -> object:
+        # The layout of an array can change a product's rounding, and does not survive shipping.
+        return np.asarray(value, order="C") if isinstance(value, np.ndarray) else value
+
+    unit, started = assignment.unit, time.monotonic()
+    unit = replace(unit, call=map_arguments(in_row_order, unit.call))
+    # glibc keeps blocks up to the largest yet freed, to 32 MB. Without this one it would hand a
+    # step's temporaries back, and the next step would fault them in again.
+    np.empty(31 << 20, np.uint8)
+    try:
+        with machine.limited(threads):
+            if unit.uses_torch:
+                done = _with_torch(replace(assignment, unit=unit), device, threads, report)
+            else:
+                done = Execution("finished", flatten(unit.call(), unit.result_type))
+    except Exception as error:
+        if not unit.may_fail or isinstance(error, InputError):
+            raise
+        done = Execution(Failure(type(error).__name__, str(error)), {})
+    return done._replace(seconds=time.monotonic() - started)
+
+
+def _with_torch(assignment: Assignment, device: str, threads: int, report: Report) -> Execution:
+    from raydal.cluster.tensor_units import run_with_torch
+    from raydal.nn.checkpoints import Paused, Progress
+    from raydal.nn.devices import as_arrays, as_tensors, is_out_of_memory
+    from raydal.nn.products import described
+
+    progress = Progress(
+        report=partial(report, assignment.number),
+        seconds=assignment.seconds,
+        checkpoint=as_tensors(assignment.checkpoint),
+        precision=assignment.precision,
+        device=device,
+    )
+    try:
+        done = Execution("finished", run_with_torch(assignment.unit, threads, progress))
+    except Paused as pause:
+        done = Execution("paused", as_arrays(pause.checkpoint))
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        done = Execution("out of memory", {})
+    products = described(assignment.precision, device)
+    return done._replace(capture_failure=progress.capture_failure, products=products)
+
+
+def job_error(unit: Unit[object], error: BaseException) -> Exception:
+    """The error with which a job ends when one of its units raises."""
+    if isinstance(error, InputError):
+        return InputError(str(error))
+    return JobError(f"{unit.stage} failed: {type(error).__name__}: {error}")

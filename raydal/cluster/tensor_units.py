@@ -1,0 +1,51 @@
+"""Run a unit that uses PyTorch: on a device, with fixed arithmetic, and able to pause."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Generator, Tensor
+
+from raydal.arrays import Arrays
+from raydal.nn.checkpoints import Progress
+from raydal.nn.products import float32_as
+from raydal.units import Unit, flatten, map_arguments
+
+
+def run_with_torch(unit: Unit[object], threads: int, progress: Progress) -> Arrays:
+    """The unit's flattened result. It raises `Paused` if the `progress` says so."""
+
+    def placed(value: object) -> object:
+        if isinstance(value, Generator):
+            return Generator().set_state(value.get_state())
+        return value.to(progress.device) if isinstance(value, Tensor) else value
+
+    # Weight decay drives idle weights into subnormal numbers, which a CPU handles very slowly.
+    torch.set_flush_denormal(True)
+    try:
+        with torch_state(threads), torch.enable_grad(), progress.current():
+            return flatten(map_arguments(placed, unit.call)(), unit.result_type)
+    finally:
+        torch.set_flush_denormal(False)
+
+
+@contextlib.contextmanager
+def torch_state(threads: int) -> Iterator[None]:
+    """Set the global state that a unit's last digits depend on, and restore the caller's after.
+
+    A caller's choice of reduced precision must not reach a bound, and a checkpoint may set the
+    global generator.
+    """
+    backends: Any = torch.backends
+    cudnn = backends.cudnn
+    before = torch.get_num_threads(), cudnn.benchmark, cudnn.deterministic
+    torch.set_num_threads(threads)
+    cudnn.benchmark, cudnn.deterministic = False, True
+    exact = backends.cuda.matmul, cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv
+    try:
+        with float32_as("ieee", *exact), torch.random.fork_rng([]):
+            yield
+    finally:
+        torch.set_num_threads(before[0])
+        cudnn.benchmark, cudnn.deterministic = before[1:]

@@ -1,1 +1,0 @@
-"""From members' probabilities to the worst-case set, WOMP, the floor and the estimate."""

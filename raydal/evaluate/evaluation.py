@@ -1,0 +1,390 @@
+"""`evaluate`: the one place where predictions become WOMP, floor, estimate, range and trust."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from raydal.arrays import normalised
+from raydal.errors import listed
+from raydal.evaluate import measured, scores
+from raydal.evaluate.labels import Labelled
+from raydal.evaluate.predictions import Context, Member
+from raydal.evaluate.scores import Oracle, Scored
+from raydal.evaluate.summary import ClassFigures, Evaluation, FamilyRecord, ModelRecord
+from raydal.evaluate.trust import Verdict, deciding, verdict
+from raydal.evaluate.worst_case import ALIGNED_BELOW, FAULTS, RARE_BELOW, WorstCaseSet
+from raydal.records import Notice, notices
+from raydal.tasks import METRICS, Confusion
+
+_MOST_ROWS = 20_000
+"""The rows on which the figures by class are estimated."""
+_PRIOR_ROWS = 10
+"""What the model's own probabilities are worth beside the labels, for a class that has few."""
+_RANKS_FROM = 0.6
+"""An AUC that is clear of a coin's."""
+_EXTRA_ERROR_MATTERS_FROM = 0.04
+"""A smaller allowance for unfamiliar rows is within the noise of a fold's error."""
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A model that was made from an ensemble's members, and may become the predictor."""
+
+    name: str
+    family: str
+    protocol: str
+    probabilities: np.ndarray
+    """Calibrated, on the target rows that the members predicted."""
+    kind: Literal["womp-trained", "refined"] = "womp-trained"
+    """A refined model was changed afterwards, by target labels or for another metric."""
+    class_weights: np.ndarray | None = None
+    """The weights by which a metric multiplies the probabilities before the decision."""
+    cross_validated: np.ndarray | None = None
+    """If it learnt from labelled rows: their probabilities, from models that did not see them."""
+
+    def weighted(self, probabilities: np.ndarray) -> np.ndarray:
+        """Calibrated probabilities as this model outputs them."""
+        weights = self.class_weights
+        return probabilities if weights is None else normalised(probabilities * weights)
+
+    @functools.cached_property
+    def outputs(self) -> np.ndarray:
+        return self.weighted(self.probabilities)
+
+
+class Ensemble(NamedTuple):
+    """A worst-case set, and the models that were trained against it. The last is its best."""
+
+    worst_case: WorstCaseSet
+    candidates: Sequence[Candidate] = ()
+
+    def outputs(self) -> dict[str, np.ndarray]:
+        """The outputs of every member and candidate that did not diverge, by its name."""
+        members = {
+            each.name: each.reported_outputs for each in self.worst_case.members if each.finite
+        }
+        return members | {each.name: each.outputs for each in self.candidates}
+
+
+class EvaluationResult(NamedTuple):
+    """The fields of a summary, its warnings, and the tables by which a report compares models."""
+
+    evaluation: Evaluation
+    notices: list[Notice]
+    tables: dict[str, pa.Table]
+
+
+def choose(ensembles: Sequence[Ensemble], labelled: Labelled | None = None) -> tuple[Ensemble, str]:
+    """The ensemble and the name of the model with the highest floor, or else the least WOMP.
+
+    Each ensemble is represented by its last candidate. For models that were trained elsewhere,
+    each member competes. Where no floor beats guessing, families that pair the columns go first.
+    Columns that share their names compete even without overlap: a map is not right for that.
+    """
+    context = ensembles[0].worst_case.context
+
+    def rank(finalist: tuple[Ensemble, Member | Candidate]) -> tuple[float, bool, float]:
+        (worst, _), model = finalist
+        decisions = context.task.decide(model.outputs)
+        floor, womp = worst.floor(decisions), worst.womp(decisions)
+        if not (context.paired_by_name or context.assessed):
+            floor = _verdict(worst, decisions, labelled).floor(floor)
+        paired = any(each.family.needs_same_columns for each in worst.members)
+        beats_guessing = floor is not None and floor > context.target_priors.max()
+        return (
+            (floor or 0.0) if beats_guessing else 0.0,
+            paired,
+            -math.inf if womp is None else -womp,
+        )
+
+    finalists: list[tuple[Ensemble, Member | Candidate]] = [
+        (ensemble, model)
+        for ensemble in ensembles
+        for model in (ensemble.worst_case.members if context.assessed else ensemble.candidates[-1:])
+    ]
+    ensemble, model = max(finalists, key=rank) if len(finalists) > 1 else finalists[0]
+    return ensemble, model.name
+
+
+def evaluate(
+    ensembles: Sequence[Ensemble],
+    predictor: str,
+    outputs: np.ndarray,
+    oracle: Oracle,
+    labelled: Labelled | None = None,
+) -> EvaluationResult:
+    """Judge every model of a job, and say how far the predictor can be trusted.
+
+    Args:
+        ensembles: The job's worst-case sets with their candidates.
+        predictor: The name of the member or candidate that predicts.
+        outputs: The predictor's outputs for all of the target's rows, for the oracle's figures.
+        oracle: The target's own labels, which reach only the fields that start with `oracle_`.
+        labelled: The target rows that were learnt from, if any. They measure the accuracy.
+    """
+    winner = next(each for each in ensembles if predictor in each.outputs())
+    context, models, verdicts = winner.worst_case.context, dict[str, ModelRecord](), []
+    for ensemble in ensembles:
+        own = ensemble.outputs()
+        best = (
+            predictor
+            if ensemble is winner
+            else next((c.name for c in ensemble.candidates[::-1]), "")
+        )
+        judged = Verdict([], len(context.task.classes))
+        if best:
+            judged = _verdict(ensemble.worst_case, context.task.decide(own[best]), labelled)
+        models |= _model_records(ensemble, judged, oracle)
+        verdicts.append(judged)
+    final = next(v for each, v in zip(ensembles, verdicts, strict=True) if each is winner)
+
+    candidate = _as_candidate(winner, predictor)
+    worst, decisions = winner.worst_case, context.task.decide(candidate.outputs)
+    floor, estimate = models[predictor].accuracy_floor, models[predictor].accuracy_estimate
+    span = final.estimate_range(worst.estimate(decisions), worst.floor(decisions), context.rows)
+    if labelled:
+        estimate, span = _measured_accuracy(candidate, labelled, context)
+        floor = floor and min(floor, estimate)
+        figures = {"accuracy_estimate": estimate, "accuracy_floor": floor}
+        models[predictor] = models[predictor].model_copy(update=figures)
+
+    expected, true = _expected(candidate, estimate, labelled), oracle.scored(outputs)
+    confusion = _expected_confusion(expected, estimate, labelled)
+    evaluation = Evaluation(
+        classes=sorted(oracle.task.classes),
+        predictor=predictor,
+        accuracy_floor=floor,
+        accuracy_estimate=estimate,
+        estimate_range=span,
+        accuracy_interval=span if labelled else None,
+        trust=final.trust,
+        trust_reason="; ".join(check.finding for check in deciding(final.checks, final.trust)),
+        checks=final.checks,
+        metric=context.metric,
+        metric_estimate=_score(context.metric, confusion),
+        balanced_accuracy_estimate=_score("balanced-accuracy", confusion),
+        oracle_accuracy=oracle.accuracy(outputs, sampled=False),
+        oracle_interval=oracle.interval(outputs),
+        oracle_rows=oracle.rows,
+        oracle_ece=oracle.calibration_error(outputs, sampled=False),
+        oracle_metric=_score(context.metric, true and true.confusion()),
+        oracle_balanced_accuracy=_score("balanced-accuracy", true and true.confusion()),
+        by_class=_class_figures(expected, true, oracle),
+        families=[_family(e, each, models[each.name]) for e in ensembles for each in e.candidates],
+        models=list(models.values()),
+    )
+
+    advice = "To check, label 50 rows with raydal sample"
+    if labelled and not labelled.doubt:
+        advice = "Go by the accuracy interval"
+    found = [*oracle.notices(outputs), *(labelled.notices() if labelled else ())]
+    found += [notice for each in ensembles for notice in _member_notices(each.worst_case, advice)]
+    found += _check_notices(final, advice)
+    if candidate.kind != "refined":
+        found += _floor_notices(evaluation, context, advice)
+    everything = {name: x for each in ensembles for name, x in each.outputs().items()}
+    tables = {
+        "calibration": oracle.calibration_table(everything),
+        "disagreement": scores.disagreement_table(everything, context.task),
+    }
+    return EvaluationResult(evaluation, found, tables)
+
+
+def _verdict(worst: WorstCaseSet, decisions: np.ndarray, labelled: Labelled | None) -> Verdict:
+    return verdict(worst, decisions, [measured.premise_check(worst, labelled)] if labelled else [])
+
+
+def _as_candidate(ensemble: Ensemble, name: str) -> Candidate:
+    """The candidate of this name, or the member of this name in the form of one."""
+    members = (Candidate(m.name, m.family.name, "", m.outputs) for m in ensemble.worst_case.members)
+    return next(each for each in (*ensemble.candidates, *members) if each.name == name)
+
+
+def _model_records(ensemble: Ensemble, judged: Verdict, oracle: Oracle) -> dict[str, ModelRecord]:
+    """The records of the members, and then of the candidates, by their names."""
+    worst, task = ensemble.worst_case, ensemble.worst_case.context.task
+
+    def figures(outputs: np.ndarray) -> dict[str, Any]:
+        decisions = task.decide(outputs)
+        bound = worst.floor(decisions)
+        return {
+            "womp": worst.womp(decisions),
+            "accuracy_floor": judged.floor(bound),
+            "accuracy_estimate": judged.estimate(worst.estimate(decisions), bound),
+            "entropy": scores.entropy(outputs),
+            "infomax": scores.infomax(outputs),
+            "agreement": 1 - task.loss(decisions, task.decide(worst.vote)).mean(),
+            "oracle_accuracy": oracle.accuracy(outputs),
+            "oracle_ece": oracle.calibration_error(outputs),
+        }
+
+    def of_member(member: Member) -> ModelRecord:
+        known = {}
+        if member.finite:
+            known = figures(member.reported_outputs) | {"source_accuracy": 1 - member.source_error}
+            known |= {
+                name: getattr(member, name) for name in ("divergence", "score_divergence", "atc")
+            }
+        kept = member in worst.kept
+        return ModelRecord(
+            name=member.name, family=member.family.name, kind="member", kept=kept, **known
+        )
+
+    records = [of_member(each) for each in worst.members] + [
+        ModelRecord(
+            name=each.name, family=each.family, kind=each.kind, kept=True, **figures(each.outputs)
+        )
+        for each in ensemble.candidates
+    ]
+    return {record.name: record for record in records}
+
+
+def _family(ensemble: Ensemble, candidate: Candidate, model: ModelRecord) -> FamilyRecord:
+    worst = ensemble.worst_case
+    return FamilyRecord(
+        name=candidate.family,
+        protocol=candidate.protocol,
+        accuracy_floor=model.accuracy_floor,
+        accuracy_estimate=model.accuracy_estimate,
+        oracle_accuracy=model.oracle_accuracy,
+        worst_case_set=[each.name for each in worst.kept],
+        witnesses=[each.name for each in worst.witnesses],
+        no_floor=worst.no_floor.cause if worst.no_floor else None,
+    )
+
+
+def _measured_accuracy(
+    candidate: Candidate, labelled: Labelled, context: Context
+) -> tuple[float, tuple[float, float]]:
+    """The accuracy on the target rows that have no label, with its interval."""
+    assert candidate.cross_validated is not None
+    task, held_out = context.task, candidate.cross_validated[: labelled.counted]
+    decisions, others = task.decide(candidate.weighted(held_out)), task.decide(candidate.outputs)
+    return measured.prediction_powered(
+        right=1 - task.loss(decisions, labelled.truth[: labelled.counted]),
+        expected=1 - task.expected_loss(decisions, held_out),
+        others=1 - np.delete(task.expected_loss(others, candidate.probabilities), labelled.places),
+        rows=labelled.effective_rows,
+    )
+
+
+def _expected(
+    candidate: Candidate, accuracy: float | None, labelled: Labelled | None
+) -> Scored | None:
+    """What stands for the truth: the predictor's own belief, and any cross-validated labels."""
+    if accuracy is None:
+        return None
+    few = slice(_MOST_ROWS)
+    belief = Scored.by_belief(candidate.outputs[few], candidate.probabilities[few], accuracy)
+    if not labelled or candidate.cross_validated is None:
+        return belief
+    held_out = candidate.weighted(candidate.cross_validated[: labelled.counted])
+    return Scored.by_labels(held_out, labelled.truth[: labelled.counted]).with_prior(
+        belief, _PRIOR_ROWS
+    )
+
+
+def _expected_confusion(
+    expected: Scored | None, accuracy: float | None, labelled: Labelled | None
+) -> Confusion | None:
+    """Of three classes or more, those that no labelled row has are taken to be absent."""
+    if not expected or accuracy is None:
+        return None
+    confusion = expected.confusion()._replace(accuracy=accuracy)
+    if not labelled or len(confusion.priors) == 2:
+        return confusion
+    present = confusion.priors * (labelled.counted + _PRIOR_ROWS) >= 1
+    return confusion._replace(recall=np.where(present, confusion.recall, np.nan))
+
+
+def _score(metric: str, confusion: Confusion | None) -> float | None:
+    return METRICS[metric].score(confusion) if confusion else None
+
+
+def _class_figures(
+    expected: Scored | None, true: Scored | None, oracle: Oracle
+) -> list[ClassFigures]:
+    """In the sorted order of the classes."""
+    columns = expected.by_class() if expected else {}
+    columns |= (
+        {f"oracle_{name}": values for name, values in true.by_class().items()} if true else {}
+    )
+    return [
+        ClassFigures(
+            label=oracle.task.classes[n], **{k: values[n] for k, values in columns.items()}
+        )
+        for n in oracle.task.sorted_numbers
+    ]
+
+
+def _member_notices(worst: WorstCaseSet, advice: str) -> list[Notice]:
+    finite = [each for each in worst.members if each.finite]
+    diverged = [each.name for each in worst.members if not each.finite]
+    collapsed = [each.name for each in finite if "collapsed" in worst.faults[each]]
+    aligned = [each for each in worst.members if "misaligned" not in worst.faults[each]]
+    aligning = worst.independent or not worst.context.same_units
+    loose = aligning and any(each.score_divergence > ALIGNED_BELOW for each in aligned)
+    divergence = max((each.score_divergence for each in worst.kept), default=0)
+    extra = np.mean([each.extra_error for each in worst.kept] or 0)
+    return notices(
+        {
+            "diverged": diverged
+            and f"these models diverged, and are left out: {listed(diverged)}. Lower their lr",
+            "collapsed": collapsed
+            and f"these models {FAULTS['collapsed']}, and do not count: {listed(collapsed)}. "
+            f"{advice}",
+            "no-alignment": finite
+            and not aligned
+            and f"{worst.title}: no model makes the target look like the source. {advice}",
+            "loose-alignment": loose
+            and not worst.no_floor
+            and "most models still score the target's rows unlike the source's (by up to "
+            f"{divergence:.2f}, where 0 is alike and 0.69 wholly apart), so they may share a "
+            f"mistake. {advice}",
+            "unfamiliar-target": extra >= _EXTRA_ERROR_MATTERS_FROM
+            and "the target's rows are further from the source's than those are from each other, "
+            f"and the models err {100 * extra:.0f} points more on such source rows. The figures "
+            f"allow for that much, and may still be too high. {advice}",
+            "no-floor": finite
+            and worst.no_floor
+            and f"{worst.title}: there is no floor: {worst.no_floor.finding}. {advice}",
+        }
+    )
+
+
+def _check_notices(judged: Verdict, advice: str) -> list[Notice]:
+    overlap, labels = judged.failure("overlap"), judged.failure("labels")
+    categories, shares = judged.failure("categories"), judged.failure("class shares")
+    return notices(
+        {
+            "premise-refuted": labels and f"there is no floor: {labels}. {advice}",
+            "no-overlap": overlap and f"there is no floor: {overlap}. {advice}",
+            "unseen-categories": categories
+            and f"{categories}. If it is a new spelling, correct it, or else --drop the column",
+            "class-shares": shares and f"{shares}. {advice}",
+        }
+    )
+
+
+def _floor_notices(evaluation: Evaluation, context: Context, advice: str) -> list[Notice]:
+    """A warning if the floor is no better than guessing."""
+    floor, commonest = evaluation.accuracy_floor, context.target_priors.max()
+    if floor is None or floor > commonest:
+        return []
+    auc = min(evaluation.by_class, key=lambda each: each.share or 0).auc or 0
+    if 1 - commonest < RARE_BELOW and auc > _RANKS_FROM and not context.assessed:
+        message = (
+            f"one class is {commonest:.0%} of the rows, so accuracy says little. The model "
+            f"ranks the rarest with an AUC of about {auc:.2f}: try --metric balanced-accuracy"
+        )
+        return [Notice(code="unequal-classes", message=message)]
+    message = (
+        f"the floor is no better than always guessing the commonest class ({commonest:.2f}): "
+        f"the models err on the source, or disagree. {advice}"
+    )
+    return [Notice(code="floor-at-chance", message=message)]

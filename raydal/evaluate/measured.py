@@ -1,0 +1,98 @@
+"""What labelled target rows measure: the accuracy, and whether the floor's premise holds."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from raydal import stats
+from raydal.evaluate.labels import Labelled
+from raydal.evaluate.predictions import Member
+from raydal.evaluate.summary import Check
+from raydal.evaluate.worst_case import NoFloor, WorstCaseSet
+
+_LEVEL = (1 - stats.CONFIDENCE) / 2
+"""The probability of rejecting a right member. The floor's own limits get the other half."""
+_PLAUSIBLE_FROM = 0.1
+"""The p-value above which the labels bear a member's source error out."""
+_LEAST_VARIANCE_LEFT = 0.7
+"""What the confidence leaves unexplained is itself estimated, and few rows flatter it."""
+
+
+def prediction_powered(
+    right: np.ndarray, expected: np.ndarray, others: np.ndarray, rows: float
+) -> tuple[float, tuple[float, float]]:
+    """The accuracy on the unlabelled rows, and its interval (Angelopoulos et al. 2023, PPI++).
+
+    Args:
+        right: Which labelled rows were predicted correctly, by models that had not seen them.
+        expected: Those models' own probabilities of being right.
+        others: The final model's probabilities of being right on the unlabelled rows.
+        rows: The effective sample size of the labelled rows.
+    """
+    estimate, variance_left = float(right.mean()), 1.0
+    if len(others) and right.var() > 0 and expected.var() > 0:
+        covariance = ((right - right.mean()) * expected).mean()
+        slope = np.clip(covariance / expected.var(ddof=1), 0, 1)
+        estimate += float(slope * (others.mean() - expected.mean()))
+        variance_left = float((right - slope * expected).var() / right.var())
+    estimate, rows = min(1.0, max(0.0, estimate)), rows / max(variance_left, _LEAST_VARIANCE_LEFT)
+    return estimate, accuracy_interval(estimate, rows, len(others) or math.inf)
+
+
+def accuracy_interval(accuracy: float, rows: float, others: float) -> tuple[float, float]:
+    """The interval of the accuracy on so many `others`, given a cross-validated one on `rows`.
+
+    Half an error is forgiven, since the final model has more labels than any fold's. That makes
+    the lower limit Jeffreys'.
+    """
+    effective_rows = 1 / (1 / rows + 1 / others)
+    return stats.interval(min(1.0, accuracy + 0.5 / effective_rows), effective_rows)
+
+
+def _error(member: Member, labelled: Labelled) -> float:
+    """A member's error on the counted rows."""
+    places, truth = labelled.places[: labelled.counted], labelled.truth[: labelled.counted]
+    return float(member.task.loss(member.decisions[places], truth).mean())
+
+
+def without_rejected(worst: WorstCaseSet, labelled: Labelled) -> WorstCaseSet:
+    """The set of only those members whose limits on their errors the labels do not refute."""
+    if labelled.doubt or not worst.kept:
+        return worst
+    worst = replace(worst, measurements=2 * worst.measurements)
+
+    def may_hold(member: Member) -> bool:
+        best = stats.upper_limit(1 - _error(member, labelled), labelled.effective_rows, _LEVEL)
+        return 1 - best <= worst.error_limits[member]
+
+    if not (kept := list(filter(may_hold, worst.kept))):
+        finding = "every model errs more often on the labelled rows than its source error allows"
+        return worst.invalidated(NoFloor("refuted", finding))
+    rejected = [each for each in worst.kept if each not in kept]
+    return replace(
+        worst, kept=kept, rejected=rejected, witnesses=[*filter(may_hold, worst.witnesses)]
+    )
+
+
+def premise_check(worst: WorstCaseSet, labelled: Labelled) -> Check:
+    """Whether some member errs no more on the labelled rows than on the source."""
+    if labelled.doubt:
+        finding = "labelled rows that are no random sample cannot test the models"
+        return Check(name="labels", passed=None, finding=finding)
+    errors, rows = {m: _error(m, labelled) for m in worst.voters}, round(labelled.effective_rows)
+    p_values = {
+        member: stats.excess_p_value(
+            round(error * rows), rows, member.source_error, member.source_rows
+        )
+        for member, error in errors.items()
+    }
+    shown = max(p_values, key=p_values.__getitem__)
+    passed = True if p_values[shown] > _PLAUSIBLE_FROM else None
+    if p_values[shown] < _LEVEL:
+        shown, passed = min(errors, key=errors.__getitem__), False
+    finding = (
+        f"{'even the best' if passed is False else 'a'} model errs on {errors[shown]:.0%} of the "
+        f"labelled rows, and on {shown.source_error:.0%} of the source's"
+    )
+    return Check(name="labels", passed=passed, finding=finding)

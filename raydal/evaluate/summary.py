@@ -1,0 +1,145 @@
+"""The fields of `summary.json` that `adapt` and `assess` share."""
+
+from typing import Literal
+
+import pydantic
+
+from raydal.records import Figure, Label, Record
+
+CALIBRATION_BINS = 10
+"""The number of each model's rows in `calibration.parquet`."""
+Trust = Literal["supported", "doubtful", "unknown"]
+Sampled = Literal["drawn", "assumed", "not-random"]
+Fault = Literal["uninformative", "collapsed", "misaligned"]
+NoFloorCause = Literal[
+    Fault, "few-members", "one-method", "poor-map", "unrelated-columns", "refuted"
+]
+
+
+class FamilyRecord(Record):
+    """A family's result. Its figures are those of its WOMP-trained model."""
+
+    name: str
+    protocol: str
+    """What its members see of the rows."""
+    accuracy_floor: Figure
+    accuracy_estimate: Figure
+    oracle_accuracy: Figure
+    worst_case_set: list[str]
+    """The kept members, which `womp` is the worst case over."""
+    witnesses: list[str]
+    """Valid members outside that set. The floor is the worst case over both."""
+    no_floor: NoFloorCause | None = None
+    """Why the members' agreement gives no floor: most are `uninformative`, `collapsed` or
+    `misaligned`; `few-members`; `one-method`; `poor-map`; `unrelated-columns`; or target labels
+    have `refuted` them all."""
+
+
+class ModelRecord(Record):
+    """The figures of one member, or of a model that was made from the members."""
+
+    # A stored run keeps every score that it has, also one that is no longer computed.
+    model_config = pydantic.ConfigDict(extra="allow")
+
+    name: str
+    family: str
+    kind: Literal["member", "womp-trained", "refined"]
+    """`refined` is the predictor after target labels or the metric. A WOMP-trained model reads only
+    the target, so it has no figure that needs the source."""
+    kept: bool
+    """Whether a member is in the worst-case set."""
+    divergence: Figure = None
+    """log 2 minus the test loss of a fresh discriminator between the domains' latents. About 0 if
+    they are alike, at most 0.69, and sometimes negative."""
+    score_divergence: Figure = None
+    """The divergence between their class scores: the part of the misalignment that reaches the
+    labels. For a classical member, small trees give both figures from its scores."""
+    source_accuracy: Figure = None
+    """The accuracy on held-out source rows. A matched family's members share the figure of all
+    their folds, under the target's class priors if those were estimated."""
+    womp: Figure = None
+    """The worst case over the kept members of source error plus disagreement, with no sampling
+    term."""
+    accuracy_floor: Figure = None
+    accuracy_estimate: Figure = None
+    entropy: Figure = None
+    """The mean entropy of the probabilities on the target, in nats."""
+    infomax: Figure = None
+    """The entropy of the mean probabilities, less the mean entropy."""
+    agreement: Figure = None
+    """The share of rows on which it agrees with the kept members' vote (EnsV)."""
+    atc: Figure = None
+    """The share of the target above the confidence that reproduces the source error: an estimate of
+    accuracy."""
+    oracle_accuracy: Figure = None
+    """The accuracy on the labelled target rows that the members saw. A label that the source lacks
+    counts as an error."""
+    oracle_ece: Figure = None
+    """The expected calibration error on those rows, in ten equal bins."""
+
+
+class Check(Record):
+    """A test that could refute the floor's premise."""
+
+    name: Literal["overlap", "uniqueness", "categories", "class shares", "diversity", "labels"]
+    passed: bool | None
+    """Null if it could not be run."""
+    finding: str
+
+
+class ClassFigures(Record):
+    """One class against the rest. All but the `oracle_` figures are estimates."""
+
+    label: Label
+    share: Figure = None
+    recall: Figure = None
+    precision: Figure = None
+    auc: Figure = None
+    oracle_share: Figure = None
+    oracle_recall: Figure = None
+    oracle_precision: Figure = None
+    oracle_auc: Figure = None
+
+
+class Evaluation(Record):
+    """Which model predicts, and how far it can be trusted."""
+
+    classes: list[Label]
+    predictor: str
+    """The model that made the predictions."""
+    accuracy_floor: Figure
+    """The least share of the target that is labelled rightly, if a member of the worst-case set
+    errs no more there than on the source."""
+    accuracy_estimate: Figure
+    """A guess from the members' confidence, or a measurement by target labels."""
+    estimate_range: tuple[float, float] | None = None
+    """How far off the estimate may be. Without target labels it is no confidence interval; with
+    them it repeats `accuracy_interval`."""
+    accuracy_interval: tuple[float, float] | None = None
+    """The interval at confidence 0.95 that target labels give for the other rows. It needs no
+    premise."""
+    trust: Trust
+    """`supported` if all `checks` passed, `doubtful` if one failed, and else `unknown`."""
+    trust_reason: str
+    """The findings that decide the `trust`."""
+    checks: list[Check]
+    metric: str = "accuracy"
+    """What the labels were chosen for."""
+    metric_estimate: Figure = None
+    """The estimate of that metric."""
+    balanced_accuracy_estimate: Figure = None
+    """The estimate of the classes' mean recall."""
+    oracle_accuracy: Figure
+    """The accuracy by the target's own labels, on the rows that were not learnt from."""
+    oracle_interval: tuple[float, float] | None
+    """Its interval at confidence 0.95, where only some of the target's rows have labels, if those
+    are a random part."""
+    oracle_rows: int
+    """The number of target rows that have a label of their own."""
+    oracle_ece: Figure
+    oracle_metric: Figure = None
+    oracle_balanced_accuracy: Figure = None
+    by_class: list[ClassFigures] = []
+    families: list[FamilyRecord] = []
+    """Empty for `assess`, which trains nothing."""
+    models: list[ModelRecord]

@@ -1,0 +1,235 @@
+"""The two domains as families get them, with no target labels, and the views of their rows."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from raydal import stats
+from raydal.data.matching import Match
+from raydal.evaluate.predictions import Context
+from raydal.families.settings import AdaptSettings
+from raydal.features.coding_choice import Coded
+from raydal.features.images import Framing
+from raydal.features.scaling import FeatureOrigins, Scaling, each_by_itself
+from raydal.model import Model
+from raydal.shift.domains import Remoteness
+from raydal.shift.evidence import Diagnosis
+from raydal.shift.rules import Shift
+from raydal.tasks import Classification
+
+_MOST_HELD_OUT = 10_000
+
+
+class DomainSample(NamedTuple):
+    """A sample of one domain's coded rows in random order, with the fold of each."""
+
+    x: np.ndarray
+    folds: np.ndarray
+    row_limit: int | None = None
+    """The most rows to train on."""
+    groups: np.ndarray | None = None
+    """The number of each row's group, if rows belong together."""
+    holdout: int = 0
+    """The number of trailing rows that are held out from all fitting. They estimate the
+    disagreement on the rows that were not sampled."""
+
+    @property
+    def usable(self) -> slice:
+        """The rows before the `holdout`."""
+        return slice(len(self.x) - self.holdout)
+
+    def train(self, fold: int = 0) -> np.ndarray:
+        """The numbers of the rows to train on while a `fold` is held out."""
+        return np.flatnonzero(self.folds[self.usable] != fold)[: self.row_limit]
+
+    def held_out(self, fold: int = 0) -> np.ndarray:
+        return np.flatnonzero(self.folds[self.usable] == fold)[:_MOST_HELD_OUT]
+
+
+class View(NamedTuple):
+    """What a family's members see of the two domains, row for row."""
+
+    source: np.ndarray
+    target: np.ndarray
+    protocol: str
+    """What was done to the rows, in words."""
+    step: Model | None = None
+    """What was done to the target's rows. A run stores it, to do the same to new rows."""
+    rescales: bool = False
+    """Whether the target gets units of its own."""
+    skips_moved: bool = False
+    """Whether the columns in which the domains do not overlap are left out."""
+
+    def noted(self, remark: str) -> "View":
+        """This view with a `remark` on the training in its protocol."""
+        return self._replace(protocol=f"{self.protocol}, {remark}")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A labelled source and an unlabelled target, as arrays in one format."""
+
+    task: Classification
+    source: DomainSample
+    labels: np.ndarray
+    target: DomainSample
+    match: Match
+    """How the target's columns were paired with the source's. Pixels go by their places."""
+    settings: AdaptSettings
+    coded: Coded | None = None
+    """The same rows before their numeric coding, unless they are images."""
+    unrelated_columns: str | None = None
+    """Why the columns seem not to correspond, which some families take for granted."""
+    diagnosis: Diagnosis | None = None
+    """How the target differs, once that is known. Only tables with the same columns have one."""
+    _views: dict[Hashable, View] = field(default_factory=dict, init=False)
+
+    @property
+    def images(self) -> bool:
+        return self.source.x.ndim == 4
+
+    @property
+    def comparable(self) -> bool:
+        """Whether these are tables with the same columns."""
+        return bool(self.match) and not self.images
+
+    @property
+    def shift(self) -> Shift | None:
+        return self.diagnosis.shift if self.diagnosis else None
+
+    @property
+    def usable_target(self) -> np.ndarray:
+        """The target rows that fitting may see."""
+        return self.target.x[self.target.usable]
+
+    @functools.cached_property
+    def origins(self) -> FeatureOrigins:
+        """The columns behind the features of the source's table."""
+        assert self.coded
+        return FeatureOrigins.of(self.coded.codings[0])
+
+    @functools.cached_property
+    def same_units(self) -> bool:
+        """Whether these are tables, and the target's rows are to be taken as they are."""
+        if not self.diagnosis:
+            return self.comparable and Remoteness.of(self.source.x, self.usable_target).among_source
+        if self.diagnosis.shift.kind == "unexplained":
+            return self.diagnosis.evidence.among_source
+        return not self.diagnosis.shift.rescaled
+
+    @functools.cached_property
+    def context(self) -> Context:
+        """What `evaluate` must know of this problem."""
+        rows, source_groups = len(self.target.x), self.source.groups
+        independent: float = rows
+        if self.target.groups is not None:
+            independent = stats.effective_rows(self.target.groups)
+        elif source_groups is not None:
+            # The target's rows are taken to go together as the source's do.
+            independent = rows * stats.effective_rows(source_groups) / len(source_groups)
+        return Context(
+            task=self.task,
+            truth=self.labels,
+            target_rows=rows,
+            independent_target_rows=max(1, round(independent)),
+            groups=source_groups,
+            holdout_rows=self.target.holdout,
+            diagnosis=self.diagnosis,
+            same_units=self.same_units,
+            unrelated_columns=self.unrelated_columns,
+            paired_by_name=self.match == "name",
+            metric=self.settings.metric,
+        )
+
+    def through(self, steps: Sequence[Model], protocol: str) -> View:
+        """The view of the source and the target through a step for each."""
+        return View(steps[0](self.source.x), steps[1](self.target.x), protocol, steps[1])
+
+    def _shared(self, key: Hashable, make: Callable[[], View]) -> View:
+        """A view is as large as the data, so families that ask for the same one share it."""
+        if key not in self._views:
+            self._views[key] = make()
+        return self._views[key]
+
+    def as_given(self) -> View:
+        return View(self.source.x, self.target.x, "pixels" if self.images else "the rows as given")
+
+    def reframed(self) -> View:
+        """Images, with the target's zoomed and shifted to the source's framing."""
+
+        def make() -> View:
+            source, target = self.source, self.target
+            framing = Framing.fit(target.x[target.train()], like=source.x[source.train()])
+            across, down = 1 / framing.frame.diagonal()
+            zoom = f"zoomed by {across:.2f} × {down:.2f} to the source's framing"
+            return View(source.x, framing(target.x), f"pixels, the target's {zoom}", framing)
+
+        return self._shared("reframed", make)
+
+    def in_source_units(self) -> View:
+        """A table with every feature standardised as in the source."""
+
+        def make() -> View:
+            return self.through([Scaling.fit(self.source.x)] * 2, "the source's standard units")
+
+        return self._shared("source units", make)
+
+    def in_own_units(self, *, ranks: bool = False) -> View:
+        """A table with every feature, or its rank, standardised in each domain by itself."""
+
+        def make() -> View:
+            weights = self.context.class_weights[self.labels]
+            steps = each_by_itself(self.source.x, weights, self.usable_target, ranks=ranks)
+            protocol = f"each domain's own {'ranks' if ranks else 'standard units'}"
+            return self.through(steps, protocol)._replace(rescales=True)
+
+        return self._shared(("own units", ranks), make)
+
+    def usual(self, *, ranks: bool) -> View:
+        """Reframed images, or a table in its own units unless that would misplace the target."""
+        if self.images:
+            return self.reframed()
+        return self.in_source_units() if self.same_units else self.in_own_units(ranks=ranks)
+
+    def corrected(self, *, without_moved: bool = False) -> View:
+        """A table with the corrections of the diagnosis, and if asked without any moved column."""
+        shift = self.shift or Shift("none")
+        return self.scaled(shift.rescaled, shift.moved if without_moved else shift.left_out)
+
+    def scaled(self, rescaled: tuple[int, ...] = (), left_out: tuple[int, ...] = ()) -> View:
+        """A table in the source's units, but for columns that are `rescaled` or `left_out`.
+
+        Its categories and missing values are scaled to suit a linear model.
+        """
+
+        def make() -> View:
+            steps, protocol = [self.origins.scaling(self.source.x)] * 2, "the source's units"
+            if rescaled:
+                which, weights = self.origins.features([*rescaled]), self.context.class_weights
+                own = self.origins.each_by_itself(
+                    self.source.x, weights[self.labels], self.usable_target
+                )
+                steps = [
+                    replace(
+                        plain,
+                        mean=np.where(which, its.mean, plain.mean),
+                        deviation=np.where(which, its.deviation, plain.deviation),
+                    )
+                    for plain, its in zip(steps, own, strict=True)
+                ]
+                where = "" if which.all() else f" in {_counted(rescaled)}"
+                protocol = f"each domain's own units{where}"
+            if left_out:
+                steps = [each.ignoring(self.origins.features([*left_out])) for each in steps]
+                protocol += f", without {_counted(left_out)}"
+            view = self.through(steps, protocol)
+            return view._replace(rescales=bool(rescaled), skips_moved=bool(left_out))
+
+        return self._shared((rescaled, left_out), make)
+
+
+def _counted(columns: Sequence[int]) -> str:
+    return "1 column" if len(columns) == 1 else f"{len(columns):,} columns"

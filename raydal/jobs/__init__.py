@@ -1,1 +1,0 @@
-"""The drivers: each cuts a job into units, hands them out, and aggregates what comes back."""

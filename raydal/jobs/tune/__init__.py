@@ -1,1 +1,0 @@
-"""The `tune` job: a sweep whose trials are runs of another job."""

@@ -1,0 +1,148 @@
+"""Predict new rows with a finished run, in this process."""
+
+import dataclasses
+import math
+import weakref
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from raydal.data.readers import batches, check_options, require_roles
+from raydal.data.roles import Request
+from raydal.data.rows import Rows
+from raydal.errors import InputError, listed
+from raydal.models.drift import Monitor
+from raydal.models.predictor import Predictor
+from raydal.records import Notice, notices
+from raydal.runs.folder import Run
+from raydal.runs.predictor import Embedder, Reading
+
+if TYPE_CHECKING:
+    from raydal.nn.networks import MakeEncoder
+
+_VALUES_A_BATCH = 1 << 22
+_MOST_ROWS_A_BATCH = 1 << 16
+_NAMED = 3
+_DEVICES = ("auto", "cpu", "cuda")
+
+_built = weakref.WeakKeyDictionary[Run, dict[str, Predictor]]()
+"""Each open run's predictor on each device, which takes far longer to build than a row does."""
+
+
+def predictor_of(run: Run, encoder: "MakeEncoder | None" = None, device: str = "cpu") -> Predictor:
+    """A run's predictor, which is built once for each device unless it has a user's encoder."""
+    assert run.predictor
+    built = {} if encoder else _built.setdefault(run, {})
+    if device not in built:
+        built[device] = Predictor(run.predictor, run.weights["models"], encoder, device)
+    return built[device].in_format(None)
+
+
+def like_the_run(reading: Reading, request: Request, batch: int) -> Request:
+    """The request that reads new rows in batches, as a run's `reading` read its own."""
+    width = reading.coding.width if reading.coding else None
+    return dataclasses.replace(
+        request.for_files(), like=reading.layout, width=width, windows=reading.windows, batch=batch
+    )
+
+
+def _embedding(embedder: Embedder, name: str | None, device: str) -> Callable[[Rows], Rows]:
+    import torch
+
+    from raydal.cluster.execution import Hardware
+    from raydal.cluster.local import InProcess
+    from raydal.cluster.runner import Runner
+    from raydal.models.embedding import ImageFeatures
+    from raydal.models.sentences import SentenceFeatures
+    from raydal.nn.devices import chosen_device
+
+    features = (ImageFeatures if embedder.reads == "images" else SentenceFeatures).of_run(
+        embedder, name
+    )
+    threads, device = torch.get_num_threads(), chosen_device(device)
+    runner = Runner(InProcess(device, threads), Hardware(1, device), threads)
+    return partial(features, runner=runner)
+
+
+class PredictJob:
+    """Predicts batches of new rows, and counts how far they differ from the run's target."""
+
+    def __init__(
+        self, run: Run, encoder: "MakeEncoder | None", device: str, features: str | None
+    ) -> None:
+        if device not in _DEVICES:
+            raise InputError(f"device cannot be {device!r}: choose from {listed(_DEVICES)}")
+        if device == "cuda":
+            from raydal.nn.devices import chosen_device
+
+            chosen_device(device)
+        self._predictor = predictor = predictor_of(run, encoder, device)
+        embedder = predictor.record.reading.embedder
+        if features and not embedder:
+            raise InputError("the run used no pretrained model: leave out --features")
+        self._embedded = (
+            _embedding(embedder, features, device) if embedder else lambda domain: domain
+        )
+        self._notes: dict[str, None] = {}
+        self._monitor = Monitor(predictor.profile) if predictor.profile else None
+        self._first_unfamiliar: list[object] = []
+        self.rows = 0
+
+    def tables(
+        self, data: object, request: Request, folder: Path, with_features: bool
+    ) -> Iterator[pa.Table]:
+        """The predictions for each batch of the rows that `data` names or holds."""
+        record = self._predictor.record
+        reading = record.reading
+        size = min(max(1, _VALUES_A_BATCH // math.prod(record.shape)), _MOST_ROWS_A_BATCH)
+        request = dataclasses.replace(like_the_run(reading, request, size), id=request.id)
+        for domain in batches(data, "the data", request, folder):
+            check_options(request, [domain], [data])
+            require_roles(request, labelled=domain, identified=domain)
+            domain = self._predictor.read(self._embedded(domain))
+            self._notes |= dict.fromkeys(domain.notes)
+            ids = np.arange(len(domain)) + self.rows if domain.ids is None else domain.ids
+            self.rows += len(domain)
+            table = self._predictor.task.table(self._predictor.probabilities(domain.x), ids)
+            if with_features:
+                z = np.ascontiguousarray(self._predictor.features(domain.x).T)
+                names = [*table.column_names, *(f"z_{number}" for number in range(len(z)))]
+                table = pa.table([*table.columns, *z], names)
+            if self._monitor:
+                unfamiliar = self._monitor.add(self._predictor.signals(domain.x))
+                more = _NAMED - len(self._first_unfamiliar)
+                self._first_unfamiliar += table["id"].filter(unfamiliar)[:more].to_pylist()
+                table = table.append_column("unfamiliar", [unfamiliar])
+            yield table
+
+    @property
+    def drifted(self) -> bool | None:
+        return self._monitor.drifted if self._monitor else None
+
+    @property
+    def unfamiliar(self) -> int | None:
+        return self._monitor.unfamiliar if self._monitor else None
+
+    def notices(self) -> list[Notice]:
+        found = [Notice(code="data", message=note) for note in self._notes]
+        if not (monitor := self._monitor):
+            return found
+        coding = self._predictor.record.reading.coding
+        inputs = coding.inputs if coding and monitor.drifted else ()
+        names = [each.name for each in inputs for _ in each.features]
+        moved = list(dict.fromkeys(names[n] for n in monitor.moved if n < len(names)))
+        where, some = f", in {listed(moved)}" if moved else "", listed(self._first_unfamiliar)
+        return found + notices(
+            {
+                "drift": monitor.drifted
+                and f"these rows have drifted from the run's target{where}. Its floor, estimate "
+                "and interval do not apply to them: run adapt with them as the target",
+                "unfamiliar-rows": monitor.unfamiliar_beyond_chance
+                and f"{monitor.unfamiliar:,} of {self.rows:,} rows are unlike the target's, such "
+                f'as {some}: the column "unfamiliar" says which',
+            }
+        )

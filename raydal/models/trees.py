@@ -1,0 +1,282 @@
+"""Boosted trees and forests: grown by LightGBM and scikit-learn, and applied by NumPy alone."""
+
+import functools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+
+from raydal import machine
+from raydal.arrays import RowFunction, as_text, from_text
+from raydal.features.scaling import varying_features
+from raydal.models.classifier import Classifier
+
+if TYPE_CHECKING:
+    import lightgbm
+
+MOST_CLASSES = 30
+"""Trees cost in proportion to the classes. Past this many, a network takes their place."""
+_ROUNDS, _FEWEST_ROUNDS = 100, 25
+"""LightGBM's default for two classes, and fewer for more, which each need a tree a round."""
+_TOTAL_RATE = 8
+"""The learning rate times the rounds: a little under the usual 10, since the target differs."""
+_FEWEST_LEAVES, _LEAF_ROWS, _BINS = 4, 20, 63
+"""Leaves grow with the root of the rows. The others are LightGBM's default and its speed advice."""
+_FEATURES_A_TREE, _ROWS_A_TREE = 100, 30_000
+"""Each boosted tree sees a sample of a larger table, which bounds its time."""
+_TREES_IN_A_FOREST, _MOST_LEAVES = 30, 1500
+"""Five folds make the usual 150 trees, and the limit on leaves bounds the size of a run."""
+_ROWS_A_CHUNK, _PATHS_IN_CACHE = 512, 1 << 16
+"""A few trees take a few rows at a time, so that both stay in the cache."""
+_STEPS_A_CHECK = 4
+
+
+class _Nodes(NamedTuple):
+    """Some decision trees as one table of nodes."""
+
+    roots: np.ndarray
+    features: np.ndarray
+    """The feature on which each node splits, or −1 for a leaf."""
+    thresholds: np.ndarray
+    """A greater value goes to the second child."""
+    children: np.ndarray
+    """(nodes, 2)."""
+
+
+class _Traversal:
+    """Several tables of nodes joined, so that rows pass through all of their trees at once."""
+
+    def __init__(self, tables: Sequence[_Nodes]) -> None:
+        self._starts = np.cumsum([0, *(len(each.features) for each in tables[:-1])])
+        self._edges = np.cumsum([len(each.roots) for each in tables[:-1]], dtype=int)
+        placed = list(zip(tables, self._starts, strict=True))
+        self._roots = np.hstack([each.roots + start for each, start in placed])
+        self._features = np.hstack([each.features for each in tables]).astype(np.intp)
+        self._thresholds = np.hstack([each.thresholds for each in tables])
+        children = np.vstack([each.children + start for each, start in placed])
+        # A path that has ended may take further steps, which leave it where it is.
+        leaves = np.flatnonzero(self._features < 0)
+        children[leaves] = leaves[:, None]
+        self._children = children.ravel()
+
+    def leaves(self, x: np.ndarray) -> Iterator[list[np.ndarray]]:
+        """For each chunk of the rows and each table, the (trees, rows) nodes where paths end."""
+        for first in range(0, len(x), _ROWS_A_CHUNK):
+            rows = x[first : first + _ROWS_A_CHUNK]
+            size = _PATHS_IN_CACHE // len(rows)
+            tiles = (self._roots[at : at + size] for at in range(0, len(self._roots), size))
+            ends = np.split(np.vstack([self._ends(rows, roots) for roots in tiles]), self._edges)
+            yield [each - start for each, start in zip(ends, self._starts, strict=True)]
+
+    def _ends(self, x: np.ndarray, roots: np.ndarray) -> np.ndarray:
+        values, ends = x.ravel(), roots.repeat(len(x))
+        at, moving = ends, np.arange(len(ends))
+        rows = np.tile(np.arange(0, x.size, x.shape[1]), len(roots))
+        while len(moving):
+            for _ in range(_STEPS_A_CHECK):
+                second = values.take(rows + self._features.take(at)) > self._thresholds.take(at)
+                at = self._children.take(at + at + second)
+            ends[moving] = at
+            (inner,) = (self._features.take(at) >= 0).nonzero()
+            moving, at, rows = moving.take(inner), at.take(inner), rows.take(inner)
+        return ends.reshape(-1, len(x))
+
+
+@dataclass(frozen=True, eq=False)
+class _Trees(Classifier):
+    """A classifier whose logits follow from the leaves that a row reaches."""
+
+    def _nodes(self) -> _Nodes:
+        raise NotImplementedError
+
+    def _logits_at(self, leaves: np.ndarray) -> np.ndarray:
+        """(rows, classes), from the (trees, rows) leaves."""
+        raise NotImplementedError
+
+    @classmethod
+    def together(cls, models: Sequence[Self]) -> RowFunction:
+        traversal = _Traversal([model._nodes() for model in models])
+
+        def logits(model: Self, leaves: np.ndarray) -> np.ndarray:
+            return model._logits_at(leaves).astype(np.float32) + model.log_class_weights
+
+        return lambda x: np.hstack([[*map(logits, models, each)] for each in traversal.leaves(x)])
+
+    @functools.cached_property
+    def _alone(self) -> RowFunction:
+        return self.together([self])
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return np.asarray(self._alone(x)[0])
+
+
+def train_booster(
+    x: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    classes: int,
+    rounds: int,
+    **parameters: object,
+) -> "lightgbm.Booster":
+    """Train LightGBM with its own `parameters`. The result does not depend on the threads."""
+    import lightgbm  # slow to import
+
+    objective: dict[str, object] = {"objective": "binary"}
+    if classes > 2:
+        objective = {"objective": "multiclass", "num_class": classes}
+    fixed = {"deterministic": True, "force_col_wise": True, "verbosity": -1}
+    data = lightgbm.Dataset(x, labels, weight=weights / weights.mean())
+    return lightgbm.train(
+        {**objective, **fixed, "num_threads": machine.threads(), **parameters}, data, rounds
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Boosted(_Trees):
+    """Gradient-boosted trees, with numerical splits alone and no missing values."""
+
+    tag = "boosted"
+
+    features: np.ndarray
+    """The numbers of the features that the `model` reads."""
+    model: np.ndarray
+    """The bytes of LightGBM's text format."""
+
+    @classmethod
+    def fit(
+        cls, x: np.ndarray, labels: np.ndarray, weights: np.ndarray, classes: int, seed: int
+    ) -> Self:
+        features = varying_features(x)
+        width, rows = len(features), min(len(x), _ROWS_A_TREE)
+        rounds = max(_FEWEST_ROUNDS, _ROUNDS * 2 // classes)
+        booster = train_booster(
+            x[:, features],
+            labels,
+            weights,
+            classes,
+            rounds,
+            learning_rate=_TOTAL_RATE / rounds,
+            num_leaves=max(_FEWEST_LEAVES, math.isqrt(rows) // 4),
+            bagging_fraction=rows / len(x),
+            bagging_freq=int(rows < len(x)),
+            min_data_in_leaf=min(_LEAF_ROWS, max(2, len(x) // (4 * classes))),
+            feature_fraction=min(1, _FEATURES_A_TREE / width),
+            feature_fraction_bynode=0.5 if width > 2 else 1,
+            lambda_l2=1,
+            max_bin=_BINS,
+            seed=seed % 2**31,
+        )
+        # Each feature's least and greatest value are some row's own, and no tree needs them.
+        ranges = "feature_infos=" + " ".join(["none"] * width)
+        text = re.sub(r"(?m)^feature_infos=.*$", ranges, booster.model_to_string())
+        return cls(features, from_text(text))
+
+    def _field(self, name: str, kind: type = int) -> np.ndarray:
+        """One line of the text format, joined over all trees."""
+        return np.array(" ".join(re.findall(f"\n{name}=(.*)", as_text(self.model))).split(), kind)
+
+    def _nodes(self) -> _Nodes:
+        # All splits come first, and then all leaves. A child that is leaf n is written −n − 1.
+        sizes = self._field("num_leaves")
+        splits, leaves = (np.cumsum(counts) - counts for counts in (sizes - 1, sizes))
+        leaves += (sizes - 1).sum()
+        written = np.column_stack([self._field("left_child"), self._field("right_child")])
+        own_splits, own_leaves = (first.repeat(sizes - 1)[:, None] for first in (splits, leaves))
+        children = np.where(written < 0, own_leaves + ~written, own_splits + written)
+        # Rounded down, a threshold parts float32 values as it did.
+        exact = self._field("threshold", float)
+        near = exact.astype(np.float32)
+        thresholds = np.where(near > exact, np.nextafter(near, -np.inf), near)
+        split_features = self.features[self._field("split_feature")]
+        return _Nodes(
+            roots=np.where(sizes > 1, splits, leaves),
+            features=np.append(split_features, np.full(sizes.sum(), -1)),
+            thresholds=np.pad(thresholds, (0, sizes.sum())),
+            children=np.pad(children, ((0, sizes.sum()), (0, 0))),
+        )
+
+    @functools.cached_property
+    def _leaf_values(self) -> tuple[np.ndarray, int]:
+        """The value of each node that is a leaf, and how many scores the trees add to in turn."""
+        splits = (self._field("num_leaves") - 1).sum()
+        values = np.pad(self._field("leaf_value", float), (splits, 0))
+        return values, self._field("num_tree_per_iteration")[0]
+
+    def _logits_at(self, leaves: np.ndarray) -> np.ndarray:
+        values, outputs = self._leaf_values
+        scores: np.ndarray = values.take(leaves).reshape(-1, outputs, leaves.shape[1]).sum(0).T
+        return scores * [-0.5, 0.5] if outputs == 1 else scores
+
+
+@dataclass(frozen=True, eq=False)
+class Forest(_Trees):
+    """Extremely randomised trees (Geurts et al. 2006), as a table of nodes."""
+
+    tag = "forest"
+
+    roots: np.ndarray
+    features: np.ndarray
+    thresholds: np.ndarray
+    children: np.ndarray
+    """(nodes, 2). A leaf has its row of the `probabilities` there."""
+    probabilities: np.ndarray
+    """(leaves, classes)."""
+
+    @classmethod
+    def fit(
+        cls,
+        x: np.ndarray,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        classes: int,
+        seed: int,
+        count: int = _TREES_IN_A_FOREST,
+        split_among: float | str = "sqrt",
+    ) -> Self:
+        """Grow `count` trees, whose splits are chosen among that share of the features."""
+        from sklearn.ensemble import ExtraTreesClassifier  # slow to import
+
+        features = varying_features(x)
+        forest = ExtraTreesClassifier(
+            count,
+            max_features=split_among,
+            min_samples_leaf=max(1, len(x) // _MOST_LEAVES),
+            n_jobs=machine.threads(),
+            random_state=seed % 2**31,
+        )
+        forest.fit(np.asfortranarray(x[:, features]), labels, weights)
+        trees = [each.tree_ for each in forest.estimators_]
+        roots = np.cumsum([0, *(tree.node_count for tree in trees)])[:-1]
+        children = np.vstack(
+            [
+                np.c_[tree.children_left, tree.children_right] + root
+                for tree, root in zip(trees, roots, strict=True)
+            ]
+        )
+        split = np.hstack([tree.feature for tree in trees])
+        leaves = split < 0
+        children[leaves] = np.arange(leaves.sum())[:, None]
+        probabilities = np.zeros((leaves.sum(), classes), np.float16)
+        probabilities[:, forest.classes_] = np.vstack([tree.value[:, 0] for tree in trees])[leaves]
+        return cls(
+            roots=roots.astype(np.int32),
+            features=np.where(leaves, -1, features[split.clip(0)]).astype(np.int32),
+            thresholds=np.hstack([tree.threshold for tree in trees]).astype(np.float32),
+            children=children.astype(np.int32),
+            probabilities=probabilities,
+        )
+
+    def _nodes(self) -> _Nodes:
+        return _Nodes(self.roots, self.features, self.thresholds, self.children)
+
+    @functools.cached_property
+    def _votes(self) -> np.ndarray:
+        return self.probabilities.astype(np.float32)
+
+    def _logits_at(self, leaves: np.ndarray) -> np.ndarray:
+        total = self._votes.take(self.children[leaves, 0], 0).sum(0)
+        # A class for which no tree votes is rare, and not impossible.
+        return np.asarray(np.log((total + 1 / (4 * total.shape[1])) / len(leaves)))

@@ -1,1 +1,0 @@
-"""A run's saved predictor. Only `networks` and `storing` import PyTorch."""

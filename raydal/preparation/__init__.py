@@ -1,1 +1,0 @@
-"""From checked domains to the tensors that a job's methods take: samples, folds and splits."""

@@ -1,0 +1,304 @@
+"""An evaluation in words and tables, for `adapt` and `assess`."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raydal.adaptation.summary import AdaptSummary
+from raydal.assessment.summary import Comparison
+from raydal.errors import listed
+from raydal.evaluate.summary import ClassFigures, Sampled
+from raydal.evaluate.trust import deciding
+from raydal.reports.wording import (
+    Answer,
+    Names,
+    Table,
+    Tone,
+    at_least,
+    command,
+    figure,
+    percent,
+    predict_command,
+    sentence,
+    share,
+    span,
+)
+
+_CONFIDENT, _MOST_CLASSES = 0.9, 10
+_REASSURING_FROM = 0.7
+"""The floor, or the lower end of an interval, from which an answer is shown as good."""
+_WARNINGS_OF_CHECKS = {
+    "overlap": ("no-overlap",),
+    "categories": ("unseen-categories",),
+    "class shares": ("class-shares",),
+    "uniqueness": ("no-floor",),
+    "diversity": ("no-floor",),
+}
+"""The warnings that only repeat the finding of a failed check."""
+_SETTLED_BY_LABELS = (
+    *("collapsed", "no-alignment", "loose-alignment", "unfamiliar-target", "no-floor"),
+    *("premise-refuted", "no-overlap", "class-shares", "floor-at-chance"),
+)
+"""The warnings about the floor and the estimate, which a measured interval replaces."""
+SCORES = (
+    "WOMP is the most error that a model can have, if one of the worst-case set does as well on "
+    "the target as on the source. ATC and the vote are guesses of its accuracy: from its "
+    "confidence, and from its agreement with the others."
+)
+_PREMISE = (
+    "It holds if one of these errs no more on the target than on the source. Its 95% confidence "
+    "covers sampling alone. No unlabelled rows can show that the labels' meaning has changed."
+)
+
+
+def answer(result: Comparison, names: Names) -> Answer:
+    if isinstance(result, AdaptSummary) and result.target_labels:
+        return _measured_answer(result, names)
+    floor, estimate = result.accuracy_floor, result.accuracy_estimate
+    done = (
+        f"Predicted {result.target}."
+        if isinstance(result, AdaptSummary)
+        else f'The best model is "{result.predictor}".'
+    )
+    guess = (
+        "Its accuracy is unknown."
+        if estimate is None
+        else f"Estimated accuracy: {percent(estimate)}"
+    )
+    if estimate is not None:
+        span = result.estimate_range
+        guess += ", and plausibly {} to {}.".format(*map(percent, span)) if span else "."
+    least = f"at least {percent(floor or 0, math.floor)}"
+    trust = {
+        "supported": f"Supported: {least} are right, unless the labels' meaning has changed.",
+        "doubtful": f"Doubtful: {least} should be right, but a check of that failed.",
+        "unknown": f"Unknown: {least} should be right, but that could not be checked.",
+    }[result.trust]
+    if floor is None:
+        trust = f"{result.trust.capitalize()}: do not rely on it. No minimum accuracy can be given."
+    sure = result.trust == "supported" and (floor or 0) >= _REASSURING_FROM
+    tone: Tone = (
+        "bad" if floor is None or result.trust == "doubtful" else "good" if sure else "open"
+    )
+    if not isinstance(result, AdaptSummary):
+        step = "Label 50 random target rows to measure it, or add a model of another kind.", ""
+    elif sure:
+        step = (
+            "raydal sample can measure the accuracy. To predict these rows or new ones as CSV:",
+            predict_command(names, names.input(1, result.target)),
+        )
+    else:
+        step = (
+            "Label 50 target rows, which measures the accuracy and often raises it.",
+            _sample_command(result, names, 50),
+        )
+    why, covers = sentence(result.trust_reason), tuple[str, ...]()
+    if first := next(iter(deciding(result.checks, result.trust)), None):
+        supported = result.trust == "supported"
+        why = f"Every check passed: {first.finding}." if supported else sentence(first.finding)
+        covers = _WARNINGS_OF_CHECKS.get(first.name, ()) if first.passed is False else ()
+    return Answer(f"{done} {guess}", trust, why, *step, tone, covers)
+
+
+def against_unadapted(result: AdaptSummary) -> str:
+    if (changed := result.changed_by_adapting) is None:
+        return ""
+    found = f"{share(changed)} of the predictions differ from those of one unadapted model."
+    if result.oracle_accuracy is None or result.oracle_source_only_accuracy is None:
+        return found
+    before, after = result.oracle_source_only_accuracy, result.oracle_accuracy
+    return f"{found} The true accuracy is {after:.1%}, against that model's {before:.1%}."
+
+
+def checks(result: Comparison) -> Table:
+    outcomes = {True: "passed", False: "failed", None: "not run"}
+    rows = [[check.name, outcomes[check.passed], check.finding] for check in result.checks]
+    return Table(rows, ["check", "result", "finding"])
+
+
+def accuracies(result: Comparison, predictions: pa.Table) -> Iterable[Sequence[str]]:
+    status = {
+        "supported": "and the checks of that passed",
+        "doubtful": "but a check of that failed",
+        "unknown": "but that could not be checked",
+    }[result.trust]
+    floor, adapted = result.accuracy_floor, result if isinstance(result, AdaptSummary) else None
+    labelled = adapted and adapted.target_labels
+    if adapted and labelled:
+        yield "accuracy interval", *_interval(adapted)
+    meaning = f"the least accuracy if one model does as well here as on the source, {status}"
+    lacking = "the interval takes its place" if labelled else "no minimum can be given"
+    yield "accuracy floor", at_least(floor), lacking if floor is None else meaning
+    origin = "a guess: the models' confidence" + (
+        ", lowered for unfamiliar rows" if adapted else ""
+    )
+    if labelled:
+        origin = "from your labels, steadied by the model's confidence on the other rows"
+    yield "accuracy estimate", figure(result.accuracy_estimate), origin
+    if adapted and (balanced := adapted.balanced_accuracy_estimate) is not None:
+        true = adapted.oracle_balanced_accuracy
+        checked = f"; truly {figure(true)}" if true is not None else ""
+        yield "balanced accuracy", figure(balanced), f"the classes' mean recall, estimated{checked}"
+    if result.metric not in ("accuracy", "balanced-accuracy"):
+        checked = "" if result.oracle_metric is None else f"; truly {figure(result.oracle_metric)}"
+        yield (
+            result.metric,
+            figure(result.metric_estimate),
+            f"the chosen metric, estimated{checked}",
+        )
+    confident = pc.mean(pc.greater(predictions["confidence"], _CONFIDENT)).as_py()
+    yield "confident rows", share(confident), f"have a predicted probability above {_CONFIDENT}"
+    if result.oracle_accuracy is not None:
+        origin = "the target's own labels"
+        if interval := result.oracle_interval:
+            low, high = map(figure, interval)
+            span = f"95% interval {low} to {high}, if they are a random sample"
+            origin = f"{result.oracle_rows:,} labelled rows ({span})"
+        yield "true accuracy", figure(result.oracle_accuracy), f"by {origin}, used only to check"
+
+
+def by_class(result: AdaptSummary, most: int | None = _MOST_CLASSES) -> Table:
+    """The estimates, with any oracle's figures in brackets. Of many classes, the commonest."""
+    measures = {"share": "share", "recall": "recall", "precision": "precision", "auc": "AUC"}
+    checked = result.oracle_accuracy is not None
+
+    def cell(each: ClassFigures, name: str) -> str:
+        return figure(getattr(each, name)) + (
+            f" ({figure(getattr(each, f'oracle_{name}'))})" if checked else ""
+        )
+
+    shown = sorted(result.by_class, key=lambda each: -(each.share or 0))[:most]
+    rows = [[str(each.label), *(cell(each, name) for name in measures)] for each in shown]
+    return Table(rows, ["class, estimated" + (" (true)" if checked else ""), *measures.values()])
+
+
+def proviso(result: Comparison) -> str:
+    """What the floor rests on, if there is one."""
+    if result.accuracy_floor is None:
+        return ""
+    if not isinstance(result, AdaptSummary):
+        return (
+            f"The floor is the worst case over the models marked *. {_PREMISE} It also needs "
+            "source rows that no model trained on, and models that align the domains in ways of "
+            "their own: seeds of one method can share a mistake."
+        )
+    own = next(model.family for model in result.models if model.name == result.predictor)
+    family = next(each for each in result.families if each.name == own)
+    counted = {*family.worst_case_set, *family.witnesses}
+    names = dict.fromkeys(model.family for model in result.models if model.name in counted)
+    members = f"{len(counted)} models of {', '.join(names)}"
+    return f"The floor is the worst case over {members}. {_PREMISE}"
+
+
+def families(result: AdaptSummary) -> Table:
+    checked = result.oracle_accuracy is not None
+    rows = [
+        [family.name, at_least(family.accuracy_floor), figure(family.accuracy_estimate)]
+        + ([figure(family.oracle_accuracy)] if checked else [])
+        + [family.protocol]
+        for family in result.families
+    ]
+    return Table(
+        rows, ["family", "floor", "estimate", *(["true accuracy"] if checked else []), "sees"]
+    )
+
+
+def models(result: Comparison) -> Table:
+    """The table of all models. Those of a worst-case set have a star."""
+    columns = {
+        "source": "source_accuracy",
+        "WOMP": "womp",
+        "floor": "accuracy_floor",
+        "estimate": "accuracy_estimate",
+        "ATC": "atc",
+        "vote": "agreement",
+    } | ({} if result.oracle_accuracy is None else {"true": "oracle_accuracy"})
+    rows = [
+        [model.name + (" *" if model.kept and model.kind == "member" else "")]
+        + [(at_least if k == "floor" else figure)(getattr(model, f)) for k, f in columns.items()]
+        for model in result.models
+    ]
+    return Table(rows, ["model", *columns])
+
+
+_BASES: dict[Sampled, str] = {
+    "drawn": "that raydal sample drew",
+    "assumed": "assumed to be a random sample",
+    "not-random": "that are no random sample, so it does not hold",
+}
+_CANDIDATES = {
+    "unchanged": "the model as it was",
+    "shares": "a correction of the class shares",
+    "members": "new weights for the models",
+    "linear": "a linear correction by the columns",
+    "forest": "a forest of the labelled rows",
+}
+
+
+def _interval(result: AdaptSummary) -> tuple[str, str]:
+    """Its ends, and what it rests on."""
+    assert result.accuracy_interval and result.target_labels
+    labels = result.target_labels
+    basis = f"at 95%, from {labels.counted:,} labelled rows {_BASES[labels.sampling]}"
+    return span(*result.accuracy_interval), basis
+
+
+def _sample_command(result: AdaptSummary, names: Names, rows: int) -> str:
+    out = (
+        "to_label.csv" if not result.target_labels else f"to_label_{result.target_labels.rows}.csv"
+    )
+    return command("sample", names.run, names.input(1, result.target), "--rows", rows, "--out", out)
+
+
+def _measured_answer(result: AdaptSummary, names: Names) -> Answer:
+    assert result.accuracy_interval and result.target_labels
+    (low, high), labels = result.accuracy_interval, result.target_labels
+    estimate = percent(result.accuracy_estimate or 0)
+    done = (
+        f"Predicted {result.target}, learning from your {labels.rows:,} labels. Accuracy: about "
+        f"{estimate}."
+    )
+    if labels.sampling == "not-random":
+        why = "Your labelled rows are no random sample of the target, so they cannot measure it."
+        draw = "Label rows that raydal draws.", _sample_command(result, names, 50)
+        return Answer(done, "Unknown: do not rely on that figure.", why, *draw, "bad")
+    trust = f"Measured: the accuracy on the other rows is {span(low, high)}, at 95% confidence."
+    chosen = "were drawn at random" if labels.sampling == "drawn" else "are taken to be random"
+    why = (
+        f"{labels.counted:,} labelled rows {chosen}, and each was scored by models that had not "
+        "seen it."
+    )
+    step = "Four times the labels would halve that range. To predict these rows or new ones as CSV:"
+    tone: Tone = "good" if low >= _REASSURING_FROM else "open"
+    return Answer(
+        done,
+        trust,
+        why,
+        step,
+        predict_command(names, names.input(1, result.target)),
+        tone,
+        _SETTLED_BY_LABELS,
+    )
+
+
+def learnt(result: AdaptSummary) -> str:
+    if not (labels := result.target_labels) or labels.right_before is None:
+        return ""
+    return (
+        f"Of your {labels.counted:,} labelled rows, raydal got {labels.right_before:,} right "
+        f"before it learnt from them and {labels.right_after:,} after, by cross-validation; "
+        f"always guessing one class gets {labels.commonest:,}. A difference of up to "
+        f"{math.isqrt(labels.counted):,} rows could be due to chance. These rows too are given a "
+        "prediction, and not your label."
+    )
+
+
+def blend(result: AdaptSummary) -> str:
+    if not (labels := result.target_labels):
+        return ""
+    parts = sorted(labels.weights.items(), key=lambda each: -each[1])
+    weights = ", ".join(f"{weight:.0%} {_CANDIDATES[name]}" for name, weight in parts)
+    struck = f" The labels rule out {listed(labels.struck_out)} for the floor."
+    return f"It is a blend: {weights}.{struck if labels.struck_out else ''}"

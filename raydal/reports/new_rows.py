@@ -1,0 +1,55 @@
+"""The answers of `sample` and `predict`, which give rows and make no run."""
+
+from raydal.reports.wording import Answer, span
+
+_CHECK = 'Check the rows with the lowest "confidence" first.'
+_DRIFT = {
+    False: (
+        "Expect the run's accuracy, unless the labels' meaning has changed since.",
+        "These rows look like the run's target.",
+        _CHECK,
+    ),
+    True: (
+        "Do not rely on the run's accuracy for these rows.",
+        "They are unlike the run's target.",
+        "Run raydal adapt again, with these rows as the target.",
+    ),
+    None: (
+        "The run's accuracy holds only if these rows are like its own.",
+        "That was not tested: the rows are too few, or the run has no drift test.",
+        _CHECK,
+    ),
+}
+
+
+def drawn(rows: int, in_all: int, interval_width: float) -> Answer:
+    earlier = f", and {in_all - rows:,} before" if in_all > rows else ""
+    return Answer(
+        f"Drew {rows:,} rows to label{earlier}.",
+        f"With all {in_all:,} labels, the accuracy will be known to a range about "
+        f"{100 * interval_width:.0f} points wide.",
+        "The rows are a random sample, so skip none, however hard it is to label.",
+        "",
+    )
+
+
+def predicted(
+    rows: int, drifted: bool | None, trust: str | None, interval: tuple[float, float] | None
+) -> Answer:
+    found = Answer(f"Predicted {rows:,} rows.", *_DRIFT[drifted])
+    if drifted or not trust:
+        return found
+    if trust in ("doubtful", "unknown"):
+        return found._replace(
+            trust=f"{trust.capitalize()}, as the run was: do not rely on them.",
+            why="The run's accuracy was neither measured nor supported by its checks.",
+            next="Label 50 of the run's target rows with raydal sample, and adapt again.",
+            tone="bad",
+        )
+    measured = f" at {span(*interval)}" if interval else ""
+    return found._replace(trust=f"{trust.capitalize()}{measured}. {found.trust}")
+
+
+def mapped(rows: int, warned: bool) -> Answer:
+    trust = "Do not rely on them: see below." if warned else "Aligned, as the run was."
+    return Answer(f"Mapped {rows:,} rows.", trust, "", "Search the second space with them.")

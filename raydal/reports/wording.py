@@ -1,0 +1,157 @@
+"""What every report is made of: the opening answer, tables, and how figures are written."""
+
+import html
+import importlib
+import math
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, Literal, NamedTuple, Protocol, cast
+
+from raydal.errors import printable
+from raydal.runs.folder import Run
+from raydal.runs.records import Summary
+
+Tone = Literal["good", "bad", "open"]
+
+
+class Answer(NamedTuple):
+    """The lines with which every result opens: on the terminal, in a notebook and on its page."""
+
+    answer: str
+    trust: str
+    why: str
+    next: str
+    command: str = ""
+    """What to run for `next`."""
+    tone: Tone = "open"
+    covers: Collection[str] = ()
+    """The codes of the warnings that these lines make redundant."""
+
+    def lines(self) -> list[tuple[str, str]]:
+        """Each line's heading and text."""
+        lines = zip(("Answer", "Trust", "Why", "Next", ""), self[:5], strict=True)
+        return [(heading, text) for heading, text in lines if text]
+
+    def as_text(self) -> str:
+        headed = (f"{heading and heading + ':':8}{text}" for heading, text in self.lines())
+        return "\n".join(map(printable, headed))
+
+    def as_html(self, notes: Sequence[str]) -> str:
+        """A table for a notebook, whose own style may align cells to the right."""
+        cell = '<{0} style="text-align: left">{1}</{0}>'.format
+        rows = (
+            f"<tr>{cell('th', heading)}{cell('td', html.escape(printable(text)))}</tr>"
+            for heading, text in [*self.lines(), *(("Note", sentence(note)) for note in notes)]
+        )
+        return f'<table class="tex2jax_ignore">{"".join(rows)}</table>'
+
+
+class Table(NamedTuple):
+    """Rows of text, on the terminal or on a page."""
+
+    rows: Iterable[Sequence[str]]
+    header: Sequence[str] = ()
+    summary: str = ""
+    """If there is one, the table is folded away under it."""
+
+
+class Names(NamedTuple):
+    """What a command calls the run and its inputs, as the user typed them where that is known."""
+
+    run: str = "RUN"
+    inputs: tuple[str, ...] = ()
+
+    def input(self, place: int, recorded: str) -> str:
+        return self.inputs[place] if self.inputs else recorded
+
+
+class Report(Protocol):
+    """The module of this package that has a job's name. Its `Summary` is that job's."""
+
+    def answer(self, result: Any, names: Names) -> Answer:
+        """The lines with which the result opens."""
+
+    def details(self, result: Any, run: Run, verbose: bool) -> Iterable[str | Table]:
+        """What the terminal shows after the answer."""
+
+    def outline(self, summary: Any, run: Run) -> Any:
+        """The `Outline` of the page."""
+
+
+def report_of(summary: Summary) -> Report:
+    return cast(Report, importlib.import_module(f"raydal.reports.{summary.job}"))
+
+
+def label_flag(summary: Summary) -> list[str]:
+    """What names the run's column of labels in another command."""
+    names = [each.name for each in summary.columns if each.kind == "label"]
+    return ["--label", names[0]] if names and names[0] != "label" else []
+
+
+def command(*words: object) -> str:
+    return shlex.join(["raydal", *map(str, words)])
+
+
+def predict_command(names: Names, rows: str = "NEW.csv") -> str:
+    return command("predict", names.run, rows, "--out", "predictions.csv")
+
+
+def sentence(text: str) -> str:
+    """`text` with a capital and a full stop."""
+    return f"{text[:1].upper()}{text[1:].removesuffix('.')}."
+
+
+def figure(value: float | None) -> str:
+    return "none" if value is None else f"{value:.3f}"
+
+
+def at_least(value: float | None) -> str:
+    return figure(value and math.floor(value * 1000 + 1e-6) / 1000)
+
+
+def at_most(value: float | None) -> str:
+    return figure(value and math.ceil(value * 1000 - 1e-6) / 1000)
+
+
+def share(value: float | None) -> str:
+    """A percentage, rounded down so that 100% means every row."""
+    return "none" if value is None else f"{math.floor(value * 1000) / 10}%"
+
+
+def percent(value: float, rounding: Callable[[float], int] = round) -> str:
+    """In whole points. A bound is rounded outwards, by `math.floor` or `math.ceil`."""
+    return f"{rounding(round(100 * value, 6))}%"
+
+
+def span(low: float, high: float) -> str:
+    return f"{percent(low, math.floor)} to {percent(high, math.ceil)}"
+
+
+_HEADER = ("Taken for", "Columns")
+_MOST_NAMES = 12
+
+
+def column_kinds(summary: Summary) -> Table:
+    """What the columns were taken for: a row for each type, and for each reason to be unused."""
+    names = defaultdict(list)
+    for column in sorted(summary.columns, key=lambda column: column.kind == "unused"):
+        if column.kind == "unused":
+            names[f"unused: {column.detail}"].append(column.name)
+        else:
+            names[column.kind].append(
+                f"{column.name} ({column.detail})" if column.detail else column.name
+            )
+    return Table([[kind, _shortened(each)] for kind, each in names.items()], _HEADER)
+
+
+def all_columns(summary: Summary) -> Table:
+    """A row for each column."""
+    return Table(
+        [[c.name, c.kind, c.detail] for c in summary.columns], ("Column", "Taken for", "Detail")
+    )
+
+
+def _shortened(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + (f" and {more:,} more" if more > 0 else "")

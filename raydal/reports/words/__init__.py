@@ -1,1 +1,0 @@
-"""A run's figures in words and tables, which the terminal and the page both show."""

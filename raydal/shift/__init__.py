@@ -1,0 +1,1 @@
+"""How the target differs from the source: `evidence.measure`, and then `rules.decide`."""

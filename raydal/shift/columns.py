@@ -1,0 +1,127 @@
+"""`shift.parquet`: how far each column moved, and how much the predictor leans on it."""
+
+import itertools
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from raydal import stats
+from raydal.arrays import RowFunction
+from raydal.features.coding import Coding, Input
+from raydal.features.scaling import FeatureOrigins
+
+_MOST_ROWS = 5000
+_MOST_PERMUTED, _PERMUTED_CELLS, _PERMUTED_ROWS = 100, 2500, (25, 250)
+"""Permutation importance takes the most columns, the rows of all of them together, and the fewest
+and most rows of each from these."""
+_DRAWN, _BINS, _LEAST_SHARE = 6, 8, 0.002
+_HISTOGRAM = {
+    "bins": pa.list_(pa.string()),
+    **dict.fromkeys(["source_shares", "target_shares"], pa.list_(pa.float64())),
+}
+
+
+def moved_columns(
+    source: np.ndarray,
+    target: np.ndarray,
+    coding: Coding,
+    rescaled: Collection[int],
+    predict: RowFunction,
+) -> pa.Table:
+    """A row for each column of two coded tables, in the order of distance times importance.
+
+    `rescaled` are the columns that each domain scales by itself.
+    """
+    source, target, inputs = source[:_MOST_ROWS], target[:_MOST_ROWS], coding.inputs
+    origins = FeatureOrigins.of(coding)
+    edges = np.bincount(origins.column).cumsum()[:-1]
+    blocks = list(zip(np.hsplit(source, edges), np.hsplit(target, edges), strict=True))
+    distances = np.array([_distance(c, *block) for c, block in zip(inputs, blocks, strict=True)])
+    permuted = np.argsort(-distances, kind="stable")[:_MOST_PERMUTED].tolist()
+    importances = np.full(len(inputs), np.nan)
+    importances[permuted] = _importances(source, target, origins, permuted, rescaled, predict)
+    order = np.lexsort([-distances, -np.nan_to_num(distances * importances)])
+    rows = [
+        {"column": inputs[n].name, "distance": distances[n]}
+        | {"importance": None if np.isnan(importances[n]) else importances[n]}
+        | (_histogram(inputs[n], *blocks[n]) if rank < _DRAWN else {})
+        for rank, n in enumerate(order)
+    ]
+    figures = dict.fromkeys(["distance", "importance"], pa.float64())
+    return pa.Table.from_pylist(rows, pa.schema({"column": pa.string()} | figures | _HISTOGRAM))
+
+
+def _shares(block: np.ndarray, column: Input) -> np.ndarray:
+    """The shares of a text's words; or of a category's values, and then of any other value."""
+    means = block.mean(0, dtype=float)
+    return means / (means.sum() or 1) if column.words else np.append(means, 1 - means.sum())
+
+
+def _values(block: np.ndarray, column: Input) -> list[np.ndarray]:
+    """A number's or a date's features, sorted. A missing number is infinite."""
+    x = block.astype(float)
+    return [*np.sort(np.where(x[:, 1:], np.inf, x[:, :1]) if column.flags_gaps else x, 0).T]
+
+
+def _distance(column: Input, source: np.ndarray, target: np.ndarray) -> float:
+    """The total variation of categories and words, or else the Kolmogorov–Smirnov statistic."""
+    if column.levels or column.words:
+        return float(np.abs(_shares(source, column) - _shares(target, column)).sum() / 2)
+    return max(map(stats.ks_distance, _values(source, column), _values(target, column)))
+
+
+def _importances(
+    source: np.ndarray,
+    target: np.ndarray,
+    origins: FeatureOrigins,
+    columns: Sequence[int],
+    rescaled: Collection[int],
+    predict: RowFunction,
+) -> np.ndarray:
+    """By how much the probabilities change when each of the `columns` is taken from other rows.
+
+    Half of those are the source's, unless it is rescaled: trees are flat where a column moved to.
+    """
+    wanted = int(np.clip(_PERMUTED_CELLS // len(columns), *_PERMUTED_ROWS))
+    count = min(len(source), len(target), wanted)
+    rows, others = target[:count], np.roll(target[:count], 1, 0)
+    mixed = np.where(np.arange(count)[:, None] % 2 == 0, others, source[:count])
+    changed = (
+        np.where(origins.features([n]), others if n in rescaled else mixed, rows) for n in columns
+    )
+    found = predict(np.vstack([rows, *changed])).reshape(len(columns) + 1, count, -1)
+    return np.asarray(np.abs(found[1:] - found[0]).sum(2).mean(1) / 2)
+
+
+def _edges(values: np.ndarray) -> np.ndarray:
+    """Inner quantiles, rounded so that they give away no row's own value, nor the extremes."""
+    edges = np.quantile(values, np.linspace(0, 1, _BINS + 1)[1:-1], method="nearest")
+    spread = np.ptp(edges) or np.ptp(values) or 1.0
+    return np.unique(np.round(edges, 1 - int(np.floor(np.log10(spread)))))
+
+
+def _histogram(
+    column: Input, source: np.ndarray, target: np.ndarray
+) -> dict[str, Sequence[object]]:
+    """The values or words that moved most, or a number's bins of about equal counts."""
+    if names := column.levels or column.words:
+        ours, theirs = (_shares(x, column) for x in (source, target))
+        shown = np.argsort(-np.abs(ours - theirs), kind="stable")[:_BINS]
+        bins, ours, theirs = [[*names, "(other)"][n] for n in shown], ours[shown], theirs[shown]
+    elif column.parts:
+        return {}
+    else:
+        (a,), (b,) = _values(source, column), _values(target, column)
+        known = np.r_[a, b][np.isfinite(np.r_[a, b])]
+        edges = _edges(known)
+        ends = [*edges, max(edges[-1], known.max()), np.inf]
+        ours, theirs = (np.diff(x.searchsorted(ends, "right"), prepend=0) / len(x) for x in (a, b))
+        spans = [f"{low:.6g} to {high:.6g}" for low, high in itertools.pairwise(edges)]
+        bins = [f"up to {edges[0]:.6g}", *spans, f"over {edges[-1]:.6g}", "(missing)"]
+    filled = np.maximum(ours, theirs) > _LEAST_SHARE
+    return {
+        "bins": [*itertools.compress(bins, filled)],
+        "source_shares": ours[filled].tolist(),
+        "target_shares": theirs[filled].tolist(),
+    }

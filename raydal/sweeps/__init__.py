@@ -1,0 +1,1 @@
+"""The jobs that consist of many runs of another: `tune.py` and `benchmark.py`."""

@@ -1,0 +1,277 @@
+"""The `benchmark` job: each family on each pair, as units whose finished runs are kept."""
+
+import collections
+import contextlib
+import inspect
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from raydal.adaptation.summary import AdaptSummary
+from raydal.arrays import Arrays, under
+from raydal.cluster.job import describe
+from raydal.cluster.placement import Placement
+from raydal.cluster.runner import Runner
+from raydal.data.limits import FEWEST_TARGET_LABELS, MOST_TARGET_LABELS
+from raydal.errors import InputError, JobError
+from raydal.families.choice import resolve
+from raydal.families.settings import AdaptSettings
+from raydal.progress import ProgressCallback
+from raydal.records import notices
+from raydal.runs import folder as folders
+from raydal.runs.files import FileStore
+from raydal.runs.folder import Run
+from raydal.runs.privacy import Privacy
+from raydal.runs.records import UnitCount
+from raydal.runs.store import Store
+from raydal.sweeps.benchmark_units import adapt_files, baseline_accuracy
+from raydal.sweeps.pairs import Pair
+from raydal.sweeps.summary import DEFAULT, BenchmarkSummary, Result
+from raydal.units import Failure, Unit, flatten, unflatten
+from raydal.user_code import imported
+
+_COLUMNS = {
+    **dict.fromkeys(["name", "source", "target", "family"], pa.string()),
+    **dict.fromkeys(["repeat", "labels"], pa.int64()),
+    **dict.fromkeys(["oracle_accuracy", "oracle_baseline_accuracy"], pa.float64()),
+    **dict.fromkeys(["accuracy_floor", "accuracy_estimate"], pa.float64()),
+    **dict.fromkeys(["estimate_range", "accuracy_interval"], pa.list_(pa.float64())),
+    **dict.fromkeys(["trust", "shift"], pa.string()),
+    "seconds": pa.float64(),
+    **dict.fromkeys(["error", "run"], pa.string()),
+}
+_BASELINE_DRAWS = 3
+"""The most repeats in which the baseline is refitted to random labels. Their mean is shown."""
+
+
+class _Entry(NamedTuple):
+    """A run to make for each budget of labels."""
+
+    blanks: list[Result]
+    unit: Unit[Arrays]
+    version: object
+    """All that its result depends on, beyond raydal's code and the device."""
+    reusable: bool
+    """Whether the `version` can be relied on. A user's code may change in ways unseen."""
+
+
+class BenchmarkJob:
+    """Runs `adapt` for each pair, family, repeat and budget of labels, and the baselines."""
+
+    def __init__(
+        self,
+        pairs: Sequence[Pair],
+        settings_for: Callable[[Pair], AdaptSettings],
+        families: Sequence[object],
+        repeats: int,
+        labels: Sequence[int] = (),
+    ) -> None:
+        if repeats < 1:
+            raise InputError(f"repeats cannot be {repeats}: it should be 1 or more")
+        self._pairs, self._repeats, self._budgets = pairs, repeats, sorted({0, *labels})
+        for budget in filter(None, self._budgets):
+            _check_budget(budget, pairs)
+        self._settings = [settings_for(pair) for pair in pairs]
+        self._families = _named(families or [DEFAULT])
+        data = ((domain, True) for pair in pairs for domain in (pair.source, pair.target))
+        listing = {"pairs": [pair.name for pair in pairs], "family": list(self._families)}
+        self.record = describe("benchmark", self._settings[0], *data, benchmark=listing)
+
+    def run(
+        self,
+        folder: Path,
+        placement: Placement,
+        progress: ProgressCallback | None,
+        illustrate: Callable[[Run], Run],
+        privacy: Privacy,
+    ) -> Run:
+        started, threads = time.monotonic(), self._settings[0].threads
+        with (
+            folders.claim(folder, self.record, privacy) as earlier,
+            placement.workers_for(threads, lazily=True) as workers,
+            contextlib.closing(workers.pool()) as pool,
+        ):
+            if not earlier:
+                folders.write_record(folder, self.record)
+            runner = Runner(pool, workers.hardware, threads, progress=progress)
+            results = self._results(folder, runner)
+            summary = BenchmarkSummary(
+                seconds=round(time.monotonic() - started, 2),
+                units=UnitCount(computed=runner.computed.total(), reused=runner.reused),
+                warnings=runner.notices() + notices(_messages(results)),
+                results=results,
+            )
+            how = {
+                "device": workers.hardware.device,
+                "workers": runner.workers(),
+                "skipped_ray": pool.skipped_ray,
+            }
+            table = pa.Table.from_pylist([dict(each) for each in results], pa.schema(_COLUMNS))
+            run = Run(
+                summary, self.record.model_copy(update=how), {"results": table}, privacy=privacy
+            )
+            return folders.save(illustrate(run), folder)
+
+    def _results(self, folder: Path, runner: Runner) -> list[Result]:
+        """Finished runs are reused: those of users' families only after an interruption."""
+        store, entries = (
+            Store(FileStore(folder / "units")),
+            list(self._entries(runner.hardware.device)),
+        )
+        keys = [store.key(entry.version, runner.hardware.device) for entry in entries]
+        if (folder / "summary.json").exists():
+            for key in itertools.compress(keys, (not entry.reusable for entry in entries)):
+                store.remove(key)
+            folders.unfinish(folder)
+        results = [
+            _finished(folder, e, store.get(key)) for e, key in zip(entries, keys, strict=True)
+        ]
+        pending = [number for number, found in enumerate(results) if not found]
+        runner.reused += len(entries) - len(pending)
+        for place, files in runner.each([entries[number].unit.attempted() for number in pending]):
+            entry = entries[number := pending[place]]
+            if isinstance(files, Failure):
+                cause = files.message if files.error == JobError.__name__ else files.cause
+                failed = {"error": cause, "run": None}
+                results[number] = [blank.model_copy(update=failed) for blank in entry.blanks]
+                continue
+            for blank in entry.blanks:
+                inner, own = folder / str(blank.run), under(f"{blank.labels}/", files)
+                folders.save_contents({name: x.tobytes() for name, x in own.items()}, inner)
+            summaries = {name: x for name, x in files.items() if name.endswith("summary.json")}
+            store.put(keys[number], summaries)
+            results[number] = _finished(folder, entry, summaries)
+        baselines = self._baselines(store, runner)
+        return [
+            result.model_copy(update=baselines.get((result.name, result.labels), {}))
+            for result in itertools.chain(*results)
+        ]
+
+    def _entries(self, device: str) -> Iterator[_Entry]:
+        runs = itertools.product(enumerate(self._pairs), enumerate(self._families.items()))
+        for (p, pair), (f, (name, families)) in runs:
+            for repeat, settings in enumerate([self._settings[p]] * self._repeats):
+                seeded = settings.changed({"seed": settings.seed + repeat})
+                where = {"name": pair.name, "source": pair.given[0], "target": pair.given[1]}
+                inner, budgets = f"runs/{p}_{f}_{repeat}", self._budgets
+                blanks = [
+                    Result(
+                        **where,
+                        family=name,
+                        repeat=repeat,
+                        labels=n,
+                        run=f"{inner}_{n}" if n else inner,
+                    )
+                    for n in budgets
+                ]
+                given = pair.source, pair.target, seeded, families, budgets, device
+                version = inner, budgets, self.record.hash, seeded, [*map(_source_code, families)]
+                reusable = all(isinstance(each, str) for each in families) and not seeded.encoder
+                unit = Unit("runs", partial(adapt_files, *given), stored=False, uses_torch=False)
+                yield _Entry(blanks, unit, version, reusable)
+
+    def _baselines(self, store: Store, runner: Runner) -> dict[tuple[str, int], dict[str, float]]:
+        """The field of the baseline, for each pair's name and budget that has one."""
+        calls = {
+            (pair.name, budget, draw): partial(
+                baseline_accuracy,
+                pair.source,
+                pair.target,
+                s.changed({"seed": s.seed + draw}),
+                budget,
+            )
+            for pair, s in zip(self._pairs, self._settings, strict=True)
+            for budget in self._budgets
+            for draw in range(min(self._repeats, _BASELINE_DRAWS) if budget else 1)
+        }
+        keys = {which: store.key("baseline", self.record.hash, which) for which in calls}
+        found = {which: store.get(key) for which, key in keys.items()}
+        pending = [which for which in calls if not found[which]]
+        kind: Any = float | None
+        units = [
+            Unit("baselines", calls[which], stored=False, uses_torch=False).attempted()
+            for which in pending
+        ]
+        for place, accuracy in runner.each(units):
+            if not isinstance(accuracy, Failure):
+                found[pending[place]] = arrays = flatten(accuracy, kind)
+                store.put(keys[pending[place]], arrays)
+        accuracies = collections.defaultdict(list)
+        for (name, budget, _), stored in found.items():
+            if stored and (known := unflatten(stored, kind)) is not None:
+                accuracies[name, budget].append(known)
+        return {k: {"oracle_baseline_accuracy": statistics.fmean(v)} for k, v in accuracies.items()}
+
+
+def _check_budget(budget: int, pairs: Sequence[Pair]) -> None:
+    if not FEWEST_TARGET_LABELS <= budget <= MOST_TARGET_LABELS:
+        limits = f"from {FEWEST_TARGET_LABELS} to {MOST_TARGET_LABELS:,}"
+        raise InputError(f"labels cannot be {budget:,}: it should be 0, or {limits}")
+    for pair in pairs:
+        if pair.target.labels is None or pair.target.labels.null_count:
+            raise InputError(
+                f'--labels needs every target row to have one, and "{pair.name}" lacks some'
+            )
+
+
+def _named(families: Sequence[object]) -> dict[str, list[object]]:
+    """What `adapt` gets for each name. An unknown or a repeated name is refused."""
+    distinct = {each if isinstance(each, str) else id(each): each for each in families}
+    given = [imported(each, "family") for key, each in distinct.items() if key != DEFAULT]
+    names = [family.name for family in resolve(given)]
+    if DEFAULT in names:
+        raise InputError(f'the name "{DEFAULT}" is taken: give your family another')
+    own = {name: [each] for name, each in zip(names, given, strict=True)}
+    return ({DEFAULT: []} if DEFAULT in distinct else {}) | own
+
+
+def _source_code(family: object) -> str:
+    """A built-in family's name, or the module that defines a user's, with its parameters."""
+    if isinstance(family, str):
+        return family
+    parameters = repr(family) if hasattr(family, "get_params") else ""
+    try:
+        return parameters + inspect.getsource(inspect.getmodule(family) or type(family))
+    except (OSError, TypeError):
+        return repr(family)
+
+
+def _finished(folder: Path, entry: _Entry, stored: Arrays | None) -> list[Result]:
+    """The results, if the runs' folders still have the summaries stored for this version."""
+    results = []
+    for blank in entry.blanks if stored else ():
+        path = folder / str(blank.run) / "summary.json"
+        summary = stored and stored[f"{blank.labels}/summary.json"].tobytes()
+        if not (summary and path.is_file() and path.read_bytes() == summary):
+            return []
+        results.append(_result(blank, summary))
+    return results
+
+
+def _result(blank: Result, content: bytes) -> Result:
+    run = AdaptSummary.model_validate_json(content)
+    figures = ("oracle_accuracy", "accuracy_floor", "accuracy_estimate", "estimate_range")
+    own = {"oracle_baseline_accuracy": run.oracle_source_only_accuracy}
+    own |= {
+        name: getattr(run, name) for name in (*figures, "accuracy_interval", "trust", "seconds")
+    }
+    return blank.model_copy(update=own | {"shift": run.shift and run.shift.kind})
+
+
+def _messages(results: Sequence[Result]) -> Mapping[str, object]:
+    failed = [result for result in results if result.error]
+    unlabelled = {r.name for r in results if r.oracle_accuracy is None and not r.error}
+    return {
+        "failed-runs": failed
+        and f"{len(failed)} of {len(results)} runs failed, and the same command tries them again. "
+        f"The first was {failed[0].family} on {failed[0].name}: {failed[0].error}",
+        "no-labels": unlabelled
+        and f"{len(unlabelled)} of the targets have no labels to score by, and so no accuracy: "
+        "add their label column",
+    }

@@ -1,0 +1,100 @@
+"""A benchmark's units: whole runs of `adapt`, and the baseline that they are compared with."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from raydal.adaptation.baseline import plain_vote
+from raydal.adaptation.job import AdaptJob
+from raydal.adaptation.preparation import prepare
+from raydal.adaptation.training import Outcome
+from raydal.arrays import Arrays
+from raydal.cluster.execution import Hardware
+from raydal.cluster.job import Resumption, run_job
+from raydal.cluster.local import InProcess
+from raydal.cluster.runner import Runner
+from raydal.data.rows import Rows
+from raydal.data.target_labels import TargetLabels
+from raydal.errors import InputError, JobError
+from raydal.evaluate.scores import Oracle
+from raydal.families.settings import AdaptSettings
+from raydal.models.trees import MOST_CLASSES
+from raydal.runs import folder as folders
+from raydal.runs.folder import Run
+from raydal.tasks import check_pair
+
+
+class _TrainedOnce(AdaptJob):
+    """A job that can be run again with other labels, without training again."""
+
+    _trained: Outcome | None = None
+    training_seconds = 0.0
+
+    def train(self, runner: Runner) -> Outcome:
+        if not self._trained:
+            started, self._trained = time.monotonic(), super().train(runner)
+            self.training_seconds = time.monotonic() - started
+        return self._trained
+
+
+def adapt_files(
+    source: Rows,
+    target: Rows,
+    settings: AdaptSettings,
+    families: list[object],
+    budgets: Sequence[int],
+    device: str,
+) -> Arrays:
+    """Run `adapt` for each budget of target labels, from 0. Returns the files as "budget/name"."""
+    started, runs = time.monotonic(), dict[int, Run]()
+    if device == "cuda":
+        from raydal.nn.devices import chosen_device
+
+        device = chosen_device("auto")  # A worker may be unable to use its GPU.
+    try:
+        job = _TrainedOnce(source, target, settings, families)
+        pool = InProcess(device, settings.threads)
+        for budget in budgets:
+            job.labels = _drawn(runs[0], target, budget) if budget else None
+            runs[budget] = run_job(job, pool, Hardware(1, device), Resumption(), None, started)
+            started = time.monotonic() - job.training_seconds
+    except InputError as error:
+        # A family that does not suit one pair must not end the benchmark.
+        raise JobError(str(error)) from None
+    return {
+        f"{budget}/{name}": np.frombuffer(content, np.uint8)
+        for budget, run in runs.items()
+        for name, content in folders.contents(run).items()
+    }
+
+
+def _drawn(run: Run, target: Rows, budget: int) -> TargetLabels:
+    """The first rows that `sample` would draw, but no more than half of the target."""
+    assert target.labels is not None
+    rows = np.sort(run.tables["sample"]["row"].to_numpy()[: min(budget, len(target) // 2)])
+    return TargetLabels(rows, target.labels.take(rows).to_pylist())
+
+
+def baseline_accuracy(
+    source: Rows, target: Rows, settings: AdaptSettings, budget: int
+) -> float | None:
+    """The accuracy of the plain vote, for labelled tables with the same columns and few classes.
+
+    With a `budget`, it also learns from so many random target rows, and is scored on the others.
+    """
+    if source.images or target.labels is None or settings.features != "pixels":
+        return None
+    try:
+        check_pair(source, target)
+        problem, rows, *_ = prepare(source, target, settings)
+    except InputError:
+        return None
+    if not problem.comparable or len(problem.task.classes) > MOST_CLASSES:
+        return None
+    learnt = rows[: min(budget, len(rows) // 2)]
+    given = problem.task.encode(target.labels, len(target))[learnt]
+    with threadpool_limits(settings.threads):
+        vote = plain_vote(problem.source.x, problem.labels, problem.target.x, given, settings.seed)
+    return Oracle.of(target, problem.task, rows, learnt).accuracy(vote)

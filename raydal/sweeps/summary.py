@@ -1,0 +1,108 @@
+"""The fields of `summary.json` for `tune` and `benchmark`."""
+
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from raydal.evaluate.summary import Trust
+from raydal.records import Figure, Record
+from raydal.runs.records import Summary
+from raydal.shift.rules import ShiftKind
+
+Fault = Literal["diverged", "collapsed", "unaligned", "failed"]
+Status = Literal["done", "stopped", Fault]
+Inner = Annotated[str, Field(pattern=r"^\w+(/\w+)?$")]
+"""A path that cannot lead out of the sweep's folder."""
+
+
+class Outcome(NamedTuple):
+    """How a trial's run is scored, without target labels."""
+
+    scores: dict[str, float | None]
+    """Lower is better."""
+    fault: Fault | None = None
+    reason: str | None = None
+    oracle_accuracy: float | None = None
+
+
+class Trial(Record):
+    number: int
+    settings: dict[str, Any]
+    """The settings that the sweep varies."""
+    status: Status
+    """Only a `done` trial can be the best. One that ASHA `stopped` has a score from fewer members,
+    which is too low. The rest are faults: no model stayed finite (`diverged`); `adapt` gave no
+    floor, a mapper's error is 1 or more, or `invariant` does not clearly beat guessing
+    (`collapsed`, `unaligned`); or it raised an error (`failed`)."""
+    reason: str | None = None
+    """The reason for a fault."""
+    score: Figure = None
+    """Lower is better. Null, which is the worst, after a fault."""
+    scores: dict[str, Figure] = Field(default_factory=dict)
+    """Every score that the job has, whichever the sweep goes by and whatever the status."""
+    oracle_accuracy: Figure = None
+    run: Inner | None = None
+    """Its folder, within the sweep's."""
+
+
+class TuneSummary(Summary):
+    job: Literal["tune"] = "tune"
+    tuned: str
+    """The trials' command."""
+    scored_by: str
+    best: dict[str, Any] | None
+    """The settings of the `done` trial with the lowest score."""
+    best_trial: int | None
+    best_run: Inner | None
+    """That trial's folder. For `certify`, that of a certificate of all rows with its settings."""
+    trials: list[Trial]
+
+    def inner_runs(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, [*(t.run for t in self.trials), self.best_run])))
+
+    def required_files(self) -> list[str]:
+        return ["trials.parquet"]
+
+
+DEFAULT = "default"
+"""The name of the families that `adapt` chooses by itself."""
+
+
+class Result(Record):
+    """One family's run on one pair."""
+
+    name: str
+    """The name of the pair."""
+    source: str
+    target: str
+    family: str
+    repeat: int
+    """The number of the repeat, from 0. It is added to the seed."""
+    labels: int = 0
+    """How many of the target's labels the run may learn from. It is scored on the other rows."""
+    oracle_accuracy: Figure = None
+    oracle_baseline_accuracy: Figure = None
+    """The accuracy of the plain vote, or where that does not suit, of the run's own baseline."""
+    accuracy_floor: Figure = None
+    accuracy_estimate: Figure = None
+    estimate_range: tuple[float, float] | None = None
+    accuracy_interval: tuple[float, float] | None = None
+    trust: Trust = "unknown"
+    shift: ShiftKind | None = None
+    seconds: Figure = None
+    """The time on one worker, from the typed tables to the predictions."""
+    error: str | None = None
+    """Why it failed, if it did. The other runs go on."""
+    run: Inner | None = None
+    """Its folder, within the benchmark's: an ordinary run."""
+
+
+class BenchmarkSummary(Summary):
+    job: Literal["benchmark"] = "benchmark"
+    results: list[Result]
+
+    def inner_runs(self) -> list[str]:
+        return [result.run for result in self.results if result.run]
+
+    def required_files(self) -> list[str]:
+        return ["results.parquet"]
