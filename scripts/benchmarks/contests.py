@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from raydal.certification import settings as certify
 from raydal.certification.moments import MomentObjective
 from raydal.families import settings as adapt
-from raydal.families.adda import train_adda
+from raydal.families.adda import encoders, train_adda, values_a_step
 from raydal.invariance import settings as invariant
 from raydal.invariance import training as invariance
 from raydal.invariance.batches import TrainingRows, batches
@@ -64,7 +64,7 @@ def _adda(family: str, settings: Any, device: str) -> Contest:
     shape = (2, 28, 28) if family == "cnn" else (settings.dim,)
     source, target = torch.randn(2, _ROWS, *shape, device=device)
     labels = torch.randint(10, (_ROWS,), device=device)
-    latent = settings.encoder(shape, _streams(1)).latent
+    latent = encoders(settings, shape, _streams(1)).latent
     encoder = {
         "orthogonal": lambda: nn.Linear(shape[0], latent, bias=False),
         "mlp": lambda: usual.mlp(shape[0], latent, latent),
@@ -76,7 +76,7 @@ def _adda(family: str, settings: Any, device: str) -> Contest:
 
     make = partial(usual.Adda, encoder, latent, settings)
     others = _usual(make, settings.batch, source, labels, target)
-    return Contest({"raydal": train, **others}, 16, settings.values(shape))
+    return Contest({"raydal": train, **others}, 16, values_a_step(settings, shape))
 
 
 def _probe(settings: Any, device: str) -> Contest:

@@ -19,13 +19,14 @@ from unittest import mock
 import threadpoolctl
 import torch
 from contests import Contest, Train, contests
-from raydal.cluster.units import arithmetic
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
+from raydal import machine
 from raydal.cluster.execution import Hardware
 from raydal.cluster.local import InProcess
 from raydal.cluster.runner import Runner
+from raydal.cluster.tensor_units import torch_state
 from raydal.nn import products
 from raydal.nn.checkpoints import Progress
 from raydal.settings import Precision
@@ -171,7 +172,8 @@ def main() -> None:
         "| MB |\n" + "|---" * 10 + "|"
     )
     slow = []
-    with arithmetic(threads=1):
+    torch.set_flush_denormal(True)
+    with machine.limited(1), torch_state(1):
         for name, make in known.items():
             if any(part in name for part in flags.names or [""]):
                 cells = compare(contest := make(DEVICE), flags)

@@ -12,11 +12,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import speed
+import torch
 from contests import contests
 from measure import measure
-from raydal.cluster.units import arithmetic
 
+from raydal import machine
 from raydal.certification.settings import paper as paper_certify
+from raydal.cluster.tensor_units import torch_state
 from raydal.families.settings import paper as paper_adapt
 
 JOBS = (
@@ -83,7 +85,8 @@ def _wall(waves: Sequence[Sequence[float]], workers: int) -> float:
 
 def projection() -> None:
     """At these sizes a CPU's unit is one member."""
-    with arithmetic(threads=1):
+    torch.set_flush_denormal(True)
+    with machine.limited(1), torch_state(1):
         step = {
             name.partition("/")[0]: speed.seconds(make("cpu").trainers["raydal"], 1, "auto", 2)
             for name, make in contests()

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import pydantic
-from raydal.jobs.assess import PRESETS as ASSESS
 
 import raydal
 from raydal.alignment.job import AlignSettings
+from raydal.assessment.job import PRESETS as ASSESS
 from raydal.certification import settings as certify
 from raydal.cli.commands import app
 from raydal.families import settings as adapt
@@ -114,7 +114,10 @@ def fields() -> str:
 
 def python() -> str:
     functions = sorted(raydal.__all__, key=lambda name: name[0].isupper())
-    return "\n".join(f"::: raydal.{name}\n" for name in [*functions, "api.options.Options"])
+    return "\n".join(
+        f"::: raydal.{name}\n"
+        for name in [*functions, "api.options.Options", "api.options.FileOptions"]
+    )
 
 
 def commands() -> str:

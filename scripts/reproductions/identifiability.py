@@ -8,14 +8,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet
 from bench import Bench, spread, table
-from raydal.preparation.pair import prepare
-from raydal.runs.summaries import Model
 
 import raydal
+from raydal.adaptation.preparation import prepare
 from raydal.data.pixels import as_pixels
 from raydal.data.readers import read_pair
 from raydal.data.roles import Request
-from raydal.families.settings import quick
+from raydal.evaluate.summary import ModelRecord
+from raydal.families.settings import AdaptSettings
 from raydal.machine import data_folder
 from raydal.reports import adapt_figures as plots
 from raydal.reports.figures import panel
@@ -67,7 +67,7 @@ def _adda_scored_apart(bench: Bench, pair: str, family: str, seed: int) -> Any:
     # With `rows` set, the WOMP-trained model leaves out the members' held-out fold too.
     settings = {"image_size": _SIDE, "rows": _ALL_ROWS}
     source, target = read_pair(*PAIRS[pair], Request(), data_folder(None))
-    prepared = prepare(source, target, quick("", "").changed(settings | {"seed": seed}))
+    prepared = prepare(source, target, AdaptSettings().changed(settings | {"seed": seed}))
     apart = set(prepared.rows[prepared.problem.target.held_out()].tolist())
     labels = [label if row in apart else None for row, label in enumerate(target.labels.tolist())]
     data = PAIRS[pair][0], (as_pixels(target, _SIDE).x, labels)
@@ -75,7 +75,7 @@ def _adda_scored_apart(bench: Bench, pair: str, family: str, seed: int) -> Any:
     return bench.run(f"{pair}-{family}-{seed}", raydal.adapt, *data, **options)
 
 
-def _kept(result: Any) -> list[Model]:
+def _kept(result: Any) -> list[ModelRecord]:
     return [model for model in result.models if model.kept and model.kind == "member"]
 
 

@@ -8,6 +8,7 @@ import subprocess
 import tomllib
 from importlib.metadata import distribution
 from pathlib import Path
+from types import SimpleNamespace
 
 import jsonschema
 import kubernetes_validate
@@ -21,7 +22,9 @@ DEPLOY = Path(__file__).parents[2] / "deploy"
 
 
 def flags_of(words):
-    return app.parse_args(words, exit_on_error=False)[1].kwargs["flags"]
+    _, bound, _ = app.parse_args(words, exit_on_error=False)
+    bound.apply_defaults()
+    return SimpleNamespace(**bound.arguments)
 
 
 def test_the_launchers_file_fits_rays_schema():
@@ -108,4 +111,5 @@ def test_the_slurm_script_starts_a_head_the_other_nodes_and_raydal(gpus, given, 
     assert "--port 23456" in head
     assert "--nodes=2" in others and others.endswith("--address n1:23456")
     flags = flags_of(job.split()[1:])
-    assert (flags.address, flags.workers, flags.device) == ("n1:23456", workers, device)
+    assert (flags.address, flags.workers) == ("n1:23456", workers)
+    assert (flags.device or "auto") == device

@@ -3,6 +3,7 @@
 import doctest
 import inspect
 import os
+import pkgutil
 import re
 import shlex
 import shutil
@@ -25,7 +26,7 @@ from raydal.api.demo import PRESETS as DEMO_PRESETS
 from raydal.certification.settings import CertifySettings
 from raydal.cli.commands import app
 from raydal.cli.main import main
-from raydal.families.settings import quick
+from raydal.families.settings import AdaptSettings
 from raydal.invariance.settings import InvariantSettings
 from raydal.settings import flattened
 
@@ -38,8 +39,12 @@ def blocks(page, language):
 
 
 def with_blocks(language):
-    """The tutorial has a test of its own."""
-    return [page for page in PAGES if blocks(page, language) and page != "tutorial.md"]
+    """The tutorial and the architecture have tests of their own."""
+    return [
+        page
+        for page in PAGES
+        if blocks(page, language) and page not in ("tutorial.md", "architecture.md")
+    ]
 
 
 @pytest.fixture
@@ -128,34 +133,68 @@ def test_the_family_in_the_docs_is_short(coral):
     assert len(coral.splitlines()) <= 20
 
 
-def test_a_family_and_a_mapper_are_added_as_the_architecture_says():
-    page, package = PAGES["architecture.md"].read_text(), Path("raydal")
-    shutil.copytree(ROOT / package, package)
-    for file, code in re.findall(r"(?s)Write `(\S+)`:\s+```python\n(.*?)```", page):
-        Path(file).write_text(textwrap.dedent(code))
+def edited_copy(*insertions):
+    """A copy of the package in the current folder, with each (file, text, before) inserted."""
+    shutil.copytree(ROOT / "raydal", "raydal")
+    for file, text, before in insertions:
+        source = Path(file).read_text()
+        assert before in source
+        Path(file).write_text(source.replace(before, f"{text}\n{before}", 1))
 
-    def insert(file, line, before):
-        text = (package / file).read_text()
-        (package / file).write_text(text.replace(before, f"{line}\n{before}", 1))
 
-    entry, field = re.findall(r'`("centred.*?|procrustes: .*?)`', page)
-    insert("families/registry.py", f"    {entry}", '    "ranked.')
-    insert("identifiability/settings.py", f"    {field}", "    moments:")
-    imported = "from raydal.identifiability.procrustes import ProcrustesMapper"
-    insert("identifiability/settings.py", imported, "from raydal.settings")
+def run_on_clusters(program):
     x, labels = clusters(0, 6000)
     np.savez("data.npz", x=x, labels=labels)
-    program = """
-        import numpy as np, raydal
-        x, y = np.load("data.npz").values()
-        moved = raydal.adapt((x, y), (x + 9, y), family="centred", seeds=1, workers=0)
+    start = "import numpy as np, raydal\nx, y = np.load('data.npz').values()\n"
+    subprocess.run([sys.executable, "-c", start + textwrap.dedent(program)], check=True)
+
+
+def test_a_metric_and_a_family_are_added_in_one_file_each_as_the_architecture_says():
+    recipe = r"(?s)to `(\S+)`, above `(\w+)`:\s+```python\n(.*?)```\s+Then add the entry `(.*?)`"
+    metric, family = re.findall(recipe, PAGES["architecture.md"].read_text())
+    edited_copy(
+        (metric[0], metric[2], "METRICS = {"),
+        (metric[0], metric[3], '    "accuracy": Metric'),
+        (family[0], family[2], "FAMILIES: list"),
+        (family[0], family[3], "    BoostedTrees(),"),
+    )
+    run_on_clusters("""
+        from sklearn.metrics import f1_score
+        options = {"family": "ranked-forest", "metric": "macro-f1", "workers": 0}
+        moved = raydal.adapt((x[:900], y[:900]), (np.exp(x[-900:]) + 9, y[-900:]), **options)
         assert moved.oracle_accuracy > 0.9 > moved.oracle_source_only_accuracy
+        f1 = f1_score(y[-900:], moved.predictions["label"], average="macro")
+        assert abs(moved.oracle_metric - f1) < 1e-9
+    """)
+
+
+def test_a_mapper_is_added_as_the_architecture_says():
+    page, settings = PAGES["architecture.md"].read_text(), "raydal/certification/settings.py"
+    ((file, code),) = re.findall(r"(?s)Write `(\S+)`:\s+```python\n(.*?)```", page)
+    (field,) = re.findall(r"`(procrustes: .*?)`", page)
+    imported = "from raydal.certification.procrustes import ProcrustesMapper"
+    edited_copy(
+        (settings, f"    {field}", "    moments:"), (settings, imported, "from raydal.settings")
+    )
+    Path(file).write_text(textwrap.dedent(code))
+    run_on_clusters("""
         found = raydal.certify(x[:, :2], mapper="procrustes", restarts=8, workers=0)
         assert found.verdict == "identifiable"
-    """
-    subprocess.run([sys.executable, "-c", textwrap.dedent(program)], check=True)
+    """)
 
 
+def test_the_architecture_names_only_code_that_exists():
+    names = re.findall(r"`([\w./]+)`", PAGES["architecture.md"].read_text())
+    packages = {path.name for path in (ROOT / "raydal").iterdir() if path.is_dir()}
+    paths = [n for n in names if n.split("/")[0] in packages and "/" in n]
+    dotted = [n for n in names if n.split(".")[0] in packages and n.count(".") == 2]
+    assert len(paths) > 20 and len(dotted) > 10
+    assert [path for path in paths if not (ROOT / "raydal" / path).exists()] == []
+    for name in dotted:
+        assert pkgutil.resolve_name(f"raydal.{name}")
+
+
+@pytest.mark.slow
 def test_the_tutorial_prints_what_it_shows_when_installed_from_a_wheel():
     shutil.copytree(ROOT / "raydal", "source/raydal")
     for name in ("pyproject.toml", "README.md"):
@@ -176,7 +215,7 @@ def test_the_readme_shows_the_tutorials_output():
 
 def test_the_reference_explains_every_setting():
     rows = {line.split("`")[1]: line for line in settings().splitlines() if "`" in line}
-    for each in (CertifySettings(), quick("", ""), InvariantSettings(), AlignSettings()):
+    for each in (CertifySettings(), AdaptSettings(), InvariantSettings(), AlignSettings()):
         assert set(flattened(each.model_dump())) <= set(rows)
     assert [key for key, line in rows.items() if line.endswith("|  |")] == []
     assert rows["cnn.steps"].startswith("| `cnn.steps` | 3000 | 10000 |")
