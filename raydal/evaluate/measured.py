@@ -44,10 +44,13 @@ def accuracy_interval(accuracy: float, rows: float, others: float) -> tuple[floa
     """The interval of the accuracy on so many `others`, given a cross-validated one on `rows`.
 
     Half an error is forgiven, since the final model has more labels than any fold's. That makes
-    the lower limit Jeffreys'.
+    the lower limit Jeffreys'. With about one error or no success, the interval reaches 1 or 0,
+    which the accuracy on a finite number of `others` may well be.
     """
     effective_rows = 1 / (1 / rows + 1 / others)
-    return stats.interval(min(1.0, accuracy + 0.5 / effective_rows), effective_rows)
+    low, high = stats.interval(min(1.0, accuracy + 0.5 / effective_rows), effective_rows)
+    right, wrong = accuracy * effective_rows, (1 - accuracy) * effective_rows
+    return (low if right >= 1 else 0.0), (high if wrong >= 1.5 else 1.0)
 
 
 def _error(member: Member, labelled: Labelled) -> float:
