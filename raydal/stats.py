@@ -94,10 +94,13 @@ def energy_distance(a: np.ndarray, b: np.ndarray, weights: np.ndarray | None = N
     """The unbiased energy distance (Székely and Rizzo 2013), over the mean distance of a from b.
 
     `a` and `b` are (rows, features) in random order, since only their first rows are used.
-    `weights` are those of the rows of `a`.
+    `weights` are those of the rows of `a`. If they leave fewer than two rows, nothing can show that
+    the samples are alike, and the distance is 2, the largest that there is.
     """
     a, b = a[:ENERGY_ROWS], b[:ENERGY_ROWS]
     weights = np.ones(len(a)) if weights is None else weights[:ENERGY_ROWS]
+    if weights.max() >= (1 - 1e-5) * weights.sum():
+        return Distance(2.0, 0.0)
     weights, among = (weights / weights.sum()).astype(a.dtype), pairwise_distances(a, a)
     between, means = (weights @ pairwise_distances(a, b)).mean(), among @ weights
     if not between:
