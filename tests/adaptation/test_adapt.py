@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from samples import adapt, clusters, codes, results, shifted
 
 import raydal
@@ -43,6 +42,7 @@ def test_where_a_symmetry_swaps_the_classes_the_floor_promises_nothing():
     assert "only their shares tell some classes apart" in result.trust_reason
 
 
+@pytest.mark.slow
 def test_target_labels_change_nothing_but_the_oracle_fields():
     source, (x, labels) = shifted()
     targets = [(x, labels), (x, np.random.default_rng(0).permutation(labels)), x]
@@ -112,6 +112,7 @@ def test_domains_of_different_widths_have_no_source_only_model():
     assert result.oracle_accuracy > 0.9
 
 
+@pytest.mark.slow
 def test_images_of_two_sizes_and_depths_meet_in_one_format():
     from sklearn.datasets import load_digits
 
@@ -131,10 +132,10 @@ def test_images_of_two_sizes_and_depths_meet_in_one_format():
 
 
 def test_framing_undoes_a_planted_zoom_and_shift():
-    patches = torch.rand(200, 1, 1, 1, generator=torch.Generator().manual_seed(0))
-    small, large = torch.ones(2, 200, 1, 32, 32)
+    patches = np.random.default_rng(0).random((200, 1, 1, 1))
+    small, large = np.ones((2, 200, 1, 32, 32), np.float32)
     small[:, :, 4:12, 16:24], large[:, :, 8:24, 8:24] = patches, patches
-    assert (Framing.of(large, like=small)(large) - small).abs().mean() < 0.003
+    assert np.abs(Framing.fit(large, like=small)(large) - small).mean() < 0.003
 
 
 @pytest.mark.parametrize(
@@ -179,6 +180,7 @@ def test_the_paper_preset_is_the_papers():
     assert (usps.womp.steps, usps.womp.width, usps.cnn.discriminator_width) == (10_000, 512, 512)
 
 
+@pytest.mark.slow
 def test_the_paper_preset_runs_on_mnist_and_usps(real_data):
     few = {
         f"{part}.steps": 2

@@ -6,10 +6,10 @@ import pytest
 import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
-from raydal.preparation.pair import prepare
 from samples import SMALL, clusters, codes, matched, read, table
 
 import raydal
+from raydal.adaptation.preparation import prepare
 from raydal.cli.main import main
 from raydal.data.dependence import dependence_notices
 from raydal.families.settings import AdaptSettings
@@ -32,8 +32,8 @@ def test_no_group_is_split_and_every_fold_has_rows(sizes):
     domain = read((x, np.arange(len(x)) % 2)).grouped(groups)
     problem = prepare(domain, domain, AdaptSettings()).problem
     for side in (problem.source, problem.target):
-        assert (pd.Series(side.folds).groupby(side.x[:, 0].numpy()).nunique() == 1).all()
-        assert len(side.folds.unique()) == 5
+        assert (pd.Series(side.folds).groupby(side.x[:, 0]).nunique() == 1).all()
+        assert len(set(side.folds)) == 5
 
 
 def test_random_labels_are_learnt_only_when_patients_are_split():
@@ -71,6 +71,7 @@ def test_the_interval_of_a_partly_labelled_target_counts_patients():
     assert result.oracle_interval == pytest.approx(exact)
 
 
+@pytest.mark.slow
 def test_the_flag_a_sweep_and_arrays_of_groups_agree_and_predict_needs_no_groups():
     source, target = visits(0), visits(1)
     source.to_csv("a.csv", index=False), target.to_csv("b.csv", index=False)

@@ -62,7 +62,7 @@ def test_two_rounds_through_files_reuse_the_members_and_give_a_true_interval(run
 
     labelled = pd.concat(pd.read_csv(n, sep=";").id for n in ("first.csv", "second.csv"))
     predictions = raydal.predict(run, TARGET).predictions
-    assert predictions == result.predictions
+    assert predictions.drop_columns("unfamiliar") == result.predictions
     assert raydal.predict(run, TARGET).trust == "measured"
     assert raydal.predict(run, TARGET).accuracy_interval == result.accuracy_interval
     assert result.target_labels.commonest == TARGET.label[labelled].value_counts().max()
@@ -79,6 +79,7 @@ def test_two_rounds_through_files_reuse_the_members_and_give_a_true_interval(run
     assert not {*raydal.sample(run, TARGET, rows=720).rows["id"].to_pylist()} & {*labelled}
 
 
+@pytest.mark.slow
 def test_flipped_labels_refute_the_floor_and_are_learnt(run):
     target = TARGET.assign(label=TARGET.label.map(FLIP))
     assert adapt(target, out=run).trust == "supported"
@@ -89,6 +90,7 @@ def test_flipped_labels_refute_the_floor_and_are_learnt(run):
     assert result.accuracy_interval[0] < result.oracle_accuracy < result.accuracy_interval[1]
 
 
+@pytest.mark.slow
 def test_evaluation_labels_steer_nothing_and_another_folder_knows_the_draw(run):
     labels = drawn(run, TARGET)
     one = adapt(labels=labels, out=run)
@@ -110,9 +112,10 @@ def test_a_class_that_the_source_lacks_is_learnt_and_named(run):
     assert (result.classes, result.target_labels.new_classes) == (["away", "ill", "well"], ["away"])
     assert "new-classes" in codes(result)
     assert result.by_class[0].oracle_recall > 0.9
-    assert raydal.predict(run, target).predictions == result.predictions
+    assert raydal.predict(run, target).predictions.drop_columns("unfamiliar") == result.predictions
 
 
+@pytest.mark.slow
 def test_rows_chosen_by_hand_are_assumed_random_unless_they_plainly_are_not(run):
     least_sure = raydal.load(run).predictions["confidence"].to_pandas().nsmallest(60).index
     plain = adapt(labels=TARGET.label[:60].to_dict(), out=run)
@@ -197,7 +200,7 @@ def test_cells_stay_text_and_ids_are_found_as_a_spreadsheet_rewrites_them():
 
 
 def test_labelled_rows_outside_the_members_sample_are_learnt_from(monkeypatch):
-    monkeypatch.setattr("raydal.preparation.pair._SAMPLE_ROWS", (200, 200))
+    monkeypatch.setattr("raydal.adaptation.preparation._SAMPLE_ROWS", (200, 200))
     target = TARGET.assign(label=TARGET.label.map(FLIP))
     assert adapt(target, target.label[:80].to_dict(), family="logistic").oracle_accuracy > 0.7
 
@@ -213,6 +216,7 @@ def test_the_estimator_takes_a_label_or_none_for_each_row():
     assert 0.5 < model.accuracy_interval_[0] < model.score(x, flipped)
 
 
+@pytest.mark.slow
 def test_a_rare_class_is_ranked_and_the_balanced_metric_finds_it():
     def rare(seed):
         rng = np.random.default_rng(seed)

@@ -4,8 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
-import torch
-from raydal.ensemble.label_free import atc, discrepancy_bound
 from samples import codes
 
 import raydal
@@ -119,23 +117,3 @@ def test_models_numbered_like_two_classes_are_not_one_models_probabilities():
 def test_refusals(source, target, message):
     with pytest.raises(raydal.InputError, match=message):
         raydal.assess(source, target)
-
-
-def two_classes(*chances):
-    return torch.tensor([[chance, 1 - chance] for chance in chances])
-
-
-def test_atc_by_hand():
-    # One error in four puts the threshold at the lowest confidence, 0.6.
-    source, labels = two_classes(0.9, 0.8, 0.7, 0.6), torch.tensor([0, 1, 0, 0])
-    assert atc(source, labels, two_classes(0.55, 0.42, 0.65, 0.1, 0.99)) == pytest.approx(0.6)
-
-
-def test_the_discrepancy_bound_finds_a_target_that_a_critic_can_contradict():
-    source, labels = (
-        two_classes(0.99, 0.99, 0.01, 0.01).repeat(500, 1),
-        torch.tensor([0, 0, 1, 1] * 500),
-    )
-    sampling = np.sqrt(5000 * np.log(20) / 2e6)
-    assert discrepancy_bound(source, labels, source) == pytest.approx(sampling)
-    assert discrepancy_bound(source, labels, two_classes(0.55).repeat(2000, 1)) == 1

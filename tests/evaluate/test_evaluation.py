@@ -251,7 +251,7 @@ def test_the_figures_by_class_are_estimated_on_the_first_rows(rows, share):
 
 def test_labels_measure_the_accuracy_on_the_other_rows():
     """Of 70 labelled rows 60 count. The models that did not see them err on the first 12."""
-    confidence = np.linspace(0.6, 0.95, 100)
+    confidence = np.linspace(0.7, 0.85, 100)
     held_out = outputs(flipped(12)[:70], confidence[:70] - 0.05)
     sample = labelled(TRUTH[:70], counted=60, effective_rows=50)
     result = evaluated(
@@ -262,6 +262,7 @@ def test_labels_measure_the_accuracy_on_the_other_rows():
     found = result.evaluation
     assert found.accuracy_estimate == found.families[0].accuracy_estimate == approx(estimate)
     assert found.accuracy_interval == found.estimate_range == approx(span)
+    assert 0.8 < estimate < 1
     assert (found.accuracy_floor, found.metric_estimate) == approx((1 - limit(0.1), estimate))
     assert (found.checks[0].name, found.checks[0].passed, result.notices) == ("labels", True, [])
 

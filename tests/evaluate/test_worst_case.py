@@ -113,9 +113,11 @@ def test_a_member_is_informative_too_with_five_nats_over_guessing(skill, found):
     assert faults(member("a", error=0.5, skill=skill)) == found
 
 
-@pytest.mark.parametrize(("others", "found"), [(249, {"collapsed"}), (251, set())])
+@pytest.mark.parametrize(("others", "found"), [(99, {"collapsed"}), (100, set())])
 def test_a_member_has_collapsed_below_a_twentieth_of_the_sources_variety(others, found):
-    assert faults(member("a", np.arange(10_000) < others)) == found
+    """Guessing errs on five eighths of the source, and a twentieth of that is 100 in 3,200."""
+    three = {"task": Classification((*"abc",)), "truth": np.arange(8) % 3}
+    assert faults(member("a", np.arange(3200) < others), **three) == found
 
 
 @pytest.mark.parametrize(("rare", "found"), [(250, {"collapsed"}), (249, set())])

@@ -20,11 +20,14 @@ def test_there_is_no_floor_where_other_shares_would_swap_the_classes(asymmetry):
     assert (result.accuracy_floor, result.trust) == (None, "doubtful")
 
 
+@pytest.mark.slow
 def test_maps_grow_to_the_dimensions_that_hold_the_labels():
     x, _ = embeddings(0, 8000)
     labels = (x[:, 40:50].sum(1) > 0).astype(int)
     target = x[4000:] @ ortho_group.rvs(96, random_state=0), labels[4000:]
-    result = adapt((x[:4000], labels[:4000]), target, settings={"map.dim": 12}, seeds=2)
+    # A search with fewer restarts misses the map of the leading dimensions one time in three.
+    settings = {"map.dim": 12, "map.restarts": 128}
+    result = adapt((x[:4000], labels[:4000]), target, settings=settings, seeds=2)
     assert "whitened" not in result.families[0].protocol
-    assert result.oracle_accuracy > 0.9
-    assert (result.accuracy_floor or 0) <= result.oracle_accuracy
+    assert result.oracle_accuracy > result.models[0].source_accuracy - 0.04
+    assert 0.8 < result.accuracy_floor <= result.oracle_accuracy

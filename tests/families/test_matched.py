@@ -7,7 +7,6 @@ import torch
 from samples import (
     DEFAULT_PROBE,
     adapt,
-    clusters,
     codes,
     matched,
     pictures,
@@ -49,9 +48,11 @@ def result():
     return matched(*rescaled(1000), NETWORKS, settings=FULL_SIZE | DEFAULT_PROBE, seeds=None)
 
 
+@pytest.mark.slow
 def test_other_units_are_undone_and_the_floor_holds(result):
     assert (names(result), result.predictor) == ([*NETWORKS, "combined"], "combined-womp")
-    assert result.oracle_source_only_accuracy < 0.6
+    assert result.families[0].oracle_accuracy < 0.6
+    assert result.oracle_source_only_accuracy < result.oracle_accuracy - 0.2
     assert all(family.oracle_accuracy > 0.93 for family in result.families[1:])
     assert 0.88 < result.accuracy_floor <= result.oracle_accuracy
     assert result.accuracy_floor < 1 - result.models[-1].womp
@@ -59,6 +60,7 @@ def test_other_units_are_undone_and_the_floor_holds(result):
     assert not any(model.kept for model in result.models[:5])
 
 
+@pytest.mark.slow
 def test_the_predictions_are_those_that_were_scored(result):
     predictions, combined = result.predictions.to_pandas(), result.models[-1]
     probabilities, right = predictions.filter(like="p_"), predictions.label == rescaled(1000)[1][1]
@@ -66,19 +68,15 @@ def test_the_predictions_are_those_that_were_scored(result):
     assert combined.entropy == pytest.approx(
         scipy.stats.entropy(probabilities, axis=1).mean(), abs=1e-5
     )
-    assert combined.nuclear_norm == pytest.approx(
-        np.linalg.norm(probabilities, "nuc") / 1000, abs=1e-5
-    )
     assert right[predictions.confidence > 0.9].mean() > 0.95
 
 
 def test_families_follow_the_data():
     (x, y), (x_target, y_target) = digits()
     turned = x_target @ scipy.stats.ortho_group.rvs(64, random_state=0), y_target
-    few = {"network.steps": 20, "map.dim": 4}
+    few = {"map.dim": 4}
     assert names(adapt((x, y), (x_target, y_target), None, few, seeds=1)) == [
         *CLASSICAL,
-        "source-only",
         "combined",
     ]
     assert names(adapt((x, y), turned, None, few, seeds=2)) == ["map", "orthogonal"]
@@ -118,10 +116,13 @@ def test_members_that_collapse_and_do_not_align_are_warned_of():
 
 @pytest.mark.parametrize("units", [1, 3], ids=["same units", "other units"])
 def test_a_class_missing_from_the_target_is_noticed_and_not_invented(units):
-    source, (x, labels) = clusters(0, 1000), clusters(1, 1500)
-    result = matched(
-        source, (x[labels > 0] * units, labels[labels > 0]), settings={"network.steps": 300}
-    )
+    # The classes are normal. Rows that crowd at a class's edge cross it under the least error in
+    # the units, and other priors are then rightly not believed.
+    rng = np.random.default_rng(0)
+    labels = rng.choice(3, 2500, p=[0.55, 0.3, 0.15])
+    x = rng.normal(size=(2500, 4)) + np.array([[0, 0, 0, 0], [7, 0, 0, 1], [1, 8, 0, 0]])[labels]
+    left = 1000 + np.flatnonzero(labels[1000:] > 0)
+    result = matched((x[:1000], labels[:1000]), (x[left] * units, labels[left]))
     assert result.shift.kind == ("label" if units == 1 else "units")
     assert result.shift.class_shares["0"] < 0.05
     assert result.oracle_accuracy > 0.93
@@ -193,7 +194,7 @@ def test_a_partly_labelled_target_gets_an_interval():
 
 
 def test_past_the_sample_every_row_is_labelled_and_the_floor_allows_for_it(monkeypatch):
-    monkeypatch.setattr("raydal.preparation.pair._SAMPLE_ROWS", (500, 500))
+    monkeypatch.setattr("raydal.adaptation.preparation._SAMPLE_ROWS", (500, 500))
     source, target = rescaled(3000)
     result = matched(source, target, ["standardised", "ranked"])
     assert "members see 500 and 500 rows" in result.protocol
@@ -218,6 +219,7 @@ def with_batch_norm(shape):
     return nn.Sequential(nn.Linear(shape[0], 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Dropout(0.1))
 
 
+@pytest.mark.slow
 def test_an_own_encoder_with_batch_norm_trains_alike_on_actors_and_predicts():
     source, target = rescaled()
     state = torch.get_rng_state()

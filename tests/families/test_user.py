@@ -44,7 +44,7 @@ def members(result, family):
 def test_a_users_members_are_measured_as_they_would_be_outside():
     (x, y), (x_target, y_target) = source, target = rescaled(1000)
     family = Standardise()
-    result = matched(source, target, [family, "ranked"], seeds=None)
+    result = matched(source, target, [family, "ranked"], {"network.steps": None}, seeds=None)
     outside = Standardise().fit(x, y, x_target, 0).predict_proba(x_target, "target").argmax(1)
     found = [member.oracle_accuracy for member in members(result, "standardise")]
     assert found == pytest.approx([(outside == y_target).mean()] * 5, abs=0.01)
@@ -146,6 +146,18 @@ def test_estimators_are_families_as_they_stand(estimator):
     assert result.models[0].oracle_accuracy > 0.85 < result.models[0].source_accuracy
 
 
+@pytest.mark.parametrize(
+    "estimator",
+    [skada.CORAL(), skada.LinearOTMapping(), skada.JDOTClassifier()],
+    ids=lambda e: str(e)[:20],
+)
+def test_skadas_estimators_undo_a_shift_that_defeats_their_base_estimator(estimator):
+    source, (x, labels) = clusters(0, 300), clusters(1, 300)
+    plain = LogisticRegression().fit(*source).score(x + 8, labels)
+    result = matched(source, (x + 8, labels), estimator, seeds=1)
+    assert result.models[0].oracle_accuracy > 0.8 > 0.5 > plain
+
+
 def test_a_skada_pipeline_is_told_the_domains():
     adapting = skada.make_da_pipeline(skada.PerDomain(StandardScaler()), GaussianNB())
     result = matched(*rescaled(), [adapting, make_pipeline(GaussianNB())], seeds=1)
@@ -176,7 +188,7 @@ def unseeded(self, source, labels, target, seed):
         (variant(name="combined"), '"combined" is taken'),
         (variant(seeds=0), "seeds must be a whole number from 1"),
         (variant(fit=lambda *a: None), "fit returned NoneType, with no predict_proba"),
-        (variant(predict_proba=lambda s, x, d: x), r"returned shape \(240, 4\), not \(240, 3\)"),
+        (variant(predict_proba=lambda s, x, d: x), r"returned shape \(60, 4\), not \(60, 3\)"),
         (variant(predict_proba=lambda s, x, d: x[:, :3]), "not probabilities that sum to 1"),
         (variant(predict_proba=lambda s, x, d: np.eye(3)[x[:, :3].argmin(1)]), "must be class k"),
         (variant(predict_proba=transductive), "depend on the other rows"),
@@ -190,6 +202,7 @@ def test_the_check_names_what_is_wrong(family, message):
         raydal.check_family(family)
 
 
+@pytest.mark.slow
 def test_a_sweep_compares_a_users_family_with_a_built_in_one():
     Path("mine.py").write_text("from sklearn.naive_bayes import GaussianNB as Bayes")
     choices = [["mine:Bayes", "source-only"], ["ranked", "standardised"]]
@@ -215,6 +228,7 @@ raydal.adapt(*sys.argv[1:], label="quality", family=families, seeds=2, workers=2
 """
 
 
+@pytest.mark.slow
 def test_on_wine_and_two_workers_and_then_predicting_without_the_users_code(real_data, coral):
     files = [real_data / f"wine_quality/winequality-{colour}.csv" for colour in ("red", "white")]
     Path("job.py").write_text(WINE)
@@ -224,7 +238,7 @@ def test_on_wine_and_two_workers_and_then_predicting_without_the_users_code(real
     command = [sys.executable, "-m", "raydal", "predict", "run", files[1], "--out", "again.parquet"]
     subprocess.run(command, check=True)
     again, saved = pd.read_parquet("again.parquet"), pd.read_parquet("run/predictions.parquet")
-    pd.testing.assert_frame_equal(again, saved)
+    pd.testing.assert_frame_equal(again.drop(columns="unfamiliar"), saved)
     families = json.loads(Path("run/summary.json").read_text())["families"]
     assert [family["name"] for family in families] == [
         "RandomForestClassifier",

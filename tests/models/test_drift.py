@@ -52,7 +52,7 @@ def test_drift_is_said_with_its_column(result, change):
 def test_unfamiliar_rows_are_marked_and_one_row_cannot_show_drift(result):
     rows = target(2, 200)
     rows.loc[:9, "noise"] = 40
-    found = raydal.predict(result, rows, mark_unfamiliar=True)
+    found = raydal.predict(result, rows)
     marks = found.predictions["unfamiliar"].to_numpy()
     assert marks[:10].all()
     assert (found.drifted, found.unfamiliar) == (False, marks.sum())

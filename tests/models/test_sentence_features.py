@@ -64,11 +64,12 @@ def test_the_run_holds_no_absolute_path_and_finds_its_model_from_anywhere(model,
     monkeypatch.chdir("work")
     expected = adapt(model, out="run").predictions
     assert not any(b"models/small" in path.read_bytes() for path in Path("run").glob("*.*"))
-    assert raydal.predict("run", LETTERS).predictions == expected
+    assert raydal.predict("run", LETTERS).predictions.drop_columns("unfamiliar") == expected
     moved = shutil.move(model, "elsewhere")
     with pytest.raises(InputError, match='"small" is not here: name it with --features'):
         raydal.predict("run", LETTERS)
-    assert raydal.predict("run", LETTERS, features=moved).predictions == expected
+    again = raydal.predict("run", LETTERS, features=moved).predictions
+    assert again.drop_columns("unfamiliar") == expected
 
 
 def test_a_long_text_is_the_mean_of_its_parts(model):

@@ -3,9 +3,9 @@
 import pytest
 from samples import SMALL
 
-import raydal
+from raydal.adaptation.family_check import violation
 from raydal.families.choice import BUILT_IN
-from raydal.families.settings import AllSettings
+from raydal.families.settings import AdaptSettings
 
 QUICKLY = SMALL | {
     "network.steps": 60,
@@ -16,9 +16,5 @@ QUICKLY = SMALL | {
 
 
 @pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "own"])
-def test_it_passes_the_check(name, monkeypatch):
-    def settings(seed):
-        return AllSettings(seed=seed, seeds=1).changed(QUICKLY)
-
-    monkeypatch.setattr("raydal.families.contract.AdaptSettings", settings)
-    assert raydal.check_family(name) is None
+def test_it_passes_the_check(name):
+    assert violation(BUILT_IN[name], AdaptSettings(seeds=1).changed(QUICKLY)) is None
