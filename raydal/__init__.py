@@ -1,4 +1,4 @@
-"""Rows adaptation that says how far its result can be trusted."""
+"""Domain adaptation that says how far its result can be trusted."""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -41,6 +41,12 @@ def no_outside_world(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def blank_pages(monkeypatch):
+    """For tests that save runs and read no page, whose figures take longer than a small job."""
+    monkeypatch.setattr("raydal.reports.page.page", lambda run: b"<!doctype html>")
+
+
 @pytest.fixture(scope="session")
 def coral():
     """The code of the family in the docs."""
@@ -54,3 +60,19 @@ def real_data():
     if not ((folder / "MNIST").is_dir() and (folder / "USPS").is_dir()):
         pytest.skip("RAYDAL_DATA does not hold MNIST and USPS")
     return folder
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """timm's smallest ResNet, with seeded weights in place of a download."""
+    import timm
+
+    create = timm.create_model
+    torch.manual_seed(0)
+    model = create("test_resnet.r160_in1k", num_classes=0, zero_init_last=False).eval()
+    monkeypatch.setattr(
+        timm,
+        "create_model",
+        lambda *a, pretrained=False, **k: model if pretrained else create(*a, **k),
+    )
+    return model

@@ -104,7 +104,7 @@ def _command(function: Callable[..., Any]) -> Callable[..., None]:
         given = {name: value for name, value in flags.items() if value is not None}
         with contextlib.ExitStack() as stack:
             if options is Options:
-                given.setdefault("out", f"raydal-runs/{function.__name__}-{{hash}}")
+                given["out"] = given.get("out") or f"raydal-runs/{function.__name__}-{{hash}}"
                 given["settings"] = dict(map(_change, given.pop("set", [])))
                 given["progress"] = stack.enter_context(progress.progress_bars())
             result = function(*inputs, **given)

@@ -245,9 +245,13 @@ def check_keeps_labels(
 
 
 def is_part_of_a_run(path: Path) -> bool:
-    """Whether a path has the name of one of the files of the run in its folder."""
-    record = _record_in(path.parent)
-    return record is not None and path.name.lower() in record.files
+    """Whether the run in a path's folder has a file of that name, or may come to have one."""
+    try:
+        record = _record_in(path.parent)
+    except InputError:
+        return False  # Other programs call their files job.json too.
+    later = [f"{name}.parquet" for name in _LABELLING]
+    return record is not None and path.name.lower() in [*record.files, *later]
 
 
 def replace_table(folder: Path, name: str, table: pa.Table) -> None:

@@ -15,7 +15,7 @@ from planted import skewed
 from samples import SMALL, shifted
 
 import raydal
-from raydal.api import options
+from raydal.api import running
 from raydal.cli.main import main
 from raydal.cluster.placement import Placement
 from raydal.cluster.session import environment
@@ -62,7 +62,7 @@ def test_bad_input_gets_one_line_and_status_2_before_ray_starts(
     files, command, cause, capsys, monkeypatch
 ):
     monkeypatch.setattr("raydal.cluster.session._configured", lambda *a, **k: pytest.fail("Ray"))
-    monkeypatch.setattr(options, "_SLOW_READ_SECONDS", 60)
+    monkeypatch.setattr(running, "_SLOW_READ_SECONDS", 60)
     assert main(command.split()) == 2
     output, errors = capsys.readouterr()
     assert (output, errors.count("\n")) == ("", 1)
@@ -80,6 +80,12 @@ def test_json_is_the_saved_summary_and_progress_goes_elsewhere(files, capsys):
     assert "mlp: members: done" in errors
 
 
+def test_an_empty_out_is_the_default_folder(files):
+    command = ["adapt", "source.npz", "target.npz", "--family=logistic", "--workers=0"]
+    assert main([*command, "--out", ""]) == 0
+    assert len([*Path("raydal-runs").glob("adapt-*/summary.json")]) == 1
+
+
 def test_a_verdict_in_words_keeps_users_text_as_text(capsys):
     rng = np.random.default_rng(0)
     x = skewed(rng, 9000, 2)
@@ -92,13 +98,39 @@ def test_a_verdict_in_words_keeps_users_text_as_text(capsys):
     assert "Not covered: non-linear maps; whether a correct map exists at all." in words
 
 
-def test_the_demo_repairs_a_shift_certifies_the_digits_and_catches_their_mirror(capsys):
+@pytest.mark.slow
+def test_the_demo_repairs_a_shift_certifies_the_digits_and_catches_their_mirror(
+    capsys, monkeypatch
+):
+    # Each trial misses the mirror with probability ½, so the demo's own seven would all miss it on
+    # one machine in 128.
+    monkeypatch.setattr("raydal.api.demo._MIRRORED_DELTA", 2**-14)
     assert main(["demo", "--workers", "0", "--out", "demo"]) == 0
     answers = re.findall(r"Answer: (\w+)", capsys.readouterr().out)
     assert answers == ["Predicted", "Identifiable", "Ambiguous"]
     summary = json.loads(Path("demo/adapt/summary.json").read_text())
     assert summary["oracle_source_only_accuracy"] < 0.3
     assert 0.5 < summary["accuracy_floor"] <= summary["oracle_accuracy"]
+
+
+def test_the_demo_gives_three_results_by_name_and_as_json(capsys, blank_pages):
+    brief = {f"adapt.{key}": 5 for key in ("map.restarts", "classifier.steps", "womp.steps")}
+    brief |= {"adapt.map.dim": 3, "adapt.map.mixtures": 0, "adapt.divergence.steps": 5}
+    brief |= {"certify.restarts": 2, "certify.moments.mixtures": 0, "certify.rival": False}
+    brief |= {"certify.augment": 2000}
+    result = raydal.demo(workers=0, settings=brief, out="demo")
+    assert result._fields == ("adaptation", "certificate", "symmetric")
+    assert (result.certificate.settings["delta"], result.symmetric.settings["delta"]) == (
+        0.05,
+        0.01,
+    )
+    assert result._repr_html_().count("<table") == 3
+
+    flags = [f"--set={key}={value}" for key, value in brief.items()]
+    assert main(["demo", "--workers=0", "--out=demo", "--json", *flags]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert list(printed) == [each.folder.name for each in result]
+    assert printed == {each.folder.name: raydal.load(each.folder).summary for each in result}
 
 
 def test_a_job_opens_with_five_lines_whose_command_runs_and_a_notebook_shows_them(files, capsys):
@@ -143,10 +175,10 @@ def test_ray_starts_while_slow_data_loads_and_a_path_at_home_still_holds(files, 
         return read(*given)
 
     monkeypatch.setenv("HOME", str(Path.cwd()))
-    monkeypatch.setattr(options, "_SLOW_READ_SECONDS", 0)
+    monkeypatch.setattr(running, "_SLOW_READ_SECONDS", 0)
     monkeypatch.setattr(Placement, "ray", ray)
     monkeypatch.setattr(readers, "_read_path", slowly)
-    with options.loaded(
+    with running.loaded(
         {"workers": 1}, partial(readers.read_pair, "~/source.npz", "~/target.npz", Request())
     ) as pair:
         assert [len(domain) for domain in pair] == [600, 600]

@@ -27,7 +27,7 @@ def test_nothing_is_kept_until_saved_and_a_moved_run_opens_whole(tmp_path):
     assert not any(str(tmp_path).encode() in path.read_bytes() for path in Path("moved").iterdir())
 
 
-def test_a_second_run_reuses_every_unit_but_a_damaged_one():
+def test_a_second_run_reuses_every_unit_but_a_damaged_one(blank_pages):
     first = certify(clusters(0), {"diagnostics": True}, out="run")
     min(Path("run/units").iterdir()).write_bytes(b"cut")
     second = certify(clusters(0), {"diagnostics": True}, out="run")
@@ -37,7 +37,7 @@ def test_a_second_run_reuses_every_unit_but_a_damaged_one():
     assert results(second) == results(raydal.load("run"))
 
 
-def test_more_seeds_train_only_the_new_members():
+def test_more_seeds_train_only_the_new_members(blank_pages):
     adapt(*shifted(), "mlp", seeds=4, out="run")
     more = adapt(*shifted(), "mlp", seeds=8, out="run")
     # Four new members in groups of one, as at the start, and their WOMP-trained model.
@@ -45,7 +45,7 @@ def test_more_seeds_train_only_the_new_members():
     assert results(more) == results(adapt(*shifted(), "mlp", {"group_size": 1}, seeds=8))
 
 
-def test_an_interrupted_run_goes_on():
+def test_an_interrupted_run_goes_on(blank_pages):
     def interrupt(stage, done, total):
         if stage == "map: members":
             raise KeyboardInterrupt
@@ -60,7 +60,7 @@ def test_an_interrupted_run_goes_on():
     assert results(resumed) == results(adapt(*shifted()))
 
 
-def test_a_folder_that_holds_anything_else_is_left_alone():
+def test_a_folder_that_holds_anything_else_is_left_alone(blank_pages):
     result = certify(clusters(0), out="run")
     Path("notes").mkdir()
     Path("notes/summary.json").write_text("mine")
@@ -83,7 +83,7 @@ def test_a_folder_that_holds_anything_else_is_left_alone():
         ("trials.parquet", None, "trials.parquet is missing"),
     ],
 )
-def test_a_damaged_run_is_refused(name, content, message):
+def test_a_damaged_run_is_refused(name, content, message, blank_pages):
     certify(clusters(0), {"rival": False}, out="run")
     Path("run", name).unlink() if content is None else Path("run", name).write_text(content)
     with pytest.raises(raydal.InputError, match=message):
@@ -91,7 +91,9 @@ def test_a_damaged_run_is_refused(name, content, message):
 
 
 @pytest.mark.parametrize("name", ["models.safetensors", "predictions.parquet", "predictor.json"])
-def test_a_file_of_the_right_length_with_a_changed_byte_is_refused_until_it_is_made_again(name):
+def test_a_file_of_the_right_length_with_a_changed_byte_is_refused_until_it_is_made_again(
+    name, blank_pages
+):
     first = adapt(*shifted(), "ranked", seeds=1, out="run")
     content = bytearray(Path("run", name).read_bytes())
     content[content.rindex(b"1", 0, len(content) - 4)] += 1
@@ -103,7 +105,9 @@ def test_a_file_of_the_right_length_with_a_changed_byte_is_refused_until_it_is_m
     assert raydal.load("run").predictions == first.predictions
 
 
-def test_a_users_files_in_a_run_are_neither_removed_nor_read_and_a_runs_are_not_replaced():
+def test_a_users_files_in_a_run_are_neither_removed_nor_read_and_a_runs_are_not_replaced(
+    blank_pages,
+):
     adapt(*shifted(), "ranked", seeds=1, out="run")
     mine = [Path("run", name) for name in ("umap.png", "curves.parquet", "notes.txt")]
     for path in mine:
@@ -112,13 +116,23 @@ def test_a_users_files_in_a_run_are_neither_removed_nor_read_and_a_runs_are_not_
     assert raydal.load("run") == result
     assert [path.read_text() for path in mine] == ["mine"] * 3
     shutil.copytree("run", "other")
-    for out in ("run/calibration.parquet", "other/units/../predictions.parquet"):
+    for out in (
+        "run/calibration.parquet",
+        "other/units/../predictions.parquet",
+        "run/labels.parquet",
+    ):
         with pytest.raises(raydal.InputError, match="belongs to a run"):
             raydal.predict(result, clusters(0)[0], out=out)
     assert raydal.predict(result, clusters(0)[0], out="run/new.parquet").rows == 600
 
 
-def test_what_only_an_earlier_result_wrote_is_removed():
+def test_predictions_may_go_beside_another_programs_job_json(blank_pages):
+    Path("job.json").write_text('{"queue": "nightly"}')
+    result = adapt(*shifted(), "logistic", seeds=1)
+    assert raydal.predict(result, clusters(0)[0], out="new.csv").rows == 600
+
+
+def test_what_only_an_earlier_result_wrote_is_removed(blank_pages):
     run = certify(clusters(0), {"rival": False})._run
     folders.save(dataclasses.replace(run, pictures={"rival": b"picture"}), Path("run"))
     assert Path("run/rival.png").exists()
@@ -140,3 +154,5 @@ def test_progress_only_grows_and_ends_complete():
 def test_a_misspelt_keyword_is_not_ignored():
     with pytest.raises(TypeError, match='did you mean "workers"'):
         raydal.certify(clusters(0), worker=0)
+    with pytest.raises(TypeError, match='unexpected keyword argument "drop"'):
+        raydal.predict("run", clusters(0)[0], drop="x0")
