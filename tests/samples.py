@@ -189,3 +189,23 @@ def business_table(seed, rows=300):
             "label": np.where(late | (city == "Paris"), "upset", "content"),
         }
     )
+
+
+def default_tables(**options):
+    """`adapt` as it comes, which trains classical models alone, on tables with a changed unit."""
+    source, target = population(0, 400), population(1, 400)
+    return raydal.adapt(source, target.assign(age=12 * target.age), **options)
+
+
+def every_table_network(**options):
+    """`adapt` with each kind of network for tables, both probes and the WOMP-trained network."""
+    families = ["source-only", "ranked", "linear", "transport", "shared", "self-trained"]
+    brief = {"network.steps": 30, "classifier.steps": 100, "womp.steps": 50, "mlp.steps": 30}
+    return matched(*rescaled(300), [*families, "mlp", "map"], brief, **options)
+
+
+def whole_result(result):
+    """All that a run of `adapt` holds and that must not depend on where it ran."""
+    run = result._run
+    weights = {name: (x.shape, x.tobytes()) for name, x in run.weights["models"].items()}
+    return results(result), run.tables, run.predictor, weights

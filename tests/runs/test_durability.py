@@ -4,10 +4,14 @@ import errno
 import functools
 import json
 import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import samples
 import torch
 from samples import SMALL_INVARIANT, adapt, certify, clusters, codes, matched, results, shifted
 from torch import nn
@@ -15,9 +19,11 @@ from torch import nn
 import raydal
 from raydal import InputError, JobError
 from raydal.certification.mappers import AdversarialMapper
-from raydal.families import adda, two_encoders
+from raydal.families import adda
 from raydal.nn.backbones import BACKBONES, cnn
 from raydal.nn.checkpoints import Paused
+
+pytestmark = pytest.mark.usefixtures("blank_pages")
 
 AT_ONCE = {"checkpoint_seconds": 0}
 LONG = {"mlp.steps": 150, "cnn.steps": 70, "divergence.steps": 70, "womp.steps": 130}
@@ -82,11 +88,38 @@ def test_an_interrupted_unit_goes_on_from_its_checkpoint(monkeypatch):
     assert not list(Path("run/units").glob("*checkpoint*"))
 
 
+KILLED = """
+import os, signal, sys
+from pathlib import Path
+import samples
+
+def progress(stage, done, total):
+    if len([*Path("run/units").glob("*.safetensors")]) >= 6:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+getattr(samples, sys.argv[1])(workers=0, out="run", progress=progress)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("job", [samples.default_tables, samples.every_table_network])
+def test_a_killed_job_goes_on_to_the_same_result(job):
+    path = os.pathsep.join(sys.path)
+    command = [sys.executable, "-c", KILLED, job.__name__]
+    assert (
+        subprocess.run(command, env=os.environ | {"PYTHONPATH": path}).returncode == -signal.SIGKILL
+    )
+    resumed = job(workers=0, out="run")
+    assert resumed.units.reused >= 6
+    assert resumed.units.computed
+    assert samples.whole_result(resumed) == samples.whole_result(job(workers=0))
+
+
 @pytest.mark.parametrize(("first", "then"), [(8, 16), (5, 9)])
 def test_more_seeds_train_only_the_new_ones(first, then, monkeypatch):
-    trained, train = [], two_encoders.train_adda
+    trained, train = [], adda.train_adda
     monkeypatch.setattr(
-        two_encoders, "train_adda", lambda *given: trained.append(len(given[5])) or train(*given)
+        adda, "train_adda", lambda *given: trained.append(len(given[5])) or train(*given)
     )
     few, more = (adapt(*shifted(), "mlp", seeds=count, out="run") for count in (first, then))
     assert sum(trained) == then
@@ -152,7 +185,7 @@ def test_what_a_killed_driver_left_is_cleared_and_a_refused_job_leaves_nothing()
 
 
 def test_a_group_that_does_not_fit_in_memory_is_split(monkeypatch):
-    train, fits = two_encoders.train_adda, 1
+    train, fits = adda.train_adda, 1
     singly = adapt(*shifted(), "mlp", {"group_size": 1})
 
     def cramped(*given):
@@ -160,7 +193,7 @@ def test_a_group_that_does_not_fit_in_memory_is_split(monkeypatch):
             raise torch.OutOfMemoryError("CUDA out of memory")
         return train(*given)
 
-    monkeypatch.setattr(two_encoders, "train_adda", cramped)
+    monkeypatch.setattr(adda, "train_adda", cramped)
     split = adapt(*shifted(), "mlp", {"group_size": 3})
     assert split.models == singly.models
     assert "groups-split" in codes(split)

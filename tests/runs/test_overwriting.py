@@ -13,6 +13,8 @@ from samples import population
 import raydal
 from raydal import InputError, JobError
 
+pytestmark = pytest.mark.usefixtures("blank_pages")
+
 SOURCE, TARGET = population(0, 200), population(1, 200)
 FIXTURES = Path(__file__).parents[1] / "fixtures/format-2"
 QUICK = {"family": "logistic", "seeds": 1, "workers": 0}

@@ -47,7 +47,10 @@ def modes():
         ("in", 0o700, {0}),
     ],
 )
-def test_outputs_are_as_private_as_the_inputs(tables, private, mode, expected):
+def test_outputs_are_as_private_as_the_inputs(
+    tables, private, mode, expected, blank_pages, monkeypatch
+):
+    monkeypatch.setattr("raydal.reports.page.figures", lambda run, format: {"one.pdf": b"%PDF"})
     Path(private).chmod(mode)
     result = raydal.adapt(*tables, target_labels="in/labels.csv", out="out/run", **QUICK)
     raydal.adapt(*tables, target_labels="in/labels.csv", **QUICK).save("out/saved")
@@ -57,7 +60,9 @@ def test_outputs_are_as_private_as_the_inputs(tables, private, mode, expected):
     assert modes() == expected
 
 
-def test_private_new_rows_give_private_predictions_and_a_benchmark_is_private_too(tables):
+def test_private_new_rows_give_private_predictions_and_a_benchmark_is_private_too(
+    tables, blank_pages
+):
     result = raydal.adapt(*tables, **QUICK)
     raydal.predict(result, tables[1], out="out/p.csv")
     Path(tables[1]).chmod(0o600)
