@@ -1,6 +1,8 @@
 """A GPU for machines that have none. It computes on the CPU, and refuses what CUDA would."""
 
+import collections
 import contextlib
+import traceback
 from types import SimpleNamespace
 from unittest import mock
 
@@ -13,6 +15,7 @@ from raydal.nn import devices
 
 GPU = torch.device("cuda", 0)
 _SHAPE_ONLY = {"view_as", "expand_as", "reshape_as", "_has_compatible_shallow_copy_type"}
+_PRODUCTS = {"matmul", "__matmul__", "mm", "bmm", "addmm", "baddbmm", "linear", "conv2d", "cdist"}
 
 
 class Generator(torch.Generator):
@@ -53,6 +56,15 @@ def _moved(x, *arguments, **options):
 
 
 class _Mode(TorchFunctionMode):
+    def __init__(self):
+        super().__init__()
+        self.devices = collections.defaultdict(set)
+
+    def _note(self, device):
+        for frame, _ in traceback.walk_stack(None):
+            if frame.f_globals.get("__name__", "").startswith("raydal."):
+                self.devices[frame.f_code.co_name].add(device)
+
     def __torch_function__(self, func, types, args=(), kwargs=None):
         name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
         first = _on_gpu(args[0]) if args else False
@@ -74,6 +86,8 @@ class _Mode(TorchFunctionMode):
         on_gpu = any(map(_on_gpu, tensors))
         if on_gpu and not all(_on_gpu(x) or x.ndim == 0 for x in tensors):
             raise RuntimeError(f"{name} mixes the GPU's tensors with the CPU's")
+        if name in _PRODUCTS:
+            self._note("cuda" if on_gpu else "cpu")
         if on_gpu and args and isinstance(args[0], Tensor) and not first and name.endswith("_"):
             assert name.startswith("__") and not name.startswith("__i"), f"{name} on the CPU"
         if kwargs.get("device") is not None:
@@ -85,6 +99,7 @@ class _Mode(TorchFunctionMode):
 
 @contextlib.contextmanager
 def stand_in_gpu():
+    """Gives the devices on which each function of raydal has multiplied matrices, by its name."""
     fork_rng = torch.random.fork_rng
     stand_ins = {
         "torch.cuda.default_generators": (Generator(GPU),),
@@ -98,5 +113,4 @@ def stand_in_gpu():
         for name, value in stand_ins.items():
             stack.enter_context(mock.patch(name, value))
         stack.enter_context(mock.patch.object(devices, "gpu_fault", lambda: None))
-        stack.enter_context(_Mode())
-        yield
+        yield stack.enter_context(_Mode()).devices

@@ -6,11 +6,12 @@ import torch
 from gpu_jobs import JOBS
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import adapt, certify, clusters, results, shifted
+from samples import SMALL, adapt, certify, clusters, codes, pictures, results, shifted
 from stand_in_gpu import stand_in_gpu
 
 import raydal
-from raydal.cluster.units import arithmetic
+from raydal.cluster.tensor_units import torch_state
+from raydal.families.choice import BUILT_IN
 from raydal.nn import devices
 from raydal.nn.networks import AdaptiveMaxPool
 
@@ -40,13 +41,45 @@ def test_the_stand_in_refuses_what_cuda_would(mistake):
             mistake(x)
 
 
-@pytest.mark.parametrize("name", JOBS)
+QUICK_JOBS = ("certify", "invariant, tables", "invariant, images")
+
+
+@pytest.mark.parametrize(
+    "name", [n if n in QUICK_JOBS else pytest.param(n, marks=pytest.mark.slow) for n in JOBS]
+)
 def test_no_job_mixes_devices(name):
-    with stand_in_gpu():
+    with stand_in_gpu() as used:
         figures = JOBS[name]("cuda", TINY)
-    assert not figures.get("failures")
-    assert figures.get("predict agrees", 1) > 0.99
+    assert "cuda" in set().union(*used.values()) or name == "adapt, trees and labels"
+    if not name.startswith("certify"):
+        assert figures["failures"] == 0
+    if name.startswith("adapt"):
+        assert figures["predict agrees"] > 0.99
+    assert figures
     assert np.isfinite(list(figures.values())).all()
+
+
+TRAINED_BY = {
+    "map": ["train_classifier", "train_womp"],
+    **{name: ["train_adda", "train_womp"] for name in ("cnn", "orthogonal", "mlp")},
+}
+
+
+@pytest.mark.parametrize("name", [name for name, each in BUILT_IN.items() if not each.classical])
+def test_every_network_and_its_probes_compute_on_the_gpu(name):
+    """A unit that forgot to move its arrays would mix no devices, and be slow in silence."""
+    pair = clusters(0, 150), clusters(1, 150)
+    if "tables" not in BUILT_IN[name].data:
+        pair = pictures("a", count=20), pictures("b", 1)
+    own = {"encoder": lambda shape: torch.nn.Linear(shape[0], 4)} if name == "own" else {}
+    brief = {key: 5 for key in SMALL if key.endswith(".steps")}
+    with stand_in_gpu() as used:
+        result = adapt(*pair, name, brief, seeds=1, device="cuda", **own)
+    assert "family-failed" not in codes(result)
+    for function in ["divergence", *TRAINED_BY.get(name, ["train_network", "extra_error"])]:
+        assert used[function] == {"cuda"}, function
+    # The search for maps also has small products that are meant for the CPU.
+    assert name != "map" or all("cuda" in used[each] for each in ("optima", "resampled_map"))
 
 
 @given(height=st.integers(1, 12), width=st.integers(1, 12))
@@ -99,7 +132,7 @@ def test_a_callers_reduced_precision_neither_fails_a_unit_nor_reaches_it():
     plain = results(certify(clusters(0), {"rival": False}))
     torch.backends.fp32_precision = "tf32"
     try:
-        with arithmetic(1):
+        with torch_state(1):
             assert modes() == {"ieee"}
         assert results(certify(clusters(0), {"rival": False})) == plain
         assert modes() == {"tf32"}

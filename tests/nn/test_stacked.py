@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from raydal.families.adda import Adda, train_adda
-from raydal.families.settings import quick
+from raydal.families.settings import AdaptSettings
 from raydal.nn.adam import Adam
 from raydal.nn.divergence import divergence
 from raydal.nn.encoders import CNNEncoder, OrthogonalEncoder
@@ -55,7 +55,7 @@ def plain(stacked, member, pairs):
 @given(members=st.integers(1, 3), rows=st.integers(1, 5), seed=st.integers(0, 1000))
 def test_outputs_and_gradients_equal_those_of_plain_members(family, members, rows, seed):
     torch.manual_seed(seed)
-    settings = getattr(quick("", ""), family).changed({"gradient_penalty": seed % 3})
+    settings = getattr(AdaptSettings(), family).changed({"gradient_penalty": seed % 3})
     model = Adda(SHAPES[family], 3, settings, streams(members)).double()
     for weight in model.parameters():
         weight.data += 0.05 * torch.randn_like(weight)
@@ -96,7 +96,7 @@ def test_outputs_and_gradients_equal_those_of_plain_members(family, members, row
 def test_a_member_trains_the_same_in_any_group():
     torch.manual_seed(0)
     source, target, labels = torch.randn(50, 6), torch.randn(50, 6), torch.randint(3, (50,))
-    settings = quick("", "").mlp.changed({"steps": 5})
+    settings = AdaptSettings().mlp.changed({"steps": 5})
     together = train_adda(source, labels, target, 3, settings, streams(3))
     alone = train_adda(source, labels, target, 3, settings, streams(3)[2:])
     for many, one in zip(together.parameters(), alone.parameters(), strict=True):

@@ -4,7 +4,6 @@ import copy
 
 import pytest
 import torch
-from raydal.cluster.units import arithmetic
 from samples import adapt, codes, results, shifted, streams
 from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -14,8 +13,9 @@ from raydal.certification.mappers import AdversarialMapper
 from raydal.cluster.execution import Hardware
 from raydal.cluster.local import InProcess
 from raydal.cluster.runner import Runner
+from raydal.cluster.tensor_units import torch_state
 from raydal.families.adda import train_adda
-from raydal.families.settings import quick
+from raydal.families.settings import AdaptSettings
 from raydal.nn import products, stepping
 from raydal.nn.adam import Adam, ParameterGroup
 from raydal.nn.checkpoints import Progress
@@ -40,7 +40,7 @@ CLASSIFIER = ClassifierSettings(steps=STEPS, batch=8)
 
 def adda(family, x):
     def train(device):
-        settings = getattr(quick("", ""), family).changed({"steps": STEPS, "batch": 8})
+        settings = getattr(AdaptSettings(), family).changed({"steps": STEPS, "batch": 8})
         rows, labels = x.to(device), LABELS.to(device)
         return list(train_adda(rows, labels, rows + 1, 3, settings, streams(2)).parameters())
 
@@ -211,10 +211,10 @@ def test_the_precision_reaches_the_units_and_tf32_is_float32_to_a_cpu():
     ("workers", "gigabytes", "size"), [(1, 80, 128), (1, 2, 32), (64, 80, 11), (1, 0, 1)]
 )
 def test_groups_fit_a_gpus_memory_and_leave_no_worker_idle(workers, gigabytes, size, monkeypatch):
-    def gpu_memory(here) -> int:
+    def gpu_memory() -> int:
         return gigabytes << 30
 
-    monkeypatch.setattr("raydal.cluster.groups.gpu_memory", gpu_memory)
+    monkeypatch.setattr("raydal.nn.devices.gpu_memory", gpu_memory)
     runner = Runner(InProcess("cpu", 1), Hardware(workers, "cuda"), 1)
     groups = runner.groups("trials", 128, values=1 << 22, copies=5)
     assert max(map(len, groups)) == size
@@ -247,6 +247,6 @@ def test_a_gpus_precision_is_set_for_the_step_alone(precision, mode):
 
     before = modes()
     for _ in range(2):
-        with arithmetic(1), products.products_at(precision, torch.device("cuda")):
+        with torch_state(1), products.products_at(precision, torch.device("cuda")):
             assert modes() == (mode, mode)
     assert modes() == before
