@@ -1,7 +1,9 @@
+import subprocess
+import sys
 from functools import partial
 from typing import NamedTuple
 
-import safetensors.torch
+import safetensors.numpy
 import torch
 
 from raydal.nn.checkpoints import Tensors
@@ -19,9 +21,9 @@ class Outer(NamedTuple):
     score: float | None
 
 
-def test_a_typed_result_is_stored_as_tensors_and_comes_back_whole():
+def test_a_typed_result_is_stored_as_arrays_and_comes_back_whole():
     given = Outer(Inner(torch.arange(3), ["é", ""]), {"a.b": torch.ones(1)}, None)
-    stored = safetensors.torch.load(safetensors.torch.save(flatten(given, Outer)))
+    stored = safetensors.numpy.load(safetensors.numpy.save(flatten(given, Outer)))
     found = unflatten(stored, Outer)
     assert (found.inner.x.tolist(), found.inner.words, found.score) == ([0, 1, 2], ["é", ""], None)
     assert {name: x.tolist() for name, x in found.state.items()} == {"a.b": [1]}
@@ -39,3 +41,18 @@ def test_arguments_are_mapped_inside_containers_but_not_inside_a_users_call():
     call = partial(print, [1, (2,)], Inner(3, [4]), users, end={"a": 5})
     mapped = map_arguments(lambda value: -value if isinstance(value, int) else value, call)
     assert (mapped.args, mapped.keywords) == (([-1, (-2,)], (-3, [-4]), users), {"end": {"a": -5}})
+
+
+def test_arrays_stay_arrays_and_need_no_pytorch():
+    code = """
+import sys, numpy as np
+from raydal.units import flatten, unflatten
+x = np.arange(6.0).reshape(2, 3).T
+x.flags.writeable = False
+for value, kind in [(x, np.ndarray), ({"x": x}, dict[str, np.ndarray])]:
+    (stored,) = flatten(value, kind).values()
+    assert stored.flags.c_contiguous and (stored == x).all()
+found = unflatten({"value": x}, np.ndarray)
+assert found.flags.writeable and (found == x).all() and "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

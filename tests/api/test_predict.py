@@ -13,7 +13,6 @@ import pytest
 import timm
 import torch
 from PIL import Image
-from raydal.fitted.models import Perceptrons
 from samples import (
     SMALL_INVARIANT,
     adapt,
@@ -27,12 +26,13 @@ from samples import (
 )
 
 import raydal
-from raydal.certification.features import Features
 from raydal.cli.main import main
 from raydal.cluster.execution import Hardware
 from raydal.cluster.local import InProcess
 from raydal.cluster.runner import Runner
 from raydal.models import embedding as features
+from raydal.models.classifier import Perceptron
+from raydal.models.embedding import ImageFeatures
 from raydal.nn.devices import as_arrays
 from raydal.nn.networks import Network, mlp
 from raydal.nn.pretrained import Embedding
@@ -42,8 +42,12 @@ TINY = "test_resnet.r160_in1k"
 
 
 def same(predictions, expected):
-    frames = (t if isinstance(t, pd.DataFrame) else t.to_pandas() for t in (predictions, expected))
-    pd.testing.assert_frame_equal(*frames, check_dtype=False, atol=1e-5)
+    """Whether `predict` repeats a run's own predictions, and adds the column `unfamiliar`."""
+    found = predictions if isinstance(predictions, pd.DataFrame) else predictions.to_pandas()
+    assert (found.columns[-1], found.unfamiliar.dtype) == ("unfamiliar", bool)
+    pd.testing.assert_frame_equal(
+        found.iloc[:, :-1], expected.to_pandas(), check_dtype=False, atol=1e-5
+    )
 
 
 @pytest.fixture
@@ -66,7 +70,7 @@ def test_a_moved_run_labels_its_target_again_in_any_order_and_any_batches(run, m
     target = pd.read_csv("target.csv", dtype={"row": str}, float_precision="round_trip")
     target = target.drop(columns="kind").assign(extra="x").rename(columns=str.upper).iloc[:, ::-1]
     target.to_csv("new.csv", sep=";", decimal=",", index=False)
-    monkeypatch.setattr("raydal.data.text._CHARACTERS_A_BLOCK", 3000)
+    monkeypatch.setattr("raydal.data.delimited._CHARACTERS_A_BLOCK", 3000)
     assert raydal.predict("moved", "new.csv", out="p.parquet").rows == 600
     same(pd.read_parquet("p.parquet"), run.predictions)
     same(raydal.predict(run, target[:1]).predictions, run.predictions[:1])
@@ -92,7 +96,7 @@ def test_trees_maps_and_what_labels_add_predict_without_pytorch(family):
 def test_a_stored_perceptron_is_pytorchs():
     x, network = torch.randn(9, 5), Network(partial(mlp, width=7), [5], 3)
     stacked = StackedMLP([5, 7, 3], streams(1))
-    found = Perceptrons([as_arrays(each.state_dict()) for each in (network, stacked)])(x.numpy())
+    found = [Perceptron(as_arrays(each.state_dict()))(x.numpy()) for each in (network, stacked)]
     np.testing.assert_allclose(
         found, torch.cat([network(x)[None], stacked(x[None])]).detach(), atol=1e-6
     )
@@ -106,7 +110,7 @@ def test_the_command_writes_no_formula_and_imports_neither_ray_nor_pytorch(run):
 
 
 def test_bad_requests_get_one_line_and_lose_nothing(run, capsys, monkeypatch):
-    monkeypatch.setattr("raydal.data.text._CHARACTERS_A_BLOCK", 3000)
+    monkeypatch.setattr("raydal.data.delimited._CHARACTERS_A_BLOCK", 3000)
     pd.read_csv("target.csv").drop(columns="x2").to_csv("narrow.csv", index=False)
     Path("late.csv").write_text(Path("target.csv").read_text() + "1,2,3O,4,dark,né,7\n")
     raydal.predict(run, "target.csv", out="p.csv")
@@ -140,30 +144,16 @@ def test_images_predict_from_files_and_pixels_in_other_units_are_refused():
         raydal.predict(result, np.full((2, 16, 16, 3), 0.5))
 
 
-@pytest.fixture
-def hub(monkeypatch):
-    """timm's smallest ResNet, with seeded weights in place of a download."""
-    create = timm.create_model
-    torch.manual_seed(0)
-    model = create(TINY, num_classes=0, zero_init_last=False).eval()
-    monkeypatch.setattr(
-        timm,
-        "create_model",
-        lambda *a, pretrained=False, **k: model if pretrained else create(*a, **k),
-    )
-    return model
-
-
 def test_features_are_timms_own_and_are_computed_once(hub):
     domain, runner = read(pictures("photos")), Runner(InProcess("cpu", 1), Hardware(1, "cpu"), 1)
-    first, second = (Features(TINY)(domain, runner).x for _ in range(2))
+    first, second = (ImageFeatures(TINY)(domain, runner).x for _ in range(2))
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(hub))
     expected = hub(prepare(Image.open("photos/down/01.png"))[None])[0].detach()
     np.testing.assert_allclose(first[13], expected, atol=1e-4)
     np.testing.assert_array_equal(first, second)
     assert runner.computed.total() == 1
     next(Path("cache").rglob("*.sqlite")).write_text("damaged" * 100)
-    again = Features(TINY)(domain, runner)
+    again = ImageFeatures(TINY)(domain, runner)
     np.testing.assert_array_equal(again.x, first)
     assert "not cached" in again.notes[0]
 
@@ -174,7 +164,7 @@ def test_a_pretrained_model_is_built_once_for_all_its_units(hub, monkeypatch):
     monkeypatch.setattr(features, "_IMAGES_A_UNIT", 5)
     monkeypatch.setattr(features, "Embedding", lambda *given: built.append(1) or Embedding(*given))
     runner = Runner(InProcess("cpu", 1), Hardware(1, "cpu"), 1)
-    Features(TINY)(read(pictures("photos")), runner)
+    ImageFeatures(TINY)(read(pictures("photos")), runner)
     assert (runner.computed.total(), len(built)) == (5, 1)
 
 
@@ -189,9 +179,9 @@ def test_invariant_takes_features_and_predicts_from_image_files(hub):
     assert raydal.predict(result, "b").predictions["label"].to_pylist() == own.label.tolist()
 
 
-def test_features_on_actors_adapt_and_predict(hub):
+def test_features_adapt_and_predict(hub):
     source, target = pictures("a", count=30), pictures("b", 1, size=(40, 30))
-    result = adapt(source, target, "standardised", features=TINY, workers=1, seeds=1)
+    result = adapt(source, target, "standardised", features=TINY, seeds=1)
     assert result.oracle_accuracy > 0.9
     same(raydal.predict(result, target).predictions, result.predictions)
     with pytest.raises(raydal.InputError, match=r'the nearest is "resnet18.a1_in1k"'):

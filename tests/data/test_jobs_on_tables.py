@@ -8,12 +8,12 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse
-from raydal.preparation.pair import prepare
 from samples import SMALL, SMALL_INVARIANT, adapt, business_table, certify, clusters, pictures
 from sklearn.naive_bayes import GaussianNB
 
 import raydal
 from raydal import InputError
+from raydal.adaptation.preparation import prepare
 from raydal.cli.main import main
 from raydal.data.readers import read_pair
 from raydal.data.roles import Request
@@ -77,7 +77,7 @@ def test_single_rows_are_read_with_the_types_of_the_stored_run(run):
 
 
 def test_a_wide_target_is_predicted_alike_in_parts(run, monkeypatch):
-    monkeypatch.setattr("raydal.prediction.predictor._VALUES_A_PART", 1000)
+    monkeypatch.setattr("raydal.models.predictor._VALUES_A_PART", 1000)
     parts = fit(business_table(0), business_table(1))
     np.testing.assert_allclose(confidences(parts), confidences(run), atol=1e-5)
 
@@ -96,9 +96,13 @@ def test_the_commands_take_the_options_and_show_the_types(capsys):
     assert "number income, ticket" in said
     assert "unused: --drop note" in said
     assert "&lt;b&gt;цех&lt;/b&gt; (1 value)" in Path("run/report.html").read_text()
-    assert main(["predict", "run", "1.csv", "--out=new.csv", *options]) == 0
-    assert main(["predict", "run", "1.csv", "--out=new.csv", "--drop=city"]) != 0
-    assert 'took "city" for category' in capsys.readouterr().err
+    assert main(["predict", "run", "1.csv", "--out=new.csv", "--encoding=cp1251"]) == 0
+    np.testing.assert_allclose(
+        pd.read_csv("new.csv").p_upset, confidences(raydal.load("run")), atol=1e-5
+    )
+    for flag in options[:3]:
+        assert main(["predict", "run", "1.csv", "--out=new.csv", flag]) == 2
+        assert flag.partition("=")[0] in capsys.readouterr().err
 
 
 def test_keep_makes_another_job_though_the_values_are_the_same():
@@ -254,7 +258,7 @@ def test_members_see_a_sample_of_a_table_that_its_coding_widens(monkeypatch, fea
             "label": shops % 2,
         }
 
-    monkeypatch.setattr("raydal.preparation.pair._SAMPLE_FEATURES", features)
+    monkeypatch.setattr("raydal.adaptation.preparation._SAMPLE_FEATURES", features)
     problem = prepare(*read_pair(*two(table), Request(), Path()), AdaptSettings()).problem
     assert (problem.source.x.shape, problem.target.x.shape) == ((seen, 41), (5100, 41))
-    np.testing.assert_array_equal(problem.tables[1]["n"], problem.target.x[:, -1])
+    np.testing.assert_array_equal(problem.coded.tables()[1]["n"], problem.target.x[:, -1])

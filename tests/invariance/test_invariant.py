@@ -301,11 +301,10 @@ def test_a_diverged_seed_is_dropped_and_reported(sites, monkeypatch):
         brief(sites)
 
 
-@pytest.mark.slow
-def test_actors_give_the_same_result_and_more_seeds_reuse_the_first(sites):
+def test_more_seeds_reuse_the_first(sites):
     local = brief(sites, critic=["class", "none"], seeds=2)
     one = brief(sites, critic=["class", "none"], out="run")
-    more = brief(sites, critic=["class", "none"], seeds=2, out="run", workers=1)
+    more = brief(sites, critic=["class", "none"], seeds=2, out="run")
     assert results(more) == results(local)
     assert (more.units.computed, more.units.reused) == (4, one.units.computed)
 
@@ -438,3 +437,41 @@ def test_the_command_on_files_of_one_name_with_empty_cells(capsys):
     assert [each["name"] for each in summary["critics"]] == ["class", "none"]
     assert main(["predict", "run", "b/data.csv", "--out=z.csv", "--with-features"]) == 0
     assert pd.read_csv("z.csv").filter(regex="^z_").shape == (400, SMALL_INVARIANT["width"])
+
+
+def test_the_command_splits_one_table_by_a_column_and_predicts_rows_with_or_without_it(capsys):
+    parts = {"north": site(0, 300), "south": site(1, 400, 0.5), "east": site(2, 200, 0)}
+    rows = pd.concat(frame.assign(clinic=name) for name, frame in parts.items())
+    rows = rows.sample(frac=1, random_state=0).reset_index(drop=True)
+    rows.to_csv("all.csv", index=False)
+    flags = [f"--set={key}={value}" for key, value in SMALL_INVARIANT.items()]
+    command = ["invariant", "all.csv", "--critic=none", "--workers=0", "--out=run", *flags]
+    assert main([*command, "--domain", "clinic"]) == 0
+    assert "Trained one classifier for 3 domains" in capsys.readouterr().out
+
+    result = raydal.load("run")
+    assert {each.name: each.rows for each in result.domains} == rows.clinic.value_counts().to_dict()
+    assert result.accuracy["east"] is None
+    assert min(result.accuracy["north"], result.accuracy["south"]) > 0.8
+    assert [each.name for each in result.columns if each.kind in ("number", "category")] == [
+        f"x{number}" for number in range(5)
+    ]
+    own = result.predictions.to_pandas().sort_values("id")
+    assert (own.id.tolist(), own.domain.tolist()) == (list(range(900)), rows.clinic.tolist())
+
+    rows.drop(columns=["clinic", "label"]).to_csv("bare.csv", index=False)
+    rows.assign(clinic="west").to_csv("elsewhere.csv", index=False)
+    for new in ("all.csv", "bare.csv", "elsewhere.csv"):
+        assert main(["predict", "run", new, "--out=new.csv"]) == 0
+        found = pd.read_csv("new.csv")
+        assert found.label.tolist() == own.label.tolist()
+        np.testing.assert_allclose(found.confidence, own.confidence, atol=1e-5)
+
+    capsys.readouterr()
+    for words, cause in [
+        (command, "needs two domains or more, not 1"),
+        ([*command, "--domain=clinik"], 'no column "clinik"; the nearest is "clinic"'),
+        (["invariant", "elsewhere.csv", "--domain=clinic"], '"clinic" has one value'),
+    ]:
+        assert main(words) == 2
+        assert cause in capsys.readouterr().err

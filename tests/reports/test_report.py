@@ -44,7 +44,8 @@ def runs(tmp_path_factory):
     (x, y), (x_target, y_target) = shifted()
     source = x, CLASSES[y]
     adapt(source, (x_target, CLASSES[y_target]), ["map", "mlp"], out=root / "adapt")
-    adapt(source, x_target, "mlp", out=root / "unlabelled")
+    # A single member gives no floor, whatever it learns.
+    adapt(source, x_target, "mlp", seeds=1, out=root / "unlabelled")
     raydal.assess(predictions(0), predictions(1), out=root / "assess")
     certify(clusters(0, 6000), {"diagnostics": True}, out=root / "certify")
     x = skewed(rng, 9000, 2)
@@ -174,7 +175,7 @@ def test_a_result_that_is_saved_later_has_its_page_and_a_failed_drawing_loses_no
     result = raydal.assess(predictions(0), predictions(1))
     result.save("later")
     assert result.predictor in html.unescape(page(Path("later")))
-    monkeypatch.setattr("raydal.reports.plots.adapt.confidences", lambda curves: 1 / 0)
+    monkeypatch.setattr("raydal.reports.adapt_figures.confidences", lambda curves: 1 / 0)
     result.save("later")
     assert (codes(raydal.load("later"))[-1], raydal.load("later").models) == (
         "no-report",

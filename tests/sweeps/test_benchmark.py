@@ -37,6 +37,7 @@ def figures(result):
     return [each.model_dump(exclude={"seconds"}) for each in result.results]
 
 
+@pytest.mark.slow
 def test_each_result_is_that_of_adapt_and_is_compared_with_the_plain_vote(pairs, capsys):
     flags = "--family default --family logistic --repeats 2 --seed 3 --workers 0 --out out"
     assert main(["benchmark", pairs, *flags.split()]) == 0
@@ -45,15 +46,13 @@ def test_each_result_is_that_of_adapt_and_is_compared_with_the_plain_vote(pairs,
     assert len(found) == len(result.results) == 8
     row, alone = (
         found.loc["units", "default", 1],
-        raydal.adapt("data/a.csv", "data/deeper/c.csv", seed=4),
+        raydal.adapt("data/a.csv", "data/deeper/c.csv", seed=4, workers=0),
     )
     for name in ("oracle_accuracy", "accuracy_floor", "accuracy_estimate", "trust"):
         assert row[name] == getattr(alone, name)
     assert (row.source, row.target, row["shift"]) == ("a.csv", "deeper/c.csv", "units")
-    assert (
-        raydal.predict(result.run("units", repeat=1), "data/deeper/c.csv").predictions
-        == alone.predictions
-    )
+    again = raydal.predict(result.run("units", repeat=1), "data/deeper/c.csv").predictions
+    assert again.drop_columns("unfamiliar") == alone.predictions
 
     (x, y), (x_target, truth) = rescaled(200)
     linear = make_pipeline(StandardScaler(), LogisticRegression())
@@ -68,7 +67,7 @@ def test_each_result_is_that_of_adapt_and_is_compared_with_the_plain_vote(pairs,
     assert Path("out/report.html").read_text().count("<img") == 3
 
 
-def test_it_resumes_and_actors_give_the_same_results(pairs):
+def test_it_resumes(pairs, blank_pages):
     def interrupt(stage, done, total):
         if stage == "runs" and done == 3:
             raise KeyboardInterrupt
@@ -78,7 +77,7 @@ def test_it_resumes_and_actors_give_the_same_results(pairs):
         benchmark(pairs, families, out="out", progress=interrupt)
     resumed = benchmark(pairs, families, out="out")
     assert (resumed.units.reused, resumed.units.computed) == (2, 2 + 2)
-    assert figures(resumed) == figures(benchmark(pairs, families, workers=1))
+    assert figures(resumed) == figures(benchmark(pairs, families))
     # Once it is finished, a user's family may have changed, and a run's folder may be gone.
     Path("out", resumed.results[0].run, "summary.json").unlink()
     again = benchmark(pairs, families, out="out")
@@ -132,7 +131,7 @@ def scalars(folder):
     return found
 
 
-def test_results_and_trials_are_logged_to_mlflow_and_tensorboard(pairs, monkeypatch):
+def test_results_and_trials_are_logged_to_mlflow_and_tensorboard(pairs, monkeypatch, blank_pages):
     result = benchmark(pairs, mlflow="mlruns", tensorboard="board")
     space = {"job": "adapt", "data": ["data/a.csv", "data/b.csv"], "space": {"seed": [0, 1]}}
     sweep = raydal.tune(space, workers=0, mlflow="mlruns")
@@ -152,7 +151,7 @@ def test_results_and_trials_are_logged_to_mlflow_and_tensorboard(pairs, monkeypa
     assert found["trial 1"].metrics["score"] == sweep.trials[1].score
 
 
-def test_a_budget_of_labels_gives_what_sample_and_adapt_give():
+def test_a_budget_of_labels_gives_what_sample_and_adapt_give(blank_pages):
     source, target = population(0, 400), population(1, 120)
     target["label"] = target.label.map({"ill": "well", "well": "ill"})
     result = raydal.benchmark({"flipped": (source, target)}, labels=[40, 500], workers=0)

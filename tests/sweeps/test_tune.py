@@ -31,6 +31,8 @@ from raydal.sweeps.summary import Outcome
 from raydal.sweeps.tunable import TunableCertify
 from raydal.sweeps.tune import Sweep
 
+pytestmark = pytest.mark.usefixtures("blank_pages")
+
 CONFIGS = Path(__file__).parents[2] / "tune_configs"
 NEAR = [table(*clusters(0)), table(clusters(1)[0] + 0.3, clusters(1)[1])]
 
@@ -69,7 +71,7 @@ def test_a_sweep_does_not_pick_zero_training_steps(score):
 
 def test_a_sweep_without_a_score_says_why(capsys):
     result = tune(config({"network.lr": [1e30, 1e31]}))
-    show.result(result, (), verbose=False)
+    show(result, (), out="", verbose=False)
     opening = " ".join(capsys.readouterr().out.split())
     assert opening.startswith("Answer: No trial of 2 has a score.")
     assert result.trials[0].reason in opening[:400]
@@ -102,7 +104,7 @@ def test_each_trial_is_the_run_that_adapt_gives_and_target_labels_steer_nothing(
     Path("first").rename("moved")
     assert raydal.load("moved") == result
     for run in ("moved", Path("moved", result.best_run)):
-        assert raydal.predict(run, NEAR[1]).predictions == predictions
+        assert raydal.predict(run, NEAR[1]).predictions.drop_columns("unfamiliar") == predictions
 
 
 def test_without_a_usable_trial_there_is_no_best_and_failed_ones_say_why():
