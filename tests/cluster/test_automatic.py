@@ -12,12 +12,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from samples import certify, clusters
+from samples import certify, clusters, population
 
 import raydal
 from raydal import machine
-from raydal.cluster import execution as units
-from raydal.cluster import local as automatic
+from raydal.cluster import execution, local
 from raydal.cluster.local import Automatic, InProcess
 from raydal.cluster.placement import local_workers
 from raydal.cluster.runner import Runner
@@ -39,7 +38,7 @@ from raydal.units import Unit
 )
 def test_ray_starts_once_it_saves_time(workers, count, steps, seconds, here, monkeypatch):
     clock, started = [0.0], []
-    for module in (automatic, units):
+    for module in (local, execution):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock[0]))
 
     def work(number) -> list[int]:
@@ -52,20 +51,24 @@ def test_ray_starts_once_it_saves_time(workers, count, steps, seconds, here, mon
         return contextlib.nullcontext(InProcess("cpu", 1))
 
     pool = Automatic(InProcess("cpu", 1), workers, actors)
-    runner = Runner(pool, units.Hardware(workers, "cpu"), 1)
+    runner = Runner(pool, execution.Hardware(workers, "cpu"), 1)
     found = runner.run([Unit("stage", partial(work, n), steps) for n in range(count)])
     assert found == [[n, n >= here] for n in range(count)]
     assert pool.skipped_ray == (here == count)
     assert all(when <= max(1, seconds) for when in started)
 
 
+def nothing() -> None:
+    pass
+
+
 def test_many_short_stages_add_up_to_a_start_of_ray(monkeypatch):
     clock = itertools.count()
-    monkeypatch.setattr(units, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    monkeypatch.setattr(execution, "time", SimpleNamespace(monotonic=lambda: next(clock)))
     pool = Automatic(InProcess("cpu", 1), 2, lambda: contextlib.nullcontext(InProcess("cpu", 1)))
-    runner, skipped = Runner(pool, units.Hardware(2, "cpu"), 1), []
+    runner, skipped = Runner(pool, execution.Hardware(2, "cpu"), 1), []
     for _ in range(8):
-        runner.run([Unit("a second each", partial(lambda: {}))] * 8)
+        runner.run([Unit("a second each", partial(nothing))] * 8)
         skipped.append(pool.skipped_ray)
     assert skipped == [True] * 5 + [False] * 3
 
@@ -73,28 +76,48 @@ def test_many_short_stages_add_up_to_a_start_of_ray(monkeypatch):
 def test_an_error_in_one_thread_stops_the_unit_in_another():
     running, ended = threading.Event(), []
 
-    def long():
+    def long() -> None:
         running.set()
         for _ in current_progress().steps(6000):
             time.sleep(0.01)
         ended.append(True)
 
     calls = partial(long), partial(lambda: running.wait() / 0)
-    runner = Runner(InProcess("cpu", 1, at_once=2), units.Hardware(1, "cpu"), 1)
+    runner = Runner(InProcess("cpu", 1, at_once=2), execution.Hardware(1, "cpu"), 1)
     with pytest.raises(raydal.JobError, match="ZeroDivisionError"):
         runner.run([Unit("stage", call, threadable=True) for call in calls])
     assert not ended
 
 
-def test_a_small_job_never_imports_ray_and_says_so():
-    code = "import sys, raydal.cli.main as m; m.main(sys.argv[1:]); assert 'ray' not in sys.modules"
-    flags = ["--device=cpu", "--restarts=8", "--set=rival=false", "--set=diagnostics=false"]
-    printed = subprocess.check_output([sys.executable, "-c", code, "certify", "digits", *flags])
+WITHOUT = """
+import sys
+from raydal.cli.main import main
+from raydal.cluster import local
+
+# Whether a job is too short for Ray must not depend on how busy this machine is.
+local.RAY_SECONDS = float("inf")
+assert main(sys.argv[2:]) == 0
+assert not set(sys.argv[1].split()) & set(sys.modules)
+"""
+
+
+@pytest.mark.parametrize(
+    ("libraries", "command"),
+    [
+        ("ray", "certify digits --device=cpu --restarts=8 --set=rival=false --set=diagnostics=no"),
+        ("ray torch", "adapt 0.csv 1.csv"),
+    ],
+)
+def test_a_job_that_is_too_short_for_ray_never_imports_it_and_says_so(libraries, command):
+    for seed in (0, 1):
+        population(seed, 200).to_csv(f"{seed}.csv", index=False)
+    printed = subprocess.check_output([sys.executable, "-c", WITHOUT, libraries, *command.split()])
     assert b"without Ray" in printed
 
 
+@pytest.mark.slow
 def test_a_job_that_moves_to_ray_midway_has_the_same_result(monkeypatch):
-    monkeypatch.setattr(automatic, "RAY_SECONDS", -1e9)
+    monkeypatch.setattr(local, "RAY_SECONDS", -1e9)
     moved, stayed = (certify(clusters(0), workers=n, device="cpu") for n in (None, 0))
     assert (moved.trials, moved._run.record.skipped_ray) == (stayed.trials, False)
 

@@ -1,11 +1,11 @@
 """Real Ray processes, all on loopback."""
 
+import contextlib
 import ipaddress
 import json
 import os
 import subprocess
 import sys
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -13,19 +13,38 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from samples import adapt, certify, clusters, codes, results, shifted
+from samples import (
+    SMALL_INVARIANT,
+    adapt,
+    certify,
+    clusters,
+    codes,
+    default_tables,
+    every_table_network,
+    pictures,
+    rescaled,
+    results,
+    shifted,
+    table,
+    whole_result,
+)
+from sklearn.naive_bayes import GaussianNB
 
 import raydal
 from raydal.cluster.execution import Hardware
 from raydal.cluster.placement import Placement
 from raydal.cluster.runner import Runner
 from raydal.cluster.session import session
+from raydal.nn.checkpoints import Tensors
+from raydal.nn.devices import on_device
 from raydal.units import Unit
+
+pytestmark = pytest.mark.slow
 
 OWN_MAPPER = """
 import os
 from pathlib import Path
-from raydal.identifiability.mappers import MomentMapper
+from raydal.certification.mappers import MomentMapper
 
 def mapper(a, b, generator):
     Path({folder!r}, f"pid-{{os.getpid()}}").touch()
@@ -34,15 +53,19 @@ def mapper(a, b, generator):
 """
 
 
+def nothing() -> None:
+    pass
+
+
 def run(pool, function, *arguments):
     units = [Unit("test", partial(function, **each)) for each in arguments]
     return Runner(pool, Hardware(2, "cpu"), 1).run(units)
 
 
-def test_no_workers_and_two_give_identical_results():
+def test_a_private_ray_gives_the_result_of_one_process_and_leaves_the_environment_as_it_was():
     home = os.environ["HOME"]
     first, other = (adapt(*shifted(), ["mlp", "map"], workers=count) for count in (0, 2))
-    assert (results(other), other.predictions) == (results(first), first.predictions)
+    assert whole_result(other) == whole_result(first)
     assert os.environ["HOME"] == home
     assert "RAY_AUTH_TOKEN" not in os.environ
 
@@ -59,12 +82,12 @@ class TestOneSession:
     def pool(self):
         with (
             Placement(workers=2).workers_for(threads=1) as workers,
-            closing(workers.pool()) as pool,
+            contextlib.closing(workers.pool()) as pool,
         ):
             yield pool
 
     def test_local_mode_listens_and_connects_on_loopback_only(self, pool):
-        run(pool, lambda: {}, {}, {})
+        run(pool, nothing, {}, {})
         family = [psutil.Process(), *psutil.Process().children(recursive=True)]
         sockets = [
             s for process in family if process.is_running() for s in process.net_connections()
@@ -75,21 +98,22 @@ class TestOneSession:
             assert (getattr(address, "ipv4_mapped", None) or address).is_loopback, end
 
     def test_actors_live_on_and_data_is_stored_once_and_stays_whole(self, pool, ray, monkeypatch):
-        def spoil(x):
-            state = [os.getpid(), torch.get_num_threads(), x.sum()]
+        def spoil(x, array) -> Tensors:
+            state = [os.getpid(), torch.get_num_threads(), x.sum(), array.sum()]
+            on_device(array).zero_()
             x.zero_()
             return {"state": torch.tensor(state, dtype=torch.float64)}
 
         puts, put = [], ray.put
         monkeypatch.setattr(ray, "put", lambda value: puts.append(1) or put(value))
-        shared = [{"x": torch.ones(100_000)}] * 6
+        shared = [{"x": torch.ones(100_000), "array": np.ones(50_000)}] * 6
         states = torch.stack([r["state"] for _ in range(2) for r in run(pool, spoil, *shared)])
         assert len(states[:, 0].unique()) <= 2
-        assert states[:, 1:].unique(dim=0).tolist() == [[1, 100_000]]
-        assert len(puts) == 1
+        assert states[:, 1:].unique(dim=0).tolist() == [[1, 100_000, 50_000]]
+        assert len(puts) == 2
 
     def test_a_unit_whose_actor_dies_is_repeated_but_not_for_ever(self, pool, tmp_path):
-        def die_once(mark):
+        def die_once(mark) -> Tensors:
             if not Path(mark).exists():
                 Path(mark).touch()
                 os._exit(1)
@@ -121,6 +145,47 @@ class TestOneSession:
         assert (results(on_actors), on_actors.trials) == (results(here), here.trials)
         assert ray.is_initialized()
 
+    @pytest.mark.parametrize("job", [default_tables, every_table_network])
+    def test_adapt_is_the_same_on_two_actors_and_after_they_are_killed(self, job):
+        killed = []
+
+        def kill_once(stage, done, total):
+            if stage.endswith(": members") and 0 < done < total and not killed:
+                for process in psutil.Process().children(recursive=True):
+                    with contextlib.suppress(psutil.Error):
+                        if " ".join(process.cmdline()).startswith("ray::_Worker"):
+                            process.kill()
+                            killed.append(process)
+
+        here = whole_result(job(workers=0))
+        assert whole_result(job(workers=2)) == here
+        assert whole_result(job(workers=2, progress=kill_once)) == here
+        assert killed
+
+    def test_invariant_is_the_same_on_actors(self):
+        options = {"seeds": 2, "settings": SMALL_INVARIANT | {"steps": 5}}
+        domains = table(*clusters(0)), table(*clusters(1))
+        on_actors, here = (raydal.invariant(*domains, workers=n, **options) for n in (1, 0))
+        assert (results(on_actors), on_actors.predictions) == (results(here), here.predictions)
+
+    def test_a_benchmark_is_the_same_on_actors(self):
+        pairs = {"units": [table(*domain) for domain in rescaled(200)]}
+        families = ["logistic", GaussianNB()]
+        on_actors, here = (
+            [each.model_dump(exclude={"seconds"}) for each in result.results]
+            for result in (raydal.benchmark(pairs, family=families, workers=n) for n in (1, 0))
+        )
+        assert on_actors == here
+        assert [each["error"] for each in here] == [None, None]
+
+    def test_pretrained_features_are_the_same_on_actors(self, hub, monkeypatch):
+        pair, found = (pictures("a", count=30), pictures("b", 1, size=(40, 30))), []
+        for workers in (1, 0):
+            monkeypatch.setenv("XDG_CACHE_HOME", str(Path.cwd() / f"cache-{workers}"))
+            options = {"features": "test_resnet.r160_in1k", "workers": workers, "seeds": 1}
+            found.append(whole_result(adapt(*pair, "standardised", **options)))
+        assert found[0] == found[1]
+
     def test_the_command_joins_a_cluster_and_ships_a_users_mapper(self, ray, tmp_path):
         Path("mine.py").write_text(OWN_MAPPER.format(folder=str(tmp_path)))
         np.savez("data.npz", X=clusters(0, 6000)[0])
@@ -139,7 +204,7 @@ class TestOneSession:
 
 
 def test_workers_are_placed_on_gpus_where_there_are_any(monkeypatch):
-    def gpu():
+    def gpu() -> Tensors:
         import ray
 
         return {"ids": torch.tensor([int(i) for i in ray.get_gpu_ids()])}
@@ -153,7 +218,7 @@ def test_workers_are_placed_on_gpus_where_there_are_any(monkeypatch):
         monkeypatch.setattr("raydal.cluster.placement.private_is_running", lambda: False)
         with (
             Placement(light=True).workers_for(threads=1) as workers,
-            closing(workers.pool()) as pool,
+            contextlib.closing(workers.pool()) as pool,
         ):
             assert workers.hardware == (2, "cuda", 0.5)
             assert [r["ids"].tolist() for r in run(pool, gpu, {}, {})] == [[0], [0]]

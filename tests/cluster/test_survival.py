@@ -26,6 +26,8 @@ import raydal
 from raydal.cli.main import main
 from raydal.cluster.session import environment, on_loopback
 
+pytestmark = pytest.mark.slow
+
 RAYDAL = Path(sys.executable).with_name("raydal")
 SLOW = {"mlp.steps": 1000, "mlp.batch": 32, "checkpoint_seconds": 0.1}
 SWEEP = {
@@ -168,6 +170,11 @@ def without_port_probes(calls):
     return kept
 
 
+def assert_loopback(addresses):
+    for address in map(ipaddress.ip_address, set(addresses)):
+        assert (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
 def test_two_jobs_at_once_of_which_one_fails_and_neither_leaves_loopback():
     flags = [flag for flag in save_shifted() if "mlp" in flag or "womp" in flag]
     config = SWEEP | {"samples": 1, "family": "mlp", "settings": {"seeds": 2}}
@@ -177,16 +184,28 @@ def test_two_jobs_at_once_of_which_one_fails_and_neither_leaves_loopback():
     strace = ["strace", "-f", "--seccomp-bpf", "-qq", "-s0", "-e", calls, "-o", "trace"]
     traced = shutil.which("strace") and not subprocess.run([*strace, "true"]).returncode
     failing = Command([RAYDAL, "certify", "source.npz", "--mapper=mine:mapper", "--workers=1"])
-    sweep = Command([*strace * bool(traced), RAYDAL, "tune", "sweep.yaml", *flags, "--workers=1"])
+    tune = [RAYDAL, "tune", "sweep.yaml", *flags, "--workers=1"]
+    sweep, sockets = Command([*strace, *tune] if traced else tune), set()
+
+    def note_sockets():
+        for process in {failing.process, sweep.process, *failing.family, *sweep.family}:
+            with contextlib.suppress(psutil.Error):
+                sockets.update(process.net_connections())
+        time.sleep(0.5)
+
+    failing.until(note_sockets)
+    sweep.until(note_sockets)
     failing.ends_with(2)
     sweep.ends_with(0)
     assert sweep.output.read_text().startswith("Answer: No trial of 1 has a score")
-    if traced:
-        calls = without_port_probes(Path("trace").read_text().splitlines())
-        addresses = re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"(.*?)"', "\n".join(calls))
-        assert len(addresses) > 20
-        for address in map(ipaddress.ip_address, set(addresses)):
-            assert (getattr(address, "ipv4_mapped", None) or address).is_loopback
+    assert sum(each.status == psutil.CONN_LISTEN for each in sockets) >= 4
+    assert_loopback(end.ip for each in sockets for end in (each.laddr, each.raddr) if end)
+    if not traced:
+        pytest.skip("the open sockets were on loopback, but only strace sees the brief ones")
+    calls = without_port_probes(Path("trace").read_text().splitlines())
+    addresses = re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"(.*?)"', "\n".join(calls))
+    assert len(addresses) > 20
+    assert_loopback(addresses)
 
 
 @pytest.fixture(scope="class")
