@@ -390,7 +390,8 @@ def tune(
 
 def benchmark(
     pairs: Data,
-    *,
+    *more: Data,
+    domain: str | None = None,
     family: Several = None,
     repeats: int = 1,
     labels: Annotated[int | Sequence[int] | None, Flag(list[int])] = None,
@@ -401,8 +402,13 @@ def benchmark(
     """Run families on many pairs of domains, and compare them with an unadapted baseline.
 
     Args:
-        pairs: A table with the columns `name`, `source` and `target`. Paths start at its folder. In
-            Python, also a mapping from names to (source, target), as `adapt` takes them.
+        pairs: A list of data sets with the column `name`, to run all pairs of each set's domains.
+            Or a list of pairs with the columns `name`, `source` and `target`, which are two files,
+            or two domains of a set in the `sets.csv` beside it. Paths start at its folder. In
+            Python, also a mapping from names to (source, target), as `adapt` takes them, or several
+            lists' paths in a list.
+        more: Further lists, whose pairs are run and summed up with the first one's.
+        domain: The column that names each row's domain in a data set's table; `domain` by default.
         family: A family to run by itself: a built-in one, your own as `module:Name`, or `default`
             for those that `adapt` chooses. In Python, one or a list of what `adapt` takes.
         repeats: Runs of each family on each pair, with successive seeds; 1 by default.
@@ -424,18 +430,19 @@ def benchmark(
     from raydal.sweeps.tracking import Tracking
 
     check(options)
-    tracking, request = Tracking(mlflow, tensorboard), running.request(options)
-    with running.loaded(options, partial(read_pairs, pairs, request)) as found:
+    tracking, request = Tracking(mlflow, tensorboard), running.request(options, domain=domain)
+    with running.loaded(options, partial(read_pairs, (pairs, *more), request)) as found:
         from raydal.families.settings import PRESETS
         from raydal.sweeps.benchmark import BenchmarkJob
 
         preset, changed = running.preset(PRESETS, options), changes(options)
         job = BenchmarkJob(
-            found,
+            found.pairs,
             lambda pair: preset(pair.source.name, pair.target.name).changed(changed),
             as_list(family),
             repeats,
             [labels] if isinstance(labels, int) else labels or (),
+            found.notes,
         )
         result = raydal.Benchmark._in(*running.run_sweep(job, options, request.inputs.paths))
     tracking.log_results(f"raydal-benchmark-{job.record.hash}", result.results)

@@ -1,8 +1,8 @@
 """Read whatever a user names or passes into `Rows`.
 
 `read`, `read_unrelated`, `read_pair` and `read_domains` read a job's inputs whole, and infer the
-columns' types. `batches` reads new rows with a stored run's types, and `read_sheet` gives a table's
-raw cells.
+columns' types. `batches` reads new rows with a stored run's types. `read_sheet` gives a table's
+raw cells, and `read_domain_sheets` those of each of its domains.
 """
 
 import contextlib
@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from raydal.data import arrays, columnar, image_folders
 from raydal.data.arrays import read_svmlight
@@ -28,6 +29,7 @@ from raydal.data.columns import category_keys
 from raydal.data.delimited import TextFile, delimited_sheet, is_svmlight
 from raydal.data.folders import Listing, listing, table_files
 from raydal.data.frames import frame_sheet, json_sheet
+from raydal.data.identifiers import domain_names
 from raydal.data.labels import in_one_spelling
 from raydal.data.limits import MOST_CLASSES, MOST_DOMAINS, check_count
 from raydal.data.matching import either_label, places
@@ -139,7 +141,7 @@ def _opened(path: Path, request: Request) -> Sheet | TextFile | Path | Listing:
 
 
 def batches(data: object, name: str, request: Request, folder: Path) -> Iterator[Rows]:
-    """Read a data set's name, a path, a table, an array or a pair (rows, labels).
+    """Read a data set's name, a path, a table, a `Sheet`, an array or a pair (rows, labels).
 
     Data in memory is called `name` in messages. Named data sets are kept in `folder`. The result is
     one batch, unless `request.batch` is set and the format can be read in parts.
@@ -161,7 +163,7 @@ def batches(data: object, name: str, request: Request, folder: Path) -> Iterator
         if label := rows.layout and rows.layout.role("label"):
             rows = rows.noted(f'column "{label}" gives way to the labels beside it')
         yield rows.labelled(data[1])
-    elif sheet := frame_sheet(name, data, request):
+    elif sheet := data if isinstance(data, Sheet) else frame_sheet(name, data, request):
         yield from sheet_rows(sheet, request)
     else:
         yield make_rows(name, data)
@@ -367,6 +369,37 @@ def read_sheet(data: object, name: str, request: Request) -> tuple[Sheet, pa.Tab
             if isinstance(found := _opened(path, request), Sheet):
                 return found, found.whole()
     raise InputError(f"{name} must be a table: a path or a data frame")
+
+
+def read_domain_sheets(path: Path, request: Request) -> dict[str, Sheet]:
+    """Split a table by its column `request.domain` into the raw cells of each domain.
+
+    Each `Sheet` reads as would a file with that domain's rows, in order, and without the column.
+    Unlike in `read_domains`, no other domain's cells bear on the columns' types.
+    """
+    sheet, table = read_sheet(path, path.name, request)
+    columns = sheet.columns(table)
+    names = [column.name for column in columns]
+    if (at := find(str(request.domain), names)) is None:
+        missing = no_such(f"{sheet.name} has no column", str(request.domain), names)
+        raise InputError(f"{missing}: name the column of domains with --domain")
+    domains = domain_names(columns[at]).cast(pa.string()).dictionary_encode()
+    numbers, others = domains.indices.to_numpy(), table.remove_column(at)
+
+    def part(name: str, rows: NDArray[np.int64]) -> Sheet:
+        cells = others.take(rows)
+        return dataclasses.replace(
+            sheet,
+            name=f"{sheet.name} ({name})",
+            header=[*sheet.header[:at], *sheet.header[at + 1 :]],
+            parts=lambda: [cells],
+            place=lambda row: sheet.place(int(rows[row])),
+        )
+
+    return {
+        name: part(name, np.flatnonzero(numbers == number))
+        for number, name in enumerate(domains.dictionary.to_pylist())
+    }
 
 
 def _has_classes(domain: Rows) -> bool:

@@ -1,10 +1,8 @@
 """The result of `benchmark` in words and figures: on the terminal, and on its page."""
 
 import statistics
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import TypeVar
 
 from matplotlib.figure import Figure
 
@@ -13,123 +11,155 @@ from raydal.reports.page import Outline, Plot, Section
 from raydal.reports.wording import Answer, Names, Table, command
 from raydal.runs.folder import Run
 from raydal.sweeps.summary import BenchmarkSummary, Result
-
-K = TypeVar("K", bound=Hashable)
-
-_HARM = 0.03
-LEGEND = (
-    "Accuracies are in percent. Gain is over the plain baseline, and harmed counts the pairs "
-    f"that lose more than {100 * _HARM:.0f} points to it. Slack is the accuracy less the floor."
+from raydal.sweeps.totals import (
+    BEST_SETS,
+    CONFIDENCE,
+    HARM,
+    Count,
+    Mean,
+    Totals,
+    grouped,
+    totals,
 )
 
-
-def grouped(results: Iterable[Result], key: Callable[[Result], K]) -> dict[K, list[Result]]:
-    groups: dict[K, list[Result]] = defaultdict(list)
-    for result in results:
-        groups[key(result)].append(result)
-    return groups
+_MOST_PAIRS_SHOWN = 12
+"""With more pairs, the terminal lists them only with --verbose."""
+LEGEND = (
+    "Figures are in percent, and are means over the data sets: repeats are averaged within a pair, "
+    f"and pairs within a set. In brackets is a {CONFIDENCE:.0%} interval over the sets, if there "
+    'are several. A count such as "3 of 40" is of runs, unless it names pairs. Gain is over the '
+    "plain baseline, and slack is the accuracy less the floor. With labels, the range is the "
+    "interval that they give."
+)
 
 
 def variant(result: Result) -> str:
     return result.family + (f" with {result.labels} labels" if result.labels else "")
 
 
-def mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return statistics.fmean(known) if known else None
+def _points(value: Mean | float | None, sign: str = "") -> str:
+    number = value.value if isinstance(value, Mean) else value
+    return "none" if number is None else f"{100 * number:{sign}.1f}"
 
 
-def _less(a: float | None, b: float | None) -> float | None:
-    return None if a is None or b is None else a - b
+def _with_interval(mean: Mean | None, sign: str = "") -> str:
+    if mean is None or mean.interval is None:
+        return _points(mean, sign)
+    low, high = mean.interval
+    return f"{_points(mean, sign)} ({_points(low, sign)} to {_points(high, sign)})"
 
 
-def gain(results: Sequence[Result]) -> float | None:
-    return mean(_less(each.oracle_accuracy, each.oracle_baseline_accuracy) for each in results)
+def _count(count: Count) -> str:
+    return f"{count.cases} of {count.of}"
 
 
-def _points(value: float | None, sign: str = "") -> str:
-    return "none" if value is None else f"{100 * value:{sign}.1f}"
+def _plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def _count(flags: Iterable[object]) -> str:
-    found = list(map(bool, flags))
-    return f"{sum(found)} of {len(found)}"
-
-
-def _totals(results: Sequence[Result]) -> dict[str, str]:
-    done = [each for each in results if not each.error]
-    gains = [gain(each) for each in grouped(done, lambda each: each.name).values()]
-    slacks = [(_less(each.oracle_accuracy, each.accuracy_floor), each.trust) for each in done]
-    shown = [(slack, trust) for slack, trust in slacks if slack is not None]
-    errors = (_less(each.accuracy_estimate, each.oracle_accuracy) for each in done)
-    ranges = [(each.estimate_range, each.oracle_accuracy) for each in done]
-    intervals = [(each.accuracy_interval, each.oracle_accuracy) for each in done]
-    seconds = mean(each.seconds for each in done)
+def _all_figures(found: Totals) -> dict[str, str]:
     return {
-        "runs finished": _count(not each.error for each in results),
-        "accuracy": _points(mean(each.oracle_accuracy for each in done)),
-        "baseline": _points(mean(each.oracle_baseline_accuracy for each in done)),
-        "gain": _points(gain(done), "+"),
-        "pairs harmed": _count(each < -_HARM for each in gains if each is not None),
-        "runs supported": _count(each.trust == "supported" for each in done),
-        "supported floors failed": _count(s < 0 for s, trust in shown if trust == "supported"),
-        "all floors failed": _count(slack < 0 for slack, _ in shown),
-        "mean slack": _points(mean(slack for slack, _ in shown)),
-        "estimate's mean error": _points(mean(error and abs(error) for error in errors)),
-        "in the range or interval": _count(
-            r[0] <= a <= r[1] for r, a in ranges if r and a is not None
-        ),
-        "interval's mean width": _points(mean(r and r[1] - r[0] for r, _ in intervals)),
-        "seconds a run": "none" if seconds is None else f"{seconds:.1f}",
+        "data sets": str(found.data_sets),
+        "pairs": str(found.pairs),
+        "runs finished": _count(found.finished),
+        "accuracy": _points(found.accuracy),
+        "baseline": _points(found.baseline),
+        "gain": _with_interval(found.gain, "+"),
+        f"gain without the {BEST_SETS} best sets": _points(found.gain_without_best, "+"),
+        f"pairs that lose over {100 * HARM:.0f} points": _count(found.harmed),
+        "worst loss of a pair": _points(found.worst_loss),
+        "share supported": _with_interval(found.supported),
+        "runs supported": _count(found.supported_runs),
+        "supported floors failed": _count(found.supported_floors_failed),
+        "all floors failed": _count(found.floors_failed),
+        "mean slack": _points(found.slack),
+        "estimate's mean error": _with_interval(found.error),
+        "share of ranges that hold": _with_interval(found.held),
+        "ranges that hold": _count(found.held_runs),
+        "range's mean width": _points(found.width),
+        "seconds a run": "none" if found.seconds is None else f"{found.seconds:.1f}",
     }
 
 
-def families(summary: BenchmarkSummary) -> Table:
-    """A column for each family and budget of labels."""
-    totals = {k: _totals(v) for k, v in grouped(summary.results, variant).items()}
-    labelled = any(each.labels for each in summary.results)
-    names = [name for name in next(iter(totals.values())) if labelled or "width" not in name]
-    return Table(
-        [[name, *(each[name] for each in totals.values())] for name in names], ["", *totals]
-    )
+def families(results: Sequence[Result]) -> Table:
+    """The totals, with a column for each family and budget of labels."""
+    columns = {name: _all_figures(totals(own)) for name, own in grouped(results, variant).items()}
+    names = next(iter(columns.values()), {})
+    rows = [[name, *(column[name] for column in columns.values())] for name in names]
+    return Table(rows, ["", *columns])
 
 
-def pairs(summary: BenchmarkSummary) -> Table:
+def data_sets(results: Sequence[Result]) -> Table:
+    """A row for each data set and family, with the means over its pairs."""
+
+    def figures(own: Sequence[Result]) -> dict[str, str]:
+        found = totals(own)
+        return {
+            "pairs": str(found.pairs),
+            "accuracy": _points(found.accuracy),
+            "gain": _points(found.gain, "+"),
+            "worst loss": _points(found.worst_loss),
+            "supported": _count(found.supported_runs),
+            "error": _points(found.error),
+            "ranges hold": _count(found.held_runs),
+        }
+
+    return _by_family(results, "data set", lambda each: each.data_set, figures)
+
+
+def pairs(results: Sequence[Result]) -> Table:
     """A row for each pair and family, with the means over its repeats."""
-    groups = grouped(summary.results, lambda each: (each.name, variant(each)))
+
+    def mean(values: Iterable[float | None]) -> float | None:
+        known = [value for value in values if value is not None]
+        return statistics.fmean(known) if known else None
+
+    def figures(own: Sequence[Result]) -> dict[str, str]:
+        found = totals(own)
+        trusts = dict.fromkeys("failed" if each.error else each.trust for each in own)
+        return {
+            "accuracy": _points(found.accuracy),
+            "gain": _points(found.gain, "+"),
+            "floor": _points(mean(each.accuracy_floor for each in own)),
+            "estimate": _points(mean(each.accuracy_estimate for each in own)),
+            "trust": ", ".join(trusts),
+            "seconds": "none" if found.seconds is None else f"{found.seconds:.0f}",
+        }
+
+    return _by_family(results, "pair", lambda each: each.name, figures)
+
+
+def _by_family(
+    results: Sequence[Result],
+    heading: str,
+    name_of: Callable[[Result], str],
+    figures: Callable[[Sequence[Result]], dict[str, str]],
+) -> Table:
+    """A row of `figures` for each name and family. A lone family gets no column."""
+    groups = grouped(results, lambda each: (name_of(each), variant(each)))
     several = len({family for _, family in groups}) > 1
-    rows = []
-    for (name, family), results in groups.items():
-        done = [each for each in results if not each.error]
-        seconds = mean(each.seconds for each in done)
-        figures = [
-            _points(mean(each.oracle_accuracy for each in done)),
-            _points(gain(done), "+"),
-            _points(mean(each.accuracy_floor for each in done)),
-            _points(mean(each.accuracy_estimate for each in done)),
-            ", ".join(dict.fromkeys("failed" if each.error else each.trust for each in results)),
-            "none" if seconds is None else f"{seconds:.0f}",
-        ]
-        rows.append([name, *([family] if several else []), *figures])
-    header = ["accuracy", "gain", "floor", "estimate", "trust", "seconds"]
-    return Table(rows, ["pair", *(["family"] if several else []), *header])
+    rows = [
+        {heading: name} | ({"family": family} if several else {}) | figures(own)
+        for (name, family), own in groups.items()
+    ]
+    return Table([list(row.values()) for row in rows], list(rows[0]) if rows else [])
 
 
 def answer(summary: BenchmarkSummary, names: Names) -> Answer:
     done = [each for each in summary.results if not each.error]
-    repeats, totals = len({each.repeat for each in done}), _totals(summary.results)
+    repeats, found = len({each.repeat for each in done}), totals(summary.results)
     trust = (
         f"Measured by the targets' own labels, over {repeats} seeds."
         if repeats > 1
         else "Measured by the targets' own labels, with one seed: a gap of a point may be chance."
     )
     why = (
-        f"The baseline is a vote of unadapted models. Runs finished: {totals['runs finished']}. "
-        f"Floors too high: {totals['all floors failed']}."
+        f"The baseline is a vote of unadapted models. Runs finished: {_count(found.finished)}. "
+        f"Floors too high: {_count(found.floors_failed)}."
     )
     if repeats > 1:
         return Answer(_best(summary), trust, why, "Open report.html to see every run.")
-    again = command("benchmark", names.input(0, "PAIRS.csv"), "--repeats", 3)
+    again = command("benchmark", *(names.inputs or ["PAIRS.csv"]), "--repeats", 3)
     return Answer(
         _best(summary), trust, why, "Repeat it with more seeds, and the same flags.", again
     )
@@ -141,16 +171,18 @@ def _best(summary: BenchmarkSummary) -> str:
     common = [each for each in summary.results if each.name not in failed]
     if not common:
         return "No pair has an accuracy for every family."
-    by_family = grouped(common, variant)
-    accuracies = {k: mean(each.oracle_accuracy for each in v) or 0 for k, v in by_family.items()}
-    best, count = max(accuracies, key=accuracies.__getitem__), len({r.name for r in common})
-    found = gain(by_family[best])
-    against = f", {_points(found, '+')} points against the baseline" if found is not None else ""
+    by_family = {name: totals(own) for name, own in grouped(common, variant).items()}
+    accuracies = {name: each.accuracy.value for name, each in by_family.items() if each.accuracy}
+    best = max(accuracies, key=accuracies.__getitem__)
+    found = by_family[best]
+    against = f", {_points(found.gain, '+')} points against the baseline" if found.gain else ""
     verb = "is the most accurate, with" if len(by_family) > 1 else "has"
-    where = f"On {count} pair{'s' if count > 1 else ''}" + (
-        " that all families finished" if failed else ""
-    )
-    return f"{where}, {best} {verb} a mean accuracy of {_points(accuracies[best])}%{against}."
+    where = f"On {_plural(found.pairs, 'pair')}"
+    if found.data_sets < found.pairs:
+        where += f" of {_plural(found.data_sets, 'data set')}"
+    if failed:
+        where += " that all families finished"
+    return f"{where}, {best} {verb} a mean accuracy of {_points(found.accuracy)}%{against}."
 
 
 _CAPTIONS = {
@@ -161,7 +193,14 @@ _CAPTIONS = {
 
 
 def details(summary: BenchmarkSummary, run: Run, verbose: bool) -> list[str | Table]:
-    return [pairs(summary), families(summary), LEGEND]
+    """The pairs if they are few, the data sets if they add to that, and the totals."""
+    results = summary.results
+    count, sets = len({each.name for each in results}), len({each.data_set for each in results})
+    if count > _MOST_PAIRS_SHOWN and not verbose:
+        rest = f"--verbose and report.html list the {count:,} pairs."
+        return [data_sets(results), families(results), f"{LEGEND} {rest}"]
+    by_set = [data_sets(results)] if sets < count else []
+    return [pairs(results), *by_set, families(results), LEGEND]
 
 
 def outline(summary: BenchmarkSummary, run: Run) -> Outline:
@@ -173,9 +212,10 @@ def outline(summary: BenchmarkSummary, run: Run) -> Outline:
     ]
     marks = "Each mark is a run. Those whose floor is supported are filled."
     sections = [
-        Section("The families", [families(summary), LEGEND]),
+        Section("The families", [families(summary.results), LEGEND]),
+        Section("The data sets", [data_sets(summary.results)]),
         *([Section("The runs", [marks, *plots])] if plots else []),
-        Section("The pairs", [pairs(summary), "results.parquet has every run."]),
+        Section("The pairs", [pairs(summary.results), "results.parquet has every run."]),
     ]
     return Outline(f"{len(summary.results)} runs of adapt", sections)
 

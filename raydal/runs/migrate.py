@@ -63,6 +63,13 @@ def summary(stored: Json) -> Json:
     if stored["format_version"] <= 2 and stored["job"] == "certify":
         finding, _, next_step = stored["reason"].partition(". ")
         added = {"finding": finding.removesuffix(".") + ".", "next_step": next_step}
+    if stored["job"] == "benchmark":
+        # Results once named no data set. It is the part of the pair's name before any colon.
+        results = [
+            {"data_set": each["name"].partition(":")[0].strip() or each["name"]} | each
+            for each in stored["results"]
+        ]
+        stored = stored | {"results": results}
     return added | stored
 
 

@@ -23,7 +23,7 @@ from raydal.errors import InputError, JobError
 from raydal.families.choice import resolve
 from raydal.families.settings import AdaptSettings
 from raydal.progress import ProgressCallback
-from raydal.records import notices
+from raydal.records import data_notices, notices
 from raydal.runs import folder as folders
 from raydal.runs.files import FileStore
 from raydal.runs.folder import Run
@@ -37,7 +37,7 @@ from raydal.units import Failure, Unit, flatten, unflatten
 from raydal.user_code import imported
 
 _COLUMNS = {
-    **dict.fromkeys(["name", "source", "target", "family"], pa.string()),
+    **dict.fromkeys(["name", "data_set", "source", "target", "family"], pa.string()),
     **dict.fromkeys(["repeat", "labels"], pa.int64()),
     **dict.fromkeys(["oracle_accuracy", "oracle_baseline_accuracy"], pa.float64()),
     **dict.fromkeys(["accuracy_floor", "accuracy_estimate"], pa.float64()),
@@ -71,12 +71,14 @@ class BenchmarkJob:
         families: Sequence[object],
         repeats: int,
         labels: Sequence[int] = (),
+        notes: Sequence[str] = (),
     ) -> None:
         if repeats < 1:
             raise InputError(f"repeats cannot be {repeats}: it should be 1 or more")
         self._pairs, self._repeats, self._budgets = pairs, repeats, sorted({0, *labels})
         for budget in filter(None, self._budgets):
             _check_budget(budget, pairs)
+        self._notes = notes
         self._settings = [settings_for(pair) for pair in pairs]
         self._families = _named(families or [DEFAULT])
         data = ((domain, True) for pair in pairs for domain in (pair.source, pair.target))
@@ -104,7 +106,7 @@ class BenchmarkJob:
             summary = BenchmarkSummary(
                 seconds=round(time.monotonic() - started, 2),
                 units=UnitCount(computed=runner.computed.total(), reused=runner.reused),
-                warnings=runner.notices() + notices(_messages(results)),
+                warnings=data_notices(self._notes) + runner.notices() + notices(_messages(results)),
                 results=results,
             )
             how = {
@@ -158,11 +160,13 @@ class BenchmarkJob:
         for (p, pair), (f, (name, families)) in runs:
             for repeat, settings in enumerate([self._settings[p]] * self._repeats):
                 seeded = settings.changed({"seed": settings.seed + repeat})
-                where = {"name": pair.name, "source": pair.given[0], "target": pair.given[1]}
                 inner, budgets = f"runs/{p}_{f}_{repeat}", self._budgets
                 blanks = [
                     Result(
-                        **where,
+                        name=pair.name,
+                        data_set=pair.data_set,
+                        source=pair.given[0],
+                        target=pair.given[1],
                         family=name,
                         repeat=repeat,
                         labels=n,

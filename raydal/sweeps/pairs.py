@@ -1,69 +1,202 @@
-"""A benchmark's pairs of domains, from a table that lists them or from a mapping."""
+"""A benchmark's pairs of domains, from lists of files, lists of data sets, or mappings."""
 
 import collections
-import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from raydal import machine
 from raydal.data.named import located
-from raydal.data.readers import read_pair, read_sheet
+from raydal.data.readers import read_pair
 from raydal.data.roles import Request
 from raydal.data.rows import Rows
-from raydal.errors import InputError, listed
+from raydal.data.sheets import Sheet
+from raydal.errors import InputError, listed, no_such
+from raydal.sweeps.data_sets import DataSet, data_sets
+from raydal.sweeps.listing import Listing
 
-_COLUMNS = ("name", "source", "target")
+_SETS = "sets.csv"
+"""The list of data sets to which a list of pairs in the same folder may refer."""
 
 
 class Pair(NamedTuple):
+    """A source and a target, read as `adapt` would read them."""
+
     name: str
+    data_set: str
+    """The data set that the pair is from. The pairs of one set count as one in the totals."""
     source: Rows
     target: Rows
     given: tuple[str, str]
     """The domains as the user wrote them, but for the folders of an absolute path."""
 
 
-def read_pairs(pairs: object, request: Request, folder: Path) -> list[Pair]:
-    """All are read before any is trained on, so that a bad file costs no time."""
-    home = Path(pairs).expanduser().parent if isinstance(pairs, str | os.PathLike) else Path()
-    listing = pairs if isinstance(pairs, Mapping) else _listing(pairs, request)
-    if not listing:
-        raise InputError("there are no pairs: add a row with a name, a source and a target")
-    return [_read(str(name), given, home, request, folder) for name, given in listing.items()]
+class Pairs(NamedTuple):
+    """What `read_pairs` returns."""
+
+    pairs: list[Pair]
+    notes: list[str]
+    """Sentences for the user on what was left out."""
 
 
-def _read(name: str, given: object, home: Path, request: Request, folder: Path) -> Pair:
-    if not (isinstance(given, tuple | list) and len(given) == 2):
-        raise InputError(f'the pair "{name}" must be (source, target)')
-    found = [located(each, home) if isinstance(each, str) else each for each in given]
-    try:
-        source, target = read_pair(found[0], found[1], request, folder)
-    except InputError as error:
-        raise InputError(f'the pair "{name}": {error}') from None
-    a, b = (
-        g if isinstance(g, str) and not Path(g).is_absolute() else d.name
-        for g, d in zip(given, (source, target), strict=True)
+class _Unread(NamedTuple):
+    """A listed pair. Its `inputs` are for `read_pair`, and `written` are their names, if any."""
+
+    name: str
+    data_set: str
+    inputs: Sequence[object]
+    written: Sequence[str | None]
+
+
+def read_pairs(lists: object, request: Request, folder: Path) -> Pairs:
+    """Read all pairs before any is trained on, so that a bad file costs no time.
+
+    Parameters
+    ----------
+    lists
+        A table of pairs or of data sets, a mapping from names to (source, target), or a tuple of
+        those. Paths may also come in a list.
+    request
+        How tables are read. Its `domain` names the domain column of the data sets' tables.
+    folder
+        Where named data sets, such as MNIST, are kept.
+    """
+    entries = [entry for given in _several(lists) for entry in _entries(given, request)]
+    unread = [entry for entry in entries if isinstance(entry, _Unread)]
+    skipped = list(dict.fromkeys(entry.name for entry in entries if isinstance(entry, DataSet)))
+    notes = (
+        [f"left out as regression, which is not supported: {listed(skipped)}"] if skipped else []
     )
-    return Pair(name, source, target, (a, b))
+    if not unread:
+        advice = notes[0] if notes else "add a row with a name, a source and a target"
+        raise InputError(f"there are no pairs: {advice}")
+    if (name := _repeated([each.name for each in unread])) is not None:
+        raise InputError(f'there are two pairs called "{name}": list each pair once')
+    sheets = [data for each in unread for data in each.inputs if isinstance(data, Sheet)]
+    if request.domain and not sheets:
+        raise InputError(f"--domain is for the tables that a {_SETS} lists, and none is given")
+    _check_memory(sheets, len(unread))
+    return Pairs([_read(each, request, folder) for each in unread], notes)
 
 
-def _listing(pairs: object, request: Request) -> dict[str, tuple[str, str]]:
-    sheet, table = read_sheet(pairs, "the pairs", request.for_files())
-    rows = [
-        ["" if c is None else str(c).strip() for c in row]
-        for row in zip(*table.to_pydict().values(), strict=True)
-    ]
-    # A table of nothing but text does not show whether its first row is a header.
-    header = [name.strip().lower() for name in (sheet.header if sheet.named else rows.pop(0))]
-    if lacking := [name for name in _COLUMNS if name not in header]:
+def _several(lists: object) -> Iterator[object]:
+    """Yield each list that is given. A Python list of mappings is one table, with a row each."""
+    is_table = isinstance(lists, list) and lists and isinstance(lists[0], Mapping)
+    if isinstance(lists, list | tuple) and not is_table:
+        for each in lists:
+            yield from _several(each)
+    else:
+        yield lists
+
+
+def _entries(given: object, request: Request) -> Iterator[_Unread | DataSet]:
+    """Yield the pairs of one list, and in place of its pairs each data set that cannot be run."""
+    if isinstance(given, Mapping):
+        for name, inputs in given.items():
+            yield _of_files(str(name), inputs, Path())
+        return
+    listing = Listing.read(given, request)
+    if "name" in listing.columns and not {"source", "target"} & {*listing.columns}:
+        yield from _all_pairs(data_sets(listing, request))
+        return
+    listing.require(["name", "source", "target"], "pair")
+    if sets := _sets_beside(listing, request):
+        yield from _listed_pairs(listing, sets)
+        return
+    if (name := _repeated([row["name"] for row in listing.rows])) is not None:
         raise InputError(
-            f"{sheet.name} needs the columns {listed(_COLUMNS)}: it lacks {listed(lacking)}"
+            f'{listing.name} has two pairs called "{name}": rename one, or if that is a data set, '
+            f"list it in a {_SETS} in the same folder"
         )
-    entries = [[row[header.index(name)] for name in _COLUMNS] for row in rows if any(row)]
-    for number, entry in enumerate(entries, 1):
-        if not all(entry):
-            raise InputError(f"{sheet.name}: pair {number} has no {_COLUMNS[entry.index('')]}")
-    counts = collections.Counter(name for name, _, _ in entries)
-    if repeated := [name for name, count in counts.items() if count > 1]:
-        raise InputError(f"{sheet.name} has two pairs called {listed(repeated[:1])}")
-    return {name: (source, target) for name, source, target in entries}
+    for row in listing.rows:
+        inputs = row["source"], row["target"]
+        yield _of_files(row["name"], inputs, listing.folder, row.get("data_set", ""))
+
+
+def _sets_beside(listing: Listing, request: Request) -> dict[str, DataSet]:
+    """Return the data sets that a list of pairs refers to, or none if it is a list of files."""
+    path = listing.folder / _SETS
+    if not path.is_file() or all(
+        Path(located(row["source"], listing.folder)).exists() for row in listing.rows
+    ):
+        return {}
+    beside = Listing.read(path, request)
+    names = {row.get("name") for row in beside.rows}
+    return data_sets(beside, request) if any(row["name"] in names for row in listing.rows) else {}
+
+
+def _all_pairs(sets: Mapping[str, DataSet]) -> Iterator[_Unread | DataSet]:
+    for data_set in sets.values():
+        if data_set.task == "regression":
+            yield data_set
+        else:
+            yield from (_of_domains(data_set, *pair) for pair in data_set.all_pairs())
+
+
+def _listed_pairs(listing: Listing, sets: Mapping[str, DataSet]) -> Iterator[_Unread | DataSet]:
+    for number, row in enumerate(listing.rows, 1):
+        where = f"{listing.name}, pair {number}"
+        if (data_set := sets.get(row["name"])) is None:
+            raise no_such(f"{where}: {_SETS} has no data set", row["name"], sets)
+        if data_set.task == "regression":
+            yield data_set
+            continue
+        source, target = data_set.domain(row["source"]), data_set.domain(row["target"])
+        if source == target:
+            raise InputError(f'{where}: "{source}" is both the source and the target')
+        yield _of_domains(data_set, source, target)
+
+
+def _of_domains(data_set: DataSet, source: str, target: str) -> _Unread:
+    return _Unread(
+        name=f"{data_set.name}:{source}->{target}",
+        data_set=data_set.name,
+        inputs=(data_set.domains[source], data_set.domains[target]),
+        written=(source, target),
+    )
+
+
+def _of_files(name: str, inputs: object, home: Path, data_set: str = "") -> _Unread:
+    """A pair of paths from the folder `home`, or of anything else that `adapt` takes."""
+    if not (isinstance(inputs, tuple | list) and len(inputs) == 2):
+        raise InputError(f'the pair "{name}" must be (source, target)')
+    return _Unread(
+        name=name,
+        data_set=data_set or name.partition(":")[0].strip() or name,
+        inputs=[located(each, home) if isinstance(each, str) else each for each in inputs],
+        written=[
+            each if isinstance(each, str) and not Path(each).is_absolute() else None
+            for each in inputs
+        ],
+    )
+
+
+def _repeated(names: Sequence[str]) -> str | None:
+    return next((name for name, count in collections.Counter(names).items() if count > 1), None)
+
+
+def _check_memory(sheets: Sequence[Sheet], pairs: int) -> None:
+    """Refuse pairs of domains that cannot all be held, before the time is spent to read them.
+
+    Each pair has its own copy of its domains, since a column's type depends on both of them.
+    """
+    needed = sum(8 * len(sheet.header) * len(part) for sheet in sheets for part in sheet.parts())
+    if needed > (memory := machine.memory()):
+        raise InputError(
+            f"the {pairs:,} pairs need {needed / 1e9:.0f} GB, and this machine has "
+            f"{memory / 1e9:.0f} GB: list fewer in a pairs.csv beside {_SETS}"
+        )
+
+
+def _read(pair: _Unread, request: Request, folder: Path) -> Pair:
+    request = replace(request, domain=None)
+    if isinstance(pair.inputs[0], Sheet):
+        # The table's text is decoded and split already.
+        request = replace(request, encoding=None, separator=None)
+    try:
+        source, target = read_pair(pair.inputs[0], pair.inputs[1], request, folder)
+    except InputError as error:
+        raise InputError(f'the pair "{pair.name}": {error}') from None
+    given = pair.written[0] or source.name, pair.written[1] or target.name
+    return Pair(name=pair.name, data_set=pair.data_set, source=source, target=target, given=given)

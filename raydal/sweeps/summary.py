@@ -72,7 +72,9 @@ class Result(Record):
     """One family's run on one pair."""
 
     name: str
-    """The name of the pair."""
+    """The name of the pair. That of two domains of a data set is `set:source->target`."""
+    data_set: str
+    """The data set that the pair is from. In the totals, each set counts once."""
     source: str
     target: str
     family: str

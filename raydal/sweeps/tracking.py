@@ -14,7 +14,17 @@ from raydal.errors import InputError, JobError
 from raydal.runs.files import to_write
 from raydal.sweeps.summary import Result, Trial
 
-_SETTINGS_OF_A_RESULT = {"name", "source", "target", "family", "repeat", "labels", "trust", "shift"}
+_SETTINGS_OF_A_RESULT = {
+    "name",
+    "data_set",
+    "source",
+    "target",
+    "family",
+    "repeat",
+    "labels",
+    "trust",
+    "shift",
+}
 _MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_ALLOW_FILE_STORE": "true"}
 
 

@@ -1,0 +1,119 @@
+"""A benchmark's data sets: tables with a domain column, which a list such as `sets.csv` names."""
+
+import functools
+import itertools
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from raydal.data.columns import category_keys
+from raydal.data.readers import read_domain_sheets
+from raydal.data.roles import Request
+from raydal.data.sheets import Sheet
+from raydal.errors import InputError, listed, no_such
+from raydal.sweeps.listing import Listing
+
+_YES, _NO = ("yes", "y", "true", "1"), ("no", "n", "false", "0", "")
+
+
+@dataclass(frozen=True)
+class DataSet:
+    """One row of a list of data sets. Its table is read when its domains are first needed."""
+
+    name: str
+    task: str
+    ordered: bool
+    """Whether the domains are periods, so that a pair goes from an earlier to a later one."""
+    folder: Path
+    """The folder of the list."""
+    table: str
+    """The table's path from `folder`, or "" if it is to be found by the set's name."""
+    request: Request
+    """How the table is read. Its `domain` names the domain column."""
+
+    @functools.cached_property
+    def domains(self) -> dict[str, Sheet]:
+        """The raw cells of each domain, by its name."""
+        try:
+            return read_domain_sheets(self._path(), self.request)
+        except InputError as error:
+            raise InputError(f'the data set "{self.name}": {error}') from None
+
+    def domain(self, written: str) -> str:
+        """Return the name of the domain that a list calls `written`, in whatever letter case."""
+        names = list(self.domains)
+        wanted, *keys = category_keys(pa.array([written, *names])).to_pylist()
+        if wanted not in keys:
+            raise no_such(f'the data set "{self.name}" has no domain', written, names)
+        return names[keys.index(wanted)]
+
+    def all_pairs(self) -> list[tuple[str, str]]:
+        """Every (source, target) of two domains. Of periods, the source is the earlier one."""
+        names = _sorted(self.domains)
+        if len(names) < 2:
+            raise InputError(
+                f'the data set "{self.name}" needs two domains or more, and its column '
+                f'"{self.request.domain}" has one value'
+            )
+        return list((itertools.combinations if self.ordered else itertools.permutations)(names, 2))
+
+    def _path(self) -> Path:
+        if self.table:
+            return self.folder / self.request.path(self.table)
+        for folder in filter(Path.is_dir, (self.folder / self.task, self.folder)):
+            found = sorted(p.name for p in folder.iterdir() if p.name.startswith(f"{self.name}."))
+            if len(found) > 1:
+                raise InputError(
+                    f'its table may be any of {listed(found)}: name one in a column "table"'
+                )
+            if found:
+                return folder / found[0]
+        raise InputError(
+            f"there is no {self.name}.csv or other table of that name beside the list, or in "
+            f'{self.task}/: give its path in a column "table"'
+        )
+
+
+def data_sets(listing: Listing, request: Request) -> dict[str, DataSet]:
+    """Return the sets of a list with the column `name`, and maybe `task`, `ordered` and `table`."""
+    listing.require(["name"], "data set")
+    request = replace(request, domain=request.domain or "domain")
+    found: dict[str, DataSet] = {}
+    for row in listing.rows:
+        name = row["name"]
+        task, ordered = row.get("task", "").lower(), row.get("ordered", "").lower()
+        where = f'{listing.name}, data set "{name}"'
+        if name in found:
+            raise InputError(f'{listing.name} has two data sets called "{name}"')
+        if task not in ("classification", "regression", ""):
+            raise InputError(
+                f'{where}: the task must be classification or regression, not "{task}"'
+            )
+        if ordered not in (*_YES, *_NO):
+            raise InputError(f'{where}: ordered must be yes or no, not "{ordered}"')
+        found[name] = DataSet(
+            name=name,
+            task=task or "classification",
+            ordered=ordered in _YES,
+            folder=listing.folder,
+            table=row.get("table", ""),
+            request=request,
+        )
+    return found
+
+
+def _sorted(names: Iterable[str]) -> list[str]:
+    """Sort as numbers if all names are, and otherwise as text with "week 9" before "week 10"."""
+
+    def text_and_numbers(name: str) -> list[str | int]:
+        parts = re.split(r"(\d+)", name.casefold())
+        return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+    names = list(names)
+    try:
+        return sorted(names, key=float)
+    except ValueError:
+        return sorted(names, key=text_and_numbers)
