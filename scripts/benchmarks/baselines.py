@@ -12,15 +12,16 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler, scale
 
-from raydal.data.readers import read_pair
 from raydal.data.roles import Request
+from raydal.data.rows import Rows
 from raydal.features import coding_choice
 from raydal.machine import data_folder
+from raydal.sweeps.pairs import read_pairs
 
 
-def arrays(source: Path, target: Path) -> list[np.ndarray]:
+def arrays(source: Rows, target: Rows) -> list[np.ndarray]:
     """Both domains' rows in raydal's numeric coding, and their labels."""
-    pair = coding_choice.pair(*read_pair(source, target, Request(), data_folder(None)))
+    pair = coding_choice.pair(source, target)
     domains = [coding(domain) for domain, coding in zip(pair[0], pair[1], strict=True)]
     classes = domains[0].labels.unique()
     return [each for d in domains for each in (np.nan_to_num(d.x).astype(float), d.codes(classes))]
@@ -71,14 +72,16 @@ def adapted(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pairs", type=Path, help="as for raydal benchmark")
+    parser.add_argument("pairs", type=Path, nargs="+", help="as for raydal benchmark")
     pairs, found = parser.parse_args().pairs, {}
     warnings.simplefilter("ignore")
-    for name, *files in pd.read_csv(pairs)[["name", "source", "target"]].to_numpy():
-        data = arrays(*(pairs.parent / file for file in files))
-        found[name] = plain(*data) | adapted(*data)
+    for pair in read_pairs(pairs, Request(), data_folder(None)).pairs:
+        data = arrays(pair.source, pair.target)
+        found[pair.data_set, pair.name] = plain(*data) | adapted(*data)
     table = 100 * pd.DataFrame(found).T
-    print(table.round(1).to_string(), table.mean().round(1).to_string(), sep="\n\n")
+    means = {"over pairs": table.mean(), "over data sets": table.groupby(level=0).mean().mean()}
+    print(table.droplevel(0).round(1).to_string(), end="\n\n")
+    print(pd.DataFrame(means).round(1).to_string())
 
 
 if __name__ == "__main__":

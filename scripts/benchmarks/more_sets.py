@@ -101,7 +101,7 @@ RECIPES = {
             "phase_of_flt",
             {name: name for name in ("Approach", "Climb", "Landing Roll", "Take-off run")},
         ),
-        keep="ac_mass num_engs time_of_day height speed sky birds_struck",
+        keep="ac_mass num_engs time_of_day height speed sky",
     ),
     "blood_test_deaths": Recipe(
         "survival/flchain",
