@@ -53,6 +53,14 @@ class JobSettings(Settings):
     """How long a unit trains before it returns a checkpoint."""
 
 
+class SplittingSettings(JobSettings):
+    """The settings of a job that splits its rows, to measure on some what it fitted to others."""
+
+    find_related: bool = True
+    """Whether to look for related rows (repeated ids, a series, near-copies), and keep them
+    together in every split."""
+
+
 def complaint(error: pydantic.ValidationError) -> str:
     """The first validation error, as one line."""
     fault = error.errors()[0]

@@ -23,6 +23,35 @@ def effective_rows(groups: np.ndarray, weights: np.ndarray | None = None) -> flo
     return float(totals.sum() ** 2 / (totals @ totals))
 
 
+def intraclass_correlation(groups: np.ndarray, values: np.ndarray, weights: np.ndarray) -> float:
+    """How alike the `values` within a group are, from 0 for independent rows to 1 for copies.
+
+    It is the correlation that explains the cluster-robust variance of the weighted mean. Few groups
+    give a noisy variance, which is therefore widened by Student's t (Korn and Graubard 1998).
+    Without evidence, as when all values are equal, the result is 1.
+    """
+    import scipy.special  # slow to import
+
+    weights = weights / weights.sum()
+    residuals, totals = values - weights @ values, np.bincount(groups, weights)
+    as_rows, as_groups = weights @ weights, totals @ totals
+    variance = weights @ residuals**2
+    if variance < 1e-12 or as_groups > 0.5 or as_groups - as_rows < 1e-12:
+        return 1.0
+    level = (1 + CONFIDENCE) / 2
+    widening = (scipy.special.stdtrit(1 / as_groups - 1, level) / scipy.special.ndtri(level)) ** 2
+    of_mean = np.square(np.bincount(groups, weights * residuals)).sum() / (1 - as_groups)
+    return float(np.clip((widening * of_mean / variance - as_rows) / (as_groups - as_rows), 0, 1))
+
+
+def partly_related_rows(rows: float, groups: float, correlation: float) -> float:
+    """The effective sample size of `rows` in `groups`, given their intraclass `correlation`.
+
+    This divides the rows by Kish's design effect. Both counts may be effective sizes themselves.
+    """
+    return 1 / ((1 - correlation) / rows + correlation / groups)
+
+
 def upper_limit(
     proportion: float, rows: float, risk: float = 1 - CONFIDENCE, new_rows: int | None = None
 ) -> float:

@@ -100,6 +100,7 @@ class AdaptJob:
             labelled = self.labels.rows if self.labels else None
             self.prepared = prepare(self.source, self.target, self.settings, labelled)
             self.choice = choose(self.families, self.encoder, self.prepared.problem)
+        self.target = replace(self.target, groups=self.prepared.target_groups)
         # The rest of the source's rows would only take up memory.
         self.source = self.source.take(np.arange(0))
 

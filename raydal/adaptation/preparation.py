@@ -1,11 +1,13 @@
 """From a source and a target to the `Problem` that the families get: coding, samples and folds."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from raydal.data.dependence import dependence_notices
+from raydal.data.dependence import related_notices, with_related_rows
 from raydal.data.labels import label_key
 from raydal.data.limits import FEWEST_ROWS
 from raydal.data.matching import Match
@@ -42,6 +44,8 @@ class Prepared(NamedTuple):
     reading: Reading
     columns: list[ColumnType]
     notices: list[Notice]
+    target_groups: pa.Array | None = None
+    """The groups of all the target's rows, whether they were given or inferred."""
 
 
 def prepare(
@@ -52,6 +56,8 @@ def prepare(
     The target's sample holds its `labelled` rows.
     """
     source, target = (as_pixels(d, settings.image_size) if d.files else d for d in (source, target))
+    if settings.find_related:
+        source, target = with_related_rows([source, replace(target, labels=None)])
     pixels = target.x.shape[1:] if target.images else None
     reading = Reading(layout=target.layout, windows=target.windows, pixels=pixels)
     coded = None if source.images and target.images else pair(source, target)
@@ -115,8 +121,9 @@ def prepare(
         notices=[
             *data_notices(source.notes, target.notes),
             *_label_notices(source.name, labels, task),
-            *dependence_notices(source, labels),
+            *related_notices([source, target]),
         ],
+        target_groups=target.groups,
     )
 
 
@@ -151,12 +158,25 @@ def _source_folds(sample: Rows, labels: np.ndarray) -> np.ndarray:
     """Stratified folds. A group, or the copies of a row, would hide its errors if it were split."""
     groups = sample.independent_units()
     folds = assign_folds(groups, strata=labels)
+    if sample.relation:
+        return _usable_folds(folds, sample, labels)
     if sample.groups is not None and not _can_hold_out(folds):
         raise InputError(
             f"{sample.name} has too few groups: {len(np.unique(groups))}, for {FOLDS} folds of "
             f"{FEWEST_ROWS // FOLDS} rows or more"
         )
     return folds
+
+
+def _usable_folds(folds: np.ndarray, sample: Rows, labels: np.ndarray) -> np.ndarray:
+    """Split inferred groups as far as training needs it, since they must not make a job fail.
+
+    A class that lies in one fold could not be learnt while that fold is held out.
+    """
+    by_row = assign_folds(sample.copies(), strata=labels)
+    folds_of_class = np.bincount(np.unique(labels * FOLDS + folds) // FOLDS)
+    folds = np.where(folds_of_class[labels] > 1, folds, by_row)
+    return folds if _can_hold_out(folds) else by_row
 
 
 def _target_folds(rows: int, groups: np.ndarray | None) -> np.ndarray:

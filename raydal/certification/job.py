@@ -39,23 +39,23 @@ class CertifyJob:
     def __init__(
         self, domain: Rows, settings: CertifySettings, mapper: UserMapper | None = None
     ) -> None:
-        domain, self.columns = complete_rows(as_pixels(domain))
+        domain, self.columns = complete_rows(splits.related(as_pixels(domain), settings))
         self.domain, self.settings = domain, settings
         built_in, choices = settings.mappers.get(settings.mapper), ", ".join(settings.mappers)
         self.mapper = (
             mapper or built_in or find_function(settings.mapper, "mapper", f"{choices} or ")
         )
-        self.record = describe("certify", settings, (domain, True))
+        given = replace(domain, groups=None) if domain.relation else domain
+        self.record = describe("certify", settings, (given, True))
         self.classes, unusable = _classes(domain)
         self.notices = data_notices(domain.notes) + unusable
         self.dependent = False
         if settings.augment:
             splits.check_deformable(domain, settings.augment, settings)
         else:
-            grouping = splits.grouping(domain, settings)
-            self.prepared = self._with_features(splits.cut(domain, settings, grouping))
-            self.notices += grouping.notices
-            self.dependent = grouping.dependent
+            parts, self.dependent = splits.cut(domain, settings)
+            self.prepared = self._with_features(parts)
+            self.notices += splits.dependence_notices(domain)
 
     def _with_features(self, parts: list[Split]) -> tuple[list[Split], Features]:
         """The splits, with the features that are chosen from the first of them."""

@@ -7,10 +7,10 @@ from pydantic import Field, PositiveInt
 from raydal.certification.features import MOST_GROWN_DIM
 from raydal.certification.mappers import AdversarialMapper, Mapper, MomentMapper
 from raydal.nn.settings import DivergenceSettings
-from raydal.settings import JobSettings
+from raydal.settings import SplittingSettings
 
 
-class CertifySettings(JobSettings):
+class CertifySettings(SplittingSettings):
     dim: Annotated[int, Field(gt=0, le=MOST_GROWN_DIM)] | None = None
     """The number of principal components to keep. Unset, a rule chooses it from the first split."""
     delta: Annotated[float, Field(gt=0, lt=1)] = 0.05
@@ -31,8 +31,6 @@ class CertifySettings(JobSettings):
     """Whether to search for a rival map, and for the cause, when certification fails."""
     label_bound: bool = True
     """Whether to bound the share of labels that a symmetry can change, where there are labels."""
-    check_order: bool = True
-    """Whether to test if neighbouring rows depend on each other, and then split in blocks."""
     diagnostics: bool = True
     """Whether to check the moment conditions."""
     moments: MomentMapper = MomentMapper()

@@ -1,59 +1,36 @@
 """Make the independent samples, or *splits*, that Algorithm 1 compares.
 
-`grouping` finds the rows that must stay together, such as duplicates or stretches of a time series,
+`related` finds the rows that must stay together, such as duplicates or stretches of a time series,
 and `cut` deals them to the splits. Alternatively, `deformed` draws each split anew from randomly
 deformed images.
 """
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
-import scipy.fft
-import scipy.stats
 import torch
 from torch import Generator, Tensor
 from torch.nn import functional as F
 
 from raydal.certification.certificate import split_count, split_rows
 from raydal.certification.settings import CertifySettings
-from raydal.data.dependence import copied_share
+from raydal.data.dependence import related_notices, with_related_rows
 from raydal.data.rows import Rows
 from raydal.errors import InputError
 from raydal.nn.checkpoints import Tensors
 from raydal.nn.training import stream
-from raydal.records import Notice, notices
-from raydal.sampling import assign_folds, derive
+from raydal.records import Notice
+from raydal.sampling import derive
 from raydal.units import Unit
 
 _FEWEST_ROWS = 10
-_LAGS_A_BLOCK = 10
-"""A block of a series is this many correlation lengths long, so that its ends matter little."""
-_FEWEST_BLOCKS_A_SPLIT = 3
-"""With fewer blocks in a split, the series is too short to show its correlation length."""
 _VALUES_A_UNIT = 1 << 24
 _VALUES_A_CHUNK = 1 << 18
 RunEach = Callable[[Sequence[Unit[Tensors]]], Iterable[tuple[int, Tensors]]]
 """A function that runs units, and yields each one's number and result as it finishes."""
 
-_SERIES_ROWS, _SERIES_COLUMNS = 100_000, 48
-_INDEPENDENT_BELOW = 0.05
-"""Rows count as independent at the lag where their autocorrelation falls below this."""
-_SORTED_FROM = 0.8
-"""A column is sorted if the signs of its steps have this mean: nine in ten go the same way."""
-_FEWEST_BLOCKS = 50
-"""The fewest blocks from which the variance of block means is estimated."""
-_CLIPPED_AT = 4.0
-"""The squared step between block means is clipped at this value: two standard deviations."""
-_STANDARD_ERRORS = 5.0
-"""The threshold of the test for dependence. It is high because up to a hundred signals are tested,
-each at several block lengths."""
-_LEAST_EXCESS = 0.2
-"""The least excess variance of block means that counts. A correlation of 0.1 between neighbours
-gives about this much, and would not affect a certificate."""
 _KNOTS = 5
 _FIELD = 0.07
 """The deviation of the displacement field at its knots, in half image sides: a pixel of MNIST."""
@@ -72,64 +49,30 @@ class Split(NamedTuple):
     group."""
 
 
-class Grouping(NamedTuple):
-    """Which rows must stay in one split."""
-
-    groups: Tensor
-    """The number of each row's group, from 0."""
-    spacing: int | None = None
-    """The distance at which rows within a block of a series are independent. None for other
-    groups."""
-    notices: Sequence[Notice] = ()
-    dependent: bool = False
-    """Whether the groups still depend on each other, so that no certificate holds."""
+def related(domain: Rows, settings: CertifySettings) -> Rows:
+    """The rows with groups for those that are related, unless the settings rule that out."""
+    if settings.augment or not settings.find_related:
+        return domain
+    return with_related_rows([domain], split_count(settings.delta))[0]
 
 
-def grouping(domain: Rows, settings: CertifySettings) -> Grouping:
-    """Group the rows by the user's groups, or else in blocks of a series, or else by duplicates."""
-    count = split_count(settings.delta)
+def _group_numbers(domain: Rows, count: int) -> Tensor:
+    """Number each row's group from 0. Too few groups for `count` splits are refused if given."""
     if domain.groups is not None:
         numbers = domain.groups.cast(pa.string()).dictionary_encode().indices.to_numpy()
-        if (total := int(numbers.max()) + 1) < count:
+        if (total := int(numbers.max()) + 1) >= count:
+            return torch.tensor(numbers, dtype=torch.int64)
+        if not domain.relation:
             raise InputError(f"{domain.name} has too few groups: {total}, for {count} splits")
-        return Grouping(torch.tensor(numbers, dtype=torch.int64), notices=_repeated_rows(domain))
-    firsts, groups = np.arange(len(domain)), np.arange(len(domain))
-    if (copied := copied_share(domain)) and domain.varied:
-        firsts, groups = np.unique(domain.originals(), return_inverse=True)
-    distinct = domain.take(firsts) if len(firsts) < len(domain) else domain
-    found = notices(
-        {
-            "repeated-rows": distinct is not domain
-            and f"{copied:.0%} of the rows repeat another, so the copies of a row stay in one "
-            "split. If other rows belong together too, name what they share with --group"
-        }
-    )
-    labels = distinct.codes(pa.array([]) if distinct.labels is None else distinct.labels.unique())
-    lag = correlation_length(distinct.x, labels) if settings.check_order else 1
-    if lag == 1:
-        return Grouping(torch.from_numpy(groups), notices=found or _repeated_rows(domain))
-    per_split = len(distinct) // (count * _LAGS_A_BLOCK * lag)
-    dependent = per_split < _FEWEST_BLOCKS_A_SPLIT
-    blocks = count * max(per_split, _FEWEST_BLOCKS_A_SPLIT)
-    consequence = (
-        "the splits are not independent"
-        if dependent
-        else f"they are split in blocks of {len(distinct) // blocks:,}"
-    )
-    message = (
-        f"rows up to {lag:,} apart are alike, as in a time series, so {consequence}. If they are "
-        "independent and only sorted, pass --set check_order=false"
-    )
-    return Grouping(
-        groups=torch.from_numpy(assign_folds(groups, blocks, consecutive=True)),
-        spacing=None if dependent else math.ceil(lag * len(domain) / len(distinct)),
-        notices=[*found, Notice(code="ordered-rows", message=message)],
-        dependent=dependent,
-    )
+    return torch.arange(len(domain))
+
+
+def _fewest_rows(settings: CertifySettings) -> int:
+    return max(_FEWEST_ROWS, 2 * (settings.dim or 0))
 
 
 def _check_size(name: str, rows: int, smallest: int, settings: CertifySettings) -> None:
-    count, fewest = split_count(settings.delta), max(_FEWEST_ROWS, 2 * (settings.dim or 0))
+    count, fewest = split_count(settings.delta), _fewest_rows(settings)
     if smallest < fewest:
         raise InputError(
             f"{name} has too few rows: {count} splits need {fewest} each, "
@@ -137,11 +80,24 @@ def _check_size(name: str, rows: int, smallest: int, settings: CertifySettings) 
         )
 
 
-def cut(domain: Rows, settings: CertifySettings, grouped: Grouping) -> list[Split]:
-    """Deal the groups to the splits at random, and refuse splits that are too small."""
-    groups, spacing, count = grouped.groups, grouped.spacing, split_count(settings.delta)
-    parts = split_rows(groups, count, stream(derive(settings.seed, "splits")))
+def cut(domain: Rows, settings: CertifySettings) -> tuple[list[Split], bool]:
+    """Deal the groups to the splits at random, and refuse splits that are too small.
+
+    Also return whether the splits still depend on each other, so that no certificate holds. That
+    is so if inferred groups are too few to fill the splits, or are the blocks of a short series.
+    """
+    count, relation = split_count(settings.delta), domain.relation
+
+    def deal(groups: Tensor) -> list[Tensor]:
+        return split_rows(groups, count, stream(derive(settings.seed, "splits")))
+
+    parts = deal(groups := _group_numbers(domain, count))
+    if relation and min(map(len, parts)) < _fewest_rows(settings):
+        parts = deal(groups := torch.arange(len(domain)))
     _check_size(domain.name, len(domain), min(map(len, parts)), settings)
+    ungrouped = int(groups.max()) + 1 == len(domain)
+    dependent = relation is not None and (relation.blocks_related or ungrouped)
+    spacing = relation.spacing if relation and not dependent else None
     splits = []
     for rows in parts:
         sizes = groups[rows].unique_consecutive(return_counts=True)[1]
@@ -149,7 +105,7 @@ def cut(domain: Rows, settings: CertifySettings, grouped: Grouping) -> list[Spli
         splits.append(
             Split(x=torch.from_numpy(domain.x[rows.numpy()]), origins=rows, independent=independent)
         )
-    return splits
+    return splits, dependent
 
 
 def independent_rows(splits: Sequence[Split], most: int) -> Tensor:
@@ -194,8 +150,10 @@ def deformed(domain: Rows, rows: int, settings: CertifySettings, each: RunEach) 
     ]
 
 
-def _repeated_rows(domain: Rows) -> list[Notice]:
-    """A warning if rows repeat, unless their groups keep them together."""
+def dependence_notices(domain: Rows) -> list[Notice]:
+    """Say which rows were found to be related, or else warn of repeats that no group holds."""
+    if domain.relation:
+        return related_notices([domain])
     repeats = domain.repeats()
     message = (
         f"{repeats:,} of {len(domain):,} rows repeat an earlier row. If they are copies and not "
@@ -203,58 +161,6 @@ def _repeated_rows(domain: Rows) -> list[Notice]:
         "keep related rows together with --group"
     )
     return [Notice(code="repeated-rows", message=message)] if repeats else []
-
-
-def correlation_length(x: np.ndarray, labels: np.ndarray) -> int:
-    """The lag at which the rows of `x` are no longer autocorrelated: 1 if they are independent.
-
-    Sorting alone does not count as dependence, whether by the `labels`, by a column, or into a few
-    long runs.
-    """
-    signals = _signals(
-        x[:_SERIES_ROWS].reshape(min(len(x), _SERIES_ROWS), -1), labels[:_SERIES_ROWS]
-    )
-    signals = signals[_persistent(signals)]
-    if not len(signals):
-        return 1
-    rows = signals.shape[1]
-    power = np.abs(scipy.fft.rfft(signals, 2 * rows)) ** 2
-    covariances = scipy.fft.irfft(power)[:, :rows]
-    uncorrelated = covariances < _INDEPENDENT_BELOW * covariances[:, :1]
-    return max(2, int(uncorrelated.argmax(1).max()))
-
-
-def _signals(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The (signals, rows) series to test: the ranks of unsorted columns, and their extremeness."""
-    varying = np.flatnonzero(x.min(0) < x.max(0))
-    columns = x[:, varying[:: 1 + len(varying) // _SERIES_COLUMNS]].T.astype(float)
-    steps = np.sign(np.diff(columns))
-    columns = columns[np.abs(steps.sum(1)) < _SORTED_FROM * np.abs(steps).sum(1)]
-    starts = np.flatnonzero(np.diff(labels)) + 1
-    by_class = len(starts) < len(np.unique(labels))
-    runs = np.split(columns, starts if by_class else [], axis=1)
-    return np.hstack([_centred_ranks(run) for run in runs])
-
-
-def _centred_ranks(columns: np.ndarray) -> np.ndarray:
-    """Each column's ranks and their distances from the middle rank, all with a mean of 0."""
-    ranks = scipy.stats.rankdata(columns, axis=1) / (columns.shape[1] + 1)
-    both = np.vstack([ranks, np.abs(ranks - 0.5)])
-    return np.asarray(both - both.mean(1, keepdims=True))
-
-
-def _persistent(signals: np.ndarray) -> np.ndarray:
-    """A mask of the signals whose successive block means differ more than independence allows."""
-    count, rows = signals.shape
-    variances = (np.diff(signals) ** 2).mean(1, keepdims=True).clip(min=1e-12)
-    found, size = np.zeros(count, bool), 4
-    while (blocks := rows // size) >= _FEWEST_BLOCKS:
-        means = signals[:, : blocks * size].reshape(count, blocks, size).mean(2)
-        # Clipped, the few steps between a sorted file's runs count for little.
-        ratios = (size * np.diff(means) ** 2 / variances).clip(max=_CLIPPED_AT).mean(1)
-        found |= ratios > 1 + max(_LEAST_EXCESS, _STANDARD_ERRORS / np.sqrt(blocks))
-        size *= 4
-    return found
 
 
 def deform(images: Tensor, generator: Generator) -> Tensor:

@@ -121,9 +121,9 @@ def _undecided(findings: Findings, forecast: Forecast | None) -> Decision:
     undecided = partial(Decision, "undecided")
     if findings.dependent:
         return undecided(
-            "Neighbouring rows are alike, so too few are independent.",
-            "If they are a time series, bring a longer one, or several with --group. If they are "
-            "only sorted, pass --set check_order=false.",
+            "The rows are related to each other, and too few are independent.",
+            "Bring a longer series or more subjects, or name several series with --group. If the "
+            "rows are only sorted, pass --set find_related=false.",
             "dependent-rows",
         )
     moves = findings.movements or [Movement(0, 0)] * len(findings.errors)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from raydal.data.calendar import common_zone
 from raydal.data.columns import UNSPACED, Column, all_match
 from raydal.data.dates import DAY, Tense, date_codes, in_century, latest_short_year, years
-from raydal.data.identifiers import FEWEST_ROWS_TO_JUDGE, holds_ids, is_index
+from raydal.data.identifiers import FEWEST_ROWS_TO_JUDGE, IDS, INDEX, holds_ids, is_index
 from raydal.data.limits import FEWEST_ROWS_A_VALUE, MOST_CATEGORIES, check_count
 from raydal.data.numbers import SHORTENED, OneColon, number_codes, one_colon_of
 from raydal.data.roles import DROPPED, Kind, StoredType
@@ -121,7 +121,7 @@ def infer_type(columns: Sequence[Column], *, keep: bool = False) -> Inferred:
     if not all(column.is_flat for column in columns):
         return "unused", "neither numbers nor text"
     if not keep and is_index(first):
-        return "unused", "an index"
+        return "unused", INDEX
     if _durations(columns):
         return "number", ""
     if first.plain_numbers is None and _holds_only_words(first.sample):
@@ -134,7 +134,7 @@ def infer_type(columns: Sequence[Column], *, keep: bool = False) -> Inferred:
     if not _are_numbers(columns):
         return _kind_of_words(columns, keep)
     if not keep and holds_ids(columns):
-        return "unused", "ids"
+        return "unused", IDS
     return _kind_of_words(columns, keep) if _are_codes(columns) else ("number", "")
 
 
@@ -291,4 +291,4 @@ def _kind_of_words(columns: Sequence[Column], keep: bool) -> Inferred:
         if all_match(texts, r"^\W?[\d.,]+ \S+$"):
             return "unused", "numbers in several units"
         return "text", ""
-    return ("category", "") if keep or first.distinct_share < 0.95 else ("unused", "ids")
+    return ("category", "") if keep or first.distinct_share < 0.95 else ("unused", IDS)

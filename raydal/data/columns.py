@@ -63,6 +63,12 @@ def _category_of(cell: str | None) -> pa.DictionaryArray:
     return _categories(pa.array([cell], pa.string()))
 
 
+def name_words(name: str) -> str:
+    """Return the words of a column's name, in lower case and with single spaces."""
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    return " ".join(re.findall(r"[^\W\d_]+|[#№]", spaced))
+
+
 def all_match(cells: pa.Array, pattern: str) -> bool:
     """Whether all `cells` that are not null match a regular expression. False if all are null."""
     return bool(pc.all(pc.match_substring_regex(cells, pattern)).as_py())
@@ -100,8 +106,7 @@ class Column:
 
     def name_has(self, pattern: str) -> bool:
         """Search the name's words for a `pattern`. The words of `visitDate2` are "visit date"."""
-        spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", self.name).lower()
-        return bool(re.search(pattern, " ".join(re.findall(r"[^\W\d_]+|[#№]", spaced))))
+        return bool(re.search(pattern, name_words(self.name)))
 
     def where(self, row: int) -> str:
         return f"{self.table}, {self.place(row)}"

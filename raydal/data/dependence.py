@@ -1,71 +1,314 @@
-"""Detect rows that are not independent, since the accuracy floor assumes that they are."""
+"""Find the rows that depend on each other, so that every split can keep them together.
 
+A model that is tested on a patient's third visit, after training on the first two, looks better
+than it is on a new patient. `with_related_rows` gives such rows `Rows.groups`, from the first of
+these that it finds: a column of repeated ids, a series, near-copies, or exact copies.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-import scipy.stats
+import pyarrow as pa
 
-from raydal.data.rows import Rows
-from raydal.records import Notice, notices
+from raydal.data import near_copies
+from raydal.data.identifiers import FEWEST_SUBJECTS, names_ids, names_subjects, names_times
+from raydal.data.roles import find
+from raydal.data.rows import Relation, Rows
+from raydal.data.series import correlation_length
+from raydal.records import Notice
+from raydal.sampling import FOLDS
 
-_MOST_ROWS, _MOST_COLUMNS = 5000, 200
+_SAMPLE_ROWS = 20_000
 _REPEATS_FROM = 0.05
 """The fraction of repeated rows from which they matter. Fewer barely change the sampling error."""
 _OVER_CHANCE = 20
 """Repeats count as copies if they are this many times as common as with each column shuffled.
 Correlated categories alone give a factor of several."""
-_SERIAL_FROM = 0.5
-"""The correlation of neighbouring rows at which a series is worth a third as many independent
-rows."""
-_FEWEST_COLUMNS = 3
-"""The fewest columns for a serial correlation. With fewer, sorting by one would decide the
-median."""
+_NEAR_MISSES = 2
+"""Repeats are due to chance if leaving out one column multiplies them by this much."""
+_SHARED_FROM = 0.5
+"""If this fraction of the other domains' rows have a domain's ids or lie in its clumps, then those
+are features that a model should learn, such as products or subtypes."""
+_FOREIGN_BELOW = 0.1
+"""A category holds ids, whatever its name, if less of the other domains' rows have its values."""
+_FEWEST_CLUMPS, _CLUMPS_A_CLASS = 20, 2
+"""With fewer clumps than either of these, they are clusters or classes, and not near-copies."""
+_LAGS_A_BLOCK = 10
+"""A block of a series is this many correlation lengths long, so that its ends matter little."""
+_FEWEST_BLOCKS_A_SPLIT = 3
+"""With fewer blocks in a split, the series is too short to show its correlation length."""
+_MOST_ORDERS, _MOST_SERIES_ROWS, _MOST_SERIES_COLUMNS = 3, 100_000, 400
 
 
-def dependence_notices(source: Rows, labels: np.ndarray) -> list[Notice]:
-    """Warn of duplicated or serially correlated rows, unless groups keep related rows together."""
-    if source.groups is not None:
-        return []
-    advice = "name what they share with --group, or the accuracy may be overrated"
-    copied = copied_share(source)
-    correlation = 0.0 if source.images else _serial_correlation(source, labels[:_MOST_ROWS])
-    messages = {}
-    if copied:
-        messages["repeated-rows"] = (
-            f"{copied:.0%} of the rows of {source.name} repeat another. If they are copies, "
-            f"remove them or {advice}"
-        )
-    if correlation >= _SERIAL_FROM:
-        messages["ordered-rows"] = (
-            f"neighbouring rows of {source.name} are alike (correlation {correlation:.2f}), as in "
-            f"a series or repeated measurements: {advice}"
-        )
-    return notices(messages)
+class _Found(NamedTuple):
+    groups: np.ndarray
+    relation: Relation
 
 
-def copied_share(domain: Rows) -> float:
-    """Return the fraction of rows that repeat another, or 0 if it is small or due to chance."""
-    rng = np.random.default_rng(0)
-    sample = domain.take(rng.permutation(len(domain))[: 4 * _MOST_ROWS])
-    if (repeats := sample.repeats()) < _REPEATS_FROM * len(sample):
-        return 0.0
-    by_chance = replace(sample, x=rng.permuted(sample.x, axis=0)).repeats()
-    return repeats / len(sample) if repeats > _OVER_CHANCE * by_chance else 0.0
+def with_related_rows(domains: Sequence[Rows], splits: int = FOLDS) -> list[Rows]:
+    """Return the domains of one job, with groups for those whose rows are related.
 
+    A domain that has groups already, or whose rows seem independent, is returned as it is. The
+    others get `groups` and a `relation` that says why. The result depends on no seed.
 
-def _serial_correlation(domain: Rows, labels: np.ndarray) -> float:
-    """Return the median, over numeric columns, of the rank correlation of neighbouring rows.
+    Args:
+        domains: Typed tables or decoded images. Labels only serve to tell classes from related
+            rows, so remove those that the job must not see.
+        splits: The number of parts into which the job will split each domain.
 
-    Ranks are centred within each class. A file that is merely sorted, by its labels or by one
-    column, therefore has little correlation.
+    Examples:
+        >>> from raydal.data.rows import make_rows
+        >>> rng = np.random.default_rng(0)
+        >>> visits = rng.normal(size=(100, 6))[rng.permutation(500) % 100]
+        >>> (rows,) = with_related_rows([make_rows("a", visits + rng.normal(0, 0.01, (500, 6)))])
+        >>> rows.relation.kind, len(rows.groups.unique())
+        ('copies', 100)
     """
-    numbers = [index for index, kind in enumerate(domain.kinds) if kind == "number"]
-    ranks = scipy.stats.rankdata(
-        np.nan_to_num(domain.x[: len(labels), numbers[:_MOST_COLUMNS]]), axis=0
+    found: dict[int, _Found | None] = {}
+    clumped: dict[int, _Found] = {}
+    clustered = False
+    for number, domain in enumerate(domains):
+        if domain.groups is not None:
+            continue
+        others = [*domains[:number], *domains[number + 1 :]]
+        copies = domain.originals() if _has_copies(domain) else None
+        by_ids = _by_ids(domain, others, copies)
+        if by_ids and _repeated_share(by_ids.groups) >= _REPEATS_FROM:
+            found[number] = by_ids
+        elif series := _as_series(domain, copies, splits):
+            found[number] = series
+        else:
+            found[number] = by_ids or _as_copies(copies)
+            near, are_clusters = _as_near_copies(domain, others, copies)
+            clustered |= are_clusters
+            if near:
+                clumped[number] = near
+    # One domain's labels may show that the clumps of all domains are classes.
+    if not clustered:
+        found |= clumped
+    return [
+        replace(domain, groups=pa.array(own.groups), relation=own.relation)
+        if (own := found.get(number))
+        else domain
+        for number, domain in enumerate(domains)
+    ]
+
+
+def related_notices(domains: Sequence[Rows]) -> list[Notice]:
+    """A notice for each domain whose groups were inferred: what was found, and how to overrule."""
+    return [
+        Notice(
+            code="related-rows",
+            message=f"{domain.name}: {domain.relation.finding}. To choose the groups yourself, "
+            "pass --group. If the rows are independent, pass --set find_related=false",
+        )
+        for domain in domains
+        if domain.relation
+    ]
+
+
+def _repeated_share(groups: np.ndarray) -> float:
+    """The fraction of rows whose group an earlier row has too."""
+    return 1 - len(np.unique(groups)) / len(groups)
+
+
+def _with_copies(groups: np.ndarray, copies: np.ndarray | None) -> np.ndarray:
+    """Merge the groups that hold copies of the same row."""
+    groups = np.unique(groups, return_inverse=True)[1]
+    if copies is None:
+        return groups
+    pairs = np.column_stack([groups, groups[copies]])
+    return near_copies.connected(groups.max() + 1, pairs)[groups]
+
+
+def _by_ids(domain: Rows, others: Sequence[Rows], copies: np.ndarray | None) -> _Found | None:
+    """Group the rows by a column of repeated ids, if there is one.
+
+    A column that names people comes first. Among the rest the one with the fewest values is taken,
+    since a patient's id holds together all that a visit's id does.
+    """
+    candidates = []
+    for name, cells, certain in _id_columns(domain, others):
+        codes = cells.dictionary_encode().indices.fill_null(-1).to_numpy()
+        count = int(codes.max()) + 1
+        if (FOLDS if certain else FEWEST_SUBJECTS) <= count < np.count_nonzero(codes >= 0):
+            # A row without an id is a group of its own.
+            groups = np.where(codes < 0, count + np.arange(len(codes)), codes)
+            rare = _repeated_share(groups) < _REPEATS_FROM
+            candidates.append(((rare, not names_subjects(name), count), name, groups))
+    if not candidates:
+        return None
+    (_, _, count), name, groups = min(candidates, key=lambda each: each[0])
+    finding = (
+        f'"{name}" has {count:,} different ids in {len(domain):,} rows, so the rows of one id are '
+        "kept together in every split"
     )
-    for label in np.unique(labels):
-        ranks[labels == label] -= ranks[labels == label].mean(0)
-    ranks = ranks[:, ranks.any(0)]
-    if ranks.shape[1] < _FEWEST_COLUMNS:
-        return 0.0
-    return float(np.median((ranks[1:] * ranks[:-1]).sum(0) / (ranks**2).sum(0)))
+    return _Found(_with_copies(groups, copies), Relation(kind="ids", finding=finding))
+
+
+def _id_columns(domain: Rows, others: Sequence[Rows]) -> Iterator[tuple[str, pa.Array, bool]]:
+    """Yield each column that may hold ids: its name, its cells, and whether a few values do."""
+    if domain.ids is not None:
+        yield (domain.layout and domain.layout.role("id")) or "id", domain.ids, True
+    if domain.unused_ids is not None:
+        for name in domain.unused_ids.column_names:
+            yield name, domain.unused_ids[name].combine_chunks(), False
+    for at, name in enumerate(domain.columns or ()):
+        kind, named = domain.kinds[at], names_ids(name) or names_subjects(name)
+        if domain.is_forced(at) or not (kind == "category" or (named and kind != "date")):
+            continue
+        if kind == "number" and (domain.values(at) % 1).any():
+            continue
+        shared = _shared_share(domain, at, others)
+        foreign = shared is not None and shared < (_SHARED_FROM if named else _FOREIGN_BELOW)
+        if foreign or names_subjects(name) or (named and shared is None):
+            yield name, pa.array(domain.x[:, at], from_pandas=True), named and foreign
+
+
+def _shared_share(domain: Rows, at: int, others: Sequence[Rows]) -> float | None:
+    """The fraction of the others' cells that the column `at` has too. None if none has it."""
+    known = []
+    for other in others:
+        place = find(domain.names[at], other.columns or ())
+        if place is None or other.kinds[place] != domain.kinds[at] or other.is_empty(place):
+            continue
+        if domain.kinds[at] == "number":
+            known.append(np.isin(other.values(place), domain.values(at)))
+        else:
+            # Tables that were cut from one file list the same levels, whichever they use.
+            ours = {domain.levels_at(at)[int(code)] for code in np.unique(domain.values(at))}
+            is_ours = np.array([level in ours for level in other.levels_at(place)])
+            known.append(is_ours[other.values(place).astype(int)])
+    return float(np.hstack(known).mean()) if known else None
+
+
+def _as_series(domain: Rows, copies: np.ndarray | None, splits: int) -> _Found | None:
+    """Cut the rows into blocks, if they are a series in the file's order or in that of a column."""
+    columns = _numeric_columns(domain)
+    if not len(columns):
+        return None
+    columns = columns[:: 1 + len(columns) // _MOST_SERIES_COLUMNS]
+    originals = np.arange(len(domain)) if copies is None else copies
+    x, labels = domain.x.reshape(len(domain), -1), _class_numbers(domain)
+    for where, order in _orders(domain):
+        order = order[originals[order] == order]
+        first = order[:_MOST_SERIES_ROWS]
+        if (lag := correlation_length(_imputed(x[np.ix_(first, columns)]), labels[first])) == 1:
+            continue
+        per_split = len(order) // (splits * _LAGS_A_BLOCK * lag)
+        blocks = splits * max(per_split, _FEWEST_BLOCKS_A_SPLIT)
+        block_of_row = np.zeros(len(domain), np.int64)
+        block_of_row[order] = np.arange(len(order)) * blocks // len(order)
+        relation = Relation(
+            kind="series",
+            finding=f"rows up to {lag:,} apart{where} are alike, as in a time series, so blocks of "
+            f"{len(order) // blocks:,} rows are kept together in every split",
+            spacing=math.ceil(lag * len(domain) / len(order)),
+            blocks_related=per_split < _FEWEST_BLOCKS_A_SPLIT,
+        )
+        return _Found(block_of_row[originals], relation)
+    return None
+
+
+def _orders(domain: Rows) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield the orders in which the rows may be a series, each with its words for a message."""
+    yield "", np.arange(len(domain))
+    keys = {
+        name: domain.x[:, at]
+        for at, name in enumerate(domain.columns or ())
+        if domain.kinds[at] == "date" or (domain.kinds[at] == "number" and names_times(name))
+    }
+    counters = {(domain.layout and domain.layout.role("id")) or "id": domain.ids}
+    if domain.unused_ids is not None:
+        counters |= {name: domain.unused_ids[name] for name in domain.unused_ids.column_names}
+    for name, cells in counters.items():
+        if cells is not None and pa.types.is_integer(cells.type):
+            keys[name] = cells.to_numpy(zero_copy_only=False)
+    unsorted = [name for name in keys if (keys[name][1:] < keys[name][:-1]).any()]
+    for name in unsorted[:_MOST_ORDERS]:
+        yield f' in the order of "{name}"', keys[name].argsort(kind="stable")
+
+
+def _numeric_columns(domain: Rows) -> np.ndarray:
+    if domain.files is not None:
+        return np.arange(0)
+    if domain.columns is None:
+        return np.arange(domain.width)
+    return np.flatnonzero([kind == "number" for kind in domain.kinds])
+
+
+def _class_numbers(domain: Rows) -> np.ndarray:
+    """Each row's class number, or the same number for all unless the labels are classes."""
+    if domain.labels is None or pa.types.is_floating(domain.labels.type):
+        return np.zeros(len(domain), np.int64)
+    return domain.codes(domain.labels.drop_null().unique())
+
+
+def _imputed(x: np.ndarray) -> np.ndarray:
+    """Fill each column's missing values with its mean."""
+    if not (missing := np.isnan(x)).any():
+        return x
+    return np.where(missing, np.nansum(x, 0) / (~missing).sum(0).clip(min=1), x)
+
+
+def _as_near_copies(
+    domain: Rows, others: Sequence[Rows], copies: np.ndarray | None
+) -> tuple[_Found | None, bool]:
+    """Group the near-copies. Also say whether the rows clump for another reason, as classes do."""
+    x, rng = domain.x.reshape(len(domain), -1), np.random.default_rng(0)
+    space = near_copies.Space.fit(x, _numeric_columns(domain))
+    if space is None or not (clumps := near_copies.find_clumps(z := space(x, rng), rng)):
+        return None, False
+    classes = len(np.unique(_class_numbers(domain)))
+    if len(z) / clumps.size < max(_FEWEST_CLUMPS, _CLUMPS_A_CLASS * classes):
+        return None, True
+    theirs = [space(rows, rng) for other in others if len(rows := _rows_like(domain, other))]
+    if theirs and near_copies.share_within(np.vstack(theirs), z, clumps.radius) >= _SHARED_FROM:
+        return None, False
+    groups = _with_copies(near_copies.link(z, clumps, rng), copies)
+    sizes = np.bincount(groups)
+    finding = (
+        f"{sizes[sizes > 1].sum() / len(z):.0%} of the rows are copies or near-copies of others, "
+        f"so each of {(sizes > 1).sum():,} sets of them is kept together in every split"
+    )
+    return _Found(groups, Relation(kind="copies", finding=finding)), False
+
+
+def _rows_like(domain: Rows, other: Rows) -> np.ndarray:
+    """Some rows of `other` with the columns of `domain`, or none if it lacks a numeric one."""
+    x = other.x[:: 1 + len(other) // _SAMPLE_ROWS]
+    if domain.columns is None or other.columns is None:
+        return x.reshape(len(x), -1) if x.shape[1:] == domain.x.shape[1:] else x[:0]
+    places = {name: at for at, name in enumerate(other.columns)}
+    if any(domain.columns[at] not in places for at in _numeric_columns(domain)):
+        return x[:0]
+    return x[:, [places.get(name, 0) for name in domain.columns]]
+
+
+def _as_copies(copies: np.ndarray | None) -> _Found | None:
+    if copies is None:
+        return None
+    finding = (
+        f"{_repeated_share(copies):.0%} of the rows repeat another, so the copies of a row are "
+        "kept together in every split"
+    )
+    return _Found(copies, Relation(kind="copies", finding=finding))
+
+
+def _has_copies(domain: Rows) -> bool:
+    """Whether many rows repeat another, and not just because the columns have few values."""
+    rng = np.random.default_rng(0)
+    sample = domain.take(rng.permutation(len(domain))[:_SAMPLE_ROWS])
+    if (repeats := sample.repeats()) < _REPEATS_FROM * len(sample) or not domain.varied:
+        return False
+    if repeats <= _OVER_CHANCE * replace(sample, x=rng.permuted(sample.x, axis=0)).repeats():
+        return False
+    if domain.images or domain.width == 1:
+        return True
+    # Where rows agree by chance, far more of them agree in all columns but the most varied.
+    counts = [len(np.unique(column)) for column in sample.x[: _SAMPLE_ROWS // 20].T]
+    rest = replace(sample, x=np.ascontiguousarray(np.delete(sample.x, np.argmax(counts), axis=1)))
+    return rest.repeats() < _NEAR_MISSES * repeats

@@ -13,12 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from raydal.data.columns import Column, category_keys
+from raydal.data.columns import Column, category_keys, name_words
 from raydal.data.labels import label_key
 from raydal.data.limits import MOST_DOMAINS, check_count
 from raydal.data.numbers import MISSING_MARKS, blanked
 
 FEWEST_ROWS_TO_JUDGE = 10
+FEWEST_SUBJECTS = 20
+"""With fewer distinct values, a column such as `ward_id` or `subject` may be a plain category."""
+IDS, INDEX = "ids", "an index"
+"""The reasons for leaving out a column that identifies rows."""
 
 _IN_ORDER_FROM, _DISTINCT_FROM = 0.9, 0.9
 _FEWEST_EXPECTED_REPEATS = 4
@@ -31,6 +35,29 @@ _POSSIBLE_ID_NAME = (
     r"|^(patient|subject|case|customer|order|invoice|ticket)$"
 )
 """Names such as `record_no`, but also `platelet_number`, which is a measurement."""
+_SUBJECT_NAME = (
+    r"(^| )(patient|pat|pt|subject|subj|participant|person|individual|respondent|customer|cust"
+    r"|client|user|member|student|employee|donor|speaker|author|animal|household|account)"
+    r" ?(id|uuid|no|nr|nbr|num|number|code|key|ref|name|#)$"
+    r"|^(patient|subject|participant|person|individual|respondent|customer|client|user|student"
+    r"|employee|donor|speaker|animal|mrn|pid|uid|usubjid)$"
+)
+_TIME_NAME = r"^(t|ts|time|time ?stamp|time ?step|step|tick|frame|epoch|seconds?|minute|day)$"
+
+
+def names_ids(name: str) -> bool:
+    """Whether a column's name says that it holds ids, as `store_id` does."""
+    return bool(_ID_NAME.search(name))
+
+
+def names_subjects(name: str) -> bool:
+    """Whether a column's name says whom each row is about, as `patient_no` and `user` do."""
+    return bool(re.search(_SUBJECT_NAME, name_words(name)))
+
+
+def names_times(name: str) -> bool:
+    """Whether a column of numbers is named like the clock of a series."""
+    return bool(re.search(_TIME_NAME, name_words(name)))
 
 
 def is_index(column: Column) -> bool:
@@ -53,16 +80,22 @@ def holds_ids(columns: Sequence[Column]) -> bool:
     show any one of them: a table may be sorted by its prices, and ranks never repeat.
     """
     first, *others = columns
-    called_id, named = bool(_ID_NAME.search(first.name)), first.name_has(_POSSIBLE_ID_NAME)
+    called_id, named = names_ids(first.name), first.name_has(_POSSIBLE_ID_NAME)
+    of_subjects = names_subjects(first.name)
     start = first.numbers()[:_FIRST_ROWS]
-    if not (named or called_id) and 2 * len(np.unique(start)) < np.isfinite(start).sum():
+    repeats = 2 * len(np.unique(start)) < np.isfinite(start).sum()
+    if repeats and not (named or called_id or of_subjects):
         return False  # This spares a long column of counts or codes all further passes.
     if (values := _whole_numbers(first)) is None:
         return False
     if called_id and first.distinct_share > 0.5:
         return True
+    if of_subjects and len(np.unique(values)) >= FEWEST_SUBJECTS:
+        return True
     ordered = _in_order(values)
     apart = [other for other in map(_whole_numbers, others) if _is_outside(other, values)]
+    if called_id and apart and len(np.unique(values)) >= FEWEST_SUBJECTS:
+        return True
     if (named or ordered or apart) and _avoids_repeats(values):
         return True
     # Numbers that were drawn from a larger file, or that repeat with each of a patient's visits.

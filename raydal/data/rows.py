@@ -6,7 +6,7 @@ import json
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -49,6 +49,18 @@ class Untyped(NamedTuple):
     """For each column, the position of its counterpart in the reference table, or None."""
 
 
+class Relation(NamedTuple):
+    """Why rows were put in groups that the user did not give."""
+
+    kind: Literal["ids", "series", "copies"]
+    finding: str
+    """What was found and what is kept together, for the user."""
+    spacing: int | None = None
+    """In a series, the distance at which rows are independent."""
+    blocks_related: bool = False
+    """Whether a series is so short that even its blocks depend on each other."""
+
+
 @dataclass(frozen=True)
 class Rows:
     """Rows of features from one or more domains, with their labels and other roles.
@@ -71,6 +83,10 @@ class Rows:
         Each row's id, by which predictions and target labels refer to it.
     groups : pyarrow.Array or None
         Each row's group. Rows of one group, such as one patient's visits, are never split.
+    relation : Relation or None
+        How the `groups` were inferred by `raydal.data.dependence`. None if the user gave them.
+    unused_ids : pyarrow.Table or None
+        The columns that were left out as ids or as an index. They may show which rows are related.
     domains : pyarrow.Array or None
         The name of each row's domain. If None, all rows are of one domain, called `name`.
     columns : tuple of str or None
@@ -109,6 +125,8 @@ class Rows:
     files: Files | None = None
     windows: tuple[Window, ...] = ()
     untyped: Untyped | None = None
+    relation: Relation | None = None
+    unused_ids: pa.Table | None = None
 
     def __len__(self) -> int:
         return len(self.x)
@@ -214,11 +232,12 @@ class Rows:
 
     def grouped(self, groups: object) -> "Rows":
         """Return a copy with these `groups`, one a row, from any array-like."""
-        return replace(self, groups=_groups(self.name, groups, len(self)))
+        return replace(self, groups=_groups(self.name, groups, len(self)), relation=None)
 
     def take(self, rows: NDArray[np.int64]) -> "Rows":
         """Return the rows at these indices, with their labels, ids, groups and domains."""
-        parts = {name: getattr(self, name) for name in ("labels", "ids", "groups", "domains")}
+        names = ("labels", "ids", "groups", "domains", "unused_ids")
+        parts = {name: getattr(self, name) for name in names}
         return replace(self, x=self.x[rows], **{k: v and v.take(rows) for k, v in parts.items()})
 
     def by_domain(self) -> list["Rows"]:
@@ -256,6 +275,11 @@ class Rows:
     def copies(self) -> NDArray[np.int64]:
         """Return `originals` if equal rows are duplicates, and otherwise each row's own index."""
         return self.originals() if self.varied else np.arange(len(self))
+
+    @property
+    def has_subjects(self) -> bool:
+        """Whether the groups are named things, such as patients, and not just similar rows."""
+        return self.groups is not None and (self.relation is None or self.relation.kind == "ids")
 
     def independent_units(self) -> NDArray[np.int64]:
         """Return, for each row, the index of the first row of its group, or else its `copies`.

@@ -20,7 +20,7 @@ from raydal.data.calendar import on_clock
 from raydal.data.column_types import column_type
 from raydal.data.columns import Column
 from raydal.data.dates import DAY, Stamps, in_century
-from raydal.data.identifiers import domain_names
+from raydal.data.identifiers import IDS, INDEX, domain_names
 from raydal.data.labels import labels_of
 from raydal.data.matching import counterparts, role_columns
 from raydal.data.numbers import MISSING_MARKS, blanked, normalised, parse
@@ -177,12 +177,18 @@ def _typed(domain: Rows, types: Sequence[StoredType], *, new_rows: bool = False)
         for note in each.notes:
             notes[note].append(name)
     domain = domain.noted(*(f"in {listed(names)}, {note}" for note, names in notes.items()))
+    unused_ids = {
+        column.name: column.names()
+        for column, type in zip(domain.untyped.columns, types, strict=True)
+        if type.kind == "unused" and type.detail in (IDS, INDEX) and column.is_flat and not new_rows
+    }
     typed = make_rows(
         domain.name,
         _matrix([each.values for each in features.values()]),
         ids=domain.ids,
         groups=domain.groups,
         domains=domain.domains,
+        unused_ids=pa.table(unused_ids) if unused_ids else None,
         columns=tuple(features),
         levels={name: each.levels for name, each in features.items() if each.levels is not None},
         layout=layout,

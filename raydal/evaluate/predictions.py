@@ -11,6 +11,9 @@ from raydal import stats
 from raydal.shift.evidence import Diagnosis
 from raydal.tasks import Classification, Task
 
+_FEWEST_ERRORS = 10
+"""The fewest errors that can show whether errors come in groups."""
+
 
 @dataclass(frozen=True)
 class FamilyTraits:
@@ -78,7 +81,7 @@ class Context:
     """The source's labels."""
     target_rows: int
     independent_target_rows: int
-    """The target's effective sample size."""
+    """The target's effective sample size, if each group of related rows is a single draw."""
     groups: np.ndarray | None = None
     """The number of each source row's group, if rows belong together."""
     holdout_rows: int = 0
@@ -125,10 +128,38 @@ class Context:
         by_class, diagnosis = self.class_weights[self.truth], self.diagnosis
         return [by_class, by_class * diagnosis.importance, by_class * diagnosis.full_importance]
 
-    def effective_rows(self, rows: np.ndarray, weights: np.ndarray) -> float:
-        """The effective sample size of some of the source's rows."""
-        groups = rows if self.groups is None else self.groups[rows]
-        return stats.effective_rows(groups, weights[rows])
+    def effective_rows(
+        self, rows: np.ndarray, weights: np.ndarray, correlation: float = 1.0
+    ) -> float:
+        """The effective sample size of some source rows, with this `correlation` within groups."""
+        as_rows = stats.effective_rows(rows, weights[rows])
+        if self.groups is None:
+            return as_rows
+        as_groups = stats.effective_rows(self.groups[rows], weights[rows])
+        return stats.partly_related_rows(as_rows, as_groups, correlation)
+
+    def effective_target_rows(self, correlation: float) -> int:
+        """The target's effective sample size, with this `correlation` within groups."""
+        rows = stats.partly_related_rows(
+            self.target_rows, self.independent_target_rows, correlation
+        )
+        return max(1, round(rows))
+
+    def error_correlation(self, held_out: Sequence[HeldOut], weights: np.ndarray) -> float:
+        """How alike the errors within a group of source rows are, from 0 to 1.
+
+        Ten hospitals of 500 patients are worth far more than ten rows, unless a model is right at
+        some hospitals and wrong at others.
+        """
+        if self.groups is None:
+            return 1.0
+        rows, first = np.unique(np.hstack([each.rows for each in held_out]), return_index=True)
+        outputs, truth = np.vstack([each.outputs for each in held_out])[first], self.truth[rows]
+        errors = self.task.loss(self.task.decide(outputs), truth).astype(float)
+        if errors.sum() < _FEWEST_ERRORS:
+            # The probability of an error shows what too few errors cannot.
+            errors = 1 - np.nan_to_num(outputs[np.arange(len(rows)), truth]).astype(float)
+        return stats.intraclass_correlation(self.groups[rows], errors, weights[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,6 +185,8 @@ class Member:
     divergence: float
     score_divergence: float
     atc: float
+    error_correlation: float = 1.0
+    """How alike its errors are within a group of related rows."""
 
     @functools.cached_property
     def finite(self) -> bool:
@@ -178,12 +211,21 @@ def members_of(predictions: Predictions, context: Context) -> list[Member]:
     family, weights = predictions.family, context.row_weights(predictions.family)
     models = list(zip(predictions.held_out, predictions.target, strict=True))
     figures = np.array([_held_out_figures(*model, family, context) for model in models])
-    rows = np.array([context.effective_rows(held_out.rows, weights) for held_out, _ in models])
+    correlations = np.array([context.error_correlation([each], weights) for each, _ in models])
+    rows = np.array(
+        [
+            context.effective_rows(held_out.rows, weights, correlation)
+            for held_out, correlation in zip(predictions.held_out, correlations, strict=True)
+        ]
+    )
     finite = np.isfinite(predictions.target).all((1, 2)) & np.isfinite(predictions.divergence)
     if not family.independent and finite.any():
-        figures[:] = np.average(figures[finite], 0, rows[finite])
-        covered = np.unique(np.hstack([models[n][0].rows for n in np.flatnonzero(finite)]))
-        rows[:] = context.effective_rows(covered, weights)
+        folds = [models[n][0] for n in np.flatnonzero(finite)]
+        sizes = [stats.effective_rows(each.rows, weights[each.rows]) for each in folds]
+        figures[:] = np.average(figures[finite], 0, sizes)
+        covered = np.unique(np.hstack([each.rows for each in folds]))
+        correlations[:] = context.error_correlation(folds, weights)
+        rows[:] = context.effective_rows(covered, weights, correlations[0])
     atc = np.array([_atc(held_out, target, context) for held_out, target in models])
 
     members, size = [], len(models) // len(predictions.names)
@@ -206,6 +248,7 @@ def members_of(predictions: Predictions, context: Context) -> list[Member]:
                 divergence=float(predictions.divergence[own].mean()),
                 score_divergence=float(predictions.score_divergence[own].mean()),
                 atc=float(atc[own].mean()),
+                error_correlation=float(correlations[first]),
             )
         )
     return members

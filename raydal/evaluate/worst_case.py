@@ -206,7 +206,8 @@ def worst_case_sets(families: Sequence[Predictions], context: Context) -> list[W
 
 def _error_limit(member: Member, error: float, context: Context, risk: float) -> float:
     """The error that as many new rows as the target has stay below."""
-    limit = stats.upper_limit(error, member.source_rows, risk, context.independent_target_rows)
+    target_rows = context.effective_target_rows(member.error_correlation)
+    limit = stats.upper_limit(error, member.source_rows, risk, target_rows)
     return limit + member.extra_error
 
 

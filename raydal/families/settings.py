@@ -15,7 +15,7 @@ from raydal.data.limits import FEWEST_ROWS
 from raydal.data.pixels import LARGEST_SIDE
 from raydal.errors import listed
 from raydal.nn.settings import QUICK_PROBE, ClassifierSettings, DivergenceSettings, WompSettings
-from raydal.settings import JobSettings, Settings
+from raydal.settings import Settings, SplittingSettings
 from raydal.tasks import METRICS
 
 
@@ -124,7 +124,7 @@ def _known_metric(name: str) -> str:
     return name
 
 
-class AdaptSettings(JobSettings):
+class AdaptSettings(SplittingSettings):
     """The defaults are the preset `quick`: smaller than the paper's, with fewer, bolder steps."""
 
     seeds: PositiveInt | None = None

@@ -196,7 +196,7 @@ def _inputs(domains: Sequence[Rows], shared: Shared, training: int) -> dict[int,
     first, inputs = domains[0], {}
     categories = [at for at in shared if first.kinds[at] == "category"]
     categories.sort(key=first.is_forced, reverse=True)
-    groups = [None if each.groups is None else each.independent_units() for each in domains]
+    groups = [each.independent_units() if each.has_subjects else None for each in domains]
     counts = {at: _common_values(domains, groups, shared[at], training) for at in categories}
     levels, most_stems = _chosen_levels(counts), MOST_STEMS // max(1, first.kinds.count("text"))
     for at, kind in ((at, first.kinds[at]) for at in sorted(shared)):

@@ -13,7 +13,7 @@ from raydal.certification.certificate import split_count
 from raydal.certification.job import CertifyJob
 from raydal.certification.settings import PRESETS as CERTIFY_PRESETS
 from raydal.certification.settings import CertifySettings
-from raydal.certification.splits import cut, grouping
+from raydal.certification.splits import cut, related
 from raydal.cluster.job import Job
 from raydal.data.pixels import as_pixels
 from raydal.data.readers import read, read_domains, read_pair
@@ -170,7 +170,7 @@ class TunableCertify(TunableJob[CertifySettings]):
             # Another seed gives other draws, of which the certificate sees none.
             changes["augment"] = settings.augment // split_count(settings.delta)
         else:
-            first, *_ = cut(domain, settings, grouping(domain, settings))
+            (first, *_), _ = cut(related(domain, settings), settings)
             domain = domain.take(first.origins.numpy())
         domain = replace(domain, name=f"the first split of {domain.name}", labels=None)
         settings = settings.changed(changes | {"rival": False, "diagnostics": False})

@@ -1,0 +1,106 @@
+"""Measure how far apart the rows of a series must be to be independent."""
+
+import numpy as np
+import scipy.fft
+import scipy.stats
+
+_MOST_ROWS, _MOST_COLUMNS = 100_000, 48
+_MOST_INTERLEAVED = 100
+"""The most series that are looked for in a file whose series take turns."""
+_INTERLEAVED_FROM = 0.2
+"""Series take turns if rows some distance apart correlate this much more than neighbours do."""
+_INDEPENDENT_BELOW = 0.05
+"""Rows count as independent at the lag where their autocorrelation falls below this."""
+_NEAR_LAGS = 3
+_SORTED_FROM = 0.8
+"""A column is sorted if the signs of its steps have this mean: nine in ten go the same way."""
+_SHORTEST_BLOCK = 4
+_FEWEST_BLOCKS = 25
+"""The fewest blocks from which the variance of block means is estimated."""
+_CLIPPED_AT = 4.0
+"""The squared step between block means is clipped at this value: two standard deviations."""
+_STANDARD_ERRORS = 5.0
+"""The threshold of the test for dependence. It is high because up to a hundred signals are tested,
+each at several block lengths."""
+_LEAST_EXCESS = 0.2
+"""The least excess variance of block means that counts. A correlation of 0.1 between neighbours
+gives about this much, and would not affect a result."""
+
+
+def correlation_length(x: np.ndarray, labels: np.ndarray) -> int:
+    """The lag at which the rows of `x` are no longer autocorrelated: 1 if they are independent.
+
+    `x` is (rows, columns) without missing values, and `labels` holds an integer for each row. The
+    rows may be those of several series that take turns. Sorting alone does not count as dependence,
+    whether by the `labels`, by a column, or into a few long runs.
+    """
+    signals = _signals(x[:_MOST_ROWS], labels[:_MOST_ROWS])
+    if not len(signals) or signals.shape[1] < _SHORTEST_BLOCK * _FEWEST_BLOCKS:
+        return 1
+    correlations = _autocorrelations(signals)
+    if (count := _interleaved_series(correlations)) > 1:
+        # Put each series in one piece, without its own mean, which is no sign of order.
+        turns = signals[:, : signals.shape[1] // count * count].reshape(len(signals), -1, count)
+        apart = (turns - turns.mean(1, keepdims=True)).transpose(0, 2, 1).reshape(len(signals), -1)
+        if (lag := _length(apart, _autocorrelations(apart))) > 1:
+            return lag * count
+    return _length(signals, correlations)
+
+
+def _length(signals: np.ndarray, correlations: np.ndarray) -> int:
+    """The longest correlation length of the signals that are persistent, or 1 if none is."""
+    # Among a hundred signals, one may pass either test by chance, but hardly both.
+    nearby = correlations[:, 1 : _NEAR_LAGS + 1].mean(1)
+    correlated = nearby > (_STANDARD_ERRORS - 1) / np.sqrt(_NEAR_LAGS * signals.shape[1])
+    uncorrelated = correlations[correlated][_persistent(signals[correlated])] < _INDEPENDENT_BELOW
+    return max(2, int(uncorrelated.argmax(1).max())) if len(uncorrelated) else 1
+
+
+def _autocorrelations(signals: np.ndarray) -> np.ndarray:
+    """The (signals, lags) autocorrelations of centred signals, from lag 0."""
+    rows = signals.shape[1]
+    size = scipy.fft.next_fast_len(2 * rows, real=True)
+    covariances = scipy.fft.irfft(np.abs(scipy.fft.rfft(signals, size)) ** 2, size)[:, :rows]
+    return np.asarray(covariances / covariances[:, :1].clip(min=1e-12))
+
+
+def _interleaved_series(correlations: np.ndarray) -> int:
+    """The number of series that take turns: the lag at which rows are most alike, or else 1."""
+    rows = correlations.shape[1]
+    most = min(_MOST_INTERLEAVED, rows // _FEWEST_BLOCKS)
+    gains = (correlations[:, 1 : most + 1] - correlations[:, 1:2]).max(0)
+    clear = gains.max() > max(_INTERLEAVED_FROM, _STANDARD_ERRORS * np.sqrt(2 / rows))
+    return int(gains.argmax()) + 1 if clear else 1
+
+
+def _signals(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The (signals, rows) series to test: the ranks of unsorted columns, and their extremeness."""
+    varying = np.flatnonzero(x.min(0) < x.max(0))
+    columns = x[:, varying[:: 1 + len(varying) // _MOST_COLUMNS]].T.astype(float)
+    steps = np.sign(np.diff(columns))
+    columns = columns[np.abs(steps.sum(1)) < _SORTED_FROM * np.abs(steps).sum(1)]
+    starts = np.flatnonzero(np.diff(labels)) + 1
+    by_class = len(starts) < len(np.unique(labels))
+    runs = np.split(columns, starts if by_class else [], axis=1)
+    return np.hstack([_centred_ranks(run) for run in runs])
+
+
+def _centred_ranks(columns: np.ndarray) -> np.ndarray:
+    """Each column's ranks and their distances from the middle rank, all with a mean of 0."""
+    ranks = scipy.stats.rankdata(columns, axis=1) / (columns.shape[1] + 1)
+    both = np.vstack([ranks, np.abs(ranks - 0.5)])
+    return np.asarray(both - both.mean(1, keepdims=True))
+
+
+def _persistent(signals: np.ndarray) -> np.ndarray:
+    """A mask of the signals whose successive block means differ more than independence allows."""
+    count, rows = signals.shape
+    variances = (np.diff(signals) ** 2).mean(1, keepdims=True).clip(min=1e-12)
+    found, size = np.zeros(count, bool), _SHORTEST_BLOCK
+    while (blocks := rows // size) >= _FEWEST_BLOCKS:
+        means = signals[:, : blocks * size].reshape(count, blocks, size).mean(2)
+        # Clipped, the few steps between a sorted file's runs count for little.
+        ratios = (size * np.diff(means) ** 2 / variances).clip(max=_CLIPPED_AT).mean(1)
+        found |= ratios > 1 + max(_LEAST_EXCESS, _STANDARD_ERRORS / np.sqrt(blocks))
+        size *= 4
+    return found
