@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from raydal.data.dependence import related_notices, with_related_rows
+from raydal.data.dependence import independent_rows, related_notices, with_related_rows
 from raydal.data.labels import label_key
 from raydal.data.limits import FEWEST_ROWS
 from raydal.data.matching import Match
@@ -102,6 +102,8 @@ def prepare(
         x[0], _source_folds(samples[0], labels[source_rows]), settings.rows, groups[0]
     )
     theirs = DomainSample(x[1], _target_folds(len(x[1]), groups[1]), settings.rows, groups[1])
+    ours = ours._replace(independent_rows=independent_rows(source, source_rows))
+    theirs = theirs._replace(independent_rows=independent_rows(target, target_rows))
     if len(target_rows) < len(target):
         theirs = theirs._replace(holdout=holdout)
     for domain, side in ((source, ours), (target, theirs)):

@@ -6,6 +6,7 @@ one map is fitted to all rows, and compared with maps that are found independent
 
 import hashlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, NamedTuple
 
@@ -23,6 +24,7 @@ from raydal.certification.growing import Pairs
 from raydal.certification.two_sample import NEAR_ALIGNS_AT
 from raydal.cluster.job import describe
 from raydal.cluster.runner import Runner
+from raydal.data.dependence import related_notices, with_related_rows
 from raydal.data.rows import Rows
 from raydal.errors import InputError
 from raydal.features.coding_choice import alone
@@ -31,7 +33,7 @@ from raydal.records import data_notices
 from raydal.runs.folder import Run
 from raydal.runs.predictor import PredictorRecord, Reading
 from raydal.sampling import assign_folds, derive
-from raydal.settings import JobSettings
+from raydal.settings import SplittingSettings
 from raydal.stats import interval
 from raydal.units import Unit
 
@@ -57,7 +59,7 @@ from which two maps count as the same."""
 _PAIRS_FOR_WIDE_ROWS = 100
 
 
-class AlignSettings(JobSettings):
+class AlignSettings(SplittingSettings):
     rows: Annotated[int, Field(ge=100)] = 40_000
     """The limit on the rows of each space that are used. Paired rows are used in addition."""
     restarts: PositiveInt = 128
@@ -90,18 +92,23 @@ class AlignJob:
         (a,), (coding,), self.columns, _ = alone(a)
         self.reading = Reading(layout=a.layout, coding=coding)
         self.notices = data_notices(a.notes, b.notes)
-        self.domains, self.pairs, self.settings = (coding(a), b), pairs, settings
         digest = None if pairs is None else hashlib.sha256(pairs.tobytes()).hexdigest()
         self.record = describe("align", settings, (a, False), (b, False), pairs=digest)
+        if settings.find_related:
+            # The spaces differ, so neither says anything about the other's rows.
+            (a,), (b,) = (with_related_rows([replace(each, labels=None)]) for each in (a, b))
+            self.notices += related_notices([a, b], takes_group=False)
+        self.domains, self.pairs, self.settings = (coding(a), b), pairs, settings
 
     def run(self, runner: Runner) -> Run:
         """Fit and test the map, and return it in the data's own units with its summary."""
-        (a, paired_a, scale_a), (b, paired_b, scale_b) = map(self._sample, range(2))
-        found, outcome = (
-            _align_without_pairs(a, b, self.settings, runner)
-            if self.pairs is None
-            else _align_with_pairs(a, b, Pairs(paired_a, paired_b), self.settings, runner)
-        )
+        (a, paired_a, scale_a, rows_a), (b, paired_b, scale_b, rows_b) = map(self._sample, range(2))
+        if self.pairs is None:
+            halves = _halves(self.domains[0], rows_a, a), _halves(self.domains[1], rows_b, b)
+            found, outcome = _align_without_pairs(a, b, halves, self.settings, runner)
+        else:
+            pairs, folds = Pairs(paired_a, paired_b), self._pair_folds(self.pairs)
+            found, outcome = _align_with_pairs(a, b, pairs, folds, self.settings, runner)
         summary = AlignSummary(
             source=self.domains[0].name,
             target=self.domains[1].name,
@@ -122,11 +129,23 @@ class AlignJob:
         predictor = PredictorRecord(classes=[], shape=a.shape[1:], reading=self.reading, parts=[])
         return Run(summary, self.record, weights={"map": arrays}, predictor=predictor)
 
-    def _sample(self, side: int) -> tuple[Tensor, Tensor, float]:
+    def _pair_folds(self, pairs: np.ndarray) -> Tensor:
+        """Each pair's fold. Pairs of related rows share one, if there are groups for every fold."""
+        seed = derive(self.settings.seed, "folds")
+        order = torch.randperm(len(pairs), generator=stream(seed))
+        for side, domain in enumerate(self.domains):
+            if domain.groups is None:
+                continue
+            groups = domain.independent_units()[pairs[order.numpy(), side]]
+            if len(np.unique(groups)) >= _FOLDS:
+                return torch.from_numpy(assign_folds(groups, _FOLDS))[order.argsort()]
+        return torch.from_numpy(assign_folds(np.arange(len(pairs)), _FOLDS))[order]
+
+    def _sample(self, side: int) -> tuple[Tensor, Tensor, float, np.ndarray]:
         """Shuffle, subsample and rescale the rows of one space: 0 for A, or 1 for B.
 
-        Returns the sample, the positions in it of the paired rows, and the scale that it was
-        divided by.
+        Returns the sample, the positions in it of the paired rows, the scale that it was
+        divided by, and the numbers of its rows.
         """
         x = self.domains[side].x
         known = np.zeros(0, np.int64) if self.pairs is None else self.pairs[:, side]
@@ -136,7 +155,16 @@ class AlignJob:
         positions[rows[kept]] = np.arange(kept.sum())
         sample = torch.from_numpy(x[rows[kept]]).double()
         scale = float(sample.var(0).mean().sqrt()) or 1.0
-        return (sample / scale).float(), torch.from_numpy(positions[known]), scale
+        return (sample / scale).float(), torch.from_numpy(positions[known]), scale, rows[kept]
+
+
+def _halves(domain: Rows, rows: np.ndarray, sample: Tensor) -> tuple[Tensor, ...]:
+    """Cut the `sample` of these `rows` in two, between its groups unless they are too unequal."""
+    if domain.groups is not None:
+        first = torch.from_numpy(assign_folds(domain.independent_units()[rows], 2) == 0)
+        if abs(first.double().mean() - 1 / 2) < 1 / 4:
+            return sample[first], sample[~first]
+    return sample.chunk(2)
 
 
 def _check(domain: Rows, *, paired: bool) -> None:
@@ -157,12 +185,10 @@ def _check(domain: Rows, *, paired: bool) -> None:
 
 
 def _align_with_pairs(
-    a: Tensor, b: Tensor, pairs: Pairs, settings: AlignSettings, runner: Runner
+    a: Tensor, b: Tensor, pairs: Pairs, folds: Tensor, settings: AlignSettings, runner: Runner
 ) -> tuple[Affine, Outcome]:
     """Cross-validate each method on the pairs, and fit the best one to all of them."""
     count, width = len(pairs.a), min(a.shape[1], b.shape[1])
-    order = torch.randperm(count, generator=stream(derive(settings.seed, "folds")))
-    folds = torch.from_numpy(assign_folds(np.arange(count), _FOLDS))[order]
 
     def fit(method: Method, without: int) -> Unit[Affine]:
         generator = stream(derive(settings.seed, method, without))
@@ -242,18 +268,23 @@ def _paired_verdict(best: MethodFigures, count: int, width: int, rows: int) -> O
 
 
 def _align_without_pairs(
-    a: Tensor, b: Tensor, settings: AlignSettings, runner: Runner
+    a: Tensor,
+    b: Tensor,
+    halves: Sequence[Sequence[Tensor]],
+    settings: AlignSettings,
+    runner: Runner,
 ) -> tuple[Affine, Outcome]:
     """Fit a map to the shuffled rows, and compare it with three that are found independently.
 
-    One of those starts from the second best optimum, and the others each use half of the rows.
+    One of those starts from the second best optimum, and the others each use one of the
+    `halves` of both spaces.
     """
-    halves = [(x, y, False) for x, y in zip(a.chunk(2), b.chunk(2), strict=True)]
+    smaller = [(x, y, False) for x, y in zip(*halves, strict=True)]
     calls = [
         partial(
             alignment.unpaired, x, y, settings.restarts, second, stream(derive(settings.seed, n))
         )
-        for n, (x, y, second) in enumerate([(a, b, False), (a, b, True), *halves])
+        for n, (x, y, second) in enumerate([(a, b, False), (a, b, True), *smaller])
     ]
     best, *others = runner.run([Unit("fitting", call, threadable=True) for call in calls])
     separation, *theirs = (alignment.separation(each(a), b) for each in (best, *others))

@@ -243,6 +243,7 @@ def align(
 def invariant(
     *domains: Data,
     domain: str | None = None,
+    group: str | None = None,
     critic: _Critics = None,
     labels: int | None = None,
     seeds: int | None = None,
@@ -257,6 +258,8 @@ def invariant(
             an empty cell. In Python, any form that `adapt` takes, or one list of them, or a mapping
             from their names to them. A missing label is then None or NaN.
         domain: The column that names each row's domain, such as its site. It is no feature.
+        group: The column that says which rows belong together, such as a patient's. They are held
+            out together, in all domains.
         critic: The first predicts, and any others are trained beside it. By default `class` and
             `none`. In Python, one or a list of "class", "joint", "marginal" and "none".
         labels: Hide all but this many of each domain's labels, for experiments.
@@ -282,7 +285,7 @@ def invariant(
     too_few = "invariant needs two domains or more, not {}".format
     if len(given) < 2 and domain is None:
         raise InputError(too_few(len(given)))
-    request = running.request(options, domain=domain)
+    request = running.request(options, domain=domain, group=group)
     with running.loaded(options, partial(read_domains, given, request)) as found:
         from raydal.invariance.job import InvariantJob
         from raydal.invariance.settings import PRESETS, resolved

@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from raydal import stats
 from raydal.data import near_copies
-from raydal.data.identifiers import FEWEST_SUBJECTS, names_ids, names_subjects, names_times
+from raydal.data.identifiers import FEWEST_SUBJECTS, names_ids, names_subjects, names_times, row_ids
 from raydal.data.roles import find
 from raydal.data.rows import Relation, Rows
 from raydal.data.series import correlation_length
@@ -44,7 +45,7 @@ _MOST_ORDERS, _MOST_SERIES_ROWS, _MOST_SERIES_COLUMNS = 3, 100_000, 400
 
 
 class _Found(NamedTuple):
-    groups: np.ndarray
+    groups: np.ndarray | pa.Array
     relation: Relation
 
 
@@ -97,22 +98,39 @@ def with_related_rows(domains: Sequence[Rows], splits: int = FOLDS) -> list[Rows
     ]
 
 
-def related_notices(domains: Sequence[Rows]) -> list[Notice]:
-    """A notice for each domain whose groups were inferred: what was found, and how to overrule."""
+def related_notices(domains: Sequence[Rows], *, takes_group: bool = True) -> list[Notice]:
+    """A notice for each domain whose groups were inferred: what was found, and how to overrule it.
+
+    `takes_group` says whether the job has the option --group.
+    """
+    advice = "If the rows are independent, pass --set find_related=false"
+    if takes_group:
+        advice = f"To choose the groups yourself, pass --group. {advice}"
     return [
-        Notice(
-            code="related-rows",
-            message=f"{domain.name}: {domain.relation.finding}. To choose the groups yourself, "
-            "pass --group. If the rows are independent, pass --set find_related=false",
-        )
+        Notice(code="related-rows", message=f"{domain.name}: {domain.relation.finding}. {advice}")
         for domain in domains
         if domain.relation
     ]
 
 
-def _repeated_share(groups: np.ndarray) -> float:
+def independent_rows(domain: Rows, rows: np.ndarray) -> float:
+    """The number of independent rows that some `rows` of a domain are worth, at the least.
+
+    A group counts as one row, but a block of a series holds one for each correlation length.
+    """
+    if domain.groups is None or not len(rows):
+        return len(rows)
+    groups = domain.independent_units()
+    count = stats.effective_rows(groups[rows])
+    if domain.relation and domain.relation.spacing:
+        spanned = np.isin(groups, groups[rows]).sum() / domain.relation.spacing
+        count = max(count, float(1 / (1 / spanned + 1 / len(rows))))
+    return count
+
+
+def _repeated_share(groups: np.ndarray | pa.Array) -> float:
     """The fraction of rows whose group an earlier row has too."""
-    return 1 - len(np.unique(groups)) / len(groups)
+    return 1 - len(pa.array(groups).unique()) / len(groups)
 
 
 def _with_copies(groups: np.ndarray, copies: np.ndarray | None) -> np.ndarray:
@@ -131,31 +149,42 @@ def _by_ids(domain: Rows, others: Sequence[Rows], copies: np.ndarray | None) -> 
     since a patient's id holds together all that a visit's id does.
     """
     candidates = []
-    for name, cells, certain in _id_columns(domain, others):
+    for name, cells, fewest in _id_columns(domain, others):
         codes = cells.dictionary_encode().indices.fill_null(-1).to_numpy()
         count = int(codes.max()) + 1
-        if (FOLDS if certain else FEWEST_SUBJECTS) <= count < np.count_nonzero(codes >= 0):
+        if fewest <= count < np.count_nonzero(codes >= 0):
             # A row without an id is a group of its own.
             groups = np.where(codes < 0, count + np.arange(len(codes)), codes)
             rare = _repeated_share(groups) < _REPEATS_FROM
-            candidates.append(((rare, not names_subjects(name), count), name, groups))
+            candidates.append(((rare, not names_subjects(name), count), name, cells, groups))
     if not candidates:
         return None
-    (_, _, count), name, groups = min(candidates, key=lambda each: each[0])
+    (_, _, count), name, cells, groups = min(candidates, key=lambda each: each[0])
     finding = (
         f'"{name}" has {count:,} different ids in {len(domain):,} rows, so the rows of one id are '
         "kept together in every split"
     )
-    return _Found(_with_copies(groups, copies), Relation(kind="ids", finding=finding))
+    # Groups are named by their ids, so that a job can tell when two domains share one.
+    _, firsts, numbers = np.unique(
+        _with_copies(groups, copies), return_index=True, return_inverse=True
+    )
+    names = row_ids(cells.take(firsts).cast(pa.string()), len(firsts))
+    return _Found(names.take(numbers), Relation(kind="ids", finding=finding))
 
 
-def _id_columns(domain: Rows, others: Sequence[Rows]) -> Iterator[tuple[str, pa.Array, bool]]:
-    """Yield each column that may hold ids: its name, its cells, and whether a few values do."""
+def _known_ids(domain: Rows) -> dict[str, pa.Array]:
+    """The columns that the reader took for ids, by name."""
+    unused = domain.unused_ids or pa.table({})
+    found = {name: unused[name].combine_chunks() for name in unused.column_names}
     if domain.ids is not None:
-        yield (domain.layout and domain.layout.role("id")) or "id", domain.ids, True
-    if domain.unused_ids is not None:
-        for name in domain.unused_ids.column_names:
-            yield name, domain.unused_ids[name].combine_chunks(), False
+        found[(domain.layout and domain.layout.role("id")) or "id"] = domain.ids
+    return found
+
+
+def _id_columns(domain: Rows, others: Sequence[Rows]) -> Iterator[tuple[str, pa.Array, int]]:
+    """Yield each column that may hold ids: its name, its cells, and the fewest values it needs."""
+    for name, cells in _known_ids(domain).items():
+        yield name, cells, FOLDS
     for at, name in enumerate(domain.columns or ()):
         kind, named = domain.kinds[at], names_ids(name) or names_subjects(name)
         if domain.is_forced(at) or not (kind == "category" or (named and kind != "date")):
@@ -165,7 +194,10 @@ def _id_columns(domain: Rows, others: Sequence[Rows]) -> Iterator[tuple[str, pa.
         shared = _shared_share(domain, at, others)
         foreign = shared is not None and shared < (_SHARED_FROM if named else _FOREIGN_BELOW)
         if foreign or names_subjects(name) or (named and shared is None):
-            yield name, pa.array(domain.x[:, at], from_pandas=True), named and foreign
+            cells = pa.array(domain.x[:, at], from_pandas=True)
+            if kind != "number":
+                cells = pa.array(domain.levels_at(at), pa.string()).take(cells.cast(pa.int64()))
+            yield name, cells, FOLDS if named and foreign else FEWEST_SUBJECTS
 
 
 def _shared_share(domain: Rows, at: int, others: Sequence[Rows]) -> float | None:
@@ -221,11 +253,8 @@ def _orders(domain: Rows) -> Iterator[tuple[str, np.ndarray]]:
         for at, name in enumerate(domain.columns or ())
         if domain.kinds[at] == "date" or (domain.kinds[at] == "number" and names_times(name))
     }
-    counters = {(domain.layout and domain.layout.role("id")) or "id": domain.ids}
-    if domain.unused_ids is not None:
-        counters |= {name: domain.unused_ids[name] for name in domain.unused_ids.column_names}
-    for name, cells in counters.items():
-        if cells is not None and pa.types.is_integer(cells.type):
+    for name, cells in _known_ids(domain).items():
+        if pa.types.is_integer(cells.type):
             keys[name] = cells.to_numpy(zero_copy_only=False)
     unsorted = [name for name in keys if (keys[name][1:] < keys[name][:-1]).any()]
     for name in unsorted[:_MOST_ORDERS]:

@@ -156,7 +156,15 @@ def _typed(domain: Rows, types: Sequence[StoredType], *, new_rows: bool = False)
     """Convert an untyped table's cells to these `types`, and note what was done."""
     assert domain.untyped and domain.layout
     final, features = list(types), dict[str, Feature]()
+    unused_ids = {}
     for at, (column, type) in enumerate(zip(domain.untyped.columns, types, strict=True)):
+        if (
+            type.kind == "unused"
+            and type.detail in (IDS, INDEX)
+            and column.is_flat
+            and not new_rows
+        ):
+            unused_ids[column.name] = column.names()
         for part in _parts(column, type):
             features[part.name] = feature(part, type, new_rows=new_rows)
             final[at] = features[part.name].type.model_copy(update={"name": column.name})
@@ -177,11 +185,6 @@ def _typed(domain: Rows, types: Sequence[StoredType], *, new_rows: bool = False)
         for note in each.notes:
             notes[note].append(name)
     domain = domain.noted(*(f"in {listed(names)}, {note}" for note, names in notes.items()))
-    unused_ids = {
-        column.name: column.names()
-        for column, type in zip(domain.untyped.columns, types, strict=True)
-        if type.kind == "unused" and type.detail in (IDS, INDEX) and column.is_flat and not new_rows
-    }
     typed = make_rows(
         domain.name,
         _matrix([each.values for each in features.values()]),

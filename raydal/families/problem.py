@@ -35,6 +35,8 @@ class DomainSample(NamedTuple):
     holdout: int = 0
     """The number of trailing rows that are held out from all fitting. They estimate the
     disagreement on the rows that were not sampled."""
+    independent_rows: float | None = None
+    """The number of independent rows that the sample is worth. Unset, a group counts as one."""
 
     @property
     def usable(self) -> slice:
@@ -126,10 +128,11 @@ class Problem:
         rows, source_groups = len(self.target.x), self.source.groups
         independent: float = rows
         if self.target.groups is not None:
-            independent = stats.effective_rows(self.target.groups)
+            independent = self.target.independent_rows or stats.effective_rows(self.target.groups)
         elif source_groups is not None:
             # The target's rows are taken to go together as the source's do.
-            independent = rows * stats.effective_rows(source_groups) / len(source_groups)
+            worth = self.source.independent_rows or stats.effective_rows(source_groups)
+            independent = rows * worth / len(source_groups)
         return Context(
             task=self.task,
             truth=self.labels,

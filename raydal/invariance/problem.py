@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from raydal.data.dependence import related_notices, with_related_rows
 from raydal.data.labels import codes, label_key, named_if_common
 from raydal.data.limits import FEWEST_ROWS, MOST_CLASSES
 from raydal.data.pixels import LARGEST_SIDE, as_pixels, image_size
@@ -44,29 +45,57 @@ class Split(NamedTuple):
     validation: Tensor
     """Labelled rows that were taken out of `train`, so that a sweep can score the model."""
     repeats: Tensor
-    """Copies of held-out rows. They are not trained on, since that would hide those rows'
-    errors."""
+    """Copies of held-out rows, and other rows of their groups. They are not trained on, since that
+    would hide those rows' errors."""
 
 
 def draw_splits(domains: Sequence[Rows], settings: InvariantSettings) -> list[Split]:
-    """Split every domain at random. No domain trains on a copy of any domain's held-out row."""
+    """Split every domain at random, and keep each group of related rows on one side.
+
+    No domain trains on a copy of any domain's held-out row, or on a row of a held-out subject.
+    """
     seeds = (derive(settings.seed, "split", number) for number in range(len(domains)))
     orders = [
         (domain, torch.randperm(len(domain), generator=stream(seed)))
         for domain, seed in zip(domains, seeds, strict=True)
     ]
     held_out = [_held_out(*order, settings) for order in orders]
-    fingerprints = [d.fingerprints[rows.numpy()] for d, rows in zip(domains, held_out, strict=True)]
-    return [
-        _split(domain, order, rows, np.hstack(fingerprints), settings)
-        for (domain, order), rows in zip(orders, held_out, strict=True)
-    ]
+    taken = [domain.take(rows.numpy()) for domain, rows in zip(domains, held_out, strict=True)]
+    fingerprints = np.hstack([each.fingerprints for each in taken])
+    subjects = pa.chunked_array([_group_names(d) for d in taken if d.has_subjects], pa.string())
+    splits = []
+    for (domain, order), rows in zip(orders, held_out, strict=True):
+        related = np.isin(domain.fingerprints, fingerprints) & domain.varied
+        if domain.has_subjects:
+            related |= pc.is_in(_group_names(domain), subjects).to_numpy(zero_copy_only=False)
+        elif domain.groups is not None:
+            related |= np.isin(units := domain.independent_units(), units[rows.numpy()])
+        splits.append(_split(domain, order, rows, torch.from_numpy(related), settings))
+    return splits
 
 
 def _has_label(domain: Rows) -> Tensor:
     if domain.labels is None:
         return torch.zeros(len(domain), dtype=torch.bool)
     return torch.from_numpy(domain.labels.is_valid().to_numpy(zero_copy_only=False))
+
+
+def _group_names(domain: Rows) -> pa.Array:
+    assert domain.groups is not None
+    return domain.groups.cast(pa.string())
+
+
+def _first_groups(domain: Rows, rows: Tensor, count: int, seed: int) -> Tensor:
+    """Take `count` of the `rows`, from as few random groups as possible, and keep their order.
+
+    A group's turn depends only on its name and the `seed`, so that domains that share a subject
+    hold it out together.
+    """
+    if domain.groups is None or not count:
+        return rows[:count]
+    coded = _group_names(domain).take(rows.numpy()).dictionary_encode()
+    turns = np.array([derive(seed, "groups", name) for name in coded.dictionary.to_pylist()])
+    return rows[np.sort(turns[coded.indices.to_numpy()].argsort(kind="stable")[:count])]
 
 
 def _held_out(domain: Rows, order: Tensor, settings: InvariantSettings) -> Tensor:
@@ -81,7 +110,7 @@ def _held_out(domain: Rows, order: Tensor, settings: InvariantSettings) -> Tenso
 
     def some(rows: Tensor, fewest: int = 0) -> Tensor:
         count = max(int(settings.held_out * len(rows)), fewest)
-        return rows[: min(count, settings.held_out_rows)]
+        return _first_groups(domain, rows, count, settings.seed)[: settings.held_out_rows]
 
     labelled, rest = some(order[known[order]]), order[~known[order]]
     if len(rest) < FEWEST_HELD_OUT - len(labelled):
@@ -90,22 +119,22 @@ def _held_out(domain: Rows, order: Tensor, settings: InvariantSettings) -> Tenso
 
 
 def _split(
-    domain: Rows,
-    order: Tensor,
-    held_out: Tensor,
-    fingerprints: NDArray[np.int64],
-    settings: InvariantSettings,
+    domain: Rows, order: Tensor, held_out: Tensor, related: Tensor, settings: InvariantSettings
 ) -> Split:
-    """Divide the rows that are not held out. `fingerprints` hash all domains' held-out rows."""
+    """Divide the rows that are not held out. `related` masks those that would give them away."""
     order = order[~torch.isin(order, held_out)]
-    repeats = torch.from_numpy(np.isin(domain.fingerprints, fingerprints) & domain.varied)[order]
-    train = order[~repeats]
+    train = order[~related[order]]
+    if not len(train) and domain.groups is not None:
+        raise InputError(f"{domain.name} has too few groups: none is left beside the held-out ones")
     if not len(train):
         raise InputError(f"{domain.name}: every row is a copy of a held-out one: lower held_out")
     shown = train[_has_label(domain)[train]][: settings.labels][: settings.rows]
-    validation = shown[: min(int(settings.validation * len(shown)), settings.held_out_rows)]
-    copies = torch.from_numpy(domain.copies())
-    train, shown = (rows[~torch.isin(copies[rows], copies[validation])] for rows in (train, shown))
+    count = int(settings.validation * len(shown))
+    validation = _first_groups(domain, shown, count, settings.seed)[: settings.held_out_rows]
+    units = torch.from_numpy(domain.independent_units())
+    if torch.isin(units[shown], units[validation]).all():
+        units = torch.from_numpy(domain.copies())  # One group holds all the labels.
+    train, shown = (rows[~torch.isin(units[rows], units[validation])] for rows in (train, shown))
     unshown = ~torch.isin(train, shown)
     kept = ~unshown | (unshown.cumsum(0) <= settings.rows - len(shown))
     return Split(
@@ -113,7 +142,7 @@ def _split(
         shown=shown,
         held_out=held_out,
         validation=validation,
-        repeats=order[repeats],
+        repeats=order[related[order]],
     )
 
 
@@ -197,13 +226,14 @@ def prepare(
     columns: list[ColumnType] = []
     if lead.images:
         domains, format = _in_one_format(domains, settings.image_size)
+        domains = _with_groups(domains, settings)
         units = [format.scale, *format.smaller_scales]
         scales = [fitting_scale(largest_value(domain.x), units) for domain in domains]
         reading = Reading(pixels=format.shape, format=format, windows=lead.windows)
         shape = format.shape
         protocol = "images of {} × {} × {}".format(*shape)
     else:
-        domains, (coding,), columns, _ = pool(domains, lead)
+        domains, (coding,), columns, _ = pool(_with_groups(domains, settings), lead)
         domains = list(map(coding, domains))
         reading = Reading(
             layout=lead.layout, embedder=embedder, coding=coding, windows=lead.windows
@@ -212,12 +242,24 @@ def prepare(
         protocol = f"features of {embedder.name}; " if embedder else ""
         protocol += f"{shape[0]:,} columns, in the standard units of all domains together"
 
-    splits = draw_splits(domains, settings)
-    classes = _classes(domains, splits)
+    notices = data_notices(*(each.notes for each in domains))
+    try:
+        classes = _classes(domains, splits := draw_splits(domains, settings))
+        notices += related_notices(domains)
+    except InputError:
+        # Groups that were only inferred must not make a job fail.
+        if not (names := [each.name for each in domains if each.relation]):
+            raise
+        domains = [replace(d, groups=None, relation=None) if d.relation else d for d in domains]
+        classes = _classes(domains, splits := draw_splits(domains, settings))
+        message = (
+            f"the rows of {listed(names)} are related, but their groups are too few to hold some "
+            "out, so the accuracy may be too high: add rows or labels of other subjects"
+        )
+        notices.append(Notice(code="related-rows", message=message))
     if settings.labels:
         protocol += f"; all but {settings.labels:,} labels a domain hidden"
     scaling = None if lead.images else _scaling(domains, splits)
-    notices = data_notices(*(each.notes for each in domains))
     problem = Problem(
         domains=domains,
         splits=splits,
@@ -231,6 +273,14 @@ def prepare(
         notices=notices,
     )
     return replace(problem, notices=notices + _notices(problem, settings.labels))
+
+
+def _with_groups(domains: Sequence[Rows], settings: InvariantSettings) -> list[Rows]:
+    """The domains with groups for their related rows. Held-out labels must have no say in that."""
+    if not settings.find_related:
+        return list(domains)
+    found = with_related_rows([replace(domain, labels=None) for domain in domains])
+    return [replace(new, labels=old.labels) for new, old in zip(found, domains, strict=True)]
 
 
 def _in_one_format(domains: Sequence[Rows], side: int | None) -> tuple[list[Rows], ImageFormat]:
@@ -315,7 +365,7 @@ def _notices(problem: Problem, wanted: int | None) -> list[Notice]:
             )
         if wanted and 0 < len(split.shown) + len(split.validation) < wanted:
             warn("data", f"{domain.name} has only {len(split.shown):,} labels to train on")
-        if repeats := len(split.repeats):
+        if (repeats := len(split.repeats)) and domain.groups is None:
             warn("data", f"{domain.name}: {repeats:,} copies of held-out rows are not trained on")
         unknown = split.held_out[problem.labels(number, split.held_out) == len(problem.classes)]
         if len(unknown) and domain.labels is not None:

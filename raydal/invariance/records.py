@@ -9,6 +9,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from raydal.data.dependence import independent_rows
 from raydal.errors import listed
 from raydal.invariance.measures import has_true_labels
 from raydal.invariance.model import Measurement
@@ -110,6 +111,7 @@ class RecordBuilder:
             problem.domains, problem.splits, self._labels, strict=True
         ):
             accuracy = predictor.accuracy[domain.name]
+            worth = independent_rows(domain, split.held_out[: len(labels)].numpy())
             records.append(
                 DomainRecord(
                     name=domain.name,
@@ -117,7 +119,7 @@ class RecordBuilder:
                     training_rows=len(split.train),
                     training_labels=len(split.shown),
                     held_out_labels=len(labels),
-                    accuracy_interval=None if accuracy is None else interval(accuracy, len(labels)),
+                    accuracy_interval=None if accuracy is None else interval(accuracy, worth),
                 )
             )
         return records

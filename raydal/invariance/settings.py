@@ -9,7 +9,7 @@ from raydal.data.limits import FEWEST_ROWS
 from raydal.invariance.batches import AugmentSettings
 from raydal.invariance.critics import CriticSettings
 from raydal.invariance.training import Objective, VATSettings
-from raydal.settings import JobSettings, Settings
+from raydal.settings import Settings, SplittingSettings
 
 FEWEST_HELD_OUT = 4
 """A distance compares two halves of the held-out rows, and each half needs two rows."""
@@ -29,7 +29,7 @@ class FineTuneSettings(Settings):
     evenly, and half by the error that the model expects in each domain."""
 
 
-class InvariantSettings(JobSettings, Objective):
+class InvariantSettings(SplittingSettings, Objective):
     seeds: PositiveInt = 1
     """The number of models to train for each critic."""
     labels: PositiveInt | None = None

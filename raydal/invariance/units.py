@@ -147,6 +147,15 @@ class ModelUnits:
     def _at_weight(self, critic: str, weight: float) -> Objective:
         return self._objective(critic if weight else "none", **{"critic.weight": weight})
 
+    def _folds(self, domain: int, rows: DomainRows) -> Tensor:
+        """The fold of each labelled row among a domain's training `rows`, by groups if possible."""
+        labelled = self.problem.splits[domain].train[rows.labels >= 0].numpy()
+        own, groups = self.problem.domains[domain], labelled
+        if own.groups is not None:
+            groups = own.independent_units()[labelled]
+        enough = len(np.unique(groups)) >= _FOLDS
+        return torch.from_numpy(assign_folds(groups if enough else labelled, _FOLDS))
+
     def _weighted(
         self, critic: str, domains: Sequence[DomainRows], radii: Sequence[Tensor], runner: Runner
     ) -> Objective:
@@ -156,9 +165,11 @@ class ModelUnits:
         if not can_cross_validate(domains):
             return self._at_weight(critic, max(_WEIGHTS))
 
+        folds = [self._folds(number, rows) for number, rows in enumerate(domains)]
+
         def unit(weight: float, fold: int) -> Unit[Tensors]:
             how = self._at_weight(critic, weight), self.settings.augment, self.steps, self.seed(0)
-            call = partial(fold_losses, fold, self.model(), domains, radii, *how)
+            call = partial(fold_losses, fold, self.model(), domains, folds, radii, *how)
             return Unit(f"critic {critic}: choosing its weight", call, self.steps, not self.own)
 
         pending = {
@@ -247,18 +258,21 @@ def fold_losses(
     fold: int,
     model: NetworkState,
     domains: Sequence[DomainRows],
+    folds: Sequence[Tensor],
     radii: Sequence[Tensor],
     objective: Objective,
     augmentation: AugmentSettings,
     steps: int,
     seed: int,
 ) -> Tensors:
-    """Train without one fold's labels, and return those rows' Brier scores by domain number."""
+    """Train without one fold's labels, and return those rows' Brier scores by domain number.
+
+    `folds` holds, for each domain, the fold of each labelled row.
+    """
     hidden = []
-    for rows in domains:
+    for rows, own in zip(domains, folds, strict=True):
         labelled = (rows.labels >= 0).nonzero()[:, 0]
-        folds = torch.from_numpy(assign_folds(np.arange(len(labelled)), _FOLDS))
-        hidden.append((rows, labelled[folds.to(labelled.device) == fold]))
+        hidden.append((rows, labelled[own.to(labelled.device) == fold]))
     shown = [rows._replace(labels=rows.labels.index_fill(0, some, -1)) for rows, some in hidden]
     fitted = fit(model, shown, radii, objective, augmentation, steps, [1.0] * len(domains), seed)
     network = model._replace(state=fitted.state).network(domains[0].x.device)

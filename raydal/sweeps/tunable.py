@@ -204,8 +204,6 @@ class TunableInvariant(TunableJob[InvariantSettings]):
     @staticmethod
     def read(data: Data, request: Request, folder: Path) -> Sequence[Rows]:
         checked_count(data, "two domains or more", len(data) > 1)
-        if request.group:
-            raise InputError("invariant takes no group: leave it out of the config")
         return read_domains(data, request, folder)
 
     @staticmethod
