@@ -6,7 +6,6 @@ one map is fitted to all rows, and compared with maps that are found independent
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Annotated, NamedTuple
 
@@ -96,7 +95,7 @@ class AlignJob:
         self.record = describe("align", settings, (a, False), (b, False), pairs=digest)
         if settings.find_related:
             # The spaces differ, so neither says anything about the other's rows.
-            (a,), (b,) = (with_related_rows([replace(each, labels=None)]) for each in (a, b))
+            (a,), (b,) = (with_related_rows([each]) for each in (a, b))
             self.notices += related_notices([a, b], takes_group=False)
         self.domains, self.pairs, self.settings = (coding(a), b), pairs, settings
 

@@ -79,7 +79,9 @@ def with_related_rows(domains: Sequence[Rows], splits: int = FOLDS) -> list[Rows
         by_ids = _by_ids(domain, others, copies)
         if by_ids and _repeated_share(by_ids.groups) >= _REPEATS_FROM:
             found[number] = by_ids
-        elif series := _as_series(domain, copies, splits):
+        elif (series := _as_series(domain, copies, splits)) and not (
+            domain.labels is None and any(map(_only_sorted_by_class, others))
+        ):
             found[number] = series
         else:
             found[number] = by_ids or _as_copies(copies)
@@ -243,6 +245,16 @@ def _as_series(domain: Rows, copies: np.ndarray | None, splits: int) -> _Found |
         )
         return _Found(block_of_row[originals], relation)
     return None
+
+
+def _only_sorted_by_class(domain: Rows) -> bool:
+    """Whether the rows would pass for a series, if their labels did not explain the order.
+
+    A domain without labels that looks like a series is then taken to be sorted in the same way.
+    """
+    if domain.labels is None or _as_series(domain, None, FOLDS):
+        return False
+    return _as_series(replace(domain, labels=None), None, FOLDS) is not None
 
 
 def _orders(domain: Rows) -> Iterator[tuple[str, np.ndarray]]:

@@ -1,6 +1,7 @@
 """Prepare the domains for `invariant`: one input format, held-out rows, and hidden labels.
 
-Which rows are held out depends on whether they have a label, but never on its value.
+Which rows are held out depends on whether they have a label, but not on its value. The one
+exception is that labels show when rows are alike only because they are of one class.
 """
 
 from collections import Counter
@@ -276,11 +277,7 @@ def prepare(
 
 
 def _with_groups(domains: Sequence[Rows], settings: InvariantSettings) -> list[Rows]:
-    """The domains with groups for their related rows. Held-out labels must have no say in that."""
-    if not settings.find_related:
-        return list(domains)
-    found = with_related_rows([replace(domain, labels=None) for domain in domains])
-    return [replace(new, labels=old.labels) for new, old in zip(found, domains, strict=True)]
+    return with_related_rows(domains) if settings.find_related else list(domains)
 
 
 def _in_one_format(domains: Sequence[Rows], side: int | None) -> tuple[list[Rows], ImageFormat]:
