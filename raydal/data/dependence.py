@@ -28,8 +28,8 @@ _REPEATS_FROM = 0.05
 _OVER_CHANCE = 20
 """Repeats count as copies if they are this many times as common as with each column shuffled.
 Correlated categories alone give a factor of several."""
-_NEAR_MISSES = 2
-"""Repeats are due to chance if leaving out one column multiplies them by this much."""
+_MOST_MATCHED_COLUMNS = 100
+"""Rows with more columns than this hardly agree by chance."""
 _SHARED_FROM = 0.5
 """If this fraction of the other domains' rows have a domain's ids or lie in its clumps, then those
 are features that a model should learn, such as products or subtypes."""
@@ -347,9 +347,21 @@ def _has_copies(domain: Rows) -> bool:
         return False
     if repeats <= _OVER_CHANCE * replace(sample, x=rng.permuted(sample.x, axis=0)).repeats():
         return False
-    if domain.images or domain.width == 1:
-        return True
-    # Where rows agree by chance, far more of them agree in all columns but the most varied.
-    counts = [len(np.unique(column)) for column in sample.x[: _SAMPLE_ROWS // 20].T]
-    rest = replace(sample, x=np.ascontiguousarray(np.delete(sample.x, np.argmax(counts), axis=1)))
-    return rest.repeats() < _NEAR_MISSES * repeats
+    return not 1 < domain.width <= _MOST_MATCHED_COLUMNS or not _has_near_misses(sample)
+
+
+def _has_near_misses(domain: Rows) -> bool:
+    """Whether most repeated rows differ from some other row in just one column.
+
+    That is so where rows agree by chance, however strongly their columns are correlated.
+    """
+    firsts, counts = np.unique(domain.originals(), return_counts=True)
+    columns = domain.x.reshape(len(domain), -1)[firsts].T
+    codes = np.array([np.unique(column, return_inverse=True)[1] for column in columns])
+    hashes = np.random.default_rng(0).integers(2**50, size=(len(codes), codes.max() + 1))
+    hashes = np.take_along_axis(hashes, codes, axis=1)
+    missed = np.zeros(len(firsts), bool)
+    for without_one in hashes.sum(0) - hashes:
+        _, kinds, sizes = np.unique(without_one, return_inverse=True, return_counts=True)
+        missed |= sizes[kinds] > 1
+    return bool(np.average(missed, weights=counts - 1) > 1 / 2)

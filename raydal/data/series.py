@@ -82,7 +82,7 @@ def _interleaved_series(correlations: np.ndarray) -> int:
 
 
 def _signals(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The (signals, rows) series to test: unsorted columns' ranks in each class, and extremeness."""
+    """The (signals, rows) series to test: unsorted columns' ranks and extremeness, by class."""
     varying = np.flatnonzero(x.min(0) < x.max(0))
     columns = x[:, varying[:: 1 + len(varying) // _MOST_COLUMNS]].T.astype(float)
     steps = np.sign(np.diff(columns))

@@ -204,13 +204,13 @@ def test_refusals(x, options, message):
         certify(x, **options)
 
 
-def test_copies_of_rows_are_warned_of_and_grouping_mends_them(rng):
+def test_copies_of_rows_are_kept_together_with_or_without_a_group(rng):
     table = pd.DataFrame(rng.normal(size=(100, 2)), columns=["a", "b"])
     table = table.assign(patient=[f"p{i}" for i in range(100)]).loc[np.repeat(range(100), 60)]
     in_order = certify(table[["a", "b"]], {"rival": False})
-    assert (in_order.verdict, codes(in_order)) == ("undecided", ["ordered-rows"])
+    assert (in_order.verdict, codes(in_order)) == ("undecided", ["related-rows"])
     shuffled = table[["a", "b"]].sample(frac=1, random_state=0)
-    assert "repeated-rows" in codes(certify(shuffled, {"rival": False}))
+    assert "related-rows" in codes(certify(shuffled, {"rival": False}))
     grouped = certify(table, group="patient")
     assert (grouped.verdict, codes(grouped)) == ("undecided", [])
 

@@ -12,8 +12,8 @@ from samples import certify, clusters, codes
 
 from raydal.certification.certificate import _whitening
 from raydal.certification.moments import MomentObjective
-from raydal.certification.splits import correlation_length
 from raydal.certification.two_sample import degrees_of_freedom, mismatch
+from raydal.data.series import correlation_length
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def test_sorting_is_no_dependence(seed, by):
 
 def test_a_symmetric_series_is_not_certified_by_its_own_sample(rng):
     runs = [series(rng, 12_000, 2, 0.995) for _ in range(6)]
-    unchecked = [certify(x, {"rival": False, "check_order": False}).verdict for x in runs]
+    unchecked = [certify(x, {"rival": False, "find_related": False}).verdict for x in runs]
     assert unchecked.count("identifiable") >= 2
     for result in (certify(x, {"rival": False}) for x in runs):
         assert (result.cause, result.bound, result.column_bound) == ("dependent-rows", None, None)
@@ -49,12 +49,12 @@ def test_a_symmetric_series_is_not_certified_by_its_own_sample(rng):
 def test_a_long_asymmetric_series_is_certified_in_blocks(rng):
     x = scipy.stats.gamma([0.5, 3]).ppf(scipy.stats.norm.cdf(series(rng, 60_000, 2, 0.8)))
     result = certify(x)
-    assert (result.verdict, codes(result)) == ("identifiable", ["ordered-rows"])
+    assert (result.verdict, codes(result)) == ("identifiable", ["related-rows"])
 
 
 def test_shuffled_copies_stay_in_one_split(rng):
     result = certify(rng.permutation(np.repeat(rng.normal(size=(300, 2)), 40, axis=0)))
-    assert (result.verdict != "identifiable", codes(result)) == (True, ["repeated-rows"])
+    assert (result.verdict != "identifiable", codes(result)) == (True, ["related-rows"])
 
 
 def test_constant_and_duplicate_columns_are_noted(rng):
