@@ -11,7 +11,7 @@ from samples import SMALL, clusters, codes, matched, read, table
 import raydal
 from raydal.adaptation.preparation import prepare
 from raydal.cli.main import main
-from raydal.data.dependence import dependence_notices
+from raydal.data.dependence import with_related_rows
 from raydal.families.settings import AdaptSettings
 
 FAMILIES = ["source-only", "standardised"]
@@ -40,6 +40,7 @@ def test_random_labels_are_learnt_only_when_patients_are_split():
     labels = np.random.default_rng(0).integers(2, size=40).repeat(5)
     source = visits(0, 40).assign(label=labels)
     settings = {"network.steps": 400, "network.perturbation": 0, "network.lr": 0.03}
+    settings |= {"find_related": False}
     split, grouped = (
         matched(source, visits(1), "source-only", settings, seeds=3, **option).models[0]
         for option in ({"drop": "patient"}, {"group": "patient"})
@@ -55,7 +56,8 @@ def test_the_floors_sampling_term_counts_patients(in_target):
         return frame.assign(label=labels, **{c: frame[c] + 100 * labels for c in frame.columns[:4]})
 
     target = separate(1) if in_target else separate(1).drop(columns="patient")
-    result = matched(separate(0), target, FAMILIES, {"network.lr": 0.02}, group="patient", seeds=5)
+    settings = {"network.lr": 0.02, "find_related": False}
+    result = matched(separate(0), target, FAMILIES, settings, group="patient", seeds=5)
     # No error among 100 patients, and the limit for 100 more, at each family's share of 5%.
     assert result.models[-1].womp == 0
     assert result.accuracy_floor == pytest.approx(
@@ -103,12 +105,6 @@ def test_refusals(group, message):
         matched(visits(0), visits(1), group=group)
 
 
-def test_a_sweep_of_invariant_refuses_groups():
-    config = {"job": "invariant", "data": [visits(0), visits(1)], "space": {"steps": [1]}}
-    with pytest.raises(raydal.InputError, match="invariant takes no group"):
-        raydal.tune(config | {"group": "patient"}, workers=0)
-
-
 def flags(rows):
     return table(np.random.default_rng(0).integers(2, size=(rows, 8)), np.arange(rows) % 2)
 
@@ -116,21 +112,22 @@ def flags(rows):
 @pytest.mark.parametrize(
     ("frame", "expected"),
     [
-        (visits(0), ["ordered-rows"]),
-        (visits(0, noise=0).sample(frac=1, random_state=0), ["repeated-rows"]),
-        (visits(0).sample(frac=1, random_state=0), []),
-        (visits(0, 600, 1).sort_values("label"), []),
-        (visits(0, 600, 1).sort_values("x0"), []),
-        (flags(3000), []),
+        (visits(0), "series"),
+        (visits(0, noise=0).sample(frac=1, random_state=0), "copies"),
+        (visits(0).sample(frac=1, random_state=0), "copies"),
+        (visits(0, 600, 1).sort_values("label"), None),
+        (visits(0, 600, 1).sort_values("x0"), None),
+        (flags(3000), None),
     ],
     ids=["visits", "copies", "shuffled", "by label", "by a column", "equal by chance"],
 )
-def test_dependence_is_warned_of_and_sorting_or_chance_is_not(frame, expected):
+def test_dependence_is_found_and_sorting_or_chance_is_not(frame, expected):
     domain = read(frame.drop(columns="patient", errors="ignore"), needs_labels=True)
-    assert [n.code for n in dependence_notices(domain, domain.codes(domain.classes()))] == expected
+    (found,) = with_related_rows([domain])
+    assert (found.relation and found.relation.kind) == expected
 
 
-def test_a_job_warns_until_it_is_given_the_groups():
+def test_a_job_says_what_it_grouped_unless_it_is_given_the_groups():
     for option, warned in [({"drop": "patient"}, True), ({"group": "patient"}, False)]:
         result = matched(visits(0), visits(1), "source-only", seeds=1, **option)
-        assert ("ordered-rows" in codes(result)) == warned
+        assert ("related-rows" in codes(result)) == warned

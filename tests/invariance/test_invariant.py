@@ -187,7 +187,7 @@ def test_many_copies_leave_most_rows_to_train_on_and_other_domains_lose_theirs_t
     assert (roles[:20] == "held-out").sum() == (roles[20] == "held-out").sum() == 40
     assert set(roles[:, held].flat) == {"held-out", "unused"}
     assert set(roles[:, ~held].flat) == {"labelled"}
-    assert "copies of held-out rows" in result.warnings[0].message
+    assert "copies of a row are kept together" in result.warnings[0].message
 
 
 @pytest.mark.parametrize("label", [None, -1])

@@ -23,7 +23,7 @@ from samples import (
 
 import raydal
 from raydal import InputError
-from raydal.certification.splits import cut, grouping
+from raydal.certification.splits import cut, related
 from raydal.cli.main import main
 from raydal.cli.terminal import show
 from raydal.sweeps.plan import Plan
@@ -248,7 +248,7 @@ def test_a_mapper_is_tuned_on_the_first_split_alone():
 
     (domain,) = TunableCertify.read([x], raydal.data.roles.Request(), Path())
     settings = TunableCertify.preset("quick", [domain], {})
-    first = cut(domain, settings, grouping(domain, settings))[0].origins.numpy()
+    first = cut(related(domain, settings), settings)[0][0].origins.numpy()
     other = clusters(1, 18_000)[0]
     other[first] = x[first]
     assert sweep(other).trials == result.trials
