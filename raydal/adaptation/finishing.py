@@ -8,23 +8,24 @@ import pyarrow as pa
 
 from raydal.adaptation.cross_fitting import cross_fit
 from raydal.adaptation.preparation import Prepared
+from raydal.adaptation.source_copies import source_copies
 from raydal.adaptation.summary import AdaptSummary, LabelsRecord, ShiftRecord
 from raydal.adaptation.training import Outcome
-from raydal.arrays import in_chunks
+from raydal.arrays import Arrays, in_chunks
 from raydal.cluster.runner import Runner
 from raydal.data.rows import Rows
 from raydal.data.target_labels import TargetLabels
 from raydal.errors import listed
 from raydal.evaluate import labels as design
 from raydal.evaluate.evaluation import Candidate, Ensemble, choose, evaluate
-from raydal.evaluate.labels import Labelled
+from raydal.evaluate.labels import Labelled, TargetBeliefs
 from raydal.evaluate.measured import without_rejected
 from raydal.evaluate.scores import Oracle
 from raydal.families.problem import Problem
 from raydal.features.scaling import FeatureOrigins
-from raydal.models.drift import SPACE_ROWS, Profile, TargetSpace
+from raydal.models.drift import SPACE_ROWS, ImpliedAccuracy, Profile, TargetSpace
 from raydal.models.predictor import CLASS_WEIGHTS, Predictor, stored_whole
-from raydal.models.refinement import CANDIDATES
+from raydal.models.refinement import CANDIDATES, Refinement
 from raydal.records import Notice, notices
 from raydal.runs.folder import Run
 from raydal.runs.predictor import PredictorRecord
@@ -37,10 +38,12 @@ if TYPE_CHECKING:
     from raydal.nn.networks import MakeEncoder
 
 _VALUES_A_CHUNK = 1 << 20
+_COMPARED_AXES = 4
+"""The principal axes along which labelled rows are compared with the others, beside the columns."""
 
 
 class Finishing:
-    """The steps after training. The constructor chooses the model, and `run` does the rest."""
+    """The steps after training: choose a model, learn from any labels, and evaluate."""
 
     def __init__(
         self,
@@ -55,39 +58,47 @@ class Finishing:
         self._prepared, self._trained, self._target = prepared, trained, target
         self._labels, self._encoder = labels, encoder
         self._problem = problem = prepared.problem
-        self._task, self._labelled, self._ensembles = problem.task, None, trained.ensembles
-        self._winner, name = choose(self._ensembles)
-
-        space = _target_space(problem)
-        components = in_chunks(space.components, problem.target.x, _VALUES_A_CHUNK)
+        self._task, self._ensembles = problem.task, trained.ensembles
+        self._labelled: Labelled | None = None
+        self._blend: dict[str, float] = {}
+        self._space, self._copies = _target_space(problem), source_copies(problem)
+        self._choose()
+        self._components = in_chunks(self._space.components, problem.target.x, _VALUES_A_CHUNK)
         # The order comes from the model without labels, so that every copy of the run has it.
         in_use = drawn is not None and drawn["round"].null_count < len(drawn)
-        self._order = drawn if in_use else self._drawing_order(components)
-        if labels:
-            self._order = design.with_labels(self._order, labels.rows)
-            self._labelled = labelled = self._read_labels(labels, components)
+        self._order = drawn if in_use else self._drawing_order()
+
+    def _choose(self) -> None:
+        self._winner, name = choose(self._ensembles, self._labelled)
+        self._parts, arrays = self._trained.stored[name]
+        self._arrays = arrays | stored_whole(self._space)
+
+    @property
+    def _learnt(self) -> Labelled | None:
+        """The labelled rows, unless there are none or all were set aside."""
+        return self._labelled if self._labelled and not self._labelled.doubt else None
+
+    def run(self, source_name: str, record: JobRecord, runner: Runner) -> Run:
+        problem, target, rows = self._problem, self._target, self._prepared.rows
+        if self._labels:
+            self._order = design.with_labels(self._order, self._labels.rows)
+            self._labelled = labelled = self._read_labels(self._labels, runner)
             self._ensembles = [
                 each._replace(worst_case=without_rejected(each.worst_case, labelled))
                 for each in self._ensembles
             ]
-            self._winner, name = choose(self._ensembles, labelled)
-
-        worth = problem.context.independent_target_rows / len(problem.target.x)
-        self._parts, arrays = trained.stored[name]
-        self._arrays = arrays | stored_whole(space)
-        self._arrays |= stored_whole(Profile.fit(space, problem.usable_target, worth))
-
-    def run(self, source_name: str, record: JobRecord, runner: Runner) -> Run:
-        problem, target, rows = self._problem, self._target, self._prepared.rows
+            self._choose()
         unrefined, ensembles = self._winner.candidates[-1], self._ensembles
         final = self._refined(unrefined, runner)
         if final is not unrefined:
             winner = self._winner._replace(candidates=[*self._winner.candidates, final])
             ensembles = [winner if each is self._winner else each for each in ensembles]
 
-        predictor = self._predictor()
+        predictor, learnt = self._predictor(), self._learnt
         outputs = predictor.predict(target)
-        oracle = Oracle.of(target, self._task, rows, self._labels.rows if self._labels else None)
+        self._arrays |= self._drift_arrays(predictor, final)
+        left_out = rows[np.r_[learnt.places, learnt.unused]] if learnt else None
+        oracle = Oracle.of(target, self._task, rows, left_out)
         found = evaluate(ensembles, final.name, outputs, oracle, self._labelled)
 
         baseline, diagnosis, changed = self._trained.baseline, problem.diagnosis, None
@@ -105,6 +116,7 @@ class Finishing:
             oracle_source_only_accuracy=None if baseline is None else oracle.accuracy(baseline),
             changed_by_adapting=changed,
             target_labels=self._labels_record(unrefined, final),
+            source_copies=int(self._copies.sum()),
             **dict(found.evaluation),
         )
         ids = np.arange(len(target)) if target.ids is None else target.ids
@@ -134,38 +146,80 @@ class Finishing:
         )
         return Predictor(record, self._arrays, self._encoder)
 
-    def _drawing_order(self, components: np.ndarray) -> pa.Table:
-        few = slice(min(design.DESIGN_ROWS, len(self._problem.usable_target)))
+    def _drift_arrays(self, predictor: Predictor, final: Candidate) -> Arrays:
+        """What `predict` compares new rows with."""
+        problem = self._problem
+        worth = problem.context.independent_target_rows / len(problem.target.x)
+        columns = FeatureOrigins.of(problem.coded.codings[1]).column if problem.coded else None
+        profile = Profile.fit(
+            self._space, problem.usable_target, worth, predictor.probabilities, columns
+        )
+        # The models are surer of the rows that they trained on than they will be of new ones.
+        unseen = ~self._copies
+        if self._learnt:
+            unseen[self._learnt.places] = False
+        if unseen.sum() < profile.fewest_rows:
+            return stored_whole(profile)
+        decisions = self._task.decide(final.outputs[unseen])
+        implied = ImpliedAccuracy.fit(final.probabilities[unseen], decisions)
+        return stored_whole(profile) | stored_whole(implied)
+
+    def _drawing_order(self) -> pa.Table:
+        few = np.flatnonzero(~self._copies[self._problem.target.usable])[: design.DESIGN_ROWS]
         probabilities = self._winner.candidates[-1].probabilities[few]
         rng = generator(self._problem.settings.seed, "rows to label")
-        return design.drawing_order(self._prepared.rows[few], components[few], probabilities, rng)
+        return design.drawing_order(
+            self._prepared.rows[few], self._components[few], probabilities, rng
+        )
 
-    def _read_labels(self, labels: TargetLabels, components: np.ndarray) -> Labelled:
-        """The labelled rows. Any class that only they have joins the task."""
-        truth, classes = labels.coded(pa.array(self._task.classes))
-        self._task, rows = Classification.of(classes), self._prepared.rows
-        by_number = rows.argsort()
-        return Labelled.of(
+    def _read_labels(self, labels: TargetLabels, runner: Runner) -> Labelled:
+        """The labelled rows that can be used. Any class that only they have joins the task."""
+        problem, rows = self._problem, self._prepared.rows
+        truth, classes = labels.coded(pa.array(problem.task.classes))
+        self._task, by_number = Classification.of(classes), rows.argsort()
+        probabilities = self._winner.candidates[-1].probabilities
+        features = in_chunks(self._space, problem.target.x, _VALUES_A_CHUNK)
+        weigh = METRICS[problem.settings.metric].class_weights
+
+        def decisions(some: np.ndarray) -> np.ndarray:
+            return self._task.decide(some * weigh(some) if weigh else some)
+
+        labelled = Labelled.of(
             rows=labels.rows,
             places=by_number[rows[by_number].searchsorted(labels.rows)],
             truth=truth,
             groups=self._target.independent_units()[labels.rows],
             order=self._order,
-            probabilities=self._winner.candidates[-1].probabilities,
-            components=components,
+            beliefs=TargetBeliefs(
+                probabilities=probabilities,
+                decisions=decisions(probabilities),
+                features=np.hstack([features, self._components[:, :_COMPARED_AXES]]),
+                copies=self._copies,
+            ),
+            cross_validate=lambda some: decisions(self._cross_fit(some, runner)[2]),
         )
+        # A class whose labels were all set aside cannot be learnt.
+        kept = np.union1d(np.arange(len(problem.task.classes)), labelled.truth)
+        self._task = Classification.of(classes.take(kept))
+        return replace(labelled, truth=kept.searchsorted(labelled.truth))
+
+    def _cross_fit(
+        self, labelled: Labelled, runner: Runner
+    ) -> tuple[Refinement, np.ndarray, np.ndarray]:
+        """A refinement, its probabilities on the target, and the labelled rows' held-out ones."""
+        inputs = self._predictor().inputs(self._problem.target.x)
+        seed = derive(self._problem.settings.seed, "labels")
+        refinement, held_out = cross_fit(inputs, labelled, seed, runner)
+        return refinement, refinement(inputs), held_out
 
     def _refined(self, model: Candidate, runner: Runner) -> Candidate:
         """The model after the target labels and the metric, whose arrays are stored too."""
         settings, name, changes = self._problem.settings, model.name, []
-        if labelled := self._labelled:
-            inputs = self._predictor().inputs(self._problem.target.x)
-            refinement, held_out = cross_fit(
-                inputs, labelled, derive(settings.seed, "labels"), runner
-            )
+        if labelled := self._learnt:
+            refinement, probabilities, held_out = self._cross_fit(labelled, runner)
             self._arrays |= stored_whole(refinement)
             self._blend = dict(zip(CANDIDATES, refinement.weights.tolist(), strict=True))
-            model = replace(model, probabilities=refinement(inputs), cross_validated=held_out)
+            model = replace(model, probabilities=probabilities, cross_validated=held_out)
             changes.append(f"refined by {len(labelled.truth):,} target labels")
         if class_weights := METRICS[settings.metric].class_weights:
             self._arrays[CLASS_WEIGHTS] = weights = class_weights(model.probabilities)
@@ -177,26 +231,33 @@ class Finishing:
         return replace(model, name="refined", family="refined", kind="refined", protocol=protocol)
 
     def _labels_record(self, unrefined: Candidate, final: Candidate) -> LabelsRecord | None:
-        if not (labelled := self._labelled) or final.cross_validated is None:
+        if not self._labels or not (labelled := self._labelled):
             return None
+        given = len(self._labels.rows)
+        record = LabelsRecord(
+            rows=given,
+            unused=given - len(labelled.truth),
+            counted=labelled.counted,
+            sampling=labelled.sampling,
+            new_classes=list(self._task.classes[len(self._problem.task.classes) :]),
+            struck_out=[m.name for each in self._ensembles for m in each.worst_case.rejected],
+            weights=self._blend,
+        )
+        if final.cross_validated is None:
+            return record
         counted, truth = slice(labelled.counted), labelled.truth[: labelled.counted]
-        new_classes = self._task.classes[len(self._problem.task.classes) :]
-        before = np.pad(unrefined.probabilities[labelled.places], ((0, 0), (0, len(new_classes))))
+        padding = (0, 0), (0, len(record.new_classes))
+        before = np.pad(unrefined.probabilities[labelled.places], padding)
 
         def right(probabilities: np.ndarray) -> int:
             return int((self._task.decide(final.weighted(probabilities[counted])) == truth).sum())
 
-        return LabelsRecord(
-            rows=len(labelled.truth),
-            counted=labelled.counted,
-            sampling=labelled.sampling,
-            new_classes=list(new_classes),
-            struck_out=[m.name for each in self._ensembles for m in each.worst_case.rejected],
-            weights=self._blend,
-            right_before=right(before),
-            right_after=right(final.cross_validated),
-            commonest=int(np.bincount(truth).max()),
-        )
+        counts = {
+            "right_before": right(before),
+            "right_after": right(final.cross_validated),
+            "commonest": int(np.bincount(truth).max()),
+        }
+        return record.model_copy(update=counts)
 
     def _notices(self) -> list[Notice]:
         known = len(self._problem.task.classes)
@@ -211,7 +272,12 @@ class Finishing:
             for name, error in self._trained.failures.items()
         )
         failed = [Notice(code="family-failed", message=each) for each in failures]
-        return notices({"new-classes": message}) + failed
+        copies = self._copies.any() and (
+            f"{self._copies.sum():,} of {len(self._copies):,} target rows are copies of source "
+            "rows, on which the models were trained. raydal sample does not draw them, and a "
+            "measured accuracy leaves them out. Remove them from the target if you can"
+        )
+        return notices({"new-classes": message, "source-copies": copies}) + failed
 
 
 def _target_space(problem: Problem) -> TargetSpace:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from raydal.adaptation.summary import AdaptSummary
 from raydal.data.columns import Column
 from raydal.data.identifiers import row_ids
 from raydal.data.readers import batches, check_options, read_sheet
@@ -46,7 +47,10 @@ def draw(run: Run, target: object, count: int, request: Request, folder: Path) -
     rounds = order["round"].fill_null(0).to_numpy().copy()
     free = np.flatnonzero((rounds == 0) & ~order["labelled"].to_numpy())
     if not 1 <= count <= len(free):
-        raise InputError(f"rows cannot be {count:,}: from 1 to {len(free):,} are left to draw")
+        left = f"from 1 to {len(free):,} are" if len(free) else "none is"
+        copies = run.summary.source_copies if isinstance(run.summary, AdaptSummary) else 0
+        why = f", since {copies:,} are copies of the source's rows" if copies else ""
+        raise InputError(f"rows cannot be {count:,}: {left} left to draw{why}")
     rounds[free[:count]] = rounds.max() + 1
     rows, ids = order["row"].to_numpy()[free[:count]], run.tables["predictions"]["id"]
     columns = {"id": row_ids(ids, len(ids)).take(rows), "label": pa.nulls(count, pa.string())}

@@ -27,13 +27,16 @@ class ShiftRecord(Record):
 
 
 class LabelsRecord(Record):
-    """The target labels that were learnt from."""
+    """The target labels that were given, and what became of them."""
 
     rows: int
+    unused: int = 0
+    """The number of them that were set aside, and so neither learnt from nor counted."""
     counted: int
     """The number of them that the interval rests on."""
     sampling: Sampled
-    """Whether those were drawn by `sample`, are assumed to be random, or plainly are not."""
+    """Whether those were drawn by `sample`, or are assumed to be random. With `not-random`, all
+    labels were set aside."""
     new_classes: list[Label]
     struck_out: list[str]
     """Members that the labels took out of a worst-case set."""
@@ -65,6 +68,9 @@ class AdaptSummary(Comparison):
     changed_by_adapting: Figure = None
     """The share of the target's rows which that model labels otherwise."""
     target_labels: LabelsRecord | None = None
+    source_copies: int = 0
+    """The number of target rows that are copies of source rows, among those that the members saw.
+    They are never drawn, and a measured accuracy leaves them out."""
 
     def required_files(self) -> list[str]:
         return [*super().required_files(), "models.safetensors", "predictor.json"]

@@ -52,9 +52,8 @@ justifies a larger one. Rows near the mean are hubs: the nearest neighbours of t
 _MAJORITY, _NEARLY_ALL, _SMALL_ERROR = 0.5, 0.9, 0.25
 """The verdict's limits with pairs: two on the share of counterparts found, and one on the error."""
 _FEWEST_UNPAIRED_ROWS = 100
-_SAME_ITEMS_BELOW, _SAME_MAP_FROM = 0.25, 0.9
-"""Without pairs: the `nearness` below which both spaces hold the same items, and the `agreement`
-from which two maps count as the same."""
+_SAME_MAP_FROM = 0.9
+"""Without pairs: the `agreement` from which two maps count as the same."""
 _PAIRS_FOR_WIDE_ROWS = 100
 
 
@@ -77,6 +76,7 @@ class Outcome(NamedTuple):
     methods: Sequence[MethodFigures] = ()
     separation: float | None = None
     agreement: float | None = None
+    uncovered: float | None = None
 
 
 PRESETS = dict.fromkeys(["quick", "paper"], AlignSettings)
@@ -217,10 +217,20 @@ def _align_with_pairs(
         else runner.run([fit(best.method, _FOLDS)])
     )
     tested = sum(len(each.a) for each in tests)
-    return found.stretched(best.stretch), _paired_verdict(best, count, width, len(b))._replace(
+    outcome, span = _paired_verdict(best, count, width, len(b)), interval(best.found_first, tested)
+    uncovered = alignment.uncovered(a, b, pairs.a, found)
+    if uncovered and outcome.verdict != "failed":
+        reason = (
+            f"The pairs test the map only on rows like themselves, and {uncovered:.0%} of the rows "
+            f"are unlike any of them. Bring about {count:,} pairs that are chosen at random from "
+            "all rows."
+        )
+        outcome = Outcome("ambiguous", reason, count, best.method)
+    return found.stretched(best.stretch), outcome._replace(
         found_first=best.found_first,
-        found_first_interval=interval(best.found_first, tested),
+        found_first_interval=None if uncovered else span,
         methods=figures,
+        uncovered=uncovered,
     )
 
 
@@ -290,7 +300,7 @@ def _align_without_pairs(
     fitting = [each for each, found in zip(others, theirs, strict=True) if found <= NEAR_ALIGNS_AT]
     agreement = min((alignment.agreement(best, each, a) for each in fitting), default=None)
 
-    if alignment.nearness(best(a), b) < _SAME_ITEMS_BELOW:
+    if alignment.nearness(best(a), b) < alignment.SAME_ITEMS_BELOW:
         reason = "The two hold the same items: most mapped rows land right on a row of the other."
         return best, Outcome("aligned", reason, None, "unpaired", separation=separation)
     outcome = _unpaired_verdict(separation, agreement, min(a.shape[1], b.shape[1]))

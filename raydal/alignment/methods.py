@@ -3,6 +3,7 @@
 `a` and `b` are (rows, columns) in float32. Their widths may differ.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,14 @@ from raydal.certification.moments import MomentObjective
 from raydal.certification.two_sample import two_sample_accuracy
 from raydal.nn.neighbours import nearest
 from raydal.nn.projection import Spread
+from raydal.stats import excess_p_value
 
+SAME_ITEMS_BELOW = 0.25
+"""A mapped row is the same item as a row of the other space if their distance is below this share
+of the usual one between neighbours there."""
+_COVERED, _UNCOVERED_FROM, _FALSE_ALARMS = 0.95, 0.1, 0.001
+"""The share of the rows that random pairs are taken to cover, the uncovered share that matters, and
+the level of its test."""
 _QUERIES = 2000
 _TWO_SAMPLE_ROWS = 3000
 _BY_ANGLE_FROM = 32
@@ -157,7 +165,34 @@ def nearness(mapped: Tensor, b: Tensor) -> float:
     It is near 0 if both samples hold the same items, and near 1 for other items of one
     distribution.
     """
-    mapped, b = mapped[:_QUERIES] - b.mean(0), b - b.mean(0)
-    across = (mapped - b[nearest(mapped, b)]).norm(dim=1)
-    within = (b[:_QUERIES] - b[nearest(b[:_QUERIES], b, skip_self=True)]).norm(dim=1)
+    across = _nearest_distances(mapped[:_QUERIES], b)
+    within = _nearest_distances(b[:_QUERIES], b, skip_self=True)
     return float(across.median() / within.median())
+
+
+def uncovered(a: Tensor, b: Tensor, paired: Tensor, found: Affine) -> float:
+    """The share of the rows of `a` on which held-out pairs cannot have tested a map.
+
+    Such a row is further from every `paired` row than 95% of those are from each other, and the map
+    does not send it right onto a row of `b`. The result is 0 if a random choice of pairs could have
+    left that many, or if they are too few to matter.
+    """
+    known = a[paired].unique(dim=0)
+    others = a[~torch.isin(torch.arange(len(a), device=a.device), paired)][:_QUERIES]
+    if not len(others) or len(known) < 2:
+        return 0.0
+    apart = _nearest_distances(known, known, skip_self=True).sort().values
+    rank = min(len(known), math.ceil(_COVERED * (len(known) + 1)))
+    far = _nearest_distances(others, known) > apart[rank - 1]
+    spacing = _nearest_distances(b[:_QUERIES], b, skip_self=True).median()
+    count = int((far & (_nearest_distances(found(others), b) > SAME_ITEMS_BELOW * spacing)).sum())
+    p_value = excess_p_value(count, len(others), 1 - rank / len(known), len(known))
+    share = count / len(others) * (1 - len(paired.unique()) / len(a))
+    return share if p_value < _FALSE_ALARMS and share > _UNCOVERED_FROM else 0.0
+
+
+def _nearest_distances(queries: Tensor, rows: Tensor, *, skip_self: bool = False) -> Tensor:
+    """The distance from each query to its nearest row. With `skip_self`, query i is row i."""
+    queries, rows = queries - rows.mean(0), rows - rows.mean(0)
+    distances: Tensor = (queries - rows[nearest(queries, rows, skip_self=skip_self)]).norm(dim=1)
+    return distances

@@ -42,7 +42,11 @@ class AlignSummary(Summary):
     """The share of held-out pairs for which the chosen `method` finds the counterpart first. Null
     without pairs."""
     found_first_interval: tuple[float, float] | None = None
-    """The 95% confidence interval of `found_first`, if the pairs are a random sample."""
+    """The 95% confidence interval of `found_first`, if the pairs are a random sample. Null if they
+    leave rows `uncovered`."""
+    uncovered: Figure = None
+    """The share of the first space's rows that are unlike all paired ones, so that the map is
+    untested there. It is 0 if the pairs cover the rows as a random sample would."""
     methods: Sequence[MethodFigures] = ()
     separation: Figure = None
     """How often a mapped row can be told from B's, where 0.5 is never. Null with pairs."""

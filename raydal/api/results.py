@@ -1,7 +1,7 @@
 """What the jobs return: the fields of `summary.json` as attributes, and the run's tables."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self, get_args
 
@@ -277,16 +277,19 @@ class Prediction:
     """The columns of an `Adaptation`'s, and `unfamiliar` for a run of `adapt`. None if they went
     to a file."""
     drifted: bool | None = None
-    """Whether the rows differ from the run's target, or from the first space of `align`. None
-    if that could not be tested."""
+    """Whether the rows differ from the run's target in a way that is likely to move the
+    accuracy, or from the first space of `align`. None if that could not be tested."""
     unfamiliar: int | None = None
     """How many of them are unlike any of that target's."""
     mapped: NDArray[np.float32] | None = None
     """The rows in the second space of `align`, unless they went to a file."""
     trust: str | None = None
-    """For a run of `adapt`: `measured` if a random sample was labelled, and else its `trust`."""
+    """For a run of `adapt`: `doubtful` if the rows drifted; else `measured` if a random sample was
+    labelled; and else the run's `trust`."""
     accuracy_interval: tuple[float, float] | None = None
-    """The run's interval, if it had target labels."""
+    """The run's interval, if the `trust` is `measured`."""
+    drifted_columns: list[str] = field(default_factory=list)
+    """The columns of a table that are behind a drift, the most important first."""
 
     def _repr_html_(self) -> str:
         found = new_rows.predicted(self.rows, self.drifted, self.trust, self.accuracy_interval)

@@ -47,8 +47,8 @@ def predict(
 
     Returns:
         The number of `rows`, whether they `drifted`, the `warnings`, and the `predictions` unless
-        they went to `out`. A run of `adapt` adds the column `unfamiliar`, for rows that are unlike
-        its target's.
+        they went to `out`. A run of `adapt` adds their `trust`, any `drifted_columns`, and the
+        column `unfamiliar`, for rows that are unlike its target's.
 
     Examples:
         >>> raydal.predict("run", X_target[:3]).rows
@@ -102,13 +102,21 @@ def predict(
     if path:
         export(tables, path, privacy)
     kept = None if path else pa.concat_tables(tables)
-    found = Prediction(job.rows, job.notices(), kept, job.drifted, job.unfamiliar)
+    found = Prediction(
+        rows=job.rows,
+        warnings=job.notices(),
+        predictions=kept,
+        drifted=job.drifted,
+        unfamiliar=job.unfamiliar,
+        drifted_columns=job.drifted_columns,
+    )
     if not isinstance(result, Adaptation):
         return found
-    trust: str = result.trust
-    if result.target_labels:
-        trust = "unknown" if result.target_labels.sampling == "not-random" else "measured"
-    return replace(found, trust=trust, accuracy_interval=result.accuracy_interval)
+    if found.drifted:
+        return replace(found, trust="doubtful")
+    if result.target_labels and result.target_labels.sampling != "not-random":
+        return replace(found, trust="measured", accuracy_interval=result.accuracy_interval)
+    return replace(found, trust=result.trust)
 
 
 def sample(
@@ -160,7 +168,7 @@ def sample(
             folders.replace_table(folder, "sample", order)
     result._run = replace(held, tables={**held.tables, "sample": order})
     drawn = len(order) - order["round"].null_count
-    others = len(result.predictions) - drawn or drawn
+    others = len(result.predictions) - result.source_copies - drawn or drawn
     low, high = accuracy_interval(result.accuracy_estimate or 0.5, drawn, others)
     return Sample(
         rows=table,

@@ -29,9 +29,8 @@ def print_json(result: Result) -> None:
         names = "adapt", "certify", "certify-mirrored"
         fields = {name: each.summary for name, each in zip(names, result, strict=True)}
     elif isinstance(result, Prediction):
-        fields = {
-            name: getattr(result, name) for name in ("rows", "drifted", "unfamiliar", "warnings")
-        }
+        shown = "rows", "drifted", "drifted_columns", "unfamiliar", "trust", "accuracy_interval"
+        fields = {name: getattr(result, name) for name in (*shown, "warnings")}
     elif isinstance(result, Sample):
         fields = vars(result) | {"rows": len(result.rows)}
     else:

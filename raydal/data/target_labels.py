@@ -183,6 +183,7 @@ def _labelled_rows(
     lines = [line for line, text in enumerate(texts) if text is not None]
     rows = [_row(ids, names[line], id_column, line) for line in lines]
     others = [each for each in columns if each is not id_column and each is not label_column]
+    _check_not_predictions(sheet.name, [each.name for each in others], target)
     _check_cells(sheet.name, others, np.array(lines, np.int64), np.array(rows, np.int64), target)
     for row, line in zip(rows, lines, strict=True):
         yield _Label(row=row, text=str(texts[line]), where=partial(label_column.where, line))
@@ -194,6 +195,16 @@ def _column(table: str, columns: list[Column], wanted: Sequence[str | None]) -> 
         if (place := find(name, names)) is not None:
             return columns[place]
     raise InputError(f'{table} has no column "{wanted[0]}": it has {listed(names)}')
+
+
+def _check_not_predictions(table: str, columns: list[str], target: Rows) -> None:
+    """Refuse a table with the columns that only raydal's predictions have."""
+    added = set(columns) - set(target.names)
+    if "confidence" in added and any(name.startswith("p_") for name in added):
+        raise InputError(
+            f"{table} holds a model's predictions, which cannot measure it, even if some were "
+            "corrected: have a person label the rows that raydal sample draws"
+        )
 
 
 def _check_cells(

@@ -147,21 +147,22 @@ def evaluate(
     worst, decisions = winner.worst_case, context.task.decide(candidate.outputs)
     floor, estimate = models[predictor].accuracy_floor, models[predictor].accuracy_estimate
     span = final.estimate_range(worst.estimate(decisions), worst.floor(decisions), context.rows)
-    if labelled:
-        estimate, span = _measured_accuracy(candidate, labelled, context)
+    sample = labelled if labelled and not labelled.doubt else None
+    if sample:
+        estimate, span = _measured_accuracy(candidate, sample, context)
         floor = floor and min(floor, estimate)
         figures = {"accuracy_estimate": estimate, "accuracy_floor": floor}
         models[predictor] = models[predictor].model_copy(update=figures)
 
-    expected, true = _expected(candidate, estimate, labelled), oracle.scored(outputs)
-    confusion = _expected_confusion(expected, estimate, labelled)
+    expected, true = _expected(candidate, estimate, sample), oracle.scored(outputs)
+    confusion = _expected_confusion(expected, estimate, sample)
     evaluation = Evaluation(
         classes=sorted(oracle.task.classes),
         predictor=predictor,
         accuracy_floor=floor,
         accuracy_estimate=estimate,
         estimate_range=span,
-        accuracy_interval=span if labelled else None,
+        accuracy_interval=span if sample else None,
         trust=final.trust,
         trust_reason="; ".join(check.finding for check in deciding(final.checks, final.trust)),
         checks=final.checks,
@@ -180,7 +181,9 @@ def evaluate(
     )
 
     advice = "To check, label 50 rows with raydal sample"
-    if labelled and not labelled.doubt:
+    if context.assessed:
+        advice = "To check, give 50 random rows of the target their true label, and assess again"
+    if sample:
         advice = "Go by the accuracy interval"
     found = [*oracle.notices(outputs), *(labelled.notices() if labelled else ())]
     found += [notice for each in ensembles for notice in _member_notices(each.worst_case, advice)]
@@ -265,12 +268,15 @@ def _measured_accuracy(
     assert candidate.cross_validated is not None
     task, held_out = context.task, candidate.cross_validated[: labelled.counted]
     decisions, others = task.decide(candidate.weighted(held_out)), task.decide(candidate.outputs)
-    return measured.prediction_powered(
-        right=1 - task.loss(decisions, labelled.truth[: labelled.counted]),
+    right = 1 - task.loss(decisions, labelled.truth[: labelled.counted])
+    left_out = np.r_[labelled.places, labelled.unused]
+    estimate, span = measured.prediction_powered(
+        right=right,
         expected=1 - task.expected_loss(decisions, held_out),
-        others=1 - np.delete(task.expected_loss(others, candidate.probabilities), labelled.places),
+        others=1 - np.delete(task.expected_loss(others, candidate.probabilities), left_out),
         rows=labelled.effective_rows,
     )
+    return estimate, measured.widened(span, right, labelled)
 
 
 def _expected(

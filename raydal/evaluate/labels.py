@@ -5,15 +5,16 @@ same chance of every place in the order, so any stretch of it estimates without 
 also spread evenly over the features and the predictions, which serves learning.
 """
 
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from raydal import stats
-from raydal.data.limits import MOST_TARGET_LABELS
-from raydal.errors import InputError
+from raydal.data.limits import FEWEST_TARGET_LABELS, MOST_TARGET_LABELS
+from raydal.evaluate import label_checks
 from raydal.evaluate.summary import Sampled
 from raydal.records import Notice, notices
 from raydal.sampling import assign_folds
@@ -26,8 +27,8 @@ _PREDICTIONS = 1.4
 """With this scale, sure predictions of two classes vary as much as all features together."""
 _FEWEST_COUNTED, _DRAWN_FROM = 10, 0.8
 """Ten drawn rows are a sample. Rows chosen otherwise hardly fill this much of the order's start."""
-_FALSE_ALARMS, _MOST_COMPARED = 0.001, 4
-"""The level at which rows are called no random sample, and the classes and axes that it tests."""
+_MOST_BLANKS = 0.1
+"""Drawn rows are a random sample only while at most this share of them is passed over."""
 _FOLDS = 10
 """Each fold's models then have nearly all of the labels, and are nearly the final one."""
 
@@ -40,12 +41,12 @@ def drawing_order(
     `rows` are numbers of target rows, with their principal `components` and their classes'
     `probabilities`.
     """
-    common = np.argsort(-probabilities.mean(0), kind="stable")[:_AXES]
+    common = np.argsort(-probabilities.sum(0), kind="stable")[:_AXES]
     places = np.hstack([components[:, :_AXES], _PREDICTIONS * probabilities[:, common]])
     line = _line_up(places, np.arange(len(rows)))
-    order = line[(_van_der_corput(len(line)) + rng.integers(len(line))) % len(line)]
+    order = np.roll(line, -rng.integers(max(1, len(line))))[_van_der_corput(len(line))[: len(line)]]
     drawn = rows[order[:MOST_TARGET_LABELS]]
-    rounds, labelled = pa.nulls(len(drawn), pa.int64()), [False] * len(drawn)
+    rounds, labelled = pa.nulls(len(drawn), pa.int64()), np.zeros(len(drawn), bool)
     return pa.table({"row": drawn, "round": rounds, "labelled": labelled})
 
 
@@ -70,45 +71,39 @@ def _van_der_corput(count: int) -> np.ndarray:
 def with_labels(order: pa.Table, rows: np.ndarray) -> pa.Table:
     """`sample.parquet` once these `rows` have labels.
 
-    If most of them nearly fill the start of its order, another copy of the run drew them.
+    If most of them nearly fill the start of its order, another copy of the run drew them. Labels
+    for most of the rows would fill it anyway, and so show nothing.
     """
     labelled = np.isin(order["row"].to_numpy(), rows)
     rounds, counts = order["round"].fill_null(0).to_numpy().copy(), labelled.cumsum()
     enough = counts >= max(_FEWEST_COUNTED, _DRAWN_FROM * len(rows))
     filled = counts >= _DRAWN_FROM * np.arange(1, len(counts) + 1)
-    if len(ends := np.flatnonzero(labelled & enough & filled)):
+    ends = np.flatnonzero(labelled & enough & filled)
+    if len(ends) and 2 * labelled.sum() <= len(order):
         start = rounds[: ends[-1] + 1]
         start[start == 0] = rounds.max() + 1
     columns = {"round": pa.array(rounds, mask=rounds == 0), "labelled": labelled}
     return pa.table({"row": order["row"], **columns})
 
 
-def selection_bias(
-    chosen: np.ndarray, probabilities: np.ndarray, components: np.ndarray | None = None
-) -> str | None:
-    """How the `chosen` rows differ from the others by Kolmogorov–Smirnov tests, if they do."""
-    others = ~np.isin(np.arange(len(probabilities)), chosen)
-    if not others.any():
-        return None
-    common = np.argsort(-probabilities.mean(0), kind="stable")[:_MOST_COMPARED]
-    axes = [] if components is None else [*components.T[:_MOST_COMPARED]]
-    signals = {
-        "the model's confidence on them is not that on the others": [probabilities.max(1)],
-        "their predicted classes have other shares": [*probabilities.T[common]],
-        "their columns are distributed differently": axes,
-    }
-    limit = stats.ks_limit(
-        len(chosen), others.sum(), _FALSE_ALARMS / sum(map(len, signals.values()))
-    )
-    for finding, each in signals.items():
-        if any(stats.ks_distance(x[chosen], x[others]) > limit for x in each):
-            return finding
-    return None
+class TargetBeliefs(NamedTuple):
+    """What is known, before any label, of the target rows that the members predicted."""
+
+    probabilities: np.ndarray
+    """(rows, classes), calibrated."""
+    decisions: np.ndarray
+    features: np.ndarray
+    """(rows, features) in which labelled rows might differ from the others."""
+    copies: np.ndarray
+    """The mask of the rows that are copies of source rows."""
 
 
 @dataclass(frozen=True)
 class Labelled:
-    """The target rows whose labels are learnt from. Drawn ones come first, in their order."""
+    """The target rows whose labels are learnt from. Drawn ones come first, in their order.
+
+    If there is a `doubt`, there are no such rows, and the run goes without labels.
+    """
 
     places: np.ndarray
     """The rows' places among those that the members predicted."""
@@ -120,11 +115,18 @@ class Labelled:
     effective_rows: float
     """The effective sample size of the counted rows."""
     sampling: Sampled
-    doubt: str | None
-    """What shows that the rows are no random sample."""
-    blanks: int
+    doubt: str | None = None
+    """Why no label can be used."""
+    blanks: int = 0
     """The number of drawn rows that were passed over."""
-    empty_rounds: list[int]
+    empty_rounds: list[int] = field(default_factory=list)
+    unused: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    """The places of the copies of source rows, and of the rows whose labels were set aside. The
+    measured accuracy does not speak of them."""
+    own_doubt: str | None = None
+    """Why the labels beside the drawn ones were set aside."""
+    rival_weights: np.ndarray | None = None
+    """If the counted rows may have been chosen by their outcome: their weights in that case."""
 
     @classmethod
     def of(
@@ -135,53 +137,125 @@ class Labelled:
         truth: np.ndarray,
         groups: np.ndarray,
         order: pa.Table,
-        probabilities: np.ndarray,
-        components: np.ndarray,
+        beliefs: TargetBeliefs,
+        cross_validate: Callable[["Labelled"], np.ndarray],
     ) -> Self:
-        """Sort some labelled rows by the order of drawing, and test whether they are a sample.
+        """Sort labelled rows by the order of drawing, and set aside those that would mislead.
 
         Args:
             rows: The rows' numbers in the target.
-            places: Their places among the `probabilities` and `components`.
+            places: Their places among the rows of the `beliefs`.
             truth: Their labels.
             groups: Their groups or copies, which may have been labelled together unless drawn.
             order: The table that `with_labels` returns for them.
-            probabilities: The predictor's, before it learns from any label.
-            components: The principal components of the same rows.
+            beliefs: What the predictor made of the target before it learnt from any label.
+            cross_validate: Gives labelled rows' decisions, by models that learnt from the others.
         """
         drawn = order.filter(order["round"].is_valid())
         rounds, done = (drawn[name].to_numpy() for name in ("round", "labelled"))
         turns = {row: turn for turn, row in enumerate(drawn["row"].to_pylist())}
         by_turn = np.argsort([turns.get(row, len(turns)) for row in rows], kind="stable")
+        by_turn = by_turn[~beliefs.copies[places[by_turn]]]
         places, truth, groups = places[by_turn], truth[by_turn], groups[by_turn]
-        by_design = done.sum() >= min(_FEWEST_COUNTED, len(rows))
-        counted, blanks, empty_rounds = len(rows), 0, []
-        if by_design:
+        count, blanks, empty_rounds = int(np.isin(rows[by_turn], [*turns]).sum()), 0, []
+        if count >= min(_FEWEST_COUNTED, len(places)):
             by_round = {int(n): done[rounds == n] for n in np.unique(rounds)}
             # To stop before the end of a round does no harm: any stretch of the order is random.
             blanks = sum(int((~np.trim_zeros(each, "b")).sum()) for each in by_round.values())
-            counted, empty_rounds = int(done.sum()), [n for n in by_round if not by_round[n].any()]
-        sampling: Sampled = "drawn" if by_design and not blanks else "assumed"
-        doubt = None
-        if sampling == "assumed":
-            doubt = selection_bias(places[:counted], probabilities, components)
-        if doubt and len(set(truth)) == 1:
-            raise InputError(
-                "the target labels are all of one class and are no random sample, so a model would "
-                "learn to give every row that class: draw the rows with raydal sample"
-            )
-        if done.sum() == len(rows) or len(set(groups)) < 2:
-            groups = np.arange(len(rows))
-        return cls(
+            empty_rounds = [n for n in by_round if not by_round[n].any()]
+        if count < min(_FEWEST_COUNTED, len(places)) or blanks > _MOST_BLANKS * (count + blanks):
+            count = 0
+        every = cls(
             places=places,
             truth=truth,
             groups=groups,
-            counted=counted,
-            effective_rows=counted if by_design else stats.effective_rows(groups),
-            sampling="not-random" if doubt else sampling,
-            doubt=doubt,
+            counted=count,
+            effective_rows=count,
+            sampling="drawn" if count and not blanks else "assumed",
             blanks=blanks,
             empty_rounds=empty_rounds,
+            unused=np.flatnonzero(beliefs.copies),
+        )
+        if len(places) < FEWEST_TARGET_LABELS:
+            return every._without_labels("they are for copies of the source's rows")
+        if not count:
+            return every._own_choice(slice(None), beliefs, cross_validate)
+        return every._drawn(beliefs, cross_validate)
+
+    def _drawn(
+        self, beliefs: TargetBeliefs, cross_validate: Callable[["Labelled"], np.ndarray]
+    ) -> Self:
+        """The drawn rows, and any others if those pass the tests of rows of one's own choice."""
+        sample, rest = slice(self.counted), slice(self.counted, None)
+        if doubt := self._repeats(sample, beliefs, drawn=True):
+            return self._without_labels(doubt)
+        doubt = None
+        if len(self.places[rest]):
+            doubt = self._own_choice(rest, beliefs, cross_validate).doubt
+            if not doubt:
+                return replace(self, groups=_foldable(self.groups))
+        return replace(
+            self,
+            places=self.places[sample],
+            truth=self.truth[sample],
+            groups=np.arange(self.counted),
+            unused=np.r_[self.unused, self.places[rest]],
+            own_doubt=doubt,
+        )
+
+    def _own_choice(
+        self,
+        part: slice,
+        beliefs: TargetBeliefs,
+        cross_validate: Callable[["Labelled"], np.ndarray],
+    ) -> Self:
+        """A `part` of the rows, which nobody drew, as a sample; or none, if it fails a test."""
+        places, truth, groups = self.places[part], self.truth[part], _foldable(self.groups[part])
+        size = stats.effective_rows(groups)
+        own = replace(
+            self, places=places, truth=truth, groups=groups, counted=len(truth), effective_rows=size
+        )
+        if doubt := self._repeats(part, beliefs, drawn=False):
+            return own._without_labels(doubt)
+        new, worth = ~beliefs.copies, size / len(truth)
+        chosen, probabilities = (new.cumsum() - 1)[places], beliefs.probabilities[new]
+        if bias := label_checks.selection_bias(chosen, probabilities, beliefs.features[new], worth):
+            return own._without_labels(f"the rows are no random sample of the target, as {bias}")
+        if (shares := label_checks.rival_shares(chosen, truth, probabilities, worth)) is None:
+            return own
+        weights = label_checks.share_weights(truth, shares)
+        if len(truth) >= FEWEST_TARGET_LABELS:
+            gains = (cross_validate(own) == truth).astype(int) - (
+                beliefs.decisions[places] == truth
+            )
+            if label_checks.is_harmless(gains, weights, worth):
+                return replace(own, rival_weights=weights / weights.sum())
+        return own._without_labels(
+            "their class shares are not those that the model expects. Either the model is wrong, "
+            "or the rows were chosen by their outcome, as the cases that settle first are"
+        )
+
+    def _repeats(self, part: slice, beliefs: TargetBeliefs, *, drawn: bool) -> str | None:
+        places = self.places[part]
+        return label_checks.repeats_the_model(
+            self.truth[part],
+            beliefs.decisions[places],
+            beliefs.probabilities[places],
+            drawn=drawn,
+            most=2 * len(places) > (~beliefs.copies).sum(),
+        )
+
+    def _without_labels(self, doubt: str) -> Self:
+        return replace(
+            self,
+            places=self.places[:0],
+            truth=self.truth[:0],
+            groups=self.groups[:0],
+            counted=0,
+            effective_rows=0,
+            sampling="not-random",
+            doubt=doubt,
+            unused=np.r_[self.unused, self.places],
         )
 
     def folds(self) -> np.ndarray:
@@ -192,13 +266,21 @@ class Labelled:
         return notices(
             {
                 "labels-not-random": self.doubt
-                and f"the labelled rows are no random sample of the target: {self.doubt}. The "
-                "estimate and the interval assume one, and do not hold: use raydal sample",
+                and f"the target labels were neither learnt from nor used to measure: {self.doubt}"
+                ". Have a person label the rows that raydal sample draws",
+                "labels-set-aside": self.own_doubt
+                and "only the labels of drawn rows were used. The others were set aside: "
+                f"{self.own_doubt}",
                 "round-without-labels": self.empty_rounds
                 and f"no label is from round {self.empty_rounds[0]} of raydal sample: if you "
                 "have its file, give it too",
                 "labels-left-blank": self.blanks
                 and f"{self.blanks:,} drawn rows have no label. If they were harder than the "
-                "others, the interval is too high: label them too",
+                "others, the labelled ones flatter the model: label them too",
             }
         )
+
+
+def _foldable(groups: np.ndarray) -> np.ndarray:
+    """The `groups`, unless there is only one, which would leave no rows to learn from."""
+    return groups if len(set(groups)) > 1 else np.arange(len(groups))

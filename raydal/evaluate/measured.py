@@ -40,6 +40,18 @@ def prediction_powered(
     return estimate, accuracy_interval(estimate, rows, len(others) or math.inf)
 
 
+def widened(
+    span: tuple[float, float], right: np.ndarray, labelled: Labelled
+) -> tuple[float, float]:
+    """The `span`, extended to hold as well if the counted rows were chosen by their outcome."""
+    if (weights := labelled.rival_weights) is None:
+        return span
+    low, high = stats.interval(
+        float(weights @ right), stats.effective_rows(labelled.groups, weights)
+    )
+    return min(span[0], low), max(span[1], high)
+
+
 def accuracy_interval(accuracy: float, rows: float, others: float) -> tuple[float, float]:
     """The interval of the accuracy on so many `others`, given a cross-validated one on `rows`.
 
@@ -81,7 +93,7 @@ def without_rejected(worst: WorstCaseSet, labelled: Labelled) -> WorstCaseSet:
 def premise_check(worst: WorstCaseSet, labelled: Labelled) -> Check:
     """Whether some member errs no more on the labelled rows than on the source."""
     if labelled.doubt:
-        finding = "labelled rows that are no random sample cannot test the models"
+        finding = "the target labels were set aside, and so cannot test the models"
         return Check(name="labels", passed=None, finding=finding)
     errors, rows = {m: _error(m, labelled) for m in worst.voters}, round(labelled.effective_rows)
     p_values = {

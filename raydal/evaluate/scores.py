@@ -12,7 +12,7 @@ from raydal import stats
 from raydal.arrays import one_hot
 from raydal.data.labels import named_if_common
 from raydal.data.rows import Rows
-from raydal.evaluate.labels import selection_bias
+from raydal.evaluate.label_checks import selection_bias
 from raydal.evaluate.summary import CALIBRATION_BINS
 from raydal.records import Notice, notices
 from raydal.tasks import Classification, Confusion

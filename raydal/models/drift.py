@@ -1,15 +1,19 @@
 """The target's own coordinates, and the test of whether new rows are still like the target.
 
-A run keeps none of the target's rows, only their principal axes and some quantiles.
+Real data always moves a little, so a difference counts as drift only if it is likely to move the
+accuracy: the predictor's outputs imply a loss, or columns that it leans on have moved far. A run
+keeps none of the target's rows, only their principal axes and some quantiles and means.
 """
 
 import math
+import statistics
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from raydal import stats
+from raydal.arrays import RowFunction, one_hot
 from raydal.features.scaling import Scaling
 from raydal.model import Model
 
@@ -19,6 +23,12 @@ _MOST_AXES = 64
 """Half of those rows are enough for so many axes, and a few labels could not use more."""
 _QUANTILES = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
 _ROUNDING = 1e-4
+_MOST_PERMUTED, _PERMUTED_CELLS, _PERMUTED_ROWS = 100, 2500, 250
+"""Permutation importance takes at most this many blocks of columns, rows of all blocks together,
+and rows of each."""
+_RIDGE = 1e-4
+"""Probabilities that vary less than this say nothing about the class shares."""
+_MOST_NAMED = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +90,66 @@ class TargetSpace(Model):
 
 
 @dataclass(frozen=True, eq=False)
+class ImpliedAccuracy(Model):
+    """Two scores of a row's prediction, whose means estimate the accuracy without labels.
+
+    The first is the probability of the predicted class, which is right under covariate shift. The
+    second is right under label shift: it is the linear function of the probabilities whose mean in
+    each class is that class's recall (black-box shift estimation; Lipton et al. 2018). It sees what
+    the first cannot: a weak model hardly grows less sure when a class that it misses grows common.
+    """
+
+    tag = "implied-accuracy"
+
+    slopes: np.ndarray
+    """(classes,): the second score's weight for each probability."""
+    means: np.ndarray
+    """(2,): the scores' means on the target."""
+    variances: np.ndarray
+    rows: int
+    matters_from: float = 0.03
+    """The fall of a mean that counts as drift."""
+    false_alarms: float = 0.005
+    """The level of each mean's one-sided test."""
+
+    @classmethod
+    def fit(cls, probabilities: np.ndarray, decisions: np.ndarray) -> Self:
+        """From the target's calibrated (rows, classes) probabilities, in place of its labels."""
+        p, (rows, classes) = probabilities.astype(float), probabilities.shape
+        hits = (p * one_hot(decisions, classes)).mean(0)
+        products = p.T @ p / rows + _RIDGE * np.eye(classes)
+        slopes = hits.sum() + np.linalg.solve(products, hits - hits.sum() * p.mean(0))
+        scores = cls(slopes, np.zeros(2), np.zeros(2), rows)((p, decisions))
+        return cls(slopes, scores.mean(0), scores.var(0), rows)
+
+    def __call__(self, x: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        """(rows, 2) scores, given the rows' calibrated probabilities and decisions."""
+        p, decisions = x
+        return np.column_stack([p[np.arange(len(p)), decisions], p @ self.slopes])
+
+    def has_fallen(self, means: np.ndarray, rows: int, worth: float) -> bool:
+        """Whether the scores' `means` on new `rows` are lower by enough, and beyond chance."""
+        noise = np.sqrt(self.variances * (1 / rows + 1 / self.rows) / worth)
+        limits = -statistics.NormalDist().inv_cdf(self.false_alarms) * noise
+        return bool((self.means - means > limits.clip(min=self.matters_from)).any())
+
+
+def permutation_importances(predict: RowFunction, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """How much probability moves between classes when each column is taken from another row.
+
+    `x` is (rows, features) in random order, and `columns` is the number of each feature's column.
+    A wide table's columns are permuted in blocks, and share their block's importance.
+    """
+    count = int(columns.max()) + 1
+    blocks = np.arange(count) * min(count, _MOST_PERMUTED) // count
+    sizes = np.bincount(blocks)
+    rows = x[: min(_PERMUTED_ROWS, _PERMUTED_CELLS // len(sizes))]
+    changed = [np.where(blocks[columns] == n, np.roll(rows, 1, 0), rows) for n in range(len(sizes))]
+    found = predict(np.vstack([rows, *changed])).reshape(len(sizes) + 1, len(rows), -1)
+    return np.asarray((np.abs(found[1:] - found[0]).sum(2).mean(1) / 2 / sizes)[blocks])
+
+
+@dataclass(frozen=True, eq=False)
 class Profile(Model):
     """How the signals of held-out target rows are distributed. It marks unfamiliar rows."""
 
@@ -94,24 +164,53 @@ class Profile(Model):
     """The effective sample size of one row: less than 1 where rows belong together."""
     unfamiliar_from: float
     """The novelty past which a row is unfamiliar."""
+    columns: np.ndarray
+    """(signals,): the number of each signal's column. A pixel counts as one, as does novelty."""
+    importances: np.ndarray
+    """(columns,): how much the predictor leans on each."""
+    drifts_from: float = 0.1
+    """The sum of distance times importance, over the columns that moved, that counts as drift."""
     unfamiliar_share: float = 0.005
     """The share of the target's own rows that would be called unfamiliar."""
     fewest_rows: int = 20
     """With fewer new rows than this, to see no drift means nothing."""
     matters_from: float = 0.1
-    """The Kolmogorov–Smirnov distance from which an accuracy can be off by points."""
+    """The Kolmogorov–Smirnov distance from which a column counts as moved."""
     false_alarms: float = 0.001
     """The level of the test of all signals together."""
 
     @classmethod
-    def fit(cls, space: TargetSpace, x: np.ndarray, worth: float) -> Self:
-        """From the odd ones of the rows that the `space` was fitted to."""
+    def fit(
+        cls,
+        space: TargetSpace,
+        x: np.ndarray,
+        worth: float,
+        predict: RowFunction,
+        columns: np.ndarray | None,
+    ) -> Self:
+        """From the odd ones of the rows that the `space` was fitted to.
+
+        `columns` is the number of each feature's column in a table, for which `predict` shows what
+        matters. In images, any pixel that moves is drift, and so is their novelty.
+        """
+        if columns is None:
+            columns, importances = np.arange(x[0].size), np.ones(x[0].size + 1)
+        else:
+            importances = np.append(permutation_importances(predict, x, columns), 0)
         signals = space.signals(x[1:SPACE_ROWS:2])
         ordered, rows = np.sort(signals, 0), len(signals)
         quantiles = ordered[(_QUANTILES * rows).astype(int)]
         edges = np.vstack([quantiles - _ROUNDING, quantiles + _ROUNDING])
         limit = ordered[_conformal_rank(rows, cls.unfamiliar_share) - 1, -1] + _ROUNDING
-        return cls(edges, _counts(edges, signals) / rows, rows, worth, float(limit))
+        return cls(
+            edges=edges,
+            shares=_counts(edges, signals) / rows,
+            rows=rows,
+            worth=worth,
+            unfamiliar_from=float(limit),
+            columns=np.append(columns, len(importances) - 1),
+            importances=importances,
+        )
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """Which rows are unfamiliar, given their signals."""
@@ -119,31 +218,50 @@ class Profile(Model):
 
 
 class Monitor:
-    """Compares batches of new rows with a `Profile`."""
+    """Compares batches of new rows with a `Profile`, and their predictions with the target's."""
 
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: Profile, implied: ImpliedAccuracy | None) -> None:
         self._profile, self._counts = profile, np.zeros(profile.shares.shape)
+        self._implied, self._score_sums = implied, np.zeros(2)
         self._rows = self.unfamiliar = 0
 
-    def add(self, signals: np.ndarray) -> np.ndarray:
-        """Count the rows with these signals, and say which of them are unfamiliar."""
+    def add(
+        self, signals: np.ndarray, probabilities: np.ndarray, decisions: np.ndarray
+    ) -> np.ndarray:
+        """Count some rows with their calibrated predictions, and say which are unfamiliar."""
         marks = self._profile(signals)
         self._counts += _counts(self._profile.edges, signals)
+        if self._implied:
+            self._score_sums += self._implied((probabilities, decisions)).sum(0)
         self._rows += len(signals)
         self.unfamiliar += int(marks.sum())
         return marks
 
-    @property
-    def moved(self) -> list[int]:
-        """The signals that moved, most first, by a Kolmogorov–Smirnov test at the edges."""
+    def _distances(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each column's Kolmogorov–Smirnov distance at the edges, and whether it has moved."""
         profile = self._profile
         excess = self._counts / self._rows - profile.shares
-        distances = np.abs(excess).max(0)
+        by_signal = np.abs(excess).max(0)
         # The rows that gave the axes are less novel than the profile's, and that is no drift.
-        distances[-1] = -excess[:, -1].min()
+        by_signal[-1] = -excess[:, -1].min()
         sizes = self._rows * profile.worth, profile.rows * profile.worth
-        limit = stats.ks_limit(*sizes, profile.false_alarms / len(distances))
-        return list(np.argsort(-distances)[: (distances > max(profile.matters_from, limit)).sum()])
+        limit = stats.ks_limit(*sizes, profile.false_alarms / len(by_signal))
+        distances = np.zeros(len(profile.importances))
+        np.maximum.at(distances, profile.columns, by_signal)
+        moved = distances > max(profile.matters_from, limit)
+        if self.unfamiliar > profile.matters_from * self._rows and self.unfamiliar_beyond_chance:
+            distances[-1], moved[-1] = max(distances[-1], self.unfamiliar / self._rows), True
+        return distances, moved
+
+    @property
+    def culprits(self) -> list[int]:
+        """The columns that best explain a drift, by distance times importance. Never empty."""
+        distances, moved = (each[:-1] for each in self._distances())
+        effects = distances * self._profile.importances[:-1]
+        order = np.lexsort([-distances, -effects])
+        # A column that is constant in the target has no importance, and yet may move the outputs.
+        named = [n for n in order if moved[n] and not 0 < effects[n] < effects.max() / _MOST_NAMED]
+        return [int(n) for n in named[:_MOST_NAMED] or order[:1]]
 
     @property
     def unfamiliar_beyond_chance(self) -> bool:
@@ -159,11 +277,14 @@ class Monitor:
 
     @property
     def drifted(self) -> bool | None:
-        """Whether the rows so far differ from the target, or None if they are too few to tell."""
-        if self._rows < self._profile.fewest_rows:
+        """Whether the rows so far differ in a way that matters, or None if they are too few."""
+        profile, rows = self._profile, self._rows
+        if rows < profile.fewest_rows:
             return None
-        many = self.unfamiliar > self._profile.matters_from * self._rows
-        return (many and self.unfamiliar_beyond_chance) or bool(self.moved)
+        if self._implied and self._implied.has_fallen(self._score_sums / rows, rows, profile.worth):
+            return True
+        distances, moved = self._distances()
+        return bool((distances * moved) @ profile.importances > profile.drifts_from)
 
 
 def _conformal_rank(rows: int, share: float) -> int:

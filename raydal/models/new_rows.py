@@ -88,7 +88,8 @@ class PredictJob:
             _embedding(embedder, features, device) if embedder else lambda domain: domain
         )
         self._notes: dict[str, None] = {}
-        self._monitor = Monitor(predictor.profile) if predictor.profile else None
+        profile = predictor.profile
+        self._monitor = Monitor(profile, predictor.implied_accuracy) if profile else None
         self._first_unfamiliar: list[object] = []
         self.rows = 0
 
@@ -107,13 +108,18 @@ class PredictJob:
             self._notes |= dict.fromkeys(domain.notes)
             ids = np.arange(len(domain)) + self.rows if domain.ids is None else domain.ids
             self.rows += len(domain)
-            table = self._predictor.task.table(self._predictor.probabilities(domain.x), ids)
+            outputs = self._predictor.probabilities(domain.x)
+            table = self._predictor.task.table(outputs, ids)
             if with_features:
                 z = np.ascontiguousarray(self._predictor.features(domain.x).T)
                 names = [*table.column_names, *(f"z_{number}" for number in range(len(z)))]
                 table = pa.table([*table.columns, *z], names)
             if self._monitor:
-                unfamiliar = self._monitor.add(self._predictor.signals(domain.x))
+                unfamiliar = self._monitor.add(
+                    self._predictor.signals(domain.x),
+                    self._predictor.calibrated(outputs),
+                    self._predictor.task.decide(outputs),
+                )
                 more = _NAMED - len(self._first_unfamiliar)
                 self._first_unfamiliar += table["id"].filter(unfamiliar)[:more].to_pylist()
                 table = table.append_column("unfamiliar", [unfamiliar])
@@ -124,6 +130,14 @@ class PredictJob:
         return self._monitor.drifted if self._monitor else None
 
     @property
+    def drifted_columns(self) -> list[str]:
+        """The columns behind a drift, the most important first. Images have none."""
+        coding, monitor = self._predictor.record.reading.coding, self._monitor
+        if not (coding and monitor and monitor.drifted):
+            return []
+        return [coding.inputs[number].name for number in monitor.culprits]
+
+    @property
     def unfamiliar(self) -> int | None:
         return self._monitor.unfamiliar if self._monitor else None
 
@@ -131,10 +145,7 @@ class PredictJob:
         found = [Notice(code="data", message=note) for note in self._notes]
         if not (monitor := self._monitor):
             return found
-        coding = self._predictor.record.reading.coding
-        inputs = coding.inputs if coding and monitor.drifted else ()
-        names = [each.name for each in inputs for _ in each.features]
-        moved = list(dict.fromkeys(names[n] for n in monitor.moved if n < len(names)))
+        moved = self.drifted_columns
         where, some = f", in {listed(moved)}" if moved else "", listed(self._first_unfamiliar)
         return found + notices(
             {

@@ -20,7 +20,7 @@ from raydal.features.images import Format, Framing
 from raydal.features.scaling import Projection, Scaling
 from raydal.model import Model
 from raydal.models.classifier import Classifier, Logistic, Perceptron
-from raydal.models.drift import Profile, TargetSpace
+from raydal.models.drift import ImpliedAccuracy, Profile, TargetSpace
 from raydal.models.refinement import Inputs, Refinement
 from raydal.models.trees import Boosted, Forest
 from raydal.runs.predictor import Part, PredictorRecord
@@ -100,6 +100,7 @@ class Predictor:
         self.task = Classification(tuple(record.classes))
         self.space = loaded_whole(TargetSpace, arrays)
         self.profile = loaded_whole(Profile, arrays)
+        self.implied_accuracy = loaded_whole(ImpliedAccuracy, arrays)
         self._refinement = loaded_whole(Refinement, arrays)
         self._format: Format | None = None
         plain = all(part.network in CLASSIFIERS for part in record.parts)
@@ -157,6 +158,11 @@ class Predictor:
     def probabilities(self, x: np.ndarray) -> np.ndarray:
         """(rows, classes), for rows that have been `read`."""
         return self._apply(self._mixture, x)
+
+    def calibrated(self, probabilities: np.ndarray) -> np.ndarray:
+        """This predictor's `probabilities` without a metric's class weights."""
+        weights = self._arrays.get(CLASS_WEIGHTS)
+        return probabilities if weights is None else normalised(probabilities / weights)
 
     def features(self, x: np.ndarray) -> np.ndarray:
         """The latent features of rows that have been `read`, where one network predicts."""

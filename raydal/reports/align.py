@@ -61,6 +61,9 @@ def checks(result: AlignSummary) -> Iterable[Sequence[str]]:
     if result.found_first_interval:
         span = "95% interval {} to {}".format(*map(share, result.found_first_interval))
         yield "found first", share(result.found_first), f"of held-out pairs; {span}"
+    if result.uncovered:
+        meaning = "of the rows are unlike all pairs. The figures below do not apply to them"
+        yield "not covered", share(result.uncovered), meaning
     if result.separation is not None:
         meaning = (
             "passes at 60% or less. It is how often a row's nearest neighbour is from its own "

@@ -54,7 +54,7 @@ _PREMISE = (
 
 
 def answer(result: Comparison, names: Names) -> Answer:
-    if isinstance(result, AdaptSummary) and result.target_labels:
+    if isinstance(result, AdaptSummary) and result.accuracy_interval:
         return _measured_answer(result, names)
     floor, estimate = result.accuracy_floor, result.accuracy_estimate
     done = (
@@ -125,7 +125,7 @@ def accuracies(result: Comparison, predictions: pa.Table) -> Iterable[Sequence[s
         "unknown": "but that could not be checked",
     }[result.trust]
     floor, adapted = result.accuracy_floor, result if isinstance(result, AdaptSummary) else None
-    labelled = adapted and adapted.target_labels
+    labelled = adapted and adapted.accuracy_interval
     if adapted and labelled:
         yield "accuracy interval", *_interval(adapted)
     meaning = f"the least accuracy if one model does as well here as on the source, {status}"
@@ -257,14 +257,15 @@ def _measured_answer(result: AdaptSummary, names: Names) -> Answer:
     (low, high), labels = result.accuracy_interval, result.target_labels
     estimate = percent(result.accuracy_estimate or 0)
     done = (
-        f"Predicted {result.target}, learning from your {labels.rows:,} labels. Accuracy: about "
-        f"{estimate}."
+        f"Predicted {result.target}, learning from your {labels.rows - labels.unused:,} labels. "
+        f"Accuracy: about {estimate}."
     )
     if labels.sampling == "not-random":
         why = "Your labelled rows are no random sample of the target, so they cannot measure it."
         draw = "Label rows that raydal draws.", _sample_command(result, names, 50)
         return Answer(done, "Unknown: do not rely on that figure.", why, *draw, "bad")
-    trust = f"Measured: the accuracy on the other rows is {span(low, high)}, at 95% confidence."
+    rows = "rows that the source lacks" if result.source_copies else "other rows"
+    trust = f"Measured: the accuracy on the {rows} is {span(low, high)}, at 95% confidence."
     chosen = "were drawn at random" if labels.sampling == "drawn" else "are taken to be random"
     why = (
         f"{labels.counted:,} labelled rows {chosen}, and each was scored by models that had not "
@@ -296,7 +297,7 @@ def learnt(result: AdaptSummary) -> str:
 
 
 def blend(result: AdaptSummary) -> str:
-    if not (labels := result.target_labels):
+    if not (labels := result.target_labels) or not labels.weights:
         return ""
     parts = sorted(labels.weights.items(), key=lambda each: -each[1])
     weights = ", ".join(f"{weight:.0%} {_CANDIDATES[name]}" for name, weight in parts)

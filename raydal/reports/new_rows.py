@@ -6,12 +6,12 @@ _CHECK = 'Check the rows with the lowest "confidence" first.'
 _DRIFT = {
     False: (
         "Expect the run's accuracy, unless the labels' meaning has changed since.",
-        "These rows look like the run's target.",
+        "These rows look like the run's target in what the model relies on.",
         _CHECK,
     ),
     True: (
-        "Do not rely on the run's accuracy for these rows.",
-        "They are unlike the run's target.",
+        "Doubtful: do not rely on the run's accuracy for these rows.",
+        "They have drifted from the run's target, in a way that is likely to move the accuracy.",
         "Run raydal adapt again, with these rows as the target.",
     ),
     None: (
@@ -37,7 +37,9 @@ def predicted(
     rows: int, drifted: bool | None, trust: str | None, interval: tuple[float, float] | None
 ) -> Answer:
     found = Answer(f"Predicted {rows:,} rows.", *_DRIFT[drifted])
-    if drifted or not trust:
+    if drifted:
+        return found._replace(tone="bad")
+    if not trust:
         return found
     if trust in ("doubtful", "unknown"):
         return found._replace(

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from raydal.arrays import Arrays
+from raydal.features.coding import Input
 
 Json = dict[str, Any]
 
@@ -33,6 +34,7 @@ _CONSTANTS_OF_FORMAT_2 = {
         "unfamiliar_share": 0.005,
         "fewest_rows": 20,
         "matters_from": 0.1,
+        "drifts_from": 0.0,
         "false_alarms": 0.001,
     },
     ":refinement.": {
@@ -149,6 +151,10 @@ def arrays(stored: Arrays, stored_predictor: Json) -> Arrays:
     for prefix, constants in _CONSTANTS_OF_FORMAT_2.items():
         if any(name.startswith(prefix) for name in stored):
             added |= {prefix + name: value for name, value in constants.items()}
+    if ":profile.edges" in found:
+        # Any signal that moved was drift.
+        columns = _columns_of_signals(stored_predictor, found[":profile.edges"].shape[1])
+        added |= {":profile.columns": columns, ":profile.importances": np.ones(columns[-1] + 1)}
     if ":space.axes" in found:
         for old, new in {
             "mean": "mean",
@@ -158,3 +164,11 @@ def arrays(stored: Arrays, stored_predictor: Json) -> Arrays:
             added[f":space.scaling.{new}"] = found.pop(f":space.{old}")
         added[":space.scaling.knots"] = np.empty(0)
     return {name: np.asarray(value) for name, value in added.items()} | found
+
+
+def _columns_of_signals(stored_predictor: Json, signals: int) -> np.ndarray:
+    """The number of the column behind each signal of a profile. The last is the novelty."""
+    if not (coding := predictor(stored_predictor)["reading"].get("coding")):
+        return np.arange(signals)
+    widths = [len(Input(**each).features) for each in coding["inputs"]]
+    return np.arange(len(widths) + 1).repeat([*widths, 1])
