@@ -96,7 +96,7 @@ class Finishing:
 
         predictor, learnt = self._predictor(), self._learnt
         outputs = predictor.predict(target)
-        self._arrays |= self._drift_arrays(predictor, final)
+        self._arrays |= self._drift_arrays(predictor)
         left_out = rows[np.r_[learnt.places, learnt.unused]] if learnt else None
         oracle = Oracle.of(target, self._task, rows, left_out)
         found = evaluate(ensembles, final.name, outputs, oracle, self._labelled)
@@ -146,7 +146,7 @@ class Finishing:
         )
         return Predictor(record, self._arrays, self._encoder)
 
-    def _drift_arrays(self, predictor: Predictor, final: Candidate) -> Arrays:
+    def _drift_arrays(self, predictor: Predictor) -> Arrays:
         """What `predict` compares new rows with."""
         problem = self._problem
         worth = problem.context.independent_target_rows / len(problem.target.x)
@@ -158,10 +158,10 @@ class Finishing:
         unseen = ~self._copies
         if self._learnt:
             unseen[self._learnt.places] = False
-        if unseen.sum() < profile.fewest_rows:
+        if len(rows := np.flatnonzero(unseen)[:SPACE_ROWS]) < profile.fewest_rows:
             return stored_whole(profile)
-        decisions = self._task.decide(final.outputs[unseen])
-        implied = ImpliedAccuracy.fit(final.probabilities[unseen], decisions)
+        batch = predictor.monitored(problem.target.x[rows])
+        implied = ImpliedAccuracy.fit(batch, profile.importances[profile.columns[:-1]])
         return stored_whole(profile) | stored_whole(implied)
 
     def _drawing_order(self) -> pa.Table:

@@ -165,8 +165,8 @@ class Oracle:
         doubt = self.rows and selection_bias(labelled, outputs[self.unlearnt])
         message = doubt and (
             f"the target's own labels are on no random sample of its rows: {doubt}. So the oracle "
-            "accuracy and its interval do not hold for the other rows: label those of raydal "
-            "sample instead"
+            "accuracy and its interval do not hold for the other rows: label randomly chosen "
+            "rows instead"
         )
         return notices({"oracle-unknown-labels": self.warning, "oracle-not-random": message})
 

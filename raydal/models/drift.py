@@ -7,8 +7,8 @@ keeps none of the target's rows, only their principal axes and some quantiles an
 
 import math
 import statistics
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -28,6 +28,8 @@ _MOST_PERMUTED, _PERMUTED_CELLS, _PERMUTED_ROWS = 100, 2500, 250
 and rows of each."""
 _RIDGE = 1e-4
 """Probabilities that vary less than this say nothing about the class shares."""
+_IMPORTANT_FROM = 0.1
+"""A column is important if it has this share of the importance of the most important one."""
 _MOST_NAMED = 5
 
 
@@ -89,49 +91,103 @@ class TargetSpace(Model):
         return math.sqrt(self.variances.sum()) or 1.0
 
 
+class Batch(NamedTuple):
+    """Some rows as the test of drift sees them."""
+
+    signals: np.ndarray
+    """(rows, signals), from `TargetSpace.signals`."""
+    unrefined: np.ndarray
+    """(rows, classes): the probabilities before any target labels."""
+    probabilities: np.ndarray
+    """The calibrated probabilities after them."""
+    outputs: np.ndarray
+    """The predictions, which are those under any metric's class weights."""
+
+
 @dataclass(frozen=True, eq=False)
 class ImpliedAccuracy(Model):
-    """Two scores of a row's prediction, whose means estimate the accuracy without labels.
+    """Scores of a row whose means show a loss of accuracy without labels, under two kinds of shift.
 
-    The first is the probability of the predicted class, which is right under covariate shift. The
-    second is right under label shift: it is the linear function of the probabilities whose mean in
-    each class is that class's recall (black-box shift estimation; Lipton et al. 2018). It sees what
+    Under covariate shift, the accuracy is the mean probability of the predicted class. Under label
+    shift, it is the mean of that linear function of the probabilities whose mean in each class is
+    the class's recall (black-box shift estimation; Lipton et al. 2018). This second score sees what
     the first cannot: a weak model hardly grows less sure when a class that it misses grows common.
+
+    It also magnifies any other shift, so it counts only if other class shares explain how the
+    important features moved. The remaining scores are what they leave unexplained of each.
     """
 
     tag = "implied-accuracy"
 
-    slopes: np.ndarray
-    """(classes,): the second score's weight for each probability."""
+    features: np.ndarray
+    """The numbers of the important signals."""
+    accuracy_slopes: np.ndarray
+    """(classes,): from the probabilities to the accuracy under label shift."""
+    feature_slopes: np.ndarray
+    """(classes, features): from the unrefined probabilities to the features under label shift. A
+    refinement by few labels is too noisy to say what each class looks like."""
     means: np.ndarray
-    """(2,): the scores' means on the target."""
+    """(2 + 2 · features,): the target's means of the two accuracies, of the features, and of their
+    residuals."""
     variances: np.ndarray
     rows: int
-    matters_from: float = 0.03
-    """The fall of a mean that counts as drift."""
+    matters_from: float = 0.05
+    """The fall of an accuracy that counts as drift."""
+    most_unexplained: float = 0.25
+    """The share of the features' squared moves that label shift may leave unexplained."""
     false_alarms: float = 0.005
-    """The level of each mean's one-sided test."""
+    """The level of each one-sided test."""
 
     @classmethod
-    def fit(cls, probabilities: np.ndarray, decisions: np.ndarray) -> Self:
-        """From the target's calibrated (rows, classes) probabilities, in place of its labels."""
-        p, (rows, classes) = probabilities.astype(float), probabilities.shape
-        hits = (p * one_hot(decisions, classes)).mean(0)
-        products = p.T @ p / rows + _RIDGE * np.eye(classes)
-        slopes = hits.sum() + np.linalg.solve(products, hits - hits.sum() * p.mean(0))
-        scores = cls(slopes, np.zeros(2), np.zeros(2), rows)((p, decisions))
-        return cls(slopes, scores.mean(0), scores.var(0), rows)
+    def fit(cls, batch: Batch, importances: np.ndarray) -> Self:
+        """From target rows, whose probabilities stand for their labels.
 
-    def __call__(self, x: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-        """(rows, 2) scores, given the rows' calibrated probabilities and decisions."""
-        p, decisions = x
-        return np.column_stack([p[np.arange(len(p)), decisions], p @ self.slopes])
+        `importances` has a value for each signal.
+        """
+        features = np.flatnonzero(importances > _IMPORTANT_FROM * importances.max())
+        p, unrefined = batch.probabilities.astype(float), batch.unrefined.astype(float)
+        hits = p * one_hot(batch.outputs.argmax(1), p.shape[1])
+        unmeasured = cls(
+            features=features,
+            accuracy_slopes=_class_slopes(p, hits.mean(0)),
+            feature_slopes=_class_slopes(
+                unrefined, unrefined.T @ batch.signals[:, features] / len(p)
+            ),
+            means=np.empty(0),
+            variances=np.empty(0),
+            rows=len(p),
+        )
+        scores = unmeasured(batch)
+        return replace(unmeasured, means=scores.mean(0), variances=scores.var(0) + _ROUNDING**2)
+
+    def __call__(self, x: Batch) -> np.ndarray:
+        """(rows, 2 + 2 · features), in the order of the `means`."""
+        confidence = x.probabilities[np.arange(len(x.outputs)), x.outputs.argmax(1)]
+        accuracy, features = x.probabilities @ self.accuracy_slopes, x.signals[:, self.features]
+        residuals = features - x.unrefined @ self.feature_slopes
+        return np.column_stack([confidence, accuracy, features, residuals])
 
     def has_fallen(self, means: np.ndarray, rows: int, worth: float) -> bool:
-        """Whether the scores' `means` on new `rows` are lower by enough, and beyond chance."""
-        noise = np.sqrt(self.variances * (1 / rows + 1 / self.rows) / worth)
-        limits = -statistics.NormalDist().inv_cdf(self.false_alarms) * noise
-        return bool((self.means - means > limits.clip(min=self.matters_from)).any())
+        """Whether the scores' `means` on new `rows` show a loss that matters, beyond chance."""
+        falls = self.means - means
+        noise = self.variances * (1 / rows + 1 / self.rows) / worth
+        errors = -statistics.NormalDist().inv_cdf(self.false_alarms)
+        by_mix, by_shares = falls[:2] > (errors * np.sqrt(noise[:2])).clip(min=self.matters_from)
+        moves, residuals = np.split(np.square(falls[2:]) - noise[2:], 2)
+        by_chance = errors * math.sqrt(2) * np.linalg.norm(np.split(noise[2:], 2)[1])
+        explained = residuals.sum() <= self.most_unexplained * max(0, moves.sum()) + by_chance
+        return bool(by_mix or (by_shares and explained))
+
+
+def _class_slopes(p: np.ndarray, by_class: np.ndarray) -> np.ndarray:
+    """The slopes for which `p @ slopes` has the same mean in each class as some quantities do.
+
+    `p` is (rows, classes) calibrated probabilities. The first axis of `by_class` runs over the
+    classes, and holds each one's share times its means of the quantities.
+    """
+    products, overall = p.T @ p / len(p) + _RIDGE * np.eye(p.shape[1]), by_class.sum(0)
+    centred = by_class - np.multiply.outer(p.mean(0), overall)
+    return np.asarray(overall + np.linalg.solve(products, centred))
 
 
 def permutation_importances(predict: RowFunction, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -222,17 +278,16 @@ class Monitor:
 
     def __init__(self, profile: Profile, implied: ImpliedAccuracy | None) -> None:
         self._profile, self._counts = profile, np.zeros(profile.shares.shape)
-        self._implied, self._score_sums = implied, np.zeros(2)
+        self._implied, self._score_sums = implied, np.zeros(len(implied.means) if implied else 0)
         self._rows = self.unfamiliar = 0
 
-    def add(
-        self, signals: np.ndarray, probabilities: np.ndarray, decisions: np.ndarray
-    ) -> np.ndarray:
-        """Count some rows with their calibrated predictions, and say which are unfamiliar."""
+    def add(self, batch: Batch) -> np.ndarray:
+        """Count some rows, and say which of them are unfamiliar."""
+        signals = batch.signals
         marks = self._profile(signals)
         self._counts += _counts(self._profile.edges, signals)
         if self._implied:
-            self._score_sums += self._implied((probabilities, decisions)).sum(0)
+            self._score_sums += self._implied(batch).sum(0)
         self._rows += len(signals)
         self.unfamiliar += int(marks.sum())
         return marks
@@ -260,7 +315,9 @@ class Monitor:
         effects = distances * self._profile.importances[:-1]
         order = np.lexsort([-distances, -effects])
         # A column that is constant in the target has no importance, and yet may move the outputs.
-        named = [n for n in order if moved[n] and not 0 < effects[n] < effects.max() / _MOST_NAMED]
+        named = [
+            n for n in order if moved[n] and not 0 < effects[n] < _IMPORTANT_FROM * effects.max()
+        ]
         return [int(n) for n in named[:_MOST_NAMED] or order[:1]]
 
     @property

@@ -108,18 +108,15 @@ class PredictJob:
             self._notes |= dict.fromkeys(domain.notes)
             ids = np.arange(len(domain)) + self.rows if domain.ids is None else domain.ids
             self.rows += len(domain)
-            outputs = self._predictor.probabilities(domain.x)
+            batch = self._predictor.monitored(domain.x) if self._monitor else None
+            outputs = batch.outputs if batch else self._predictor.probabilities(domain.x)
             table = self._predictor.task.table(outputs, ids)
             if with_features:
                 z = np.ascontiguousarray(self._predictor.features(domain.x).T)
                 names = [*table.column_names, *(f"z_{number}" for number in range(len(z)))]
                 table = pa.table([*table.columns, *z], names)
-            if self._monitor:
-                unfamiliar = self._monitor.add(
-                    self._predictor.signals(domain.x),
-                    self._predictor.calibrated(outputs),
-                    self._predictor.task.decide(outputs),
-                )
+            if self._monitor and batch:
+                unfamiliar = self._monitor.add(batch)
                 more = _NAMED - len(self._first_unfamiliar)
                 self._first_unfamiliar += table["id"].filter(unfamiliar)[:more].to_pylist()
                 table = table.append_column("unfamiliar", [unfamiliar])

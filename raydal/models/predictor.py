@@ -20,7 +20,7 @@ from raydal.features.images import Format, Framing
 from raydal.features.scaling import Projection, Scaling
 from raydal.model import Model
 from raydal.models.classifier import Classifier, Logistic, Perceptron
-from raydal.models.drift import ImpliedAccuracy, Profile, TargetSpace
+from raydal.models.drift import Batch, ImpliedAccuracy, Profile, TargetSpace
 from raydal.models.refinement import Inputs, Refinement
 from raydal.models.trees import Boosted, Forest
 from raydal.runs.predictor import Part, PredictorRecord
@@ -157,12 +157,7 @@ class Predictor:
 
     def probabilities(self, x: np.ndarray) -> np.ndarray:
         """(rows, classes), for rows that have been `read`."""
-        return self._apply(self._mixture, x)
-
-    def calibrated(self, probabilities: np.ndarray) -> np.ndarray:
-        """This predictor's `probabilities` without a metric's class weights."""
-        weights = self._arrays.get(CLASS_WEIGHTS)
-        return probabilities if weights is None else normalised(probabilities / weights)
+        return self._apply(lambda rows: self._stages(rows)[-1], x)
 
     def features(self, x: np.ndarray) -> np.ndarray:
         """The latent features of rows that have been `read`, where one network predicts."""
@@ -177,10 +172,11 @@ class Predictor:
         assert self.space
         return Inputs(self._apply(self._by_family, x), self._apply(self.space, x))
 
-    def signals(self, x: np.ndarray) -> np.ndarray:
-        """What shows drift in rows that have been `read`."""
+    def monitored(self, x: np.ndarray) -> Batch:
+        """The predictions for rows that have been `read`, with all that shows drift in them."""
         assert self.space
-        return self._apply(self.space.signals, x)
+        stages = self._apply(lambda rows: np.stack(self._stages(rows), 1), x)
+        return Batch(self._apply(self.space.signals, x), *stages.swapaxes(0, 1))
 
     def _apply(self, function: RowFunction, x: np.ndarray) -> np.ndarray:
         if format := self._format:
@@ -194,13 +190,14 @@ class Predictor:
         with _all_cores, threadpool_limits(1, "blas"), ThreadPoolExecutor(machine.cores()) as pool:
             return np.concatenate([*pool.map(apply, np.array_split(x, len(x) // size))])
 
-    def _mixture(self, x: np.ndarray) -> np.ndarray:
+    def _stages(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The mixture's probabilities, those after any refinement, and those for the metric."""
         by_family = self._by_family(x)
-        mixed: np.ndarray = by_family.sum(1)
+        mixed = refined = by_family.sum(1)
         if self._refinement and self.space:
-            mixed = self._refinement(Inputs(by_family, self.space(x)))
+            refined = self._refinement(Inputs(by_family, self.space(x)))
         weights = self._arrays.get(CLASS_WEIGHTS)
-        return mixed if weights is None else normalised(mixed * weights)
+        return mixed, refined, refined if weights is None else normalised(refined * weights)
 
     def _by_family(self, x: np.ndarray) -> np.ndarray:
         """(rows, families, classes): the terms of the mixture."""
