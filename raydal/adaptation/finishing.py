@@ -96,7 +96,7 @@ class Finishing:
 
         predictor, learnt = self._predictor(), self._learnt
         outputs = predictor.predict(target)
-        self._arrays |= self._drift_arrays(predictor)
+        self._arrays |= self._drift_arrays()
         left_out = rows[np.r_[learnt.places, learnt.unused]] if learnt else None
         oracle = Oracle.of(target, self._task, rows, left_out)
         found = evaluate(ensembles, final.name, outputs, oracle, self._labelled)
@@ -146,9 +146,9 @@ class Finishing:
         )
         return Predictor(record, self._arrays, self._encoder)
 
-    def _drift_arrays(self, predictor: Predictor) -> Arrays:
+    def _drift_arrays(self) -> Arrays:
         """What `predict` compares new rows with."""
-        problem = self._problem
+        problem, predictor = self._problem, self._predictor()
         worth = problem.context.independent_target_rows / len(problem.target.x)
         columns = FeatureOrigins.of(problem.coded.codings[1]).column if problem.coded else None
         profile = Profile.fit(
