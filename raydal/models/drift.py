@@ -30,7 +30,6 @@ _RIDGE = 1e-4
 """Probabilities that vary less than this say nothing about the class shares."""
 _IMPORTANT_FROM = 0.1
 """A column is important if it has this share of the importance of the most important one."""
-_MOST_NAMED = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,6 +225,8 @@ class Profile(Model):
     """(columns,): how much the predictor leans on each."""
     drifts_from: float = 0.1
     """The sum of distance times importance, over the columns that moved, that counts as drift."""
+    named_from: float = 0.1
+    """A column is named if its term of that sum is this share of the largest."""
     unfamiliar_share: float = 0.005
     """The share of the target's own rows that would be called unfamiliar."""
     fewest_rows: int = 20
@@ -315,10 +316,8 @@ class Monitor:
         effects = distances * self._profile.importances[:-1]
         order = np.lexsort([-distances, -effects])
         # A column that is constant in the target has no importance, and yet may move the outputs.
-        named = [
-            n for n in order if moved[n] and not 0 < effects[n] < _IMPORTANT_FROM * effects.max()
-        ]
-        return [int(n) for n in named[:_MOST_NAMED] or order[:1]]
+        minor = (effects > 0) & (effects < self._profile.named_from * effects.max())
+        return [int(n) for n in order if moved[n] and not minor[n]] or [int(order[0])]
 
     @property
     def unfamiliar_beyond_chance(self) -> bool:

@@ -35,6 +35,7 @@ _CONSTANTS_OF_FORMAT_2 = {
         "fewest_rows": 20,
         "matters_from": 0.1,
         "drifts_from": 0.0,
+        "named_from": 0.0,
         "false_alarms": 0.001,
     },
     ":refinement.": {
