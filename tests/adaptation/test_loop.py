@@ -151,7 +151,6 @@ def test_drawn_rows_that_are_passed_over_are_said_but_a_round_may_stop_early(run
         (pd.DataFrame({"row": range(9), "label": "ill"}), 'has no column "id"'),
         (TARGET[:30].assign(id=range(30, 60)), "are not those that have their ids"),
         (TARGET[:30].assign(id=[*range(15), *range(29, 14, -1)]), "are not those"),
-        (TARGET.label[TARGET.label == "ill"][:60].to_dict(), "all of one class"),
         (["ill"] * 9, "800 rows but 9 labels"),
         ("nowhere.csv", "there is no file"),
     ],

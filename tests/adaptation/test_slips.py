@@ -96,7 +96,7 @@ def test_a_label_that_predict_guards_in_a_csv_comes_back_as_its_class():
     raydal.predict(raydal.adapt(source, target, **QUICK), target, out="p.csv")
     written = pd.read_csv("p.csv")
     assert set(written.label) == {"'+ve", "'-ve", "''=x"}
-    written[:30].to_csv("some.csv", index=False)
+    written[["id", "label"]][:30].to_csv("some.csv", index=False)
     assert raydal.adapt(source, target, target_labels="some.csv", **QUICK).classes == sorted(
         CLASSES[0]
     )

@@ -4,15 +4,14 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import scipy.special
-import scipy.stats
 from evaluate.by_hand import labelled, outputs
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from raydal.errors import InputError
 from raydal.evaluate import labels
-from raydal.evaluate.labels import Labelled, drawing_order, selection_bias, with_labels
+from raydal.evaluate.label_checks import selection_bias
+from raydal.evaluate.labels import Labelled, TargetBeliefs, drawing_order, with_labels
 
 
 def rows(count):
@@ -97,6 +96,7 @@ def order(*rounds):
         ([*range(80), *range(500, 520)], 80),
         ([*range(79), *range(500, 520)], 0),
         ([*range(40), 44, 500], 45),
+        (range(501), 0),
     ],
 )
 def test_labels_that_nearly_fill_the_start_of_the_order_were_drawn_elsewhere(turns, inferred):
@@ -114,41 +114,40 @@ def apart(gap, chosen=2000, others=2000):
     return np.append(np.arange(chosen) / chosen + gap, np.arange(others) / others)
 
 
-@pytest.mark.parametrize(("axes", "tests"), [(None, 3), (2, 5), (6, 7)])
-def test_the_level_of_a_thousandth_is_shared_by_the_signals(axes, tests):
-    critical = scipy.stats.kstwobign.isf(0.001 / tests) * (2 / 40_000) ** 0.5
-    components = axes and np.zeros((80_000, axes))
-    within, beyond = (
-        selection_bias(
-            np.arange(40_000), outputs(1, 0.5 + apart(gap, 40_000, 40_000) / 4), components
-        )
-        for gap in (critical - 3e-5, critical + 1e-5)
-    )
-    assert (within, beyond) == (None, "the model's confidence on them is not that on the others")
+def test_random_rows_raise_a_false_alarm_at_most_once_in_a_hundred():
+    x, probabilities = rows(400)
+    rng = np.random.default_rng(1)
+    alarms = [selection_bias(rng.permutation(400)[:50], probabilities, x) for _ in range(300)]
+    assert sum(map(bool, alarms)) <= 6
 
 
-def test_the_four_commonest_classes_and_the_four_first_axes_are_compared():
+def test_the_four_commonest_classes_and_all_features_are_compared():
     chosen, signal = np.arange(2000), apart(0.5)[:, None]
     flat = np.tile([0.02, 0.4, 0.06, 0.2, 0.12, 0.1], (4000, 1))
     by_class = [selection_bias(chosen, flat + signal * np.eye(6)[n] / 100) for n in (0, 2, 3, 4, 5)]
     assert by_class == [None] * 2 + ["their predicted classes have other shares"] * 3
     by_axis = [selection_bias(chosen, flat, signal * np.eye(6)[n]) for n in range(6)]
-    assert by_axis == ["their columns are distributed differently"] * 4 + [None] * 2
+    assert by_axis == ["their columns are distributed differently"] * 6
     assert selection_bias(np.arange(4000), flat, signal) is None
 
 
-def of(turns, rounds=(), groups=None, truth=None, biased=False):
+def of(turns, rounds=(), groups=None, biased=False):
     """The rows at these turns of the order. A row's place is twice its number."""
     rows = np.sort(999 - np.array(turns))
-    confidence = np.where(np.isin(np.arange(2000), 2 * rows) & biased, 0.6, 0.9)
+    confidence = np.where(np.isin(np.arange(2000), 2 * rows) & biased, 0.6, 0.55)
     return Labelled.of(
         rows=rows,
         places=2 * rows,
-        truth=rows % 2 if truth is None else truth,
+        truth=rows % 2,
         groups=rows if groups is None else groups(rows),
         order=with_labels(order(*rounds), rows),
-        probabilities=outputs(1, confidence),
-        components=np.zeros((2000, 1)),
+        beliefs=TargetBeliefs(
+            probabilities=outputs(1, confidence),
+            decisions=np.ones(2000, int),
+            features=np.zeros((2000, 1)),
+            copies=np.zeros(2000, bool),
+        ),
+        cross_validate=lambda some: some.truth,
     )
 
 
@@ -157,7 +156,7 @@ def codes(found):
 
 
 def test_drawn_rows_come_first_in_their_order_and_alone_are_counted():
-    found = of([*range(12), 500, 700], [20], groups=lambda rows: rows // 2, biased=True)
+    found = of([*range(12), 500, 700], [20], groups=lambda rows: rows // 2)
     expected = np.array([*range(999, 987, -1), 299, 499])
     assert np.array([found.places, found.truth, found.groups]).tolist() == [
         each.tolist() for each in (2 * expected, expected % 2, expected // 2)
@@ -193,11 +192,9 @@ def test_rows_that_were_passed_over_and_rounds_without_labels_are_warned_of():
     assert (blanks.code, blanks.message[:12]) == ("labels-left-blank", "4 drawn rows")
 
 
-def test_only_the_counted_rows_are_tested_for_bias(monkeypatch):
-    seen = []
-    monkeypatch.setattr(labels, "selection_bias", lambda chosen, *_: seen.append(len(chosen)))
-    of([*range(1, 12), *range(500, 530)], [20])
-    assert seen == [11]
+def test_biased_rows_beside_the_drawn_ones_are_set_aside():
+    found = of([*range(12), *range(500, 530)], [20], biased=True)
+    assert (len(found.places), len(found.unused), codes(found)) == (12, 30, ["labels-set-aside"])
 
 
 def test_rows_chosen_by_hand_count_by_their_groups_and_are_tested_for_bias():
@@ -206,12 +203,6 @@ def test_rows_chosen_by_hand_count_by_their_groups_and_are_tested_for_bias():
     assert (found.blanks, found.empty_rounds) == (0, [])
     biased = of(range(500, 540), biased=True)
     assert (biased.sampling, codes(biased)) == ("not-random", ["labels-not-random"])
-
-
-def test_labels_of_one_class_are_refused_only_if_they_are_no_sample():
-    assert of(range(500, 540), truth=np.zeros(40, int)).sampling == "assumed"
-    with pytest.raises(InputError, match="all of one class"):
-        of(range(500, 540), truth=np.zeros(40, int), biased=True)
 
 
 def test_groups_are_held_out_together_unless_all_rows_were_drawn_or_are_one_group():

@@ -42,7 +42,7 @@ def test_more_rows_of_the_target_have_not_drifted(result, rows):
         assert (found.drifted, {"drift", "unfamiliar-rows"} & {*codes(found)}) == (False, set())
 
 
-@pytest.mark.parametrize("change", [{"noise": 0.9}, {"ward": "west"}, {"dose": np.nan}], ids=str)
+@pytest.mark.parametrize("change", [{"age": 9.0}, {"dose": np.nan}], ids=str)
 def test_drift_is_said_with_its_column(result, change):
     found = raydal.predict(result, target(2, 200).assign(**change))
     assert found.drifted

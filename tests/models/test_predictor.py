@@ -11,7 +11,7 @@ from samples import SMALL, business_table, pictures
 import raydal
 from raydal import features, models
 from raydal.features.scaling import Scaling
-from raydal.models.drift import Profile, TargetSpace
+from raydal.models.drift import ImpliedAccuracy, Profile, TargetSpace
 from raydal.models.refinement import Refinement
 
 
@@ -35,7 +35,7 @@ def change_constants(monkeypatch):
             for name in filter(str.isupper, [*vars(module)]):
                 monkeypatch.setattr(module, name, other(getattr(module, name)))
                 changed.add(name)
-    for kind in (Scaling, TargetSpace, Profile, Refinement):
+    for kind in (Scaling, TargetSpace, Profile, ImpliedAccuracy, Refinement):
         monkeypatch.setattr(kind.__init__, "__defaults__", other(kind.__init__.__defaults__))
         for field in dataclasses.fields(kind):
             if isinstance(field.default, int | float):
