@@ -191,6 +191,16 @@ class Confusion(NamedTuple):
     priors: np.ndarray
     """(classes,): each class's share of the rows."""
 
+    def of_a_constant(self) -> "Confusion":
+        """The confusion on the same rows of always predicting their commonest class."""
+        chosen = np.arange(len(self.priors)) == self.priors.argmax()
+        return Confusion(
+            accuracy=float(self.priors.max()),
+            recall=np.where(np.isnan(self.recall), np.nan, chosen),
+            precision=np.where(chosen, self.priors, np.nan),
+            priors=self.priors,
+        )
+
 
 class Metric(NamedTuple):
     """A measure of a classifier's decisions, for which `adapt` can choose its labels."""

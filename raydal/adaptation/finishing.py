@@ -302,9 +302,11 @@ def _shift_record(ensemble: Ensemble, problem: Problem) -> ShiftRecord | None:
     shares = zip(
         map(str, problem.task.classes), problem.context.target_priors.tolist(), strict=True
     )
+    weights = ensemble.worst_case.estimators
+    rescaled = sum(w for each, w in weights.items() if each.family.rescales)
+    rescaled /= sum(weights.values()) or 1
     follows = [
         any(each.rescales for each in families) or not shift.rescaled,
-        any(each.skips_moved for each in families) or not shift.moved,
         any(each.adapts for each in families),
     ]
     return ShiftRecord(
@@ -313,6 +315,6 @@ def _shift_record(ensemble: Ensemble, problem: Problem) -> ShiftRecord | None:
         class_shares=dict(sorted(shares)) if shift.priors else None,
         rescaled=diagnosis.names(shift.rescaled),
         moved=diagnosis.names(shift.moved),
-        left_out=diagnosis.names(shift.left_out),
+        rescaled_weight=rescaled if shift.rescaled else None,
         applied=all(follows),
     )

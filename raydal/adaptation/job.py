@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from raydal import machine
+from raydal import machine, track_record
 from raydal.adaptation.finishing import Finishing
 from raydal.adaptation.preparation import prepare
 from raydal.adaptation.training import Outcome, Training
@@ -24,6 +24,7 @@ from raydal.runs.folder import Run, check_keeps_labels, labelling_tables
 from raydal.sampling import derive
 from raydal.shift import evidence
 from raydal.tasks import check_pair
+from raydal.track_record import TrackRecord
 from raydal.units import Unit
 from raydal.user_code import find_function, imported
 
@@ -46,6 +47,7 @@ class AdaptJob:
         new_classes: Sequence[object] = (),
         request: Request | None = None,
         folder_of: Callable[[str], Path | None] = lambda hash: None,
+        fitted: TrackRecord | None = None,
     ) -> None:
         """Check the input, and prepare the problem unless it needs embeddings first.
 
@@ -60,8 +62,10 @@ class AdaptJob:
             request: How files of target labels are read.
             folder_of: Gives the folder for the job's hash. An earlier run there may have drawn
                 rows and stored labels, which still count.
+            fitted: The track record, if the file that the settings name has been read already.
         """
         self.source, self.target, self.settings = source, target, settings
+        self.track_record = fitted or track_record.read(settings.track_record)
         named = settings.encoder
         self.encoder = encoder or (find_function(named, "encoder") if named else None)
         self.families = resolve([imported(each, "family") for each in families])
@@ -130,9 +134,19 @@ class AdaptJob:
         with machine.limited(self.settings.threads):
             independent = all(each.independent_seeds for each in self.choice.families(problem))
             if problem.comparable and not independent:
-                problem = replace(problem, diagnosis=_diagnosis(problem, runner))
+                diagnosis = _diagnosis(problem, self.track_record, runner)
+                problem = self._with_track_record(replace(problem, diagnosis=diagnosis))
             self.prepared = self.prepared._replace(problem=problem)
             return Training(self.choice.families(problem), problem, runner).run()
+
+    def _with_track_record(self, problem: Problem) -> Problem:
+        """The record holds only for what it was measured on: tables, and the default families."""
+        if self.embedding:
+            return problem
+        matched = [each for each in self.choice.families(problem) if not each.independent_seeds]
+        if self.choice.matched and all(each.classical for each in matched):
+            return replace(problem, track_record=self.track_record)
+        return replace(problem, chosen_families=True)
 
     def finish(self, trained: Outcome, runner: Runner) -> Run:
         """Make the run, with the `labels` as they are now."""
@@ -143,7 +157,7 @@ class AdaptJob:
             return finishing.run(self.source.name, self.record, runner)
 
 
-def _diagnosis(problem: Problem, runner: Runner) -> evidence.Diagnosis:
+def _diagnosis(problem: Problem, record: TrackRecord, runner: Runner) -> evidence.Diagnosis:
     """Measure the shift as a unit, and decide what it is."""
     assert problem.coded
     call = partial(
@@ -158,6 +172,5 @@ def _diagnosis(problem: Problem, runner: Runner) -> evidence.Diagnosis:
         seed=derive(problem.settings.seed, "shift"),
     )
     (measurement,) = runner.run([Unit("the kind of shift", call, uses_torch=False)])
-    return evidence.Diagnosis.of(
-        measurement, [each.name for each in problem.coded.codings[0].inputs]
-    )
+    names = [each.name for each in problem.coded.codings[0].inputs]
+    return evidence.Diagnosis.of(measurement, names, record)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,13 +14,16 @@ from raydal.families.choice import COMBINED
 from raydal.families.contract import Plan
 from raydal.models.predictor import stored_part
 from raydal.runs.predictor import Part
+from raydal.track_record import RescalingSignals
 
 _VOTE_TEMPERATURE, _MAX_TEMPERATURE = 0.1, 0.01
 """They soften the argmax and the maximum in WOMP: near the exact ones, but with a gradient."""
 _PULL = 2
 """The weight of KL(weights ‖ prior). Without it the mixture copies the worst member."""
 _SKILL_POWER = 4
-"""Where the domains overlap, a member with 5% less skill gets a fifth less prior weight."""
+"""Among the source's rows, a member with 5% less skill gets a fifth less prior weight."""
+_LEAST_SHARE = 1e-6
+"""A prior weight must have a logarithm."""
 _STEPS, _MOST_VALUES = 20, 100_000
 
 
@@ -76,30 +79,79 @@ def mix(
         protocol = f"a mixture of {len(prior)} of the matched members"
         mixtures.append(_mixture(COMBINED, protocol, prior, components, worst))
         aligned = {each: weight for each, weight in prior.items() if each in worst.kept}
-        worst = replace(worst, estimators=prior if worst.context.same_units else aligned or prior)
+        all_count = worst.context.same_units or worst.context.track_record
+        worst = replace(worst, estimators=prior if all_count else aligned or prior)
     candidates = [candidate for candidate, _ in mixtures]
     return Ensemble(worst, candidates), {candidate.name: form for candidate, form in mixtures}
 
 
 def _combined_prior(worst: WorstCaseSet) -> dict[Member, float]:
-    """The members of the combined model, with prior weights that favour skill on the source.
+    """The members of the combined model, with their prior weights.
 
     A member may be right though it separates the domains, so it need not be in the set.
     """
     context, finite = worst.context, [each for each in worst.members if each.finite]
+    if context.track_record and (blend := Blend.of(worst)):
+        return blend.weights(context.track_record.rescaling_weight(blend.signals))
     if context.same_units:
         suited = [each for each in finite if not each.family.rescales]
     else:
         suited = [each for each in finite if each.family.adapts or each in worst.kept]
-    voters = [each for each in suited if worst.faults[each] <= {"misaligned"}] or suited or finite
-    power = _SKILL_POWER if context.diagnosis and context.diagnosis.shift.overlaps else 1
-    best = max(1e-9, *(each.skill for each in voters))
+    return _by_skill(suited or finite, worst)
+
+
+def _by_skill(members: Sequence[Member], worst: WorstCaseSet) -> dict[Member, float]:
+    """Weights with sum 1, which favour skill on the source as far as the target is like it."""
+    voters = [each for each in members if worst.faults[each] <= {"misaligned"}] or members
+    best, power = max(1e-9, *(each.skill for each in voters)), 1.0
+    if diagnosis := worst.context.diagnosis:
+        power = _SKILL_POWER * (1 - diagnosis.shift.partly_outside)
 
     def weight(member: Member) -> float:
         siblings = sum(each.family == member.family for each in worst.members)
         return float(member.family.weight / siblings * max(0.1, member.skill / best) ** power)
 
-    return {each: weight(each) for each in voters}
+    total = sum(map(weight, voters))
+    return {each: weight(each) / total for each in voters}
+
+
+class Blend(NamedTuple):
+    """Members that rescale the target and members that do not, where either might be right."""
+
+    rescaled: dict[Member, float]
+    unscaled: dict[Member, float]
+    signals: RescalingSignals
+
+    @classmethod
+    def of(cls, worst: WorstCaseSet) -> Self | None:
+        """None if the diagnosis leaves no such doubt, or members of one kind are lacking."""
+        context, finite = worst.context, [each for each in worst.members if each.finite]
+        kinds = [[each for each in finite if each.family.rescales is own] for own in (True, False)]
+        remoteness = context.diagnosis.shift.blended if context.diagnosis else None
+        if not (remoteness and all(kinds)):
+            return None
+        rescaled, unscaled = (_by_skill(members, worst) for members in kinds)
+
+        def shares_moved(weights: Mapping[Member, float]) -> float:
+            shares = context.task.priors(context.task.decide(mean_outputs(weights)))
+            return float(np.abs(shares - context.source_priors).sum() / 2)
+
+        signals = RescalingSignals(
+            rows_closer=remoteness.as_given - remoteness.standardised,
+            shares_closer=shares_moved(unscaled) - shares_moved(rescaled),
+        )
+        return cls(rescaled, unscaled, signals)
+
+    def weights(self, share: float) -> dict[Member, float]:
+        """The members' weights if those that rescale get this `share` together."""
+        share = min(max(share, _LEAST_SHARE), 1 - _LEAST_SHARE)
+        rescaled = {each: share * weight for each, weight in self.rescaled.items()}
+        return rescaled | {each: (1 - share) * weight for each, weight in self.unscaled.items()}
+
+
+def mean_outputs(weights: Mapping[Member, float]) -> np.ndarray:
+    """The members' mean outputs on the target, under weights with sum 1."""
+    return np.asarray(sum(weight * each.outputs for each, weight in weights.items()))
 
 
 def _mixture(

@@ -20,8 +20,10 @@ class ShiftRecord(Record):
     """Columns that each domain scales by itself."""
     moved: list[str]
     """Columns without which the domains overlap."""
-    left_out: list[str]
-    """The moved columns that the corrected members do without."""
+    left_out: list[str] = []
+    """Moved columns that the members do without. Only runs of format 2 have any."""
+    rescaled_weight: float | None = None
+    """The share of the predictor's members that rescale. The others take the target as it is."""
     applied: bool
     """Whether any family that was trained follows these corrections."""
 

@@ -28,6 +28,7 @@ _SOURCE_ONLY = BUILT_IN["source-only"]
 class Outcome(NamedTuple):
     """All that training gives, before any target label is seen."""
 
+    predictions: list[Predictions]
     ensembles: list[Ensemble]
     stored: dict[str, StoredModel]
     """The stored form of each candidate, by its name."""
@@ -61,13 +62,14 @@ class Training:
         if problem.images and _SOURCE_ONLY in results:
             mean = np.concatenate([each.target for each in results[_SOURCE_ONLY]]).mean(0)
             baseline = mean if np.isfinite(mean).all() else None
-        ensembles, stored = self._ensembles({f: results[f] for f in self._families if f in results})
+        own = {family: results[family] for family in self._families if family in results}
+        predictions, ensembles, stored = self._ensembles(own)
         failures = {name: str(error) for name, error in self._failures.items()}
-        return Outcome(ensembles, stored, baseline, failures)
+        return Outcome(predictions, ensembles, stored, baseline, failures)
 
     def _ensembles(
         self, results: dict[Family, list[Trained]]
-    ) -> tuple[list[Ensemble], dict[str, StoredModel]]:
+    ) -> tuple[list[Predictions], list[Ensemble], dict[str, StoredModel]]:
         problem, predictions = self._problem, dict[Family, Predictions]()
         components: dict[str, Component] = {}
         for family, trained in results.items():
@@ -99,7 +101,7 @@ class Training:
             stored |= forms
         if not stored:
             raise DivergedError("every member diverged in training: lower the learning rates")
-        return ensembles, stored
+        return left, ensembles, stored
 
     def _distil(
         self, family: Family, sets: list[WorstCaseSet]

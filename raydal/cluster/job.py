@@ -59,6 +59,8 @@ def describe(
     shown = settings.model_dump() | more
     if shown.get("features", "pixels") != "pixels":
         shown["features"] = portable(str(shown["features"]))
+    if shown.get("track_record"):
+        shown["track_record"] = portable(str(shown["track_record"]))
     return JobRecord(
         job=command,
         hash=hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12],

@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from raydal.arrays import normalised
 from raydal.errors import listed
-from raydal.evaluate import measured, scores
+from raydal.evaluate import measured, scores, trust
 from raydal.evaluate.labels import Labelled
 from raydal.evaluate.predictions import Context, Member
 from raydal.evaluate.scores import Oracle, Scored
-from raydal.evaluate.summary import ClassFigures, Evaluation, FamilyRecord, ModelRecord
+from raydal.evaluate.summary import Basis, ClassFigures, Evaluation, FamilyRecord, ModelRecord
 from raydal.evaluate.trust import Verdict, deciding, verdict
 from raydal.evaluate.worst_case import ALIGNED_BELOW, FAULTS, RARE_BELOW, WorstCaseSet
 from raydal.records import Notice, notices
@@ -136,7 +136,7 @@ def evaluate(
             if ensemble is winner
             else next((c.name for c in ensemble.candidates[::-1]), "")
         )
-        judged = Verdict([], len(context.task.classes))
+        judged = Verdict([])
         if best:
             judged = _verdict(ensemble.worst_case, context.task.decide(own[best]), labelled)
         models |= _model_records(ensemble, judged, oracle)
@@ -146,10 +146,14 @@ def evaluate(
     candidate = _as_candidate(winner, predictor)
     worst, decisions = winner.worst_case, context.task.decide(candidate.outputs)
     floor, estimate = models[predictor].accuracy_floor, models[predictor].accuracy_estimate
-    span = final.estimate_range(worst.estimate(decisions), worst.floor(decisions), context.rows)
+    basis: Basis | None = None
+    span, signals = None if estimate is None else (0.0, 1.0), None
+    if forecast := trust.forecast(worst, decisions):
+        basis, span = "public-shifts", forecast.range
+        signals = trust.signals(worst, worst.confidence(decisions) or 0)
     sample = labelled if labelled and not labelled.doubt else None
     if sample:
-        estimate, span = _measured_accuracy(candidate, sample, context)
+        basis, (estimate, span) = "labels", _measured_accuracy(candidate, sample, context)
         floor = floor and min(floor, estimate)
         figures = {"accuracy_estimate": estimate, "accuracy_floor": floor}
         models[predictor] = models[predictor].model_copy(update=figures)
@@ -162,12 +166,16 @@ def evaluate(
         accuracy_floor=floor,
         accuracy_estimate=estimate,
         estimate_range=span,
+        basis=basis,
+        signals=signals,
         accuracy_interval=span if sample else None,
         trust=final.trust,
         trust_reason="; ".join(check.finding for check in deciding(final.checks, final.trust)),
         checks=final.checks,
         metric=context.metric,
         metric_estimate=_score(context.metric, confusion),
+        metric_range=span if context.metric == "accuracy" else None,
+        metric_baseline=_score(context.metric, confusion and confusion.of_a_constant()),
         balanced_accuracy_estimate=_score("balanced-accuracy", confusion),
         oracle_accuracy=oracle.accuracy(outputs, sampled=False),
         oracle_interval=oracle.interval(outputs),
@@ -214,11 +222,12 @@ def _model_records(ensemble: Ensemble, judged: Verdict, oracle: Oracle) -> dict[
 
     def figures(outputs: np.ndarray) -> dict[str, Any]:
         decisions = task.decide(outputs)
-        bound = worst.floor(decisions)
+        forecast, floor = trust.forecast(worst, decisions), judged.floor(worst.floor(decisions))
+        estimate = forecast.estimate if forecast else worst.confidence(decisions)
         return {
             "womp": worst.womp(decisions),
-            "accuracy_floor": judged.floor(bound),
-            "accuracy_estimate": judged.estimate(worst.estimate(decisions), bound),
+            "accuracy_floor": floor if floor is None or estimate is None else min(floor, estimate),
+            "accuracy_estimate": estimate,
             "entropy": scores.entropy(outputs),
             "infomax": scores.infomax(outputs),
             "agreement": 1 - task.loss(decisions, task.decide(worst.vote)).mean(),
@@ -389,6 +398,8 @@ def _floor_notices(evaluation: Evaluation, context: Context, advice: str) -> lis
             f"ranks the rarest with an AUC of about {auc:.2f}: try --metric balanced-accuracy"
         )
         return [Notice(code="unequal-classes", message=message)]
+    if evaluation.basis:
+        return []
     message = (
         f"the floor is no better than always guessing the commonest class ({commonest:.2f}): "
         f"the models err on the source, or disagree. {advice}"

@@ -10,7 +10,10 @@ import numpy as np
 from raydal import stats
 from raydal.shift.evidence import Diagnosis
 from raydal.tasks import Classification, Task
+from raydal.track_record import TrackRecord
 
+_COMPARED_ROWS = 2000
+"""The rows of each domain on which a model's outputs are compared."""
 _FEWEST_ERRORS = 10
 """The fewest errors that can show whether errors come in groups."""
 
@@ -33,8 +36,6 @@ class FamilyTraits:
     """Whether the members used the target's rows."""
     rescales: bool = False
     """Whether they give the target units of its own."""
-    skips_moved: bool = False
-    """Whether they do without the columns in which the domains do not overlap."""
 
 
 class HeldOut(NamedTuple):
@@ -96,6 +97,10 @@ class Context:
     assessed: bool = False
     """Whether the models were trained elsewhere, so that the domains' features are unknown."""
     metric: str = "accuracy"
+    track_record: TrackRecord | None = None
+    """The record of the default families for tables, if it is those that were trained."""
+    chosen_families: bool = False
+    """Whether the families are others than the default ones for tables."""
 
     @property
     def rows(self) -> int:
@@ -126,7 +131,8 @@ class Context:
         if not self.diagnosis or family.independent:
             return []
         by_class, diagnosis = self.class_weights[self.truth], self.diagnosis
-        return [by_class, by_class * diagnosis.importance, by_class * diagnosis.full_importance]
+        importances = (1, diagnosis.importance, diagnosis.full_importance)
+        return [*(by_class * w for w in importances), diagnosis.possible_class_weights[self.truth]]
 
     def effective_rows(
         self, rows: np.ndarray, weights: np.ndarray, correlation: float = 1.0
@@ -185,6 +191,9 @@ class Member:
     divergence: float
     score_divergence: float
     atc: float
+    outputs_moved: float = 0.0
+    """How far its probabilities on the target are from those on held-out source rows, as a
+    Kolmogorov–Smirnov statistic. It is measured only if the track record applies."""
     error_correlation: float = 1.0
     """How alike its errors are within a group of related rows."""
 
@@ -248,6 +257,7 @@ def members_of(predictions: Predictions, context: Context) -> list[Member]:
                 divergence=float(predictions.divergence[own].mean()),
                 score_divergence=float(predictions.score_divergence[own].mean()),
                 atc=float(atc[own].mean()),
+                outputs_moved=_outputs_moved(models[own], context) if context.track_record else 0,
                 error_correlation=float(correlations[first]),
             )
         )
@@ -272,6 +282,18 @@ def _held_out_figures(
         before = np.average(task.expected_loss(decisions, held_out.outputs), weights=weights)
         stressed.append(error + task.expected_loss(task.decide(target), target).mean() - before)
     return [task.skill(held_out.outputs, truth, weights), error, *stressed]
+
+
+def _outputs_moved(models: Sequence[tuple[HeldOut, np.ndarray]], context: Context) -> float:
+    """The mean over the classes, by their priors, of the statistic of that class's probability.
+
+    The models take turns with the target's rows as they did with the source's, since their mean
+    would vary less than any one of them.
+    """
+    source = np.vstack([held_out.outputs[:_COMPARED_ROWS] for held_out, _ in models])
+    turns = (target[n :: len(models)][:_COMPARED_ROWS] for n, (_, target) in enumerate(models))
+    distances = map(stats.ks_distance, source.T, np.vstack(list(turns)).T)
+    return float(context.source_priors @ list(distances))
 
 
 def _atc(held_out: HeldOut, target: np.ndarray, context: Context) -> float:

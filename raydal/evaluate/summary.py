@@ -5,10 +5,12 @@ from typing import Literal
 import pydantic
 
 from raydal.records import Figure, Label, Record
+from raydal.track_record import Signals
 
 CALIBRATION_BINS = 10
 """The number of each model's rows in `calibration.parquet`."""
 Trust = Literal["supported", "doubtful", "unknown"]
+Basis = Literal["labels", "public-shifts"]
 Sampled = Literal["drawn", "assumed", "not-random"]
 Fault = Literal["uninformative", "collapsed", "misaligned"]
 NoFloorCause = Literal[
@@ -81,7 +83,9 @@ class ModelRecord(Record):
 class Check(Record):
     """A test that could refute the floor's premise."""
 
-    name: Literal["overlap", "uniqueness", "categories", "class shares", "diversity", "labels"]
+    name: Literal[
+        "overlap", "track record", "uniqueness", "categories", "class shares", "diversity", "labels"
+    ]
     passed: bool | None
     """Null if it could not be run."""
     finding: str
@@ -111,15 +115,21 @@ class Evaluation(Record):
     """The least share of the target that is labelled rightly, if a member of the worst-case set
     errs no more there than on the source."""
     accuracy_estimate: Figure
-    """A guess from the members' confidence, or a measurement by target labels."""
+    """The accuracy to expect, on the `basis`. Without one, it is the members' mean confidence."""
     estimate_range: tuple[float, float] | None = None
-    """How far off the estimate may be. Without target labels it is no confidence interval; with
-    them it repeats `accuracy_interval`."""
+    """The range that holds the accuracy nine times in ten or more, on the `basis`. With target
+    labels it repeats `accuracy_interval`. Without a basis nothing is known, and it is 0 to 1."""
+    basis: Basis | None = None
+    """What the estimate and its range rest on: `labels` of the target, or the track record on
+    `public-shifts`. Null if neither applies."""
+    signals: Signals | None = None
+    """What the track record read, if it applies."""
     accuracy_interval: tuple[float, float] | None = None
     """The interval at confidence 0.95 that target labels give for the other rows. It needs no
     premise."""
     trust: Trust
-    """`supported` if all `checks` passed, `doubtful` if one failed, and else `unknown`."""
+    """Of the floor: `supported` if all `checks` passed, that of the track record among them;
+    `doubtful` if one failed; and else `unknown`."""
     trust_reason: str
     """The findings that decide the `trust`."""
     checks: list[Check]
@@ -127,6 +137,10 @@ class Evaluation(Record):
     """What the labels were chosen for."""
     metric_estimate: Figure = None
     """The estimate of that metric."""
+    metric_range: tuple[float, float] | None = None
+    """The `estimate_range`, if the metric is the accuracy."""
+    metric_baseline: Figure = None
+    """The estimate of that metric for always predicting the target's commonest class."""
     balanced_accuracy_estimate: Figure = None
     """The estimate of the classes' mean recall."""
     oracle_accuracy: Figure

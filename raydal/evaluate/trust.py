@@ -1,7 +1,8 @@
-"""The checks that could refute a floor's premise, and what follows for the floor and estimate.
+"""What can be said of a predictor without target labels: its floor, estimate, range and trust.
 
-The premise is that a member of the worst-case set errs no more on the target than on the source.
-No unlabelled rows can prove that. They can show its usual ways to fail.
+The floor's premise is that a member of the worst-case set errs no more on the target than on the
+source. No unlabelled rows can prove that. The checks here look for its usual ways to fail, and the
+track record tells how often it failed all the same on public data.
 """
 
 import math
@@ -16,15 +17,14 @@ from raydal.evaluate.summary import Check, Trust
 from raydal.evaluate.worst_case import WorstCaseSet
 from raydal.shift import rules
 from raydal.shift.evidence import Diagnosis
+from raydal.track_record import Forecast, Signals
 
 _DOUBTFUL_FROM = 0.1
 """A floor can be off by as much as the class priors' total variation. From here on it matters."""
 _OVERLAP_BELOW = 0.02
 """The divergence at which a probe gets six rows in ten. Past it, an alignment is approximate."""
-_ESTIMATE_WITHIN = 0.06
-"""What calibration lost between overlapping domains, on nine development pairs in ten."""
-_UNCHECKED = 0.5
-"""The share of the skill that is taken to be in doubt where the overlap is not known."""
+_MOST_ROWS = 0.5
+"""If more of the target is outside the source, the floor would speak of a minority of its rows."""
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,8 @@ class Verdict:
     """The checks of one worst-case set."""
 
     checks: Sequence[Check]
-    classes: int
-    unsupported: float | None = None
-    """The share of the members' skill that the source cannot support, if that is known."""
-    source_accuracy: float = 0.0
+    outside: float = 0.0
+    """The share of the target's rows that have next to no source rows like them."""
 
     @property
     def trust(self) -> Trust:
@@ -47,37 +45,51 @@ class Verdict:
         return next((c.finding for c in self.checks if c.name == name and c.passed is False), None)
 
     def floor(self, bound: float | None) -> float | None:
-        """The worst-case `bound`, unless a check shows that its premise fails."""
-        return None if self.failure("overlap") or self.failure("labels") else bound
+        """The worst-case `bound`, with every row `outside` counted as wrong.
 
-    def estimate(self, confidence: float | None, bound: float | None) -> float | None:
-        """The members' `confidence`, lowered for rows that the source does not support.
-
-        On such rows the accuracy lies between chance and the confidence, so the middle is taken.
-        The confidence may have fallen for the same cause, so half of its fall counts towards that.
+        The members agree on such rows even if those are of a class that they have never seen.
+        There is no floor if a check shows that its premise fails.
         """
-        if confidence is None:
+        if bound is None or self.failure("overlap") or self.failure("labels"):
             return None
-        seen = max(0.0, self.source_accuracy - confidence) / 2
-        unseen = max(
-            0.0, self._above_chance(confidence + seen) * (self.unsupported or 0) / 2 - seen
-        )
-        return max(confidence - unseen, self.floor(bound) or 0)
+        return max(0.0, bound - self.outside)
 
-    def estimate_range(
-        self, confidence: float | None, bound: float | None, rows: int
-    ) -> tuple[float, float] | None:
-        """How far off the estimate may be, if it was calibrated and scored on so many `rows`."""
-        if confidence is None:
-            return None
-        margin = _ESTIMATE_WITHIN + 2 * math.sqrt(2 * confidence * (1 - confidence) / rows)
-        doubt = _UNCHECKED if self.unsupported is None else self.unsupported
-        low = confidence - self._above_chance(confidence) * doubt - margin
-        floor = (bound or 0.0) if self.trust == "supported" else 0.0
-        return max(low, floor), min(1.0, max(confidence, floor) + margin)
 
-    def _above_chance(self, accuracy: float) -> float:
-        return max(0.0, accuracy - 1 / self.classes)
+def signals(worst: WorstCaseSet, confidence: float) -> Signals:
+    """What the track record reads of a table's members, whose predictor has this `confidence`."""
+    context, members = worst.context, list(worst.estimators)
+    assert context.diagnosis
+
+    def mean(values: Sequence[float | np.ndarray]) -> np.ndarray:
+        return np.asarray(np.average(np.array(values), 0, list(worst.estimators.values())))
+
+    shift, skill = context.diagnosis.shift, max(0.0, confidence - 1 / len(context.task.classes))
+    shares = mean([each.outputs.mean(0, dtype=float) for each in members])
+    return Signals(
+        outputs_moved=skill * float(mean([each.outputs_moved for each in members])),
+        shares_moved=float(np.abs(shares - context.source_priors).sum() / 2),
+        unsupported=skill * shift.unsupported,
+        rescaled=float(mean([each.family.rescales for each in members])) if shift.blended else 0.0,
+    )
+
+
+def sampling_error(worst: WorstCaseSet, confidence: float) -> float:
+    """The mean error of an accuracy that is calibrated on the source and counted on the target."""
+    member = next(iter(worst.estimators))
+    target_rows = worst.context.effective_target_rows(member.error_correlation)
+    rows = 1 / (1 / member.source_rows + 1 / target_rows)
+    # One row's worth of doubt keeps the error of a flawless model from 0.
+    variance = (confidence * (1 - confidence) + 1 / rows) / rows
+    return math.sqrt(2 / math.pi * variance)
+
+
+def forecast(worst: WorstCaseSet, decisions: np.ndarray) -> Forecast | None:
+    """The accuracy of these `decisions` by the track record, if that applies to the set."""
+    record, confidence = worst.context.track_record, worst.confidence(decisions)
+    if not record or worst.independent or confidence is None:
+        return None
+    found = signals(worst, confidence)
+    return record.forecast(confidence, found, sampling_error(worst, confidence))
 
 
 def deciding(checks: Sequence[Check], trust: Trust) -> list[Check]:
@@ -88,32 +100,40 @@ def deciding(checks: Sequence[Check], trust: Trust) -> list[Check]:
 
 def verdict(worst: WorstCaseSet, decisions: np.ndarray, by_labels: Sequence[Check] = ()) -> Verdict:
     """Check the premise of the floor under these `decisions`, after any checks `by_labels`."""
-    context, classes = worst.context, len(worst.context.task.classes)
-    diagnosis = None if worst.independent else context.diagnosis
-    shares = _class_shares(_expected_priors(context, diagnosis), worst)
+    context, record = worst.context, _record(worst, decisions)
     if worst.independent:
-        return Verdict([*by_labels, _uniqueness(worst), shares], classes)
+        shares = _class_shares(context.source_priors, worst)
+        return Verdict([*by_labels, record, _uniqueness(worst), shares])
     diversity = _diversity(worst, decisions)
-    if not diagnosis:
-        finding = "the overlap of images is not measured"
-        if context.assessed:
-            finding = "predictions alone cannot show whether the domains overlap"
-        overlap = Check(name="overlap", passed=None, finding=finding)
-        return Verdict([*by_labels, overlap, shares, diversity], classes)
-    accuracy = 1 - min(each.source_error for each in worst.members if each.finite)
-    if shares.passed and diagnosis.shift.kind == "batch" and accuracy < rules.SEPARATE_CLASSES:
-        finding = "rescaling takes the class shares to be the source's, which cannot be checked"
-        shares = Check(name="class shares", passed=None, finding=finding)
-    passed, finding, unsupported = _overlap(worst, diagnosis)
-    overlap = Check(name="overlap", passed=passed, finding=finding)
-    checks = [*by_labels, overlap, *_categories(worst, diagnosis), shares, diversity]
-    return Verdict(checks, classes, unsupported, accuracy)
+    if not (diagnosis := context.diagnosis):
+        return Verdict([*by_labels, record, _class_shares(context.source_priors, worst), diversity])
+    checks = [*by_labels, _overlap(worst, diagnosis), record, *_categories(diagnosis)]
+    if record.passed is None:
+        checks.append(_class_shares(_expected_priors(context, diagnosis), worst))
+    return Verdict([*checks, diversity], diagnosis.shift.outside)
 
 
-def _expected_priors(context: Context, diagnosis: Diagnosis | None) -> np.ndarray:
+def _record(worst: WorstCaseSet, decisions: np.ndarray) -> Check:
+    """Whether the shift is as mild as those public ones on which the floor nearly always held."""
+    context = worst.context
+    if context.track_record and (expected := forecast(worst, decisions)):
+        mild = expected.spread <= context.track_record.supported_up_to
+        finding = "the models behave on the target much as they do on the source"
+        if not mild:
+            finding = "the models behave differently on the target, or have few rows to go by"
+        return Check(name="track record", passed=mild, finding=finding)
+    case = "images or pretrained features"
+    if context.assessed:
+        case = "models that were trained elsewhere"
+    elif worst.independent or context.unrelated_columns:
+        case = "columns that do not correspond"
+    elif context.chosen_families:
+        case = "other families than the default ones for tables"
+    return Check(name="track record", passed=None, finding=f"raydal has no track record for {case}")
+
+
+def _expected_priors(context: Context, diagnosis: Diagnosis) -> np.ndarray:
     """The class priors that the explanation of the shift implies for the target."""
-    if not diagnosis:
-        return context.source_priors
     weights = diagnosis.full_importance * diagnosis.class_weights[context.truth]
     return context.task.priors(context.truth, weights)
 
@@ -170,36 +190,30 @@ def _diversity(worst: WorstCaseSet, decisions: np.ndarray) -> Check:
     return Check(name="diversity", passed=False, finding=finding)
 
 
-def _overlap(worst: WorstCaseSet, diagnosis: Diagnosis) -> tuple[bool | None, str, float | None]:
-    """Whether the domains overlap as a kept member sees them, why, and the unsupported skill."""
-    families = [each.family for each in worst.kept or worst.members]
-    shift, moved = diagnosis.shift, listed(diagnosis.names(diagnosis.shift.moved))
+def _overlap(worst: WorstCaseSet, diagnosis: Diagnosis) -> Check:
+    """Whether the source has rows like most of the target's, as a kept member sees them."""
+    families, shift = [each.family for each in worst.kept or worst.members], diagnosis.shift
+
+    def check(passed: bool | None, finding: str) -> Check:
+        return Check(name="overlap", passed=passed, finding=finding)
+
     if shift.rescaled and not any(each.rescales for each in families):
         if any(each.adapts for each in families):
-            return None, "the target needs rescaling, which the families may or may not do", None
-        return False, "the target needs rescaling, and no model adapts to it", 1.0
-    if shift.moved and not any(each.skips_moved for each in families):
-        finding = f"the domains do not overlap in {moved}, which all models read"
-        return False, finding, max(shift.unsupported, _UNCHECKED)
-    if shift.moved and shift.unsupported > rules.MOST_UNSUPPORTED:
-        finding = f"the domains do not overlap in {moved}, on which the labels depend"
-        return False, finding, shift.unsupported
-    if not shift.moved and shift.outside > rules.MOST_OUTSIDE:
-        after = ", even after rescaling" if shift.rescaled else ""
-        finding = f"{shift.outside:.0%} of the target's rows are unlike any of the source's{after}"
-        return False, finding, shift.unsupported
+            return check(None, "the target needs rescaling, which the families may or may not do")
+        return check(False, "the target needs rescaling, and no model adapts to it")
+    after = " after rescaling" if shift.rescaled else ""
+    if shift.outside > _MOST_ROWS:
+        where = f" in {listed(diagnosis.names(shift.moved))}" if shift.moved else ""
+        unlike = f"{shift.outside:.0%} of the target's rows are unlike any of the source's"
+        return check(False, f"{unlike}{where}, even{after}" if after else f"{unlike}{where}")
     if (rows := worst.context.rows) < rules.FEWEST_ROWS:
-        return None, f"{rows} rows are too few to measure the domains' overlap", None
-    how = f" but for {moved}" if shift.moved else " after rescaling" if shift.rescaled else ""
-    return True, f"the domains overlap{how}", shift.unsupported
+        return check(None, f"{rows} rows are too few to measure the domains' overlap")
+    return check(True, f"the source has rows like {1 - shift.outside:.0%} of the target's{after}")
 
 
-def _categories(worst: WorstCaseSet, diagnosis: Diagnosis) -> list[Check]:
-    """Whether the categories that the members read are known, if they read any."""
-    skipping = any(each.family.skips_moved for each in worst.kept or worst.members)
-    skipped = diagnosis.shift.moved if skipping else ()
-    shares = {k: v for k, v in diagnosis.evidence.new_categories.items() if k not in skipped}
-    if not shares:
+def _categories(diagnosis: Diagnosis) -> list[Check]:
+    """Whether the source has the target's categories, if there are columns of such."""
+    if not (shares := diagnosis.evidence.new_categories):
         return []
     column = max(shares, key=shares.__getitem__)
     if shares[column] <= rules.MOST_OUTSIDE:

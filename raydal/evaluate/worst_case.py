@@ -164,7 +164,7 @@ class WorstCaseSet:
             risks.append(self.error_limits[member] + disagreement)
         return max(0.0, 1 - max(risks))
 
-    def estimate(self, decisions: np.ndarray) -> float | None:
+    def confidence(self, decisions: np.ndarray) -> float | None:
         """The accuracy that the `estimators` expect of these decisions."""
         if not (self.estimable and self.estimators):
             return None

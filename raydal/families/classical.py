@@ -65,11 +65,6 @@ class LogisticRegression(ClassicalFamily):
     def automatic(self, problem: Problem) -> bool:
         return True
 
-    def weight(self, problem: Problem) -> float:
-        """Off the source's rows it counts as much as both kinds of tree, which are flat there."""
-        shift = problem.shift
-        return 2 if shift and not shift.overlaps and shift.kind != "batch" else 1
-
 
 class Reweighted(BoostedTrees):
     """Boosted trees under importance weights, on the columns in which the domains overlap."""
@@ -77,8 +72,8 @@ class Reweighted(BoostedTrees):
     name = "reweighted"
 
     def automatic(self, problem: Problem) -> bool:
-        covariate = problem.shift is not None and problem.shift.remainder == "covariate"
-        return covariate and super().automatic(problem)
+        """On public data it does more harm than good."""
+        return False
 
     def view(self, problem: Problem) -> View:
         return problem.corrected(without_moved=True).noted("reweighted")
@@ -108,12 +103,28 @@ class SelfTrainedLogistic(ClassicalFamily):
         return partial(_self_trained, problem.settings.rounds or 5)
 
 
+class Unscaled(ClassicalFamily):
+    """The twin of a default family in the source's units, for where rescaling might be wrong."""
+
+    adapts = False
+
+    def __init__(self, twin: ClassicalFamily) -> None:
+        self.name, self.model, self._twin = f"unscaled-{twin.name}", twin.model, twin
+
+    def automatic(self, problem: Problem) -> bool:
+        return bool(problem.shift and problem.shift.blended) and self._twin.automatic(problem)
+
+    def view(self, problem: Problem) -> View:
+        return problem.scaled()
+
+
 FAMILIES: list[Family] = [
     BoostedTrees(),
     ExtraTrees(),
     LogisticRegression(),
     Reweighted(),
     SelfTrainedLogistic(),
+    *map(Unscaled, (BoostedTrees(), ExtraTrees(), LogisticRegression())),
 ]
 
 

@@ -147,5 +147,4 @@ class Family(ABC):
             needs_same_columns=self.needs_same_columns,
             adapts=self.adapts,
             rescales=view.rescales,
-            skips_moved=view.skips_moved,
         )

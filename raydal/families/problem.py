@@ -19,6 +19,7 @@ from raydal.shift.domains import Remoteness
 from raydal.shift.evidence import Diagnosis
 from raydal.shift.rules import Shift
 from raydal.tasks import Classification
+from raydal.track_record import TrackRecord
 
 _MOST_HELD_OUT = 10_000
 
@@ -62,8 +63,6 @@ class View(NamedTuple):
     """What was done to the target's rows. A run stores it, to do the same to new rows."""
     rescales: bool = False
     """Whether the target gets units of its own."""
-    skips_moved: bool = False
-    """Whether the columns in which the domains do not overlap are left out."""
 
     def noted(self, remark: str) -> "View":
         """This view with a `remark` on the training in its protocol."""
@@ -87,6 +86,10 @@ class Problem:
     """Why the columns seem not to correspond, which some families take for granted."""
     diagnosis: Diagnosis | None = None
     """How the target differs, once that is known. Only tables with the same columns have one."""
+    track_record: TrackRecord | None = None
+    """The record of the default families for tables, if it is those that are trained."""
+    chosen_families: bool = False
+    """Whether the families are others than the default ones for tables."""
     _views: dict[Hashable, View] = field(default_factory=dict, init=False)
 
     @property
@@ -119,7 +122,7 @@ class Problem:
         if not self.diagnosis:
             return self.comparable and Remoteness.of(self.source.x, self.usable_target).among_source
         if self.diagnosis.shift.kind == "unexplained":
-            return self.diagnosis.evidence.among_source
+            return self.diagnosis.evidence.remoteness.among_source
         return not self.diagnosis.shift.rescaled
 
     @functools.cached_property
@@ -145,6 +148,8 @@ class Problem:
             unrelated_columns=self.unrelated_columns,
             paired_by_name=self.match == "name",
             metric=self.settings.metric,
+            track_record=self.track_record,
+            chosen_families=self.chosen_families,
         )
 
     def through(self, steps: Sequence[Model], protocol: str) -> View:
@@ -200,7 +205,7 @@ class Problem:
     def corrected(self, *, without_moved: bool = False) -> View:
         """A table with the corrections of the diagnosis, and if asked without any moved column."""
         shift = self.shift or Shift("none")
-        return self.scaled(shift.rescaled, shift.moved if without_moved else shift.left_out)
+        return self.scaled(shift.rescaled, shift.moved if without_moved else ())
 
     def scaled(self, rescaled: tuple[int, ...] = (), left_out: tuple[int, ...] = ()) -> View:
         """A table in the source's units, but for columns that are `rescaled` or `left_out`.
@@ -229,7 +234,7 @@ class Problem:
                 steps = [each.ignoring(self.origins.features([*left_out])) for each in steps]
                 protocol += f", without {_counted(left_out)}"
             view = self.through(steps, protocol)
-            return view._replace(rescales=bool(rescaled), skips_moved=bool(left_out))
+            return view._replace(rescales=bool(rescaled))
 
         return self._shared((rescaled, left_out), make)
 

@@ -143,6 +143,9 @@ class AdaptSettings(SplittingSettings):
     """The encoder of the family `own`, as `module:function`."""
     metric: Annotated[str, AfterValidator(_known_metric)] = "accuracy"
     """What the labels are chosen for."""
+    track_record: str | None = None
+    """A file of fitted numbers to use in place of raydal's own. For `benchmark`, it may be a folder
+    with such a file for each data set, as NAME.json."""
     network: NetworkSettings = NetworkSettings()
     rounds: PositiveInt | None = None
     """Rounds of self-training. Unset, 5 for logistic regression; for networks, 3 for tables and 2

@@ -63,6 +63,8 @@ def summary(stored: Json) -> Json:
     if stored["format_version"] == 1 and stored["job"] in ("adapt", "assess"):
         reason = "the run holds no checks of its floor"
         added = {"trust": "unknown", "trust_reason": reason, "checks": []}
+    if stored["format_version"] <= 2 and stored.get("accuracy_interval"):
+        added = {"basis": "labels"}
     if stored["format_version"] <= 2 and stored["job"] == "certify":
         finding, _, next_step = stored["reason"].partition(". ")
         added = {"finding": finding.removesuffix(".") + ".", "next_step": next_step}

@@ -119,8 +119,8 @@ class Remoteness(NamedTuple):
     """After the target is standardised by itself."""
 
     @classmethod
-    def of(cls, source: np.ndarray, target: np.ndarray) -> Self:
-        """For unscaled (rows, features) in random order."""
+    def of(cls, source: np.ndarray, target: np.ndarray, features: np.ndarray | bool = True) -> Self:
+        """For unscaled (rows, features) in random order. A mask says which are standardised."""
         source, target = source[: _MOST_ROWS // 2], target[: _MOST_ROWS // 4]
         scaling = Scaling.fit(source)
         held_out, known = np.split(scaling(source), [len(source) // 4])
@@ -134,8 +134,9 @@ class Remoteness(NamedTuple):
             near = np.take_along_axis(distances, neighbours, 1).mean(1)
             return float(np.median(np.log((near + least) / (spacing[neighbours].mean(1) + least))))
 
-        usual = median(held_out)
-        return cls(*(abs(median(each(target)) - usual) for each in (scaling, Scaling.fit(target))))
+        usual, as_given = median(held_out), scaling(target)
+        standardised = np.where(features, Scaling.fit(target)(target), as_given)
+        return cls(*(abs(median(x) - usual) for x in (as_given, standardised)))
 
     @property
     def among_source(self) -> bool:

@@ -1,5 +1,6 @@
 """Measure how two tables with the same columns differ. Nothing is decided here."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -15,6 +16,7 @@ from raydal.shift.priors import PriorEstimator, Reference
 from raydal.shift.rules import Overlap, PriorFit, Shift, ShiftEvidence, UnitFit
 from raydal.shift.units import unit_changes
 from raydal.tasks import Classification
+from raydal.track_record import TrackRecord
 
 MOST_ROWS = 10_000
 """The most rows of a domain that the evidence is measured on."""
@@ -50,10 +52,7 @@ def measure(
         task: The source's classes.
         seed: The seed of the trees.
     """
-    columns, among_source = (
-        int(origins.column.max()) + 1,
-        Remoteness.of(source, target).among_source,
-    )
+    columns, remoteness = int(origins.column.max()) + 1, Remoteness.of(source, target)
     common, origins = origins.without_rare(source)
     if not common.all():
         source, target = source[:, common], target[:, common]
@@ -73,7 +72,8 @@ def measure(
         masks = unit_changes(source[:, origins.has_units], target[:, origins.has_units])
         changed, gross, other_spreads = (numbers[mask].tolist() for mask in masks)
     separate = accuracy >= rules.SEPARATE_CLASSES
-    both_may_differ = len(numbers) and separate and shapes.significant and not among_source
+    elsewhere = not remoteness.among_source
+    both_may_differ = len(numbers) and separate and shapes.significant and elsewhere
 
     varying = pair.source[:, varying_features(pair.source)]
     ours, theirs = each_by_itself(source, np.ones(len(source)), target)
@@ -87,7 +87,7 @@ def measure(
         source_priors=estimator.source_priors.tolist(),
         source_accuracy=accuracy,
         prediction_gap=estimator.prediction_gap(),
-        among_source=among_source,
+        remoteness=remoteness,
         energy=estimator.energy(estimator.source_priors),
         energy_standardised=stats.energy_distance(
             ours(source[: stats.ENERGY_ROWS]), theirs(target[: stats.ENERGY_ROWS])
@@ -97,11 +97,12 @@ def measure(
         priors=PriorFit(
             priors=priors.tolist(),
             energy=estimator.energy(priors),
+            sensitivity=estimator.sensitivity(priors),
             separation=pair.classifier([], []).separation(reweighted),
         ),
         priors_and_units=_fit_priors_and_units(estimator) if both_may_differ else None,
-        units=UnitFit(columns=changed, rest=pair.overlap(changed)) if changed else None,
-        gross_units=UnitFit(columns=gross, rest=pair.overlap(gross)) if gross else None,
+        units=pair.unit_fit(changed) if changed else None,
+        gross_units=pair.unit_fit(gross) if gross else None,
         other_spreads=other_spreads,
     )
     weights = {key: each.importance_weights for key, each in pair.classifiers.items()}
@@ -140,6 +141,7 @@ class _Pair:
         """`new` are the columns in which many of the target's categories are not the source's."""
         self._labels, self._folds, self._origins = labels, folds, origins
         self._new, self._task, self._seed = new, task, seed
+        self._unscaled = source, target
         self.scaling = origins.scaling(source)
         self.source, self.target = self.scaling(source), self.scaling(target)
         self.reference = self._reference_without([])
@@ -169,11 +171,13 @@ class _Pair:
             outside=whole.outside,
             partly_outside=whole.partly_outside,
             moved=moved,
-            outside_without_moved=None
-            if moved is None
-            else self.classifier(rescaled, moved).outside,
             skill_lost=lost,
         )
+
+    def unit_fit(self, columns: list[int]) -> UnitFit:
+        """How the domains differ if these columns are in other units."""
+        remoteness = Remoteness.of(*self._unscaled, self._origins.features(columns))
+        return UnitFit(columns=columns, rest=self.overlap(columns), remoteness=remoteness)
 
     def _moved_columns(self, rescaled: list[int]) -> list[int] | None:
         """A few columns without which the domains overlap, if there are such.
@@ -203,21 +207,32 @@ class Diagnosis:
     importance: np.ndarray
     """(source rows,): weights under which the source is like the target but for `shift.moved`."""
     full_importance: np.ndarray
-    """The same in all columns but `shift.left_out`, as far as the source has rows to weigh."""
+    """The same with those columns too, as far as the source has rows to weigh."""
 
     @classmethod
-    def of(cls, measurement: Measurement, column_names: Sequence[str]) -> Self:
+    def of(cls, measurement: Measurement, column_names: Sequence[str], record: TrackRecord) -> Self:
+        """Decide the shift. Estimated priors are believed as far as the `record` says."""
         evidence, weights = measurement
         shift, source_priors = rules.decide(evidence), np.array(evidence.source_priors)
         class_weights = np.ones_like(source_priors)
         if shift.priors:
-            class_weights = rules.class_weights(np.array(shift.priors), source_priors)
+            sensitivity = evidence.priors.sensitivity if shift.kind == "label" else math.inf
+            change = record.belief_in_priors(sensitivity) * (np.array(shift.priors) - source_priors)
+            class_weights = rules.class_weights(source_priors + change, source_priors)
         importance = full_importance = np.ones_like(weights[_key([], [])])
         if shift.remainder == "covariate":
             importance = weights[_key(shift.rescaled, shift.moved)]
         if shift.remainder != "none":
-            full_importance = weights[_key(shift.rescaled, shift.left_out)]
+            full_importance = weights[_key(shift.rescaled, [])]
         return cls(evidence, shift, column_names, class_weights, importance, full_importance)
+
+    @property
+    def possible_class_weights(self) -> np.ndarray:
+        """The class weights of the estimated priors in full, unless the rows rule those out."""
+        fit = self.evidence.priors
+        if self.shift.kind != "label" and (fit.energy.significant or self.shift.rescaled):
+            return self.class_weights
+        return rules.class_weights(np.array(fit.priors), np.array(self.evidence.source_priors))
 
     def names(self, columns: Sequence[int]) -> list[str]:
         """The source's names of the columns with these numbers."""

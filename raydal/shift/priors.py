@@ -135,6 +135,12 @@ class PriorEstimator:
         solution, _ = scipy.optimize.nnls(equations, np.append(self._predicted.mean(0), 100.0))
         return normalised(solution)
 
+    def sensitivity(self, priors: np.ndarray) -> float:
+        """How far the mean probabilities move, per unit by which the priors move towards these."""
+        change = priors - self.source_priors
+        size = np.linalg.norm(change)
+        return float(np.linalg.norm(self._confusion @ change) / size) if size else 1.0
+
     def priors_in_own_units(self) -> np.ndarray:
         """The priors that are predicted when the target is rescaled on the assumption of them.
 

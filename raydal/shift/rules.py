@@ -1,7 +1,8 @@
 """From the evidence to the kind of shift and its corrections: a pure function of named rules.
 
 Each correction does harm where its explanation is wrong. So the simplest explanations come first,
-and one is accepted only if the domains differ without it, and hardly differ with it.
+and one is accepted only if the domains differ without it, and hardly differ with it. The rules
+only propose a correction: the track record says how far it is used.
 """
 
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import numpy as np
 
 from raydal.arrays import normalised
 from raydal.records import Record
+from raydal.shift.domains import Remoteness
 from raydal.stats import Distance
 from raydal.tasks import RAREST_PRIOR
 
@@ -20,8 +22,6 @@ FEWEST_ROWS = 100
 """With fewer rows in a domain, no test can tell the explanations apart."""
 MOST_OUTSIDE = 0.1
 """The domains overlap if at most this share of the target's rows is outside the source."""
-MOST_UNSUPPORTED = 0.5
-"""If moved columns hold more of the skill than this, a model without them proves little."""
 SEPARATE_CLASSES = 0.9
 """Below this source accuracy the classes overlap, and then fit almost any priors in some units."""
 _UNRESOLVED = 0.002
@@ -30,14 +30,10 @@ _LEFT_UNEXPLAINED = 0.25
 """The share of a distance that other priors may leave: they must be the main difference."""
 _AS_CONFIDENT_WITHIN = 0.03
 """Wrong units put rows between the classes, which lowers the mean confidence by more than this."""
-_NEEDLESS_WITHIN = 0.15
-"""Moved columns are left out if that costs no more of the skill, which a refit varies by."""
 _WIDE_FROM = 50
 """This many features rarely all move with the population: their instrument or protocol did."""
 _ALIGNED_WITHIN = 0.01
 """The energy distance that rescaling may leave: that of a shift by a tenth of a deviation."""
-_UNSUPPORTED_IF_ALIGNED, _UNSUPPORTED = 0.2, 0.5
-"""The skill in doubt after a batch effect: rows can be aligned, and their classes not."""
 
 
 class Overlap(Record):
@@ -51,7 +47,6 @@ class Overlap(Record):
     """The same, where a row on the way there counts in part."""
     moved: list[int] | None
     """The few columns without which the domains overlap. Null if no few columns suffice."""
-    outside_without_moved: float | None = None
     skill_lost: float = 0.0
     """The share of a source classifier's skill that is lost without the moved columns."""
 
@@ -63,6 +58,9 @@ class PriorFit(Record):
     """The estimate, in the order in which the source first has the classes."""
     energy: Distance
     """The energy distance that is left under them."""
+    sensitivity: float = 1.0
+    """How far the mean predicted probabilities move, per unit by which the priors move towards
+    the estimate. An error in those probabilities enters the estimate divided by this."""
     separation: Distance | None = None
     """What the classifier of the domains still finds. Null in the target's own units."""
     confidence_drop: float | None = None
@@ -74,6 +72,8 @@ class UnitFit(Record):
 
     columns: list[int]
     rest: Overlap
+    remoteness: Remoteness
+    """Of the target as it is, and with these columns rescaled."""
 
 
 class ShiftEvidence(Record):
@@ -94,8 +94,8 @@ class ShiftEvidence(Record):
     """The cross-validated accuracy of a quick classifier."""
     prediction_gap: float
     """The largest change in a class's mean probability, beyond what chance explains."""
-    among_source: bool
-    """Whether the target's rows, as they are, lie among the source's."""
+    remoteness: Remoteness
+    """Of the target as it is, and with all columns rescaled."""
     energy: Distance
     """The energy distance between the domains as they are."""
     energy_standardised: Distance
@@ -124,25 +124,20 @@ class Shift(NamedTuple):
     """The target's class priors, if the predictions are to be corrected for them."""
     rescaled: tuple[int, ...] = ()
     """Columns that each domain scales by itself."""
+    blended: Remoteness | None = None
+    """If rescaling might be wrong, so that members without it are mixed in: what it changes."""
     moved: tuple[int, ...] = ()
     """Columns without which the domains overlap, if a few such were found."""
-    left_out: tuple[int, ...] = ()
-    """The `moved` columns, if the rest predict the source's labels as well."""
     remainder: Literal["none", "covariate", "unexplained"] = "none"
     """How the domains differ in the columns that are not rescaled, if importance weights apply."""
     outside: float = 0.0
     """The share of the target's rows that have next to no source rows like them."""
+    partly_outside: float = 0.0
+    """The same, where a row on the way there counts in part."""
     unsupported: float = 0.0
     """The share of a classifier's skill that the source's rows cannot support on the target."""
     rule: str = ""
     """The name of the rule that decided."""
-
-    @property
-    def overlaps(self) -> bool:
-        """Whether the source's rows cover the target's, so that skill on them carries over."""
-        if self.moved:
-            return self.unsupported <= MOST_UNSUPPORTED
-        return self.kind not in ("batch", "unexplained") and self.outside <= MOST_OUTSIDE
 
 
 def class_weights(priors: np.ndarray, source_priors: np.ndarray) -> np.ndarray:
@@ -199,14 +194,18 @@ def _other_units(evidence: ShiftEvidence) -> Shift | None:
         if not fit:
             return None
         # Where most columns grow together, and stay among the source's rows, the subjects grew.
-        if evidence.among_source and len(fit.columns) > max(1, len(evidence.number_columns) / 2):
+        if evidence.remoteness.among_source and len(fit.columns) > max(
+            1, len(evidence.number_columns) / 2
+        ):
             return None
         rest = _population(fit.rest) if fit.rest.separation.significant else Shift("none")
         if rest.kind != "none" and _is_batch_effect(evidence, rest):
             return None
         # Where all else has moved too, a column that looks rescaled may have moved with it.
         if gross or rest.kind != "unexplained":
-            return rest._replace(kind="units", rescaled=tuple(fit.columns))
+            certain = evidence.gross_units or rest.kind == "none"
+            blended = None if certain else fit.remoteness
+            return rest._replace(kind="units", rescaled=tuple(fit.columns), blended=blended)
     return None
 
 
@@ -220,8 +219,10 @@ def _batch_effect(evidence: ShiftEvidence) -> Shift | None:
     return Shift(
         "batch",
         rescaled=tuple(range(evidence.columns)),
+        blended=evidence.remoteness,
         outside=0.0 if aligned else population.outside,
-        unsupported=_UNSUPPORTED_IF_ALIGNED if aligned else _UNSUPPORTED,
+        partly_outside=population.partly_outside,
+        unsupported=population.partly_outside,
     )
 
 
@@ -257,14 +258,12 @@ def _population(overlap: Overlap) -> Shift:
     """Covariate shift, if the domains overlap in all but a few columns."""
     if overlap.moved is None:
         return _unexplained(overlap)
-    assert overlap.outside_without_moved is not None
-    left_out = tuple(overlap.moved) if overlap.skill_lost <= _NEEDLESS_WITHIN else ()
     return Shift(
         "covariate",
         moved=tuple(overlap.moved),
-        left_out=left_out,
         remainder="covariate",
-        outside=overlap.outside_without_moved if left_out else overlap.outside,
+        outside=overlap.outside,
+        partly_outside=overlap.partly_outside,
         unsupported=overlap.skill_lost,
     )
 
@@ -274,6 +273,7 @@ def _unexplained(overlap: Overlap) -> Shift:
         "unexplained",
         remainder="unexplained",
         outside=overlap.outside,
+        partly_outside=overlap.partly_outside,
         unsupported=overlap.partly_outside,
     )
 
@@ -285,7 +285,8 @@ def _is_batch_effect(evidence: ShiftEvidence, population: Shift) -> bool:
     """
     if population.moved:
         return False
-    apart, elsewhere = population.kind == "unexplained", not evidence.among_source
+    remoteness, apart = evidence.remoteness, population.kind == "unexplained"
+    elsewhere, closer = not remoteness.among_source, remoteness.standardised < remoteness.as_given
     if evidence.measured_features:
-        return evidence.measured_features >= _WIDE_FROM and (apart or elsewhere)
+        return evidence.measured_features >= _WIDE_FROM and (apart or elsewhere or closer)
     return evidence.varying_features >= _WIDE_FROM and apart and elsewhere

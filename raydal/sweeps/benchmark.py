@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from raydal import track_record
 from raydal.adaptation.summary import AdaptSummary
 from raydal.arrays import Arrays, under
 from raydal.cluster.job import describe
@@ -80,6 +81,7 @@ class BenchmarkJob:
             _check_budget(budget, pairs)
         self._notes = notes
         self._settings = [settings_for(pair) for pair in pairs]
+        self._fitted = list(map(_track_record, self._settings, pairs))
         self._families = _named(families or [DEFAULT])
         data = ((domain, True) for pair in pairs for domain in (pair.source, pair.target))
         listing = {"pairs": [pair.name for pair in pairs], "family": list(self._families)}
@@ -174,8 +176,9 @@ class BenchmarkJob:
                     )
                     for n in budgets
                 ]
-                given = pair.source, pair.target, seeded, families, budgets, device
-                version = inner, budgets, self.record.hash, seeded, [*map(_source_code, families)]
+                given = pair.source, pair.target, seeded, families, budgets, device, self._fitted[p]
+                code = [*map(_source_code, families)]
+                version = inner, budgets, self.record.hash, seeded, code, self._fitted[p]
                 reusable = all(isinstance(each, str) for each in families) and not seeded.encoder
                 unit = Unit("runs", partial(adapt_files, *given), stored=False, uses_torch=False)
                 yield _Entry(blanks, unit, version, reusable)
@@ -211,6 +214,14 @@ class BenchmarkJob:
             if stored and (known := unflatten(stored, kind)) is not None:
                 accuracies[name, budget].append(known)
         return {k: {"oracle_baseline_accuracy": statistics.fmean(v)} for k, v in accuracies.items()}
+
+
+def _track_record(settings: AdaptSettings, pair: Pair) -> track_record.TrackRecord:
+    """A folder holds a record for each data set, such as one that was fitted without it."""
+    path = settings.track_record
+    if path and Path(path).expanduser().is_dir():
+        return track_record.read(Path(path, f"{pair.data_set}.json"))
+    return track_record.read(path)
 
 
 def _check_budget(budget: int, pairs: Sequence[Pair]) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -23,7 +24,9 @@ from raydal.families.settings import AdaptSettings
 from raydal.models.trees import MOST_CLASSES
 from raydal.runs import folder as folders
 from raydal.runs.folder import Run
+from raydal.sweeps import replay
 from raydal.tasks import check_pair
+from raydal.track_record import TrackRecord
 
 
 class _TrainedOnce(AdaptJob):
@@ -38,6 +41,15 @@ class _TrainedOnce(AdaptJob):
             self.training_seconds = time.monotonic() - started
         return self._trained
 
+    def to_replay(self) -> replay.Replay | None:
+        """The members' predictions, if the track record applies and there are labels to score."""
+        problem, labels = self.prepared.problem, self.target.labels
+        if not (self._trained and problem.track_record) or labels is None:
+            return None
+        matched = [each for each in self._trained.predictions if not each.family.independent]
+        truth = problem.task.encode(labels, len(self.target))[self.prepared.rows]
+        return replay.Replay(matched, problem.context, truth) if matched else None
+
 
 def adapt_files(
     source: Rows,
@@ -46,6 +58,7 @@ def adapt_files(
     families: list[object],
     budgets: Sequence[int],
     device: str,
+    fitted: TrackRecord,
 ) -> Arrays:
     """Run `adapt` for each budget of target labels, from 0. Returns the files as "budget/name"."""
     started, runs = time.monotonic(), dict[int, Run]()
@@ -54,7 +67,7 @@ def adapt_files(
 
         device = chosen_device("auto")  # A worker may be unable to use its GPU.
     try:
-        job = _TrainedOnce(source, target, settings, families)
+        job = _TrainedOnce(source, target, settings, families, fitted=fitted)
         pool = InProcess(device, settings.threads)
         for budget in budgets:
             job.labels = _drawn(runs[0], target, budget) if budget else None
@@ -63,6 +76,8 @@ def adapt_files(
     except InputError as error:
         # A family that does not suit one pair must not end the benchmark.
         raise JobError(str(error)) from None
+    if members := job.to_replay():
+        runs[0] = replace(runs[0], weights={**runs[0].weights, replay.FILE: members.arrays()})
     return {
         f"{budget}/{name}": np.frombuffer(content, np.uint8)
         for budget, run in runs.items()

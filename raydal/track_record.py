@@ -1,0 +1,125 @@
+"""The numbers that were fitted to public data sets, and how they apply to a new pair of tables.
+
+`track_record.json` holds them. `scripts/fit-track-record` writes that file from a benchmark, and
+nothing in it is set by hand. docs/trust.md describes the method.
+"""
+
+import functools
+import math
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import pydantic
+
+from raydal.errors import InputError
+from raydal.records import Record
+from raydal.settings import complaint
+
+
+class Signals(Record):
+    """What is seen of a shift without target labels. Each is 0 if the domains are alike.
+
+    The *skill* is the predictor's confidence less 1 / classes: the accuracy that is at stake.
+    """
+
+    outputs_moved: float = 0.0
+    """The skill, times the Kolmogorov–Smirnov statistic between the members' probabilities on
+    held-out source rows and on the target."""
+    shares_moved: float = 0.0
+    """The total variation between the predicted class shares and those of the source."""
+    unsupported: float = 0.0
+    """The skill, times the share of it that lies where the source has no rows."""
+    rescaled: float = 0.0
+    """The weight of members that rescale the target, if that might be wrong."""
+
+
+class RescalingSignals(Record):
+    """What speaks for scaling each domain by itself."""
+
+    rows_closer: float = 0.0
+    """By how much it lowers the logarithm of the target's remoteness from the source's rows."""
+    shares_closer: float = 0.0
+    """By how much it brings the predicted class shares towards the source's."""
+
+
+class Linear(Record):
+    """A constant plus a weighted sum of signals."""
+
+    constant: float
+    weights: dict[str, float]
+
+    def __call__(self, signals: Signals | RescalingSignals) -> float:
+        return self.constant + sum(self.weights.get(name, 0.0) * value for name, value in signals)
+
+
+class Forecast(NamedTuple):
+    """What accuracy to expect on the target."""
+
+    estimate: float
+    range: tuple[float, float]
+    """It is fitted to hold nine times in ten, or more."""
+    spread: float
+    """The mean error of the estimate on public shifts with such signals."""
+
+
+class TrackRecord(Record):
+    """How the default families fared on public pairs of tables with the same columns."""
+
+    model_config = pydantic.ConfigDict(allow_inf_nan=False)
+
+    data_sets: pydantic.PositiveInt
+    pairs: pydantic.PositiveInt
+    priors_believed_from: pydantic.PositiveFloat
+    """The sensitivity of a classifier from which its estimate of the class priors counts fully."""
+    rescaling: Linear
+    """The log-odds of the weight that the rescaling members get, from `RescalingSignals`."""
+    overconfidence: Linear
+    """The median of the confidence less the accuracy, from `Signals`."""
+    spread: Linear
+    """The estimate's mean error beyond that of sampling, from `Signals`."""
+    below: pydantic.NonNegativeFloat
+    """How many spreads the range reaches below the estimate."""
+    above: pydantic.NonNegativeFloat
+    supported_up_to: pydantic.NonNegativeFloat
+    """The largest spread at which a floor is `supported`."""
+
+    def belief_in_priors(self, sensitivity: float) -> float:
+        """How far, from 0 to 1, to move the source's class priors towards their estimate."""
+        return min(1.0, (sensitivity / self.priors_believed_from) ** 2)
+
+    def rescaling_weight(self, signals: RescalingSignals) -> float:
+        """The share of the mixture that goes to the members which rescale."""
+        return (1 + math.tanh(self.rescaling(signals) / 2)) / 2
+
+    def forecast(self, confidence: float, signals: Signals, sampling_error: float) -> Forecast:
+        """The `sampling_error` is the mean error that finite samples alone would give."""
+        estimate = _as_share(confidence - self.overconfidence(signals))
+        spread = self.spread(signals) + sampling_error
+        low, high = estimate - self.below * spread, estimate + self.above * spread
+        return Forecast(estimate=estimate, range=(_as_share(low), _as_share(high)), spread=spread)
+
+
+def _as_share(value: float) -> float:
+    return min(1.0, max(0.0, value))
+
+
+def read(path: str | os.PathLike[str] | None = None) -> TrackRecord:
+    """The track record in a file, or else the one that ships with raydal."""
+    if path is None:
+        return _shipped()
+    try:
+        return TrackRecord.model_validate_json(Path(path).expanduser().read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read the track record {path}: {error.strerror}") from None
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+        cause = complaint(error) if fault["type"] not in ("json_invalid", "missing") else None
+        raise InputError(
+            f"{path} is no track record: {cause or 'give a file that fit-track-record wrote'}"
+        ) from None
+
+
+@functools.cache
+def _shipped() -> TrackRecord:
+    return read(Path(__file__).with_suffix(".json"))
