@@ -18,39 +18,25 @@ from raydal.settings import complaint
 
 
 class Signals(Record):
-    """What is seen of a shift without target labels. Each is 0 if the domains are alike.
+    """How the members' behaviour changes on the target. Each is about 0 if nothing has shifted."""
 
-    The *skill* is the predictor's confidence less 1 / classes: the accuracy that is at stake.
-    """
-
-    outputs_moved: float = 0.0
-    """The skill, times the Kolmogorov–Smirnov statistic between the members' probabilities on
-    held-out source rows and on the target."""
-    shares_moved: float = 0.0
+    outputs_moved: float
+    """The Kolmogorov–Smirnov statistic between their probabilities on held-out source rows and on
+    the target, times the accuracy at stake: the confidence less 1 / classes."""
+    shares_moved: float
     """The total variation between the predicted class shares and those of the source."""
-    unsupported: float = 0.0
-    """The skill, times the share of it that lies where the source has no rows."""
-    rescaled: float = 0.0
-    """The weight of members that rescale the target, if that might be wrong."""
-
-
-class RescalingSignals(Record):
-    """What speaks for scaling each domain by itself."""
-
-    rows_closer: float = 0.0
-    """By how much it lowers the logarithm of the target's remoteness from the source's rows."""
-    shares_closer: float = 0.0
-    """By how much it brings the predicted class shares towards the source's."""
+    confidence_fell: float
+    """By how much the confidence on the target is below their accuracy on the source, or 0."""
 
 
 class Linear(Record):
-    """A constant plus a weighted sum of signals."""
+    """A constant plus a weighted sum of named figures."""
 
     constant: float
     weights: dict[str, float]
 
-    def __call__(self, signals: Signals | RescalingSignals) -> float:
-        return self.constant + sum(self.weights.get(name, 0.0) * value for name, value in signals)
+    def __call__(self, **figures: float) -> float:
+        return self.constant + sum(self.weights.get(name, 0.0) * figures[name] for name in figures)
 
 
 class Forecast(NamedTuple):
@@ -73,7 +59,7 @@ class TrackRecord(Record):
     priors_believed_from: pydantic.PositiveFloat
     """The sensitivity of a classifier from which its estimate of the class priors counts fully."""
     rescaling: Linear
-    """The log-odds of the weight that the rescaling members get, from `RescalingSignals`."""
+    """The log-odds of the weight that the rescaling members get, from `rows_closer`."""
     overconfidence: Linear
     """The median of the confidence less the accuracy, from `Signals`."""
     spread: Linear
@@ -83,19 +69,24 @@ class TrackRecord(Record):
     above: pydantic.NonNegativeFloat
     supported_up_to: pydantic.NonNegativeFloat
     """The largest spread at which a floor is `supported`."""
+    partly_outside_counts: pydantic.NonNegativeFloat
+    """The share of the rows on the way out of the source that the floor counts as wrong."""
 
     def belief_in_priors(self, sensitivity: float) -> float:
         """How far, from 0 to 1, to move the source's class priors towards their estimate."""
         return min(1.0, (sensitivity / self.priors_believed_from) ** 2)
 
-    def rescaling_weight(self, signals: RescalingSignals) -> float:
-        """The share of the mixture that goes to the members which rescale."""
-        return (1 + math.tanh(self.rescaling(signals) / 2)) / 2
+    def rescaling_weight(self, rows_closer: float) -> float:
+        """The share of the mixture that goes to the members which rescale the target.
+
+        `rows_closer` is by how much rescaling lowers the logarithm of the target's remoteness.
+        """
+        return (1 + math.tanh(self.rescaling(rows_closer=rows_closer) / 2)) / 2
 
     def forecast(self, confidence: float, signals: Signals, sampling_error: float) -> Forecast:
         """The `sampling_error` is the mean error that finite samples alone would give."""
-        estimate = _as_share(confidence - self.overconfidence(signals))
-        spread = self.spread(signals) + sampling_error
+        estimate = _as_share(confidence - self.overconfidence(**dict(signals)))
+        spread = self.spread(**dict(signals)) + sampling_error
         low, high = estimate - self.below * spread, estimate + self.above * spread
         return Forecast(estimate=estimate, range=(_as_share(low), _as_share(high)), spread=spread)
 

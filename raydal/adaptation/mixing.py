@@ -14,7 +14,6 @@ from raydal.families.choice import COMBINED
 from raydal.families.contract import Plan
 from raydal.models.predictor import stored_part
 from raydal.runs.predictor import Part
-from raydal.track_record import RescalingSignals
 
 _VOTE_TEMPERATURE, _MAX_TEMPERATURE = 0.1, 0.01
 """They soften the argmax and the maximum in WOMP: near the exact ones, but with a gradient."""
@@ -92,7 +91,7 @@ def _combined_prior(worst: WorstCaseSet) -> dict[Member, float]:
     """
     context, finite = worst.context, [each for each in worst.members if each.finite]
     if context.track_record and (blend := Blend.of(worst)):
-        return blend.weights(context.track_record.rescaling_weight(blend.signals))
+        return blend.weights(context.track_record.rescaling_weight(blend.rows_closer))
     if context.same_units:
         suited = [each for each in finite if not each.family.rescales]
     else:
@@ -120,38 +119,23 @@ class Blend(NamedTuple):
 
     rescaled: dict[Member, float]
     unscaled: dict[Member, float]
-    signals: RescalingSignals
+    rows_closer: float
 
     @classmethod
     def of(cls, worst: WorstCaseSet) -> Self | None:
         """None if the diagnosis leaves no such doubt, or members of one kind are lacking."""
         context, finite = worst.context, [each for each in worst.members if each.finite]
         kinds = [[each for each in finite if each.family.rescales is own] for own in (True, False)]
-        remoteness = context.diagnosis.shift.blended if context.diagnosis else None
-        if not (remoteness and all(kinds)):
+        closer = context.diagnosis.shift.rows_closer if context.diagnosis else None
+        if closer is None or not all(kinds):
             return None
-        rescaled, unscaled = (_by_skill(members, worst) for members in kinds)
-
-        def shares_moved(weights: Mapping[Member, float]) -> float:
-            shares = context.task.priors(context.task.decide(mean_outputs(weights)))
-            return float(np.abs(shares - context.source_priors).sum() / 2)
-
-        signals = RescalingSignals(
-            rows_closer=remoteness.as_given - remoteness.standardised,
-            shares_closer=shares_moved(unscaled) - shares_moved(rescaled),
-        )
-        return cls(rescaled, unscaled, signals)
+        return cls(_by_skill(kinds[0], worst), _by_skill(kinds[1], worst), closer)
 
     def weights(self, share: float) -> dict[Member, float]:
         """The members' weights if those that rescale get this `share` together."""
         share = min(max(share, _LEAST_SHARE), 1 - _LEAST_SHARE)
         rescaled = {each: share * weight for each, weight in self.rescaled.items()}
         return rescaled | {each: (1 - share) * weight for each, weight in self.unscaled.items()}
-
-
-def mean_outputs(weights: Mapping[Member, float]) -> np.ndarray:
-    """The members' mean outputs on the target, under weights with sum 1."""
-    return np.asarray(sum(weight * each.outputs for each, weight in weights.items()))
 
 
 def _mixture(

@@ -375,10 +375,12 @@ def _member_notices(worst: WorstCaseSet, advice: str) -> list[Notice]:
 def _check_notices(judged: Verdict, advice: str) -> list[Notice]:
     overlap, labels = judged.failure("overlap"), judged.failure("labels")
     categories, shares = judged.failure("categories"), judged.failure("class shares")
+    leakage = judged.failure("leakage")
     return notices(
         {
             "premise-refuted": labels and f"there is no floor: {labels}. {advice}",
             "no-overlap": overlap and f"there is no floor: {overlap}. {advice}",
+            "leakage": leakage and f"{leakage}. If it is, --drop it",
             "unseen-categories": categories
             and f"{categories}. If it is a new spelling, correct it, or else --drop the column",
             "class-shares": shares and f"{shares}. {advice}",

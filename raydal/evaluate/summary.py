@@ -84,7 +84,14 @@ class Check(Record):
     """A test that could refute the floor's premise."""
 
     name: Literal[
-        "overlap", "track record", "uniqueness", "categories", "class shares", "diversity", "labels"
+        "overlap",
+        "track record",
+        "leakage",
+        "uniqueness",
+        "categories",
+        "class shares",
+        "diversity",
+        "labels",
     ]
     passed: bool | None
     """Null if it could not be run."""

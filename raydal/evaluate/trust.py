@@ -33,7 +33,7 @@ class Verdict:
 
     checks: Sequence[Check]
     outside: float = 0.0
-    """The share of the target's rows that have next to no source rows like them."""
+    """The share of the target's rows that have too few source rows like them."""
 
     @property
     def trust(self) -> Trust:
@@ -50,7 +50,7 @@ class Verdict:
         The members agree on such rows even if those are of a class that they have never seen.
         There is no floor if a check shows that its premise fails.
         """
-        if bound is None or self.failure("overlap") or self.failure("labels"):
+        if bound is None or any(map(self.failure, ("overlap", "leakage", "labels"))):
             return None
         return max(0.0, bound - self.outside)
 
@@ -58,18 +58,17 @@ class Verdict:
 def signals(worst: WorstCaseSet, confidence: float) -> Signals:
     """What the track record reads of a table's members, whose predictor has this `confidence`."""
     context, members = worst.context, list(worst.estimators)
-    assert context.diagnosis
 
     def mean(values: Sequence[float | np.ndarray]) -> np.ndarray:
         return np.asarray(np.average(np.array(values), 0, list(worst.estimators.values())))
 
-    shift, skill = context.diagnosis.shift, max(0.0, confidence - 1 / len(context.task.classes))
+    at_stake = max(0.0, confidence - 1 / len(context.task.classes))
+    source_accuracy = 1 - float(mean([each.source_error for each in members]))
     shares = mean([each.outputs.mean(0, dtype=float) for each in members])
     return Signals(
-        outputs_moved=skill * float(mean([each.outputs_moved for each in members])),
+        outputs_moved=at_stake * float(mean([each.outputs_moved for each in members])),
         shares_moved=float(np.abs(shares - context.source_priors).sum() / 2),
-        unsupported=skill * shift.unsupported,
-        rescaled=float(mean([each.family.rescales for each in members])) if shift.blended else 0.0,
+        confidence_fell=max(0.0, source_accuracy - confidence),
     )
 
 
@@ -89,7 +88,11 @@ def forecast(worst: WorstCaseSet, decisions: np.ndarray) -> Forecast | None:
     if not record or worst.independent or confidence is None:
         return None
     found = signals(worst, confidence)
-    return record.forecast(confidence, found, sampling_error(worst, confidence))
+    expected = record.forecast(confidence, found, sampling_error(worst, confidence))
+    # Every row whose outcome is yet to be filled in would be predicted wrongly.
+    diagnosis, (low, high) = worst.context.diagnosis, expected.range
+    unfilled = max(diagnosis.evidence.leaking.values(), default=0) if diagnosis else 0
+    return expected._replace(range=(max(0.0, low - unfilled), high))
 
 
 def deciding(checks: Sequence[Check], trust: Trust) -> list[Check]:
@@ -107,10 +110,13 @@ def verdict(worst: WorstCaseSet, decisions: np.ndarray, by_labels: Sequence[Chec
     diversity = _diversity(worst, decisions)
     if not (diagnosis := context.diagnosis):
         return Verdict([*by_labels, record, _class_shares(context.source_priors, worst), diversity])
-    checks = [*by_labels, _overlap(worst, diagnosis), record, *_categories(diagnosis)]
+    checks = [*by_labels, *_leakage(diagnosis), _overlap(worst, diagnosis)]
+    checks += [*_categories(diagnosis), record]
     if record.passed is None:
         checks.append(_class_shares(_expected_priors(context, diagnosis), worst))
-    return Verdict([*checks, diversity], diagnosis.shift.outside)
+    counts = context.track_record.partly_outside_counts if context.track_record else 0
+    outside = max(diagnosis.shift.outside, counts * diagnosis.shift.partly_outside)
+    return Verdict([*checks, diversity], outside)
 
 
 def _record(worst: WorstCaseSet, decisions: np.ndarray) -> Check:
@@ -209,6 +215,17 @@ def _overlap(worst: WorstCaseSet, diagnosis: Diagnosis) -> Check:
     if (rows := worst.context.rows) < rules.FEWEST_ROWS:
         return check(None, f"{rows} rows are too few to measure the domains' overlap")
     return check(True, f"the source has rows like {1 - shift.outside:.0%} of the target's{after}")
+
+
+def _leakage(diagnosis: Diagnosis) -> list[Check]:
+    """A failed check, if some column seems to be filled in only after the outcome."""
+    if not (columns := diagnosis.evidence.leaking):
+        return []
+    finding = (
+        f"{listed(diagnosis.names([*columns]))} gives away the label in the source and is nearly "
+        "constant in the target, as if it were filled in after the outcome"
+    )
+    return [Check(name="leakage", passed=False, finding=finding)]
 
 
 def _categories(diagnosis: Diagnosis) -> list[Check]:

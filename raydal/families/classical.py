@@ -112,7 +112,8 @@ class Unscaled(ClassicalFamily):
         self.name, self.model, self._twin = f"unscaled-{twin.name}", twin.model, twin
 
     def automatic(self, problem: Problem) -> bool:
-        return bool(problem.shift and problem.shift.blended) and self._twin.automatic(problem)
+        in_doubt = problem.shift is not None and problem.shift.rows_closer is not None
+        return in_doubt and self._twin.automatic(problem)
 
     def view(self, problem: Problem) -> View:
         return problem.scaled()

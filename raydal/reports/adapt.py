@@ -122,7 +122,7 @@ def _least_certain(summary: Comparison, predictions: pa.Table) -> Table:
     return Table(rows, ["row", "label", "confidence", "runner-up", "its probability"])
 
 
-_NAMED, _MOVED, _MATTERS = 3, 0.2, 0.01
+_NAMED, _MOVED, _MATTERS, _WHOLE_FROM = 3, 0.2, 0.01, 0.995
 _SEEN: dict[ShiftKind, str] = {
     "none": "No shift was seen: the target's rows look like more of the source's",
     "label": "Label shift was seen: the classes look the same, and have other shares",
@@ -162,15 +162,20 @@ def _done(shift: ShiftRecord, families: list[str]) -> str:
     if shift.class_shares:
         shares = sorted(shift.class_shares.items(), key=lambda each: -each[1])[:3]
         found = ", ".join(f'{share:.0%} "{label}"' for label, share in shares)
-        steps.append(f"correct for the target's shares ({found})")
+        steps.append(f"move the class shares towards the target's (to {found})")
     if shift.rescaled:
         which = "all columns" if shift.kind == "batch" else listed(shift.rescaled)
         steps.append(f"scale {which} in each domain by itself")
     if shift.left_out:
         steps.append("leave those columns out")
-    if not shift.applied and (steps or shift.moved):
+    if not shift.applied and steps:
         return "The families that were asked for do not follow raydal's corrections for it."
     sentences = [f"The models {', and '.join(steps)}."] if steps else []
+    if shift.rescaled_weight is not None and shift.rescaled_weight < _WHOLE_FROM:
+        sentences.append(
+            "Another mix of rows could look the same, so models that do not rescale get "
+            f"{1 - shift.rescaled_weight:.0%} of the weight."
+        )
     if "self-trained-logistic" in families:
         sentences.append("One also learns from its own confident labels for the target.")
     if "reweighted" in families:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from raydal.adaptation.summary import AdaptSummary
 from raydal.assessment.summary import Comparison
 from raydal.errors import listed
-from raydal.evaluate.summary import ClassFigures, Sampled
+from raydal.evaluate.summary import Basis, ClassFigures, Sampled
 from raydal.evaluate.trust import deciding
 from raydal.reports.wording import (
     Answer,
@@ -28,7 +28,7 @@ from raydal.reports.wording import (
 
 _CONFIDENT, _MOST_CLASSES = 0.9, 10
 _REASSURING_FROM = 0.7
-"""The floor, or the lower end of an interval, from which an answer is shown as good."""
+"""The lower end of a range from which an answer is shown as good."""
 _WARNINGS_OF_CHECKS = {
     "overlap": ("no-overlap",),
     "categories": ("unseen-categories",),
@@ -47,6 +47,11 @@ SCORES = (
     "the target as on the source. ATC and the vote are guesses of its accuracy: from its "
     "confidence, and from its agreement with the others."
 )
+_BASES: dict[Basis | None, str] = {
+    "public-shifts": "On public data sets with a shift like this, nine such ranges in ten held. "
+    "Only labels can tell whether yours is the tenth.",
+    None: "No range can be given without target labels, and the true accuracy may be far lower.",
+}
 _PREMISE = (
     "It holds if one of these errs no more on the target than on the source. Its 95% confidence "
     "covers sampling alone. No unlabelled rows can show that the labels' meaning has changed."
@@ -56,32 +61,15 @@ _PREMISE = (
 def answer(result: Comparison, names: Names) -> Answer:
     if isinstance(result, AdaptSummary) and result.accuracy_interval:
         return _measured_answer(result, names)
-    floor, estimate = result.accuracy_floor, result.accuracy_estimate
     done = (
         f"Predicted {result.target}."
         if isinstance(result, AdaptSummary)
         else f'The best model is "{result.predictor}".'
     )
-    guess = (
-        "Its accuracy is unknown."
-        if estimate is None
-        else f"Estimated accuracy: {percent(estimate)}"
-    )
-    if estimate is not None:
-        span = result.estimate_range
-        guess += ", and plausibly {} to {}.".format(*map(percent, span)) if span else "."
-    least = f"at least {percent(floor or 0, math.floor)}"
-    trust = {
-        "supported": f"Supported: {least} are right, unless the labels' meaning has changed.",
-        "doubtful": f"Doubtful: {least} should be right, but a check of that failed.",
-        "unknown": f"Unknown: {least} should be right, but that could not be checked.",
-    }[result.trust]
-    if floor is None:
-        trust = f"{result.trust.capitalize()}: do not rely on it. No minimum accuracy can be given."
-    sure = result.trust == "supported" and (floor or 0) >= _REASSURING_FROM
-    tone: Tone = (
-        "bad" if floor is None or result.trust == "doubtful" else "good" if sure else "open"
-    )
+    low = result.estimate_range[0] if result.basis and result.estimate_range else 0
+    sure = result.trust == "supported" and low >= _REASSURING_FROM
+    tone: Tone = "bad" if result.trust == "doubtful" else "good" if sure else "open"
+    trust = f"{result.trust.capitalize()}. {_BASES[result.basis]}"
     if not isinstance(result, AdaptSummary):
         step = "Label 50 random target rows to measure it, or add a model of another kind.", ""
     elif sure:
@@ -99,7 +87,25 @@ def answer(result: Comparison, names: Names) -> Answer:
         supported = result.trust == "supported"
         why = f"Every check passed: {first.finding}." if supported else sentence(first.finding)
         covers = _WARNINGS_OF_CHECKS.get(first.name, ()) if first.passed is False else ()
-    return Answer(f"{done} {guess}", trust, why, *step, tone, covers)
+    return Answer(f"{done} {_expectation(result)}", trust, why, *step, tone, covers)
+
+
+def _expectation(result: Comparison) -> str:
+    """The estimate and its range, beside what guessing would get."""
+    if result.accuracy_estimate is None:
+        return "Its accuracy is unknown."
+    estimate = percent(result.accuracy_estimate)
+    found = f"The models expect to be right on {estimate} of the rows."
+    if result.basis and result.estimate_range:
+        found = (
+            f"Estimated accuracy: {estimate}, with a 90% range of {span(*result.estimate_range)}."
+        )
+    commonest = max(result.by_class, key=lambda each: each.share or 0, default=None)
+    if commonest and commonest.share:
+        found += (
+            f' Always predicting "{commonest.label}" would get about {percent(commonest.share)}.'
+        )
+    return found
 
 
 def against_unadapted(result: AdaptSummary) -> str:
@@ -120,7 +126,7 @@ def checks(result: Comparison) -> Table:
 
 def accuracies(result: Comparison, predictions: pa.Table) -> Iterable[Sequence[str]]:
     status = {
-        "supported": "and the checks of that passed",
+        "supported": "as nearly always on public data sets like this",
         "doubtful": "but a check of that failed",
         "unknown": "but that could not be checked",
     }[result.trust]
@@ -128,15 +134,15 @@ def accuracies(result: Comparison, predictions: pa.Table) -> Iterable[Sequence[s
     labelled = adapted and adapted.accuracy_interval
     if adapted and labelled:
         yield "accuracy interval", *_interval(adapted)
-    meaning = f"the least accuracy if one model does as well here as on the source, {status}"
-    lacking = "the interval takes its place" if labelled else "no minimum can be given"
-    yield "accuracy floor", at_least(floor), lacking if floor is None else meaning
-    origin = "a guess: the models' confidence" + (
-        ", lowered for unfamiliar rows" if adapted else ""
-    )
-    if labelled:
-        origin = "from your labels, steadied by the model's confidence on the other rows"
+    origin = {
+        "labels": "from your labels, steadied by the model's confidence on the other rows",
+        "public-shifts": "the models' confidence, corrected by how it erred on public data sets",
+        None: "a guess: the models' own confidence",
+    }[result.basis]
     yield "accuracy estimate", figure(result.accuracy_estimate), origin
+    meaning = f"a bound that assumes one model to do as well here as on the source, {status}"
+    lacking = "the interval takes its place" if labelled else "no bound can be given"
+    yield "accuracy floor", at_least(floor), lacking if floor is None else meaning
     if adapted and (balanced := adapted.balanced_accuracy_estimate) is not None:
         true = adapted.oracle_balanced_accuracy
         checked = f"; truly {figure(true)}" if true is not None else ""
@@ -189,7 +195,8 @@ def proviso(result: Comparison) -> str:
     counted = {*family.worst_case_set, *family.witnesses}
     names = dict.fromkeys(model.family for model in result.models if model.name in counted)
     members = f"{len(counted)} models of {', '.join(names)}"
-    return f"The floor is the worst case over {members}. {_PREMISE}"
+    outside = ", with rows unlike the source's counted as wrong" if result.shift else ""
+    return f"The floor is the worst case over {members}{outside}. {_PREMISE}"
 
 
 def families(result: AdaptSummary) -> Table:
@@ -223,7 +230,7 @@ def models(result: Comparison) -> Table:
     return Table(rows, ["model", *columns])
 
 
-_BASES: dict[Sampled, str] = {
+_SAMPLED: dict[Sampled, str] = {
     "drawn": "that raydal sample drew",
     "assumed": "assumed to be a random sample",
     "not-random": "that are no random sample, so it does not hold",
@@ -241,7 +248,7 @@ def _interval(result: AdaptSummary) -> tuple[str, str]:
     """Its ends, and what it rests on."""
     assert result.accuracy_interval and result.target_labels
     labels = result.target_labels
-    basis = f"at 95%, from {labels.counted:,} labelled rows {_BASES[labels.sampling]}"
+    basis = f"at 95%, from {labels.counted:,} labelled rows {_SAMPLED[labels.sampling]}"
     return span(*result.accuracy_interval), basis
 
 

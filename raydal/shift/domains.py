@@ -139,6 +139,11 @@ class Remoteness(NamedTuple):
         return cls(*(abs(median(x) - usual) for x in (as_given, standardised)))
 
     @property
+    def lowered_by(self) -> float:
+        """How much closer to the source's rows standardising brings the target's."""
+        return self.as_given - self.standardised
+
+    @property
     def among_source(self) -> bool:
         """Whether the target's rows, as they are, lie among the source's.
 

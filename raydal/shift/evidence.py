@@ -12,6 +12,7 @@ from raydal.arrays import Arrays
 from raydal.features.scaling import FeatureOrigins, each_by_itself, varying_features
 from raydal.shift import rules
 from raydal.shift.domains import DomainClassifier, Remoteness
+from raydal.shift.leakage import leaking_columns
 from raydal.shift.priors import PriorEstimator, Reference
 from raydal.shift.rules import Overlap, PriorFit, Shift, ShiftEvidence, UnitFit
 from raydal.shift.units import unit_changes
@@ -57,11 +58,12 @@ def measure(
     if not common.all():
         source, target = source[:, common], target[:, common]
     new = [column for column, share in new_categories.items() if share > rules.MOST_OUTSIDE]
-    pair = _Pair(source, labels, folds, target, origins, new, task, seed)
+    pair = _Pair(source, target, origins, new, seed)
 
     few_rows, few_labels = source[:MOST_ROWS], labels[:MOST_ROWS]
-    estimator = PriorEstimator(few_rows, few_labels, target, pair.scaling, pair.reference)
-    accuracy = 1 - float(task.loss(task.decide(pair.reference.held_out), few_labels).mean())
+    reference = Reference.fit(pair.source[:MOST_ROWS], few_labels, folds[:MOST_ROWS], task, seed)
+    estimator = PriorEstimator(few_rows, few_labels, target, pair.scaling, reference)
+    accuracy = 1 - float(task.loss(task.decide(reference.held_out), few_labels).mean())
     shapes = estimator.energy_in_own_units(estimator.source_priors)
     priors = estimator.priors_in_same_units()
     reweighted = rules.class_weights(priors, estimator.source_priors)[labels]
@@ -84,6 +86,7 @@ def measure(
         varying_features=varying.shape[1],
         measured_features=((varying > varying.min(0)) & (varying < varying.max(0))).any(0).sum(),
         new_categories=new_categories,
+        leaking=leaking_columns(few_rows, few_labels, target, origins),
         source_priors=estimator.source_priors.tolist(),
         source_accuracy=accuracy,
         prediction_gap=estimator.prediction_gap(),
@@ -130,27 +133,17 @@ class _Pair:
     def __init__(
         self,
         source: np.ndarray,
-        labels: np.ndarray,
-        folds: np.ndarray,
         target: np.ndarray,
         origins: FeatureOrigins,
         new: list[int],
-        task: Classification,
         seed: int,
     ) -> None:
         """`new` are the columns in which many of the target's categories are not the source's."""
-        self._labels, self._folds, self._origins = labels, folds, origins
-        self._new, self._task, self._seed = new, task, seed
+        self._origins, self._new, self._seed = origins, new, seed
         self._unscaled = source, target
         self.scaling = origins.scaling(source)
         self.source, self.target = self.scaling(source), self.scaling(target)
-        self.reference = self._reference_without([])
         self.classifiers: dict[str, DomainClassifier] = {}
-
-    def _reference_without(self, columns: list[int]) -> Reference:
-        x = self.source[:MOST_ROWS] * ~self._origins.features(columns)
-        labels, folds = self._labels[:MOST_ROWS], self._folds[:MOST_ROWS]
-        return Reference.fit(x, labels, folds, self._task, self._seed)
 
     def classifier(self, rescaled: list[int], moved: list[int]) -> DomainClassifier:
         """The classifier of the domains, without the `moved` columns and the `rescaled` values."""
@@ -163,15 +156,11 @@ class _Pair:
     def overlap(self, rescaled: list[int]) -> Overlap:
         """How the domains overlap in the columns that are not `rescaled`."""
         whole, moved = self.classifier(rescaled, []), self._moved_columns(rescaled)
-        lost = 0.0
-        if moved and self.reference.skill > 0:
-            lost = min(1, max(0, 1 - self._reference_without(moved).skill / self.reference.skill))
         return Overlap(
             separation=whole.separation(),
             outside=whole.outside,
             partly_outside=whole.partly_outside,
             moved=moved,
-            skill_lost=lost,
         )
 
     def unit_fit(self, columns: list[int]) -> UnitFit:

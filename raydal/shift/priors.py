@@ -32,7 +32,6 @@ class Reference:
     """Each model with its temperature."""
     held_out: np.ndarray
     """(rows, classes): each row's probabilities from the models that did not train on it."""
-    skill: float
 
     @classmethod
     def fit(
@@ -53,7 +52,7 @@ class Reference:
             temperature = float(task.calibrate(logits[None], labels, ones)[0])
             models += [(model, temperature) for model in fitted]
             held_out += softmax(logits / temperature) / len(kinds)
-        return cls(models, held_out, task.skill(held_out, labels, ones))
+        return cls(models, held_out)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """The (rows, classes) probabilities of scaled rows."""

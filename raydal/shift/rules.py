@@ -47,8 +47,6 @@ class Overlap(Record):
     """The same, where a row on the way there counts in part."""
     moved: list[int] | None
     """The few columns without which the domains overlap. Null if no few columns suffice."""
-    skill_lost: float = 0.0
-    """The share of a source classifier's skill that is lost without the moved columns."""
 
 
 class PriorFit(Record):
@@ -89,6 +87,8 @@ class ShiftEvidence(Record):
     """How many of the varying features take more than two values."""
     new_categories: dict[int, float]
     """For each column of categories, the share of the target's rows with a new value."""
+    leaking: dict[int, float] = {}
+    """For each column that seems filled in after the outcome, the share of rows yet to be filled."""
     source_priors: list[float]
     source_accuracy: float
     """The cross-validated accuracy of a quick classifier."""
@@ -124,8 +124,9 @@ class Shift(NamedTuple):
     """The target's class priors, if the predictions are to be corrected for them."""
     rescaled: tuple[int, ...] = ()
     """Columns that each domain scales by itself."""
-    blended: Remoteness | None = None
-    """If rescaling might be wrong, so that members without it are mixed in: what it changes."""
+    rows_closer: float | None = None
+    """If rescaling might be wrong, so that members without it are mixed in: by how much it lowers
+    the logarithm of the target's remoteness from the source's rows."""
     moved: tuple[int, ...] = ()
     """Columns without which the domains overlap, if a few such were found."""
     remainder: Literal["none", "covariate", "unexplained"] = "none"
@@ -134,8 +135,6 @@ class Shift(NamedTuple):
     """The share of the target's rows that have next to no source rows like them."""
     partly_outside: float = 0.0
     """The same, where a row on the way there counts in part."""
-    unsupported: float = 0.0
-    """The share of a classifier's skill that the source's rows cannot support on the target."""
     rule: str = ""
     """The name of the rule that decided."""
 
@@ -203,9 +202,10 @@ def _other_units(evidence: ShiftEvidence) -> Shift | None:
             return None
         # Where all else has moved too, a column that looks rescaled may have moved with it.
         if gross or rest.kind != "unexplained":
+            # No population moves a column so grossly, nor some columns and none of the others.
             certain = evidence.gross_units or rest.kind == "none"
-            blended = None if certain else fit.remoteness
-            return rest._replace(kind="units", rescaled=tuple(fit.columns), blended=blended)
+            closer = None if certain else fit.remoteness.lowered_by
+            return rest._replace(kind="units", rescaled=tuple(fit.columns), rows_closer=closer)
     return None
 
 
@@ -219,10 +219,9 @@ def _batch_effect(evidence: ShiftEvidence) -> Shift | None:
     return Shift(
         "batch",
         rescaled=tuple(range(evidence.columns)),
-        blended=evidence.remoteness,
+        rows_closer=evidence.remoteness.lowered_by,
         outside=0.0 if aligned else population.outside,
         partly_outside=population.partly_outside,
-        unsupported=population.partly_outside,
     )
 
 
@@ -264,7 +263,6 @@ def _population(overlap: Overlap) -> Shift:
         remainder="covariate",
         outside=overlap.outside,
         partly_outside=overlap.partly_outside,
-        unsupported=overlap.skill_lost,
     )
 
 
@@ -274,7 +272,6 @@ def _unexplained(overlap: Overlap) -> Shift:
         remainder="unexplained",
         outside=overlap.outside,
         partly_outside=overlap.partly_outside,
-        unsupported=overlap.partly_outside,
     )
 
 
@@ -286,7 +283,7 @@ def _is_batch_effect(evidence: ShiftEvidence, population: Shift) -> bool:
     if population.moved:
         return False
     remoteness, apart = evidence.remoteness, population.kind == "unexplained"
-    elsewhere, closer = not remoteness.among_source, remoteness.standardised < remoteness.as_given
+    elsewhere, closer = not remoteness.among_source, remoteness.lowered_by > 0
     if evidence.measured_features:
         return evidence.measured_features >= _WIDE_FROM and (apart or elsewhere or closer)
     return evidence.varying_features >= _WIDE_FROM and apart and elsewhere
