@@ -26,7 +26,7 @@ plugins:
 nav:
   - Start: index.md
   - Tutorial: tutorial.md
-  - Guides: [labels.md, families.md, embeddings.md, invariant.md, clusters.md, tune.md]
+  - Guides: [trust.md, labels.md, families.md, embeddings.md, invariant.md, clusters.md, tune.md]
   - Glossary: glossary.md
   - Reference:
       [adapt.md, certify.md, data.md, running.md, runs.md, commands.md, python.md, settings.md, fields.md]

@@ -88,7 +88,7 @@ class ShiftEvidence(Record):
     new_categories: dict[int, float]
     """For each column of categories, the share of the target's rows with a new value."""
     leaking: dict[int, float] = {}
-    """For each column that seems filled in after the outcome, the share of rows yet to be filled."""
+    """Columns that seem to be filled in after the outcome, with the share of rows that wait."""
     source_priors: list[float]
     source_accuracy: float
     """The cross-validated accuracy of a quick classifier."""
