@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import pydantic
 
-from raydal.errors import InputError
+from raydal.errors import InputError, listed
 from raydal.records import Record
 from raydal.settings import complaint
 
@@ -32,8 +32,8 @@ class Signals(Record):
 class Linear(Record):
     """A constant plus a weighted sum of named figures."""
 
-    constant: float
-    weights: dict[str, float]
+    constant: pydantic.FiniteFloat
+    weights: dict[str, pydantic.FiniteFloat]
 
     def __call__(self, **figures: float) -> float:
         return self.constant + sum(self.weights.get(name, 0.0) * figures[name] for name in figures)
@@ -72,6 +72,16 @@ class TrackRecord(Record):
     partly_outside_counts: pydantic.NonNegativeFloat
     """The share of the rows on the way out of the source that the floor counts as wrong."""
 
+    @pydantic.field_validator("rescaling", "overconfidence", "spread")
+    @classmethod
+    def _usable(cls, line: Linear, field: pydantic.ValidationInfo) -> Linear:
+        known = ["rows_closer"] if field.field_name == "rescaling" else [*Signals.model_fields]
+        if line.weights.keys() - known:
+            raise ValueError(f"it can weigh only {listed(known)}")
+        if field.field_name == "spread" and min([line.constant, *line.weights.values()]) < 0:
+            raise ValueError("none of its numbers may be negative")
+        return line
+
     def belief_in_priors(self, sensitivity: float) -> float:
         """How far, from 0 to 1, to move the source's class priors towards their estimate."""
         return min(1.0, (sensitivity / self.priors_believed_from) ** 2)
@@ -105,7 +115,7 @@ def read(path: str | os.PathLike[str] | None = None) -> TrackRecord:
         raise InputError(f"cannot read the track record {path}: {error.strerror}") from None
     except pydantic.ValidationError as error:
         fault = error.errors()[0]
-        cause = complaint(error) if fault["type"] not in ("json_invalid", "missing") else None
+        cause = complaint(error) if fault["loc"] and fault["type"] != "missing" else None
         raise InputError(
             f"{path} is no track record: {cause or 'give a file that fit-track-record wrote'}"
         ) from None
