@@ -315,6 +315,6 @@ def _shift_record(ensemble: Ensemble, problem: Problem) -> ShiftRecord | None:
         class_shares=dict(sorted(shares)) if shift.priors else None,
         rescaled=diagnosis.names(shift.rescaled),
         moved=diagnosis.names(shift.moved),
-        rescaled_weight=rescaled if shift.rescaled else None,
+        rescaled_weight=rescaled if shift.rescaled and weights else None,
         applied=all(follows),
     )

@@ -135,6 +135,9 @@ def _record(worst: WorstCaseSet, decisions: np.ndarray) -> Check:
         case = "columns that do not correspond"
     elif context.chosen_families:
         case = "other families than the default ones for tables"
+    elif context.track_record:
+        finding = "no model is fit to estimate the accuracy"
+        return Check(name="track record", passed=None, finding=finding)
     return Check(name="track record", passed=None, finding=f"raydal has no track record for {case}")
 
 

@@ -171,7 +171,8 @@ def _done(shift: ShiftRecord, families: list[str]) -> str:
     if not shift.applied and steps:
         return "The families that were asked for do not follow raydal's corrections for it."
     sentences = [f"The models {', and '.join(steps)}."] if steps else []
-    if shift.rescaled_weight is not None and shift.rescaled_weight < _WHOLE_FROM:
+    blended = any(name.startswith("unscaled-") for name in families)
+    if blended and shift.rescaled_weight is not None and shift.rescaled_weight < _WHOLE_FROM:
         sentences.append(
             "Another mix of rows could look the same, so models that do not rescale get "
             f"{1 - shift.rescaled_weight:.0%} of the weight."

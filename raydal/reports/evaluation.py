@@ -69,7 +69,8 @@ def answer(result: Comparison, names: Names) -> Answer:
     low = result.estimate_range[0] if result.basis and result.estimate_range else 0
     sure = result.trust == "supported" and low >= _REASSURING_FROM
     tone: Tone = "bad" if result.trust == "doubtful" else "good" if sure else "open"
-    trust = f"{result.trust.capitalize()}. {_BASES[result.basis]}"
+    basis = "Do not rely on it." if result.accuracy_estimate is None else _BASES[result.basis]
+    trust = f"{result.trust.capitalize()}. {basis}"
     if not isinstance(result, AdaptSummary):
         step = "Label 50 random target rows to measure it, or add a model of another kind.", ""
     elif sure:
@@ -82,12 +83,27 @@ def answer(result: Comparison, names: Names) -> Answer:
             "Label 50 target rows, which measures the accuracy and often raises it.",
             _sample_command(result, names, 50),
         )
-    why, covers = sentence(result.trust_reason), tuple[str, ...]()
-    if first := next(iter(deciding(result.checks, result.trust)), None):
-        supported = result.trust == "supported"
-        why = f"Every check passed: {first.finding}." if supported else sentence(first.finding)
-        covers = _WARNINGS_OF_CHECKS.get(first.name, ()) if first.passed is False else ()
+    why, covers = _reason(result)
     return Answer(f"{done} {_expectation(result)}", trust, why, *step, tone, covers)
+
+
+def _reason(result: Comparison) -> tuple[str, tuple[str, ...]]:
+    """The finding that best explains the trust, and the warnings that only repeat it."""
+    if not (decisive := deciding(result.checks, result.trust)):
+        return sentence(result.trust_reason), ()
+    # Any other check says more of these data than that of the track record does.
+    first = min(decisive, key=lambda check: check.name == "track record")
+    if result.trust == "supported":
+        return "Every check passed, though none can see a change in the labels' meaning.", ()
+    if result.trust == "doubtful":
+        return sentence(first.finding), _WARNINGS_OF_CHECKS.get(first.name, ())
+    if first.name == "track record":
+        return f"The other checks passed, but {first.finding}.", ()
+    return sentence(first.finding), ()
+
+
+def _predates_track_record(result: Comparison) -> bool:
+    return all(check.name != "track record" for check in result.checks)
 
 
 def _expectation(result: Comparison) -> str:
@@ -130,6 +146,8 @@ def accuracies(result: Comparison, predictions: pa.Table) -> Iterable[Sequence[s
         "doubtful": "but a check of that failed",
         "unknown": "but that could not be checked",
     }[result.trust]
+    if result.trust == "supported" and _predates_track_record(result):
+        status = "and the checks of that passed"
     floor, adapted = result.accuracy_floor, result if isinstance(result, AdaptSummary) else None
     labelled = adapted and adapted.accuracy_interval
     if adapted and labelled:
@@ -195,7 +213,9 @@ def proviso(result: Comparison) -> str:
     counted = {*family.worst_case_set, *family.witnesses}
     names = dict.fromkeys(model.family for model in result.models if model.name in counted)
     members = f"{len(counted)} models of {', '.join(names)}"
-    outside = ", with rows unlike the source's counted as wrong" if result.shift else ""
+    outside = ""
+    if result.shift and not _predates_track_record(result):
+        outside = ", with rows unlike the source's counted as wrong"
     return f"The floor is the worst case over {members}{outside}. {_PREMISE}"
 
 

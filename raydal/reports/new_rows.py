@@ -20,6 +20,10 @@ _DRIFT = {
         _CHECK,
     ),
 }
+_UNSUPPORTED = {
+    "doubtful": "Doubtful, as the run was: do not rely on them.",
+    "unknown": "Unknown, as the run was: measure the accuracy before you rely on them.",
+}
 
 
 def drawn(rows: int, in_all: int, interval_width: float) -> Answer:
@@ -41,12 +45,12 @@ def predicted(
         return found._replace(tone="bad")
     if not trust:
         return found
-    if trust in ("doubtful", "unknown"):
+    if trust in _UNSUPPORTED:
         return found._replace(
-            trust=f"{trust.capitalize()}, as the run was: do not rely on them.",
+            trust=_UNSUPPORTED[trust],
             why="The run's accuracy was neither measured nor supported by its checks.",
             next="Label 50 of the run's target rows with raydal sample, and adapt again.",
-            tone="bad",
+            tone="bad" if trust == "doubtful" else "open",
         )
     measured = f" at {span(*interval)}" if interval else ""
     return found._replace(trust=f"{trust.capitalize()}{measured}. {found.trust}")
