@@ -12,7 +12,7 @@ from sklearn import metrics
 from raydal.data.rows import make_rows
 from raydal.errors import InputError
 from raydal.evaluate.scores import Scored
-from raydal.tasks import METRICS, Classification, check_pair, fit_temperature, tempered
+from raydal.tasks import METRICS, Classification, Confusion, check_pair, fit_temperature, tempered
 
 TASK = Classification(("pear", "apple", "fig"))
 OUTPUTS = np.array([[0.5, 0.3, 0.2], [0.1, 0.2, 0.7]])
@@ -124,3 +124,10 @@ def test_a_pair_needs_twenty_rows_each_and_two_rows_a_class(labels, target_rows,
             check_pair(source, target)
     else:
         check_pair(source, target)
+
+
+def test_the_confusion_of_a_constant_is_that_of_predicting_the_commonest_class():
+    """The last class is absent."""
+    priors = np.array([0.3, 0.7, 0])
+    found = Confusion(0.9, np.array([0.9, 0.9, np.nan]), np.ones(3), priors).of_a_constant()
+    np.testing.assert_equal([*found], [0.7, [0, 1, np.nan], [np.nan, 0.7, np.nan], priors])

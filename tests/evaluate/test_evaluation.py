@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.stats
 from evaluate.by_hand import (
+    RECORD,
     TASK,
     TRUTH,
     context,
@@ -14,6 +15,7 @@ from evaluate.by_hand import (
     flipped,
     labelled,
     limit,
+    mean_sampling_error,
     member,
     outputs,
     pooled,
@@ -67,27 +69,68 @@ def result():
             FamilyTraits(name, name), [f"{name}-0"], held_out, target, divergence, 2 * divergence
         )
 
-    known = context(diagnosis=diagnosis(unsupported=0.2), same_units=True)
+    known = context(diagnosis=diagnosis(outside=0.03), same_units=True, track_record=RECORD)
     (worst,) = worst_case_sets([family("a", 100, 4, 0.9), family("b", 50, 12, 0.95)], known)
     return evaluated(worst, truth=flipped(100, 85))
 
 
 def test_the_floor_the_estimate_and_the_range_by_hand(result):
+    """Each member's probabilities have the same two values, equally often, in both domains."""
     found, confidence = result.evaluation, (0.9 - 0.04 * 0.8 + 0.95 - 0.12 * 0.9) / 2
-    floor = 1 - max(limit(0.1, 0.025) + 0.04, limit(0.05, 0.025) + 0.12)
+    floor = 1 - max(limit(0.1, 0.025) + 0.04, limit(0.05, 0.025) + 0.12) - 0.03
     assert (found.predictor, found.classes, result.notices) == ("mix", ["no", "yes"], [])
     assert (found.models[2].womp, found.accuracy_floor) == approx((0.17, floor))
-    # The fall from the source's accuracy of 0.95 already covers the unsupported rows.
-    assert found.accuracy_estimate == found.metric_estimate == approx(confidence)
-    margin = 0.06 + 2 * (2 * confidence * (1 - confidence) / 100) ** 0.5
-    assert found.estimate_range == approx((floor, min(1, confidence + margin)))
-    assert (found.trust, found.accuracy_interval) == ("supported", None)
+    estimate, fell = confidence - 0.02, 0.925 - confidence
+    assert dict(found.signals) == approx(
+        {"outputs_moved": 0, "shares_moved": 0, "confidence_fell": fell}
+    )
+    assert found.accuracy_estimate == found.metric_estimate == approx(estimate)
+    spread = 0.01 + 0.2 * fell + mean_sampling_error(confidence)
+    assert found.estimate_range == approx((estimate - 3 * spread, estimate + 1.5 * spread))
+    assert (found.metric_range, found.metric_baseline) == (found.estimate_range, approx(0.5))
+    assert (found.trust, found.basis, found.accuracy_interval) == (
+        "supported",
+        "public-shifts",
+        None,
+    )
     assert found.trust_reason == "; ".join(each.finding for each in found.checks)
+
+
+def test_without_a_track_record_the_estimate_is_the_confidence_and_the_range_says_nothing():
+    found = evaluated(two(diagnosis=diagnosis())).evaluation
+    assert (found.basis, found.signals, found.trust) == (None, None, "unknown")
+    assert found.accuracy_estimate == approx(0.9)
+    assert found.estimate_range == found.metric_range == (0, 1)
+
+
+def test_no_floor_is_above_its_estimate():
+    members = (member(name, confidence=0.7) for name in "ab")
+    found = evaluated(pooled(*members, diagnosis=diagnosis(), track_record=RECORD)).evaluation
+    assert (found.accuracy_floor, found.accuracy_estimate) == approx((0.68, 0.68))
+
+
+@pytest.mark.parametrize(("metric", "baseline"), [("accuracy", 0.74), ("balanced-accuracy", 0.5)])
+def test_the_baseline_is_the_metric_of_always_predicting_the_commonest_class(metric, baseline):
+    """Four rows in five get the second class, with a confidence of 0.9."""
+    decisions = (np.arange(100) < 80).astype(int)
+    worst = pooled(*(member(name, decisions) for name in "ab"), metric=metric)
+    found = evaluated(worst, outputs(decisions)).evaluation
+    assert found.metric_baseline == approx(baseline)
+    assert (found.metric_range is None) == (metric != "accuracy")
+
+
+@pytest.mark.parametrize(("doubt", "basis"), [(None, "labels"), ("why", "public-shifts")])
+def test_only_a_random_sample_of_labels_takes_the_place_of_the_track_record(doubt, basis):
+    worst = two(diagnosis=diagnosis(), track_record=RECORD)
+    found = evaluated(worst, SAID, labelled(doubt=doubt), cross_validated=SAID[:60]).evaluation
+    blind = evaluated(worst).evaluation
+    assert (found.basis, found.signals) == (basis, blind.signals)
+    expected = blind.estimate_range if doubt else found.accuracy_interval
+    assert found.metric_range == found.estimate_range == expected
 
 
 def test_a_members_record_by_hand(result):
     entropy, confidence = scipy.stats.entropy([0.9, 0.1]), (0.9 + 0.95 - 0.08 * 0.9) / 2
-    seen = (0.95 - confidence) / 2
     assert result.evaluation.models[0].model_dump() == approx(
         {
             "name": "a-0",
@@ -98,8 +141,8 @@ def test_a_members_record_by_hand(result):
             "score_divergence": 0.06,
             "source_accuracy": 0.9,
             "womp": 0.05 + 0.08,
-            "accuracy_floor": 1 - limit(0.05, 0.025) - 0.08,
-            "accuracy_estimate": confidence - ((confidence + seen - 0.5) * 0.2 / 2 - seen),
+            "accuracy_floor": 1 - limit(0.05, 0.025) - 0.08 - 0.03,
+            "accuracy_estimate": confidence - 0.02,
             "entropy": entropy,
             "infomax": np.log(2) - entropy,
             "agreement": 0.92,
@@ -184,19 +227,20 @@ def test_a_metrics_class_weights_change_the_decisions_and_not_the_belief():
 
 
 def test_each_ensemble_is_judged_by_its_own_checks_and_the_predictors_are_reported():
-    apart = ensemble(two(diagnosis=diagnosis(outside=0.5, unsupported=0.5)))
-    maps = ensemble(restarts(restart("c"), restart("d")), "map")
+    apart = ensemble(two(diagnosis=diagnosis(outside=0.6), track_record=RECORD))
+    maps = ensemble(restarts(restart("c"), restart("d"), track_record=RECORD), "map")
     lost = Ensemble(restarts(diverged("e", restart)))
     result = evaluate([lost, apart, maps], "map", SAID, oracle())
     found = result.evaluation
     assert [
         (each.name, each.accuracy_floor, each.accuracy_estimate) for each in found.families
     ] == [
-        ("mix", None, approx(0.9 - 0.4 * 0.5 / 2)),
+        ("mix", None, approx(0.9 - 0.02)),
         ("map", approx(1 - limit(0.1)), approx(0.9)),
     ]
-    assert (found.trust, found.checks[0].name, [*warnings(result)]) == (
-        "supported",
+    assert (found.trust, found.basis, found.checks[1].name, [*warnings(result)]) == (
+        "unknown",
+        None,
         "uniqueness",
         ["diverged"],
     )
@@ -228,10 +272,13 @@ def test_a_void_set_has_no_estimate_of_anything():
         found.accuracy_estimate,
         found.estimate_range,
         found.metric_estimate,
+        found.metric_range,
+        found.metric_baseline,
+        found.basis,
         found.by_class[0].share,
     )
     assert (figures, found.families[0].no_floor, found.trust_reason) == (
-        (None,) * 4,
+        (None,) * 7,
         "poor-map",
         "why",
     )
@@ -337,12 +384,17 @@ def test_the_advice_depends_on_whether_a_sample_has_labels(doubt, codes, advice)
         ),
         (
             [member("a"), member("b")],
-            {"diagnosis": diagnosis(None, {2: 0.3}, (0.4, 1.6), outside=0.4)},
+            {"diagnosis": diagnosis(None, {2: 0.3}, (0.4, 1.6), outside=0.6)},
             {
-                "no-overlap": "no floor: 40%",
+                "no-overlap": "no floor: 60%",
                 "unseen-categories": "in 30%",
                 "class-shares": "differ",
             },
+        ),
+        (
+            [member("a"), member("b")],
+            {"diagnosis": diagnosis(leaking={0: 0.3})},
+            {"leakage": "after the outcome. If it is, --drop it"},
         ),
     ],
 )
@@ -359,6 +411,12 @@ def test_a_floor_no_better_than_guessing_is_warned_of_unless_the_model_was_refin
 
     assert limit(0.177) == 0.25
     assert (found(24), found(25), found(25, kind="refined")) == ([], ["floor-at-chance"], [])
+
+
+def test_a_low_floor_is_not_warned_of_beside_a_range():
+    members = (member(name, error=0.45) for name in "ab")
+    found = evaluated(pooled(*members, diagnosis=diagnosis(), track_record=RECORD))
+    assert (found.evaluation.accuracy_floor < 0.5, found.notices) == (True, [])
 
 
 @pytest.mark.parametrize(
@@ -392,7 +450,7 @@ def finalists(matched_error, map_error, **changes):
     return [ensemble(restarts(*maps, **changes), "map"), ensemble(pooled(*members, **changes))]
 
 
-APART = diagnosis(outside=0.5)
+APART = diagnosis(outside=0.6)
 
 
 @pytest.mark.parametrize(

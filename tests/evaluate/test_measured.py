@@ -115,7 +115,7 @@ def test_members_are_rejected_by_a_binomial_test_of_their_limits():
 def test_labels_that_reject_every_member_void_the_set_unless_they_are_no_sample():
     worst = pooled(member("a", flipped(40)), member("b", flipped(50)))
     after = without_rejected(worst, labelled())
-    assert (after.no_floor.cause, after.floor(TRUTH), after.estimate(TRUTH)) == (
+    assert (after.no_floor.cause, after.floor(TRUTH), after.confidence(TRUTH)) == (
         "refuted",
         None,
         None,

@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from evaluate.by_hand import TASK, context, diagnosis, outputs
+import scipy.stats
+from evaluate.by_hand import RECORD, TASK, context, diagnosis, outputs
 from pytest import approx
 from sklearn.metrics import log_loss
 
 from raydal.evaluate.predictions import Context, FamilyTraits, HeldOut, Predictions, members_of
+from raydal.tasks import Classification
 
 TRUTH = np.array([0, 1, 0, 1, 0, 1, 0, 1])
 SAID = outputs(np.array([0, 1, 0, 0, 1, 0, 0, 1]), [0.9, 0.8, 0.7, 0.6, 0.9, 0.6, 0.8, 0.7])
@@ -30,8 +32,8 @@ def predictions(folds=FOLDS, members=None, target=None, divergence=None, **trait
     )
 
 
-def shifted(class_weights=(1, 1), **weights):
-    return replace(PLAIN, diagnosis=replace(diagnosis("label", None, class_weights, 8), **weights))
+def shifted(estimated=(1, 1), **weights):
+    return replace(PLAIN, diagnosis=replace(diagnosis("label", None, estimated, 8), **weights))
 
 
 def test_folds_pool_their_errors_and_a_repeated_fold_adds_no_rows():
@@ -76,7 +78,8 @@ def test_a_fold_whose_model_diverged_counts_for_nothing(broken):
 
 
 def test_a_family_may_diverge_altogether():
-    found = members_of(predictions(target=[TARGET * np.nan] * 2), shifted())
+    recorded = replace(shifted(), track_record=RECORD)
+    found = members_of(predictions(target=[TARGET * np.nan] * 2), recorded)
     assert [(each.finite, np.isnan(each.atc)) for each in found] == [(False, True)] * 2
 
 
@@ -114,6 +117,40 @@ def test_the_error_is_stressed_by_each_kind_of_importance_weights(field):
     assert only(context).stressed_error == approx((3.5 + 2) / (8 + 2))
 
 
+def test_the_error_is_stressed_by_priors_that_are_not_believed_in_full():
+    unbelieved = shifted((0.5, 1.5), class_weights=np.ones(2))
+    assert (only(unbelieved).source_error, only(unbelieved).stressed_error) == (3 / 8, 3.5 / 8)
+
+
+def test_the_outputs_moved_by_the_kolmogorov_smirnov_statistic_of_the_first_2000_rows():
+    """Each of the two members has two models, which take turns with the target's rows."""
+    rng, truth = (
+        np.random.default_rng(0),
+        np.arange(4200) % 6 // 3 * (1 + (np.arange(4200) % 3 > 0)),
+    )
+    folds = np.split(np.arange(4200), 2) * 2
+    held_out = [HeldOut(rows, rng.dirichlet([1, 2, 3], 2100)) for rows in folds]
+    target = np.stack([rng.dirichlet([n, 2, 1], 4100) for n in range(1, 5)])
+    given = replace(predictions(FOLDS * 2, 2), held_out=held_out, target=target)
+    plain = Context(Classification((*"abc",)), truth, 4100, 4100)
+
+    def expected(first):
+        ours = np.vstack([each.outputs[:2000] for each in held_out[first : first + 2]])
+        theirs = np.vstack([target[first, :4000:2], target[first + 1, 1:4000:2]])
+        statistics = scipy.stats.ks_2samp(ours, theirs, method="asymp").statistic
+        return statistics @ [1 / 2, 1 / 6, 1 / 3]
+
+    found = members_of(given, replace(plain, track_record=RECORD))
+    assert [each.outputs_moved for each in found] == approx([expected(0), expected(2)])
+    assert [each.outputs_moved for each in members_of(given, plain)] == [0, 0]
+
+
+def test_outputs_are_compared_if_the_target_has_fewer_rows_than_a_member_has_models():
+    given = predictions(members=1, target=[outputs(np.ones(1), 0.99)] * 2)
+    (found,) = members_of(given, replace(PLAIN, target_rows=1, track_record=RECORD))
+    assert found.outputs_moved == 1
+
+
 def test_the_error_is_stressed_by_as_much_as_the_confidence_falls():
     unsure, weights = outputs(np.ones(4), 0.55), np.array([0.5, 1.5])[TRUTH]
     fall = np.average(SAID.max(1), weights=weights) - 0.55
@@ -148,6 +185,4 @@ def test_the_context_knows_the_smaller_domain_and_the_priors():
 
 
 def test_a_family_by_default_is_an_ordinary_matched_one():
-    assert FamilyTraits("f", "m") == FamilyTraits(
-        "f", "m", "", 1.0, False, True, True, False, False
-    )
+    assert FamilyTraits("f", "m") == FamilyTraits("f", "m", "", 1.0, False, True, True, False)

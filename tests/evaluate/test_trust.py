@@ -5,11 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from evaluate.by_hand import (
+    RECORD,
     TRUTH,
     diagnosis,
     diverged,
     flipped,
     limit,
+    mean_sampling_error,
     member,
     outputs,
     pooled,
@@ -19,7 +21,8 @@ from evaluate.by_hand import (
 from pytest import approx
 
 from raydal.evaluate.summary import Check
-from raydal.evaluate.trust import Verdict, deciding, verdict
+from raydal.evaluate.trust import Verdict, deciding, forecast, sampling_error, signals, verdict
+from raydal.evaluate.worst_case import NoFloor
 from raydal.tasks import Classification
 
 
@@ -49,7 +52,7 @@ def matched(shift, traits=None, error=0.1, **changes):
     ],
 )
 def test_the_worst_result_decides_the_trust(results, trust, decisive):
-    found = Verdict(checks(overlap=results[0], diversity=results[1]), 2)
+    found = Verdict(checks(overlap=results[0], diversity=results[1]))
     assert (found.trust, [each.name for each in deciding(found.checks, trust)]) == (trust, decisive)
 
 
@@ -58,135 +61,205 @@ def test_the_worst_result_decides_the_trust(results, trust, decisive):
     [
         ({"overlap": False}, None),
         ({"labels": False}, None),
-        ({"overlap": None, "labels": None, "diversity": False}, 0.7),
+        ({"leakage": False}, None),
+        ({"overlap": None, "labels": None, "diversity": False, "track record": False}, 0.7),
     ],
 )
-def test_only_a_lack_of_overlap_and_target_labels_take_the_floor_away(results, floor):
-    assert Verdict(checks(**results), 2).floor(0.7) == floor
+def test_only_a_lack_of_overlap_leakage_and_target_labels_take_the_floor_away(results, floor):
+    assert Verdict(checks(**results)).floor(0.7) == floor
+
+
+@pytest.mark.parametrize(("bound", "floor"), [(0.7, 0.5), (0.1, 0), (None, None)])
+def test_the_floor_counts_rows_outside_the_source_as_wrong(bound, floor):
+    assert Verdict(checks(overlap=True), outside=0.2).floor(bound) == approx(floor)
 
 
 @pytest.mark.parametrize(
-    ("unsupported", "source_accuracy", "confidence", "bound", "expected"),
-    [
-        (None, 0.0, 0.85, None, 0.85),
-        (0.5, 0.8, 0.85, 0.1, 0.85 - 0.6 * 0.5 / 2),
-        (0.5, 0.95, 0.85, None, 0.85 - (0.65 * 0.5 / 2 - 0.05)),
-        (0.1, 0.95, 0.85, None, 0.85),
-        (0.5, 0.8, 0.85, 0.8, 0.8),
-        (0.5, 0.0, 0.2, None, 0.2),
-        (0.5, 0.9, None, 0.5, None),
-    ],
+    ("record", "partly", "outside"), [(RECORD, 0.5, 0.2), (RECORD, 0.2, 0.1), (None, 0.5, 0.1)]
 )
-def test_the_estimate_by_hand(unsupported, source_accuracy, confidence, bound, expected):
-    found = Verdict(checks(overlap=True), 4, unsupported, source_accuracy)
-    assert found.estimate(confidence, bound) == approx(expected)
-
-
-def test_a_floor_that_was_taken_away_does_not_hold_the_estimate_up():
-    assert Verdict(checks(overlap=False), 2, 1.0).estimate(0.9, 0.8) == approx(0.7)
-    assert Verdict(checks(overlap=False), 2, 1.0).estimate(0.0, 0.8) == 0
+def test_rows_on_the_way_out_count_as_far_as_the_record_says(record, partly, outside):
+    worst = matched(diagnosis(outside=0.1, partly_outside=partly), track_record=record)
+    assert verdict(worst, TRUTH).outside == approx(outside)
 
 
 @pytest.mark.parametrize(
-    ("passed", "unsupported", "confidence", "bound", "expected"),
-    [
-        # On 200 rows the margin is 0.06 + 0.08 at a confidence of 0.8 or 0.2, and 0.12 at 0.9.
-        (True, 0.0, 0.8, 0.5, (0.66, 0.94)),
-        (True, 0.2, 0.8, None, (0.66 - 0.55 * 0.2, 0.94)),
-        (True, None, 0.8, None, (0.66 - 0.55 * 0.5, 0.94)),
-        (True, 0.0, 0.8, 0.83, (0.83, 0.97)),
-        (None, 0.0, 0.8, 0.83, (0.66, 0.94)),
-        (True, 0.0, 0.9, 0.5, (0.78, 1)),
-        (True, 1.0, 0.2, None, (0.06, 0.34)),
-        (True, 0.0, 0.1, None, (0, 0.22)),
-        (False, 0.0, 0.1, 0.5, (0, 0.22)),
-        (True, 0.0, None, 0.5, None),
-    ],
+    ("confidence", "at_stake", "fell"), [(0.7, 0.2, 0.15), (0.9, 0.4, 0), (0.4, 0, 0.45)]
 )
-def test_the_range_by_hand(passed, unsupported, confidence, bound, expected):
-    found = Verdict(checks(overlap=passed), 4, unsupported)
-    assert found.estimate_range(confidence, bound, 200) == approx(expected)
+def test_the_signals_are_weighted_means_over_the_estimators(confidence, at_stake, fell):
+    """The source accuracy is 0.85, the statistic 0.3, and the second class's share 0.6."""
+    a = member("a", outputs=outputs(np.ones(100), 0.7), error=0.1, outputs_moved=0.2)
+    b = member("b", outputs=outputs(np.ones(100), 0.3), error=0.3, outputs_moved=0.6)
+    worst = pooled(a, b, member("c"), truth=(np.arange(1000) < 250).astype(int))
+    assert dict(signals(replace(worst, estimators={a: 3, b: 1}), confidence)) == approx(
+        {"outputs_moved": 0.3 * at_stake, "shares_moved": 0.35, "confidence_fell": fell}
+    )
+
+
+def test_more_classes_put_more_accuracy_at_stake():
+    four = {"task": Classification((*"abcd",)), "truth": np.arange(1000) % 4}
+    only = member("a", outputs=np.tile([0.4, 0.4, 0.1, 0.1], (100, 1)), outputs_moved=0.5)
+    found = signals(replace(pooled(only, **four), estimators={only: 1}), 0.85)
+    assert (found.outputs_moved, found.shares_moved) == approx((0.5 * 0.6, 0.3))
+
+
+@pytest.mark.parametrize("confidence", [0.5, 0.9, 1])
+@pytest.mark.parametrize(("correlation", "target_rows"), [(0, 100), (1, 20)])
+def test_the_sampling_error_counts_the_rows_of_both_domains(confidence, correlation, target_rows):
+    first = member("a", source_rows=400, error_correlation=correlation)
+    found = sampling_error(pooled(first, member("b"), independent_target_rows=20), confidence)
+    assert found == approx(mean_sampling_error(confidence, 400, target_rows))
+    assert found > 0
+
+
+def moved(shift=None, record=RECORD):
+    """Members that give 70 rows the second class and are 0.8 sure, so its share is 0.62."""
+    decisions = (np.arange(100) < 70).astype(int)
+    members = (member(name, decisions, 0.8, outputs_moved=0.2) for name in "ab")
+    return pooled(*members, diagnosis=shift, track_record=record), decisions
+
+
+@pytest.mark.parametrize(("leaking", "unfilled"), [({}, 0), ({0: 0.1, 1: 0.25}, 0.25), ({0: 1}, 1)])
+def test_the_forecast_by_hand_reaches_lower_by_the_rows_that_are_yet_to_be_filled(
+    leaking, unfilled
+):
+    estimate = 0.8 - 0.02 - 0.25 * 0.12
+    spread = 0.01 + 0.5 * (0.3 * 0.2) + 0.2 * 0.1 + mean_sampling_error(0.8)
+    found = forecast(*moved(diagnosis(leaking=leaking)))
+    assert (found.estimate, found.spread) == approx((estimate, spread))
+    low = max(0, estimate - 3 * spread - unfilled)
+    assert found.range == approx((low, estimate + 1.5 * spread))
+    assert forecast(*moved()) == forecast(*moved(diagnosis()))
+
+
+def test_there_is_no_forecast_without_a_record_for_alignments_or_without_a_confidence():
+    worst, decisions = moved()
+    without = (
+        moved(record=None)[0],
+        restarts(restart("a"), restart("b"), track_record=RECORD),
+        worst.invalidated(NoFloor("unrelated-columns", "why")),
+        replace(worst, estimators={}),
+    )
+    assert [forecast(each, decisions) for each in without] == [None] * 4
+
+
+def test_a_floor_is_supported_up_to_the_spread_that_the_record_names():
+    def found(limit):
+        members = member("a"), member("b")
+        record = RECORD.model_copy(update={"supported_up_to": limit})
+        return pooled(*members, diagnosis=diagnosis(), track_record=record)
+
+    spread = forecast(found(0), TRUTH).spread
+    mild, wild = found(spread), found(spread - 1e-6)
+    assert [verdict(each, TRUTH).trust for each in (mild, wild)] == ["supported", "doubtful"]
+    assert check(wild, "track record") == (
+        False,
+        "the models behave differently on the target, or have few rows to go by",
+    )
+    assert [each.name for each in verdict(wild, TRUTH).checks] == [
+        "overlap",
+        "track record",
+        "diversity",
+    ]
+
+
+def test_a_leaking_column_is_named_first_and_leaves_no_floor():
+    found = verdict(matched(diagnosis(leaking={1: 0.3}), track_record=RECORD), TRUTH)
+    assert (found.checks[0].name, found.trust, found.floor(0.7)) == ("leakage", "doubtful", None)
+    assert found.failure("leakage").startswith('"dose" gives away the label in the source')
 
 
 def test_the_checks_of_a_diagnosed_pair_follow_those_by_labels():
     members = member("a", error=0.2), member("b"), replace(diverged("c"), source_error=0)
-    worst = pooled(*members, diagnosis=diagnosis(new_categories={2: 0}, unsupported=0.25))
-    found = verdict(worst, TRUTH, checks(labels=True))
+    shift = diagnosis(new_categories={2: 0}, outside=0.25)
+    found = verdict(
+        pooled(*members, diagnosis=shift, track_record=RECORD), TRUTH, checks(labels=True)
+    )
     assert [(each.name, each.passed, each.finding) for each in found.checks] == [
         ("labels", True, "labels"),
-        ("overlap", True, "the domains overlap"),
+        ("overlap", True, "the source has rows like 75% of the target's"),
         ("categories", True, "few categories are new"),
-        ("class shares", True, "the class shares are as expected"),
+        ("track record", True, "the models behave on the target much as they do on the source"),
         ("diversity", True, "the models come from several methods"),
     ]
-    assert (found.classes, found.unsupported, found.source_accuracy) == (2, 0.25, approx(0.9))
-
-
-@pytest.mark.parametrize(("assessed", "word"), [(False, "images"), (True, "predictions alone")])
-def test_without_a_diagnosis_the_overlap_is_unknown(assessed, word):
-    found = verdict(matched(None, assessed=assessed), TRUTH, checks(labels=True))
-    assert [each.name for each in found.checks] == [
-        "labels",
-        "overlap",
-        "class shares",
-        "diversity",
-    ]
-    assert (found.trust, found.unsupported, found.source_accuracy) == ("unknown", None, 0)
-    assert word in found.checks[1].finding
-
-
-RESCALES, SKIPS = {"rescales": True}, {"skips_moved": True}
+    assert (found.trust, found.outside) == ("supported", 0.25)
 
 
 @pytest.mark.parametrize(
-    ("shift", "traits", "passed", "ending", "unsupported"),
+    ("shift", "changes", "case"),
     [
-        ({"rescaled": (0,)}, {}, None, "may or may not do", None),
-        ({"rescaled": (0,)}, {"adapts": False}, False, "no model adapts to it", 1),
-        ({"rescaled": (0,), "unsupported": 0.2}, RESCALES, True, "overlap after rescaling", 0.2),
-        ({"moved": (1,), "unsupported": 0.1}, {}, False, '"dose", which all models read', 0.5),
-        ({"moved": (1,), "unsupported": 0.6}, {}, False, '"dose", which all models read', 0.6),
-        ({"moved": (1,), "unsupported": 0.5, "outside": 1}, SKIPS, True, 'but for "dose"', 0.5),
-        ({"moved": (1,), "unsupported": 0.501}, SKIPS, False, "the labels depend", 0.501),
-        ({"outside": 0.1, "unsupported": 0.9}, {}, True, "the domains overlap", 0.9),
-        (
-            {"outside": 0.101},
-            {},
-            False,
-            "10% of the target's rows are unlike any of the source's",
-            0,
-        ),
-        ({"outside": 0.5, "rescaled": (0,)}, RESCALES, False, ", even after rescaling", 0),
+        (None, {}, "images or pretrained features"),
+        (None, {"assessed": True}, "models that were trained elsewhere"),
+        (None, {"unrelated_columns": "why"}, "columns that do not correspond"),
+        (diagnosis(), {}, "images or pretrained features"),
+        (diagnosis(), {"chosen_families": True}, "other families than the default ones for tables"),
     ],
 )
-def test_the_overlap_as_the_kept_members_see_it(shift, traits, passed, ending, unsupported):
-    found = verdict(matched(diagnosis(**shift), traits), TRUTH)
-    assert (found.checks[0].passed, found.unsupported) == (passed, unsupported)
-    assert found.checks[0].finding.endswith(ending)
+def test_without_a_track_record_the_trust_is_at_best_unknown(shift, changes, case):
+    found = verdict(matched(shift, **changes), TRUTH, checks(labels=True))
+    assert [(each.name, each.passed) for each in found.checks] == [
+        ("labels", True),
+        *([("overlap", True)] if shift else []),
+        ("track record", None),
+        ("class shares", True),
+        ("diversity", True),
+    ]
+    assert (found.trust, found.outside) == ("unknown", 0)
+    assert deciding(found.checks, "unknown")[0].finding == f"raydal has no track record for {case}"
+
+
+def test_tables_whose_members_are_all_at_fault_are_not_called_images():
+    worst = replace(matched(diagnosis(), track_record=RECORD), estimators={})
+    assert check(worst, "track record") == (None, "no model is fit to estimate the accuracy")
+
+
+RESCALES = {"rescales": True}
+UNLIKE = "50% of the target's rows are unlike any of the source's"
+
+
+@pytest.mark.parametrize(
+    ("shift", "traits", "passed", "ending"),
+    [
+        ({"rescaled": (0,)}, {}, None, "may or may not do"),
+        ({"rescaled": (0,)}, {"adapts": False}, False, "no model adapts to it"),
+        ({"rescaled": (0,)}, RESCALES, True, "like 100% of the target's after rescaling"),
+        ({"moved": (1,), "outside": 0.5}, {}, True, "like 50% of the target's"),
+        ({"outside": 0.501}, {}, False, UNLIKE),
+        ({"moved": (1,), "outside": 0.501}, {}, False, f'{UNLIKE} in "dose"'),
+        ({"outside": 0.501, "rescaled": (0,)}, RESCALES, False, f"{UNLIKE}, even after rescaling"),
+        (
+            {"moved": (1,), "outside": 0.501, "rescaled": (0,)},
+            RESCALES,
+            False,
+            f'{UNLIKE} in "dose", even after rescaling',
+        ),
+    ],
+)
+def test_the_overlap_as_the_kept_members_see_it(shift, traits, passed, ending):
+    result, finding = check(matched(diagnosis(**shift), traits), "overlap")
+    assert result is passed
+    assert finding.endswith(ending)
 
 
 def test_a_correction_counts_only_in_a_kept_member_unless_none_is_kept():
-    shift = diagnosis(moved=(2,), new_categories={2: 0.5})
-    skipping = member("a", 0 * TRUTH, traits=SKIPS)
+    shift, rescaling = diagnosis(rescaled=(0,)), member("a", 0 * TRUTH, traits=RESCALES)
     some, none = (
-        pooled(skipping, member("b", each), diagnosis=shift) for each in (TRUTH, 0 * TRUTH)
+        pooled(rescaling, member("b", each), diagnosis=shift) for each in (TRUTH, 0 * TRUTH)
     )
-    assert (check(some, "overlap")[0], check(some, "categories")[0]) == (False, False)
-    assert (check(none, "overlap")[0], check(none, "categories")) == (True, None)
+    assert (check(some, "overlap")[0], check(none, "overlap")[0]) == (None, True)
 
 
 def test_under_a_hundred_rows_cannot_show_an_overlap():
     found = verdict(matched(diagnosis(), target_rows=99), TRUTH)
-    assert (found.checks[0].passed, found.unsupported) == (None, None)
+    assert found.checks[0].passed is None
     assert found.checks[0].finding.startswith("99 rows are too few")
 
 
 def test_the_column_with_the_most_new_categories_is_named():
-    def found(shares, traits=None):
-        return check(matched(diagnosis(new_categories=shares, moved=(2,)), traits), "categories")
+    def found(shares):
+        return check(matched(diagnosis(new_categories=shares)), "categories")
 
     assert found({}) is None
-    assert found({0: 0.1})[0] is found({0: 0.1, 2: 0.9}, SKIPS)[0] is True
+    assert found({0: 0.1})[0] is True
     assert found({0: 0.101})[0] is False
     assert found({0: 0.2, 2: 0.4}) == (
         False,
@@ -228,20 +301,6 @@ def test_the_shares_are_expected_to_be_those_that_the_diagnosis_implies():
 
 
 @pytest.mark.parametrize(
-    ("kind", "error", "weights", "passed"),
-    [
-        ("batch", 0.1, (1, 1), True),
-        ("batch", 0.101, (1, 1), None),
-        ("units", 0.2, (1, 1), True),
-        ("batch", 0.2, (0.2, 1.8), False),
-    ],
-)
-def test_after_a_batch_effect_only_separate_classes_show_their_shares(kind, error, weights, passed):
-    worst = matched(diagnosis(kind, class_weights=weights), error=error)
-    assert check(worst, "class shares")[0] is passed
-
-
-@pytest.mark.parametrize(
     ("divergences", "passed"),
     [([0.02, 0.5], True), ([0.021, 0.021], None), ([0, 0.03, 0.03], None), ([0, 0, 0.5], True)],
 )
@@ -250,9 +309,11 @@ def test_agreeing_alignments_are_unique_if_their_median_divergence_is_small(dive
     found = verdict(worst, TRUTH, checks(labels=True))
     assert [(each.name, each.passed) for each in found.checks] == [
         ("labels", True),
+        ("track record", None),
         ("uniqueness", passed),
         ("class shares", True),
     ]
+    assert found.checks[1].finding.endswith("for columns that do not correspond")
 
 
 def test_alignments_are_not_unique_if_their_floor_is_no_better_than_guessing():

@@ -86,10 +86,14 @@ def test_a_sampled_target_is_also_judged_on_its_holdout_rows():
 def test_the_estimate_is_the_weighted_confidence_in_the_decisions():
     a, b = member("a", confidence=0.9), member("b", flipped(10), 0.7)
     worst, of_b = pooled(a, b), 0.9 * 0.7 + 0.1 * 0.3
-    assert worst.estimate(TRUTH) == approx((0.9 + of_b) / 2)
-    assert replace(worst, estimators={a: 3, b: 1}).estimate(TRUTH) == approx((2.7 + of_b) / 4)
+    assert worst.confidence(TRUTH) == approx((0.9 + of_b) / 2)
+    assert replace(worst, estimators={a: 3, b: 1}).confidence(TRUTH) == approx((2.7 + of_b) / 4)
     void = worst.invalidated(NoFloor("refuted", "why"))
-    assert (void.estimate(TRUTH), void.floor(TRUTH), void.womp(TRUTH)) == (None, None, approx(0.2))
+    assert (void.confidence(TRUTH), void.floor(TRUTH), void.womp(TRUTH)) == (
+        None,
+        None,
+        approx(0.2),
+    )
 
 
 def test_the_vote_is_that_of_the_members_that_are_or_were_kept():
@@ -159,7 +163,7 @@ def test_the_better_half_has_the_lower_divergence_and_the_valid_rest_are_witness
     worst = WorstCaseSet.of_restarts(members, context())
     assert (names(worst.kept), names(worst.witnesses)) == ([*"aceg"], ["d"])
     assert (worst.womp(TRUTH), worst.floor(TRUTH)) == approx((0.1, 1 - limit(0.1) - 0.3))
-    assert worst.estimate(TRUTH) == approx((4 * 0.9 + 0.7 * 0.7 + 0.3 * 0.3) / 5)
+    assert worst.confidence(TRUTH) == approx((4 * 0.9 + 0.7 * 0.7 + 0.3 * 0.3) / 5)
     assert (worst.independent, worst.title) == (True, "map")
 
 
@@ -205,7 +209,7 @@ FAULTY = {
 def test_agreement_counts_only_if_two_restarts_and_half_of_them_are_valid(kinds, no_floor):
     worst = restarts(*(restart(str(n), **FAULTY[kind]) for n, kind in enumerate(kinds)))
     assert worst.no_floor == no_floor
-    assert (worst.floor(TRUTH) is None) == (worst.estimate(TRUTH) is None) == bool(no_floor)
+    assert (worst.floor(TRUTH) is None) == (worst.confidence(TRUTH) is None) == bool(no_floor)
 
 
 @pytest.mark.parametrize(
@@ -228,14 +232,14 @@ def test_a_floor_needs_aligned_members_of_two_methods(divergences, kept, finding
     worst = pooled(*members)
     assert (names(worst.kept), worst.no_floor) == ([*kept], finding and ("misaligned", finding))
     assert (worst.floor(TRUTH) is None) == bool(finding)
-    assert (worst.estimate(TRUTH) is None) == (worst.womp(TRUTH) is None) == (not kept)
+    assert (worst.confidence(TRUTH) is None) == (worst.womp(TRUTH) is None) == (not kept)
     assert pooled(*members, same_units=True).kept == members
 
 
 def test_one_method_has_an_estimate_and_no_floor():
     twins = [member(name, traits={"method": "one"}) for name in "ab"]
     own, given = pooled(*twins), pooled(*twins, assessed=True)
-    assert (own.no_floor.cause, own.floor(TRUTH), own.estimate(TRUTH)) == (
+    assert (own.no_floor.cause, own.floor(TRUTH), own.confidence(TRUTH)) == (
         "one-method",
         None,
         approx(0.9),
@@ -252,7 +256,7 @@ def test_members_that_diverged_are_never_kept():
         "c",
     ]
     worst = pooled(diverged("a"), diverged("b"))
-    assert (worst.kept, worst.floor(TRUTH), worst.estimate(TRUTH)) == ([], None, None)
+    assert (worst.kept, worst.floor(TRUTH), worst.confidence(TRUTH)) == ([], None, None)
 
 
 def predictions(name, count, doubt=None, chosen=None, **traits):
@@ -282,11 +286,11 @@ def test_matched_families_share_a_set_and_each_independent_one_has_its_own():
     assert (names(matched.kept), len(maps.kept), len(adda.kept)) == (["a-0", "a-1", "b-0"], 3, 2)
     assert [each.measurements for each in sets] == [2 + 3 + 4] * 3
     assert matched.floor(TRUTH) == adda.floor(TRUTH) == approx(1 - limit(0.1, 0.05 / 9))
-    assert (maps.no_floor, maps.estimate(TRUTH)) == (("poor-map", "why"), None)
+    assert (maps.no_floor, maps.confidence(TRUTH)) == (("poor-map", "why"), None)
     assert len(worst_case_sets(FAMILIES[::2], context())) == 2
 
 
 def test_unrelated_columns_void_the_sets_that_need_them_to_correspond():
     matched, _, adda = worst_case_sets(FAMILIES, context(unrelated_columns="why"))
-    assert (matched.no_floor, matched.estimate(TRUTH)) == (("unrelated-columns", "why"), None)
+    assert (matched.no_floor, matched.confidence(TRUTH)) == (("unrelated-columns", "why"), None)
     assert adda.no_floor is None

@@ -107,6 +107,10 @@ def test_the_remoteness_is_that_of_a_k_d_tree():
     views = scaling(target[:1250]), Scaling.fit(target[:1250])(target[:1250])
     expected = [abs(median(x) - median(held_out)) for x in views]
     assert Remoteness.of(source, target) == approx(expected, abs=1e-5)
+    in_part = abs(median(np.c_[views[1][:, :1], views[0][:, 1:]]) - median(held_out))
+    found = Remoteness.of(source, target, np.array([True, False, False]))
+    assert found == approx([expected[0], in_part], abs=1e-5)
+    assert found.lowered_by == approx(expected[0] - in_part, abs=1e-5)
 
 
 def test_constant_rows_are_not_remote():

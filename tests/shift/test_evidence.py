@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from evaluate.by_hand import RECORD
 from pytest import approx
 
 from raydal import stats
@@ -13,7 +14,7 @@ from raydal.shift import evidence, rules
 from raydal.shift.domains import DomainClassifier, Remoteness
 from raydal.shift.evidence import Diagnosis, Measurement, measure
 from raydal.shift.priors import PriorEstimator, Reference
-from raydal.shift.rules import Shift, ShiftEvidence
+from raydal.shift.rules import PriorFit, Shift, ShiftEvidence
 from raydal.tasks import Classification
 
 TASK = Classification((0, 1))
@@ -52,10 +53,11 @@ def test_every_figure_of_other_priors_is_that_of_its_own_module():
         "varying_features": 3,
         "measured_features": 3,
         "new_categories": {},
+        "leaking": {},
         "source_priors": approx(own),
         "source_accuracy": approx((reference.held_out.argmax(1) == labels).mean()),
         "prediction_gap": estimator.prediction_gap(),
-        "among_source": Remoteness.of(x, target).among_source,
+        "remoteness": Remoteness.of(x, target),
         "energy": estimator.energy(own),
         "energy_standardised": stats.energy_distance(scaling(x), Scaling.fit(target)(target)),
         "energy_of_shapes": estimator.energy_in_own_units(own),
@@ -64,11 +66,11 @@ def test_every_figure_of_other_priors_is_that_of_its_own_module():
             outside=domains.outside,
             partly_outside=domains.partly_outside,
             moved=[],
-            outside_without_moved=domains.outside,
         ),
         "priors": rules.PriorFit(
             priors=priors.tolist(),
             energy=estimator.energy(priors),
+            sensitivity=estimator.sensitivity(priors),
             separation=domains.separation(rules.class_weights(priors, own)[labels]),
         ),
         "priors_and_units": None,
@@ -88,7 +90,8 @@ def test_columns_are_numbered_as_they_are_coded_and_rare_categories_play_no_part
         (x, labels), numbers = rows(seed), np.arange(300)
         return np.c_[np.eye(3)[numbers % 2], x * factors, numbers % 7 == 0], labels
 
-    measurement = measured(*coded(0, 1), coded(1, [1, 20, 1])[0], columns, {0: 0.05})
+    (source, labels), (target, _) = coded(0, 1), coded(1, [1, 20, 1])
+    measurement = measured(source, labels, target, columns, {0: 0.05})
     found = measurement.evidence
     assert (found.columns, found.number_columns, found.new_categories) == (4, [1, 2, 3], {0: 0.05})
     assert (found.varying_features, found.measured_features) == (6, 3)
@@ -96,7 +99,8 @@ def test_columns_are_numbered_as_they_are_coded_and_rare_categories_play_no_part
     assert (found.overlap.moved, found.units.rest.moved) == ([2], [])
     assert not found.units.rest.separation.significant
     assert found.gross_units.rest == found.units.rest
-    assert Diagnosis.of(measurement, "abcd").shift == Shift(
+    assert found.units.remoteness == approx(Remoteness.of(source, target, np.arange(7) == 4))
+    assert Diagnosis.of(measurement, "abcd", RECORD).shift == Shift(
         "units", rescaled=(2,), rule="other-units"
     )
 
@@ -106,10 +110,10 @@ def scripted(monkeypatch):
     """Measure with stand-ins for the trees. Features separate the domains by their `gains`.
 
     The share that is `outside` is so while any such feature is used. The reference is wrong in
-    the first `wrong` rows, and has the sum of the `skills` of the features that are not blanked.
+    the first `wrong` rows.
     """
 
-    def run(gains, outside=1.0, skills=None, wrong=0, target=None, source=None, **options):
+    def run(gains, outside=1.0, wrong=0, target=None, source=None, **options):
         x, labels = source or rows(0, 100, width=len(gains))
 
         def classifier(source, target, used, seed):
@@ -120,7 +124,7 @@ def scripted(monkeypatch):
         def reference(x, labels, *_):
             said = 0.9 * np.eye(2)[labels ^ (np.arange(len(x)) < wrong)] + 0.05
             model = lambda x: 9 * np.c_[-x[:, 0], x[:, 0]]  # noqa: E731
-            return Reference([(model, 1.0)], said, x.any(0) @ (skills or np.ones(x.shape[1])))
+            return Reference([(model, 1.0)], said)
 
         run.used = []
         monkeypatch.setattr(DomainClassifier, "fit", classifier)
@@ -147,7 +151,7 @@ def test_each_round_leaves_out_the_columns_that_do_half_of_the_separating(
 ):
     found = scripted(gains, outside).overlap
     assert (found.moved, [each.count(False) for each in scripted.used]) == (moved, rounds)
-    assert found.outside_without_moved == (None if moved is None else 0 if moved else 0.1)
+    assert found.outside == approx(outside)
 
 
 @pytest.mark.parametrize(("share", "moved"), [(0.1, []), (0.101, [2])])
@@ -155,12 +159,11 @@ def test_a_column_with_many_new_categories_has_moved(scripted, share, moved):
     assert scripted([0, 0, 0], new={2: share}).overlap.moved == moved
 
 
-@pytest.mark.parametrize(
-    ("skills", "lost"),
-    [([0.3, 0.1], 0.25), ([0.3, -0.1], 0), ([-0.1, 0.3], 1), ([-0.1, 0.1], 0), ([-0.1, -0.1], 0)],
-)
-def test_the_skill_that_is_lost_without_the_moved_columns(scripted, skills, lost):
-    assert scripted([0, 1], skills=skills).overlap.skill_lost == approx(lost)
+def test_a_column_that_is_filled_in_after_the_outcome_is_part_of_the_evidence(scripted):
+    x, labels = rows(0, 100)
+    x[:, 2] *= labels
+    found = scripted([0, 0, 0], source=(x, labels), target=x * [1, 1, 0])
+    assert found.leaking == approx({2: labels.mean()})
 
 
 def test_a_rescaled_number_leaves_its_flag_of_missing_values_to_tell_the_domains_apart(scripted):
@@ -224,6 +227,10 @@ def test_the_evidence_can_be_stored_if_the_target_resembles_a_class_of_a_few_lat
     assert ShiftEvidence.model_validate_json(found.model_dump_json()) == found
 
 
+def estimated(fits=True, **changes):
+    return PriorFit(priors=[0.2, 0.8], energy=stats.Distance(0 if fits else 1, 0.01), **changes)
+
+
 @pytest.mark.parametrize(
     ("shift", "class_weights", "importance", "full"),
     [
@@ -231,7 +238,6 @@ def test_the_evidence_can_be_stored_if_the_target_resembles_a_class_of_a_few_lat
         (Shift("label", priors=(0.2, 0.8)), [0.25, 4], 1, 1),
         (Shift("covariate", remainder="covariate"), [1, 1], 2, 2),
         (Shift("covariate", moved=(1,), remainder="covariate"), [1, 1], 3, 2),
-        (Shift("covariate", moved=(1,), left_out=(1,), remainder="covariate"), [1, 1], 3, 3),
         (Shift("units", rescaled=(0,), moved=(1,), remainder="covariate"), [1, 1], 5, 4),
         (Shift("units", rescaled=(0,), remainder="unexplained"), [1, 1], 1, 4),
     ],
@@ -242,7 +248,69 @@ def test_the_weights_are_those_of_the_classifier_that_the_decision_rests_on(
     monkeypatch.setattr(rules, "decide", lambda _: shift)
     keys = [evidence._key(rescaled, moved) for rescaled in ([], [0]) for moved in ([], [1])]
     weights = {key: np.full(3, number) for number, key in enumerate(keys, 2)}
-    figures = ShiftEvidence.model_construct(source_priors=[0.8, 0.2])
-    found = Diagnosis.of(Measurement(figures, weights), ["age", "dose"])
+    figures = ShiftEvidence.model_construct(source_priors=[0.8, 0.2], priors=estimated())
+    found = Diagnosis.of(Measurement(figures, weights), ["age", "dose"], RECORD)
     assert (found.class_weights, found.names([1, 0])) == (approx(class_weights), ["dose", "age"])
     assert [*found.importance, *found.full_importance] == [importance] * 3 + [full] * 3
+
+
+@pytest.fixture
+def diagnosed(monkeypatch):
+    """The diagnosis of a source with priors of 0.8 and 0.2, if the rules decide on this shift."""
+
+    def run(shift, fit):
+        monkeypatch.setattr(rules, "decide", lambda _: shift)
+        figures = ShiftEvidence.model_construct(source_priors=[0.8, 0.2], priors=fit)
+        weights = {evidence._key([], []): np.ones(3)}
+        return Diagnosis.of(Measurement(figures, weights), ["age"], RECORD)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("kind", "sensitivity", "second"),
+    [
+        ("label", 0, 0.2),
+        ("label", 0.4, 0.2 + 0.6 / 4),
+        ("label", 0.8, 0.8),
+        ("label", 1, 0.8),
+        ("units", 0.4, 0.8),
+    ],
+)
+def test_priors_in_the_same_units_are_believed_as_far_as_the_classifier_is_sensitive(
+    diagnosed, kind, sensitivity, second
+):
+    """So a weak classifier does not make the rarer class the commoner one."""
+    found = diagnosed(Shift(kind, priors=(0.2, 0.8)), estimated(sensitivity=sensitivity))
+    assert found.class_weights * [0.8, 0.2] == approx([1 - second, second])
+
+
+@pytest.mark.parametrize(
+    ("shift", "fits", "expected"),
+    [
+        (Shift("label", priors=(0.2, 0.8)), False, [0.25, 4]),
+        (Shift("covariate"), True, [0.25, 4]),
+        (Shift("covariate"), False, [1, 1]),
+        (Shift("units", priors=(0.6, 0.4), rescaled=(0,)), True, [0.75, 2]),
+    ],
+)
+def test_the_estimated_priors_stay_possible_in_full_unless_the_rows_rule_them_out(
+    diagnosed, shift, fits, expected
+):
+    found = diagnosed(shift, estimated(fits, sensitivity=0.1))
+    assert found.possible_class_weights == approx(expected)
+
+
+@pytest.mark.parametrize(("apart", "believed"), [(0.45, False), (6, True)])
+def test_a_weak_classifier_does_not_flip_the_target_and_separate_classes_get_their_priors(
+    apart, believed
+):
+    """The second class grows from a fifth to four fifths of the rows."""
+
+    def domain(seed, fifths):
+        labels = (np.arange(2000) // 5 % 5 < fifths).astype(int)
+        return np.random.default_rng(seed).normal(size=(2000, 1)) + apart * labels[:, None], labels
+
+    found = Diagnosis.of(measured(*domain(0, 1), domain(1, 4)[0]), ["age"], RECORD)
+    assert found.shift.priors[1] > 0.5
+    assert found.class_weights[1] * 0.2 == approx(0.8 if believed else 0.2, abs=0.02)

@@ -8,7 +8,6 @@ import scipy.special
 import scipy.stats
 from pytest import approx
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.metrics import log_loss
 
 from raydal import stats
 from raydal.features.scaling import FeatureOrigins, Scaling
@@ -33,7 +32,7 @@ def knowing(x, labels, *_):
     fitted = LinearDiscriminantAnalysis().fit(x, labels)
     weights = np.c_[fitted.coef_, fitted.intercept_]
     model = Logistic(np.vstack([0 * weights, weights]) if len(weights) == 1 else weights)
-    return Reference([(model, 1.0)], fitted.predict_proba(x), 1.0)
+    return Reference([(model, 1.0)], fitted.predict_proba(x))
 
 
 def test_the_reference_is_cross_fitted_on_the_even_and_the_odd_folds():
@@ -55,9 +54,6 @@ def test_the_reference_is_cross_fitted_on_the_even_and_the_odd_folds():
         new += [scipy.special.softmax(each / temperature, 1) for each in logits]
     np.testing.assert_allclose(found.held_out, np.mean(held_out, 0), atol=1e-5)
     np.testing.assert_allclose(found(x), np.mean(new, 0), atol=1e-5)
-    assert found.skill == approx(
-        scipy.stats.entropy(np.bincount(labels)) - log_loss(labels, found.held_out), abs=1e-5
-    )
 
 
 @pytest.mark.parametrize(("classes", "models"), [(30, 4), (31, 2)])
@@ -100,6 +96,14 @@ def test_black_box_estimation_inverts_the_confusion_within_the_simplex(second, e
     estimator = given(held_out, [0, 0, 0, 1], np.array([[1 - second, second]]))
     assert estimator.source_priors == approx([0.75, 0.25])
     assert estimator.priors_in_same_units() == approx([1 - expected, expected])
+
+
+def test_the_sensitivity_is_the_gain_of_the_confusion_in_the_direction_of_the_change():
+    """The first two classes are often confused, and the third with neither."""
+    held_out = np.array([[0.6, 0.4, 0], [0.4, 0.6, 0], [0, 0, 1], [0, 0, 1]])
+    estimator = given(held_out, [0, 1, 2, 2], None)
+    priors = np.array([[0.4, 0.1, 0.5], [0.1, 0.1, 0.8], [0.25, 0.25, 0.5]])
+    assert [*map(estimator.sensitivity, priors)] == approx([0.2, 1, 1])
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from raydal.shift.domains import Remoteness
 from raydal.shift.rules import (
     RULES,
     Overlap,
@@ -17,16 +18,17 @@ from raydal.shift.rules import (
 from raydal.stats import Distance
 
 ALIKE, APART = Distance(0.0, 0.01), Distance(0.4, 0.01)
+AMONG, ELSEWHERE = Remoteness(0.0, 0.0), Remoteness(1.0, 0.25)
 
 
 def overlap(separation=APART, moved=(), **changes):
-    figures = {"outside": 0.08, "partly_outside": 0.3, "outside_without_moved": 0.02} | changes
+    figures = {"outside": 0.08, "partly_outside": 0.3} | changes
     return Overlap(separation=separation, moved=moved, **figures)
 
 
 SAME, NOWHERE = overlap(ALIKE), overlap(moved=None, outside=0.7, partly_outside=0.8)
-COVARIATE = Shift("covariate", remainder="covariate", outside=0.08)
-UNEXPLAINED = Shift("unexplained", remainder="unexplained", outside=0.7, unsupported=0.8)
+COVARIATE = Shift("covariate", remainder="covariate", outside=0.08, partly_outside=0.3)
+UNEXPLAINED = Shift("unexplained", remainder="unexplained", outside=0.7, partly_outside=0.8)
 
 
 def priors(energy=ALIKE, separation=ALIKE):
@@ -38,7 +40,7 @@ def both(energy=ALIKE, drop=0.0):
 
 
 def units(*columns, rest=SAME):
-    return UnitFit(columns=columns, rest=rest)
+    return UnitFit(columns=columns, rest=rest, remoteness=Remoteness(1.0, 0.5))
 
 
 def evidence(**changes):
@@ -53,7 +55,7 @@ def evidence(**changes):
         "source_priors": [0.5, 0.5],
         "source_accuracy": 0.95,
         "prediction_gap": 0.1,
-        "among_source": False,
+        "remoteness": ELSEWHERE,
         "energy": APART,
         "energy_standardised": APART,
         "energy_of_shapes": APART,
@@ -101,7 +103,7 @@ def test_no_difference_needs_all_three_tests_to_find_none(changes, applies):
     found = by(
         "no-difference", **{"overlap": SAME, "energy": ALIKE, "prediction_gap": 0.002} | changes
     )
-    assert found == (Shift("none", (), (), (), (), "none", 0.0, 0.0) if applies else None)
+    assert found == (Shift("none", (), (), None, (), "none", 0.0, 0.0, "") if applies else None)
 
 
 @pytest.mark.parametrize(
@@ -161,7 +163,8 @@ def test_other_priors_and_units_must_align_the_shapes_and_keep_the_confidence(fi
     [
         ({}, None, ()),
         ({"units": units(1)}, Shift("none"), (1,)),
-        ({"units": units(1, rest=overlap())}, COVARIATE, (1,)),
+        ({"units": units(1, rest=overlap())}, COVARIATE._replace(rows_closer=0.5), (1,)),
+        ({"units": units(1, rest=overlap()), "gross_units": units(1)}, COVARIATE, (1,)),
         ({"units": units(1, rest=NOWHERE)}, None, ()),
         ({"units": units(1, 2), "gross_units": units(2)}, Shift("none"), (1, 2)),
         (
@@ -171,10 +174,10 @@ def test_other_priors_and_units_must_align_the_shapes_and_keep_the_confidence(fi
         ),
         ({"gross_units": units(2)}, None, ()),
         ({"units": units(0, 1, 2)}, Shift("none"), (0, 1, 2)),
-        ({"units": units(0, 1, 2), "gross_units": units(2), "among_source": True}, None, ()),
-        ({"units": units(0, 1), "among_source": True}, Shift("none"), (0, 1)),
-        ({"units": units(0, 1), "number_columns": [0, 1], "among_source": True}, None, ()),
-        ({"units": units(0), "number_columns": [0], "among_source": True}, Shift("none"), (0,)),
+        ({"units": units(0, 1, 2), "gross_units": units(2), "remoteness": AMONG}, None, ()),
+        ({"units": units(0, 1), "remoteness": AMONG}, Shift("none"), (0, 1)),
+        ({"units": units(0, 1), "number_columns": [0, 1], "remoteness": AMONG}, None, ()),
+        ({"units": units(0), "number_columns": [0], "remoteness": AMONG}, Shift("none"), (0,)),
         ({"units": units(1, rest=overlap()), "measured_features": 50}, None, ()),
         ({"units": units(1), "measured_features": 50}, Shift("none"), (1,)),
     ],
@@ -184,34 +187,37 @@ def test_other_units_keep_whatever_shift_is_left(changes, rest, rescaled):
 
 
 @pytest.mark.parametrize(
-    ("measured", "varying", "found", "among_source", "applies"),
+    ("measured", "varying", "found", "remoteness", "applies"),
     [
-        (50, 50, NOWHERE, True, True),
-        (49, 99, NOWHERE, False, False),
-        (50, 50, overlap(), False, True),
-        (50, 50, overlap(), True, False),
-        (50, 50, overlap(moved=[1]), False, False),
-        (0, 50, NOWHERE, False, True),
-        (0, 49, NOWHERE, False, False),
-        (0, 50, NOWHERE, True, False),
-        (0, 50, overlap(), False, False),
+        (50, 50, NOWHERE, AMONG, True),
+        (49, 99, NOWHERE, ELSEWHERE, False),
+        (50, 50, overlap(), ELSEWHERE, True),
+        (50, 50, overlap(), AMONG, False),
+        (50, 50, overlap(moved=[1]), ELSEWHERE, False),
+        (50, 50, overlap(), Remoteness(1.0, 2.0), True),
+        (50, 50, overlap(), Remoteness(0.01, 0.0), True),
+        (50, 50, overlap(), Remoteness(0.0, 0.01), False),
+        (0, 50, NOWHERE, Remoteness(0.01, 0.0), False),
+        (0, 50, NOWHERE, ELSEWHERE, True),
+        (0, 49, NOWHERE, ELSEWHERE, False),
+        (0, 50, NOWHERE, AMONG, False),
+        (0, 50, overlap(), ELSEWHERE, False),
     ],
 )
 def test_a_batch_effect_needs_a_wide_table_that_moved(
-    measured, varying, found, among_source, applies
+    measured, varying, found, remoteness, applies
 ):
     widths = {"measured_features": measured, "varying_features": varying}
-    assert bool(by("batch-effect", overlap=found, among_source=among_source, **widths)) == applies
+    assert bool(by("batch-effect", overlap=found, remoteness=remoteness, **widths)) == applies
 
 
 @pytest.mark.parametrize(
-    ("left", "outside", "unsupported"),
-    [(Distance(0.0099, 0), 0, 0.2), (Distance(0.01, 0), 0.7, 0.5), (Distance(0.5, 1), 0, 0.2)],
+    ("left", "outside"), [(Distance(0.0099, 0), 0), (Distance(0.01, 0), 0.7), (Distance(0.5, 1), 0)]
 )
-def test_a_batch_effect_is_in_less_doubt_if_rescaling_aligns_it(left, outside, unsupported):
+def test_a_batch_effect_has_no_rows_outside_if_rescaling_aligns_it(left, outside):
     found = by("batch-effect", measured_features=50, overlap=NOWHERE, energy_standardised=left)
     assert found == Shift(
-        "batch", rescaled=(0, 1, 2, 3, 4), outside=outside, unsupported=unsupported
+        "batch", rescaled=(0, 1, 2, 3, 4), rows_closer=0.75, outside=outside, partly_outside=0.8
     )
 
 
@@ -220,30 +226,11 @@ def test_a_batch_effect_is_in_less_doubt_if_rescaling_aligns_it(left, outside, u
     [
         (overlap(), COVARIATE),
         (NOWHERE, UNEXPLAINED),
-        (
-            overlap(moved=[2], skill_lost=0.15),
-            COVARIATE._replace(moved=(2,), left_out=(2,), outside=0.02, unsupported=0.15),
-        ),
-        (overlap(moved=[2], skill_lost=0.151), COVARIATE._replace(moved=(2,), unsupported=0.151)),
+        (overlap(moved=[2]), COVARIATE._replace(moved=(2,))),
     ],
 )
-def test_another_population_does_without_moved_columns_that_are_needless(found, expected):
+def test_another_population_is_covariate_shift_if_few_columns_moved(found, expected):
     assert by("other-population", overlap=found) == expected
-
-
-@pytest.mark.parametrize(
-    ("shift", "overlaps"),
-    [
-        (Shift("covariate", outside=0.1, unsupported=1), True),
-        (Shift("covariate", outside=0.101), False),
-        (Shift("covariate", moved=(1,), outside=1, unsupported=0.5), True),
-        (Shift("covariate", moved=(1,), unsupported=0.501), False),
-        (Shift("batch"), False),
-        (Shift("unexplained"), False),
-    ],
-)
-def test_whether_skill_carries_over(shift, overlaps):
-    assert shift.overlaps is overlaps
 
 
 def test_no_class_is_weighted_away_and_one_that_the_source_lacks_keeps_its_weight():
