@@ -6,6 +6,7 @@ import pytest
 from samples import codes, population, shifted
 
 import raydal
+from raydal import track_record
 from raydal.cli.main import main
 from raydal.reports.adapt import seen
 from raydal.shift import rules
@@ -45,12 +46,16 @@ def test_more_rows_of_the_source_are_no_shift(plain):
     assert result.estimate_range[0] < result.oracle_accuracy < result.estimate_range[1]
 
 
-def test_other_class_shares_are_found_and_corrected():
+def test_other_class_shares_are_found_and_corrected_as_far_as_they_are_believed():
     target = selected(lambda rows: np.where(rows.label == "ill", 0.15, 1))
     result = adapt(target)
     assert (result.shift.kind, result.trust) == ("label", "supported")
+    before, after = ((rows.label == "ill").mean() for rows in (population(0), target))
+    fit = result.shift_evidence.priors
+    assert min(fit.priors) == pytest.approx(after, abs=0.05)
+    belief = track_record.read().belief_in_priors(fit.sensitivity)
     assert result.shift.class_shares["ill"] == pytest.approx(
-        (target.label == "ill").mean(), abs=0.05
+        before + belief * (min(fit.priors) - before)
     )
     assert result.oracle_accuracy > result.oracle_source_only_accuracy + 0.04
     assert result.accuracy_floor < result.oracle_accuracy
@@ -65,7 +70,7 @@ def test_a_selection_by_a_column_is_covariate_shift_and_is_not_rescaled(column):
         "supported",
     )
     assert result.shift.class_shares is None
-    assert "reweighted" in [family.name for family in result.families]
+    assert [family.name for family in result.families][:-1] == ["boosted", "forest", "logistic"]
     assert result.oracle_accuracy > result.oracle_source_only_accuracy - 0.015
     assert result.accuracy_floor < result.oracle_accuracy
 
@@ -85,14 +90,21 @@ def test_a_wild_cell_does_not_hide_other_units():
     assert adapt(target, population(0, 300)).shift.rescaled == ["age"]
 
 
-def test_a_needless_column_that_moved_is_left_out():
+def test_a_needless_column_that_moved_is_named_and_does_no_harm(plain):
     target = population(1)
     result = adapt(target.assign(noise=1 + target.noise**4))
-    assert (result.shift.left_out, result.trust) == (["noise"], "supported")
-    changed = target.assign(noise=-5.0)
-    assert (
-        raydal.predict(result, changed).predictions.drop_columns("unfamiliar") == result.predictions
-    )
+    assert (result.shift.moved, result.shift.left_out) == (["noise"], [])
+    assert (result.trust, result.accuracy_floor) == ("doubtful", None)
+    assert '"noise"' in result.trust_reason
+    assert result.oracle_accuracy > plain.oracle_accuracy - 0.015
+
+
+def test_the_reweighted_family_does_without_a_column_that_moved():
+    target = population(1, 400)
+    target["noise"] = 1 + target.noise**4
+    result = adapt(target, population(0, 400), family="reweighted")
+    again = raydal.predict(result, target.assign(noise=-5.0)).predictions
+    assert again.drop_columns("unfamiliar") == result.predictions
 
 
 def test_without_overlap_in_a_column_that_matters_there_is_no_floor():
@@ -106,13 +118,13 @@ def test_without_overlap_in_a_column_that_matters_there_is_no_floor():
     assert "no-overlap" in codes(result)
 
 
-def test_new_categories_are_a_doubt_unless_a_member_does_without_them():
+def test_new_categories_are_a_doubt_and_their_rows_count_as_wrong_in_the_floor():
     target = population(1).replace({"ward": {"north": "annexe"}})
-    default = adapt(target)
-    assert (default.shift.moved, default.trust) == (["ward"], "supported")
-    networks = adapt(target, family=["source-only", "shared"], settings={"network.steps": 50})
-    assert (networks.trust, networks.shift.applied) == ("doubtful", False)
-    assert "unseen-categories" in codes(networks)
+    result, new = adapt(target), (target.ward == "annexe").mean()
+    assert (result.shift.moved, result.trust) == (["ward"], "doubtful")
+    assert "unseen-categories" in codes(result)
+    assert result.shift.outside == pytest.approx(new, abs=0.01)
+    assert result.accuracy_floor < result.oracle_accuracy - new
 
 
 def test_a_batch_effect_on_a_wide_table_is_rescaled_and_self_trained():
@@ -141,7 +153,7 @@ def test_flipped_labels_cannot_be_seen_and_the_output_says_so(capsys):
         "supported",
         True,
     )
-    assert "unless the labels' meaning has changed" in printed
+    assert "none can see a change in the labels' meaning" in printed
     assert "without Ray" in printed
     assert (
         raydal.predict("run", "target.csv").predictions.drop_columns("unfamiliar")

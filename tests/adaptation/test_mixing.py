@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 import scipy.optimize
+from evaluate.by_hand import RECORD, diagnosis, diverged, member, pooled
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logsumexp, rel_entr, softmax
 
-from raydal.adaptation.mixing import womp_weights
+from raydal.adaptation.mixing import Blend, Component, mix, womp_weights
 
 
 def problem(seed, components):
@@ -56,3 +57,53 @@ def test_without_a_worst_member_the_mixture_keeps_its_prior():
     same = np.tile([0.7, 0.3], (2, 100, 1))
     weights = womp_weights(same, np.array([0.75, 0.25]), same.argmax(2), np.zeros(2))
     assert weights == pytest.approx([0.75, 0.25], abs=1e-3)
+
+
+def in_doubt(rows_closer=1.0, partly_outside=0.5, record=RECORD, without=""):
+    """Of the members that rescale, "b" has half the skill of "a", and "c" diverged."""
+    rescales = {"rescales": True}
+    members = [
+        member("a", skill=0.4, traits=rescales),
+        member("b", skill=0.2, traits=rescales),
+        diverged("c", lambda name, **changes: member(name, traits=rescales, **changes)),
+        member("d", skill=0.1, traits={"adapts": False}, score_divergence=0.6),
+    ]
+    shift = diagnosis(
+        "batch", rescaled=(0,), rows_closer=rows_closer, partly_outside=partly_outside
+    )
+    members = [each for each in members if each.name not in without]
+    return pooled(*members, diagnosis=shift, track_record=record)
+
+
+def by_name(weights):
+    return {each.name: weight for each, weight in weights.items()}
+
+
+@pytest.mark.parametrize(("partly_outside", "better"), [(0, 16 / 17), (0.5, 0.8), (1, 0.5)])
+def test_within_each_side_of_a_blend_skill_counts_as_far_as_the_domains_overlap(
+    partly_outside, better
+):
+    found = by_name(Blend.of(in_doubt(partly_outside=partly_outside)).weights(0.25))
+    assert found == pytest.approx({"a": better / 4, "b": (1 - better) / 4, "d": 0.75})
+
+
+@pytest.mark.parametrize("share", [0, 1])
+def test_no_member_of_a_blend_has_no_weight(share):
+    found = by_name(Blend.of(in_doubt()).weights(share))
+    assert min(found.values()) > 0
+    assert found["d"] == pytest.approx(1 - share, abs=2e-6)
+
+
+def test_a_blend_needs_a_doubt_and_finite_members_of_both_kinds():
+    assert Blend.of(in_doubt(0.0)).rows_closer == 0
+    lacking = in_doubt(None), in_doubt(without="d"), in_doubt(without="ab"), pooled(member("a"))
+    assert [*map(Blend.of, lacking)] == [None] * 4
+
+
+@pytest.mark.parametrize(
+    ("record", "expected"), [(RECORD, {"a": 0.4, "b": 0.1, "d": 0.5}), (None, {"a": 0.8, "b": 0.2})]
+)
+def test_only_a_track_record_mixes_in_members_that_do_not_align(record, expected):
+    worst = in_doubt(0.5, record=record)
+    ensemble, _ = mix(worst, {each.name: Component([], each.outputs) for each in worst.members})
+    assert by_name(ensemble.worst_case.estimators) == pytest.approx(expected)

@@ -154,7 +154,9 @@ def test_very_unequal_and_very_small_domains(source, target):
     assert result.oracle_accuracy >= 0.7
     # So few rows cannot show that a member errs on under 5%, even with no error among them.
     assert result.accuracy_floor < min(result.oracle_accuracy, 0.95)
-    assert (result.shift.kind, result.trust) == ("units", "unknown")
+    assert (result.shift.kind, result.trust != "supported") == ("units", True)
+    open_checks = {check.name: check.passed for check in result.checks if not check.passed}
+    assert open_checks in ({"overlap": None}, {"overlap": None, "track record": False})
 
 
 def test_a_class_of_two_rows_and_rows_without_a_label_are_warned_of():

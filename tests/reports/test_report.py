@@ -19,6 +19,7 @@ from sklearn.calibration import calibration_curve
 
 import raydal
 from raydal.cli.main import main
+from raydal.reports import new_rows
 from raydal.reports.adapt_figures import by_model, disagreement
 from raydal.reports.figures import styled
 
@@ -94,10 +95,14 @@ def test_it_opens_with_the_answer(runs):
             re.search('(?s)<dl class="answer .*?">(.*?)</dl>', page(runs / job))[1]
         )
 
-    floor = raydal.load(runs / "adapt").accuracy_floor
-    said = float(re.search(r"at least (\d+)%", answer("adapt"))[1])
-    assert 0 <= 100 * floor - said < 1
-    assert "No minimum accuracy can be given" in answer("unlabelled")
+    result = raydal.load(runs / "adapt")
+    said = float(re.search(r"expect to be right on (\d+)%", answer("adapt"))[1])
+    assert abs(100 * result.accuracy_estimate - said) <= 0.5
+    assert "No range can be given" in answer("adapt")
+    floor = float(re.search(r"(?s)accuracy floor.*?(\d\.\d+)", page(runs / "adapt"))[1])
+    assert 0 <= result.accuracy_floor - floor < 0.001
+    assert "no bound can be given" in page(runs / "unlabelled")
+    assert not any(re.search(r"(?i)at least \d+%", page(runs / job)) for job in JOBS)
     assert "<dd>Ambiguous: " in answer("ambiguous")
     titles = re.findall("<h2>(.*?)</h2>", page(runs / "adapt"))
     assert titles[:3] == ["Adapted against unadapted", "What moved", "Which rows to check"]
@@ -105,6 +110,15 @@ def test_it_opens_with_the_answer(runs):
     assert "true accuracy" not in words_in_figures(page(runs / "unlabelled"))
     assert "true accuracy" in words_in_figures(page(runs / "adapt"))
     assert page(runs / "tune/trials/000").count("<h1>") == 1
+
+
+@pytest.mark.parametrize(
+    ("trust", "words", "tone"),
+    [("doubtful", "do not rely on them", "bad"), ("unknown", "measure the accuracy", "open")],
+)
+def test_new_rows_are_advised_against_only_if_a_check_of_their_run_failed(trust, words, tone):
+    answer = new_rows.predicted(100, False, trust, None)
+    assert (words in answer.trust, answer.tone) == (True, tone)
 
 
 def test_users_names_stay_text(runs):

@@ -22,10 +22,24 @@ def contained(old, new):
     return old == new
 
 
+def name(fixture):
+    return f"{fixture.parent.name}/{fixture.name}"
+
+
 def test_every_job_has_a_fixture():
     jobs = {"adapt", "assess", "certify", "invariant", "tune"}
     for name, expected in [("format-1", jobs), ("format-2", jobs | {"align", "benchmark"})]:
         assert {raydal.load(run).job for run in RUNS if run.parent.name == name} == expected
+
+
+@pytest.mark.parametrize(
+    "fixture", [run for run in RUNS if run.name.startswith(("adapt", "assess"))], ids=name
+)
+def test_an_old_run_rests_on_its_labels_or_on_nothing(fixture):
+    result = raydal.load(fixture)
+    assert result.basis == ("labels" if fixture.name == "adapt-labels" else None)
+    assert (result.signals, result.metric_range, result.metric_baseline) == (None, None, None)
+    assert "90% range" not in result._repr_html_()
 
 
 def assert_as_it_was(folder, fixture):
@@ -46,10 +60,6 @@ def assert_as_it_was(folder, fixture):
 
 def target_of(result, fixture):
     return fixture.parent / result._run.record.data[-1].name
-
-
-def name(fixture):
-    return f"{fixture.parent.name}/{fixture.name}"
 
 
 @pytest.fixture
