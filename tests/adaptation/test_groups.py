@@ -60,7 +60,7 @@ def test_the_floors_sampling_term_counts_patients(in_target):
     result = matched(separate(0), target, FAMILIES, settings, group="patient", seeds=5)
     # No error among 100 patients, and the limit for 100 more, at each family's share of 5%.
     assert result.models[-1].womp == 0
-    assert result.accuracy_floor == pytest.approx(
+    assert result.accuracy_floor + result.shift.outside == pytest.approx(
         1 - scipy.stats.betabinom.ppf(1 - 0.05 / len(FAMILIES), 100, 1, 100) / 100
     )
 
