@@ -56,7 +56,7 @@ class JobSettings(Settings):
 class SplittingSettings(JobSettings):
     """The settings of a job that splits its rows, to measure on some what it fitted to others."""
 
-    find_related: bool = True
+    check_order: bool = True
     """Whether to look for related rows (repeated ids, a series, near-copies), and keep them
     together in every split."""
 

@@ -42,7 +42,7 @@ def test_adapt_expects_no_more_than_a_coin_of_patients_without_ids():
 def test_repeated_patients_lower_the_targets_effective_size_unless_overruled():
     pair = visits(0, 500, 1)[0], visits(1)[0]
     assert 90 <= prepared(*pair).problem.context.independent_target_rows <= 100
-    overruled = prepared(*pair, find_related=False)
+    overruled = prepared(*pair, check_order=False)
     assert (overruled.problem.context.independent_target_rows, overruled.notices) == (500, [])
 
 

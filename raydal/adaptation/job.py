@@ -160,16 +160,18 @@ class AdaptJob:
 def _diagnosis(problem: Problem, record: TrackRecord, runner: Runner) -> evidence.Diagnosis:
     """Measure the shift as a unit, and decide what it is."""
     assert problem.coded
+    target = problem.usable_target[: evidence.MOST_ROWS]
     call = partial(
         evidence.measure,
         source=problem.source.x,
         labels=problem.labels,
         folds=problem.source.folds,
-        target=problem.usable_target[: evidence.MOST_ROWS],
+        target=target,
         origins=problem.origins,
         new_categories=problem.coded.unseen(),
         task=problem.task,
         seed=derive(problem.settings.seed, "shift"),
+        halves=(problem.source.first_half(), problem.target.first_half()[: len(target)]),
     )
     (measurement,) = runner.run([Unit("the kind of shift", call, uses_torch=False)])
     names = [each.name for each in problem.coded.codings[0].inputs]

@@ -56,7 +56,7 @@ def prepare(
     The target's sample holds its `labelled` rows.
     """
     source, target = (as_pixels(d, settings.image_size) if d.files else d for d in (source, target))
-    if settings.find_related:
+    if settings.check_order:
         source, target = with_related_rows([source, replace(target, labels=None)])
     pixels = target.x.shape[1:] if target.images else None
     reading = Reading(layout=target.layout, windows=target.windows, pixels=pixels)

@@ -93,7 +93,7 @@ class AlignJob:
         self.notices = data_notices(a.notes, b.notes)
         digest = None if pairs is None else hashlib.sha256(pairs.tobytes()).hexdigest()
         self.record = describe("align", settings, (a, False), (b, False), pairs=digest)
-        if settings.find_related:
+        if settings.check_order:
             # The spaces differ, so neither says anything about the other's rows.
             (a,), (b,) = (with_related_rows([each]) for each in (a, b))
             self.notices += related_notices([a, b], takes_group=False)

@@ -129,7 +129,7 @@ def adapt(
     metric: str | None = None,
     **options: Unpack[Options],
 ) -> "raydal.Adaptation":
-    """Label the target, and give a floor under the accuracy that uses no target labels.
+    """Label the target, and estimate the accuracy of those labels, with a range.
 
     Args:
         source: Labelled rows: a table, an array file, class folders, or a name such as `mnist`. In
@@ -155,7 +155,7 @@ def adapt(
         options: Those of every job, as `Options` lists them.
 
     Returns:
-        The `predictions`, with their `accuracy_floor`, its `trust`, and the `accuracy_estimate`.
+        The `predictions`, with their `accuracy_estimate`, its `estimate_range`, and its `basis`.
         With `target_labels`, also the `accuracy_interval`.
 
     Examples:

@@ -129,7 +129,7 @@ class _Labelling(_Result):
 
     def __repr_args__(self) -> list[tuple[str, object]]:
         """The main fields only: dozens of models would fill a notebook's screen."""
-        figures = ("accuracy_floor", "trust", "accuracy_estimate", "oracle_accuracy")
+        figures = ("accuracy_estimate", "estimate_range", "basis", "trust", "oracle_accuracy")
         shown = ("predictor", *figures, "warnings")
         interval = ["accuracy_interval"] if getattr(self, "accuracy_interval", None) else []
         return [(name, getattr(self, name)) for name in (*interval, *shown)]

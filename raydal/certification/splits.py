@@ -51,7 +51,7 @@ class Split(NamedTuple):
 
 def related(domain: Rows, settings: CertifySettings) -> Rows:
     """The rows with groups for those that are related, unless the settings rule that out."""
-    if settings.augment or not settings.find_related:
+    if settings.augment or not settings.check_order:
         return domain
     return with_related_rows([domain], split_count(settings.delta))[0]
 

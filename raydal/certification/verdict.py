@@ -123,7 +123,7 @@ def _undecided(findings: Findings, forecast: Forecast | None) -> Decision:
         return undecided(
             "The rows are related to each other, and too few are independent.",
             "Bring a longer series or more subjects, or name several series with --group. If the "
-            "rows are only sorted, pass --set find_related=false.",
+            "rows are only sorted, pass --set check_order=false.",
             "dependent-rows",
         )
     moves = findings.movements or [Movement(0, 0)] * len(findings.errors)

@@ -25,9 +25,9 @@ from raydal.runs.store import Store
 from raydal.settings import JobSettings
 
 _NOT_IDENTITY = {"threads", "group_size", "checkpoint_seconds", "seeds", "metric"}
-_LATER_DEFAULTS = (("find_related", True), ("track_record", None))
-"""Settings that format 2 lacked. At these values they are no part of a job's hash, so that an older
-run is still recognised, and keeps its target labels."""
+_LATER_DEFAULTS = (("check_order", True), ("track_record", None))
+"""Settings that format 2 lacked, in all jobs but `certify`. At these values they are no part of a
+job's hash, so that an older run is still recognised, and keeps its target labels."""
 
 
 class Job(Protocol):
@@ -58,7 +58,8 @@ def describe(
         for domain, labels in data
     ]
     chosen = settings.model_dump(exclude=_NOT_IDENTITY) | more
-    chosen = {key: value for key, value in chosen.items() if (key, value) not in _LATER_DEFAULTS}
+    if command != "certify":
+        chosen = {key: each for key, each in chosen.items() if (key, each) not in _LATER_DEFAULTS}
     identity = [command, chosen, [r.sha256 for r in records]]
     shown = settings.model_dump() | more
     if shown.get("features", "pixels") != "pixels":

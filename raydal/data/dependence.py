@@ -105,7 +105,7 @@ def related_notices(domains: Sequence[Rows], *, takes_group: bool = True) -> lis
 
     `takes_group` says whether the job has the option --group.
     """
-    advice = "If the rows are independent, pass --set find_related=false"
+    advice = "If the rows are independent, pass --set check_order=false"
     if takes_group:
         advice = f"To choose the groups yourself, pass --group. {advice}"
     return [

@@ -15,7 +15,7 @@ from raydal.features.coding_choice import Coded
 from raydal.features.images import Framing
 from raydal.features.scaling import FeatureOrigins, Scaling, each_by_itself
 from raydal.model import Model
-from raydal.shift.domains import Remoteness
+from raydal.shift.domains import Remoteness, alternating
 from raydal.shift.evidence import Diagnosis
 from raydal.shift.rules import Shift
 from raydal.tasks import Classification
@@ -47,6 +47,10 @@ class DomainSample(NamedTuple):
     def train(self, fold: int = 0) -> np.ndarray:
         """The numbers of the rows to train on while a `fold` is held out."""
         return np.flatnonzero(self.folds[self.usable] != fold)[: self.row_limit]
+
+    def first_half(self) -> np.ndarray:
+        """The mask of about half of the rows, which separates no related ones."""
+        return alternating(len(self.x)) if self.groups is None else self.folds % 2 == 0
 
     def held_out(self, fold: int = 0) -> np.ndarray:
         return np.flatnonzero(self.folds[self.usable] == fold)[:_MOST_HELD_OUT]

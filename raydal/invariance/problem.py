@@ -277,7 +277,7 @@ def prepare(
 
 
 def _with_groups(domains: Sequence[Rows], settings: InvariantSettings) -> list[Rows]:
-    return with_related_rows(domains) if settings.find_related else list(domains)
+    return with_related_rows(domains) if settings.check_order else list(domains)
 
 
 def _in_one_format(domains: Sequence[Rows], side: int | None) -> tuple[list[Rows], ImageFormat]:

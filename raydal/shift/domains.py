@@ -26,23 +26,33 @@ _FEWEST_ROWS = 400
 """A smaller domain may lack clear correlations only because it is small."""
 
 
+Halves = tuple[np.ndarray, np.ndarray]
+"""The masks of the source's and of the target's rows that are in the first half."""
+
+
+def alternating(rows: int) -> np.ndarray:
+    """The mask of every second row, from the first on."""
+    return np.arange(rows) % 2 == 0
+
+
 def _held_out_log_ratios(
-    source: np.ndarray, target: np.ndarray, half: int, rounds: float, **parameters: float
+    source: np.ndarray, target: np.ndarray, halves: Halves, rounds: float, **parameters: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Train boosted trees to tell the domains apart on every second row, from row `half` on.
+    """Train boosted trees to tell the domains apart on the rows of the masks `halves`.
 
     Returns the log density ratios, target over source, of the other rows of the source and of the
     target, and each feature's gain.
     """
-    training = [x[half:_MOST_ROWS:2] for x in (source, target)]
+    sides = list(zip((source, target), halves, strict=True))
+    training = [x[:_MOST_ROWS][half[:_MOST_ROWS]] for x, half in sides]
     counts = np.array([len(x) for x in training])
     domains = np.arange(2).repeat(counts)
     trees = train_booster(
         np.vstack(training), domains, 1 / counts[domains], 2, int(rounds), lambda_l2=1, **parameters
     )
     ours, theirs = (
-        np.asarray(trees.predict(x[1 - half :: 2], raw_score=True, num_threads=machine.threads()))
-        for x in (source, target)
+        np.asarray(trees.predict(x[~half], raw_score=True, num_threads=machine.threads()))
+        for x, half in sides
     )
     return ours, theirs, trees.feature_importance("gain")
 
@@ -52,7 +62,9 @@ def tree_divergence(source: np.ndarray, target: np.ndarray) -> float:
 
     It is log 2 minus the probe's test loss, for (rows, features) in random order.
     """
-    a, b, _ = _held_out_log_ratios(source[:_PROBE_ROWS], target[:_PROBE_ROWS], 0, **_PROBE_TREES)
+    source, target = source[:_PROBE_ROWS], target[:_PROBE_ROWS]
+    halves = alternating(len(source)), alternating(len(target))
+    a, b, _ = _held_out_log_ratios(source, target, halves, **_PROBE_TREES)
     return math.log(2) - float(np.logaddexp(0, a).mean() + np.logaddexp(0, -b).mean()) / 2
 
 
@@ -65,17 +77,33 @@ class DomainClassifier(NamedTuple):
     """How much each feature helps to tell the domains apart."""
 
     @classmethod
-    def fit(cls, source: np.ndarray, target: np.ndarray, features: np.ndarray, seed: int) -> Self:
-        """Cross-fit on the `features` of a mask. Both domains are in random order."""
+    def fit(
+        cls,
+        source: np.ndarray,
+        target: np.ndarray,
+        features: np.ndarray,
+        seed: int,
+        halves: Halves | None = None,
+    ) -> Self:
+        """Cross-fit on the `features` of a mask. Both domains are in random order.
+
+        Related rows need `halves` that keep them together, or the trees would recognise them.
+        """
         found = cls(np.zeros(len(source)), np.zeros(len(target)), np.zeros(len(features)))
         if not len(used := np.flatnonzero(features)):
             return found
         used = used[varying_features(np.vstack([x[:_MOST_ROWS, used] for x in (source, target)]))]
         source, target = source[:, used], target[:, used]
         leaf_rows = min(_LEAF_ROWS, min(len(source), len(target)) // 6)
-        for half in (0, 1):
-            found.source[1 - half :: 2], found.target[1 - half :: 2], gains = _held_out_log_ratios(
-                source, target, half, min_data_in_leaf=leaf_rows, seed=seed % 2**31, **_TREES
+        first = halves or (alternating(len(source)), alternating(len(target)))
+        for ours, theirs in (first, (~first[0], ~first[1])):
+            found.source[~ours], found.target[~theirs], gains = _held_out_log_ratios(
+                source,
+                target,
+                (ours, theirs),
+                min_data_in_leaf=leaf_rows,
+                seed=seed % 2**31,
+                **_TREES,
             )
             found.gains[used] += gains
         return found

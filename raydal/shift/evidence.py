@@ -11,7 +11,7 @@ from raydal import stats
 from raydal.arrays import Arrays
 from raydal.features.scaling import FeatureOrigins, each_by_itself, varying_features
 from raydal.shift import rules
-from raydal.shift.domains import DomainClassifier, Remoteness
+from raydal.shift.domains import DomainClassifier, Halves, Remoteness
 from raydal.shift.leakage import leaking_columns
 from raydal.shift.priors import PriorEstimator, Reference
 from raydal.shift.rules import Overlap, PriorFit, Shift, ShiftEvidence, UnitFit
@@ -40,6 +40,7 @@ def measure(
     new_categories: dict[int, float],
     task: Classification,
     seed: int,
+    halves: Halves | None = None,
 ) -> Measurement:
     """Gather the figures that `rules.decide` reads.
 
@@ -52,13 +53,14 @@ def measure(
         new_categories: For each column of categories, the share of the target with a new value.
         task: The source's classes.
         seed: The seed of the trees.
+        halves: Halves of both domains that keep related rows together, if there are such.
     """
     columns, remoteness = int(origins.column.max()) + 1, Remoteness.of(source, target)
     common, origins = origins.without_rare(source)
     if not common.all():
         source, target = source[:, common], target[:, common]
     new = [column for column, share in new_categories.items() if share > rules.MOST_OUTSIDE]
-    pair = _Pair(source, target, origins, new, seed)
+    pair = _Pair(source, target, origins, new, seed, halves)
 
     few_rows, few_labels = source[:MOST_ROWS], labels[:MOST_ROWS]
     reference = Reference.fit(pair.source[:MOST_ROWS], few_labels, folds[:MOST_ROWS], task, seed)
@@ -137,9 +139,10 @@ class _Pair:
         origins: FeatureOrigins,
         new: list[int],
         seed: int,
+        halves: Halves | None,
     ) -> None:
         """`new` are the columns in which many of the target's categories are not the source's."""
-        self._origins, self._new, self._seed = origins, new, seed
+        self._origins, self._new, self._seed, self._halves = origins, new, seed, halves
         self._unscaled = source, target
         self.scaling = origins.scaling(source)
         self.source, self.target = self.scaling(source), self.scaling(target)
@@ -150,7 +153,9 @@ class _Pair:
         if (key := _key(rescaled, moved)) not in self.classifiers:
             origins = self._origins
             used = ~(origins.features(rescaled) & origins.has_units) & ~origins.features(moved)
-            self.classifiers[key] = DomainClassifier.fit(self.source, self.target, used, self._seed)
+            self.classifiers[key] = DomainClassifier.fit(
+                self.source, self.target, used, self._seed, self._halves
+            )
         return self.classifiers[key]
 
     def overlap(self, rescaled: list[int]) -> Overlap:

@@ -5,6 +5,7 @@ agree, confidently, that the outcome never happens, and no other measure of the 
 """
 
 import numpy as np
+import scipy.special
 
 from raydal.features.scaling import FeatureOrigins
 
@@ -14,6 +15,8 @@ _BLANK_FROM = 0.9
 """A column is nearly constant if this share of the target's rows has one value."""
 _COMMON_FROM = 0.7
 """Most rows of any kind have a class that is this common, so their purity shows nothing."""
+_FALSE_ALARMS = 0.001
+"""A small target can lack filled rows by chance."""
 _MATTERS_FROM, _FEWEST_ROWS = 0.02, 20
 
 
@@ -38,6 +41,7 @@ def leaking_columns(
     )
     before, after = ours.mean(0), theirs.mean(0)
     fell = (after <= 1 - _BLANK_FROM) & (before - after >= np.maximum(_MATTERS_FROM, after))
+    fell &= scipy.special.bdtr(theirs.sum(0), len(target), before) < _FALSE_ALARMS
     for place in np.flatnonzero(fell & (ours.sum(0) >= _FEWEST_ROWS)):
         shares = np.bincount(labels[ours[:, place]]) / ours[:, place].sum()
         if shares.max() >= _PURE_FROM and priors[shares.argmax()] < _COMMON_FROM:

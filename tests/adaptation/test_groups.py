@@ -40,7 +40,7 @@ def test_random_labels_are_learnt_only_when_patients_are_split():
     labels = np.random.default_rng(0).integers(2, size=40).repeat(5)
     source = visits(0, 40).assign(label=labels)
     settings = {"network.steps": 400, "network.perturbation": 0, "network.lr": 0.03}
-    settings |= {"find_related": False}
+    settings |= {"check_order": False}
     split, grouped = (
         matched(source, visits(1), "source-only", settings, seeds=3, **option).models[0]
         for option in ({"drop": "patient"}, {"group": "patient"})
@@ -56,7 +56,7 @@ def test_the_floors_sampling_term_counts_patients(in_target):
         return frame.assign(label=labels, **{c: frame[c] + 100 * labels for c in frame.columns[:4]})
 
     target = separate(1) if in_target else separate(1).drop(columns="patient")
-    settings = {"network.lr": 0.02, "find_related": False}
+    settings = {"network.lr": 0.02, "check_order": False}
     result = matched(separate(0), target, FAMILIES, settings, group="patient", seeds=5)
     # No error among 100 patients, and the limit for 100 more, at each family's share of 5%.
     assert result.models[-1].womp == 0
@@ -131,3 +131,18 @@ def test_a_job_says_what_it_grouped_unless_it_is_given_the_groups():
     for option, warned in [({"drop": "patient"}, True), ({"group": "patient"}, False)]:
         result = matched(visits(0), visits(1), "source-only", seeds=1, **option)
         assert ("related-rows" in codes(result)) == warned
+
+
+def test_other_patients_of_the_same_population_are_no_shift():
+    """Trees that saw one of a patient's visits would recognise the others, and so the domain."""
+
+    def visits(seed):
+        rng = np.random.default_rng(seed)
+        who, bodies = rng.permutation(np.repeat(np.arange(100), 5)), rng.normal(size=(100, 4))
+        x = bodies[who] + 0.05 * rng.normal(size=(500, 4))
+        return (x, (bodies[who, 0] > 0).astype(int)), who
+
+    (source, ours), (target, theirs) = visits(0), visits(1)
+    result = raydal.adapt(source, target, group=(ours, theirs), workers=0)
+
+    assert abs(result.shift_evidence.overlap.separation.value) < 0.15

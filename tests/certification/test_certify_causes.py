@@ -40,7 +40,7 @@ def test_sorting_is_no_dependence(seed, by):
 
 def test_a_symmetric_series_is_not_certified_by_its_own_sample(rng):
     runs = [series(rng, 12_000, 2, 0.995) for _ in range(6)]
-    unchecked = [certify(x, {"rival": False, "find_related": False}).verdict for x in runs]
+    unchecked = [certify(x, {"rival": False, "check_order": False}).verdict for x in runs]
     assert unchecked.count("identifiable") >= 2
     for result in (certify(x, {"rival": False}) for x in runs):
         assert (result.cause, result.bound, result.column_bound) == ("dependent-rows", None, None)

@@ -75,7 +75,7 @@ def test_repeated_ids_are_groups_in_both_domains(name, spell, options, visits):
         assert len(rows.groups.unique()) == 100
         (notice,) = related_notices([rows])
         assert name in notice.message
-        assert "find_related=false" in notice.message
+        assert "check_order=false" in notice.message
 
 
 def test_a_row_without_an_id_is_a_group_of_its_own():

@@ -116,7 +116,7 @@ def scripted(monkeypatch):
     def run(gains, outside=1.0, wrong=0, target=None, source=None, **options):
         x, labels = source or rows(0, 100, width=len(gains))
 
-        def classifier(source, target, used, seed):
+        def classifier(source, target, used, seed, halves):
             run.used.append(used.tolist())
             apart = np.arange(len(target)) < outside * len(target) * (used @ gains > 0)
             return DomainClassifier(np.zeros(len(source)), 9.0 * apart, used * gains)
