@@ -380,7 +380,7 @@ def _check_notices(judged: Verdict, advice: str) -> list[Notice]:
         {
             "premise-refuted": labels and f"there is no floor: {labels}. {advice}",
             "no-overlap": overlap and f"there is no floor: {overlap}. {advice}",
-            "leakage": leakage and f"{leakage}. If it is, --drop it",
+            "leakage": leakage and f"{leakage}. If so, leave it out with --drop",
             "unseen-categories": categories
             and f"{categories}. If it is a new spelling, correct it, or else --drop the column",
             "class-shares": shares and f"{shares}. {advice}",

@@ -225,8 +225,8 @@ def _leakage(diagnosis: Diagnosis) -> list[Check]:
     if not (columns := diagnosis.evidence.leaking):
         return []
     finding = (
-        f"{listed(diagnosis.names([*columns]))} gives away the label in the source and is nearly "
-        "constant in the target, as if it were filled in after the outcome"
+        f"the source's label can be read from {listed(diagnosis.names([*columns]))}, where the "
+        "target is nearly constant, as if that were filled in only after the outcome"
     )
     return [Check(name="leakage", passed=False, finding=finding)]
 

@@ -154,5 +154,5 @@ def test_a_column_that_is_filled_in_after_the_outcome_is_named_and_the_range_all
     result = raydal.adapt(source, TARGET.assign(refund=0.0), workers=0)
     assert (result.trust, result.accuracy_floor) == ("doubtful", None)
     assert "leakage" in codes(result)
-    assert said(result).why.startswith('"refund" gives away the label')
+    assert said(result).why.startswith('The source\'s label can be read from "refund"')
     assert result.estimate_range[0] < result.oracle_accuracy

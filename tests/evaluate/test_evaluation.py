@@ -394,7 +394,7 @@ def test_the_advice_depends_on_whether_a_sample_has_labels(doubt, codes, advice)
         (
             [member("a"), member("b")],
             {"diagnosis": diagnosis(leaking={0: 0.3})},
-            {"leakage": "after the outcome. If it is, --drop it"},
+            {"leakage": "after the outcome. If so, leave it out with --drop"},
         ),
     ],
 )

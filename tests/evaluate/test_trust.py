@@ -165,7 +165,7 @@ def test_a_floor_is_supported_up_to_the_spread_that_the_record_names():
 def test_a_leaking_column_is_named_first_and_leaves_no_floor():
     found = verdict(matched(diagnosis(leaking={1: 0.3}), track_record=RECORD), TRUTH)
     assert (found.checks[0].name, found.trust, found.floor(0.7)) == ("leakage", "doubtful", None)
-    assert found.failure("leakage").startswith('"dose" gives away the label in the source')
+    assert found.failure("leakage").startswith('the source\'s label can be read from "dose"')
 
 
 def test_the_checks_of_a_diagnosed_pair_follow_those_by_labels():
