@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from raydal.adaptation.cross_fitting import cross_fit
-from raydal.adaptation.preparation import Prepared
-from raydal.adaptation.source_copies import source_copies
+from raydal.adaptation.preparation import Prepared, source_copies
 from raydal.adaptation.summary import AdaptSummary, LabelsRecord, ShiftRecord
 from raydal.adaptation.training import Outcome
 from raydal.arrays import Arrays, in_chunks

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from raydal.adaptation.baseline import unadapted_vote
 from raydal.adaptation.mixing import Component, StoredModel, mix, stored_members
+from raydal.arrays import softmax
 from raydal.cluster.runner import Runner
 from raydal.errors import DivergedError, JobError
 from raydal.evaluate.evaluation import Ensemble
@@ -18,7 +18,10 @@ from raydal.families.choice import BUILT_IN
 from raydal.families.contract import Family, Plan
 from raydal.families.problem import Problem
 from raydal.families.training import Trained, folds, gathered, train_classical, train_networks
+from raydal.models.classifier import Classifier, Logistic
+from raydal.models.trees import MOST_CLASSES, Boosted, Forest
 from raydal.sampling import FOLDS, derive
+from raydal.tasks import Classification
 from raydal.units import Failure, Unit, group_unit
 
 R = TypeVar("R")
@@ -170,3 +173,15 @@ class Training:
             unadapted_vote, view.source[rows], problem.labels[rows], view.target, problem.task, seed
         )
         return Unit("the unadapted baseline", call, threadable=True, uses_torch=False)
+
+
+def unadapted_vote(
+    source: np.ndarray, labels: np.ndarray, target: np.ndarray, task: Classification, seed: int
+) -> np.ndarray:
+    """The target's mean probabilities under the default classifiers, with no correction."""
+    classes, ones = len(task.classes), np.ones(len(source))
+    kinds: list[type[Classifier]] = (
+        [Boosted, Forest, Logistic] if classes <= MOST_CLASSES else [Logistic]
+    )
+    models = (kind.fit(source, labels, ones, classes, seed) for kind in kinds)
+    return np.asarray(np.mean([softmax(model(target)) for model in models], axis=0))

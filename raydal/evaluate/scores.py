@@ -162,7 +162,8 @@ class Oracle:
     def notices(self, outputs: np.ndarray) -> list[Notice]:
         """Any doubt of the labels, or of their being on a random part of all rows."""
         labelled = np.flatnonzero(self.task.is_labelled(self.truth[self.unlearnt]))
-        doubt = self.rows and selection_bias(labelled, outputs[self.unlearnt])
+        partly = 0 < self.rows < self.unlearnt.sum()
+        doubt = partly and selection_bias(labelled, outputs[self.unlearnt])
         message = doubt and (
             f"the target's own labels are on no random sample of its rows: {doubt}. So the oracle "
             "accuracy and its interval do not hold for the other rows: label randomly chosen "

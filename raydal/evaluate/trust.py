@@ -17,6 +17,7 @@ from raydal.evaluate.summary import Check, Trust
 from raydal.evaluate.worst_case import WorstCaseSet
 from raydal.shift import rules
 from raydal.shift.evidence import Diagnosis
+from raydal.tasks import METRICS
 from raydal.track_record import Forecast, Signals
 
 _DOUBTFUL_FROM = 0.1
@@ -85,7 +86,7 @@ def sampling_error(worst: WorstCaseSet, confidence: float) -> float:
 def forecast(worst: WorstCaseSet, decisions: np.ndarray) -> Forecast | None:
     """The accuracy of these `decisions` by the track record, if that applies to the set."""
     record, confidence = worst.context.track_record, worst.confidence(decisions)
-    if not record or worst.independent or confidence is None:
+    if not record or worst.independent or confidence is None or _reweighted(worst.context):
         return None
     found = signals(worst, confidence)
     expected = record.forecast(confidence, found, sampling_error(worst, confidence))
@@ -93,6 +94,11 @@ def forecast(worst: WorstCaseSet, decisions: np.ndarray) -> Forecast | None:
     diagnosis, (low, high) = worst.context.diagnosis, expected.range
     unfilled = max(diagnosis.evidence.leaking.values(), default=0) if diagnosis else 0
     return expected._replace(range=(max(0.0, low - unfilled), high))
+
+
+def _reweighted(context: Context) -> bool:
+    """Whether the metric changes the decisions, which the record was not measured on."""
+    return METRICS[context.metric].class_weights is not None
 
 
 def deciding(checks: Sequence[Check], trust: Trust) -> list[Check]:
@@ -133,8 +139,10 @@ def _record(worst: WorstCaseSet, decisions: np.ndarray) -> Check:
         case = "models that were trained elsewhere"
     elif worst.independent or context.unrelated_columns:
         case = "columns that do not correspond"
+    elif context.track_record and _reweighted(context):
+        case = f"labels that are chosen for {context.metric}"
     elif context.chosen_families:
-        case = "other families than the default ones for tables"
+        case = "families that you chose, or for very many classes"
     elif context.track_record:
         finding = "no model is fit to estimate the accuracy"
         return Check(name="track record", passed=None, finding=finding)

@@ -11,8 +11,8 @@ from raydal import stats
 from raydal.arrays import Arrays
 from raydal.features.scaling import FeatureOrigins, each_by_itself, varying_features
 from raydal.shift import rules
+from raydal.shift.columns import leaking_columns
 from raydal.shift.domains import DomainClassifier, Halves, Remoteness
-from raydal.shift.leakage import leaking_columns
 from raydal.shift.priors import PriorEstimator, Reference
 from raydal.shift.rules import Overlap, PriorFit, Shift, ShiftEvidence, UnitFit
 from raydal.shift.units import unit_changes

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from raydal.adaptation.baseline import plain_vote
 from raydal.adaptation.job import AdaptJob
 from raydal.adaptation.preparation import prepare
 from raydal.adaptation.training import Outcome
@@ -25,6 +24,7 @@ from raydal.models.trees import MOST_CLASSES
 from raydal.runs import folder as folders
 from raydal.runs.folder import Run
 from raydal.sweeps import replay
+from raydal.sweeps.baseline import plain_vote
 from raydal.tasks import check_pair
 from raydal.track_record import TrackRecord
 

@@ -42,14 +42,14 @@ def is_wide(rows: Rows) -> bool:
 def main(folder: Path, lists: list[str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     wide = [pair for pair in read_pairs(lists, Request(), folder).pairs if is_wide(pair.target)]
-    listing = [("name", "source", "target")]
+    listing = [("name", "data_set", "source", "target")]
     for name in dict.fromkeys(pair.data_set for pair in wide):
         own, rng = [pair for pair in wide if pair.data_set == name], generator(0, name)
         for number in rng.permutation(len(own))[:PAIRS_A_SET]:
             files = f"{name}_{number}_source.parquet", f"{name}_{number}_target.parquet"
             write(own[number].source, folder / files[0])
             write(skewed(own[number].target, rng), folder / files[1])
-            listing.append((f"{own[number].name}, skewed", *files))
+            listing.append((f"{own[number].name}, skewed", name, *files))
     with (folder / "pairs.csv").open("w", newline="") as file:
         csv.writer(file).writerows(listing)
 

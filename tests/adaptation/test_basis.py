@@ -85,7 +85,7 @@ def assessed():
     return raydal.assess(votes(SOURCE), votes(TARGET))
 
 
-CHOSEN = "other families than the default ones for tables"
+CHOSEN = "families that you chose, or for very many classes"
 WITHOUT_A_RECORD = {
     "the defaults by name": (
         lambda: adapt(SOURCE, TARGET, ["boosted", "logistic"], seeds=1),

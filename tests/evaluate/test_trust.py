@@ -191,7 +191,11 @@ def test_the_checks_of_a_diagnosed_pair_follow_those_by_labels():
         (None, {"assessed": True}, "models that were trained elsewhere"),
         (None, {"unrelated_columns": "why"}, "columns that do not correspond"),
         (diagnosis(), {}, "images or pretrained features"),
-        (diagnosis(), {"chosen_families": True}, "other families than the default ones for tables"),
+        (
+            diagnosis(),
+            {"chosen_families": True},
+            "families that you chose, or for very many classes",
+        ),
     ],
 )
 def test_without_a_track_record_the_trust_is_at_best_unknown(shift, changes, case):

@@ -6,7 +6,7 @@ from pytest import approx
 
 from raydal.features.coding import Coding, Input
 from raydal.features.scaling import FeatureOrigins
-from raydal.shift.leakage import leaking_columns
+from raydal.shift.columns import leaking_columns
 
 ROWS = np.arange(1000)
 LABELS = (ROWS < 400).astype(int)

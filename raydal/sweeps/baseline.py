@@ -1,33 +1,15 @@
-"""The baseline for tables: an unadapted vote of boosted trees, a forest and logistic regression.
+"""A benchmark's baseline for tables: the plain vote of three of scikit-learn's classifiers.
 
-A run is compared with the vote of raydal's own three classifiers, which shows what adapting
-changed. A benchmark is compared with scikit-learn's, which is what a user would do without raydal,
-and takes several times as long.
+It is what a user would do without raydal. A single run is compared with the vote of raydal's own
+three classifiers instead, which shows what adapting changed and takes a fraction of the time.
 """
 
 import warnings
 
 import numpy as np
 
-from raydal.arrays import softmax
-from raydal.models.classifier import Classifier, Logistic
-from raydal.models.trees import MOST_CLASSES, Boosted, Forest
-from raydal.tasks import Classification
-
 _TREES = 200
 _TARGET_SHARE = 0.2
-
-
-def unadapted_vote(
-    source: np.ndarray, labels: np.ndarray, target: np.ndarray, task: Classification, seed: int
-) -> np.ndarray:
-    """The target's mean probabilities under the default classifiers, with no correction."""
-    classes, ones = len(task.classes), np.ones(len(source))
-    kinds: list[type[Classifier]] = (
-        [Boosted, Forest, Logistic] if classes <= MOST_CLASSES else [Logistic]
-    )
-    models = (kind.fit(source, labels, ones, classes, seed) for kind in kinds)
-    return np.asarray(np.mean([softmax(model(target)) for model in models], axis=0))
 
 
 def plain_vote(
