@@ -276,6 +276,7 @@ def test_the_paper_preset_is_the_papers():
     assert (result.dim, result.whiten, result.verdict) == (32, "once", "undecided")
 
 
+@pytest.mark.slow
 def test_mirrored_mnist_is_ambiguous_and_the_rival_is_the_mirror(real_data, rng):
     from raydal.data.named import NAMED
 

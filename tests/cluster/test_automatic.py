@@ -108,6 +108,7 @@ assert not set(sys.argv[1].split()) & set(sys.modules)
         ("ray torch", "adapt 0.csv 1.csv"),
     ],
 )
+@pytest.mark.slow
 def test_a_job_that_is_too_short_for_ray_never_imports_it_and_says_so(libraries, command):
     for seed in (0, 1):
         population(seed, 200).to_csv(f"{seed}.csv", index=False)

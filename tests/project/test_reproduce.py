@@ -47,6 +47,7 @@ def shared(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
+@pytest.mark.slow
 def test_it_prints_its_runs_figures_or_draws_them(name, shared, monkeypatch, capsys):
     def images(folder):
         rng = np.random.default_rng(0)

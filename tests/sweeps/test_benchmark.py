@@ -67,6 +67,7 @@ def test_each_result_is_that_of_adapt_and_is_compared_with_the_plain_vote(pairs,
     assert Path("out/report.html").read_text().count("<img") == 3
 
 
+@pytest.mark.slow
 def test_it_resumes(pairs, blank_pages):
     def interrupt(stage, done, total):
         if stage == "runs" and done == 3:
@@ -131,6 +132,7 @@ def scalars(folder):
     return found
 
 
+@pytest.mark.slow
 def test_results_and_trials_are_logged_to_mlflow_and_tensorboard(pairs, monkeypatch, blank_pages):
     result = benchmark(pairs, mlflow="mlruns", tensorboard="board")
     space = {"job": "adapt", "data": ["data/a.csv", "data/b.csv"], "space": {"seed": [0, 1]}}
