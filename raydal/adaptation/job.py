@@ -104,6 +104,14 @@ class AdaptJob:
             labelled = self.labels.rows if self.labels else None
             self.prepared = prepare(self.source, self.target, self.settings, labelled)
             self.choice = choose(self.families, self.encoder, self.prepared.problem)
+            unmatched = not self.choice.matched and all(
+                each.independent_seeds for each in self.choice.added
+            )
+            if unmatched and self.prepared.clumped:
+                # A map can be found only if both domains have the same clumps. Those are then
+                # clusters, and holding some out of each domain would make the domains differ.
+                by_rows = self.settings.changed({"check_order": False})
+                self.prepared = prepare(self.source, self.target, by_rows, labelled)
         self.target = replace(self.target, groups=self.prepared.target_groups)
         # The rest of the source's rows would only take up memory.
         self.source = self.source.take(np.arange(0))

@@ -54,6 +54,8 @@ class Prepared(NamedTuple):
     notices: list[Notice]
     target_groups: pa.Array | None = None
     """The groups of all the target's rows, whether they were given or inferred."""
+    clumped: bool = False
+    """Whether groups were inferred only because rows are nearly alike."""
 
 
 def prepare(
@@ -134,6 +136,7 @@ def prepare(
             *related_notices([source, target]),
         ],
         target_groups=target.groups,
+        clumped=any(each.relation and each.relation.kind == "copies" for each in (source, target)),
     )
 
 

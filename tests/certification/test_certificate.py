@@ -170,3 +170,8 @@ def test_two_sample_accuracy_is_a_half_for_one_law_and_one_for_two_apart():
 )
 def test_the_rule_for_ambiguous(near, far, rows, ambiguous):
     assert Evidence.of(torch.tensor([near, far]).T, rows).ambiguous == ambiguous
+
+
+def test_a_trials_error_is_taken_by_columns_and_not_by_rows():
+    error = TrialError.of(torch.eye(2) + torch.tensor([[0.3, 0.0], [0.4, 0.0]]))
+    assert error.column == pytest.approx(0.5)
