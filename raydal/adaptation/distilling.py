@@ -35,7 +35,7 @@ class WompNetwork(NamedTuple):
     state: Arrays
 
 
-def _learn_from_votes(
+def learn_from_votes(
     x: np.ndarray, rows: np.ndarray, votes: np.ndarray, settings: WompSettings, seed: int
 ) -> WompNetwork:
     network = train_womp(on_device(x[rows]), on_device(votes), settings, stream(seed))
@@ -65,7 +65,7 @@ class Distillation:
                 np.stack([each.outputs[rows] for each in voters]),
                 derive(settings.seed, family.name, "womp"),
             )
-            call = partial(_learn_from_votes, x, rows, votes, settings.womp, seed)
+            call = partial(learn_from_votes, x, rows, votes, settings.womp, seed)
             self.units.append(Unit("WOMP-trained models", call, settings.womp.steps))
 
     def components(self, results: Sequence[WompNetwork]) -> dict[str, Component]:

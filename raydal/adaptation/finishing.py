@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from raydal.adaptation.cross_fitting import cross_fit
+from raydal.adaptation.domains.records import finished
 from raydal.adaptation.preparation import Prepared, source_copies
 from raydal.adaptation.summary import AdaptSummary, LabelsRecord, ShiftRecord
 from raydal.adaptation.training import Outcome
@@ -62,6 +63,8 @@ class Finishing:
         self._blend: dict[str, float] = {}
         self._space, self._copies = _target_space(problem), source_copies(problem)
         self._choose()
+        numbers = self._predictor().domain_numbers(target) if trained.by_domain else None
+        self._domains = None if numbers is None else numbers[prepared.rows]
         self._components = in_chunks(self._space.components, problem.target.x, _VALUES_A_CHUNK)
         # The order comes from the model without labels, so that every copy of the run has it.
         in_use = drawn is not None and drawn["round"].null_count < len(drawn)
@@ -118,6 +121,11 @@ class Finishing:
             source_copies=int(self._copies.sum()),
             **dict(found.evaluation),
         )
+        if by_domain := self._trained.by_domain:
+            refinement = (unrefined, final, learnt) if learnt else None
+            domains = finished(by_domain.domains, target, outputs, oracle, summary, refinement)
+            fields = {"domains": list(domains), "candidates": list(by_domain.candidates)}
+            summary = summary.model_copy(update=fields)
         ids = np.arange(len(target)) if target.ids is None else target.ids
         tables = {
             "predictions": self._task.table(outputs, ids),
@@ -126,6 +134,8 @@ class Finishing:
         }
         if self._labels:
             tables["labels"] = self._labels.table()
+        if by_domain and by_domain.columns:
+            tables["domain_shift"] = by_domain.columns
         if problem.comparable and problem.coded:
             coding = problem.coded.codings[0]
             rescaled = diagnosis.shift.rescaled if diagnosis else range(len(coding.inputs))
@@ -142,6 +152,7 @@ class Finishing:
             reading=self._prepared.reading,
             parts=self._parts,
             new_classes=len(self._task.classes) - len(self._problem.task.classes),
+            domains=self._trained.by_domain.predictor if self._trained.by_domain else None,
         )
         return Predictor(record, self._arrays, self._encoder)
 
@@ -159,7 +170,8 @@ class Finishing:
             unseen[self._learnt.places] = False
         if len(rows := np.flatnonzero(unseen)[:SPACE_ROWS]) < profile.fewest_rows:
             return stored_whole(profile)
-        batch = predictor.monitored(problem.target.x[rows])
+        domains = None if self._domains is None else self._domains[rows]
+        batch = predictor.monitored(problem.target.x[rows], domains)
         implied = ImpliedAccuracy.fit(batch, profile.importances[profile.columns[:-1]])
         return stored_whole(profile) | stored_whole(implied)
 
@@ -206,7 +218,7 @@ class Finishing:
         self, labelled: Labelled, runner: Runner
     ) -> tuple[Refinement, np.ndarray, np.ndarray]:
         """A refinement, its probabilities on the target, and the labelled rows' held-out ones."""
-        inputs = self._predictor().inputs(self._problem.target.x)
+        inputs = self._predictor().inputs(self._problem.target.x, self._domains)
         seed = derive(self._problem.settings.seed, "labels")
         refinement, held_out = cross_fit(inputs, labelled, seed, runner)
         return refinement, refinement(inputs), held_out
@@ -221,7 +233,10 @@ class Finishing:
             model = replace(model, probabilities=probabilities, cross_validated=held_out)
             changes.append(f"refined by {len(labelled.truth):,} target labels")
         if class_weights := METRICS[settings.metric].class_weights:
-            self._arrays[CLASS_WEIGHTS] = weights = class_weights(model.probabilities)
+            by_domain = self._trained.by_domain
+            weights = by_domain.class_weights if by_domain and not labelled else None
+            weights = class_weights(model.probabilities) if weights is None else weights
+            self._arrays[CLASS_WEIGHTS] = weights
             model = replace(model, class_weights=weights)
             changes.append(f"weighted for {settings.metric}")
         if not changes:

@@ -9,18 +9,25 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from raydal import machine, track_record
+from raydal.adaptation.domains.pooling import Pooling
+from raydal.adaptation.domains.records import of_a_pair
+from raydal.adaptation.domains.splits import from_the_past
 from raydal.adaptation.finishing import Finishing
 from raydal.adaptation.preparation import prepare
-from raydal.adaptation.training import Outcome, Training
+from raydal.adaptation.training import ByDomain, Outcome, Training
 from raydal.cluster.job import describe
 from raydal.cluster.runner import Runner
+from raydal.data.domains import domain_notices, domains_of, suggested_flags
 from raydal.data.roles import Request
 from raydal.data.rows import Rows
 from raydal.data.target_labels import TargetLabels, read_target_labels
 from raydal.families.choice import choose, resolve
+from raydal.families.networks import Own
 from raydal.families.problem import Problem
 from raydal.families.settings import AdaptSettings
+from raydal.records import Notice, notices
 from raydal.runs.folder import Run, check_keeps_labels, labelling_tables
+from raydal.runs.predictor import Reading
 from raydal.sampling import derive
 from raydal.shift import evidence
 from raydal.tasks import check_pair
@@ -64,6 +71,7 @@ class AdaptJob:
                 rows and stored labels, which still count.
             fitted: The track record, if the file that the settings name has been read already.
         """
+        source = from_the_past(source, target)
         self.source, self.target, self.settings = source, target, settings
         self.track_record = fitted or track_record.read(settings.track_record)
         named = settings.encoder
@@ -91,6 +99,11 @@ class AdaptJob:
                 f"the {len(stored):,} labels that the run was given earlier still count. To do "
                 "without them, choose another --out"
             )
+        self._notices = (
+            domain_notices(source, target) if source.has_domains else _suggestion(source)
+        )
+        self._pooling: Pooling | None = None
+        self._pair: ByDomain | None = None
         self.embedding = None
         if settings.features == "pixels":
             self._prepare()
@@ -101,26 +114,47 @@ class AdaptJob:
 
     def _prepare(self) -> None:
         with machine.limited(self.settings.threads):
-            labelled = self.labels.rows if self.labels else None
-            self.prepared = prepare(self.source, self.target, self.settings, labelled)
-            self.choice = choose(self.families, self.encoder, self.prepared.problem)
-            unmatched = not self.choice.matched and all(
-                each.independent_seeds for each in self.choice.added
+            source, target, labelled = (
+                self.source,
+                self.target,
+                self.labels.rows if self.labels else None,
             )
-            if unmatched and self.prepared.clumped:
-                # A map can be found only if both domains have the same clumps. Those are then
-                # clusters, and holding some out of each domain would make the domains differ.
-                by_rows = self.settings.changed({"check_order": False})
-                self.prepared = prepare(self.source, self.target, by_rows, labelled)
+            if source.has_domains and len([*domains_of(source), *domains_of(target)]) > 2:
+                families = [*self.families, *([Own(self.encoder)] if self.encoder else [])]
+                self._pooling = Pooling(source, target, self.settings, families, labelled)
+                self.prepared = self._pooling.prepared
+            else:
+                self._prepare_pair(labelled)
+        self.prepared = self.prepared._replace(
+            reading=_with_domain_columns(self.prepared.reading, source),
+            notices=[*self.prepared.notices, *self._notices],
+        )
         self.target = replace(self.target, groups=self.prepared.target_groups)
         # The rest of the source's rows would only take up memory.
         self.source = self.source.take(np.arange(0))
+
+    def _prepare_pair(self, labelled: np.ndarray | None) -> None:
+        if self.source.has_domains:
+            self._pair = of_a_pair(self.source, self.target)
+            self.source = self.source.noted("it has one labelled domain, so none can be held out")
+        self.prepared = prepare(self.source, self.target, self.settings, labelled)
+        self.choice = choose(self.families, self.encoder, self.prepared.problem)
+        unmatched = not self.choice.matched and all(
+            each.independent_seeds for each in self.choice.added
+        )
+        if unmatched and self.prepared.clumped:
+            # A map can be found only if both domains have the same clumps. Those are then
+            # clusters, and holding some out of each domain would make the domains differ.
+            by_rows = self.settings.changed({"check_order": False})
+            self.prepared = prepare(self.source, self.target, by_rows, labelled)
 
     @property
     def classical(self) -> bool:
         """Whether the job trains only classical classifiers, and so has no use for a GPU."""
         if self.embedding:
             return False
+        if self._pooling:
+            return all(each.classical for each in self._pooling.asked)
         return all(each.classical for each in self.choice.families(self.prepared.problem))
 
     def run(self, runner: Runner) -> Run:
@@ -138,6 +172,9 @@ class AdaptJob:
                 reading=self.prepared.reading.model_copy(update={"embedder": embedder}),
                 protocol=f"features of {embedder.name}; {self.prepared.protocol}",
             )
+        if self._pooling:
+            with machine.limited(self.settings.threads):
+                return self._pooling.run(self.track_record, self.encoder, runner)
         problem = replace(self.prepared.problem, unrelated_columns=self.choice.unrelated_columns)
         with machine.limited(self.settings.threads):
             independent = all(each.independent_seeds for each in self.choice.families(problem))
@@ -145,7 +182,8 @@ class AdaptJob:
                 diagnosis = _diagnosis(problem, self.track_record, runner)
                 problem = self._with_track_record(replace(problem, diagnosis=diagnosis))
             self.prepared = self.prepared._replace(problem=problem)
-            return Training(self.choice.families(problem), problem, runner).run()
+            trained = Training(self.choice.families(problem), problem, runner).run()
+        return trained._replace(by_domain=self._pair)
 
     def _with_track_record(self, problem: Problem) -> Problem:
         """The record holds only for what it was measured on: tables, and the default families."""
@@ -163,6 +201,25 @@ class AdaptJob:
                 self.prepared, trained, self.target, self.labels, self.drawn, self.encoder
             )
             return finishing.run(self.source.name, self.record, runner)
+
+
+def _suggestion(source: Rows) -> list[Notice]:
+    flags = suggested_flags(source)
+    message = flags and (
+        f"{source.name} seems to hold several sites or periods. With {flags}, raydal holds each "
+        "out in turn, and so measures on your own data what helps and what accuracy to expect"
+    )
+    return notices({"domain-column": message})
+
+
+def _with_domain_columns(reading: Reading, source: Rows) -> Reading:
+    """New rows may name their domain and period, even if the run's target did not."""
+    if not (reading.layout and reading.layout.named and source.layout):
+        return reading
+    roles = [each for each in source.layout.columns if each.kind in ("domain", "time")]
+    columns = [*reading.layout.columns, *(c for c in roles if not reading.layout.role(c.kind))]
+    layout = reading.layout.model_copy(update={"columns": tuple(columns)})
+    return reading.model_copy(update={"layout": layout})
 
 
 def _diagnosis(problem: Problem, record: TrackRecord, runner: Runner) -> evidence.Diagnosis:

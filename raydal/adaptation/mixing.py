@@ -19,7 +19,7 @@ _VOTE_TEMPERATURE, _MAX_TEMPERATURE = 0.1, 0.01
 """They soften the argmax and the maximum in WOMP: near the exact ones, but with a gradient."""
 _PULL = 2
 """The weight of KL(weights ‖ prior). Without it the mixture copies the worst member."""
-_SKILL_POWER = 4
+SKILL_POWER = 4
 """Among the source's rows, a member with 5% less skill gets a fifth less prior weight."""
 _LEAST_SHARE = 1e-6
 """A prior weight must have a logarithm."""
@@ -104,7 +104,7 @@ def _by_skill(members: Sequence[Member], worst: WorstCaseSet) -> dict[Member, fl
     voters = [each for each in members if worst.faults[each] <= {"misaligned"}] or members
     best, power = max(1e-9, *(each.skill for each in voters)), 1.0
     if diagnosis := worst.context.diagnosis:
-        power = _SKILL_POWER * (1 - diagnosis.shift.partly_outside)
+        power = SKILL_POWER * (1 - diagnosis.shift.partly_outside)
 
     def weight(member: Member) -> float:
         siblings = sum(each.family == member.family for each in worst.members)

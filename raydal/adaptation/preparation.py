@@ -77,12 +77,15 @@ def prepare(
     task, rng = Classification.of(source.classes()), generator(settings.seed, "samples")
     labels, limit = (
         task.encode(source.labels, len(source)),
-        _sample_size(source, target, coded, task),
+        sample_size(source, target, coded, task),
     )
-    source_rows, holdout = _sample(labels, limit, rng), min(limit // FOLDS, _MOST_HOLDOUT_ROWS)
+    source_rows, holdout = (
+        labelled_sample(labels, limit, rng),
+        min(limit // FOLDS, _MOST_HOLDOUT_ROWS),
+    )
     target_rows = rng.permutation(len(target))[: limit + holdout]
     if labelled is not None:
-        _include(target_rows, labelled, limit)
+        include(target_rows, labelled, limit)
     samples = [source.take(source_rows), target.take(target_rows)]
 
     match: Match
@@ -132,7 +135,7 @@ def prepare(
         columns=coded.columns if coded else [],
         notices=[
             *data_notices(source.notes, target.notes),
-            *_label_notices(source.name, labels, task),
+            *label_notices(source.name, labels, task),
             *related_notices([source, target]),
         ],
         target_groups=target.groups,
@@ -140,7 +143,7 @@ def prepare(
     )
 
 
-def _sample_size(source: Rows, target: Rows, coded: Coded | None, task: Classification) -> int:
+def sample_size(source: Rows, target: Rows, coded: Coded | None, task: Classification) -> int:
     """The most rows of a domain that members see."""
     (fewest, most), width = _SAMPLE_ROWS, max(source.width, target.width)
     if coded and (features := max(len(each.features) for each in coded.codings)) > width:
@@ -150,7 +153,7 @@ def _sample_size(source: Rows, target: Rows, coded: Coded | None, task: Classifi
     )
 
 
-def _sample(labels: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
+def labelled_sample(labels: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
     """Labelled rows in random order: up to `limit`, and a few more where a class has too few."""
     order = rng.permutation(len(labels))
     order = order[labels[order] >= 0]
@@ -161,10 +164,10 @@ def _sample(labels: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndar
     return order[taken]
 
 
-def _include(sample: np.ndarray, rows: np.ndarray, usable: int) -> None:
-    """Put those of the `rows` that the `sample` lacks in place of its last `usable` ones."""
-    lacking, free = rows[~np.isin(rows, sample)], np.flatnonzero(~np.isin(sample[:usable], rows))
-    sample[free[::-1][: len(lacking)]] = lacking
+def include(drawn: np.ndarray, rows: np.ndarray, usable: int) -> None:
+    """Put those of the `rows` that were not `drawn` in place of the last `usable` ones that were."""
+    lacking, free = rows[~np.isin(rows, drawn)], np.flatnonzero(~np.isin(drawn[:usable], rows))
+    drawn[free[::-1][: len(lacking)]] = lacking
 
 
 def _source_folds(sample: Rows, labels: np.ndarray) -> np.ndarray:
@@ -172,7 +175,7 @@ def _source_folds(sample: Rows, labels: np.ndarray) -> np.ndarray:
     groups = sample.independent_units()
     folds = assign_folds(groups, strata=labels)
     if sample.relation:
-        return _usable_folds(folds, sample, labels)
+        return usable_folds(folds, sample, labels)
     if sample.groups is not None and not _can_hold_out(folds):
         raise InputError(
             f"{sample.name} has too few groups: {len(np.unique(groups))}, for {FOLDS} folds of "
@@ -181,7 +184,7 @@ def _source_folds(sample: Rows, labels: np.ndarray) -> np.ndarray:
     return folds
 
 
-def _usable_folds(folds: np.ndarray, sample: Rows, labels: np.ndarray) -> np.ndarray:
+def usable_folds(folds: np.ndarray, sample: Rows, labels: np.ndarray) -> np.ndarray:
     """Split inferred groups as far as training needs it, since they must not make a job fail.
 
     A class that lies in one fold could not be learnt while that fold is held out.
@@ -203,7 +206,7 @@ def _can_hold_out(folds: np.ndarray) -> bool:
     return bool(np.bincount(folds, minlength=FOLDS).min() >= FEWEST_ROWS // FOLDS)
 
 
-def _label_notices(name: str, labels: np.ndarray, task: Classification) -> list[Notice]:
+def label_notices(name: str, labels: np.ndarray, task: Classification) -> list[Notice]:
     unused, counts = int((labels < 0).sum()), np.bincount(labels[labels >= 0])
     rare = [label for label, count in zip(task.classes, counts, strict=True) if count < FOLDS]
     spellings = Counter(map(label_key, task.classes))

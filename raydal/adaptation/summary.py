@@ -55,6 +55,20 @@ class LabelsRecord(Record):
     """How many of the counted rows have their commonest class."""
 
 
+class CandidateRecord(Record):
+    """How one way to learn from several domains did on those that were held out."""
+
+    name: str
+    domains: int
+    """The number of held-out domains that it met, among those that speak for the last target."""
+    gain: Figure
+    """Its mean gain over plain pooling on them, in the run's metric."""
+    standard_error: Figure
+    """The gain's standard error between those domains."""
+    weight: float
+    """Its share of the blend that predicts the last target."""
+
+
 class AdaptSummary(Comparison):
     job: Literal["adapt"] = "adapt"
     protocol: str
@@ -69,6 +83,8 @@ class AdaptSummary(Comparison):
     """The true accuracy of a model that does not adapt."""
     changed_by_adapting: Figure = None
     """The share of the target's rows which that model labels otherwise."""
+    candidates: list[CandidateRecord] = []
+    """Empty unless domains were held out."""
     target_labels: LabelsRecord | None = None
     source_copies: int = 0
     """The number of target rows that are copies of source rows, among those that the members saw.

@@ -6,13 +6,16 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from raydal.adaptation.mixing import Component, StoredModel, mix, stored_members
+from raydal.adaptation.summary import CandidateRecord
 from raydal.arrays import softmax
 from raydal.cluster.runner import Runner
 from raydal.errors import DivergedError, JobError
 from raydal.evaluate.evaluation import Ensemble
 from raydal.evaluate.predictions import Predictions
+from raydal.evaluate.summary import DomainRecord
 from raydal.evaluate.worst_case import WorstCaseSet, worst_case_sets
 from raydal.families.choice import BUILT_IN
 from raydal.families.contract import Family, Plan
@@ -20,12 +23,25 @@ from raydal.families.problem import Problem
 from raydal.families.training import Trained, folds, gathered, train_classical, train_networks
 from raydal.models.classifier import Classifier, Logistic
 from raydal.models.trees import MOST_CLASSES, Boosted, Forest
+from raydal.runs.predictor import DomainsRecord
 from raydal.sampling import FOLDS, derive
 from raydal.tasks import Classification
 from raydal.units import Failure, Unit, group_unit
 
 R = TypeVar("R")
 _SOURCE_ONLY = BUILT_IN["source-only"]
+
+
+class ByDomain(NamedTuple):
+    """What training gives beside its models, in a run with `--domain` or `--time`."""
+
+    predictor: DomainsRecord
+    domains: list[DomainRecord]
+    candidates: Sequence[CandidateRecord] = ()
+    columns: pa.Table | None = None
+    """`domain_shift.parquet`."""
+    class_weights: np.ndarray | None = None
+    """The metric's weights of the classes, as the held-out domains were measured under them."""
 
 
 class Outcome(NamedTuple):
@@ -39,6 +55,7 @@ class Outcome(NamedTuple):
     """The target's probabilities without adaptation, if the domains allow that."""
     failures: dict[str, str]
     """The error of each family that failed and is left out, by its name."""
+    by_domain: ByDomain | None = None
 
 
 class _UnitError(Exception):

@@ -12,6 +12,7 @@ from raydal.api.options import (
     READING,
     AnyPath,
     Data,
+    Every,
     Files,
     Flag,
     Folder,
@@ -117,8 +118,11 @@ def certify(
 
 def adapt(
     source: Data,
-    target: Data,
+    target: Data = None,
     *,
+    domain: str | None = None,
+    time: str | None = None,
+    every: Every | None = None,
     family: Several = None,
     seeds: int | None = None,
     features: str | None = None,
@@ -134,7 +138,13 @@ def adapt(
     Args:
         source: Labelled rows: a table, an array file, class folders, or a name such as `mnist`. In
             Python, also a data frame, or (rows, labels).
-        target: The rows to label. Any labels that it has serve only to check the result.
+        target: The rows to label. Any labels that it has serve only to check the result. By
+            default, the source's domains or periods that have no labels.
+        domain: The column that names each row's site, person or device. Each labelled domain is
+            held out in turn, to choose a correction and to measure the range. It is no feature.
+        time: The column of dates, or of periods that sort in order. Each period is predicted from
+            its past alone. It is no feature.
+        every: The periods into which dates are cut. By default, the shortest that suit the rows.
         family: A family to train, such as `forest`, or your own as `module:Name`. By default, those
             that suit the data. In Python, also a scikit-learn or SKADA classifier, or an object
             with a `name` and `fit(source, labels, target, seed)`, or a list of any of these.
@@ -172,7 +182,10 @@ def adapt(
         raise InputError("group must be a column's name, or a pair: (source's, target's groups)")
     if new_class is not None and target_labels is None:
         raise InputError("--new-class names a class of the target labels: give those too")
-    request = running.request(options, group=None if isinstance(group, tuple) else group)
+    if target is None and isinstance(group, tuple):
+        raise InputError("without a target, group must be a column's name")
+    roles = {"domain": domain, "time": time, "every": every}
+    request = running.request(options, group=None if isinstance(group, tuple) else group, **roles)
     with running.loaded(options, partial(read_pair, source, target, request)) as pair:
         from raydal.adaptation.job import AdaptJob
         from raydal.families.settings import PRESETS
@@ -395,6 +408,8 @@ def benchmark(
     pairs: Data,
     *more: Data,
     domain: str | None = None,
+    time: str | None = None,
+    every: Every | None = None,
     family: Several = None,
     repeats: int = 1,
     labels: Annotated[int | Sequence[int] | None, Flag(list[int])] = None,
@@ -407,11 +422,15 @@ def benchmark(
     Args:
         pairs: A list of data sets with the column `name`, to run all pairs of each set's domains.
             Or a list of pairs with the columns `name`, `source` and `target`, which are two files,
-            or two domains of a set in the `sets.csv` beside it. Paths start at its folder. In
-            Python, also a mapping from names to (source, target), as `adapt` takes them, or several
-            lists' paths in a list.
+            or two domains of a set in the `sets.csv` beside it. Without `source`, each target
+            is predicted from all of its set's other domains, or from all earlier periods. Paths
+            start at its folder. In Python, also a mapping from names to (source, target), as
+            `adapt` takes them, or several lists' paths in a list.
         more: Further lists, whose pairs are run and summed up with the first one's.
-        domain: The column that names each row's domain in a data set's table; `domain` by default.
+        domain: The column that names each row's domain, as for `adapt`. In a data set's table it is
+            `domain` by default.
+        time: The column of dates or periods, as for `adapt`.
+        every: The periods into which dates are cut.
         family: A family to run by itself: a built-in one, your own as `module:Name`, or `default`
             for those that `adapt` chooses. In Python, one or a list of what `adapt` takes.
         repeats: Runs of each family on each pair, with successive seeds; 1 by default.
@@ -433,7 +452,8 @@ def benchmark(
     from raydal.sweeps.tracking import Tracking
 
     check(options)
-    tracking, request = Tracking(mlflow, tensorboard), running.request(options, domain=domain)
+    tracking = Tracking(mlflow, tensorboard)
+    request = running.request(options, domain=domain, time=time, every=every)
     with running.loaded(options, partial(read_pairs, (pairs, *more), request)) as found:
         from raydal.families.settings import PRESETS
         from raydal.sweeps.benchmark import BenchmarkJob

@@ -31,6 +31,7 @@ Function = Annotated[str | Callable[..., Any] | None, Flag(str)]
 """A user's function, or its name as `module:function`."""
 Columns = Annotated[str | int | Sequence[str | int] | None, Flag(list[str])]
 """One column's name, or several."""
+Every = Literal["day", "week", "month", "quarter", "year"]
 Device = Literal["auto", "cpu", "cuda"]
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from raydal.evaluate.summary import Evaluation
+from raydal.evaluate.summary import DomainRecord, Evaluation
 from raydal.runs.records import Summary
 
 
@@ -11,6 +11,8 @@ class Comparison(Evaluation, Summary):
 
     source: str
     target: str
+    domains: list[DomainRecord] = []
+    """With `--domain` or `--time`: the labelled domains and then the targets, each in order."""
 
     def required_files(self) -> list[str]:
         return ["predictions.parquet", "calibration.parquet", "disagreement.parquet"]

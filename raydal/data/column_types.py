@@ -63,7 +63,7 @@ def column_type(
     if kind == "number":
         type = _number_type(type, filled)
     elif kind == "date":
-        type = _date_type(type, filled, final=final)
+        type = date_type(type, filled, final=final)
     if option == "keep" and type.kind == "unused":
         raise InputError(f'--keep cannot keep "{name}", which is left out as {type.detail}')
     if kind == "category":
@@ -82,7 +82,7 @@ def _number_type(type: StoredType, columns: Sequence[Column]) -> StoredType:
     return type.model_copy(update={"missing_codes": codes})
 
 
-def _date_type(type: StoredType, columns: Sequence[Column], *, final: bool) -> StoredType:
+def date_type(type: StoredType, columns: Sequence[Column], *, final: bool) -> StoredType:
     """Complete a date's `type` with its order, century, time zone and missing-value codes."""
     shown = {column.shown_order for column in columns} - {None}
     usual = shown.pop() if len(shown) == 1 else None

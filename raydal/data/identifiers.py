@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 
 from raydal.data.columns import Column, category_keys, name_words
 from raydal.data.labels import label_key
-from raydal.data.limits import MOST_DOMAINS, check_count
+from raydal.data.limits import MOST_DOMAINS
 from raydal.data.numbers import MISSING_MARKS, blanked
+from raydal.errors import InputError
 
 FEWEST_ROWS_TO_JUDGE = 10
 FEWEST_SUBJECTS = 20
@@ -169,9 +170,22 @@ def domain_names(column: Column) -> pa.Array:
         cause = f' ("{cell}" marks a missing value)' if cell else ""
         raise column.refusal(row, f"the domain is missing{cause}: name it, or remove the row")
     keys = category_keys(spellings)
-    where = f'{column.table}, column "{column.name}"'
-    check_count(where, len(keys.unique()), MOST_DOMAINS, "domains")
+    if (count := len(keys.unique())) > MOST_DOMAINS:
+        raise InputError(
+            f'{column.table}, column "{column.name}" has {count:,} domains: raydal reads up to '
+            f"{MOST_DOMAINS}. For dates pass --time, and for people or other small units --group"
+        )
     return spellings.take(pc.index_in(keys, keys)).take(column.distinct.indices)
+
+
+def other_spellings(column: Column, names: pa.Array) -> list[str]:
+    """Return the first two spellings in a column that `domain_names` gave one of these `names`."""
+    known = names.unique()
+    for spelling in pc.utf8_trim_whitespace(column.distinct.dictionary).to_pylist():
+        if (row := pc.index(known, spelling).as_py()) < 0:
+            row = pc.index_in(category_keys(pa.array([spelling])), category_keys(known))[0].as_py()
+            return [] if row is None else [known[row].as_py(), spelling]
+    return []
 
 
 def row_ids(ids: pa.Array | pa.ChunkedArray | None, rows: int) -> pa.Array:

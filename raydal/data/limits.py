@@ -15,8 +15,10 @@ MOST_ROWS = 100_000_000
 MOST_COLUMNS = 200_000
 MOST_VALUES = 4_000_000_000
 MOST_CLASSES = 1000
-MOST_DOMAINS = 100
-"""The most domains that a domain column may name. With more, it probably holds ids or groups."""
+MOST_DOMAINS = 500
+"""The most domains or periods that a column may name. With more, it probably holds ids."""
+MOST_INVARIANT_DOMAINS = 100
+"""Each domain of `invariant` has a critic of its own."""
 MOST_CATEGORIES = 1_000_000
 FEWEST_TARGET_LABELS, MOST_TARGET_LABELS = 5, 5000
 MOST_FILES = 2_000_000

@@ -109,7 +109,8 @@ def _positions_in(like: Layout, columns: Sequence[Column]) -> list[int] | None:
         return column is not columns[0] or not counts_rows(column)
 
     kinds = dict(enumerate(column.kind for column in like.columns))
-    label, domain = ({at for at in kinds if kinds[at] == role} for role in ("label", "domain"))
+    label = {at for at in kinds if kinds[at] == "label"}
+    domain = {at for at in kinds if kinds[at] in ("domain", "time")}
     unused = {at for at in kinds if kinds[at] not in FEATURE_KINDS} - domain
     choices = [set(), label, unused - label, unused]
     for absent in choices + [each | domain for each in choices]:
@@ -189,7 +190,7 @@ def role_columns(
     request: Request,
     notes: list[str],
 ) -> dict[Kind, int]:
-    """Return the positions of a table's label, id, domain and group columns, where it has them.
+    """Return the positions of a table's columns that have one of the `ROLES`.
 
     A column gets a role if the `request` names it, if its counterpart in the reference table has
     the role, or if its name is the usual one. A guessed label is reported in `notes`.
@@ -205,14 +206,17 @@ def role_columns(
         return kinds.index(kind) if at is None and kind in kinds and not (given and named) else at
 
     domain = named_or_matched("domain", request.domain, "") if request.domain else None
-    label = _label_column(table, columns, named, kinds, request, notes, domain)
+    time = named_or_matched("time", request.time, "") if request.time else None
+    label = _label_column(table, columns, named, kinds, request, notes, {domain, time})
     row_id = named_or_matched("id", request.id, "id")
-    if domain is not None and domain == label:
-        raise InputError(f'the column "{names[domain]}" is given to both --label and --domain')
+    if label is not None and label in (domain, time):
+        flag = "--domain" if label == domain else "--time"
+        raise InputError(f'the column "{names[label]}" is given to both --label and {flag}')
     found: dict[Kind, int | None] = {
         "label": label,
-        "id": None if row_id == domain else row_id,
+        "id": None if row_id in (domain, time) else row_id,
         "domain": domain,
+        "time": time,
         "group": named_or_matched("group", request.group, "") if request.group else None,
     }
     return {kind: at for kind, at in found.items() if at is not None and at not in overruled}
@@ -225,12 +229,12 @@ def _label_column(
     kinds: Sequence[Kind | None],
     request: Request,
     notes: list[str],
-    domain: int | None,
+    taken: set[int | None],
 ) -> int | None:
     """Find the label column. A target's must be found too, or it would become a feature.
 
-    `kinds` are those of the columns' counterparts in the reference table. `domain` is the position
-    of the domain column, which is never guessed to be the label.
+    `kinds` are those of the columns' counterparts in the reference table. The columns of domains
+    and times, whose positions are `taken`, are never guessed to be the label.
     """
     names, like, given = [column.name for column in columns], request.like, request.label
     number = int(given or 0) if re.fullmatch(r"-?\d+", given or "") else None
@@ -240,7 +244,7 @@ def _label_column(
         if name and named and (index := find(name, names)) is not None:
             return index
     # A column called "label" is a feature if the reference's is, or if another one was asked for.
-    if named and (index := find("label", names)) is not None and index != domain:
+    if named and (index := find("label", names)) is not None and index not in taken:
         unasked = request.width is not None or given is None
         if kinds[index] not in FEATURE_KINDS and (kinds[index] or unasked):
             return index
@@ -256,7 +260,7 @@ def _label_column(
         possible = {find(name, names) for name in LABEL_NAMES} if named else {0, len(names) - 1}
         if like and not named and "label" in (like.columns[0].kind, like.columns[-1].kind):
             possible = {0 if like.columns[0].kind == "label" else len(names) - 1}
-        possible = (possible if at is None else {at}) - {*request.overrides(names), domain}
+        possible = (possible if at is None else {at}) - {*request.overrides(names), *taken}
         guesses = sorted(i for i in possible if i is not None and holds_classes(columns[i]))
     if len(guesses) > 1:
         raise either_label(table, [names[index] for index in guesses])

@@ -2,7 +2,7 @@
 
 `read`, `read_unrelated`, `read_pair` and `read_domains` read a job's inputs whole, and infer the
 columns' types. `batches` reads new rows with a stored run's types. `read_sheet` gives a table's
-raw cells, and `read_domain_sheets` those of each of its domains.
+raw cells, and `DomainSheets` those of each of its domains.
 """
 
 import contextlib
@@ -27,15 +27,16 @@ from raydal.data import arrays, columnar, image_folders
 from raydal.data.arrays import read_svmlight
 from raydal.data.columns import category_keys
 from raydal.data.delimited import TextFile, delimited_sheet, is_svmlight
+from raydal.data.domains import check_not_dates, source_and_target, suggested_flags
 from raydal.data.folders import Listing, listing, table_files
 from raydal.data.frames import frame_sheet, json_sheet
 from raydal.data.identifiers import domain_names
 from raydal.data.labels import in_one_spelling
-from raydal.data.limits import MOST_CLASSES, MOST_DOMAINS, check_count
+from raydal.data.limits import MOST_CLASSES, MOST_INVARIANT_DOMAINS, check_count
 from raydal.data.matching import either_label, places
 from raydal.data.named import NAMED, NAMED_IMAGE_FOLDERS
 from raydal.data.pixels import merged
-from raydal.data.roles import OVERRIDES, Request, archive_of, find, key
+from raydal.data.roles import OVERRIDES, Kind, Request, archive_of, find, key
 from raydal.data.rows import Rows, make_rows
 from raydal.data.sheets import Sheet
 from raydal.data.spreadsheets import workbook_sheet
@@ -192,8 +193,11 @@ def read_pair(source: object, target: object, request: Request, folder: Path) ->
     """Read a labelled source and a target, and infer their columns' types together.
 
     If no label column is named, and the target lacks exactly one of the source's features, that
-    column is taken for the labels.
+    column is taken for the labels. If the `target` is None, it is the source's domains that have no
+    labels.
     """
+    if target is None:
+        return _read_as_pair(source, request, folder)
 
     def read_both(request: Request) -> list[Rows]:
         first = _read(source, "the source", dataclasses.replace(request, needs_labels=True), folder)
@@ -208,8 +212,33 @@ def read_pair(source: object, target: object, request: Request, folder: Path) ->
             f'column "{label}", which the target lacks, is taken for the labels'
         )
     _check_request(request, found, [source, target], labelled=found[0], identified=found[1])
+    _require_domains(request, found[0])
     first, second = settled(found, found[0], request)
     return first, second
+
+
+def _read_as_pair(table: object, request: Request, folder: Path) -> tuple[Rows, Rows]:
+    rows = _read(table, "the source", dataclasses.replace(request, needs_labels=True), folder)
+    _check_request(request, [rows], [table], labelled=rows)
+    _require_domains(request, rows)
+    (rows,) = settled([rows], rows, request)
+    if not rows.has_domains:
+        flags = suggested_flags(rows) or "--domain COLUMN or --time COLUMN"
+        raise InputError(
+            f"there is no target: give a second file, or pass {flags} to predict the domains of "
+            f"{rows.name} that have no labels"
+        )
+    return source_and_target(rows)
+
+
+def _require_domains(request: Request, source: Rows) -> None:
+    """Refuse a column of domains or times that the source lacks, and dates as domains."""
+    names = source.layout.names if source.layout else ()
+    roles: dict[Kind, str | None] = {"domain": request.domain, "time": request.time}
+    for role, column in roles.items():
+        if column and not (source.layout and source.layout.role(role)):
+            raise no_such(f"{source.name} has no column", column, names)
+    check_not_dates(source)
 
 
 def read_domains(
@@ -271,7 +300,7 @@ def _split_by_domain(inputs: Sequence[Rows]) -> list[Rows]:
                     "put its rows in one table, or rename it in one"
                 )
             found.append(domain)
-    check_count("the data", len(found), MOST_DOMAINS, "domains")
+    check_count("the data", len(found), MOST_INVARIANT_DOMAINS, "domains")
     return found
 
 
@@ -320,7 +349,7 @@ def check_options(request: Request, found: Sequence[Rows], given: Iterable[objec
         if getattr(request, option) and no_text:
             raise InputError(f"--{option} is for text files, and none is given")
     arrays = any(file.endswith(tuple(_ARRAYS)) for file in [*files, str(request.label).lower()])
-    for option in ("label", "id", "domain"):
+    for option in ("label", "id", "domain", "time"):
         if getattr(request, option) and not (tables or arrays):
             raise InputError(f"--{option} names a column, and no table is given")
 
@@ -371,35 +400,35 @@ def read_sheet(data: object, name: str, request: Request) -> tuple[Sheet, pa.Tab
     raise InputError(f"{name} must be a table: a path or a data frame")
 
 
-def read_domain_sheets(path: Path, request: Request) -> dict[str, Sheet]:
-    """Split a table by its column `request.domain` into the raw cells of each domain.
+class DomainSheets:
+    """The raw cells of a table, which its column `request.domain` divides.
 
-    Each `Sheet` reads as would a file with that domain's rows, in order, and without the column.
-    Unlike in `read_domains`, no other domain's cells bear on the columns' types.
+    Unlike in `read_domains`, no other domain's cells bear on the types of a part's columns.
     """
-    sheet, table = read_sheet(path, path.name, request)
-    columns = sheet.columns(table)
-    names = [column.name for column in columns]
-    if (at := find(str(request.domain), names)) is None:
-        missing = no_such(f"{sheet.name} has no column", str(request.domain), names)
-        raise InputError(f"{missing}: name the column of domains with --domain")
-    domains = domain_names(columns[at]).cast(pa.string()).dictionary_encode()
-    numbers, others = domains.indices.to_numpy(), table.remove_column(at)
 
-    def part(name: str, rows: NDArray[np.int64]) -> Sheet:
-        cells = others.take(rows)
+    def __init__(self, path: Path, request: Request) -> None:
+        self._sheet, self._table = sheet, table = read_sheet(path, path.name, request)
+        columns = sheet.columns(table)
+        names = [column.name for column in columns]
+        if (at := find(str(request.domain), names)) is None:
+            missing = no_such(f"{sheet.name} has no column", str(request.domain), names)
+            raise InputError(f"{missing}: name the column of domains with --domain")
+        domains = domain_names(columns[at]).cast(pa.string()).dictionary_encode()
+        self._column, self._numbers = at, domains.indices.to_numpy()
+        self.names: list[str] = domains.dictionary.to_pylist()
+
+    def part(self, names: Sequence[str], title: str, *, with_column: bool = False) -> Sheet:
+        """These domains, which read as would a file with their rows in order."""
+        sheet, at = self._sheet, self._column
+        rows = np.flatnonzero(np.isin(self._numbers, [*map(self.names.index, names)]))
+        cells = (self._table if with_column else self._table.remove_column(at)).take(rows)
         return dataclasses.replace(
             sheet,
-            name=f"{sheet.name} ({name})",
-            header=[*sheet.header[:at], *sheet.header[at + 1 :]],
+            name=f"{sheet.name} ({title})",
+            header=sheet.header if with_column else [*sheet.header[:at], *sheet.header[at + 1 :]],
             parts=lambda: [cells],
             place=lambda row: sheet.place(int(rows[row])),
         )
-
-    return {
-        name: part(name, np.flatnonzero(numbers == number))
-        for number, name in enumerate(domains.dictionary.to_pylist())
-    }
 
 
 def _has_classes(domain: Rows) -> bool:

@@ -10,22 +10,27 @@ import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import pydantic
 
 from raydal.data.dates import LATEST_SHORT_YEAR, Order
 from raydal.data.numbers import Mark, OneColon
-from raydal.errors import InputError
+from raydal.errors import InputError, listed
 
-Kind = Literal["number", "category", "date", "text", "label", "id", "group", "domain", "unused"]
+Kind = Literal[
+    "number", "category", "date", "text", "label", "id", "group", "domain", "time", "unused"
+]
 """What a column is taken for: one of `FEATURE_KINDS`, one of `ROLES`, or nothing."""
+
+Every = Literal["day", "week", "month", "quarter", "year"]
+"""The lengths of period into which dates can be cut."""
 
 Window = tuple[float, float]
 """The two pixel values that become black and white, in images of over 8 bits a channel."""
 
 FEATURE_KINDS = ("number", "category", "date", "text")
-ROLES: tuple[Kind, ...] = ("label", "id", "group", "domain")
+ROLES: tuple[Kind, ...] = ("label", "id", "group", "domain", "time")
 """The kinds of column that describe a row and are never features. Each is an option as well."""
 OVERRIDES = ("keep", "categorical", "drop")
 """The options that overrule a column's inferred type."""
@@ -88,6 +93,8 @@ class StoredType(ColumnType):
     """The latest year that a two-digit year can mean."""
     zone: str | None = None
     """The time zone that times are converted to. Without one, clocks are read as written."""
+    every: Every | None = None
+    """For the column of times, if it holds dates: the periods that they are cut into."""
 
 
 class Layout(pydantic.BaseModel):
@@ -151,9 +158,9 @@ class Inputs:
 class Request:
     """The options of a reader.
 
-    `label`, `id`, `group` and `domain` name the columns with those roles. `categorical`, `keep` and
-    `drop` list columns whose inferred type is overruled. `encoding` and `separator` are for text
-    files. Options that contradict each other raise an `InputError`.
+    `label`, `id`, `group`, `domain` and `time` name the columns with those roles. `categorical`,
+    `keep` and `drop` list columns whose inferred type is overruled. `encoding` and `separator` are
+    for text files. Options that contradict each other raise an `InputError`.
     """
 
     label: str | None = None
@@ -161,6 +168,9 @@ class Request:
     group: str | None = None
     domain: str | None = None
     """The column that names each row's domain, such as its site or device."""
+    time: str | None = None
+    every: Every | None = None
+    """The periods into which the dates of the column `time` are cut."""
     categorical: Sequence[str] = ()
     keep: Sequence[str] = ()
     drop: Sequence[str] = ()
@@ -197,6 +207,11 @@ class Request:
             other = first.setdefault(name, option)
             if other != option and (other, option) not in _COMPATIBLE:
                 raise InputError(f'the column "{name}" is given to both --{other} and --{option}')
+        if self.every and not self.time:
+            raise InputError("--every cuts a column of dates into periods: name it with --time")
+        if self.every not in (None, *get_args(Every)):
+            lengths = listed(get_args(Every))
+            raise InputError(f'every cannot be "{self.every}": choose from {lengths}')
         try:
             "".encode(self.encoding or "utf-8")
         except LookupError:

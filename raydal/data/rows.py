@@ -89,6 +89,8 @@ class Rows:
         The columns that were left out as ids or as an index. They may show which rows are related.
     domains : pyarrow.Array or None
         The name of each row's domain. If None, all rows are of one domain, called `name`.
+    periods : pyarrow.Array or None
+        The name of each row's period, if the rows are in time order.
     columns : tuple of str or None
         The features' names, if the rows come from a table.
     levels : mapping of str to tuple of str
@@ -118,6 +120,7 @@ class Rows:
     ids: pa.Array | None = None
     groups: pa.Array | None = None
     domains: pa.Array | None = None
+    periods: pa.Array | None = None
     columns: tuple[str, ...] | None = None
     levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     layout: Layout | None = None
@@ -140,6 +143,11 @@ class Rows:
     def named(self) -> bool:
         """Whether the rows come from a table with a header."""
         return self.layout is not None and self.layout.named
+
+    @property
+    def has_domains(self) -> bool:
+        """Whether a column of domains or of times divides the rows."""
+        return self.domains is not None or self.periods is not None
 
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
@@ -235,8 +243,8 @@ class Rows:
         return replace(self, groups=_groups(self.name, groups, len(self)), relation=None)
 
     def take(self, rows: NDArray[np.int64]) -> "Rows":
-        """Return the rows at these indices, with their labels, ids, groups and domains."""
-        names = ("labels", "ids", "groups", "domains", "unused_ids")
+        """Return the rows at these indices, with their labels, ids and other roles."""
+        names = ("labels", "ids", "groups", "domains", "periods", "unused_ids")
         parts = {name: getattr(self, name) for name in names}
         return replace(self, x=self.x[rows], **{k: v and v.take(rows) for k, v in parts.items()})
 
@@ -302,8 +310,9 @@ class Rows:
         texts = [None if part is None else part.cast(pa.string()).to_pylist() for part in parts]
         texts += list(self.levels.values())
         texts += [[c.kind, c.forced] for c in self._types.values() if c.forced or c.kind == "date"]
-        if self.domains is not None:
-            texts.append(["domains", self.domains.cast(pa.string()).to_pylist()])
+        for role, names in (("domains", self.domains), ("periods", self.periods)):
+            if names is not None:
+                texts.append([role, names.cast(pa.string()).to_pylist()])
         digest = hashlib.sha256(json.dumps([self.x.shape, self.x.dtype.str, texts]).encode())
         digest.update(np.ascontiguousarray(self.x).data)
         return digest.hexdigest()

@@ -20,10 +20,11 @@ from raydal.data.calendar import on_clock
 from raydal.data.column_types import column_type
 from raydal.data.columns import Column
 from raydal.data.dates import DAY, Stamps, in_century
-from raydal.data.identifiers import IDS, INDEX, domain_names
+from raydal.data.identifiers import IDS, INDEX, domain_names, other_spellings
 from raydal.data.labels import labels_of
 from raydal.data.matching import counterparts, role_columns
 from raydal.data.numbers import MISSING_MARKS, blanked, normalised, parse
+from raydal.data.periods import period_names, time_type
 from raydal.data.roles import DROPPED, FEATURE_KINDS, ROLES, Layout, Request, StoredType, key
 from raydal.data.rows import Rows, Untyped, make_rows
 from raydal.data.sheets import Sheet
@@ -66,7 +67,10 @@ def _untyped(sheet: Sheet, table: pa.Table, request: Request, first_row: int = 0
             list(pool.map(lambda column: column.plain_numbers, columns))
     matches = counterparts(columns, sheet.named, request.like)
     places = role_columns(sheet.name, columns, sheet.named, matches, request, notes)
-    label, row_id, group, domain = (columns[places[r]] if r in places else None for r in ROLES)
+    label, row_id, group, domain, _ = (columns[places[r]] if r in places else None for r in ROLES)
+    domains = domain and domain_names(domain)
+    if domain and domains and (spellings := other_spellings(domain, domains)):
+        notes.append(f"{sheet.name}: {listed(spellings)} are taken for one domain")
     ids, groups = (column.names() if column else None for column in (row_id, group))
     if group and groups is not None and groups.null_count:
         raise group.refusal(
@@ -89,7 +93,7 @@ def _untyped(sheet: Sheet, table: pa.Table, request: Request, first_row: int = 0
         labels=label and labels_of(label),
         ids=ids,
         groups=groups,
-        domains=domain and domain_names(domain),
+        domains=domains,
         layout=Layout(
             columns=types,
             named=sheet.named,
@@ -117,10 +121,15 @@ def settled(found: Sequence[Rows], reference: Rows, request: Request) -> list[Ro
                 if match is not None:
                     together[match].append(column)
         options = request.overrides(joint.names)
-        types = tuple(
-            own if own.kind in ROLES else column_type(together[at], options.get(at), final=True)
-            for at, own in enumerate(joint.columns)
-        )
+
+        def final(at: int, own: StoredType) -> StoredType:
+            if own.kind == "time":
+                return time_type(together[at], request.every)
+            return (
+                own if own.kind in ROLES else column_type(together[at], options.get(at), final=True)
+            )
+
+        types = tuple(final(at, own) for at, own in enumerate(joint.columns))
         joint = joint.model_copy(update={"columns": types})
 
     def typed(domain: Rows) -> Rows:
@@ -145,7 +154,7 @@ def _types_like(like: Layout | None, domain: Rows) -> list[StoredType]:
     assert domain.untyped and domain.layout
     types = list(domain.layout.columns)
     for place, match in enumerate(domain.untyped.matches):
-        if like and match is not None and types[place].kind not in ROLES:
+        if like and match is not None and types[place].kind not in set(ROLES) - {"time"}:
             theirs = like.columns[match]
             kind = "unused" if theirs.kind in ("label", "id", "group") else theirs.kind
             types[place] = theirs.model_copy(update={"name": types[place].name, "kind": kind})
@@ -156,8 +165,10 @@ def _typed(domain: Rows, types: Sequence[StoredType], *, new_rows: bool = False)
     """Convert an untyped table's cells to these `types`, and note what was done."""
     assert domain.untyped and domain.layout
     final, features = list(types), dict[str, Feature]()
-    unused_ids = {}
+    unused_ids, periods = {}, None
     for at, (column, type) in enumerate(zip(domain.untyped.columns, types, strict=True)):
+        if type.kind == "time":
+            periods = period_names(column, type)
         if (
             type.kind == "unused"
             and type.detail in (IDS, INDEX)
@@ -191,6 +202,7 @@ def _typed(domain: Rows, types: Sequence[StoredType], *, new_rows: bool = False)
         ids=domain.ids,
         groups=domain.groups,
         domains=domain.domains,
+        periods=periods,
         unused_ids=pa.table(unused_ids) if unused_ids else None,
         columns=tuple(features),
         levels={name: each.levels for name, each in features.items() if each.levels is not None},

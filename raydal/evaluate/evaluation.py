@@ -152,14 +152,23 @@ def evaluate(
         basis, span = "public-shifts", forecast.range
         signals = trust.signals(worst, worst.confidence(decisions) or 0)
     sample = labelled if labelled and not labelled.doubt else None
+    by_domains = None
     if sample:
         basis, (estimate, span) = "labels", _measured_accuracy(candidate, sample, context)
         floor = floor and min(floor, estimate)
-        figures = {"accuracy_estimate": estimate, "accuracy_floor": floor}
-        models[predictor] = models[predictor].model_copy(update=figures)
+    elif held_out := context.own_domains:
+        basis, by_domains = held_out.basis, held_out.estimates[context.metric]
+        estimate, low, high = held_out.estimates["accuracy"]
+        span, floor = (low, high), floor and min(floor, low)
+    figures = {"accuracy_estimate": estimate, "accuracy_floor": floor}
+    models[predictor] = models[predictor].model_copy(update=figures)
 
     expected, true = _expected(candidate, estimate, sample), oracle.scored(outputs)
     confusion = _expected_confusion(expected, estimate, sample)
+    scores_expected = {name: _score(name, confusion) for name in METRICS}
+    metric_range = span if context.metric == "accuracy" else None
+    if by_domains:
+        scores_expected[context.metric], metric_range = by_domains.value, by_domains[1:]
     evaluation = Evaluation(
         classes=sorted(oracle.task.classes),
         predictor=predictor,
@@ -173,10 +182,10 @@ def evaluate(
         trust_reason="; ".join(check.finding for check in deciding(final.checks, final.trust)),
         checks=final.checks,
         metric=context.metric,
-        metric_estimate=_score(context.metric, confusion),
-        metric_range=span if context.metric == "accuracy" else None,
+        metric_estimate=scores_expected[context.metric],
+        metric_range=metric_range,
         metric_baseline=_score(context.metric, confusion and confusion.of_a_constant()),
-        balanced_accuracy_estimate=_score("balanced-accuracy", confusion),
+        balanced_accuracy_estimate=scores_expected["balanced-accuracy"],
         oracle_accuracy=oracle.accuracy(outputs, sampled=False),
         oracle_interval=oracle.interval(outputs),
         oracle_rows=oracle.rows,
@@ -194,7 +203,8 @@ def evaluate(
     if sample:
         advice = "Go by the accuracy interval"
     found = [*oracle.notices(outputs), *(labelled.notices() if labelled else ())]
-    found += [notice for each in ensembles for notice in _member_notices(each.worst_case, advice)]
+    if not context.own_domains:
+        found += [note for each in ensembles for note in _member_notices(each.worst_case, advice)]
     found += _check_notices(final, advice)
     if candidate.kind != "refined":
         found += _floor_notices(evaluation, context, advice)
@@ -376,6 +386,7 @@ def _check_notices(judged: Verdict, advice: str) -> list[Notice]:
     overlap, labels = judged.failure("overlap"), judged.failure("labels")
     categories, shares = judged.failure("categories"), judged.failure("class shares")
     leakage = judged.failure("leakage")
+    further = next((c.finding for c in judged.checks if c.name == "reach" and not c.passed), None)
     return notices(
         {
             "premise-refuted": labels and f"there is no floor: {labels}. {advice}",
@@ -383,6 +394,7 @@ def _check_notices(judged: Verdict, advice: str) -> list[Notice]:
             "leakage": leakage and f"{leakage}. If so, leave it out with --drop",
             "unseen-categories": categories
             and f"{categories}. If it is a new spelling, correct it, or else --drop the column",
+            "further-out": further and f"{further}. {advice}",
             "class-shares": shares and f"{shares}. {advice}",
         }
     )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raydal import stats
+from raydal.evaluate.own_domains import OwnDomains
 from raydal.shift.evidence import Diagnosis
 from raydal.tasks import Classification, Task
 from raydal.track_record import TrackRecord
@@ -101,6 +102,8 @@ class Context:
     """The record of the default families for tables, if it is those that were trained."""
     chosen_families: bool = False
     """Whether the families are others than the default ones for tables."""
+    own_domains: OwnDomains | None = None
+    """What the user's held-out domains say of the predictor, which then takes the record's place."""
 
     @property
     def rows(self) -> int:

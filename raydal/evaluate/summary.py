@@ -10,7 +10,7 @@ from raydal.track_record import Signals
 CALIBRATION_BINS = 10
 """The number of each model's rows in `calibration.parquet`."""
 Trust = Literal["supported", "doubtful", "unknown"]
-Basis = Literal["labels", "public-shifts"]
+Basis = Literal["labels", "own-domains", "public-shifts"]
 Sampled = Literal["drawn", "assumed", "not-random"]
 Fault = Literal["uninformative", "collapsed", "misaligned"]
 NoFloorCause = Literal[
@@ -92,6 +92,8 @@ class Check(Record):
         "class shares",
         "diversity",
         "labels",
+        "reach",
+        "own domains",
     ]
     passed: bool | None
     """Null if it could not be run."""
@@ -112,6 +114,49 @@ class ClassFigures(Record):
     oracle_auc: Figure = None
 
 
+class DomainRecord(Record):
+    """One site or period. Its figures are in the run's metric."""
+
+    name: str
+    rows: int
+    labelled: int = 0
+    """How many of its rows have a label that the run may use."""
+    target: bool = False
+    """Whether its rows are predicted."""
+    measured: Figure = None
+    """What a model reached on it that had not learnt from it. Null for a target, and for a domain
+    that could not be held out."""
+    estimate: Figure = None
+    """What to expect of a target. For a labelled domain, what would have been said without its
+    labels."""
+    low: Figure = None
+    high: Figure = None
+    """The ends of the estimate's 90% range."""
+    alert: bool = False
+    """Whether it is probably worse than the usual domain, or than recent periods, by an amount that
+    matters."""
+    further_out: bool = False
+    """Whether it lies further from its training rows than any other held-out domain did. Its range
+    is then wider."""
+    blend: dict[str, float] = {}
+    """The weight of each candidate that predicts it, which its own labels had no part in."""
+    womp: Figure = None
+    """The first paper's bound on the error."""
+    error: Figure = None
+    """The share of a held-out domain's rows that were labelled wrongly."""
+    premise_held: bool | None = None
+    """Whether some member erred no more on it than on held-out rows of its own training domains."""
+    oracle_measured: Figure = None
+    """The metric by a target's own labels."""
+
+    @property
+    def holds(self) -> bool | None:
+        """Whether the range holds the measured value, if there are both."""
+        if self.measured is None or self.low is None or self.high is None:
+            return None
+        return self.low <= self.measured <= self.high
+
+
 class Evaluation(Record):
     """Which model predicts, and how far it can be trusted."""
 
@@ -127,8 +172,8 @@ class Evaluation(Record):
     """The range that holds the accuracy nine times in ten or more, on the `basis`. With target
     labels it repeats `accuracy_interval`. Without a basis nothing is known, and it is 0 to 1."""
     basis: Basis | None = None
-    """What the estimate and its range rest on: `labels` of the target, or the track record on
-    `public-shifts`. Null if neither applies."""
+    """What the estimate and its range rest on: `labels` of the target, the user's `own-domains`
+    held out in turn, or the track record on `public-shifts`. Null if none applies."""
     signals: Signals | None = None
     """What the track record read, if it applies."""
     accuracy_interval: tuple[float, float] | None = None
@@ -145,7 +190,7 @@ class Evaluation(Record):
     metric_estimate: Figure = None
     """The estimate of that metric."""
     metric_range: tuple[float, float] | None = None
-    """The `estimate_range`, if the metric is the accuracy."""
+    """Its 90% range. For another metric than the accuracy, only held-out domains give one."""
     metric_baseline: Figure = None
     """The estimate of that metric for always predicting the target's commonest class."""
     balanced_accuracy_estimate: Figure = None

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from raydal.errors import listed
+from raydal.evaluate.own_domains import leakage_check
 from raydal.evaluate.predictions import Context
 from raydal.evaluate.summary import Check, Trust
 from raydal.evaluate.worst_case import WorstCaseSet
@@ -109,6 +110,8 @@ def deciding(checks: Sequence[Check], trust: Trust) -> list[Check]:
 
 def verdict(worst: WorstCaseSet, decisions: np.ndarray, by_labels: Sequence[Check] = ()) -> Verdict:
     """Check the premise of the floor under these `decisions`, after any checks `by_labels`."""
+    if own := worst.context.own_domains:
+        return Verdict([*by_labels, *own.checks])
     context, record = worst.context, _record(worst, decisions)
     if worst.independent:
         shares = _class_shares(context.source_priors, worst)
@@ -230,13 +233,8 @@ def _overlap(worst: WorstCaseSet, diagnosis: Diagnosis) -> Check:
 
 def _leakage(diagnosis: Diagnosis) -> list[Check]:
     """A failed check, if some column seems to be filled in only after the outcome."""
-    if not (columns := diagnosis.evidence.leaking):
-        return []
-    finding = (
-        f"the source's label can be read from {listed(diagnosis.names([*columns]))}, where the "
-        "target is nearly constant, as if that were filled in only after the outcome"
-    )
-    return [Check(name="leakage", passed=False, finding=finding)]
+    columns = diagnosis.evidence.leaking
+    return [leakage_check(diagnosis.names([*columns]))] if columns else []
 
 
 def _categories(diagnosis: Diagnosis) -> list[Check]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -119,6 +120,24 @@ class Unscaled(ClassicalFamily):
         return problem.scaled()
 
 
+class Pooled(ClassicalFamily):
+    """One kind of model on the weighted rows of several domains, in the units that `scales` names.
+
+    It is a part of the candidates for `--domain` and `--time`, and has no name for `--family`.
+    """
+
+    def __init__(self, model: type[Classifier], scales: Literal["pooled", "own", "both"]) -> None:
+        self.name, self.model, self._scales = model.tag, model, scales
+
+    def view(self, problem: Problem) -> View:
+        if self._scales == "pooled":
+            return problem.scaled()
+        return problem.by_domain(beside_pooled=self._scales == "both")
+
+    def learner(self, problem: Problem) -> Learn:
+        return partial(_weighted, self.model)
+
+
 FAMILIES: list[Family] = [
     BoostedTrees(),
     ExtraTrees(),
@@ -139,6 +158,10 @@ def _supervised(
     class_weights = np.ones(len(data.task.classes))
     class_weights[data.labels] = data.weights
     return model.with_class_weights(class_weights)
+
+
+def _weighted(kind: type[Classifier], data: TrainingData, seed: int) -> Classifier:
+    return kind.fit(data.source, data.labels, data.weights, len(data.task.classes), seed)
 
 
 def _self_trained(rounds: int, data: TrainingData, seed: int) -> Classifier:

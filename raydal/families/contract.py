@@ -32,6 +32,8 @@ class TrainingData(NamedTuple):
     whole_source: np.ndarray
     """The source's rows with the held-out ones, for statistics that need no labels."""
     whole_weights: np.ndarray
+    domains: np.ndarray | None = None
+    """The number of each source row's domain, if several are pooled."""
 
 
 class Group(ABC):

@@ -1,5 +1,6 @@
 """The families whose members read both domains with one network, which the run stores."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from raydal.families.contract import Family, Plan, RunUnits
@@ -116,6 +117,25 @@ class Shared(NetworkFamily):
         return problem.usual(ranks=True).noted("aligned by ADDA")
 
 
+class WassersteinCritic(NetworkFamily):
+    """Networks whose features and labels a critic of the second paper cannot tell by domain."""
+
+    name = "critic"
+    data = ("tables",)
+
+    def view(self, problem: Problem) -> View:
+        return problem.usual(ranks=False).noted("aligned against Wasserstein critics")
+
+    def plan(self, problem: Problem, run: RunUnits) -> Plan:
+        from raydal.families import critic, shared_encoder
+        from raydal.nn.networks import built_in
+
+        rows, shape = len(problem.source.train()), problem.source.x.shape[1:]
+        settings = shared_encoder.with_defaults(problem.settings.network, rows, shape)
+        fit = partial(critic.fit, partial(built_in, width=settings.width), settings)
+        return super().plan(problem, run)._replace(fit=fit)
+
+
 class SelfTrained(NetworkFamily):
     """Self-training in rounds: a fresh network learns from the source and the last one's labels."""
 
@@ -162,6 +182,7 @@ FAMILIES: list[Family] = [
     OptimalTransport(),
     Augmented(),
     Shared(),
+    WassersteinCritic(),
     SelfTrained(),
     Own(),
 ]

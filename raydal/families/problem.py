@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from raydal import stats
+from raydal.data.limits import FEWEST_ROWS
 from raydal.data.matching import Match
 from raydal.evaluate.predictions import Context
 from raydal.families.settings import AdaptSettings
 from raydal.features.coding_choice import Coded
 from raydal.features.images import Framing
-from raydal.features.scaling import FeatureOrigins, Scaling, each_by_itself
+from raydal.features.scaling import DomainScaling, FeatureOrigins, Scaling, each_by_itself
 from raydal.model import Model
 from raydal.shift.domains import Remoteness, alternating
 from raydal.shift.evidence import Diagnosis
@@ -38,6 +39,8 @@ class DomainSample(NamedTuple):
     disagreement on the rows that were not sampled."""
     independent_rows: float | None = None
     """The number of independent rows that the sample is worth. Unset, a group counts as one."""
+    domains: np.ndarray | None = None
+    """The number of each row's domain, if several are pooled."""
 
     @property
     def usable(self) -> slice:
@@ -94,6 +97,8 @@ class Problem:
     """The record of the default families for tables, if it is those that are trained."""
     chosen_families: bool = False
     """Whether the families are others than the default ones for tables."""
+    own_scales: bool | None = None
+    """Of pooled domains: whether families that have the choice scale each one by itself."""
     _views: dict[Hashable, View] = field(default_factory=dict, init=False)
 
     @property
@@ -123,6 +128,8 @@ class Problem:
     @functools.cached_property
     def same_units(self) -> bool:
         """Whether these are tables, and the target's rows are to be taken as they are."""
+        if self.own_scales is not None:
+            return not self.own_scales
         if not self.diagnosis:
             return self.comparable and Remoteness.of(self.source.x, self.usable_target).among_source
         if self.diagnosis.shift.kind == "unexplained":
@@ -191,6 +198,8 @@ class Problem:
 
     def in_own_units(self, *, ranks: bool = False) -> View:
         """A table with every feature, or its rank, standardised in each domain by itself."""
+        if self.source.domains is not None:
+            return self.by_domain()
 
         def make() -> View:
             weights = self.context.class_weights[self.labels]
@@ -199,6 +208,30 @@ class Problem:
             return self.through(steps, protocol)._replace(rescales=True)
 
         return self._shared(("own units", ranks), make)
+
+    def by_domain(self, *, beside_pooled: bool = False) -> View:
+        """Pooled domains, each standardised by itself, and if asked beside the pooled units.
+
+        The step is that of the target's last domain. A domain of too few rows stays in the pooled
+        units.
+        """
+
+        def make() -> View:
+            pooled = self.origins.scaling(self.source.x)
+            step = plain = DomainScaling(pooled, pooled, self.origins.has_units, beside_pooled)
+            sides = []
+            for side in (self.source, self.target):
+                assert side.domains is not None
+                scaled = []
+                for number in np.unique(side.domains):
+                    x = side.x[side.domains == number]
+                    step = plain.fitted_to(x) if len(x) >= FEWEST_ROWS else plain
+                    scaled.append(step(x))
+                sides.append(np.vstack(scaled)[side.domains.argsort(kind="stable").argsort()])
+            protocol = "each domain's own units" + (" and the pooled ones" if beside_pooled else "")
+            return View(sides[0], sides[1], protocol, step, rescales=True)
+
+        return self._shared(("by domain", beside_pooled), make)
 
     def usual(self, *, ranks: bool) -> View:
         """Reframed images, or a table in its own units unless that would misplace the target."""

@@ -32,11 +32,11 @@ _TABLE_STEPS, _IMAGE_STEPS = (400, 3000), (500, 1000)
 """The fewest steps let a small source converge, and the most bound a job's time."""
 _MOST_DECAY, _MOST_NOISE = 0.02, 1.5
 """These are reached with as many columns as rows, which a network would otherwise memorise."""
-_WARM_UP = 0.3
+WARM_UP = 0.3
 """The share of steps before ADDA starts: aligning untrained features mixes the classes."""
 _MANY_IMAGES, _FEWER_MEMBERS = 20_000, 3
 """Three folds of so many images measure the error well, and members differ mostly by family."""
-_SHORTEST_CYCLE = 20
+SHORTEST_CYCLE = 20
 _DISCRIMINATOR_WIDTH = 64
 
 
@@ -117,7 +117,7 @@ def _fit(
         network = train_network(
             fresh(), examples, settings, generator, target if adversarial else None
         )
-    return _NetworkMember(network, moved)
+    return NetworkMember(network, moved)
 
 
 def train_network(
@@ -138,7 +138,7 @@ def train_network(
         ParameterGroup(network.to(device).train(), settings.lr, settings.decay or 0),
         ParameterGroup(discriminator.to(device), settings.lr),
     )
-    rate = partial(one_cycle, settings.lr, steps=max(steps, _SHORTEST_CYCLE))
+    rate = partial(one_cycle, settings.lr, steps=max(steps, SHORTEST_CYCLE))
     draws = torch.multinomial(examples.weights.cpu(), steps * batch, True, generator=generator)
     draws = draws.view(steps, batch).to(device)
     generator = stream_on(device, generator)
@@ -147,7 +147,7 @@ def train_network(
 
     def loss(step: int) -> Tensor:
         x = examples.x[drawn := draws[step]]
-        if target is not None and step >= _WARM_UP * steps:
+        if target is not None and step >= WARM_UP * steps:
             more = torch.randint(len(target), (unlabelled,), generator=generator, device=device)
             x = torch.cat([x, target[more]])
         z = network.encoder(perturb(x, settings.perturbation or 0, generator))
@@ -193,7 +193,7 @@ def _brief_steps(settings: NetworkSettings, images: bool) -> int:
 
 
 @dataclass(frozen=True)
-class _NetworkMember(Group):
+class NetworkMember(Group):
     network: Network
     source_map: RowMap
 

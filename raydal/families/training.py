@@ -35,6 +35,7 @@ class Fold(NamedTuple):
     target_train: np.ndarray
     target_probe: np.ndarray
     """The rows on which alignment is measured. Only independent members do not train on them."""
+    domains: np.ndarray | None = None
 
     def training_data(self) -> TrainingData:
         return TrainingData(
@@ -46,6 +47,7 @@ class Fold(NamedTuple):
             target=self.target_train,
             whole_source=self.source,
             whole_weights=self.weights,
+            domains=None if self.domains is None else self.domains[self.train],
         )
 
 
@@ -90,9 +92,18 @@ def folds(family: FamilyTraits, problem: Problem, view: View) -> list[Fold]:
                 if family.independent
                 else usable[: max(len(held_out), probed)]
             ),
+            domains=source.domains,
         )
 
     return [fold(number) for number in range(1 if family.independent else FOLDS)]
+
+
+def train_unprobed(fit: Fit, fold: Fold, seed: int) -> Trained:
+    """Train and calibrate one model. Its divergences are not measured, and are NaN."""
+    group, unknown = fit(fold.training_data(), [seed]), np.full(1, np.nan)
+    source = group.scores(fold.source[fold.held_out], "source")
+    target = group.scores(fold.target, "target")
+    return _calibrated(group, fold, source, target, (unknown, unknown), np.zeros(1))
 
 
 def train_classical(fit: Fit, fold: Fold, seeds: Sequence[int]) -> Trained:

@@ -1,11 +1,12 @@
 """Fit the `Coding` of a job's tables: which columns they share, and how each one is coded.
 
-`pair` is for a source and a target, `pool` for many domains, and `alone` for one table.
+`pair` is for a source and a target, `from_source` for a source of several domains whose targets
+must play no part, `pool` for many domains alike, and `alone` for one table.
 """
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raydal.data.calendar import Harmonics, shared_parts
+from raydal.data.domains import domains_of
 from raydal.data.limits import FEWEST_ROWS_A_VALUE
 from raydal.data.matching import Match, paired_columns, same_columns
 from raydal.data.roles import ColumnType
@@ -109,6 +111,21 @@ def pair(source: Rows, target: Rows) -> Coded:
     return _coded([source, target], shared, 1, left_out, flag_missing=True)._replace(match=match)
 
 
+def from_source(source: Rows, columns: Collection[int]) -> Coded:
+    """Fit a coding to these `columns` of a source alone. `coding_for` applies it to a target."""
+    return _coded([source], {at: [at] for at in columns}, 1, {}, flag_missing=True)
+
+
+def coding_for(target: Rows, coding: Coding, places: Mapping[int, int]) -> Coding:
+    """Return the source's `coding` for a target that has its columns at other `places`."""
+    inputs = (
+        each.model_copy(update={"name": target.names[at], "place": at})
+        for each in coding.inputs
+        for at in [places[each.place]]
+    )
+    return Coding(inputs=tuple(inputs), width=len(target.names), named=target.named)
+
+
 def alone(domain: Rows, left_out: Mapping[int, str] | None = None) -> Coded:
     """Fit a coding for one table. `left_out` maps the features to leave out to the reasons."""
     return _coded([domain], {at: [at] for at in range(len(domain.names))}, 1, left_out or {})
@@ -202,7 +219,7 @@ def _inputs(domains: Sequence[Rows], shared: Shared, training: int) -> dict[int,
     for at, kind in ((at, first.kinds[at]) for at in sorted(shared)):
         parts = words = None
         if kind == "date":
-            parts = shared_parts(list(map(Rows.values, domains, shared[at])))
+            parts = shared_parts(_dates_by_domain(domains, shared[at]))
         elif kind == "text":
             words = vocabulary(list(map(Rows.texts, domains, shared[at])), most_stems)
         column = Input(
@@ -217,6 +234,14 @@ def _inputs(domains: Sequence[Rows], shared: Shared, training: int) -> dict[int,
         if column.kind == kind:
             inputs[at] = column
     return inputs
+
+
+def _dates_by_domain(tables: Sequence[Rows], places: Sequence[int]) -> list[NDArray[np.float64]]:
+    """A column's dates in each table, or in each domain of a single table."""
+    if len(tables) > 1 or not tables[0].has_domains:
+        return list(map(Rows.values, tables, places))
+    by_domain = (tables[0].x[each.rows, places[0]] for each in domains_of(tables[0]))
+    return [known for dates in by_domain if len(known := dates[~np.isnan(dates)])]
 
 
 def _common_values(

@@ -70,6 +70,41 @@ class Scaling(Model):
 
 
 @dataclass(frozen=True, eq=False)
+class DomainScaling(Model):
+    """One domain's rows with each column of numbers standardised by that domain's own moments."""
+
+    tag = "domain-scaling"
+
+    pooled: Scaling
+    """The scaling of all labelled domains together."""
+    own: Scaling
+    has_units: np.ndarray
+    """The mask of the features that a domain scales by itself."""
+    keeps_pooled: bool
+    """Whether the `pooled` features come first, beside the domain's own."""
+    least_deviation: float = 0.05
+    """Relative to the pooled one. A column that hardly varies in a domain is not blown up."""
+
+    def fitted_to(self, x: np.ndarray) -> Self:
+        """This scaling for the domain whose coded rows are `x`. Imputed values play no part."""
+        pooled, own = self.pooled, Scaling.fit(x)
+        for feature in np.flatnonzero(pooled.missing_flag >= 0):
+            known = x[x[:, pooled.missing_flag[feature]] == 0, feature, None]
+            if len(known):
+                its = Scaling.fit(known)
+                own.mean[feature], own.deviation[feature] = its.mean[0], its.deviation[0]
+        deviation = np.maximum(own.deviation, self.least_deviation * pooled.deviation)
+        varies = self.has_units & np.isfinite(own.deviation)
+        mean = np.where(self.has_units, own.mean, pooled.mean)
+        deviation = np.where(varies, deviation, pooled.deviation)
+        return replace(self, own=replace(pooled, mean=mean, deviation=deviation))
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        own = self.own(x)
+        return np.hstack([self.pooled(x), own[:, self.has_units]]) if self.keeps_pooled else own
+
+
+@dataclass(frozen=True, eq=False)
 class Projection(Model):
     """x ↦ (x − mean) · matrix on flattened rows, in float32."""
 

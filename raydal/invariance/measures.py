@@ -17,9 +17,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from raydal.errors import JobError
-from raydal.invariance.critics import with_critics
 from raydal.invariance.summary import Comparison, Theorem1, Theorem2
 from raydal.nn.adam import Adam, ParameterGroup
+from raydal.nn.critics import with_critics
 from raydal.nn.networks import Network, mlp, seeded
 from raydal.nn.training import minimise
 

@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, P
 
 from raydal.data.limits import FEWEST_ROWS
 from raydal.invariance.batches import AugmentSettings
-from raydal.invariance.critics import CriticSettings
 from raydal.invariance.training import Objective, VATSettings
+from raydal.nn.critics import CriticSettings
 from raydal.settings import Settings, SplittingSettings
 
 FEWEST_HELD_OUT = 4

@@ -16,9 +16,9 @@ from torch import Generator, Tensor, nn
 from torch.nn import functional as F
 
 from raydal.invariance.batches import Batch
-from raydal.invariance.critics import Critics, CriticSettings
 from raydal.nn.adam import Adam, ParameterGroup
 from raydal.nn.checkpoints import State
+from raydal.nn.critics import Critics, CriticSettings
 from raydal.nn.discriminator import reverse_gradient
 from raydal.nn.neighbours import several_nearest
 from raydal.nn.networks import Network, global_generators

@@ -4,26 +4,31 @@ import copy
 import itertools
 import math
 import threading
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
 import numpy as np
+import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from raydal import machine
 from raydal.arrays import Arrays, RowFunction, in_chunks, normalised, prefixed, under
+from raydal.data.columns import category_keys
+from raydal.data.domains import domains_of
 from raydal.data.pixels import as_pixels
 from raydal.data.rows import Rows
 from raydal.errors import InputError
 from raydal.features.images import Format, Framing
-from raydal.features.scaling import Projection, Scaling
+from raydal.features.scaling import DomainScaling, Projection, Scaling
 from raydal.model import Model
+from raydal.models.class_shares import ClassShares
 from raydal.models.classifier import Classifier, Logistic, Perceptron
 from raydal.models.drift import Batch, ImpliedAccuracy, Profile, TargetSpace
 from raydal.models.refinement import Inputs, Refinement
 from raydal.models.trees import Boosted, Forest
-from raydal.runs.predictor import Part, PredictorRecord
+from raydal.runs.predictor import KnownDomain, Part, PredictorRecord
 from raydal.tasks import Classification
 
 if TYPE_CHECKING:
@@ -31,7 +36,9 @@ if TYPE_CHECKING:
 
 M = TypeVar("M", bound=Model)
 
-STEPS: dict[str, type[Model]] = {kind.tag: kind for kind in (Scaling, Projection, Framing)}
+STEPS: dict[str, type[Model]] = {
+    kind.tag: kind for kind in (Scaling, DomainScaling, Projection, Framing)
+}
 """What can be done to rows before a classifier reads them, by its tag."""
 CLASSIFIERS: dict[str, type[Classifier]] = {
     kind.tag: kind for kind in (Boosted, Forest, Logistic, Perceptron)
@@ -79,6 +86,7 @@ class _Family(NamedTuple):
     """From the step's rows to (parts, rows, classes)."""
     temperatures: np.ndarray
     weights: np.ndarray
+    shares: ClassShares | None
 
 
 class Predictor:
@@ -87,6 +95,9 @@ class Predictor:
     For each family, a row passes the family's step and then each of its classifiers. Their
     calibrated probabilities are summed with the parts' weights. A refinement by target labels and
     a metric's class weights follow, if the run has them. Only networks use the `device`.
+
+    With `--domain` or `--time`, each known domain may have parts of its own. The methods then take
+    each row's `domains`, as `domain_numbers` gives them.
     """
 
     def __init__(
@@ -103,28 +114,95 @@ class Predictor:
         self.implied_accuracy = loaded_whole(ImpliedAccuracy, arrays)
         self._refinement = loaded_whole(Refinement, arrays)
         self._format: Format | None = None
-        plain = all(part.network in CLASSIFIERS for part in record.parts)
-        self._threadable = plain and len(record.shape) == 1
-        families = itertools.groupby(record.parts, lambda part: part.family)
-        self._families = [self._family(list(parts)) for _, parts in families]
+        self._scores: dict[tuple[str, ...], RowFunction] = {}
+        """The classifiers by their names. Domains share them, and they are slow to load."""
+        self._use(record.parts)
+
+    def _use(self, parts: Sequence[Part]) -> None:
+        plain = all(part.network in CLASSIFIERS for part in parts)
+        self._threadable = plain and len(self.record.shape) == 1
+        families = itertools.groupby(parts, lambda part: part.family)
+        self._families = [self._family(list(own)) for _, own in families]
 
     def _family(self, parts: list[Part]) -> _Family:
-        first, states = parts[0], [under(f"{part.model}.", self._arrays) for part in parts]
+        first, own = parts[0], under(f"{parts[0].family}.", self._arrays)
         step: RowFunction = partial(np.asarray, dtype=np.float32)
         if first.step and first.step not in STEPS:
             raise InputError(
                 f'the run has a step that this raydal lacks, "{first.step}": upgrade it'
             )
         if first.step:
-            step = STEPS[first.step].from_state(under(f"{first.family}.", self._arrays))
-        if kind := CLASSIFIERS.get(first.network):
-            scores = kind.together([kind.from_state(state) for state in states])
-        else:
-            from raydal.models.networks import Networks
-
-            scores = Networks(self.record, parts, states, self._encoder, self._device)
+            step = STEPS[first.step].from_state(own)
+        if (names := tuple(part.model for part in parts)) not in self._scores:
+            self._scores[names] = self._classifiers(parts)
         temperatures, weights = np.array([(p.temperature, p.weight) for p in parts], np.float32).T
-        return _Family(step, scores, temperatures, weights)
+        shares = loaded_whole(ClassShares, own)
+        return _Family(step, self._scores[names], temperatures, weights, shares)
+
+    def _classifiers(self, parts: list[Part]) -> RowFunction:
+        states = [under(f"{part.model}.", self._arrays) for part in parts]
+        if kind := CLASSIFIERS.get(parts[0].network):
+            return kind.together([kind.from_state(state) for state in states])
+        from raydal.models.networks import Networks
+
+        return Networks(self.record, parts, states, self._encoder, self._device)
+
+    def with_parts(self, parts: Sequence[Part], arrays: Arrays | None = None) -> Self:
+        """This predictor with other parts, which may need some further `arrays`."""
+        other = copy.copy(self)
+        other._arrays = self._arrays | arrays if arrays else self._arrays
+        other._use(parts)
+        return other
+
+    def fitted_to(
+        self, parts: Sequence[Part], x: np.ndarray, prefix: str
+    ) -> tuple[list[Part], Arrays]:
+        """The `parts` with their scalings and class shares fitted to one domain's coded rows.
+
+        The names of their families, and of the arrays that those need, get a `prefix`.
+        """
+        arrays: Arrays = {}
+        names = dict.fromkeys(part.family for part in parts)
+        for name, family in zip(names, self.with_parts(parts)._families, strict=True):
+            own = under(f"{name}.", self._arrays)
+            if isinstance(family.step, DomainScaling):
+                own |= family.step.fitted_to(x).state()
+            if family.shares:
+                outputs = normalised(self._term(family._replace(shares=None), x))
+                own |= stored_whole(family.shares.fitted_to(outputs))
+            arrays |= prefixed(f"{prefix}{name}.", own)
+        return [p.model_copy(update={"family": prefix + p.family}) for p in parts], arrays
+
+    def with_new_domain(self, name: str, x: np.ndarray) -> Self:
+        """This predictor, with the corrections for a new domain fitted to its coded rows."""
+        domains = self.record.domains
+        assert domains and domains.for_new
+        parts, arrays = self.fitted_to(domains.for_new, x, f"{len(domains.known)}/")
+        known = [*domains.known, KnownDomain(name=name, target=False, parts=parts)]
+        other = self.with_parts(self.record.parts, arrays)
+        changes = {"domains": domains.model_copy(update={"known": known})}
+        other.record = self.record.model_copy(update=changes)
+        return other
+
+    def domain_numbers(self, rows: Rows) -> np.ndarray | None:
+        """Each row's place among the known domains, or −1. None for a run that knows no domains.
+
+        Rows that do not name their domain are taken to be the target's, if there is only one.
+        """
+        if not self.record.domains:
+            return None
+        known, numbers = self.record.domains.known, np.full(len(rows), -1)
+        if not rows.has_domains:
+            targets = [number for number, each in enumerate(known) if each.target]
+            return numbers if len(targets) > 1 else np.full(len(rows), targets[0])
+        found = domains_of(rows)
+        names = [each.name for each in known] + [each.name for each in found]
+        keys = category_keys(pa.array(names)).to_pylist()
+        # A target may be more rows of a labelled domain. It comes later, and so counts.
+        places = {key: number for number, key in enumerate(keys[: len(known)])}
+        for domain, key in zip(found, keys[len(known) :], strict=True):
+            numbers[domain.rows] = places.get(key, -1)
+        return numbers
 
     def in_format(self, format: Format | None) -> Self:
         """This predictor for images in the given `format`, or else in the first that it reads."""
@@ -153,30 +231,47 @@ class Predictor:
             return self.probabilities(self.read(rows).x)
         size = max(1, _VALUES_A_PART // self.record.shape[0])
         parts = np.split(np.arange(len(rows)), range(size, len(rows), size))
-        return np.vstack([self.probabilities(coding(rows.take(part)).x) for part in parts])
+        batches = (rows.take(part) for part in parts)
+        return np.vstack([self.probabilities(coding(b).x, self.domain_numbers(b)) for b in batches])
 
-    def probabilities(self, x: np.ndarray) -> np.ndarray:
+    def probabilities(self, x: np.ndarray, domains: np.ndarray | None = None) -> np.ndarray:
         """(rows, classes), for rows that have been `read`."""
-        return self._apply(lambda rows: self._stages(rows)[-1], x)
+        return self._by_domain(lambda its, rows: its._stages(rows)[-1], x, domains)
 
     def features(self, x: np.ndarray) -> np.ndarray:
         """The latent features of rows that have been `read`, where one network predicts."""
         from raydal.models.networks import Networks
 
-        ((step, network, _, _),) = self._families
+        ((step, network, *_),) = self._families
         assert isinstance(network, Networks)
         return self._apply(lambda rows: network.latents(step(rows)), x)
 
-    def inputs(self, x: np.ndarray) -> Inputs:
+    def inputs(self, x: np.ndarray, domains: np.ndarray | None = None) -> Inputs:
         """What a refinement reads of rows that have been `read`."""
         assert self.space
-        return Inputs(self._apply(self._by_family, x), self._apply(self.space, x))
+        return Inputs(self._by_domain(Predictor._by_family, x, domains), self._apply(self.space, x))
 
-    def monitored(self, x: np.ndarray) -> Batch:
+    def monitored(self, x: np.ndarray, domains: np.ndarray | None = None) -> Batch:
         """The predictions for rows that have been `read`, with all that shows drift in them."""
         assert self.space
-        stages = self._apply(lambda rows: np.stack(self._stages(rows), 1), x)
+        stages = self._by_domain(lambda its, rows: np.stack(its._stages(rows), 1), x, domains)
         return Batch(self._apply(self.space.signals, x), *stages.swapaxes(0, 1))
+
+    def _by_domain(
+        self,
+        function: Callable[["Predictor", np.ndarray], np.ndarray],
+        x: np.ndarray,
+        domains: np.ndarray | None,
+    ) -> np.ndarray:
+        """Apply a function of a predictor and some rows to each domain's rows, with its parts."""
+        if domains is None or not self.record.domains:
+            return self._apply(partial(function, self), x)
+        found = []
+        for number in np.unique(domains).tolist():
+            parts = number >= 0 and self.record.domains.known[number].parts
+            its = self.with_parts(parts) if parts else self
+            found.append(its._apply(partial(function, its), x[domains == number]))
+        return np.asarray(np.concatenate(found)[domains.argsort(kind="stable").argsort()])
 
     def _apply(self, function: RowFunction, x: np.ndarray) -> np.ndarray:
         if format := self._format:
@@ -202,8 +297,14 @@ class Predictor:
     def _by_family(self, x: np.ndarray) -> np.ndarray:
         """(rows, families, classes): the terms of the mixture."""
         terms = np.zeros((len(x), len(self._families), len(self.record.classes)), np.float32)
-        known = len(self.record.classes) - self.record.new_classes
         for place, family in enumerate(self._families):
-            outputs = self.task.outputs(family.scores(family.step(x)), family.temperatures)
-            terms[:, place, :known] = (family.weights[:, None, None] * outputs).sum(0)
-        return terms
+            # A family lacks the last classes if only later periods or target labels have them.
+            term = self._term(family, x)
+            terms[:, place, : term.shape[1]] = term
+        # Domains may have different families, so a refinement sees only their sum.
+        return terms.sum(1, keepdims=True) if self.record.domains else terms
+
+    def _term(self, family: _Family, x: np.ndarray) -> np.ndarray:
+        outputs = self.task.outputs(family.scores(family.step(x)), family.temperatures)
+        term = np.asarray((family.weights[:, None, None] * outputs).sum(0))
+        return family.shares(term) * family.weights.sum() if family.shares else term

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from raydal.data.limits import FEWEST_ROWS
 from raydal.data.roles import Layout
 from raydal.features.coding import Coding
 from raydal.features.images import HEADROOM
@@ -71,6 +72,31 @@ class Part(Record):
     weight: float = 1.0
 
 
+class KnownDomain(Record):
+    """A domain of the source or the target, and what predicts its rows."""
+
+    name: str
+    target: bool
+    parts: list[Part] | None = None
+    """Null if the predictor's own parts do."""
+
+
+class DomainsRecord(Record):
+    """How the rows of a run with `--domain` or `--time` are predicted, by their domain."""
+
+    known: list[KnownDomain]
+    for_new: list[Part] | None = None
+    """The parts for a new domain, whose scalings and class shares are fitted to its own rows. Null
+    if no such correction was chosen. A new domain of too few rows gets the predictor's own."""
+    fewest_rows: int = FEWEST_ROWS
+    most_rows: int = 5000
+    """A domain's scalings and class shares are fitted to at most this many of its rows."""
+    late_from: float | None = None
+    """The place in time past which a period is much later than anything that was measured."""
+    last_labelled: str | None = None
+    """The name of the last period that was learnt from."""
+
+
 class PredictorRecord(Record):
     format_version: int = FORMAT_VERSION
     classes: list[Label]
@@ -81,3 +107,4 @@ class PredictorRecord(Record):
     parts: list[Part]
     new_classes: int = 0
     """The number of trailing `classes` that only target labels have. The parts lack them."""
+    domains: DomainsRecord | None = None

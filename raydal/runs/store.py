@@ -10,12 +10,13 @@ from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
+import pydantic
 import safetensors.numpy
 
 from raydal.arrays import Arrays, from_text
+from raydal.data.rows import Rows
 from raydal.machine import library_versions
 from raydal.runs.files import FileStore
-from raydal.settings import Settings
 from raydal.units import is_ours, torch_type
 
 _CHECKSUM = "checksum"
@@ -57,7 +58,9 @@ class Store:
             yield from self._pieces((value.__func__, value.__self__))
         elif isinstance(value, FunctionType | type) and "<" not in value.__qualname__:
             yield f"{value.__module__}.{value.__qualname__}".encode()
-        elif isinstance(value, Settings):
+        elif isinstance(value, Rows):
+            yield from self._pieces((value.digest(labels=True), value.names, value.kinds))
+        elif isinstance(value, pydantic.BaseModel):
             yield value.model_dump_json().encode()
         elif isinstance(value, Mapping):
             yield from self._pieces(sorted(value.items()))

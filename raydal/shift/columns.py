@@ -1,7 +1,7 @@
 """Compare two tables column by column: which moved and matter, and which leak the label."""
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +11,13 @@ from raydal import stats
 from raydal.arrays import RowFunction
 from raydal.features.coding import Coding, Input
 from raydal.features.scaling import FeatureOrigins
+from raydal.shift.domains import Moments
 
 _MOST_ROWS = 5000
 _MOST_PERMUTED, _PERMUTED_CELLS, _PERMUTED_ROWS = 100, 2500, (25, 250)
 """Permutation importance takes the most columns, the rows of all of them together, and the fewest
 and most rows of each from these."""
+_MOST_BY_DOMAIN = 12
 _DRAWN, _BINS, _LEAST_SHARE = 6, 8, 0.002
 _HISTOGRAM = {
     "bins": pa.list_(pa.string()),
@@ -60,6 +62,27 @@ def moved_columns(
     ]
     figures = dict.fromkeys(["distance", "importance"], pa.float64())
     return pa.Table.from_pylist(rows, pa.schema({"column": pa.string()} | figures | _HISTOGRAM))
+
+
+def columns_by_domain(domains: Mapping[str, np.ndarray], coding: Coding) -> pa.Table:
+    """`domain_shift.parquet`: how far each domain is from all rows, in the columns that differ most.
+
+    `domains` has each one's coded rows, in random order.
+    """
+    share = max(_FEWEST_ROWS, _MOST_ROWS // len(domains))
+    everything = np.vstack([x[:share] for x in domains.values()])
+    origins = FeatureOrigins.of(coding)
+    scaling = origins.scaling(everything)
+    whole = Moments.of(scaling(everything))
+    gaps = sum(Moments.of(scaling(x)).gaps(whole) for x in domains.values())
+    rows = [
+        {"column": column.name, "domain": name}
+        | {"distance": _distance(column, everything[:, own], x[:, own])}
+        for number in np.argsort(-np.bincount(origins.column, gaps))[:_MOST_BY_DOMAIN].tolist()
+        for column, own in [(coding.inputs[number], origins.features([number]))]
+        for name, x in domains.items()
+    ]
+    return pa.Table.from_pylist(rows)
 
 
 def _shares(block: np.ndarray, column: Input) -> np.ndarray:

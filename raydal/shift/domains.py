@@ -68,6 +68,29 @@ def tree_divergence(source: np.ndarray, target: np.ndarray) -> float:
     return math.log(2) - float(np.logaddexp(0, a).mean() + np.logaddexp(0, -b).mean()) / 2
 
 
+class Moments(NamedTuple):
+    """The means and deviations of a domain's features, in units that all domains share."""
+
+    mean: np.ndarray
+    deviation: np.ndarray
+    rows: int
+
+    @classmethod
+    def of(cls, x: np.ndarray) -> Self:
+        return cls(x.mean(0, dtype=float), x.std(0, dtype=float), len(x))
+
+    def gaps(self, other: "Moments") -> np.ndarray:
+        """Each feature's squared 2-Wasserstein distance as a Gaussian, less what sampling adds."""
+        # A deviation's sampling variance is half that of a mean.
+        noise = 1.5 * (self.deviation**2 / self.rows + other.deviation**2 / other.rows)
+        squares = (self.mean - other.mean) ** 2 + (self.deviation - other.deviation) ** 2
+        return np.asarray(squares - noise)
+
+    def distance(self, other: "Moments") -> float:
+        """The root of the mean of the `gaps`. It is quick enough for every pair of many domains."""
+        return math.sqrt(max(0.0, self.gaps(other).mean()))
+
+
 class DomainClassifier(NamedTuple):
     """Each row's log density ratio, target over source, from trees that did not train on it."""
 

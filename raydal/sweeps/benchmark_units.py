@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from raydal.adaptation.domains.splits import from_the_past
 from raydal.adaptation.job import AdaptJob
 from raydal.adaptation.preparation import prepare
 from raydal.adaptation.training import Outcome
@@ -102,7 +103,7 @@ def baseline_accuracy(
     if source.images or target.labels is None or settings.features != "pixels":
         return None
     try:
-        check_pair(source, target)
+        check_pair(source := from_the_past(source, target), target)
         problem, rows, *_ = prepare(source, target, settings)
     except InputError:
         return None

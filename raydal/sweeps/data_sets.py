@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from raydal.data.columns import category_keys
-from raydal.data.readers import read_domain_sheets
+from raydal.data.readers import DomainSheets
 from raydal.data.roles import Request
 from raydal.data.sheets import Sheet
 from raydal.errors import InputError, listed, no_such
@@ -35,12 +35,26 @@ class DataSet:
     """How the table is read. Its `domain` names the domain column."""
 
     @functools.cached_property
-    def domains(self) -> dict[str, Sheet]:
-        """The raw cells of each domain, by its name."""
+    def _sheets(self) -> DomainSheets:
         try:
-            return read_domain_sheets(self._path(), self.request)
+            return DomainSheets(self._path(), self.request)
         except InputError as error:
             raise InputError(f'the data set "{self.name}": {error}') from None
+
+    @functools.cached_property
+    def domains(self) -> dict[str, Sheet]:
+        """The raw cells of each domain, by its name."""
+        return {name: self._sheets.part([name], name) for name in self._sheets.names}
+
+    def against_the_rest(self, target: str) -> tuple[Sheet, Sheet]:
+        """All other domains, or all earlier periods, and the `target`, with the domain column."""
+        names = _sorted(self._sheets.names)
+        others = names[: names.index(target)] if self.ordered else [n for n in names if n != target]
+        if not others:
+            raise InputError(f'the data set "{self.name}" has no domain to predict "{target}" from')
+        title = f"{'before' if self.ordered else 'without'} {target}"
+        source = self._sheets.part(others, title, with_column=True)
+        return source, self._sheets.part([target], target, with_column=True)
 
     def domain(self, written: str) -> str:
         """Return the name of the domain that a list calls `written`, in whatever letter case."""
@@ -80,7 +94,13 @@ class DataSet:
 def data_sets(listing: Listing, request: Request) -> dict[str, DataSet]:
     """Return the sets of a list with the column `name`, and maybe `task`, `ordered` and `table`."""
     listing.require(["name"], "data set")
-    request = replace(request, domain=request.domain or "domain")
+    if request.every or (request.domain and request.time):
+        raise InputError(
+            f"the tables of {listing.name} have one column of domains or periods: name it with "
+            "either --domain or --time, and leave out --every"
+        )
+    in_time_order = bool(request.time)
+    request = replace(request, domain=request.domain or request.time or "domain", time=None)
     found: dict[str, DataSet] = {}
     for row in listing.rows:
         name = row["name"]
@@ -97,7 +117,7 @@ def data_sets(listing: Listing, request: Request) -> dict[str, DataSet]:
         found[name] = DataSet(
             name=name,
             task=task or "classification",
-            ordered=ordered in _YES,
+            ordered=ordered in _YES or in_time_order,
             folder=listing.folder,
             table=row.get("table", ""),
             request=request,

@@ -47,6 +47,9 @@ class _Unread(NamedTuple):
     data_set: str
     inputs: Sequence[object]
     written: Sequence[str | None]
+    of_set: DataSet | None = None
+    pooled: bool = False
+    """Whether the source is all of that set's other domains, or all its earlier periods."""
 
 
 def read_pairs(lists: object, request: Request, folder: Path) -> Pairs:
@@ -55,10 +58,10 @@ def read_pairs(lists: object, request: Request, folder: Path) -> Pairs:
     Parameters
     ----------
     lists
-        A table of pairs or of data sets, a mapping from names to (source, target), or a tuple of
-        those. Paths may also come in a list.
+        A table of pairs, targets or data sets, a mapping from names to (source, target), or a tuple
+        of those. Paths may also come in a list.
     request
-        How tables are read. Its `domain` names the domain column of the data sets' tables.
+        How tables are read. Its `domain` and `time` name those columns of all tables.
     folder
         Where named data sets, such as MNIST, are kept.
     """
@@ -74,8 +77,6 @@ def read_pairs(lists: object, request: Request, folder: Path) -> Pairs:
     if (name := _repeated([each.name for each in unread])) is not None:
         raise InputError(f'there are two pairs called "{name}": list each pair once')
     sheets = [data for each in unread for data in each.inputs if isinstance(data, Sheet)]
-    if request.domain and not sheets:
-        raise InputError(f"--domain is for the tables that a {_SETS} lists, and none is given")
     _check_memory(sheets, len(unread))
     return Pairs([_read(each, request, folder) for each in unread], notes)
 
@@ -99,6 +100,10 @@ def _entries(given: object, request: Request) -> Iterator[_Unread | DataSet]:
     listing = Listing.read(given, request)
     if "name" in listing.columns and not {"source", "target"} & {*listing.columns}:
         yield from _all_pairs(data_sets(listing, request))
+        return
+    if "source" not in listing.columns and (listing.folder / _SETS).is_file():
+        listing.require(["name", "target"], "target")
+        yield from _listed_pairs(listing, data_sets(Listing.read(listing.folder / _SETS, request), request))
         return
     listing.require(["name", "source", "target"], "pair")
     if sets := _sets_beside(listing, request):
@@ -142,6 +147,9 @@ def _listed_pairs(listing: Listing, sets: Mapping[str, DataSet]) -> Iterator[_Un
         if data_set.task == "regression":
             yield data_set
             continue
+        if "source" not in row:
+            yield _of_target(data_set, data_set.domain(row["target"]))
+            continue
         source, target = data_set.domain(row["source"]), data_set.domain(row["target"])
         if source == target:
             raise InputError(f'{where}: "{source}" is both the source and the target')
@@ -154,6 +162,18 @@ def _of_domains(data_set: DataSet, source: str, target: str) -> _Unread:
         data_set=data_set.name,
         inputs=(data_set.domains[source], data_set.domains[target]),
         written=(source, target),
+        of_set=data_set,
+    )
+
+
+def _of_target(data_set: DataSet, target: str) -> _Unread:
+    return _Unread(
+        name=f"{data_set.name}:{target}",
+        data_set=data_set.name,
+        inputs=data_set.against_the_rest(target),
+        written=("the earlier periods" if data_set.ordered else "the other domains", target),
+        of_set=data_set,
+        pooled=True,
     )
 
 
@@ -190,10 +210,11 @@ def _check_memory(sheets: Sequence[Sheet], pairs: int) -> None:
 
 
 def _read(pair: _Unread, request: Request, folder: Path) -> Pair:
-    request = replace(request, domain=None)
-    if isinstance(pair.inputs[0], Sheet):
+    if pair.of_set:
+        column = pair.of_set.request.domain if pair.pooled else None
+        domain, time = (None, column) if pair.of_set.ordered else (column, None)
         # The table's text is decoded and split already.
-        request = replace(request, encoding=None, separator=None)
+        request = replace(request, domain=domain, time=time, encoding=None, separator=None)
     try:
         source, target = read_pair(pair.inputs[0], pair.inputs[1], request, folder)
     except InputError as error:

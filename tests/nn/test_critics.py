@@ -13,7 +13,6 @@ from torch.nn import functional as F
 
 from raydal.invariance import training
 from raydal.invariance.batches import TrainingRows, batches
-from raydal.invariance.critics import Critic, Critics, CriticSettings
 from raydal.invariance.training import (
     Objective,
     adaptive_radii,
@@ -24,6 +23,7 @@ from raydal.invariance.training import (
     virtual_mixup,
 )
 from raydal.nn.backbones import table_mlp
+from raydal.nn.critics import Critic, Critics, CriticSettings
 from raydal.nn.networks import Network
 from raydal.nn.training import stream
 

@@ -1,0 +1,287 @@
+"""The estimate and its range from the user's own domains, each of which a model met unseen.
+
+A model's confidence says what it expects of a domain. On each labelled domain, the truth shows by
+how much that missed. The misses are taken to be normal, around a bias that is common to the
+domains, and a new domain's is forecast by Student's t. The record on public shifts is the prior: it
+centres the bias on 0, and gives the size of the misses while there are few.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import scipy.special
+
+from raydal import stats
+from raydal.errors import listed
+from raydal.evaluate.summary import Basis, Check, DomainRecord
+from raydal.track_record import TrackRecord
+
+LEVEL = 0.9
+_PRIOR_DOMAINS_OF_BIAS, _PRIOR_DOMAINS_OF_SPREAD = 1, 3
+"""What the public record is worth, in held-out domains. Three keep the variance finite."""
+_HALF_LIFE, _WINDOW = 3, 8
+"""In time order, the bias follows the last few periods, and older ones than the window say nothing.
+Both count periods, and grow with a history of more than three windows."""
+_DISTANCE_NOISE, _FURTHER_FROM, _FAR_FROM = 0.05, 1.2, 2.0
+"""A target is further out, or far out, at these multiples of the furthest held-out domain."""
+_MATTERS_FROM = 0.025
+"""The least fall of a metric that is worth an alert."""
+_FEWEST_DOMAINS, _MISSES_BY_CHANCE = 3, 0.05
+_DEVIATION_OF_MEAN_ERROR = math.sqrt(math.pi / 2)
+
+
+class Figures(NamedTuple):
+    """One metric on one domain."""
+
+    expected: float
+    """Its value if the model's probabilities are right."""
+    sampling_error: float
+    """The standard deviation of its true value among samples of this size."""
+    measured: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A domain, as a model met it that had not learnt from it."""
+
+    name: str
+    rows: int
+    figures: Mapping[str, Figures]
+    """By the metric's name. The accuracy is always among them."""
+    spread: float
+    """The mean error of an estimated accuracy, on public shifts that change a model's outputs so."""
+    period: float | None = None
+    distance: float = 0.0
+    """How far its columns are from the training rows'."""
+    horizon: float = 0.0
+    """How long after the last training period it lies."""
+    unfilled: Mapping[str, float] = field(default_factory=dict)
+    """The columns that seem to be filled in after the outcome, with the share of rows at stake."""
+
+
+class Estimate(NamedTuple):
+    """A metric's expected value, and the range that holds it nine times in ten."""
+
+    value: float
+    low: float
+    high: float
+
+
+def evidence_for(period: float | None, held_out: Sequence[float | None]) -> list[int]:
+    """Which held-out domains may speak for another, by their periods: all, or the recent past."""
+    if period is None:
+        return list(range(len(held_out)))
+    past = sorted({each for each in held_out if each is not None and each < period})
+    recent = past[-max(_WINDOW, len(past) // 3) :]
+    return [number for number, each in enumerate(held_out) if each in recent]
+
+
+def _recency(cases: Sequence[Case]) -> np.ndarray:
+    periods, places = np.unique([each.period or 0 for each in cases], return_inverse=True)
+    return np.asarray(
+        0.5 ** ((places.max() - places) / _HALF_LIFE / max(1, len(periods) / _WINDOW))
+    )
+
+
+class Reach(NamedTuple):
+    """How far out a domain lies, as multiples of the furthest that was held out."""
+
+    columns: float
+    time: float
+
+    @classmethod
+    def of(cls, case: Case, evidence: Sequence[Case]) -> "Reach":
+        if not evidence:
+            return cls(1.0, 1.0)
+        furthest = max(each.distance for each in evidence) + _DISTANCE_NOISE
+        latest = max(each.horizon for each in evidence)
+        return cls(
+            (case.distance + _DISTANCE_NOISE) / furthest, case.horizon / latest if latest else 1
+        )
+
+    @property
+    def further(self) -> bool:
+        return max(self) > _FURTHER_FROM
+
+
+def unfilled(case: Case, evidence: Sequence[Case]) -> dict[str, float]:
+    """The columns that seem to lack the outcome in this domain, and in none whose labels are in."""
+    usual = max((share for each in evidence for share in each.unfilled.values()), default=0)
+    return {column: share for column, share in case.unfilled.items() if share > usual}
+
+
+def estimate(case: Case, evidence: Sequence[Case], metric: str, record: TrackRecord) -> Estimate:
+    """What to expect of the `metric` on a domain, given the misses on the `evidence`."""
+    own, evidence = case.figures[metric], _measured(evidence, metric)
+    # The record is of the accuracy. Another metric is taken to move as much more as it is noisier.
+    units = own.sampling_error / case.figures["accuracy"].sampling_error
+    public = units * case.spread + own.sampling_error / _DEVIATION_OF_MEAN_ERROR
+    value = own.expected
+    low, high = value - record.below * public, value + record.above * public
+    if evidence:
+        bias, margin = _bias_and_margin(case, evidence, metric, units)
+        value, reach = value + bias, Reach.of(case, evidence)
+        # The variance of a drift grows in proportion to the way that it has gone.
+        margin *= math.sqrt(max(reach)) if reach.further else 1
+        if reach.columns > _FAR_FROM:
+            low, high = min(low, value - margin), max(high, value + margin)
+        else:
+            low, high = value - margin, value + margin
+    low -= max(unfilled(case, evidence).values(), default=0)
+    return Estimate(*np.clip([value, low, high], 0, 1).tolist())
+
+
+def _measured(cases: Sequence[Case], metric: str) -> list[Case]:
+    return [each for each in cases if each.figures[metric].measured is not None]
+
+
+def _bias_and_margin(
+    case: Case, evidence: Sequence[Case], metric: str, units: float
+) -> tuple[float, float]:
+    """The posterior mean of a domain's miss, and half the width of its predictive interval."""
+    expected, sampling, measured = np.array([each.figures[metric] for each in evidence], float).T
+    misses, spreads = measured - expected, np.array([each.spread for each in evidence])
+    typical, largest = np.exp(np.log(spreads).mean()), spreads.max()
+    # Among one user's domains the signals are noisy, so only half of their differences count.
+    shrunk = np.sqrt(typical * np.append(spreads, min(case.spread, largest)))
+    shrunk[-1] *= max(1, case.spread / largest)
+    sampling = np.append(sampling, case.figures[metric].sampling_error)
+    *_, own = variances = (_DEVIATION_OF_MEAN_ERROR * units * shrunk) ** 2 + sampling**2
+    variances = variances[:-1]
+
+    weights, prior = _recency(evidence) / variances, _PRIOR_DOMAINS_OF_BIAS * (1 / variances).mean()
+    bias = weights @ misses / (weights.sum() + prior)
+    of_bias = (weights**2 @ variances + prior) / (weights.sum() + prior) ** 2
+    freedom = _PRIOR_DOMAINS_OF_SPREAD + len(misses)
+    squares = _PRIOR_DOMAINS_OF_SPREAD + ((misses - bias) ** 2 / variances).sum() + prior * bias**2
+    quantile = scipy.special.stdtrit(freedom, (1 + LEVEL) / 2)
+    return float(bias), float(quantile * math.sqrt(squares / freedom * (own + of_bias)))
+
+
+def domain_record(
+    case: Case, evidence: Sequence[Case], metric: str, record: TrackRecord
+) -> DomainRecord:
+    """A domain's figures, with what the `evidence` says of it."""
+    found, own = estimate(case, evidence, metric, record), case.figures[metric]
+    known, alert = _measured(evidence, metric), False
+    if known:
+        usual = float(np.median([each.figures[metric].measured or 0 for each in known]))
+        value, high = found.value, found.high
+        if own.measured is not None:
+            value = own.measured
+            high = value + scipy.special.ndtri((1 + LEVEL) / 2) * own.sampling_error
+        alert = bool(value < usual - _MATTERS_FROM and high < usual)
+    return DomainRecord(
+        name=case.name,
+        rows=case.rows,
+        measured=own.measured,
+        estimate=found.value,
+        low=found.low,
+        high=found.high,
+        alert=alert,
+        further_out=Reach.of(case, evidence).further,
+    )
+
+
+class OwnDomains(NamedTuple):
+    """What the held-out domains say of all targets together."""
+
+    estimates: dict[str, Estimate]
+    """By the metric's name: the means over the targets' rows. Their misses may go together, so the
+    ends of their ranges are averaged too."""
+    basis: Basis
+    checks: list[Check]
+
+    @classmethod
+    def of(
+        cls,
+        targets: Mapping[Case, Sequence[Case]],
+        held_out: Sequence[DomainRecord],
+        record: TrackRecord,
+    ) -> "OwnDomains":
+        """`targets` has the evidence for each target, and `held_out` the labelled domains."""
+
+        def mean(metric: str) -> Estimate:
+            each = [estimate(case, own, metric, record) for case, own in targets.items()]
+            return Estimate(*np.average(each, 0, [case.rows for case in targets]).tolist())
+
+        fewest = min(map(len, targets.values()))
+        return cls(
+            estimates={metric: mean(metric) for metric in next(iter(targets)).figures},
+            basis="own-domains" if fewest else "public-shifts",
+            checks=[*_leakage(targets), _reach(targets), _ranges_held(held_out, fewest)],
+        )
+
+
+def _leakage(targets: Mapping[Case, Sequence[Case]]) -> list[Check]:
+    columns = {column: None for case, own in targets.items() for column in unfilled(case, own)}
+    return [leakage_check(list(columns))] if columns else []
+
+
+def leakage_check(columns: Sequence[str]) -> Check:
+    """The failed check of columns that seem to be filled in only after the outcome."""
+    finding = (
+        f"the source's label can be read from {listed(columns)}, where the target is nearly "
+        "constant, as if that were filled in only after the outcome"
+    )
+    return Check(name="leakage", passed=False, finding=finding)
+
+
+def _reach(targets: Mapping[Case, Sequence[Case]]) -> Check:
+    """Whether some held-out domain was as far from its training rows as each target is."""
+    reaches = {case.name: Reach.of(case, evidence) for case, evidence in targets.items()}
+    ways = {
+        "in its columns": [name for name, each in reaches.items() if each.columns > _FURTHER_FROM],
+        "in time": [name for name, each in reaches.items() if each.time > _FURTHER_FROM],
+    }
+    if not any(ways.values()):
+        return Check(
+            name="reach", passed=True, finding="held-out domains lay as far out as the target"
+        )
+    where = ", and ".join(f"{listed(names, 3)} {way}" for way, names in ways.items() if names)
+    finding = (
+        f"the target lies further out than any held-out domain did, so its range is wider: {where}"
+    )
+    far = any(each.columns > _FAR_FROM for each in reaches.values())
+    return Check(name="reach", passed=False if far else None, finding=finding)
+
+
+def _ranges_held(domains: Sequence[DomainRecord], fewest: int) -> Check:
+    """Whether the ranges held on the labelled domains about as often as they should."""
+    held = [each.holds for each in domains if each.holds is not None]
+    if fewest < _FEWEST_DOMAINS:
+        finding = (
+            f"{'only ' + str(fewest) if fewest else 'none'} of your domains could be held out, so "
+            f"the range rests {'mostly ' if fewest else ''}on public data sets"
+        )
+        return Check(name="own domains", passed=None, finding=finding)
+    passed = scipy.special.bdtr(sum(held), len(held), LEVEL) >= _MISSES_BY_CHANCE
+    finding = f"such ranges held on {sum(held)} of your {len(held)} held-out domains"
+    return Check(name="own domains", passed=bool(passed), finding=finding)
+
+
+def with_labels(prior: Estimate, changed: float, right: np.ndarray, worth: float) -> Estimate:
+    """A domain's accuracy once some of its rows have labels, by a beta-binomial update.
+
+    Args:
+        prior: The estimate for the model before it learnt from any label.
+        changed: The share of the domain's predictions that the labels changed. The accuracy may
+            have moved by as much.
+        right: Which of the domain's counted rows were predicted correctly, in cross-validation.
+        worth: The effective sample size of one such row.
+    """
+    rows, tail = worth * len(right), (1 - LEVEL) / 2
+    below, above = prior.value - prior.low, prior.high - prior.value
+    if not rows:
+        return Estimate(prior.value, max(0.0, prior.low - changed), min(1.0, prior.high + changed))
+    variance = (max(below, above) ** 2 + changed**2) / scipy.special.ndtri(tail) ** 2
+    strength = max(0.0, prior.value * (1 - prior.value) / variance - 1)
+    least, most = stats.interval(float(right.mean()), rows)
+    if not least <= prior.value <= most:
+        return Estimate(float(right.mean()), least, most)
+    a = strength * prior.value + rows * right.mean() + 0.5
+    b = strength + rows + 1 - a
+    return Estimate(float(a / (a + b)), *scipy.special.betaincinv(a, b, [tail, 1 - tail]).tolist())
