@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from raydal.adaptation.summary import AdaptSummary
-from raydal.data.columns import Column
+from raydal.data.columns import Column, category_keys
+from raydal.data.domains import domains_of
 from raydal.data.identifiers import row_ids
 from raydal.data.readers import batches, check_options, read_sheet
 from raydal.data.roles import Request, find
@@ -67,10 +68,14 @@ def _cells(
     """The rows as the target has them, without the labels that are kept for evaluation."""
     assert run.predictor
     known = run.tables["predictions"]["id"]
-    like = like_the_run(run.predictor.reading, request, _ROWS_A_BATCH)
+    like = like_the_run(run.predictor, request, _ROWS_A_BATCH)
     check, done, numbers = _check_of(run), 0, dict[int, np.ndarray]()
-    for part in batches(target, "the target", like, folder):
-        check_options(like, [part], [target])
+    places, read = list[np.ndarray](), 0
+    for whole in batches(target, "the target", like, folder):
+        check_options(request, [whole], [target])
+        own = _target_rows(run, whole)
+        places.append(read + own)
+        part, read = whole if len(own) == len(whole) else whole.take(own), read + len(whole)
         ours = known[done : done + len(part)]
         inside = rows[(rows >= done) & (rows < done + len(ours))]
         same_ids = part.ids is None or part.ids.to_pylist() == ours.to_pylist()
@@ -99,11 +104,23 @@ def _cells(
         hidden += filter(None, [part.layout.role("id")])
     shown = (
         c
-        for c in sheet.columns(table.take(rows))
+        for c in sheet.columns(table.take(np.hstack(places)[rows]))
         if c.name in part.names or find(c.name, [*{*hidden}]) is None
     )
     numeric = {each.name for each in part.layout.columns if each.kind == "number"}
     return {column.name: _shown(column, column.name in numeric) for column in shown}
+
+
+def _target_rows(run: Run, rows: Rows) -> np.ndarray:
+    """The numbers of the rows that are of the run's targets. One table may hold the source too."""
+    if not (run.predictor and (domains := run.predictor.domains) and rows.has_domains):
+        return np.arange(len(rows))
+    targets = [each.name for each in domains.known if each.target]
+    keys = {*category_keys(pa.array(targets)).to_pylist()}
+    mask = np.zeros(len(rows), bool)
+    for name, own, _ in domains_of(rows):
+        mask[own] = category_keys(pa.array([name]))[0].as_py() in keys
+    return np.flatnonzero(mask)
 
 
 def _check_of(run: Run) -> Callable[[Rows, np.ndarray, int], bool]:
@@ -120,7 +137,7 @@ def _check_of(run: Run) -> Callable[[Rows, np.ndarray, int], bool]:
     def check(part: Rows, rows: np.ndarray, start: int) -> bool:
         if part.files or not len(rows):
             return True
-        found = predictor.probabilities(predictor.read(part.take(rows - start)).x).max(1)
+        found = predictor.predict(part.take(rows - start)).max(1)
         return bool(np.isclose(found, known.take(rows), atol=_ROUNDING).mean() > _ALIKE_FROM)
 
     return check

@@ -165,7 +165,7 @@ def labelled_sample(labels: np.ndarray, limit: int, rng: np.random.Generator) ->
 
 
 def include(drawn: np.ndarray, rows: np.ndarray, usable: int) -> None:
-    """Put those of the `rows` that were not `drawn` in place of the last `usable` ones that were."""
+    """Put the `rows` that were not `drawn` in place of the last `usable` ones that were."""
     lacking, free = rows[~np.isin(rows, drawn)], np.flatnonzero(~np.isin(drawn[:usable], rows))
     drawn[free[::-1][: len(lacking)]] = lacking
 

@@ -41,16 +41,16 @@ class MapJob:
 
     def __init__(self, run: Run) -> None:
         assert run.predictor
-        self._reading, self._arrays = run.predictor.reading, run.weights["map"]
+        self._record, self._arrays = run.predictor, run.weights["map"]
         self._space = loaded_whole(TargetSpace, self._arrays)
         self.rows = self._unusual = 0
 
     def batches(self, data: object, request: Request, folder: Path) -> Iterator[np.ndarray]:
         """The rows of `data` in the other space, in float32."""
-        coding = self._reading.coding
+        coding = self._record.reading.coding
         assert coding
         mean, matrix, offset = (self._arrays[name] for name in ("mean", "matrix", "offset"))
-        request = like_the_run(self._reading, request, _VALUES_A_BATCH // max(matrix.shape))
+        request = like_the_run(self._record, request, _VALUES_A_BATCH // max(matrix.shape))
         for domain in batches(data, "the rows", request, folder):
             if domain.images or domain.gaps[coding.places(domain)].any():
                 check_vectors(domain)

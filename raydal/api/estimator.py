@@ -12,8 +12,9 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from raydal.api.jobs import adapt
-from raydal.api.options import Columns
+from raydal.api.options import Columns, Every
 from raydal.api.runs import predict
+from raydal.data.frames import without_columns
 from raydal.data.labels import label_key
 from raydal.errors import InputError
 from raydal.records import Label
@@ -46,6 +47,9 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
     def __init__(
         self,
         *,
+        domain: str | None = None,
+        time: str | None = None,
+        every: Every | None = None,
         family: object = None,
         seeds: int | None = None,
         features: str | None = None,
@@ -63,6 +67,9 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         keep: Columns | None = None,
         drop: Columns | None = None,
     ) -> None:
+        self.domain = domain
+        self.time = time
+        self.every = every
         self.family = family
         self.seeds = seeds
         self.features = features
@@ -87,6 +94,7 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
 
         `target_labels` are those of some rows of `X_target`, in any form that `adapt` takes.
         Without `X_target` it warns, learns to label rows like `X`, and gives no floor or estimate.
+        With `domain` or `time`, it then learns to label the domains that `predict` is given.
         """
         X, adapting = _checked(X, 2), X_target is not None
         if isinstance(y, np.ndarray) or (y is None and isinstance(X, np.ndarray)):
@@ -95,11 +103,14 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(
                 "target_labels are labels of rows of X_target, which is missing: pass it too"
             )
-        if not adapting:
+        if not (adapting or self.domain or self.time):
             warnings.warn("fit got no X_target, so there is nothing to adapt to", stacklevel=2)
-        X_target = _checked(X_target, 2) if adapting else X
+        X_target = target = _checked(X_target, 2) if adapting else X
+        if not adapting and (self.domain or self.time):
+            # Without their domains, the rows stand for one more domain, or for the next period.
+            target = without_columns(X, [each for each in (self.domain, self.time) if each])
         self.result_ = result = adapt(
-            (X, y), X_target, target_labels=target_labels, **self.get_params(deep=False)
+            (X, y), target, target_labels=target_labels, **self.get_params(deep=False)
         )
         if hasattr(X_target, "shape") or isinstance(X_target, list):
             validate_data(self, X_target, skip_check_array=True)

@@ -358,6 +358,9 @@ def assess(
 def tune(
     config: Annotated[AnyPath | Mapping[str, Any], Flag(str)],
     *,
+    domain: str | None = None,
+    time: str | None = None,
+    every: Every | None = None,
     mlflow: Folder = None,
     tensorboard: Folder = None,
     **options: Unpack[Options],
@@ -367,6 +370,10 @@ def tune(
     Args:
         config: A YAML file that names the job, its data and the settings to vary. In Python, also a
             mapping with the same keys, whose `data` may be in memory.
+        domain: The column of domains, for `adapt` or `invariant`. It overrides the config's.
+        time: The column of dates or periods, for `adapt`. With either column, its trials are scored
+            on the held-out domains.
+        every: The periods into which dates are cut.
         mlflow: The address of an MLflow server, or a folder, to log the trials to.
         tensorboard: A folder to log them to, for TensorBoard.
         options: Those of every job, which override the config.
@@ -394,7 +401,12 @@ def tune(
     kind, changed = TUNABLE_JOBS[given.job], given.settings | changes(merged)
     own, name = split_function(changed.get(kind.ROLE), kind.ROLE)
     changed |= {kind.ROLE: name} if own else {}
-    request = running.request(merged, group=given.group)
+    roles = {
+        "domain": domain or given.domain,
+        "time": time or given.time,
+        "every": every or given.every,
+    }
+    request = running.request(merged, group=given.group, **roles)
     with running.loaded(merged, partial(kind.read, given.data, request)) as domains:
         settings = kind.preset(merged.get("preset", "quick"), domains, changed)
         tunable = kind(domains, settings, given.family, {name: own} if own and name else {})

@@ -143,6 +143,11 @@ class Adaptation(AdaptSummary, _Labelling):
         """`shift.parquet`, for two tables with the same columns."""
         return self._run.tables.get("shift")
 
+    @property
+    def columns_by_domain(self) -> pa.Table | None:
+        """`domain_shift.parquet`, if domains were held out."""
+        return self._run.tables.get("domain_shift")
+
 
 class Assessment(AssessSummary, _Labelling):
     """The result of `assess`."""
@@ -290,9 +295,17 @@ class Prediction:
     """The run's interval, if the `trust` is `measured`."""
     drifted_columns: list[str] = field(default_factory=list)
     """The columns of a table that are behind a drift, the most important first."""
+    other_domains: list[str] = field(default_factory=list)
+    """The rows' domains that were no target of the run. Its estimate does not cover them, so the
+    `trust` is at best `unknown`."""
+
+    def _answer(self) -> Answer:
+        return new_rows.predicted(
+            self.rows, self.drifted, self.trust, self.accuracy_interval, self.other_domains
+        )
 
     def _repr_html_(self) -> str:
-        found = new_rows.predicted(self.rows, self.drifted, self.trust, self.accuracy_interval)
+        found = self._answer()
         if self.mapped is not None:
             found = new_rows.mapped(self.rows, bool(self.warnings))
         return found.as_html([each.message for each in self.warnings])

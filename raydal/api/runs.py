@@ -109,11 +109,14 @@ def predict(
         drifted=job.drifted,
         unfamiliar=job.unfamiliar,
         drifted_columns=job.drifted_columns,
+        other_domains=job.other_domains,
     )
     if not isinstance(result, Adaptation):
         return found
     if found.drifted:
         return replace(found, trust="doubtful")
+    if found.other_domains:
+        return replace(found, trust="unknown")
     if result.target_labels and result.target_labels.sampling != "not-random":
         return replace(found, trust="measured", accuracy_interval=result.accuracy_interval)
     return replace(found, trust=result.trust)
@@ -129,7 +132,7 @@ def sample(
     Args:
         run: The folder of a run of `adapt`, or of a sweep, which stands for its best run. In
             Python, also the result.
-        target: The run's target.
+        target: The run's target, or the one table that held it.
         rows: How many rows to draw.
         out: A new .xlsx or .csv file to write them to. A workbook offers the classes as a list.
         options: Those for reading files, as `FileOptions` lists them.

@@ -30,7 +30,7 @@ def print_json(result: Result) -> None:
         fields = {name: each.summary for name, each in zip(names, result, strict=True)}
     elif isinstance(result, Prediction):
         shown = "rows", "drifted", "drifted_columns", "unfamiliar", "trust", "accuracy_interval"
-        fields = {name: getattr(result, name) for name in (*shown, "warnings")}
+        fields = {name: getattr(result, name) for name in (*shown, "other_domains", "warnings")}
     elif isinstance(result, Sample):
         fields = vars(result) | {"rows": len(result.rows)}
     else:
@@ -81,9 +81,7 @@ def _prediction(result: Prediction, out: str) -> None:
     if out.lower().endswith(".npy"):
         _opening(new_rows.mapped(result.rows, bool(result.warnings)))
     else:
-        _opening(
-            new_rows.predicted(result.rows, result.drifted, result.trust, result.accuracy_interval)
-        )
+        _opening(result._answer())
     _notices(result.warnings)
     _last_line(f"Saved in {out}")
 

@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
 from raydal.data.columns import as_cells, series_cells
 from raydal.data.delimited import TextFile
-from raydal.data.roles import Request, key
+from raydal.data.roles import Request, find, key
 from raydal.data.sheets import Sheet, joined_names
 from raydal.errors import InputError
 
@@ -37,6 +38,16 @@ def frame_sheet(name: str, data: Any, request: Request) -> Sheet | None:
     except (TypeError, ValueError, pa.ArrowException) as error:
         raise InputError(f"cannot read {name} as a table: {error.args[0]}") from None
     return _columns_sheet(name, table.column_names, table.columns)
+
+
+def without_columns(data: object, names: Sequence[str]) -> object:
+    """Return a table in memory without the columns of these `names`. All else stays as it is."""
+    if not (sheet := frame_sheet("the target", data, Request())):
+        return data
+    unwanted = {find(name, sheet.header) for name in names}
+    kept = [at for at in range(len(sheet.header)) if at not in unwanted]
+    cells = sheet.whole().select(kept)
+    return replace(sheet, header=[sheet.header[at] for at in kept], parts=lambda: [cells])
 
 
 def has_own_index(data: Any) -> bool:

@@ -21,7 +21,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from raydal.data import arrays, columnar, image_folders
 from raydal.data.arrays import read_svmlight

@@ -52,7 +52,7 @@ class Case:
     figures: Mapping[str, Figures]
     """By the metric's name. The accuracy is always among them."""
     spread: float
-    """The mean error of an estimated accuracy, on public shifts that change a model's outputs so."""
+    """The mean error of an estimated accuracy, on public shifts that move the outputs as much."""
     period: float | None = None
     distance: float = 0.0
     """How far its columns are from the training rows'."""

@@ -103,7 +103,7 @@ class Context:
     chosen_families: bool = False
     """Whether the families are others than the default ones for tables."""
     own_domains: OwnDomains | None = None
-    """What the user's held-out domains say of the predictor, which then takes the record's place."""
+    """What the user's held-out domains say of the predictor. It takes the record's place."""
 
     @property
     def rows(self) -> int:

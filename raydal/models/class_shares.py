@@ -30,7 +30,7 @@ class ClassShares(Model):
         return cls(priors, np.ones_like(priors))
 
     def fitted_to(self, probabilities: np.ndarray) -> Self:
-        """The correction for a domain's (rows, classes) probabilities, by EM (Saerens et al. 2002)."""
+        """The correction for a domain's probabilities, by EM (Saerens et al. 2002)."""
         weights, p = np.ones_like(self.priors), probabilities[:, : len(self.priors)].astype(float)
         for _ in range(self.iterations):
             found = weights * (p.T @ (1 / (p @ weights).clip(min=1e-12))) / len(p)

@@ -2,8 +2,9 @@
 
 import dataclasses
 import math
+import os
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,10 +17,11 @@ from raydal.data.roles import Request
 from raydal.data.rows import Rows
 from raydal.errors import InputError, listed
 from raydal.models.drift import Monitor
+from raydal.models.new_domains import DomainCount, with_new_domains
 from raydal.models.predictor import Predictor
 from raydal.records import Notice, notices
 from raydal.runs.folder import Run
-from raydal.runs.predictor import Embedder, Reading
+from raydal.runs.predictor import Embedder, PredictorRecord
 
 if TYPE_CHECKING:
     from raydal.nn.networks import MakeEncoder
@@ -42,11 +44,18 @@ def predictor_of(run: Run, encoder: "MakeEncoder | None" = None, device: str = "
     return built[device].in_format(None)
 
 
-def like_the_run(reading: Reading, request: Request, batch: int) -> Request:
-    """The request that reads new rows in batches, as a run's `reading` read its own."""
-    width = reading.coding.width if reading.coding else None
+def like_the_run(record: PredictorRecord, request: Request, batch: int) -> Request:
+    """The request that reads new rows in batches, as a run read its own."""
+    reading = record.reading
+    layout = reading.layout if record.domains else None
     return dataclasses.replace(
-        request.for_files(), like=reading.layout, width=width, windows=reading.windows, batch=batch
+        request.for_files(),
+        domain=layout.role("domain") if layout else None,
+        time=layout.role("time") if layout else None,
+        like=reading.layout,
+        width=reading.coding.width if reading.coding else None,
+        windows=reading.windows,
+        batch=batch,
     )
 
 
@@ -91,25 +100,38 @@ class PredictJob:
         profile = predictor.profile
         self._monitor = Monitor(profile, predictor.implied_accuracy) if profile else None
         self._first_unfamiliar: list[object] = []
+        known = predictor.record.domains
+        self._domains = DomainCount(known) if known else None
         self.rows = 0
+
+    def _read(self, data: object, request: Request, folder: Path) -> Iterator[Rows]:
+        record = self._predictor.record
+        size = min(max(1, _VALUES_A_BATCH // math.prod(record.shape)), _MOST_ROWS_A_BATCH)
+        like = dataclasses.replace(like_the_run(record, request, size), id=request.id)
+        for rows in batches(data, "the data", like, folder):
+            check_options(request, [rows], [data])
+            require_roles(request, labelled=rows, identified=rows)
+            yield self._predictor.read(self._embedded(rows))
 
     def tables(
         self, data: object, request: Request, folder: Path, with_features: bool
     ) -> Iterator[pa.Table]:
         """The predictions for each batch of the rows that `data` names or holds."""
-        record = self._predictor.record
-        reading = record.reading
-        size = min(max(1, _VALUES_A_BATCH // math.prod(record.shape)), _MOST_ROWS_A_BATCH)
-        request = dataclasses.replace(like_the_run(reading, request, size), id=request.id)
-        for domain in batches(data, "the data", request, folder):
-            check_options(request, [domain], [data])
-            require_roles(request, labelled=domain, identified=domain)
-            domain = self._predictor.read(self._embedded(domain))
+        read: Iterable[Rows] = self._read(data, request, folder)
+        if (known := self._predictor.record.domains) and known.for_new:
+            # A new domain's corrections need its rows first. A file is read twice, to save memory.
+            read = read if isinstance(data, str | os.PathLike) else list(read)
+            first = read if isinstance(read, list) else self._read(data, request, folder)
+            self._predictor = with_new_domains(self._predictor, first)
+        for domain in read:
+            numbers = self._predictor.domain_numbers(domain)
+            if self._domains and numbers is not None:
+                self._domains.add(domain, numbers)
             self._notes |= dict.fromkeys(domain.notes)
             ids = np.arange(len(domain)) + self.rows if domain.ids is None else domain.ids
             self.rows += len(domain)
-            batch = self._predictor.monitored(domain.x) if self._monitor else None
-            outputs = batch.outputs if batch else self._predictor.probabilities(domain.x)
+            batch = self._predictor.monitored(domain.x, numbers) if self._monitor else None
+            outputs = batch.outputs if batch else self._predictor.probabilities(domain.x, numbers)
             table = self._predictor.task.table(outputs, ids)
             if with_features:
                 z = np.ascontiguousarray(self._predictor.features(domain.x).T)
@@ -124,13 +146,18 @@ class PredictJob:
 
     @property
     def drifted(self) -> bool | None:
-        return self._monitor.drifted if self._monitor else None
+        drifted = self._monitor.drifted if self._monitor else None
+        return None if drifted and self._domains and self._domains.only_some_targets else drifted
+
+    @property
+    def other_domains(self) -> list[str]:
+        return self._domains.other_domains if self._domains else []
 
     @property
     def drifted_columns(self) -> list[str]:
         """The columns behind a drift, the most important first. Images have none."""
         coding, monitor = self._predictor.record.reading.coding, self._monitor
-        if not (coding and monitor and monitor.drifted):
+        if not (coding and monitor and self.drifted):
             return []
         return [coding.inputs[number].name for number in monitor.culprits]
 
@@ -140,13 +167,14 @@ class PredictJob:
 
     def notices(self) -> list[Notice]:
         found = [Notice(code="data", message=note) for note in self._notes]
+        found += self._domains.notices() if self._domains else []
         if not (monitor := self._monitor):
             return found
         moved = self.drifted_columns
         where, some = f", in {listed(moved)}" if moved else "", listed(self._first_unfamiliar)
         return found + notices(
             {
-                "drift": monitor.drifted
+                "drift": self.drifted
                 and f"these rows have drifted from the run's target{where}. Its floor, estimate "
                 "and interval do not apply to them: run adapt with them as the target",
                 "unfamiliar-rows": monitor.unfamiliar_beyond_chance

@@ -192,9 +192,9 @@ class Predictor:
         if not self.record.domains:
             return None
         known, numbers = self.record.domains.known, np.full(len(rows), -1)
-        if not rows.has_domains:
-            targets = [number for number, each in enumerate(known) if each.target]
-            return numbers if len(targets) > 1 else np.full(len(rows), targets[0])
+        targets = [number for number, each in enumerate(known) if each.target]
+        if len(targets) == 1 and not rows.has_domains:
+            return np.full(len(rows), targets[0])
         found = domains_of(rows)
         names = [each.name for each in known] + [each.name for each in found]
         keys = category_keys(pa.array(names)).to_pylist()

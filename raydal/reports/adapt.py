@@ -10,6 +10,7 @@ from raydal.adaptation.summary import AdaptSummary, ShiftRecord
 from raydal.assessment.summary import Comparison
 from raydal.errors import listed
 from raydal.reports import adapt_figures as plots
+from raydal.reports import domains
 from raydal.reports import evaluation as words
 from raydal.reports.page import Outline, Plot, Section
 from raydal.reports.wording import Table, figure
@@ -23,12 +24,15 @@ answer = words.answer
 
 
 def details(result: AdaptSummary, run: Run, verbose: bool) -> Iterator[str | Table]:
+    yield from domains.table(result, whole=verbose)
+    yield " ".join(filter(None, [domains.choice(result), domains.womp(result)]))
     yield Table(words.accuracies(result, run.tables["predictions"]))
     yield " ".join(filter(None, [seen(result), most_moved(run.tables.get("shift"))]))
     yield " ".join(filter(None, [words.against_unadapted(result), words.learnt(result)]))
     if verbose:
         protocol = f"Predicting with {result.predictor}. Protocol: {result.protocol}."
         yield f"{protocol} {words.blend(result)}".strip()
+        yield domains.candidates(result)
         yield from (words.checks(result), words.by_class(result), words.families(result))
         yield words.proviso(result)
 
@@ -40,6 +44,7 @@ def outline(summary: Comparison, run: Run) -> Outline:
 def _sections(summary: Comparison, run: Run) -> Iterator[Section]:
     predictions, checked = run.tables["predictions"], summary.oracle_accuracy is not None
     accuracies = Table(words.accuracies(summary, predictions))
+    yield from domains.sections(summary, run)
     if isinstance(summary, AdaptSummary):
         compared = [words.against_unadapted(summary), words.learnt(summary)]
         yield Section("Adapted against unadapted", [*compared, accuracies])

@@ -48,6 +48,8 @@ SCORES = (
     "confidence, and from its agreement with the others."
 )
 _BASES: dict[Basis | None, str] = {
+    "own-domains": "The range comes from how the same estimate missed on your own domains, each "
+    "held out in turn. It assumes that the target is one more like them.",
     "public-shifts": "On public data sets with a shift like this, nine such ranges in ten held. "
     "Only labels can tell whether yours is the tenth.",
     None: "No range can be given without target labels, and the true accuracy may be far lower.",
@@ -62,7 +64,7 @@ def answer(result: Comparison, names: Names) -> Answer:
     if isinstance(result, AdaptSummary) and result.accuracy_interval:
         return _measured_answer(result, names)
     done = (
-        f"Predicted {result.target}."
+        f"Predicted {_targets(result)}."
         if isinstance(result, AdaptSummary)
         else f'The best model is "{result.predictor}".'
     )
@@ -87,12 +89,24 @@ def answer(result: Comparison, names: Names) -> Answer:
     return Answer(f"{done} {_expectation(result)}", trust, why, *step, tone, covers)
 
 
+def _targets(result: Comparison) -> str:
+    """The target's name, or if it is a part of the source's table or many, its domains'."""
+    names = [each.name for each in result.domains if each.target]
+    if not names or names == [result.target]:
+        return result.target
+    return f"{listed(names, 3)} in {result.target}"
+
+
 def _reason(result: Comparison) -> tuple[str, tuple[str, ...]]:
     """The finding that best explains the trust, and the warnings that only repeat it."""
     if not (decisive := deciding(result.checks, result.trust)):
         return sentence(result.trust_reason), ()
     # Any other check says more of these data than that of the track record does.
     first = min(decisive, key=lambda check: check.name == "track record")
+    if result.trust == "supported" and result.basis == "own-domains":
+        return sentence(decisive[-1].finding), ()
+    if first.name == "reach":
+        return sentence(first.finding), ("further-out",)
     if result.trust == "supported":
         return "Every check passed, though none can see a change in the labels' meaning.", ()
     if result.trust == "doubtful":
@@ -103,7 +117,7 @@ def _reason(result: Comparison) -> tuple[str, tuple[str, ...]]:
 
 
 def _predates_track_record(result: Comparison) -> bool:
-    return all(check.name != "track record" for check in result.checks)
+    return all(check.name not in ("track record", "own domains") for check in result.checks)
 
 
 def _expectation(result: Comparison) -> str:
@@ -155,10 +169,13 @@ def accuracies(result: Comparison, predictions: pa.Table) -> Iterable[Sequence[s
     origin = {
         "labels": "from your labels, steadied by the model's confidence on the other rows",
         "public-shifts": "the models' confidence, corrected by how it erred on public data sets",
+        "own-domains": "the models' confidence, corrected by how it erred on your held-out domains",
         None: "a guess: the models' own confidence",
     }[result.basis]
     yield "accuracy estimate", figure(result.accuracy_estimate), origin
     meaning = f"a bound that assumes one model to do as well here as on the source, {status}"
+    if result.basis == "own-domains":
+        meaning = "the lower of the range's end and the first paper's bound"
     lacking = "the interval takes its place" if labelled else "no bound can be given"
     yield "accuracy floor", at_least(floor), lacking if floor is None else meaning
     if adapted and (balanced := adapted.balanced_accuracy_estimate) is not None:
@@ -284,7 +301,7 @@ def _measured_answer(result: AdaptSummary, names: Names) -> Answer:
     (low, high), labels = result.accuracy_interval, result.target_labels
     estimate = percent(result.accuracy_estimate or 0)
     done = (
-        f"Predicted {result.target}, learning from your {labels.rows - labels.unused:,} labels. "
+        f"Predicted {_targets(result)}, learning from your {labels.rows - labels.unused:,} labels. "
         f"Accuracy: about {estimate}."
     )
     if labels.sampling == "not-random":

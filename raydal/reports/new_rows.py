@@ -1,5 +1,8 @@
 """The answers of `sample` and `predict`, which give rows and make no run."""
 
+from collections.abc import Sequence
+
+from raydal.errors import listed
 from raydal.reports.wording import Answer, span
 
 _CHECK = 'Check the rows with the lowest "confidence" first.'
@@ -38,13 +41,23 @@ def drawn(rows: int, in_all: int, interval_width: float) -> Answer:
 
 
 def predicted(
-    rows: int, drifted: bool | None, trust: str | None, interval: tuple[float, float] | None
+    rows: int,
+    drifted: bool | None,
+    trust: str | None,
+    interval: tuple[float, float] | None,
+    other_domains: Sequence[str] = (),
 ) -> Answer:
     found = Answer(f"Predicted {rows:,} rows.", *_DRIFT[drifted])
     if drifted:
         return found._replace(tone="bad")
     if not trust:
         return found
+    if other_domains:
+        return found._replace(
+            trust="Unknown: the run's estimate is for its own targets.",
+            why=f"These rows are of other domains: {listed(other_domains)}.",
+            next="For their own estimate, run raydal adapt with these rows as the target.",
+        )
     if trust in _UNSUPPORTED:
         return found._replace(
             trust=_UNSUPPORTED[trust],

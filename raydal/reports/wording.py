@@ -63,7 +63,9 @@ class Names(NamedTuple):
     inputs: tuple[str, ...] = ()
 
     def input(self, place: int, recorded: str) -> str:
-        return self.inputs[place] if self.inputs else recorded
+        # One table may be both the source and the target.
+        given = [each for each in self.inputs if each is not None]
+        return given[min(place, len(given) - 1)] if given else recorded
 
 
 class Report(Protocol):

@@ -65,7 +65,7 @@ def moved_columns(
 
 
 def columns_by_domain(domains: Mapping[str, np.ndarray], coding: Coding) -> pa.Table:
-    """`domain_shift.parquet`: how far each domain is from all rows, in the columns that differ most.
+    """`domain_shift.parquet`: each domain's distance from all rows, in the columns that vary most.
 
     `domains` has each one's coded rows, in random order.
     """

@@ -10,6 +10,7 @@ import yaml
 from pydantic import BeforeValidator, Field, PositiveInt
 
 from raydal.data.named import located
+from raydal.data.roles import Every
 from raydal.errors import InputError, no_such
 from raydal.settings import S, Settings, complaint, flattened
 
@@ -53,6 +54,9 @@ class Config(Settings):
     label: str | int | None = None
     id: str | int | None = None
     group: str | None = None
+    domain: str | None = None
+    time: str | None = None
+    every: Every | None = None
     categorical: Columns | None = None
     keep: Columns | None = None
     drop: Columns | None = None

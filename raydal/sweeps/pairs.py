@@ -103,7 +103,9 @@ def _entries(given: object, request: Request) -> Iterator[_Unread | DataSet]:
         return
     if "source" not in listing.columns and (listing.folder / _SETS).is_file():
         listing.require(["name", "target"], "target")
-        yield from _listed_pairs(listing, data_sets(Listing.read(listing.folder / _SETS, request), request))
+        yield from _listed_pairs(
+            listing, data_sets(Listing.read(listing.folder / _SETS, request), request)
+        )
         return
     listing.require(["name", "source", "target"], "pair")
     if sets := _sets_beside(listing, request):

@@ -34,9 +34,9 @@ class Plan:
     @classmethod
     def of(cls, config: Config, tunable: TunableJob, home: Path) -> Self:
         """The checked plan. `home` is where the user's modules are."""
-        asha, score = config.asha, config.score or tunable.SCORES[0]
-        if score not in tunable.SCORES:
-            raise InputError(f'{config.job} has no score "{score}": use {listed(tunable.SCORES)}')
+        asha, score = config.asha, config.score or tunable.scores[0]
+        if score not in tunable.scores:
+            raise InputError(f'{config.job} has no score "{score}": use {listed(tunable.scores)}')
         if config.family and not isinstance(tunable, TunableAdapt):
             raise InputError(f"{config.job} has no families: remove 'family' from the config")
         if config.search == "optuna" and not importlib.util.find_spec("optuna"):

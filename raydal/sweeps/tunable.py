@@ -15,6 +15,7 @@ from raydal.certification.settings import PRESETS as CERTIFY_PRESETS
 from raydal.certification.settings import CertifySettings
 from raydal.certification.splits import cut, related
 from raydal.cluster.job import Job
+from raydal.data.domains import domains_of
 from raydal.data.pixels import as_pixels
 from raydal.data.readers import read, read_domains, read_pair
 from raydal.data.roles import Request
@@ -67,6 +68,11 @@ class TunableJob(Generic[S]):
     def preset(name: str, domains: Sequence[Rows], changes: Values) -> S:
         raise NotImplementedError
 
+    @property
+    def scores(self) -> tuple[str, ...]:
+        """The `SCORES`, with any that only these data allow."""
+        return self.SCORES
+
     def resolve(self, values: Values) -> S:
         """A trial's settings. It refuses values that are wrong whatever the data."""
         return self.settings.changed(values)
@@ -96,8 +102,15 @@ class TunableAdapt(TunableJob[AdaptSettings]):
 
     @staticmethod
     def read(data: Data, request: Request, folder: Path) -> Sequence[Rows]:
-        source, target = checked_count(data, "a source and a target", len(data) == 2)
-        return read_pair(source, target, request, folder)
+        alone = len(data) == 1 and bool(request.domain or request.time)
+        source, *target = checked_count(data, "a source and a target", alone or len(data) == 2)
+        return read_pair(source, target[0] if target else None, request, folder)
+
+    @property
+    def scores(self) -> tuple[str, ...]:
+        """Held-out domains measure what WOMP only bounds."""
+        held_out = self.domains[0].has_domains and len(domains_of(self.domains[0])) > 1
+        return ("held-out", *self.SCORES) if held_out else self.SCORES
 
     @staticmethod
     def preset(name: str, domains: Sequence[Rows], changes: Values) -> AdaptSettings:
@@ -133,8 +146,10 @@ class TunableAdapt(TunableJob[AdaptSettings]):
             "womp": predictor.womp,
             "divergence": statistics.fmean(divergences) if divergences else None,
         }
+        if measured := [each.measured for each in summary.domains if each.measured is not None]:
+            scores["held-out"] = 1 - statistics.fmean(measured)
         outcome = Outcome(scores, oracle_accuracy=summary.oracle_accuracy)
-        if not family.no_floor:
+        if measured or not family.no_floor:
             return outcome
         reason = "; ".join(each.message for each in summary.warnings if each.code == "no-floor")
         fault: Fault = "collapsed" if family.no_floor == "collapsed" else "unaligned"
@@ -155,6 +170,8 @@ class TunableCertify(TunableJob[CertifySettings]):
     @staticmethod
     def read(data: Data, request: Request, folder: Path) -> Sequence[Rows]:
         (given,) = checked_count(data, "one domain", len(data) == 1)
+        if request.domain or request.time:
+            raise InputError("certify reads one domain: leave out --domain and --time")
         domain = read(given, "the data", request, folder)
         return [complete_rows(as_pixels(domain))[0]]
 
@@ -203,7 +220,9 @@ class TunableInvariant(TunableJob[InvariantSettings]):
 
     @staticmethod
     def read(data: Data, request: Request, folder: Path) -> Sequence[Rows]:
-        checked_count(data, "two domains or more", len(data) > 1)
+        checked_count(data, "two domains or more", len(data) > 1 or bool(request.domain))
+        if request.time:
+            raise InputError("invariant knows no order in time: pass the column as --domain")
         return read_domains(data, request, folder)
 
     @staticmethod

@@ -105,7 +105,7 @@ class Sweep:
                 trials=trials,
             )
             record = self.record.model_copy(update={"device": device})
-            tables = {"trials": _table(trials, plan.tunable.SCORES)}
+            tables = {"trials": _table(trials, plan.tunable.scores)}
             return folders.save(illustrate(Run(summary, record, tables, privacy=privacy)), folder)
 
 

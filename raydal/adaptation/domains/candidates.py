@@ -26,8 +26,8 @@ class Recipe(NamedTuple):
     """Whether it is trained anew for each domain that it predicts."""
     own_scales: bool = False
     """Whether its families scale each domain by itself."""
-    most_rows: int | None = None
-    """The most rows that it trains on while a domain is held out."""
+    steps: int | None = None
+    """The training steps of its networks, if the settings leave them open."""
 
     @property
     def classical(self) -> bool:
@@ -75,14 +75,14 @@ def quick(classes: int, *, has_numbers: bool, in_time_order: bool) -> list[Candi
     ]
 
 
-def of_family(family: Family, *, own_scales: bool, most_rows: int | None = None) -> Candidate:
+def of_family(family: Family, *, own_scales: bool, steps: int | None = None) -> Candidate:
     """The candidate of one family, which may adapt to the domain that it is to predict."""
-    recipe = Recipe(family.name, (family,), None, True, own_scales, most_rows)
+    recipe = Recipe(family.name, (family,), None, True, own_scales, steps)
     return Candidate(family.name, recipe)
 
 
 def added(asked: Sequence[Family], others: Sequence[Candidate]) -> list[Family]:
-    """The `asked` families that are no candidates yet. One that cannot be a candidate is refused."""
+    """The `asked` families that are no candidates yet. One that cannot be is refused."""
     for family in asked:
         if family.independent_seeds:
             raise InputError(

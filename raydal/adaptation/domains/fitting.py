@@ -49,10 +49,7 @@ class Fitted(NamedTuple):
 def unit(recipe: Recipe, split: Split, settings: AdaptSettings, number: int = 0) -> Unit[Fitted]:
     """The unit that trains on the split, and calibrates on the rows of this fold `number`."""
     stage = f"{'training' if split.codings else 'holding out domains'}: {recipe.name}"
-    if not split.codings and recipe.most_rows:
-        settings = settings.changed(
-            {"rows": min(recipe.most_rows, settings.rows or recipe.most_rows)}
-        )
+    settings = settings.changed({"network.steps": settings.network.steps or recipe.steps})
     # The metric bears on no model, so another one reuses them all.
     call = partial(_fit, recipe, split, settings.changed({"metric": "accuracy"}), number)
     stored, plain = all(each.reusable for each in recipe.families), recipe.classical

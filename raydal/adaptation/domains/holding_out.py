@@ -26,8 +26,8 @@ from raydal.units import Failure
 _SLOW_FROM_GAIN, _SLOW_FROM_LOSS = 0.03, 0.1
 """The slow families are tried if own scales gain this much, and a new domain still costs this much
 accuracy. Then the domains differ in a way that can be aligned, and scaling has not done it all."""
-_TRIAL_DOMAINS, _TRIAL_ROWS = 3, 4000
-"""They first meet only a few domains, and go on if they are level with the best candidate there."""
+_TRIAL_DOMAINS, _TRIAL_LEAD, _SLOW_STEPS = 3, 0.01, 1000
+"""They first meet only a few domains, and go on if they lead the best candidate there."""
 
 
 class Request(NamedTuple):
@@ -66,7 +66,7 @@ class HeldOutDomains:
         self._dropped: list[Candidate] = []
 
     def run(self, quick: Sequence[Candidate], asked: Sequence[Family]) -> None:
-        """Run the `quick` candidates, then the `asked` families, then any slow ones that may gain."""
+        """Run the `quick` candidates, the `asked` families, and any slow ones that may gain."""
         self._hold_out(quick, self.held_out)
         self.candidates = list(quick)
         # Only the first target's past may steer what is tried, since all targets share the folds.
@@ -76,7 +76,7 @@ class HeldOutDomains:
         further = [candidates.of_family(each, own_scales=own_scales) for each in asked]
         if own_scales and self._much_to_gain(blend, evidence):
             slow = (BUILT_IN[name] for name in SLOW if BUILT_IN[name] not in asked)
-            tried = [candidates.of_family(f, own_scales=True, most_rows=_TRIAL_ROWS) for f in slow]
+            tried = [candidates.of_family(f, own_scales=True, steps=_SLOW_STEPS) for f in slow]
             further += self._promising(
                 tried, max(blend, key=blend.__getitem__), evidence[-_TRIAL_DOMAINS:]
             )
@@ -102,7 +102,7 @@ class HeldOutDomains:
         self._hold_out(tried, numbers)
         tried = [each for each in tried if each.name not in self.failures]
         means = self._scores([best, *tried], numbers)[0].mean(0)
-        kept = list(itertools.compress(tried, means[1:] >= means[0]))
+        kept = list(itertools.compress(tried, means[1:] > means[0] + _TRIAL_LEAD))
         self._dropped = [each for each in tried if each not in kept]
         return kept
 
@@ -114,24 +114,24 @@ class HeldOutDomains:
             for recipe in recipes
             if (wanted := tuple(n for n in held_out if n in numbers and not self._has(n, recipe)))
         ]
-        self.fit(requests, folds=1)
+        self.fit(requests)
 
     def _has(self, number: int, recipe: Recipe) -> bool:
         return number in self.votes and recipe.name in self.votes[number].outputs
 
-    def fit(self, requests: Sequence[Request], folds: int) -> Mapping[Request, list[Fitted]]:
-        """Train each request on this many `folds` of its rows, and add the results to the `votes`."""
+    def fit(self, requests: Sequence[Request]) -> Mapping[Request, list[Fitted]]:
+        """Train the models of each request, and add their results to the `votes`."""
         requests = [each for request in requests for each in request.each()]
         keys = dict.fromkeys(each[1:] for each in requests)
         splits = {key: self._split(*key) for key in keys}
         units = [
             fitting.unit(each.recipe, splits[each[1:]], self._settings, number).attempted()
             for each in requests
-            for number in range(folds)
+            for number in range(splits[each[1:]].models)
         ]
-        results, found = self._runner.run(units), {}
-        for place, request in enumerate(requests):
-            own = results[place * folds : (place + 1) * folds]
+        results, found = iter(self._runner.run(units)), {}
+        for request in requests:
+            own = list(itertools.islice(results, splits[request[1:]].models))
             fitted = [each for each in own if isinstance(each, Fitted)]
             if failure := next((each for each in own if isinstance(each, Failure)), None):
                 if (

@@ -27,7 +27,6 @@ from raydal.families.choice import COMBINED
 from raydal.families.contract import Family
 from raydal.families.settings import AdaptSettings
 from raydal.runs.predictor import DomainsRecord, KnownDomain, PredictorRecord
-from raydal.sampling import FOLDS
 from raydal.shift.columns import columns_by_domain
 from raydal.shift.domains import tree_divergence
 from raydal.track_record import TrackRecord
@@ -152,7 +151,7 @@ class Pooling:
             reading=self.prepared.reading,
             parts=[],
         )
-        return FinalModels(held_out.fit(requests, FOLDS), held_out.votes, record, encoder)
+        return FinalModels(held_out.fit(requests), held_out.votes, record, encoder)
 
     def _record(
         self,

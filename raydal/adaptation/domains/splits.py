@@ -23,13 +23,15 @@ from raydal.features.coding import Coding
 from raydal.features.coding_choice import Coded, coding_for, from_source
 from raydal.records import data_notices
 from raydal.runs.predictor import DomainsRecord, Reading
-from raydal.sampling import assign_folds, generator
+from raydal.sampling import FOLDS, assign_folds, generator
 from raydal.tasks import Classification
 
 MOST_FOLDS = 12
 """With more labelled domains or periods, groups of them are held out together."""
-_FOLD_ROWS, _FOLD_ROWS_A_DOMAIN = 12_500, 100
+_FOLD_ROWS, _FOLD_ROWS_A_DOMAIN = 7500, 100
 """A fold trains on a sample, which still shows each of many domains' scales."""
+_FINAL_ROWS, _FEWEST_FINAL_MODELS = 40_000, 2
+"""The rows of all final models of a family together. With many rows, few models differ little."""
 DOMAIN_ROWS: int = DomainsRecord.model_fields["most_rows"].default
 
 
@@ -53,6 +55,13 @@ class Split(NamedTuple):
     """The source's columns that the run's target has too."""
     codings: list[Coding] | None = None
     """The run's codings of both sides. A fold has none, and fits its own."""
+
+    @property
+    def models(self) -> int:
+        """How many models of each family are trained, each without another fifth of the rows."""
+        if not self.codings:
+            return 1
+        return int(np.clip(_FINAL_ROWS // len(self.training.labels), _FEWEST_FINAL_MODELS, FOLDS))
 
     def problem(self, settings: AdaptSettings, own_scales: bool = False) -> Problem:
         source, task, labels, folds, _ = self.training

@@ -1,0 +1,215 @@
+"""The domains of a run with `--domain` or `--time`: their table, their figures and their words."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+from matplotlib.figure import Figure
+
+from raydal.adaptation.summary import AdaptSummary, CandidateRecord
+from raydal.assessment.summary import Comparison
+from raydal.evaluate.summary import DomainRecord
+from raydal.reports.figures import GUIDE, PANEL, below, panel, short
+from raydal.reports.page import Plot, Section
+from raydal.reports.wording import Table, figure
+from raydal.runs.folder import Run
+
+_MOST_SHOWN, _MOST_TICKS = 14, 24
+_MEANINGS = {
+    "pooled": "all labelled rows as one table",
+    "linear-only": "the pooled rows, by logistic regression alone",
+    "class-shares": "the pooled rows, corrected for each domain's estimated class shares",
+    "similar": "more weight for the domains that are most like the predicted one",
+    "recent": "more weight for recent periods",
+    "own-scale": "each domain's numbers standardised by themselves",
+    "both-scales": "each domain's own scale beside the pooled one",
+    "self-trained-logistic": "own scales, and learning from confident predictions",
+    "critic": "a network whose features a Wasserstein critic cannot tell by domain",
+    "shared": "a network that is aligned with the predicted domain by ADDA",
+}
+
+
+def _kind(summary: Comparison) -> str:
+    return "period" if any(each.kind == "time" for each in summary.columns) else "domain"
+
+
+def table(summary: Comparison, *, whole: bool) -> Iterator[str | Table]:
+    """A row for each domain. Of many, the targets and the last labelled ones."""
+    domains = summary.domains
+    shown = domains if whole else domains[-_MOST_SHOWN:]
+    checked = any(each.oracle_measured is not None for each in shown)
+
+    def row(each: DomainRecord) -> list[str]:
+        span = "" if each.low is None else f"{figure(each.low)} to {figure(each.high)}"
+        true = [_cell(each.oracle_measured)] if checked else []
+        remarks = {"target": each.target, "alert": each.alert, "further out": each.further_out}
+        figures = [_cell(each.measured), _cell(each.estimate), span, *true]
+        return [each.name, f"{each.rows:,}", *figures, ", ".join(filter(remarks.get, remarks))]
+
+    header = [_kind(summary), "rows", "measured", "estimate", "90% range"]
+    yield Table([row(each) for each in shown], [*header, *(["true"] if checked else []), ""])
+    if domains:
+        earlier = len(domains) - len(shown)
+        yield (
+            f"The figures are the {summary.metric}. For a labelled {_kind(summary)}, the estimate "
+            "is what would have been said without its labels."
+            + (
+                " An alert marks one that is probably worse than usual."
+                if any(d.alert for d in shown)
+                else ""
+            )
+            + (f" --verbose and report.html list {earlier:,} more." if earlier else "")
+        )
+
+
+def _cell(value: float | None) -> str:
+    return "" if value is None else figure(value)
+
+
+def choice(summary: AdaptSummary) -> str:
+    """Which candidates predict, and what they gained."""
+    chosen = sorted((c for c in summary.candidates if c.weight), key=lambda each: -each.weight)
+    if not chosen:
+        return ""
+    kinds = f"held-out {_kind(summary)}s"
+    if [each.name for each in chosen] == ["pooled"]:
+        if not chosen[0].domains:
+            return f"With no {kinds} to choose by, all labelled rows are pooled."
+        return f"No correction clearly beat plain pooling on the {kinds}, so none is used."
+    parts = ", ".join(f"{each.weight:.0%} {each.name}" for each in chosen)
+    best = next(each for each in chosen if each.name != "pooled")
+    meaning = f" ({_MEANINGS[best.name]})" if best.name in _MEANINGS else ""
+    return (
+        f"The predictions are a blend of {parts}. On {best.domains} {kinds}, {best.name}{meaning} "
+        f"beat plain pooling by {figure(best.gain)} ± {figure(best.standard_error)}."
+    )
+
+
+def candidates(summary: AdaptSummary) -> Table:
+    rows = [
+        [
+            each.name,
+            "" if each.gain is None else f"{each.gain:+.3f} ± {figure(each.standard_error)}",
+            str(each.domains),
+            f"{each.weight:.0%}",
+            _MEANINGS.get(each.name, "a family that you chose"),
+        ]
+        for each in summary.candidates
+    ]
+    return Table(rows, ["candidate", "gain", "held out", "weight", "what it is"])
+
+
+def womp(summary: Comparison) -> str:
+    """How often the first paper's bound and its premise held."""
+    tested = [each for each in summary.domains if each.error is not None]
+    if not tested:
+        return ""
+    bounded = sum((each.error or 0) <= (each.womp or 0) for each in tested)
+    premise = sum(bool(each.premise_held) for each in tested)
+    return (
+        f"WOMP bounded the error on {bounded} of the {len(tested)} held-out {_kind(summary)}s. Its "
+        f"premise, that some model errs no more there than where it trained, held on {premise}."
+    )
+
+
+def sections(summary: Comparison, run: Run) -> Iterator[Section]:
+    """The page's sections on the domains, if the run has any."""
+    if not summary.domains:
+        return
+    kind = _kind(summary)
+    caption = f"Each bar is the 90% range that was given before that {kind}'s labels were seen."
+    plot = Plot("domains", caption, partial(_by_domain, summary, kind == "period"))
+    yield Section(f"By {kind}", [plot, *table(summary, whole=True)])
+    if isinstance(summary, AdaptSummary) and any(each.domains for each in summary.candidates):
+        caption = "Whiskers are standard errors between domains. Filled marks are in the blend."
+        plot = Plot("candidates", caption, partial(_gains, summary.candidates, summary.metric))
+        yield Section("What each candidate gained", [choice(summary), plot, candidates(summary)])
+    if columns := run.tables.get("domain_shift"):
+        caption = f"How far each {kind} is from all rows together, where 1 is no overlap."
+        yield Section(
+            f"Which columns differ between {kind}s",
+            [Plot("columns-by-domain", caption, partial(_columns, columns))],
+        )
+    if text := womp(summary):
+        caption = "Below the dashed line, the bound held. Filled marks are where its premise did."
+        yield Section(
+            "The first paper's bound, put to the test",
+            [text, Plot("womp-by-domain", caption, partial(_bounds, summary.domains))],
+        )
+
+
+def _ticks(names: Sequence[str]) -> tuple[range, list[str]]:
+    places = range(len(names) - 1, -1, -(1 + (len(names) - 1) // _MOST_TICKS))
+    return places, [short(names[place]) for place in places]
+
+
+def _by_domain(summary: Comparison, in_time_order: bool) -> Figure:
+    figure = Figure((2 * PANEL[0], 1.1 * PANEL[1]), layout="constrained")
+    axes, domains = figure.add_subplot(ylabel=summary.metric), summary.domains
+    places, marks = np.arange(len(domains)), {}
+
+    def values(field: str) -> np.ndarray:
+        return np.array([getattr(each, field) for each in domains], float)
+
+    for targets, colour, name in ((False, "0.6", "labels hidden"), (True, "C0", "target")):
+        own, estimate = values("target") == targets, values("estimate")
+        spans = np.abs([estimate - values("low"), values("high") - estimate])[:, own]
+        if np.isfinite(estimate[own]).any():
+            marks[f"estimate, {name}"] = axes.errorbar(
+                places[own], estimate[own], spans, fmt="_", color=colour, markersize=9, elinewidth=2
+            )[0]
+    joined = "-" if in_time_order and not any(c.kind == "domain" for c in summary.columns) else ""
+    (marks["measured"],) = axes.plot(
+        places, values("measured"), f"o{joined}", color="k", markersize=4, linewidth=0.8
+    )
+    if np.isfinite(true := values("oracle_measured")).any():
+        (marks["true, used only to check"],) = axes.plot(
+            places, true, "D", color="C1", markersize=5
+        )
+    if (alerts := values("alert") > 0).any():
+        shown = np.where(np.isnan(values("measured")), values("estimate"), values("measured"))
+        (marks["alert"],) = axes.plot(
+            places[alerts], shown[alerts], "o", color="C3", markersize=10, fillstyle="none"
+        )
+    axes.set_xticks(*_ticks([each.name for each in domains]), rotation=45, ha="right")
+    figure.legend(marks.values(), marks, loc="outside lower center", ncols=len(marks))
+    return figure
+
+
+def _gains(records: Sequence[CandidateRecord], metric: str) -> Figure:
+    figure, axes = panel(xlabel=f"gain in {metric} over plain pooling")
+    axes.axvline(0, **GUIDE)
+    for place, each in enumerate(records):
+        style = "full" if each.weight else "none"
+        axes.errorbar(
+            each.gain or 0, place, xerr=each.standard_error, fmt="o", color="C0", fillstyle=style
+        )
+    axes.set_yticks(range(len(records)), [short(each.name) for each in records])
+    axes.invert_yaxis()
+    return figure
+
+
+def _columns(table: pa.Table) -> Figure:
+    columns = table["column"].unique().to_pylist()
+    distances = table["distance"].to_numpy().reshape(len(columns), -1)
+    figure = Figure((2 * PANEL[0], 1.6 + 0.22 * len(columns)), layout="constrained")
+    axes = figure.add_subplot()
+    figure.colorbar(axes.imshow(distances, "magma_r", vmin=0, aspect="auto"), label="distance")
+    axes.set_yticks(range(len(columns)), map(short, columns))
+    axes.set_xticks(
+        *_ticks(table["domain"][: distances.shape[1]].to_pylist()), rotation=45, ha="right"
+    )
+    return figure
+
+
+def _bounds(domains: Sequence[DomainRecord]) -> Figure:
+    figure, axes = panel(xlabel="WOMP, the bound on the error", ylabel="true error")
+    marks = []
+    for held in (True, False):
+        own = [each for each in domains if each.premise_held is held]
+        x, y = np.array([[each.womp, each.error] for each in own], float).reshape(-1, 2).T
+        marks += axes.plot(x, y, "o", color="C0", fillstyle="full" if held else "none")
+    axes.axline((0, 0), slope=1, **GUIDE)
+    below(axes, marks, ["premise held", "premise failed"])
+    return figure
