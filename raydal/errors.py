@@ -20,6 +20,10 @@ class StorageError(JobError):
     """A file could not be written."""
 
 
+class LimitError(Exception):
+    """A command has finished, and its result is worse than `--fail-below` allows."""
+
+
 def no_such(complaint: str, name: str, known: Iterable[str]) -> InputError:
     """The refusal of a `name` that is not among the `known`, with the nearest one that is."""
     close = difflib.get_close_matches(name, list(known), n=1, cutoff=0.5)

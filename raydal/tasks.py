@@ -1,10 +1,8 @@
-"""`Task`: what kind of label is predicted, with its loss, decision, calibration and metrics."""
+"""`Task`: what kind of label is predicted, with its loss, decision and calibration."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +14,6 @@ from raydal.data.rows import Rows
 from raydal.errors import InputError
 from raydal.records import Label
 
-RAREST_PRIOR = 0.02
-"""No class is weighted as rarer than this fraction of its usual prior, so that it can still be
-predicted."""
 _LOG_TEMPERATURES, _BISECTIONS = (-3.0, 3.0), 16
 
 
@@ -121,14 +116,17 @@ class Classification(Task):
         of_priors = self.priors(truth, weights)[truth].clip(min=1e-12)
         return float(np.average(np.log(of_truth / of_priors), weights=weights))
 
-    def table(self, outputs: np.ndarray, ids: pa.Array | np.ndarray) -> pa.Table:
-        """Each row's id, label, confidence, and probabilities of the classes in sorted order."""
+    def table(
+        self, outputs: np.ndarray, ids: pa.Array | np.ndarray, decisions: np.ndarray | None = None
+    ) -> pa.Table:
+        """Each row's id, label, that label's probability, and the classes' in sorted order."""
+        decisions = self.decide(outputs) if decisions is None else decisions
         by_class = np.ascontiguousarray(outputs.T)
         return pa.table(
             {
                 "id": ids,
-                "label": pa.array(self.classes).take(self.decide(outputs)),
-                "confidence": outputs.max(1),
+                "label": pa.array(self.classes).take(decisions),
+                "confidence": outputs[np.arange(len(outputs)), decisions],
                 **{f"p_{self.classes[n]}": by_class[n] for n in self.sorted_numbers},
             }
         )
@@ -178,51 +176,3 @@ def fit_temperature(
 def tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
     """The probabilities whose logits are divided by the `temperature`."""
     return normalised(probabilities ** (1 / temperature))
-
-
-class Confusion(NamedTuple):
-    """What a metric is computed from: how the decisions relate to the truth, real or expected."""
-
-    accuracy: float
-    recall: np.ndarray
-    """(classes,), with NaN for a class that the rows do not have."""
-    precision: np.ndarray
-    """(classes,), with NaN for a class that is never predicted."""
-    priors: np.ndarray
-    """(classes,): each class's share of the rows."""
-
-    def of_a_constant(self) -> "Confusion":
-        """The confusion on the same rows of always predicting their commonest class."""
-        chosen = np.arange(len(self.priors)) == self.priors.argmax()
-        return Confusion(
-            accuracy=float(self.priors.max()),
-            recall=np.where(np.isnan(self.recall), np.nan, chosen),
-            precision=np.where(chosen, self.priors, np.nan),
-            priors=self.priors,
-        )
-
-
-class Metric(NamedTuple):
-    """A measure of a classifier's decisions, for which `adapt` can choose its labels."""
-
-    score: Callable[[Confusion], float]
-    class_weights: Callable[[np.ndarray], np.ndarray] | None = None
-    """From the target's (rows, classes) probabilities to the (classes,) weights under which the
-    likeliest class is the best decision. None leaves the probabilities as they are."""
-
-
-def _mean_recall(confusion: Confusion) -> float:
-    present = confusion.recall[~np.isnan(confusion.recall)]
-    return float(present.mean()) if len(present) else math.nan
-
-
-def _inverse_priors(probabilities: np.ndarray) -> np.ndarray:
-    priors = probabilities.mean(0)
-    return np.asarray(1 / priors.clip(min=RAREST_PRIOR / len(priors)))
-
-
-METRICS = {
-    "accuracy": Metric(lambda confusion: confusion.accuracy),
-    "balanced-accuracy": Metric(_mean_recall, _inverse_priors),
-}
-"""The choices of `--metric`. A new entry needs no other change."""

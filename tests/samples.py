@@ -209,3 +209,26 @@ def whole_result(result):
     run = result._run
     weights = {name: (x.shape, x.tobytes()) for name, x in run.weights["models"].items()}
     return results(result), run.tables, run.predictor, weights
+
+
+def sites(count=5, rows=300, offsets=0.0, priors=None, seed=0, column="site"):
+    """Two classes whose `x0` lies 3 apart, at sites that each add an offset of their own to it."""
+    rng, frames = np.random.default_rng(seed), []
+    for number in range(count):
+        label = rng.random(rows) < (0.5 if priors is None else priors[number])
+        x = rng.normal(size=(rows, 3))
+        x[:, 0] += 3 * label + offsets * number
+        frame = pd.DataFrame(x, columns=["x0", "x1", "x2"]).round(4)
+        name = number + 1 if column == "month" else f"{column} {number}"
+        frames.append(frame.assign(**{column: name}, label=np.where(label, "ill", "well")))
+    return pd.concat(frames, ignore_index=True)
+
+
+def score_log(periods=10, rows=800, share=0.3, seed=0, strength=2.0):
+    """A model's calibrated probabilities `p` of the label 1, by `month`. `age` drives them."""
+    rng = np.random.default_rng(seed)
+    age, noise = rng.normal(size=(2, periods * rows))
+    p = 1 / (1 + np.exp(-strength * age - np.log(share / (1 - share))))
+    label = (rng.random(len(p)) < p).astype(float)
+    month = np.arange(periods).repeat(rows) + 1
+    return pd.DataFrame({"month": month, "age": age, "noise": noise, "p": p, "label": label})

@@ -11,8 +11,7 @@ from sklearn import metrics
 
 from raydal.data.rows import make_rows
 from raydal.errors import InputError
-from raydal.evaluate.scores import Scored
-from raydal.tasks import METRICS, Classification, Confusion, check_pair, fit_temperature, tempered
+from raydal.tasks import Classification, check_pair, fit_temperature, tempered
 
 TASK = Classification(("pear", "apple", "fig"))
 OUTPUTS = np.array([[0.5, 0.3, 0.2], [0.1, 0.2, 0.7]])
@@ -88,24 +87,6 @@ def test_tempering_probabilities_divides_their_logits():
     )
 
 
-@pytest.mark.filterwarnings("ignore:y_pred contains classes")
-@pytest.mark.parametrize("present", [3, 2])
-@pytest.mark.parametrize(
-    ("name", "score"),
-    [("accuracy", metrics.accuracy_score), ("balanced-accuracy", metrics.balanced_accuracy_score)],
-)
-def test_the_metrics_are_scikit_learns(name, score, present):
-    logits, truth, _ = planted(200)
-    confusion = Scored.by_labels(softmax(logits, 1), truth % present).confusion()
-    assert METRICS[name].score(confusion) == approx(score(truth % present, logits.argmax(1)))
-
-
-def test_balanced_accuracy_divides_by_the_priors_but_not_by_a_vanishing_one():
-    weights = METRICS["balanced-accuracy"].class_weights
-    assert weights(OUTPUTS) == approx([1 / 0.3, 1 / 0.25, 1 / 0.45])
-    assert weights(np.array([[1.0, 0]])) == approx([1, 100])
-
-
 @pytest.mark.parametrize(
     ("labels", "target_rows", "message"),
     [
@@ -124,10 +105,3 @@ def test_a_pair_needs_twenty_rows_each_and_two_rows_a_class(labels, target_rows,
             check_pair(source, target)
     else:
         check_pair(source, target)
-
-
-def test_the_confusion_of_a_constant_is_that_of_predicting_the_commonest_class():
-    """The last class is absent."""
-    priors = np.array([0.3, 0.7, 0])
-    found = Confusion(0.9, np.array([0.9, 0.9, np.nan]), np.ones(3), priors).of_a_constant()
-    np.testing.assert_equal([*found], [0.7, [0, 1, np.nan], [np.nan, 0.7, np.nan], priors])

@@ -11,7 +11,7 @@ from raydal.adaptation.domains.records import finished
 from raydal.adaptation.preparation import Prepared, source_copies
 from raydal.adaptation.summary import AdaptSummary, LabelsRecord, ShiftRecord
 from raydal.adaptation.training import Outcome
-from raydal.arrays import Arrays, in_chunks
+from raydal.arrays import Arrays, in_chunks, normalised
 from raydal.cluster.runner import Runner
 from raydal.data.rows import Rows
 from raydal.data.target_labels import TargetLabels
@@ -23,6 +23,7 @@ from raydal.evaluate.measured import without_rejected
 from raydal.evaluate.scores import Oracle
 from raydal.families.problem import Problem
 from raydal.features.scaling import FeatureOrigins
+from raydal.metrics import Scored
 from raydal.models.drift import SPACE_ROWS, ImpliedAccuracy, Profile, TargetSpace
 from raydal.models.predictor import CLASS_WEIGHTS, Predictor, stored_whole
 from raydal.models.refinement import CANDIDATES, Refinement
@@ -32,7 +33,7 @@ from raydal.runs.predictor import PredictorRecord
 from raydal.runs.records import JobRecord
 from raydal.sampling import derive, generator
 from raydal.shift.columns import moved_columns
-from raydal.tasks import METRICS, Classification
+from raydal.tasks import Classification
 
 if TYPE_CHECKING:
     from raydal.nn.networks import MakeEncoder
@@ -59,6 +60,7 @@ class Finishing:
         self._labels, self._encoder = labels, encoder
         self._problem = problem = prepared.problem
         self._task, self._ensembles = problem.task, trained.ensembles
+        self._goal = trained.ensembles[0].worst_case.context.goal
         self._labelled: Labelled | None = None
         self._blend: dict[str, float] = {}
         self._space, self._copies = _target_space(problem), source_copies(problem)
@@ -123,12 +125,14 @@ class Finishing:
         )
         if by_domain := self._trained.by_domain:
             refinement = (unrefined, final, learnt) if learnt else None
-            domains = finished(by_domain.domains, target, outputs, oracle, summary, refinement)
+            domains = finished(
+                by_domain.domains, target, outputs, oracle, summary, self._goal, refinement
+            )
             fields = {"domains": list(domains), "candidates": list(by_domain.candidates)}
             summary = summary.model_copy(update=fields)
         ids = np.arange(len(target)) if target.ids is None else target.ids
         tables = {
-            "predictions": self._task.table(outputs, ids),
+            "predictions": predictor.table(outputs, ids),
             "sample": self._order,
             **found.tables,
         }
@@ -153,6 +157,7 @@ class Finishing:
             parts=self._parts,
             new_classes=len(self._task.classes) - len(self._problem.task.classes),
             domains=self._trained.by_domain.predictor if self._trained.by_domain else None,
+            shows_weighted=self._goal.name == "balanced-accuracy" and self._goal.threshold is None,
         )
         return Predictor(record, self._arrays, self._encoder)
 
@@ -179,9 +184,11 @@ class Finishing:
         few = np.flatnonzero(~self._copies[self._problem.target.usable])[: design.DESIGN_ROWS]
         probabilities = self._winner.candidates[-1].probabilities[few]
         rng = generator(self._problem.settings.seed, "rows to label")
-        return design.drawing_order(
-            self._prepared.rows[few], self._components[few], probabilities, rng
-        )
+        weights = self._goal.class_weights(probabilities) if len(few) else None
+        outputs = probabilities if weights is None else normalised(probabilities * weights)
+        chances = design.drawing_chances(self._goal, Scored.by_belief(outputs, probabilities))
+        rows, components = self._prepared.rows[few], self._components[few]
+        return design.drawing_order(rows, components, probabilities, rng, chances)
 
     def _read_labels(self, labels: TargetLabels, runner: Runner) -> Labelled:
         """The labelled rows that can be used. Any class that only they have joins the task."""
@@ -190,10 +197,10 @@ class Finishing:
         self._task, by_number = Classification.of(classes), rows.argsort()
         probabilities = self._winner.candidates[-1].probabilities
         features = in_chunks(self._space, problem.target.x, _VALUES_A_CHUNK)
-        weigh = METRICS[problem.settings.metric].class_weights
 
         def decisions(some: np.ndarray) -> np.ndarray:
-            return self._task.decide(some * weigh(some) if weigh else some)
+            weights = self._goal.class_weights(some)
+            return self._task.decide(some if weights is None else some * weights)
 
         labelled = Labelled.of(
             rows=labels.rows,
@@ -232,10 +239,10 @@ class Finishing:
             self._blend = dict(zip(CANDIDATES, refinement.weights.tolist(), strict=True))
             model = replace(model, probabilities=probabilities, cross_validated=held_out)
             changes.append(f"refined by {len(labelled.truth):,} target labels")
-        if class_weights := METRICS[settings.metric].class_weights:
-            by_domain = self._trained.by_domain
-            weights = by_domain.class_weights if by_domain and not labelled else None
-            weights = class_weights(model.probabilities) if weights is None else weights
+        by_domain = self._trained.by_domain
+        weights = by_domain.class_weights if by_domain and not labelled else None
+        weights = self._goal.class_weights(model.probabilities) if weights is None else weights
+        if weights is not None:
             self._arrays[CLASS_WEIGHTS] = weights
             model = replace(model, class_weights=weights)
             changes.append(f"weighted for {settings.metric}")

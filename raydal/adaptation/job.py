@@ -21,6 +21,7 @@ from raydal.data.domains import domain_notices, domains_of, suggested_flags
 from raydal.data.roles import Request
 from raydal.data.rows import Rows
 from raydal.data.target_labels import TargetLabels, read_target_labels
+from raydal.errors import InputError
 from raydal.families.choice import choose, resolve
 from raydal.families.networks import Own
 from raydal.families.problem import Problem
@@ -78,6 +79,7 @@ class AdaptJob:
         self.encoder = encoder or (find_function(named, "encoder") if named else None)
         self.families = resolve([imported(each, "family") for each in families])
         check_pair(source, target)
+        _check_metric(source, settings)
         self.record = describe("adapt", settings, (source, True), (target, False))
         folder = folder_of(self.record.hash)
         earlier = labelling_tables(folder, self.record) if folder else {}
@@ -201,6 +203,17 @@ class AdaptJob:
                 self.prepared, trained, self.target, self.labels, self.drawn, self.encoder
             )
             return finishing.run(self.source.name, self.record, runner)
+
+
+def _check_metric(source: Rows, settings: AdaptSettings) -> None:
+    classes = source.classes()
+    settings.goal(classes.to_pylist(), np.ones(len(classes)))
+    if settings.threshold is not None and not 0 < settings.threshold < 1:
+        raise InputError(
+            f"threshold cannot be {settings.threshold:g}: it should be between 0 and 1"
+        )
+    if settings.threshold is not None and settings.metric == "log-loss":
+        raise InputError("the log loss reads no labels: leave out --threshold")
 
 
 def _suggestion(source: Rows) -> list[Notice]:

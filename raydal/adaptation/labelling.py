@@ -44,7 +44,9 @@ class Round(NamedTuple):
 def draw(run: Run, target: object, count: int, request: Request, folder: Path) -> Round:
     """Draw `count` rows that no earlier round has, with their cells from the `target`."""
     if (order := run.tables.get("sample")) is None:
-        raise InputError("the run holds no order to draw rows in: run its adapt command again")
+        raise InputError(
+            "the run holds no order to draw rows in: run adapt again, or assess with --score"
+        )
     rounds = order["round"].fill_null(0).to_numpy().copy()
     free = np.flatnonzero((rounds == 0) & ~order["labelled"].to_numpy())
     if not 1 <= count <= len(free):
@@ -53,9 +55,17 @@ def draw(run: Run, target: object, count: int, request: Request, folder: Path) -
         why = f", since {copies:,} are copies of the source's rows" if copies else ""
         raise InputError(f"rows cannot be {count:,}: {left} left to draw{why}")
     rounds[free[:count]] = rounds.max() + 1
-    rows, ids = order["row"].to_numpy()[free[:count]], run.tables["predictions"]["id"]
-    columns = {"id": row_ids(ids, len(ids)).take(rows), "label": pa.nulls(count, pa.string())}
-    for name, cells in _cells(run, target, rows, request, folder).items():
+    rows, known = order["row"].to_numpy()[free[:count]], run.tables["predictions"]["id"]
+    if run.predictor:
+        ids, shown = (
+            row_ids(known, len(known)).take(rows),
+            _cells(run, target, rows, request, folder),
+        )
+    else:
+        ids = order["id"].take(free[:count])
+        shown = _cells_of_log(run, target, rows, ids, request)
+    columns = {"id": ids, "label": pa.nulls(count, pa.string())}
+    for name, cells in shown.items():
         columns[name if find(name, ["id", "label"]) is None else f"{name} (the target's)"] = cells
     return Round(
         pa.table(columns), order.set_column(1, "round", pa.array(rounds, mask=rounds == 0))
@@ -111,6 +121,29 @@ def _cells(
     return {column.name: _shown(column, column.name in numeric) for column in shown}
 
 
+def _cells_of_log(
+    run: Run, log: object, rows: np.ndarray, ids: pa.ChunkedArray, request: Request
+) -> dict[str, pa.Array]:
+    """The rows as the log of `assess` has them, without their ids and labels."""
+    sheet, table = read_sheet(log, "the log", request)
+    kinds = {each.name: each.kind for each in run.summary.columns}
+    columns = sheet.columns(table.take(rows)) if len(table) >= run.record.data[-1].shape[0] else []
+    own = [
+        c.names(as_text=True).cast(pa.string()).to_pylist()
+        for c in columns
+        if kinds.get(c.name) == "id"
+    ]
+    wanted = ids.cast(pa.string()).to_pylist()
+    if not columns or any(
+        a != b and not b.startswith("row ")
+        for each in own
+        for a, b in zip(each, wanted, strict=True)
+    ):
+        raise InputError(f"{sheet.name} is not the run's log, or has its rows in another order")
+    shown = (each for each in columns if kinds.get(each.name) not in ("id", "label"))
+    return {each.name: _shown(each, kinds.get(each.name) == "number") for each in shown}
+
+
 def _target_rows(run: Run, rows: Rows) -> np.ndarray:
     """The numbers of the rows that are of the run's targets. One table may hold the source too."""
     if not (run.predictor and (domains := run.predictor.domains) and rows.has_domains):
@@ -137,7 +170,7 @@ def _check_of(run: Run) -> Callable[[Rows, np.ndarray, int], bool]:
     def check(part: Rows, rows: np.ndarray, start: int) -> bool:
         if part.files or not len(rows):
             return True
-        found = predictor.predict(part.take(rows - start)).max(1)
+        found = predictor.table(predictor.predict(part.take(rows - start)), rows)["confidence"]
         return bool(np.isclose(found, known.take(rows), atol=_ROUNDING).mean() > _ALIKE_FROM)
 
     return check

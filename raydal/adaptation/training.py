@@ -113,6 +113,8 @@ class Training:
             raise (DivergedError if diverged else JobError)("; ".join(failures))
         if len(left) < len(predictions):
             sets = worst_case_sets(left, problem.context)
+        context = replace(problem.context, failed_families=tuple(self._failures))
+        sets = [replace(each, context=context) for each in sets]
 
         ensembles, stored = [], dict[str, StoredModel]()
         for worst in sets:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import scipy.sparse
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -55,6 +57,9 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         features: str | None = None,
         encoder: "str | MakeEncoder | None" = None,
         metric: str | None = None,
+        positive: str | int | bool | None = None,
+        threshold: float | None = None,
+        cost: str | Mapping[str, float] | None = None,
         new_class: object = None,
         preset: Literal["quick", "paper"] = "quick",
         seed: int | None = None,
@@ -75,6 +80,9 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         self.features = features
         self.encoder = encoder
         self.metric = metric
+        self.positive = positive
+        self.threshold = threshold
+        self.cost = cost
         self.new_class = new_class
         self.preset = preset
         self.seed = seed
@@ -122,6 +130,11 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: object) -> NDArray[np.float64]:
         """The (rows, classes) probabilities of target rows, in the order of `classes_`."""
+        table = self._predictions(X)
+        found = np.column_stack([table[f"p_{label}"] for label in self.result_.classes])
+        return np.asarray(found / found.sum(1, dtype=float, keepdims=True))
+
+    def _predictions(self, X: object) -> pa.Table:
         check_is_fitted(self)
         # A frame's columns are found by their names, in any order.
         if isinstance(X := _checked(X, 1), np.ndarray) and X.ndim == 2:
@@ -129,12 +142,13 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
                 _refusing(validate_data, self, X, reset=False, skip_check_array=True)
         table = predict(self.result_, X, encoder=self.encoder, device=self.device).predictions
         assert table is not None
-        found = np.column_stack([table[f"p_{label}"] for label in self.result_.classes])
-        return np.asarray(found / found.sum(1, dtype=float, keepdims=True))
+        return table
 
     def predict(self, X: object) -> np.ndarray:
         """The labels of target rows."""
-        places = self.predict_proba(X).argmax(1)
+        places = pc.index_in(
+            self._predictions(X)["label"], pa.array(self.result_.classes)
+        ).to_numpy()
         return np.asarray(self.classes_[places])
 
     def __sklearn_tags__(self) -> Tags:

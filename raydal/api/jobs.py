@@ -11,21 +11,24 @@ import raydal
 from raydal.api.options import (
     READING,
     AnyPath,
+    Columns,
     Data,
     Every,
     Files,
     Flag,
     Folder,
     Function,
+    MetricOptions,
     Options,
     Several,
     as_list,
     changes,
     check,
+    metric_changes,
     refuse,
 )
 from raydal.errors import InputError
-from raydal.user_code import split_function
+from raydal.user_code import imported, split_function
 
 _Critics = Annotated[
     str | Sequence[str] | None, Flag(list[Literal["class", "joint", "marginal", "none"]])
@@ -130,8 +133,7 @@ def adapt(
     group: Annotated[str | int | tuple[object, object] | None, Flag(str)] = None,
     target_labels: Files = None,
     new_class: Several = None,
-    metric: str | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[MetricOptions],
 ) -> "raydal.Adaptation":
     """Label the target, and estimate the accuracy of those labels, with a range.
 
@@ -161,8 +163,7 @@ def adapt(
             of tables, a mapping from ids to labels, or a label or None for each target row.
         new_class: A target label that is a class of its own, though it is spelled nearly like
             another. In Python, also a list of them.
-        metric: What the labels are chosen for, such as `balanced-accuracy`; `accuracy` by default.
-        options: Those of every job, as `Options` lists them.
+        options: The metric's and those of every job, as `MetricOptions` lists them.
 
     Returns:
         The `predictions`, with their `accuracy_estimate`, its `estimate_range`, and its `basis`.
@@ -177,14 +178,20 @@ def adapt(
     from raydal.data.frames import has_own_index
     from raydal.data.readers import read_pair
 
-    check(options)
+    check(options, MetricOptions)
     if not (isinstance(group, str | int | None) or (isinstance(group, tuple) and len(group) == 2)):
         raise InputError("group must be a column's name, or a pair: (source's, target's groups)")
     if new_class is not None and target_labels is None:
         raise InputError("--new-class names a class of the target labels: give those too")
     if target is None and isinstance(group, tuple):
         raise InputError("without a target, group must be a column's name")
-    roles = {"domain": domain, "time": time, "every": every}
+    asked = [imported(each, "family") for each in as_list(family)]
+    roles = {
+        "domain": domain,
+        "time": time,
+        "every": every,
+        "keeps_frames": any(hasattr(each, "steps") for each in asked),
+    }
     request = running.request(options, group=None if isinstance(group, tuple) else group, **roles)
     with running.loaded(options, partial(read_pair, source, target, request)) as pair:
         from raydal.adaptation.job import AdaptJob
@@ -195,12 +202,14 @@ def adapt(
         if isinstance(target_labels, Mapping) and pair[1].ids is None and has_own_index(target):
             pair = pair[0], pair[1].noted("labels go by the rows' places from 0, not by its index")
         own, named = split_function(encoder, "encoder")
-        changed = changes(options, seeds=seeds, features=features, encoder=named, metric=metric)
+        changed = changes(
+            options, seeds=seeds, features=features, encoder=named, **metric_changes(options)
+        )
         settings = running.preset(PRESETS, options)(pair[0].name, pair[1].name).changed(changed)
         job = AdaptJob(
             *pair,
             settings,
-            as_list(family),
+            asked,
             own,
             target_labels=target_labels,
             new_classes=as_list(new_class),
@@ -319,21 +328,44 @@ def invariant(
 
 
 def assess(
-    source_predictions: Data, target_predictions: Data, **options: Unpack[Options]
+    source_predictions: Data,
+    target_predictions: Data = None,
+    *,
+    score: Columns = None,
+    model: Function = None,
+    domain: str | None = None,
+    time: str | None = None,
+    every: Every | None = None,
+    target_labels: Files = None,
+    fail_below: float | None = None,
+    **options: Unpack[MetricOptions],
 ) -> "raydal.Assessment":
-    """Score models that were trained elsewhere, from their predictions, with no target labels.
+    """Say how good a model of your own is on rows whose labels have not come yet.
 
     It starts no Ray unless `workers` or `address` is given.
 
     Args:
-        source_predictions: A table of held-out source rows, with `label`, and for each model a
-            column of predicted labels, or columns of probabilities called `MODEL:CLASS`.
-        target_predictions: The same models' predictions for the target. Any labels that it has
-            serve only to check the result.
-        options: Those of every job, as `Options` lists them.
+        source_predictions: A log of the model's scores, with `label` where that has arrived. Or the
+            reference: labelled rows that the model was not trained on.
+        target_predictions: The live rows, if they are not in the first table. With none of `score`,
+            `model`, `domain` and `time`, the two tables hold several models' predictions, which are
+            compared by WOMP, and any labels here serve only to check the result.
+        score: The column of the model's scores for the positive class, or of its predicted labels.
+            For several classes, one column for each, such as `p_cat`.
+        model: A fitted estimator or pipeline as `module:name`, which scores the rows in place of
+            `score`. In Python, also the object. The reference may then be (rows, labels).
+        domain: The column that names each row's site.
+        time: The column of dates, or of periods that sort in order.
+        every: The periods into which dates are cut. By default, the shortest that suit the rows.
+        target_labels: A table of `id` and `label`, with labels that have come later. In Python,
+            also any form that `adapt` takes.
+        fail_below: End with the exit status 3 if the metric is worse than this in a domain or
+            period that is estimated. In Python, the result's `below_limit` names those.
+        options: The metric's and those of every job, as `MetricOptions` lists them.
 
     Returns:
-        The scores of all `models`, and the best one as the `predictor`.
+        The `metric_estimate` with its `metric_range`, and each of the `domains` with its `alert`.
+        For several models, the scores of all `models`, and the best one as the `predictor`.
 
     Examples:
         >>> result = raydal.assess("source_predictions.csv", "target_predictions.csv")
@@ -341,15 +373,28 @@ def assess(
         ['forest', 'net']
     """
     from raydal.api import running
-    from raydal.assessment.tables import read_prediction_tables
-
-    check(options)
-    refuse(options, "assess reads predictions, not features", ["categorical", "keep"])
-    request = running.request(options)
-    source, target = read_prediction_tables(source_predictions, target_predictions, request)
     from raydal.assessment.job import PRESETS, AssessJob
+    from raydal.assessment.log import read_log
+    from raydal.assessment.monitoring import MonitorJob
+    from raydal.assessment.tables import read_prediction_tables
+    from raydal.machine import data_folder
 
-    job = AssessJob(source, target, running.preset(PRESETS, options)().changed(changes(options)))
+    check(options, MetricOptions)
+    request = running.request(options, domain=domain, time=time, every=every)
+    changed = changes(options, fail_below=fail_below, **metric_changes(options))
+    settings = running.preset(PRESETS, options)().changed(changed)
+    tables = [each for each in (source_predictions, target_predictions) if each is not None]
+    job: AssessJob | MonitorJob
+    if len(tables) == 2 and all(
+        each is None for each in (score, model, domain, time, target_labels)
+    ):
+        refuse(options, "assess reads predictions, not features", ["categorical", "keep"])
+        job = AssessJob(*read_prediction_tables(tables[0], tables[1], request), settings)
+    else:
+        fitted, scores = imported(model, "model"), [str(each) for each in as_list(score)]
+        folder = data_folder(options.get("data_dir"))
+        log = read_log(tables, scores, fitted, target_labels, settings, request, folder)
+        job = MonitorJob(log, settings, partial(running.folder, options))
     if options.get("workers") is None and not options.get("address"):
         options["workers"] = 0
     return raydal.Assessment._of(*running.run({"": job}, options, request.inputs.paths))

@@ -91,6 +91,37 @@ class Options(FileOptions, total=False):
     progress: ProgressCallback | None
 
 
+class MetricOptions(Options, total=False):
+    """The options of the jobs that judge a classifier, beside the `Options` of every job.
+
+    Attributes:
+        metric: What the predictions are judged by: `accuracy` (the default), `balanced-accuracy`,
+            `auc`, `f1`, `precision`, `recall`, `log-loss` or `cost`.
+        positive: The positive class. By default one such as 1 or yes, or else the rarer of two.
+            With more classes and none, a metric is the mean over the classes.
+        threshold: The probability or score from which a row is labelled positive. By default
+            `adapt` chooses it for the metric, and `assess` takes 0.5.
+        cost: The costs of a false positive and a false negative, as `fp=1,fn=5`. It implies the
+            metric `cost`. In Python, also a mapping with those keys.
+    """
+
+    metric: str | None
+    positive: Annotated[str | int | bool | None, Flag(str)]
+    threshold: float | None
+    cost: Annotated[str | Mapping[str, float] | None, Flag(str)]
+
+
+def metric_changes(options: MetricOptions) -> dict[str, object]:
+    """The settings that the `MetricOptions` stand for."""
+    given: Mapping[str, object] = options
+    changed = {name: given.get(name) for name in ("metric", "positive", "threshold", "cost")}
+    if changed["cost"] is not None and changed["metric"] not in (None, "cost"):
+        raise InputError(f"--cost is for the metric cost: leave out --metric {changed['metric']}")
+    # A class may be called "none", which as a setting would mean that there is none.
+    changed["positive"] = " none" if changed["positive"] == "none" else changed["positive"]
+    return changed | ({"metric": "cost"} if changed["cost"] is not None else {})
+
+
 READING = ("label", "id", "categorical", "keep", "drop", "encoding", "separator")
 """The options that a reader's `Request` takes."""
 
@@ -99,7 +130,7 @@ def check(options: Mapping[str, object], kind: Any = Options) -> None:
     """Refuse a keyword that this `kind` of options lacks. Python lets it through `**options`."""
     for name in options.keys() - kind.__optional_keys__:
         close = difflib.get_close_matches(name, kind.__optional_keys__, n=1)
-        hint = ": a setting goes in settings={...}" if kind is Options else ""
+        hint = ": a setting goes in settings={...}" if "settings" in kind.__optional_keys__ else ""
         hint = f': did you mean "{close[0]}"?' if close else hint
         raise TypeError(f'unexpected keyword argument "{name}"{hint}')
 

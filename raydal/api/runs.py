@@ -125,13 +125,13 @@ def predict(
 def sample(
     run: _Run, target: Data, *, rows: int, out: _Out = None, **options: Unpack[FileOptions]
 ) -> "raydal.Sample":
-    """Draw target rows for a person to label, to give back to `adapt` as its target labels.
+    """Draw target rows for a person to label, to give back as the target labels of the run.
 
     The run remembers them, so a further round draws other rows, which add to these.
 
     Args:
-        run: The folder of a run of `adapt`, or of a sweep, which stands for its best run. In
-            Python, also the result.
+        run: The folder of a run of `adapt` or `assess`, or of a sweep, which stands for its best
+            run. In Python, also the result.
         target: The run's target, or the one table that held it.
         rows: How many rows to draw.
         out: A new .xlsx or .csv file to write them to. A workbook offers the classes as a list.
@@ -147,16 +147,17 @@ def sample(
     import pyarrow.compute as pc
 
     from raydal.adaptation import labelling
-    from raydal.api.results import Adaptation, Sample, opened
+    from raydal.api.results import Adaptation, Assessment, Sample, opened
     from raydal.api.running import request
+    from raydal.evaluate.labels import drawn_weights
     from raydal.evaluate.measured import accuracy_interval
     from raydal.machine import data_folder
     from raydal.runs import folder as folders
     from raydal.runs.files import locked, to_write
 
     check(options, FileOptions)
-    if not isinstance(result := opened(run), Adaptation):
-        raise InputError("rows to label are drawn for a run of adapt")
+    if not isinstance(result := opened(run), Adaptation | Assessment):
+        raise InputError("rows to label are drawn for a run of adapt or assess")
     path = None if out is None else labelling.check_path(to_write(out))
     held, folder, asked = result._run, result.folder, request(options)
     with locked(folder) if folder else contextlib.nullcontext():
@@ -171,8 +172,11 @@ def sample(
             folders.replace_table(folder, "sample", order)
     result._run = replace(held, tables={**held.tables, "sample": order})
     drawn = len(order) - order["round"].null_count
-    others = len(result.predictions) - result.source_copies - drawn or drawn
-    low, high = accuracy_interval(result.accuracy_estimate or 0.5, drawn, others)
+    copies = result.source_copies if isinstance(result, Adaptation) else 0
+    others = len(result.predictions) - copies - drawn or drawn
+    weights = drawn_weights(order, order["row"].filter(order["round"].is_valid()).to_numpy())
+    worth = drawn if weights is None else weights.sum() ** 2 / (weights @ weights)
+    low, high = accuracy_interval(result.accuracy_estimate or 0.5, worth, others)
     return Sample(
         rows=table,
         round=pc.max(order["round"]).as_py(),

@@ -9,11 +9,12 @@ from raydal.assessment.summary import AssessSummary
 from raydal.assessment.tables import PredictionTable
 from raydal.cluster.job import describe
 from raydal.cluster.runner import Runner
+from raydal.errors import InputError
 from raydal.evaluate.evaluation import Ensemble, choose, evaluate
 from raydal.evaluate.predictions import Context, FamilyTraits, HeldOut, Predictions
-from raydal.evaluate.probes import network_divergences
 from raydal.evaluate.scores import Oracle
 from raydal.evaluate.worst_case import worst_case_sets
+from raydal.metrics import MetricSettings
 from raydal.nn.settings import QUICK_PROBE, DivergenceSettings
 from raydal.records import data_notices
 from raydal.runs.folder import Run
@@ -25,7 +26,9 @@ from raydal.units import Unit
 _LEAST_PROBABILITY = 1e-6
 
 
-class AssessSettings(JobSettings):
+class AssessSettings(MetricSettings, JobSettings):
+    fail_below: float | None = None
+    """The worst value of the metric at which the command still ends with the status 0."""
     divergence: DivergenceSettings = DivergenceSettings()
 
 
@@ -50,6 +53,8 @@ def _measure(
     seed: int,
 ) -> _Measured:
     """A model's (rows, classes) probabilities, in any order, also stand for its latent features."""
+    from raydal.evaluate.probes import network_divergences  # It imports PyTorch.
+
     scores = [np.log(x.clip(min=_LEAST_PROBABILITY))[None] for x in (source, target)]
     temperature = task.calibrate(scores[0], truth, np.ones(len(truth)))
     shuffled = [generator(seed, n).permutation(x)[None] for n, x in enumerate((source, target))]
@@ -64,11 +69,15 @@ class AssessJob:
         self, source: PredictionTable, target: PredictionTable, settings: AssessSettings
     ) -> None:
         check_pair(source.domain, target.domain)
+        if settings.threshold is not None:
+            raise InputError(
+                "--threshold is for one model's scores: name their column with --score"
+            )
         self.source, self.target, self.settings = source, target, settings
         self.record = describe("assess", settings, (source.domain, True), (target.domain, False))
 
     def run(self, runner: Runner) -> Run:
-        (source, names, classes), target = self.source, self.target.domain
+        (source, names, classes, _), target = self.source, self.target.domain
         task = Classification.of(classes)
         truth = task.encode(source.labels, len(source))
         held_out, given = (
@@ -96,7 +105,8 @@ class AssessJob:
             )
             for number, model in enumerate(runner.run(units))
         ]
-        context = Context(task, truth, len(target), len(target), assessed=True)
+        goal = self.settings.goal(task.classes, task.priors(truth))
+        context = Context(task, truth, len(target), len(target), assessed=True, goal=goal)
         ensembles = [Ensemble(each) for each in worst_case_sets(predictions, context)]
         best = names.index(choose(ensembles)[1])
         found = evaluate(ensembles, names[best], given[best], Oracle.of(target, task))
@@ -104,7 +114,7 @@ class AssessJob:
             source=source.name,
             target=target.name,
             warnings=data_notices(source.notes, target.notes) + found.notices,
-            **dict(found.evaluation),
+            **dict(found.evaluation) | {"fail_below": self.settings.fail_below},
         )
         ids = np.arange(len(target)) if target.ids is None else target.ids
         table = task.table(predictions[best].target[0], ids)

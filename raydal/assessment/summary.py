@@ -3,6 +3,7 @@
 from typing import Literal
 
 from raydal.evaluate.summary import DomainRecord, Evaluation
+from raydal.metrics import Goal
 from raydal.runs.records import Summary
 
 
@@ -20,3 +21,21 @@ class Comparison(Evaluation, Summary):
 
 class AssessSummary(Comparison):
     job: Literal["assess"] = "assess"
+
+    def required_files(self) -> list[str]:
+        return ["predictions.parquet"] if self.domains else super().required_files()
+
+    @property
+    def below_limit(self) -> list[str]:
+        """The targets whose metric is estimated to be worse than `fail_below`."""
+        limit, sign = self.fail_below, Goal(self.metric).sign
+        estimates = {
+            d.name: d.estimate if d.measured is None else d.measured
+            for d in self.domains
+            if d.target
+        }
+        return [
+            name
+            for name, value in (estimates or {self.target: self.metric_estimate}).items()
+            if limit is not None and (value is None or sign * (value - limit) < 0)
+        ]

@@ -14,8 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from raydal import stats
 from raydal.data.column_types import infer_type
 from raydal.data.columns import Column
+from raydal.data.identifiers import names_ids
 from raydal.data.labels import codes, label_key, labels_of
 from raydal.data.matching import role_columns
 from raydal.data.readers import check_options, read_sheet
@@ -23,7 +25,12 @@ from raydal.data.roles import Layout, Request, StoredType, find, key
 from raydal.data.rows import Rows, make_rows
 from raydal.errors import InputError, listed, no_such
 
-_SUM_WITHIN = 0.02
+_SUM_WITHIN, _PREDICTS_FROM = 0.02, 0.65
+_MODEL_NAME = (
+    r"\b(p|m|y ?hat|pred\w*|prob\w*|score|confidence|model|clf|classifier|baseline|ensemble|forest"
+    r"|trees?|net|network|nn|mlp|cnn|svm|knn|lr|rf|gbm|lgbm|xgb\w*|\w*boost\w*|logistic|linear)\b"
+)
+_ATTRIBUTE_NAME = r"\b(sex|gender|male|female|smok\w+|married|is|has|was|had|flag)\b"
 _PROBABILITY_WORD = re.compile(r"(?i)(^|[\W_]+)(p|prob|proba|probability|class)$")
 
 Probabilities = NDArray[np.float64]
@@ -37,6 +44,8 @@ class PredictionTable(NamedTuple):
     """Rows of shape (rows, models × classes): the class probabilities, model after model."""
     models: list[str]
     classes: pa.Array
+    features: Sequence[str] = ()
+    """The columns that look like predictions, and were taken for features."""
 
 
 def read_prediction_tables(
@@ -78,7 +87,13 @@ def _read(
     if len(classes) < 2:
         raise InputError(f"{name} has fewer than two classes")
 
-    found, rows = _models(name, columns, classes, notes), np.arange(table.num_rows)
+    found, rows = find_models(name, columns, classes, notes), np.arange(table.num_rows)
+    if source and not model_column:
+        found = {model: own for model, own in found.items() if model not in source.features}
+    features = []
+    if labels and not (source or model_column):
+        features = features_among(found, columns, codes(labels, classes), name, notes)
+        found = {model: own for model, own in found.items() if model not in features}
     if model_column:
         if len(found) > 1:
             several = f"several predictions a row: {listed(list(found))}"
@@ -106,7 +121,7 @@ def _read(
         notes=tuple(notes),
     )
     labelled = dataclasses.replace(domain, labels=labels and labels.take(rows))
-    return PredictionTable(domain=labelled, models=models, classes=classes)
+    return PredictionTable(domain=labelled, models=models, classes=classes, features=features)
 
 
 def _check_labels_agree(truth: Column, blocks: NDArray[np.int64]) -> None:
@@ -145,12 +160,46 @@ def _rows_by_model(model_column: Column, ids: Column | None) -> dict[str, NDArra
     return blocks
 
 
-def _models(
+def features_among(
+    found: Mapping[str, Probabilities],
+    columns: Mapping[str, Column],
+    truth: NDArray[np.int64],
+    table: str,
+    notes: list[str],
+) -> list[str]:
+    """Return the single columns among the models `found` that are features, such as a 0/1 `sex`.
+
+    A name such as "forest" settles it. Otherwise a model must predict the labels well, and not
+    stand among other features or be named like an attribute.
+    """
+    single = [name for name in found if name in columns and found[name].shape[1] == 2]
+    others = [c for c in columns.values() if not any(c.name.startswith(name) for name in found)]
+    among_features = any(not (c.name_has(_MODEL_NAME) or names_ids(c.name)) for c in others)
+    known, features = truth >= 0, []
+    for name in single:
+        scores, positive = found[name][known, 1], (truth[known] == 1).astype(float)
+        predicts = stats.auc(scores, positive, 1 - positive) >= _PREDICTS_FROM
+        unnamed = not columns[name].name_has(_MODEL_NAME)
+        if unnamed and (among_features or not predicts or columns[name].name_has(_ATTRIBUTE_NAME)):
+            features.append(name)
+    if len(features) == len(found):
+        raise InputError(
+            f"{table}: {listed(features)} may be features: name the model's column with --score"
+        )
+    if features:
+        notes.append(
+            f'{table}: {listed(features)} are taken for features. For a model, put "model" in its '
+            "name"
+        )
+    return features
+
+
+def find_models(
     table: str, columns: Mapping[str, Column], classes: pa.Array, notes: list[str]
 ) -> dict[str, Probabilities]:
     """Find the models among a table's columns, and return each one's probabilities by its name."""
     found, rest, unused = {}, dict(columns), []
-    for start, group in _by_class(list(columns), classes).items():
+    for start, group in by_class(list(columns), classes).items():
         if (probabilities := _probabilities([columns[n] for n in group], len(classes))) is not None:
             found[_PROBABILITY_WORD.sub("", start) or "model"] = probabilities
             rest = {name: column for name, column in rest.items() if name not in group}
@@ -175,7 +224,7 @@ def _models(
     return found
 
 
-def _by_class(names: Sequence[str], classes: pa.Array) -> dict[str, list[str]]:
+def by_class(names: Sequence[str], classes: pa.Array) -> dict[str, list[str]]:
     """Group column names such as p_cat and p_dog by their prefix, if they cover all classes."""
     places = {label_key(label): place for place, label in enumerate(classes.to_pylist())}
     groups: dict[str, dict[int, str]] = {}

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 from raydal.api import jobs, runs
-from raydal.api.options import FileOptions, Flag, Options
-from raydal.errors import InputError, printable
+from raydal.api.options import FileOptions, Flag, MetricOptions, Options
+from raydal.errors import InputError, LimitError, listed, printable
 
 COMMANDS: list[Callable[..., Any]] = [
     jobs.demo,
@@ -75,7 +75,7 @@ def _parameter(
 
 def _parameters(function: Callable[..., Any], options: Any) -> Iterator[inspect.Parameter]:
     """A function's own parameters, those of its kind of `options`, and those of the terminal."""
-    described = _descriptions(FileOptions, Options, function)
+    described = _descriptions(FileOptions, Options, MetricOptions, function)
     for declared in inspect.signature(function).parameters.values():
         if declared.kind is not declared.VAR_KEYWORD:
             yield _parameter(declared, described[declared.name])
@@ -84,14 +84,16 @@ def _parameters(function: Callable[..., Any], options: Any) -> Iterator[inspect.
     declared_options = {
         name: (kind, described[name]) for name, kind in options.__annotations__.items()
     }
-    shared = declared_options | _OF_THE_TERMINAL if options is Options else declared_options
+    is_job = "out" in declared_options
+    shared = declared_options | _OF_THE_TERMINAL if is_job else declared_options
     for name, (kind, description) in (shared | {"json": _OF_THE_TERMINAL["json"]}).items():
         if name not in ("settings", "progress"):
             default = False if kind is bool else None
             declared = inspect.Parameter(
                 name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind
             )
-            yield _parameter(declared, description, "Every job" if options is Options else None)
+            common = is_job and name in Options.__annotations__ | _OF_THE_TERMINAL
+            yield _parameter(declared, description, "Every job" if common else None)
 
 
 def _command(function: Callable[..., Any]) -> Callable[..., None]:
@@ -103,7 +105,7 @@ def _command(function: Callable[..., Any]) -> Callable[..., None]:
 
         given = {name: value for name, value in flags.items() if value is not None}
         with contextlib.ExitStack() as stack:
-            if options is Options:
+            if options in (Options, MetricOptions):
                 given["out"] = given.get("out") or f"raydal-runs/{function.__name__}-{{hash}}"
                 given["settings"] = dict(map(_change, given.pop("set", [])))
                 given["progress"] = stack.enter_context(progress.progress_bars())
@@ -114,6 +116,10 @@ def _command(function: Callable[..., Any]) -> Callable[..., None]:
             terminal.print_json(result)
         else:
             terminal.show(result, inputs, given["out"], verbose)
+        if names := getattr(result, "below_limit", None):
+            raise LimitError(
+                f"the {result.metric} is worse than {result.fail_below:g} in {listed(names)}"
+            )
 
     parameters = list(_parameters(function, options))
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

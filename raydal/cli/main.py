@@ -10,19 +10,24 @@ from collections.abc import Sequence
 import cyclopts
 
 from raydal.cli.commands import app
-from raydal.errors import InputError, JobError, printable
+from raydal.errors import InputError, JobError, LimitError, printable
 
 _OBJECTS_A_COLLECTION = 100_000
 
 
 def main(tokens: Sequence[str]) -> int:
-    """Run a command. 0: done, whatever the verdict. 2: bad input. 1: failed. 130: interrupted."""
+    """Run a command. 0: done, whatever the verdict. 2: bad input. 1: failed. 130: interrupted.
+
+    3: done, and the metric is worse than `--fail-below`.
+    """
     try:
         command, bound, _ = app.parse_args(list(tokens), print_error=False, exit_on_error=False)
         command(*bound.args, **bound.kwargs)
         sys.stdout.flush()
     except (cyclopts.CycloptsError, InputError) as error:
         return _fail(2, str(error))
+    except LimitError as error:
+        return _fail(3, str(error))
     except KeyboardInterrupt:
         return _fail(130, "interrupted; the same command goes on where this one stopped")
     except BrokenPipeError:

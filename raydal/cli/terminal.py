@@ -68,7 +68,7 @@ def _sample(result: Sample, out: str) -> None:
     each = ", and the same for each earlier file" if result.round > 1 else ""
     _opening(
         new_rows.drawn(len(result.rows), result.drawn, result.interval_width)._replace(
-            next=f'Fill in the column "label" of {out}. Then repeat your adapt command, adding:',
+            next=f'Fill in the column "label" of {out}. Then repeat the run\'s command, adding:',
             command=f"--target-labels {out}{each}",
         )
     )

@@ -15,6 +15,7 @@ from raydal.cluster.placement import Placement
 from raydal.cluster.runner import Runner
 from raydal.data.rows import Rows
 from raydal.machine import library_versions
+from raydal.metrics import MetricSettings
 from raydal.progress import ProgressCallback
 from raydal.runs import folder as folders
 from raydal.runs.files import FileStore, portable
@@ -24,7 +25,8 @@ from raydal.runs.records import DataRecord, GroupSizes, JobRecord, UnitCount
 from raydal.runs.store import Store
 from raydal.settings import JobSettings
 
-_NOT_IDENTITY = {"threads", "group_size", "checkpoint_seconds", "seeds", "metric"}
+_NOT_IDENTITY = {"threads", "group_size", "checkpoint_seconds", "seeds", "fail_below"}
+_NOT_IDENTITY |= MetricSettings.model_fields.keys()
 _LATER_DEFAULTS = (("check_order", True), ("track_record", None))
 """Settings that format 2 lacked, in all jobs but `certify`. At these values they are no part of a
 job's hash, so that an older run is still recognised, and keeps its target labels."""

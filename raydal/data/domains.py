@@ -59,6 +59,13 @@ def domains_of(rows: Rows) -> list[Domain]:
     return sorted(found, key=lambda domain: (domain.period or 0, domain.rows[0]))
 
 
+def next_period(domains: Sequence[Domain]) -> float | None:
+    """The place in time of the period that follows these, for rows that have no time."""
+    periods = np.unique([each.period for each in domains if each.period is not None])
+    step = np.median(np.diff(periods)) if len(periods) > 1 else 1
+    return float(periods[-1] + step) if len(periods) else None
+
+
 def _coded(names: pa.Array | None, rows: int) -> tuple[list[str], np.ndarray]:
     if names is None:
         return [""], np.zeros(rows, int)
@@ -79,8 +86,8 @@ def source_and_target(rows: Rows) -> tuple[Rows, Rows]:
         in_target[domain.rows] = not labelled[domain.rows].any()
     if not in_target.any():
         raise InputError(
-            f"every domain of {rows.name} has labels, so there is nothing to predict: add the rows "
-            "of a domain with empty labels, or give them as a second file"
+            f"every domain of {rows.name} has {'' if labelled.all() else 'some '}labels, and only "
+            "one without any is predicted: give the rows to predict as a second file"
         )
     numbered = rows if rows.ids is not None else replace(rows, ids=pa.array(np.arange(len(rows))))
     target = replace(numbered.take(np.flatnonzero(in_target)), labels=None)
@@ -109,7 +116,8 @@ def domain_notices(source: Rows, target: Rows) -> list[Notice]:
     small = [each.name for each in domains_of(target) if len(each.rows) < FEWEST_ROWS]
     uniform = []
     for domain in labelled:
-        known = truth[domain.rows][truth[domain.rows] >= 0]
+        if not len(known := truth[domain.rows][truth[domain.rows] >= 0]):
+            continue
         if len(known) < FEWEST_ROWS:
             few.append(domain.name)
         elif not np.ptp(known):
@@ -120,7 +128,7 @@ def domain_notices(source: Rows, target: Rows) -> list[Notice]:
         {
             "small-domains": few
             and f"{listed(few)}: under {FEWEST_ROWS} labelled rows are too few to measure anything "
-            "on, so they serve only for training",
+            "on, and are only learnt from",
             "small-targets": small
             and f"{listed(small)}: with under {FEWEST_ROWS} rows, the accuracy is largely chance, "
             "and no correction for the domain can be estimated",

@@ -10,9 +10,11 @@ import pyarrow as pa
 
 from raydal.data.columns import as_cells, series_cells
 from raydal.data.delimited import TextFile
-from raydal.data.roles import Request, find, key
+from raydal.data.numbers import blanked
+from raydal.data.roles import DROPPED, ROLES, Request, find, key
+from raydal.data.rows import Rows
 from raydal.data.sheets import Sheet, joined_names
-from raydal.errors import InputError
+from raydal.errors import InputError, no_such
 
 
 def frame_sheet(name: str, data: Any, request: Request) -> Sheet | None:
@@ -48,6 +50,34 @@ def without_columns(data: object, names: Sequence[str]) -> object:
     kept = [at for at in range(len(sheet.header)) if at not in unwanted]
     cells = sheet.whole().select(kept)
     return replace(sheet, header=[sheet.header[at] for at in kept], parts=lambda: [cells])
+
+
+def features_frame(data: Any, rows: Rows, wanted: Sequence[str] | None = None) -> Any:
+    """Return a table as a user's pipeline expects it: as a data frame, with its names and types.
+
+    `data` is the frame that `rows` were read from, or a file's `Sheet` with its cells. The result
+    has the `wanted` columns, or else all that have no role and were not dropped.
+    """
+    assert rows.layout
+    kinds = {
+        c.name: c.kind for c in rows.layout.columns if c.kind not in ROLES and c.detail != DROPPED
+    }
+    if isinstance(data, tuple):
+        sheet, table = data
+        cells = {
+            c.name: c.numbers()
+            if kinds.get(c.name) == "number"
+            else blanked(c.cells.cast(pa.string()), ("",))
+            for c in sheet.columns(table)
+        }
+        data = pa.table(cells).to_pandas()
+    names = data.column_names if isinstance(data, pa.Table) else list(data.columns)
+    chosen = (
+        [name for name in names if str(name).strip() in kinds] if wanted is None else list(wanted)
+    )
+    for name in (name for name in chosen if name not in names):
+        raise no_such(f"{rows.name} lacks the model's column", name, map(str, names))
+    return data[chosen] if hasattr(data, "iloc") else data.select(chosen)
 
 
 def has_own_index(data: Any) -> bool:

@@ -28,7 +28,7 @@ from raydal.data.columns import category_keys
 from raydal.data.delimited import TextFile, delimited_sheet, is_svmlight
 from raydal.data.domains import check_not_dates, source_and_target, suggested_flags
 from raydal.data.folders import Listing, listing, table_files
-from raydal.data.frames import frame_sheet, json_sheet
+from raydal.data.frames import features_frame, frame_sheet, json_sheet
 from raydal.data.identifiers import domain_names
 from raydal.data.labels import in_one_spelling
 from raydal.data.limits import MOST_CLASSES, MOST_INVARIANT_DOMAINS, check_count
@@ -164,7 +164,9 @@ def batches(data: object, name: str, request: Request, folder: Path) -> Iterator
             rows = rows.noted(f'column "{label}" gives way to the labels beside it')
         yield rows.labelled(data[1])
     elif sheet := data if isinstance(data, Sheet) else frame_sheet(name, data, request):
-        yield from sheet_rows(sheet, request)
+        for rows in sheet_rows(sheet, request):
+            kept = request.keeps_frames and hasattr(data, "columns") and len(data) == len(rows)  # type: ignore[arg-type]
+            yield dataclasses.replace(rows, frame=features_frame(data, rows)) if kept else rows
     else:
         yield make_rows(name, data)
 
@@ -216,11 +218,16 @@ def read_pair(source: object, target: object, request: Request, folder: Path) ->
     return first, second
 
 
-def _read_as_pair(table: object, request: Request, folder: Path) -> tuple[Rows, Rows]:
+def read_labelled(table: object, request: Request, folder: Path) -> Rows:
+    """Read one input of which some rows have labels, with any columns of domains and times."""
     rows = _read(table, "the source", dataclasses.replace(request, needs_labels=True), folder)
     _check_request(request, [rows], [table], labelled=rows)
     _require_domains(request, rows)
-    (rows,) = settled([rows], rows, request)
+    return settled([rows], rows, request)[0]
+
+
+def _read_as_pair(table: object, request: Request, folder: Path) -> tuple[Rows, Rows]:
+    rows = read_labelled(table, request, folder)
     if not rows.has_domains:
         flags = suggested_flags(rows) or "--domain COLUMN or --time COLUMN"
         raise InputError(
@@ -390,7 +397,7 @@ def _read(data: object, name: str, request: Request, folder: Path) -> Rows:
 
 def read_sheet(data: object, name: str, request: Request) -> tuple[Sheet, pa.Table]:
     """Read a table's raw cells, for a caller that does not use them as features."""
-    if sheet := frame_sheet(name, data, request):
+    if sheet := data if isinstance(data, Sheet) else frame_sheet(name, data, request):
         return sheet, sheet.whole()
     if isinstance(data, str | os.PathLike):
         with _reading(path := request.path(data), request):

@@ -178,6 +178,10 @@ class Request:
     separator: str | None = None
     needs_labels: bool = False
     """Whether labels are needed, so that their column is guessed if it is not named."""
+    all_text: bool = False
+    """Whether every cell is a name, so that words above numbers are data, and no row of units."""
+    keeps_frames: bool = False
+    """Whether rows that are read from a data frame keep its features as they were given."""
     like: Layout | None = None
     """The layout of a reference table. A column that matches one of its columns takes its role."""
     width: int | None = None

@@ -87,6 +87,8 @@ class Rows:
         How the `groups` were inferred by `raydal.data.dependence`. None if the user gave them.
     unused_ids : pyarrow.Table or None
         The columns that were left out as ids or as an index. They may show which rows are related.
+    frame : data frame or None
+        The features as the user gave them, if a family is a pipeline that may want them so.
     domains : pyarrow.Array or None
         The name of each row's domain. If None, all rows are of one domain, called `name`.
     periods : pyarrow.Array or None
@@ -130,6 +132,7 @@ class Rows:
     untyped: Untyped | None = None
     relation: Relation | None = None
     unused_ids: pa.Table | None = None
+    frame: Any = None
 
     def __len__(self) -> int:
         return len(self.x)
@@ -246,7 +249,8 @@ class Rows:
         """Return the rows at these indices, with their labels, ids and other roles."""
         names = ("labels", "ids", "groups", "domains", "periods", "unused_ids")
         parts = {name: getattr(self, name) for name in names}
-        return replace(self, x=self.x[rows], **{k: v and v.take(rows) for k, v in parts.items()})
+        taken = {name: each and each.take(rows) for name, each in parts.items()}
+        return replace(self, x=self.x[rows], frame=frame_rows(self.frame, rows), **taken)
 
     def by_domain(self) -> list["Rows"]:
         """Split the rows into one `Rows` a domain, in order of first appearance.
@@ -316,6 +320,13 @@ class Rows:
         digest = hashlib.sha256(json.dumps([self.x.shape, self.x.dtype.str, texts]).encode())
         digest.update(np.ascontiguousarray(self.x).data)
         return digest.hexdigest()
+
+
+def frame_rows(frame: Any, rows: NDArray[np.int64]) -> Any:
+    """Return the rows at these indices of a frame of pandas, Arrow or Polars, or None of None."""
+    if frame is None:
+        return None
+    return frame.take(rows) if hasattr(frame, "take") else frame[rows]
 
 
 def make_rows(

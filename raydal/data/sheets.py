@@ -193,7 +193,7 @@ def find_heading(table: str, rows: Sequence[Row], request: Request) -> Heading:
         mask.to_numpy(zero_copy_only=False).reshape(len(grid), width)
         for mask in (cells.is_valid(), look_like_numbers(cells))
     )
-    heading = _rows_above_data(found, grid, filled, numbers, names)
+    heading = _rows_above_data(found, grid, filled, numbers & (not request.all_text), names)
     above = [row for row in found[:heading] if _could_be_header(row, width)]
     best = max(above, key=lambda row: _fitness(row, names), default=None)
     # R leaves out the heading of its row names. Other programs end only data rows in a separator.

@@ -209,7 +209,7 @@ def _typed(domain: Rows, types: Sequence[StoredType], *, new_rows: bool = False)
         layout=layout,
         notes=domain.noted_without(reasons).notes,
     )
-    return replace(typed, labels=domain.labels)
+    return replace(typed, labels=domain.labels, frame=domain.frame)
 
 
 def _parts(column: Column, type: StoredType) -> Iterable[Column]:

@@ -82,7 +82,9 @@ def read_target_labels(
     """
     labels = {each["row"]: each["label"] for each in earlier.to_pylist()} if earlier else {}
     if given is not None:
-        labels |= _read(given, target, list(dict.fromkeys([*classes, *labels.values()])), request)
+        labels |= labels_by_row(
+            given, target, list(dict.fromkeys([*classes, *labels.values()])), request
+        )
     elif not labels:
         return None
     if len(labels) < FEWEST_TARGET_LABELS:
@@ -95,7 +97,9 @@ def read_target_labels(
     return TargetLabels(rows=np.array(rows), labels=[labels[row] for row in rows])
 
 
-def _read(given: object, target: Rows, classes: Sequence[str], request: Request) -> dict[int, str]:
+def labels_by_row(
+    given: object, target: Rows, classes: Sequence[str], request: Request
+) -> dict[int, str]:
     """Map row indices to the labels `given`, and refuse a row that is given two different ones."""
     found: dict[int, _Label] = {}
     ids = RowIds(target.ids, len(target))

@@ -11,15 +11,17 @@ import pyarrow as pa
 
 from raydal.arrays import normalised
 from raydal.errors import listed
-from raydal.evaluate import measured, scores, trust
+from raydal.evaluate import measured, observing, own_domains, scores, trust
 from raydal.evaluate.labels import Labelled
+from raydal.evaluate.own_domains import Case, Estimate
 from raydal.evaluate.predictions import Context, Member
-from raydal.evaluate.scores import Oracle, Scored
+from raydal.evaluate.scores import Oracle
 from raydal.evaluate.summary import Basis, ClassFigures, Evaluation, FamilyRecord, ModelRecord
 from raydal.evaluate.trust import Verdict, deciding, verdict
 from raydal.evaluate.worst_case import ALIGNED_BELOW, FAULTS, RARE_BELOW, WorstCaseSet
+from raydal.metrics import ACCURACY, Goal, Scored
 from raydal.records import Notice, notices
-from raydal.tasks import METRICS, Confusion
+from raydal.track_record import Forecast
 
 _MOST_ROWS = 20_000
 """The rows on which the figures by class are estimated."""
@@ -51,6 +53,12 @@ class Candidate:
         """Calibrated probabilities as this model outputs them."""
         weights = self.class_weights
         return probabilities if weights is None else normalised(probabilities * weights)
+
+    def threshold(self, goal: Goal) -> float | None:
+        """The probability from which the positive one of two classes is predicted, if it is set."""
+        if self.class_weights is None or len(self.class_weights) != 2 or goal.positive is None:
+            return goal.threshold
+        return goal.threshold or float(1 - normalised(self.class_weights)[goal.positive])
 
     @functools.cached_property
     def outputs(self) -> np.ndarray:
@@ -152,23 +160,20 @@ def evaluate(
         basis, span = "public-shifts", forecast.range
         signals = trust.signals(worst, worst.confidence(decisions) or 0)
     sample = labelled if labelled and not labelled.doubt else None
-    by_domains = None
     if sample:
         basis, (estimate, span) = "labels", _measured_accuracy(candidate, sample, context)
         floor = floor and min(floor, estimate)
     elif held_out := context.own_domains:
-        basis, by_domains = held_out.basis, held_out.estimates[context.metric]
-        estimate, low, high = held_out.estimates["accuracy"]
+        basis, (estimate, low, high) = held_out.basis, held_out.estimates["accuracy"]
         span, floor = (low, high), floor and min(floor, low)
     figures = {"accuracy_estimate": estimate, "accuracy_floor": floor}
     models[predictor] = models[predictor].model_copy(update=figures)
 
     expected, true = _expected(candidate, estimate, sample), oracle.scored(outputs)
-    confusion = _expected_confusion(expected, estimate, sample)
-    scores_expected = {name: _score(name, confusion) for name in METRICS}
-    metric_range = span if context.metric == "accuracy" else None
-    if by_domains:
-        scores_expected[context.metric], metric_range = by_domains.value, by_domains[1:]
+    goal, balanced = context.goal, Goal("balanced-accuracy")
+    value, metric_range = estimate, span
+    if expected and goal.name != "accuracy":
+        value, metric_range = _metric(candidate, expected, sample, context, forecast)
     evaluation = Evaluation(
         classes=sorted(oracle.task.classes),
         predictor=predictor,
@@ -181,17 +186,21 @@ def evaluate(
         trust=final.trust,
         trust_reason="; ".join(check.finding for check in deciding(final.checks, final.trust)),
         checks=final.checks,
-        metric=context.metric,
-        metric_estimate=scores_expected[context.metric],
+        metric=goal.name,
+        positive=None if goal.positive is None else oracle.task.classes[goal.positive],
+        threshold=candidate.threshold(goal),
+        metric_estimate=value,
         metric_range=metric_range,
-        metric_baseline=_score(context.metric, confusion and confusion.of_a_constant()),
-        balanced_accuracy_estimate=scores_expected["balanced-accuracy"],
+        metric_baseline=goal.baseline(expected) if expected else None,
+        balanced_accuracy_estimate=value
+        if goal.name == balanced.name
+        else expected and balanced(expected),
         oracle_accuracy=oracle.accuracy(outputs, sampled=False),
         oracle_interval=oracle.interval(outputs),
         oracle_rows=oracle.rows,
         oracle_ece=oracle.calibration_error(outputs, sampled=False),
-        oracle_metric=_score(context.metric, true and true.confusion()),
-        oracle_balanced_accuracy=_score("balanced-accuracy", true and true.confusion()),
+        oracle_metric=true and goal(true),
+        oracle_balanced_accuracy=true and balanced(true),
         by_class=_class_figures(expected, true, oracle),
         families=[_family(e, each, models[each.name]) for e in ensembles for each in e.candidates],
         models=list(models.values()),
@@ -285,6 +294,9 @@ def _measured_accuracy(
 ) -> tuple[float, tuple[float, float]]:
     """The accuracy on the target rows that have no label, with its interval."""
     assert candidate.cross_validated is not None
+    if labelled.weights is not None:
+        value, low, high = by_labels(ACCURACY, candidate, labelled)
+        return value, (low, high)
     task, held_out = context.task, candidate.cross_validated[: labelled.counted]
     decisions, others = task.decide(candidate.weighted(held_out)), task.decide(candidate.outputs)
     right = 1 - task.loss(decisions, labelled.truth[: labelled.counted])
@@ -308,27 +320,59 @@ def _expected(
     belief = Scored.by_belief(candidate.outputs[few], candidate.probabilities[few], accuracy)
     if not labelled or candidate.cross_validated is None:
         return belief
-    held_out = candidate.weighted(candidate.cross_validated[: labelled.counted])
-    return Scored.by_labels(held_out, labelled.truth[: labelled.counted]).with_prior(
-        belief, _PRIOR_ROWS
+    sample = _counted(candidate, labelled).weighted(
+        1 if labelled.weights is None else labelled.weights
     )
+    return sample.joined(belief.weighted(_PRIOR_ROWS / len(belief.truth))).without_absent()
 
 
-def _expected_confusion(
-    expected: Scored | None, accuracy: float | None, labelled: Labelled | None
-) -> Confusion | None:
-    """Of three classes or more, those that no labelled row has are taken to be absent."""
-    if not expected or accuracy is None:
-        return None
-    confusion = expected.confusion()._replace(accuracy=accuracy)
-    if not labelled or len(confusion.priors) == 2:
-        return confusion
-    present = confusion.priors * (labelled.counted + _PRIOR_ROWS) >= 1
-    return confusion._replace(recall=np.where(present, confusion.recall, np.nan))
+def _counted(candidate: Candidate, labelled: Labelled) -> Scored:
+    assert candidate.cross_validated is not None
+    held_out = candidate.weighted(candidate.cross_validated[: labelled.counted])
+    return Scored.by_labels(held_out, labelled.truth[: labelled.counted])
 
 
-def _score(metric: str, confusion: Confusion | None) -> float | None:
-    return METRICS[metric].score(confusion) if confusion else None
+def by_labels(
+    goal: Goal, candidate: Candidate, labelled: Labelled, among: np.ndarray | None = None
+) -> Estimate:
+    """A metric and its interval by the counted labels, or by those `among` a mask of the rows."""
+    among = np.ones(len(candidate.outputs), bool) if among is None else among
+    own = np.flatnonzero(among[labelled.places[: labelled.counted]])
+    sample, everything = (
+        _counted(candidate, labelled).take(own),
+        Scored.by_belief(*2 * [candidate.outputs[among]]),
+    )
+    weights = None if labelled.weights is None else labelled.weights[own]
+    value, low, high = measured.by_sample(goal, sample, everything, weights)
+    if labelled.rival_weights is not None:
+        _, least, most = measured.by_sample(goal, sample, everything, labelled.rival_weights[own])
+        low, high = min(low, least), max(high, most)
+    # Rows that were labelled in groups are worth fewer.
+    wider = 1.0 if weights is not None else math.sqrt(labelled.counted / labelled.effective_rows)
+    return Estimate(*goal.clipped([value + wider * (each - value) for each in (value, low, high)]))
+
+
+def _metric(
+    candidate: Candidate,
+    expected: Scored,
+    labelled: Labelled | None,
+    context: Context,
+    forecast: Forecast | None,
+) -> tuple[float, tuple[float, float] | None]:
+    """The estimate of another metric than the accuracy, and its range if that has a basis."""
+    goal, value = context.goal, context.goal(expected)
+    if labelled:
+        _, low, high = by_labels(goal, candidate, labelled)
+        return value, (min(low, value), max(high, value))
+    if context.own_domains:
+        found = context.own_domains.estimates[goal.name]
+    elif forecast and context.track_record:
+        rows = context.independent_target_rows
+        case = Case("", rows, observing.all_figures(goal, expected, None, rows), forecast.spread)
+        found = own_domains.estimate(case, [], goal, context.track_record)
+    else:
+        return value, None
+    return found.value, found[1:]
 
 
 def _class_figures(
@@ -403,7 +447,7 @@ def _check_notices(judged: Verdict, advice: str) -> list[Notice]:
 def _floor_notices(evaluation: Evaluation, context: Context, advice: str) -> list[Notice]:
     """A warning if the floor is no better than guessing."""
     floor, commonest = evaluation.accuracy_floor, context.target_priors.max()
-    if floor is None or floor > commonest:
+    if floor is None or floor > commonest or context.goal.name != "accuracy":
         return []
     auc = min(evaluation.by_class, key=lambda each: each.share or 0).auc or 0
     if 1 - commonest < RARE_BELOW and auc > _RANKS_FROM and not context.assessed:

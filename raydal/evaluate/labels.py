@@ -1,8 +1,10 @@
 """Which target rows to label, and whether the rows that have labels stand for the others.
 
-Rows are drawn by a spatially balanced design, after Stevens and Olsen (2004). Every row has the
-same chance of every place in the order, so any stretch of it estimates without bias. Its rows are
-also spread evenly over the features and the predictions, which serves learning.
+Rows are drawn by a spatially balanced design, after Stevens and Olsen (2004). For the accuracy,
+every row has the same chance of every place in the order, so any stretch of it estimates without
+bias. For another metric, a row's chance follows its influence on it, and its label counts by the
+inverse. The rows are also spread evenly over the features and the predictions, which serves
+learning.
 """
 
 from collections.abc import Callable
@@ -11,11 +13,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from raydal import stats
+from raydal.arrays import normalised
 from raydal.data.limits import FEWEST_TARGET_LABELS, MOST_TARGET_LABELS
 from raydal.evaluate import label_checks
 from raydal.evaluate.summary import Sampled
+from raydal.metrics import Goal, Scored
 from raydal.records import Notice, notices
 from raydal.sampling import assign_folds
 
@@ -25,6 +30,10 @@ _AXES, _STRATA = 16, 256
 """The principal axes that the design is balanced over. Finer strata than these add little."""
 _PREDICTIONS = 1.4
 """With this scale, sure predictions of two classes vary as much as all features together."""
+_BIN_EDGES = (0.02, 0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995)
+_INFLUENCE_ROWS, _INFLUENCE_CLASSES, _TICKETS = 2000, 3, 8
+_EVEN_SHARE = 0.3
+"""The share of the draws that goes to all rows alike, since the model's belief may be wrong."""
 _FEWEST_COUNTED, _DRAWN_FROM = 10, 0.8
 """Ten drawn rows are a sample. Rows chosen otherwise hardly fill this much of the order's start."""
 _MOST_BLANKS = 0.1
@@ -34,20 +43,72 @@ _FOLDS = 10
 
 
 def drawing_order(
-    rows: np.ndarray, components: np.ndarray, probabilities: np.ndarray, rng: np.random.Generator
+    rows: np.ndarray,
+    components: np.ndarray,
+    probabilities: np.ndarray,
+    rng: np.random.Generator,
+    chances: np.ndarray | None = None,
 ) -> pa.Table:
     """`sample.parquet` before any row is drawn.
 
     `rows` are numbers of target rows, with their principal `components` and their classes'
-    `probabilities`.
+    `probabilities`, and if those differ their `chances` of being drawn.
     """
     common = np.argsort(-probabilities.sum(0), kind="stable")[:_AXES]
     places = np.hstack([components[:, :_AXES], _PREDICTIONS * probabilities[:, common]])
     line = _line_up(places, np.arange(len(rows)))
+    if chances is not None:
+        # Each row stands in the line as often as its chance says, and is drawn at its first turn.
+        line = line.repeat(tickets := np.ceil(_TICKETS * len(rows) * chances[line]).astype(int))
+        chances = np.bincount(line) / tickets.sum()
     order = np.roll(line, -rng.integers(max(1, len(line))))[_van_der_corput(len(line))[: len(line)]]
-    drawn = rows[order[:MOST_TARGET_LABELS]]
-    rounds, labelled = pa.nulls(len(drawn), pa.int64()), np.zeros(len(drawn), bool)
-    return pa.table({"row": drawn, "round": rounds, "labelled": labelled})
+    order = order[np.sort(np.unique(order, return_index=True)[1])][:MOST_TARGET_LABELS]
+    rounds, labelled = pa.nulls(len(order), pa.int64()), np.zeros(len(order), bool)
+    table = pa.table({"row": rows[order], "round": rounds, "labelled": labelled})
+    return table if chances is None else table.append_column("chance", [chances[order]])
+
+
+def drawing_chances(goal: Goal, belief: Scored) -> np.ndarray | None:
+    """The chances under which labels narrow a metric most (Neyman 1934), or None for equal ones.
+
+    A row's chance is the root mean square of its influence on the metric, if its class is as the
+    model believes. Like rows share one figure.
+    """
+    if goal.name == "accuracy" or not len(belief.truth):
+        return None
+    scores = (
+        belief.probabilities.max(1)
+        if goal.positive is None
+        else belief.probabilities[:, goal.positive]
+    )
+    edges = np.quantile(scores, _BIN_EDGES)
+    _, cells = np.unique(
+        belief.decisions * (len(edges) + 1) + edges.searchsorted(scores), return_inverse=True
+    )
+    squares, few = np.zeros(cells.max() + 1), belief.take(np.arange(len(cells))[:_INFLUENCE_ROWS])
+    before = goal(few)
+    for cell in range(len(squares)):
+        rows = np.flatnonzero(cells == cell)
+        middle, classes = (
+            belief.take(rows[scores[rows].argsort()[[len(rows) // 2]]]),
+            belief.truth[rows].mean(0),
+        )
+        for label in np.argsort(-classes)[:_INFLUENCE_CLASSES]:
+            added = middle._replace(truth=0.01 * np.eye(len(classes))[[label]])
+            squares[cell] += classes[label] * np.nan_to_num(goal(few.joined(added)) - before) ** 2
+    return normalised(
+        (1 - _EVEN_SHARE) * normalised(np.sqrt(squares)[cells]) + _EVEN_SHARE / len(cells)
+    )
+
+
+def drawn_weights(order: pa.Table, rows: np.ndarray) -> np.ndarray | None:
+    """The weights, with mean 1, of drawn `rows`. None if all rows had the same chance."""
+    if "chance" not in order.column_names:
+        return None
+    chances = order["chance"].take(pc.index_in(rows, order["row"])).to_numpy()
+    # Once a row is sure to have been drawn, the further turns go to the others.
+    inverse = 1 / np.minimum(1, len(rows) * chances)
+    return np.asarray(inverse / inverse.mean())
 
 
 def _line_up(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -82,8 +143,8 @@ def with_labels(order: pa.Table, rows: np.ndarray) -> pa.Table:
     if len(ends) and 2 * labelled.sum() <= len(order):
         start = rounds[: ends[-1] + 1]
         start[start == 0] = rounds.max() + 1
-    columns = {"round": pa.array(rounds, mask=rounds == 0), "labelled": labelled}
-    return pa.table({"row": order["row"], **columns})
+    order = order.set_column(1, "round", pa.array(rounds, mask=rounds == 0))
+    return order.set_column(2, "labelled", pa.array(labelled))
 
 
 class TargetBeliefs(NamedTuple):
@@ -127,6 +188,8 @@ class Labelled:
     """Why the labels beside the drawn ones were set aside."""
     rival_weights: np.ndarray | None = None
     """If the counted rows may have been chosen by their outcome: their weights in that case."""
+    weights: np.ndarray | None = None
+    """The counted rows' weights, if they were drawn with unequal chances."""
 
     @classmethod
     def of(
@@ -180,6 +243,9 @@ class Labelled:
             return every._without_labels("they are for copies of the source's rows")
         if not count:
             return every._own_choice(slice(None), beliefs, cross_validate)
+        if (weights := drawn_weights(order, rows[by_turn[:count]])) is not None:
+            size = stats.effective_rows(np.arange(count), weights)
+            every = replace(every, weights=weights, effective_rows=size)
         return every._drawn(beliefs, cross_validate)
 
     def _drawn(

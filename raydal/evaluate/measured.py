@@ -7,14 +7,17 @@ import numpy as np
 
 from raydal import stats
 from raydal.evaluate.labels import Labelled
+from raydal.evaluate.own_domains import Estimate
 from raydal.evaluate.predictions import Member
 from raydal.evaluate.summary import Check
 from raydal.evaluate.worst_case import NoFloor, WorstCaseSet
+from raydal.metrics import Goal, Scored
 
 _LEVEL = (1 - stats.CONFIDENCE) / 2
 """The probability of rejecting a right member. The floor's own limits get the other half."""
 _PLAUSIBLE_FROM = 0.1
 """The p-value above which the labels bear a member's source error out."""
+_DRAWS, _MANY_LABELS = 400, 2000
 _LEAST_VARIANCE_LEFT = 0.7
 """What the confidence leaves unexplained is itself estimated, and few rows flatter it."""
 
@@ -65,10 +68,50 @@ def accuracy_interval(accuracy: float, rows: float, others: float) -> tuple[floa
     return (low if right >= 1 else 0.0), (high if wrong >= 1.5 else 1.0)
 
 
+def by_sample(
+    goal: Goal, sample: Scored, everything: Scored, weights: np.ndarray | None = None
+) -> Estimate:
+    """Any metric and its 95% interval, from labelled rows that were drawn with known chances.
+
+    This is the Bayesian bootstrap with one more row, of the worst or the best kind (Gaffke 2005).
+    For a proportion that gives the Clopper–Pearson interval.
+
+    Args:
+        goal: The metric.
+        sample: The labelled rows.
+        everything: The rows that they were drawn from. Only their outputs are read.
+        weights: The inverse of each labelled row's chance of being drawn, if those differ.
+    """
+    weights = np.ones(len(sample.truth)) if weights is None else weights
+    rng, tail = np.random.default_rng(0), (1 - stats.CONFIDENCE) / 2
+    scored, classes = sample.weighted(weights), sample.probabilities.shape[1]
+    # The rarest class is where a sample most easily lacks a row that matters.
+    rarest = goal.positive if goal.positive is not None else int(sample.truth.sum(0)[:-1].argmin())
+    scores, extremes = everything.probabilities[:, rarest], []
+    for row in (scores.argmin(), scores.argmax()):
+        nearest = np.abs(sample.probabilities[:, rarest] - scores[row]).argmin()
+        others = np.where(np.arange(classes) == rarest, -np.inf, everything.probabilities[row])
+        for label in (rarest, others.argmax()):
+            extra = Scored.by_labels(
+                everything.probabilities[[row]], np.array([label]), everything.decisions[[row]]
+            )
+            extremes.append(scored.joined(extra.weighted(weights[nearest])))
+    draws = rng.exponential(
+        size=(_DRAWS if len(weights) < _MANY_LABELS else _DRAWS // 4, len(weights) + 1)
+    )
+    values = np.array([[goal(each.weighted(draw)) for draw in draws] for each in extremes])
+    low = np.quantile(np.nan_to_num(values, nan=0), tail, 1).min()
+    high = np.quantile(np.nan_to_num(values, nan=1), 1 - tail, 1).max()
+    value = goal(scored)
+    value = (low + high) / 2 if math.isnan(value) else value
+    return Estimate(*goal.clipped([value, min(low, value), max(high, value)]))
+
+
 def _error(member: Member, labelled: Labelled) -> float:
     """A member's error on the counted rows."""
     places, truth = labelled.places[: labelled.counted], labelled.truth[: labelled.counted]
-    return float(member.task.loss(member.decisions[places], truth).mean())
+    losses = member.task.loss(member.decisions[places], truth)
+    return float(np.average(losses, weights=labelled.weights))
 
 
 def without_rejected(worst: WorstCaseSet, labelled: Labelled) -> WorstCaseSet:

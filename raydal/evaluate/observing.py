@@ -7,45 +7,44 @@ import numpy as np
 from raydal import stats
 from raydal.arrays import normalised
 from raydal.evaluate.own_domains import Figures
-from raydal.evaluate.scores import Scored
-from raydal.tasks import METRICS
+from raydal.metrics import ACCURACY, Goal, Scored
 from raydal.track_record import Signals, TrackRecord
 
-_DRAWS, _MOST_ROWS = 40, 1000
+_DRAWS, _MOST_ROWS = 60, 2000
 """A sampling error is simulated from this many samples, of at most this many rows."""
 
 
-def score(metric: str, outputs: np.ndarray, truth: np.ndarray) -> float:
-    """The metric of (rows, classes) `outputs`, against each row's class number."""
-    return METRICS[metric].score(Scored.by_labels(outputs, truth).confusion())
+def figures(goal: Goal, belief: Scored, truth: np.ndarray | None, rows: int) -> Figures:
+    """The figures of a sample from a domain of so many `rows`, by a model's `belief` about it.
 
-
-def figures(
-    metric: str,
-    probabilities: np.ndarray,
-    outputs: np.ndarray,
-    truth: np.ndarray | None,
-    rows: int,
-) -> Figures:
-    """The figures of a sample from a domain of so many `rows`.
-
-    `probabilities` are calibrated, and `outputs` are those by which the rows are labelled.
+    With the `truth`, they are those of the sample itself.
     """
-    belief = Scored(outputs, np.pad(normalised(probabilities.astype(float)), ((0, 0), (0, 1))))
-    expected = METRICS[metric].score(belief.confusion())
-    size = len(outputs) if truth is not None else rows
+    expected, size = goal(belief.without_absent()), rows if truth is None else len(truth)
     variance = expected * (1 - expected) / size
-    if metric != "accuracy":
+    if goal.name != "accuracy":
         rng, few = np.random.default_rng(0), min(size, _MOST_ROWS)
-        draws = (rng.integers(len(outputs), size=few) for _ in range(_DRAWS))
-        scores = [
-            score(metric, outputs[at], rng.multinomial(1, belief.truth[at]).argmax(1))
-            for at in draws
-        ]
-        variance = float(np.nanvar(scores)) * few / size
-    measured = None if truth is None else score(metric, outputs, truth)
+        samples = (belief.take(rng.integers(len(belief.truth), size=few)) for _ in range(_DRAWS))
+        drawn = (_with_drawn_labels(each, rng) for each in samples)
+        values = [value for value in map(goal, drawn) if not math.isnan(value)]
+        variance = float(np.var(values or [0, 1])) * few / size
+    measured = math.nan
+    if truth is not None:
+        measured = goal(Scored.by_labels(belief.probabilities, truth, belief.decisions))
     # One row's worth of doubt keeps the error of a flawless model from 0.
-    return Figures(expected, math.sqrt(variance + 1 / size**2), measured)
+    error = math.sqrt(max(0.0, variance) + 1 / size**2)
+    return Figures(expected, error, None if math.isnan(measured) else measured)
+
+
+def _with_drawn_labels(belief: Scored, rng: np.random.Generator) -> Scored:
+    labels = (normalised(belief.truth).cumsum(1) < rng.random((len(belief.truth), 1))).sum(1)
+    return Scored.by_labels(belief.probabilities, labels, belief.decisions)
+
+
+def all_figures(
+    goal: Goal, belief: Scored, truth: np.ndarray | None, rows: int
+) -> dict[str, Figures]:
+    """The `figures` of the accuracy and of the `goal`, by their names."""
+    return {each.name: figures(each, belief, truth, rows) for each in (ACCURACY, goal)}
 
 
 def public_spread(

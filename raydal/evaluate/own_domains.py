@@ -3,7 +3,7 @@
 A model's confidence says what it expects of a domain. On each labelled domain, the truth shows by
 how much that missed. The misses are taken to be normal, around a bias that is common to the
 domains, and a new domain's is forecast by Student's t. The record on public shifts is the prior: it
-centres the bias on 0, and gives the size of the misses while there are few.
+gives the size of the misses while there are few.
 """
 
 import math
@@ -17,18 +17,23 @@ import scipy.special
 from raydal import stats
 from raydal.errors import listed
 from raydal.evaluate.summary import Basis, Check, DomainRecord
+from raydal.metrics import ACCURACY, Goal
 from raydal.track_record import TrackRecord
 
 LEVEL = 0.9
-_PRIOR_DOMAINS_OF_BIAS, _PRIOR_DOMAINS_OF_SPREAD = 1, 3
+_PRIOR_DOMAINS = 3
 """What the public record is worth, in held-out domains. Three keep the variance finite."""
+_BIAS_FROM = 3
+"""A mean miss counts half if its square is this many times its variance."""
 _HALF_LIFE, _WINDOW = 3, 8
 """In time order, the bias follows the last few periods, and older ones than the window say nothing.
 Both count periods, and grow with a history of more than three windows."""
 _DISTANCE_NOISE, _FURTHER_FROM, _FAR_FROM = 0.05, 1.2, 2.0
 """A target is further out, or far out, at these multiples of the furthest held-out domain."""
 _MATTERS_FROM = 0.025
-"""The least fall of a metric that is worth an alert."""
+"""The least fall that is worth an alert. For a loss it is a rise by four times this share."""
+_ALERT_ERRORS = 2.2
+"""A measured fall must exceed this many sampling errors, which chance does once in 50 times."""
 _FEWEST_DOMAINS, _MISSES_BY_CHANCE = 3, 0.05
 _DEVIATION_OF_MEAN_ERROR = math.sqrt(math.pi / 2)
 
@@ -68,6 +73,12 @@ class Estimate(NamedTuple):
     value: float
     low: float
     high: float
+
+    @classmethod
+    def around(cls, value: float, worse: float, better: float, goal: Goal) -> "Estimate":
+        """The estimate whose range reaches so far in each direction, as far as the metric can."""
+        below, above = (worse, better)[:: goal.sign]
+        return cls(*goal.clipped([value, value - below, value + above]))
 
 
 def evidence_for(period: float | None, held_out: Sequence[float | None]) -> list[int]:
@@ -113,25 +124,24 @@ def unfilled(case: Case, evidence: Sequence[Case]) -> dict[str, float]:
     return {column: share for column, share in case.unfilled.items() if share > usual}
 
 
-def estimate(case: Case, evidence: Sequence[Case], metric: str, record: TrackRecord) -> Estimate:
-    """What to expect of the `metric` on a domain, given the misses on the `evidence`."""
-    own, evidence = case.figures[metric], _measured(evidence, metric)
+def estimate(case: Case, evidence: Sequence[Case], goal: Goal, record: TrackRecord) -> Estimate:
+    """What to expect of a metric on a domain, given the misses on the `evidence`."""
+    own, evidence = case.figures[goal.name], _measured(evidence, goal.name)
     # The record is of the accuracy. Another metric is taken to move as much more as it is noisier.
     units = own.sampling_error / case.figures["accuracy"].sampling_error
     public = units * case.spread + own.sampling_error / _DEVIATION_OF_MEAN_ERROR
-    value = own.expected
-    low, high = value - record.below * public, value + record.above * public
+    bias, worse, better = 0.0, record.below * public, record.above * public
     if evidence:
-        bias, margin = _bias_and_margin(case, evidence, metric, units)
-        value, reach = value + bias, Reach.of(case, evidence)
+        (bias, margin), reach = (
+            _bias_and_margin(case, evidence, goal.name, units),
+            Reach.of(case, evidence),
+        )
         # The variance of a drift grows in proportion to the way that it has gone.
         margin *= math.sqrt(max(reach)) if reach.further else 1
-        if reach.columns > _FAR_FROM:
-            low, high = min(low, value - margin), max(high, value + margin)
-        else:
-            low, high = value - margin, value + margin
-    low -= max(unfilled(case, evidence).values(), default=0)
-    return Estimate(*np.clip([value, low, high], 0, 1).tolist())
+        far = reach.columns > _FAR_FROM
+        worse, better = (max(margin, each) if far else margin for each in (worse, better))
+    worse += units * max(unfilled(case, evidence).values(), default=0)
+    return Estimate.around(own.expected + bias, worse, better, goal)
 
 
 def _measured(cases: Sequence[Case], metric: str) -> list[Case]:
@@ -152,28 +162,43 @@ def _bias_and_margin(
     *_, own = variances = (_DEVIATION_OF_MEAN_ERROR * units * shrunk) ** 2 + sampling**2
     variances = variances[:-1]
 
-    weights, prior = _recency(evidence) / variances, _PRIOR_DOMAINS_OF_BIAS * (1 / variances).mean()
-    bias = weights @ misses / (weights.sum() + prior)
-    of_bias = (weights**2 @ variances + prior) / (weights.sum() + prior) ** 2
-    freedom = _PRIOR_DOMAINS_OF_SPREAD + len(misses)
-    squares = _PRIOR_DOMAINS_OF_SPREAD + ((misses - bias) ** 2 / variances).sum() + prior * bias**2
+    weights, freedom = _recency(evidence) / variances, _PRIOR_DOMAINS + len(misses)
+    weights /= weights.sum()
+
+    def scale(bias: float) -> float:
+        # The record may widen what few misses show, and never narrows it.
+        squares = float(((misses - bias) ** 2 / variances).sum())
+        return max((_PRIOR_DOMAINS + squares) / freedom, squares / len(misses))
+
+    # The mean miss counts as far as it stands out from its noise, as in James and Stein (1961).
+    mean, of_mean = float(weights @ misses), float(weights**2 @ variances)
+    bias = mean**3 / (mean**2 + _BIAS_FROM * scale(mean) * of_mean)
     quantile = scipy.special.stdtrit(freedom, (1 + LEVEL) / 2)
-    return float(bias), float(quantile * math.sqrt(squares / freedom * (own + of_bias)))
+    return bias, float(
+        quantile * math.sqrt(scale(bias) * (own + min(of_mean, variances.mean() / 2)))
+    )
 
 
 def domain_record(
-    case: Case, evidence: Sequence[Case], metric: str, record: TrackRecord
+    case: Case,
+    evidence: Sequence[Case],
+    goal: Goal,
+    record: TrackRecord,
+    found: Estimate | None = None,
 ) -> DomainRecord:
-    """A domain's figures, with what the `evidence` says of it."""
-    found, own = estimate(case, evidence, metric, record), case.figures[metric]
-    known, alert = _measured(evidence, metric), False
+    """A domain's figures, with what the `evidence` says of it unless that has been `found`."""
+    own, known, alert = case.figures[goal.name], _measured(evidence, goal.name), False
+    noise = found and (found.high - found.low) / 2
+    found = found or estimate(case, evidence, goal, record)
     if known:
-        usual = float(np.median([each.figures[metric].measured or 0 for each in known]))
-        value, high = found.value, found.high
+        expected, _, measured = np.array([each.figures[goal.name] for each in known], float).T
+        usual = float(np.median(measured))
+        # An estimated fall must exceed the usual miss, which makes it five times as likely as not.
+        value, noise = found.value, noise or max(np.std(measured - expected), own.sampling_error)
         if own.measured is not None:
-            value = own.measured
-            high = value + scipy.special.ndtri((1 + LEVEL) / 2) * own.sampling_error
-        alert = bool(value < usual - _MATTERS_FROM and high < usual)
+            value, noise = own.measured, _ALERT_ERRORS * own.sampling_error
+        matters = _MATTERS_FROM * (1 if goal.sign > 0 else 4 * usual)
+        alert = bool(goal.sign * (usual - value) > max(matters, noise))
     return DomainRecord(
         name=case.name,
         rows=case.rows,
@@ -200,17 +225,18 @@ class OwnDomains(NamedTuple):
         cls,
         targets: Mapping[Case, Sequence[Case]],
         held_out: Sequence[DomainRecord],
+        goal: Goal,
         record: TrackRecord,
     ) -> "OwnDomains":
         """`targets` has the evidence for each target, and `held_out` the labelled domains."""
 
-        def mean(metric: str) -> Estimate:
+        def mean(metric: Goal) -> Estimate:
             each = [estimate(case, own, metric, record) for case, own in targets.items()]
             return Estimate(*np.average(each, 0, [case.rows for case in targets]).tolist())
 
         fewest = min(map(len, targets.values()))
         return cls(
-            estimates={metric: mean(metric) for metric in next(iter(targets)).figures},
+            estimates={each.name: mean(each) for each in (ACCURACY, goal)},
             basis="own-domains" if fewest else "public-shifts",
             checks=[*_leakage(targets), _reach(targets), _ranges_held(held_out, fewest)],
         )
@@ -263,25 +289,21 @@ def _ranges_held(domains: Sequence[DomainRecord], fewest: int) -> Check:
     return Check(name="own domains", passed=bool(passed), finding=finding)
 
 
-def with_labels(prior: Estimate, changed: float, right: np.ndarray, worth: float) -> Estimate:
-    """A domain's accuracy once some of its rows have labels, by a beta-binomial update.
+def with_labels(prior: Estimate, measured: Estimate, goal: Goal) -> Estimate:
+    """A domain's estimate from the others, combined with the 95% interval from its own labels.
 
-    Args:
-        prior: The estimate for the model before it learnt from any label.
-        changed: The share of the domain's predictions that the labels changed. The accuracy may
-            have moved by as much.
-        right: Which of the domain's counted rows were predicted correctly, in cross-validation.
-        worth: The effective sample size of one such row.
+    Each counts by its precision. Labels that contradict the prior stand alone.
     """
-    rows, tail = worth * len(right), (1 - LEVEL) / 2
-    below, above = prior.value - prior.low, prior.high - prior.value
-    if not rows:
-        return Estimate(prior.value, max(0.0, prior.low - changed), min(1.0, prior.high + changed))
-    variance = (max(below, above) ** 2 + changed**2) / scipy.special.ndtri(tail) ** 2
-    strength = max(0.0, prior.value * (1 - prior.value) / variance - 1)
-    least, most = stats.interval(float(right.mean()), rows)
-    if not least <= prior.value <= most:
-        return Estimate(float(right.mean()), least, most)
-    a = strength * prior.value + rows * right.mean() + 0.5
-    b = strength + rows + 1 - a
-    return Estimate(float(a / (a + b)), *scipy.special.betaincinv(a, b, [tail, 1 - tail]).tolist())
+    ours, theirs = (scipy.special.ndtri((1 + level) / 2) for level in (LEVEL, stats.CONFIDENCE))
+    if not (
+        measured.low <= prior.value <= measured.high and prior.low <= measured.value <= prior.high
+    ):
+        return measured
+    deviations = (
+        np.array([(prior.high - prior.low) / ours, (measured.high - measured.low) / theirs]) / 2
+    )
+    precisions = 1 / deviations.clip(min=1e-9) ** 2
+    margin = ours / math.sqrt(precisions.sum())
+    return Estimate.around(
+        np.average([prior.value, measured.value], weights=precisions), margin, margin, goal
+    )

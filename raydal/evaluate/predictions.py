@@ -9,6 +9,7 @@ import numpy as np
 
 from raydal import stats
 from raydal.evaluate.own_domains import OwnDomains
+from raydal.metrics import ACCURACY, Goal
 from raydal.shift.evidence import Diagnosis
 from raydal.tasks import Classification, Task
 from raydal.track_record import TrackRecord
@@ -97,13 +98,14 @@ class Context:
     paired_by_name: bool = False
     assessed: bool = False
     """Whether the models were trained elsewhere, so that the domains' features are unknown."""
-    metric: str = "accuracy"
+    goal: Goal = ACCURACY
     track_record: TrackRecord | None = None
     """The record of the default families for tables, if it is those that were trained."""
     chosen_families: bool = False
     """Whether the families are others than the default ones for tables."""
     own_domains: OwnDomains | None = None
     """What the user's held-out domains say of the predictor. It takes the record's place."""
+    failed_families: tuple[str, ...] = ()
 
     @property
     def rows(self) -> int:

@@ -2,20 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import scipy.special
 
 from raydal import stats
-from raydal.arrays import one_hot
 from raydal.data.labels import named_if_common
 from raydal.data.rows import Rows
 from raydal.evaluate.label_checks import selection_bias
 from raydal.evaluate.summary import CALIBRATION_BINS
+from raydal.metrics import Scored
 from raydal.records import Notice, notices
-from raydal.tasks import Classification, Confusion
+from raydal.tasks import Classification
 
 _MOST_ROWS_COMPARED = 20_000
 
@@ -28,56 +28,6 @@ def entropy(probabilities: np.ndarray) -> float:
 def infomax(probabilities: np.ndarray) -> float:
     """The entropy of the mean probabilities, less the mean entropy."""
     return entropy(probabilities.mean(0, dtype=float)) - entropy(probabilities)
-
-
-class Scored(NamedTuple):
-    """Predicted probabilities beside the truth, real or expected."""
-
-    probabilities: np.ndarray
-    """(rows, classes)."""
-    truth: np.ndarray
-    """(rows, classes + 1): how much each row counts for each class, and last for any other."""
-
-    @classmethod
-    def by_labels(cls, probabilities: np.ndarray, labels: np.ndarray) -> Self:
-        return cls(probabilities, one_hot(labels, probabilities.shape[1] + 1).astype(float))
-
-    @classmethod
-    def by_belief(cls, probabilities: np.ndarray, belief: np.ndarray, accuracy: float) -> Self:
-        """With calibrated probabilities as the truth, flattened until they give this `accuracy`."""
-        flat = 1 / belief.shape[1]
-        expected = float(belief[np.arange(len(belief)), probabilities.argmax(1)].mean())
-        kept = min(1, max(0, (accuracy - flat) / (expected - flat))) if expected > flat else 1
-        truth = kept * belief.astype(float) + (1 - kept) * flat
-        return cls(probabilities, np.pad(truth, ((0, 0), (0, 1))))
-
-    def with_prior(self, prior: "Scored", rows: int) -> "Scored":
-        """These labelled rows, and all rows of the `prior`, which are together worth `rows`."""
-        truth = np.vstack([self.truth, prior.truth * rows / len(prior.truth)])
-        return Scored(np.vstack([self.probabilities, prior.probabilities]), truth)
-
-    def confusion(self) -> Confusion:
-        classes, weights = self.probabilities.shape[1], self.truth.sum(1)
-        predicted, totals = self.probabilities.argmax(1), self.truth.sum(0)[:classes]
-        hits = np.bincount(predicted, self.truth[np.arange(len(predicted)), predicted], classes)
-        with np.errstate(invalid="ignore"):
-            return Confusion(
-                accuracy=hits.sum() / weights.sum(),
-                recall=hits / totals,
-                precision=hits / np.bincount(predicted, weights, classes),
-                priors=totals / weights.sum(),
-            )
-
-    def by_class(self) -> dict[str, list[float]]:
-        """Each class's share, recall, precision and AUC, with NaN where one is undefined."""
-        confusion, weights = self.confusion(), self.truth.sum(1)
-        columns = zip(self.probabilities.T, self.truth.T, strict=False)
-        return {
-            "share": confusion.priors.tolist(),
-            "recall": confusion.recall.tolist(),
-            "precision": confusion.precision.tolist(),
-            "auc": [stats.auc(scores, own, weights - own) for scores, own in columns],
-        }
 
 
 @dataclass(frozen=True)

@@ -94,6 +94,7 @@ class Check(Record):
         "labels",
         "reach",
         "own domains",
+        "families",
     ]
     passed: bool | None
     """Null if it could not be run."""
@@ -146,6 +147,9 @@ class DomainRecord(Record):
     """The share of a held-out domain's rows that were labelled wrongly."""
     premise_held: bool | None = None
     """Whether some member erred no more on it than on held-out rows of its own training domains."""
+    moved_columns: list[str] = []
+    """For an alert of `assess`: the columns that moved and go with the score, the likeliest cause
+    first."""
     oracle_measured: Figure = None
     """The metric by a target's own labels."""
 
@@ -186,13 +190,19 @@ class Evaluation(Record):
     """The findings that decide the `trust`."""
     checks: list[Check]
     metric: str = "accuracy"
-    """What the labels were chosen for."""
+    """What the predictions are judged by."""
+    positive: Label | None = None
+    """The positive class of the metric and the threshold. Null for a mean over the classes."""
+    threshold: Figure = None
+    """The probability or score from which a row is labelled positive, if that was set."""
+    fail_below: Figure = None
+    """The worst value of the metric that `assess` was to accept."""
     metric_estimate: Figure = None
     """The estimate of that metric."""
     metric_range: tuple[float, float] | None = None
-    """Its 90% range. For another metric than the accuracy, only held-out domains give one."""
+    """Its 90% range on the `basis`, or with target labels its 95% interval."""
     metric_baseline: Figure = None
-    """The estimate of that metric for always predicting the target's commonest class."""
+    """The estimate of that metric for the best constant prediction."""
     balanced_accuracy_estimate: Figure = None
     """The estimate of the classes' mean recall."""
     oracle_accuracy: Figure

@@ -18,7 +18,6 @@ from raydal.evaluate.summary import Check, Trust
 from raydal.evaluate.worst_case import WorstCaseSet
 from raydal.shift import rules
 from raydal.shift.evidence import Diagnosis
-from raydal.tasks import METRICS
 from raydal.track_record import Forecast, Signals
 
 _DOUBTFUL_FROM = 0.1
@@ -87,7 +86,7 @@ def sampling_error(worst: WorstCaseSet, confidence: float) -> float:
 def forecast(worst: WorstCaseSet, decisions: np.ndarray) -> Forecast | None:
     """The accuracy of these `decisions` by the track record, if that applies to the set."""
     record, confidence = worst.context.track_record, worst.confidence(decisions)
-    if not record or worst.independent or confidence is None or _reweighted(worst.context):
+    if not record or worst.independent or confidence is None:
         return None
     found = signals(worst, confidence)
     expected = record.forecast(confidence, found, sampling_error(worst, confidence))
@@ -95,11 +94,6 @@ def forecast(worst: WorstCaseSet, decisions: np.ndarray) -> Forecast | None:
     diagnosis, (low, high) = worst.context.diagnosis, expected.range
     unfilled = max(diagnosis.evidence.leaking.values(), default=0) if diagnosis else 0
     return expected._replace(range=(max(0.0, low - unfilled), high))
-
-
-def _reweighted(context: Context) -> bool:
-    """Whether the metric changes the decisions, which the record was not measured on."""
-    return METRICS[context.metric].class_weights is not None
 
 
 def deciding(checks: Sequence[Check], trust: Trust) -> list[Check]:
@@ -110,6 +104,9 @@ def deciding(checks: Sequence[Check], trust: Trust) -> list[Check]:
 
 def verdict(worst: WorstCaseSet, decisions: np.ndarray, by_labels: Sequence[Check] = ()) -> Verdict:
     """Check the premise of the floor under these `decisions`, after any checks `by_labels`."""
+    if failed := worst.context.failed_families:
+        finding = f"{listed(failed)} failed, so the result is that of the other families alone"
+        by_labels = [*by_labels, Check(name="families", passed=None, finding=finding)]
     if own := worst.context.own_domains:
         return Verdict([*by_labels, *own.checks])
     context, record = worst.context, _record(worst, decisions)
@@ -131,7 +128,8 @@ def verdict(worst: WorstCaseSet, decisions: np.ndarray, by_labels: Sequence[Chec
 def _record(worst: WorstCaseSet, decisions: np.ndarray) -> Check:
     """Whether the shift is as mild as those public ones on which the floor nearly always held."""
     context = worst.context
-    if context.track_record and (expected := forecast(worst, decisions)):
+    reweighted = context.goal.changes_decisions
+    if context.track_record and not reweighted and (expected := forecast(worst, decisions)):
         mild = expected.spread <= context.track_record.supported_up_to
         finding = "the models behave on the target much as they do on the source"
         if not mild:
@@ -142,8 +140,8 @@ def _record(worst: WorstCaseSet, decisions: np.ndarray) -> Check:
         case = "models that were trained elsewhere"
     elif worst.independent or context.unrelated_columns:
         case = "columns that do not correspond"
-    elif context.track_record and _reweighted(context):
-        case = f"labels that are chosen for {context.metric}"
+    elif context.track_record and reweighted:
+        case = "a floor under another threshold than the likeliest class"
     elif context.chosen_families:
         case = "families that you chose, or for very many classes"
     elif context.track_record:

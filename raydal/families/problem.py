@@ -158,7 +158,7 @@ class Problem:
             same_units=self.same_units,
             unrelated_columns=self.unrelated_columns,
             paired_by_name=self.match == "name",
-            metric=self.settings.metric,
+            goal=self.settings.goal(self.task.classes, self.task.priors(self.labels)),
             track_record=self.track_record,
             chosen_families=self.chosen_families,
         )

@@ -3,7 +3,6 @@
 from typing import Annotated, Any
 
 from pydantic import (
-    AfterValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -13,10 +12,9 @@ from pydantic import (
 
 from raydal.data.limits import FEWEST_ROWS
 from raydal.data.pixels import LARGEST_SIDE
-from raydal.errors import listed
+from raydal.metrics import MetricSettings
 from raydal.nn.settings import QUICK_PROBE, ClassifierSettings, DivergenceSettings, WompSettings
 from raydal.settings import Settings, SplittingSettings
-from raydal.tasks import METRICS
 
 
 class NetworkSettings(Settings):
@@ -118,13 +116,7 @@ _QUICK_VECTORS: dict[str, Any] = {
 }
 
 
-def _known_metric(name: str) -> str:
-    if name not in METRICS:
-        raise ValueError(f"it should be one of {listed([*METRICS], len(METRICS))}")
-    return name
-
-
-class AdaptSettings(SplittingSettings):
+class AdaptSettings(MetricSettings, SplittingSettings):
     """The defaults are the preset `quick`: smaller than the paper's, with fewer, bolder steps."""
 
     seeds: PositiveInt | None = None
@@ -141,8 +133,6 @@ class AdaptSettings(SplittingSettings):
     """The longer side to which larger image files are reduced, for `pixels`."""
     encoder: str | None = None
     """The encoder of the family `own`, as `module:function`."""
-    metric: Annotated[str, AfterValidator(_known_metric)] = "accuracy"
-    """What the labels are chosen for."""
     track_record: str | None = None
     """A file of fitted numbers to use in place of raydal's own. For `benchmark`, it may be a folder
     with such a file for each data set, as NAME.json."""

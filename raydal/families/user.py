@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,12 +16,14 @@ from threadpoolctl import threadpool_limits
 
 from raydal import machine
 from raydal.arrays import one_hot, softmax
+from raydal.data.rows import frame_rows
 from raydal.errors import InputError
 from raydal.families.contract import Domain, Family, Group, Plan, RunUnits, TrainingData
 from raydal.families.problem import Problem, View
 from raydal.features.scaling import Scaling
 
 _LEAST_PROBABILITY, _SUM_WITHIN = 1e-6, 1e-3
+_TRIAL_ROWS = 300
 _OPTIONAL = {
     "needs_same_columns": bool,
     "adapts": bool,
@@ -64,7 +67,9 @@ class ArrayFamily(Family):
         if not self.typed_table:
             return Plan(problem.as_given(), partial(_Fitted, self, None))
         assert problem.coded
-        source, target = problem.coded.tables()
+        return self._on_tables(problem, *problem.coded.tables())
+
+    def _on_tables(self, problem: Problem, source: Any, target: Any) -> Plan:
         tables = _TypedTables(
             {"source": source, "target": target},
             {"source": problem.source.x, "target": problem.target.x},
@@ -74,7 +79,7 @@ class ArrayFamily(Family):
 
 
 class _TypedTables(NamedTuple):
-    """Both domains as Arrow tables and as coded rows. The view then holds the rows' numbers."""
+    """Both domains as tables and as coded rows. The view then holds the rows' numbers."""
 
     tables: dict[Domain, pa.Table]
     coded: dict[Domain, np.ndarray]
@@ -114,7 +119,7 @@ class _Fitted(Group):
     def _given(self, x: np.ndarray, domain: Domain) -> np.ndarray | pa.Table:
         """Rows of the view as the family gets them: a table, or a copy that it may change."""
         if self._typed:
-            return self._typed.tables[domain].take(x[:, 0])
+            return frame_rows(self._typed.tables[domain], x[:, 0])
         return x.astype(x.dtype if x.dtype.kind == "f" else np.float32)
 
     def _coded(self, x: np.ndarray, domain: Domain) -> np.ndarray:
@@ -202,10 +207,37 @@ class EstimatorFamily(ArrayFamily):
         self.adapts = any(map(_takes_domains, steps))
         self._estimator = estimator
 
+    def plan(self, problem: Problem, run: RunUnits) -> Plan:
+        """A pipeline gets the user's own frames, unless it can only read them coded as numbers."""
+        frames = [each.frame for each in problem.coded.domains] if problem.coded else [None]
+        if (
+            self.adapts
+            or not hasattr(self._estimator, "steps")
+            or any(each is None for each in frames)
+        ):
+            return super().plan(problem, run)
+        coded = [problem.source.x, problem.target.x]
+        if not self._reads(frames, problem.labels) and self._reads(coded, problem.labels):
+            return super().plan(problem, run)
+        return self._on_tables(problem, *frames)
+
+    def _reads(self, domains: Sequence[Any], labels: np.ndarray) -> bool:
+        """Whether it can be fitted to a few source rows in this form, and then predict all."""
+        few = np.arange(min(len(labels), _TRIAL_ROWS))
+        x = domains[0][few] if isinstance(domains[0], np.ndarray) else frame_rows(domains[0], few)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                member = self.fit(x, labels[few], x, 0)
+                for each in domains:
+                    member.predict_proba(each, "target")
+        except Exception:
+            return False
+        return True
+
     def fit(self, source: Any, labels: np.ndarray, target: Any, seed: int) -> FittedMember:
         import sklearn.base
 
-        estimator, x = sklearn.base.clone(self._estimator), source.reshape(len(source), -1)
+        estimator, x = sklearn.base.clone(self._estimator), _flat(source)
         if self.adapts:
             # SKADA numbers sources from 1 and targets from −1, and masks labels as −1.
             masked = np.full(len(target), -1)
@@ -215,6 +247,10 @@ class EstimatorFamily(ArrayFamily):
         else:
             estimator.fit(x, labels)
         return _FittedEstimator(estimator, labels.max() + 1, self.adapts)
+
+
+def _flat(x: Any) -> Any:
+    return x.reshape(len(x), -1) if isinstance(x, np.ndarray) else x
 
 
 def _takes_domains(step: Any) -> bool:
@@ -245,7 +281,7 @@ class _FittedEstimator:
         if not hasattr(self.estimator, "steps"):
             routed = {key: value for key, value in routed.items() if key in _parameters(method)}
         with sklearn.config_context(enable_metadata_routing=self.adapts or None):
-            found = np.asarray(method(x.reshape(len(x), -1), **routed))
+            found = np.asarray(method(_flat(x), **routed))
         if name == "decision_function":
             return softmax(np.c_[-found, found] / 2 if found.ndim == 1 else found)
         return found if name == "predict_proba" else one_hot(found, self.classes)

@@ -132,7 +132,7 @@ class PredictJob:
             self.rows += len(domain)
             batch = self._predictor.monitored(domain.x, numbers) if self._monitor else None
             outputs = batch.outputs if batch else self._predictor.probabilities(domain.x, numbers)
-            table = self._predictor.task.table(outputs, ids)
+            table = self._predictor.table(outputs, ids)
             if with_features:
                 z = np.ascontiguousarray(self._predictor.features(domain.x).T)
                 names = [*table.column_names, *(f"z_{number}" for number in range(len(z)))]

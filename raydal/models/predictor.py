@@ -47,6 +47,8 @@ CLASSIFIERS: dict[str, type[Classifier]] = {
 CLASS_WEIGHTS = ":class_weights"
 """The name of the array by which a metric multiplies the probabilities."""
 _VALUES_A_CHUNK = 1 << 20
+_MOST_MARKED = 12
+"""More targets would each have too few labels. It is a part of the format of stored runs."""
 _VALUES_A_PART = 1 << 23
 _FEWEST_ROWS_A_THREAD = 500
 _all_cores = threading.Lock()
@@ -116,6 +118,11 @@ class Predictor:
         self._format: Format | None = None
         self._scores: dict[tuple[str, ...], RowFunction] = {}
         """The classifiers by their names. Domains share them, and they are slow to load."""
+        known = record.domains.known if record.domains else []
+        targets = [number for number, each in enumerate(known) if each.target]
+        self._marked = np.array(targets if 1 < len(targets) <= _MOST_MARKED else [])
+        """The targets that a refinement can tell apart, and so correct each in its own way."""
+        self._domain = -1
         self._use(record.parts)
 
     def _use(self, parts: Sequence[Part]) -> None:
@@ -238,6 +245,14 @@ class Predictor:
         """(rows, classes), for rows that have been `read`."""
         return self._by_domain(lambda its, rows: its._stages(rows)[-1], x, domains)
 
+    def table(self, outputs: np.ndarray, ids: pa.Array | np.ndarray) -> pa.Table:
+        """The predictions as a user gets them, from the result of `probabilities`."""
+        weights = self._arrays.get(CLASS_WEIGHTS)
+        if weights is None or self.record.shows_weighted:
+            return self.task.table(outputs, ids)
+        calibrated = normalised(outputs / weights).astype(np.float32)
+        return self.task.table(calibrated, ids, self.task.decide(outputs))
+
     def features(self, x: np.ndarray) -> np.ndarray:
         """The latent features of rows that have been `read`, where one network predicts."""
         from raydal.models.networks import Networks
@@ -248,8 +263,11 @@ class Predictor:
 
     def inputs(self, x: np.ndarray, domains: np.ndarray | None = None) -> Inputs:
         """What a refinement reads of rows that have been `read`."""
-        assert self.space
-        return Inputs(self._by_domain(Predictor._by_family, x, domains), self._apply(self.space, x))
+        each = (
+            self._by_domain(part, x, domains)
+            for part in (Predictor._by_family, Predictor._features)
+        )
+        return Inputs(*each)
 
     def monitored(self, x: np.ndarray, domains: np.ndarray | None = None) -> Batch:
         """The predictions for rows that have been `read`, with all that shows drift in them."""
@@ -269,7 +287,8 @@ class Predictor:
         found = []
         for number in np.unique(domains).tolist():
             parts = number >= 0 and self.record.domains.known[number].parts
-            its = self.with_parts(parts) if parts else self
+            its = self.with_parts(parts or self.record.parts)
+            its._domain = number
             found.append(its._apply(partial(function, its), x[domains == number]))
         return np.asarray(np.concatenate(found)[domains.argsort(kind="stable").argsort()])
 
@@ -289,8 +308,8 @@ class Predictor:
         """The mixture's probabilities, those after any refinement, and those for the metric."""
         by_family = self._by_family(x)
         mixed = refined = by_family.sum(1)
-        if self._refinement and self.space:
-            refined = self._refinement(Inputs(by_family, self.space(x)))
+        if self._refinement:
+            refined = self._refinement(Inputs(by_family, self._features(x)))
         weights = self._arrays.get(CLASS_WEIGHTS)
         return mixed, refined, refined if weights is None else normalised(refined * weights)
 
@@ -301,8 +320,16 @@ class Predictor:
             # A family lacks the last classes if only later periods or target labels have them.
             term = self._term(family, x)
             terms[:, place, : term.shape[1]] = term
-        # Domains may have different families, so a refinement sees only their sum.
-        return terms.sum(1, keepdims=True) if self.record.domains else terms
+        if not self.record.domains:
+            return terms
+        # Domains may have different families. So each marked one has a single term of its own.
+        own = self._marked == self._domain
+        return np.asarray(terms.sum(1, keepdims=True) * np.append(own, not own.any())[:, None])
+
+    def _features(self, x: np.ndarray) -> np.ndarray:
+        """The rows in the target's own space, and which of the marked domains they are of."""
+        assert self.space
+        return np.hstack([self.space(x), np.tile(self._marked == self._domain, (len(x), 1))])
 
     def _term(self, family: _Family, x: np.ndarray) -> np.ndarray:
         outputs = self.task.outputs(family.scores(family.step(x)), family.temperatures)

@@ -28,7 +28,11 @@ def details(result: AdaptSummary, run: Run, verbose: bool) -> Iterator[str | Tab
     yield " ".join(filter(None, [domains.choice(result), domains.womp(result)]))
     yield Table(words.accuracies(result, run.tables["predictions"]))
     yield " ".join(filter(None, [seen(result), most_moved(run.tables.get("shift"))]))
-    yield " ".join(filter(None, [words.against_unadapted(result), words.learnt(result)]))
+    yield " ".join(
+        filter(
+            None, [words.decisions(result), words.against_unadapted(result), words.learnt(result)]
+        )
+    )
     if verbose:
         protocol = f"Predicting with {result.predictor}. Protocol: {result.protocol}."
         yield f"{protocol} {words.blend(result)}".strip()
@@ -46,7 +50,11 @@ def _sections(summary: Comparison, run: Run) -> Iterator[Section]:
     accuracies = Table(words.accuracies(summary, predictions))
     yield from domains.sections(summary, run)
     if isinstance(summary, AdaptSummary):
-        compared = [words.against_unadapted(summary), words.learnt(summary)]
+        compared = [
+            words.decisions(summary),
+            words.against_unadapted(summary),
+            words.learnt(summary),
+        ]
         yield Section("Adapted against unadapted", [*compared, accuracies])
         moved = run.tables.get("shift")
         if summary.shift or moved is not None:

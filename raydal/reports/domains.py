@@ -12,7 +12,7 @@ from raydal.assessment.summary import Comparison
 from raydal.evaluate.summary import DomainRecord
 from raydal.reports.figures import GUIDE, PANEL, below, panel, short
 from raydal.reports.page import Plot, Section
-from raydal.reports.wording import Table, figure
+from raydal.reports.wording import Table, figure, metric_name
 from raydal.runs.folder import Run
 
 _MOST_SHOWN, _MOST_TICKS = 14, 24
@@ -30,8 +30,12 @@ _MEANINGS = {
 }
 
 
+def in_time_order(summary: Comparison) -> bool:
+    return any(each.kind == "time" for each in summary.columns)
+
+
 def _kind(summary: Comparison) -> str:
-    return "period" if any(each.kind == "time" for each in summary.columns) else "domain"
+    return "period" if in_time_order(summary) else "domain"
 
 
 def table(summary: Comparison, *, whole: bool) -> Iterator[str | Table]:
@@ -52,7 +56,8 @@ def table(summary: Comparison, *, whole: bool) -> Iterator[str | Table]:
     if domains:
         earlier = len(domains) - len(shown)
         yield (
-            f"The figures are the {summary.metric}. For a labelled {_kind(summary)}, the estimate "
+            f"The figures are the {metric_name(summary)}. For a labelled {_kind(summary)}, the "
+            "estimate "
             "is what would have been said without its labels."
             + (
                 " An alert marks one that is probably worse than usual."
@@ -119,7 +124,7 @@ def sections(summary: Comparison, run: Run) -> Iterator[Section]:
         return
     kind = _kind(summary)
     caption = f"Each bar is the 90% range that was given before that {kind}'s labels were seen."
-    plot = Plot("domains", caption, partial(_by_domain, summary, kind == "period"))
+    plot = Plot("domains", caption, partial(_by_domain, summary))
     yield Section(f"By {kind}", [plot, *table(summary, whole=True)])
     if isinstance(summary, AdaptSummary) and any(each.domains for each in summary.candidates):
         caption = "Whiskers are standard errors between domains. Filled marks are in the blend."
@@ -144,9 +149,9 @@ def _ticks(names: Sequence[str]) -> tuple[range, list[str]]:
     return places, [short(names[place]) for place in places]
 
 
-def _by_domain(summary: Comparison, in_time_order: bool) -> Figure:
+def _by_domain(summary: Comparison) -> Figure:
     figure = Figure((2 * PANEL[0], 1.1 * PANEL[1]), layout="constrained")
-    axes, domains = figure.add_subplot(ylabel=summary.metric), summary.domains
+    axes, domains = figure.add_subplot(ylabel=short(metric_name(summary))), summary.domains
     places, marks = np.arange(len(domains)), {}
 
     def values(field: str) -> np.ndarray:
@@ -159,7 +164,11 @@ def _by_domain(summary: Comparison, in_time_order: bool) -> Figure:
             marks[f"estimate, {name}"] = axes.errorbar(
                 places[own], estimate[own], spans, fmt="_", color=colour, markersize=9, elinewidth=2
             )[0]
-    joined = "-" if in_time_order and not any(c.kind == "domain" for c in summary.columns) else ""
+    joined = (
+        "-"
+        if in_time_order(summary) and not any(c.kind == "domain" for c in summary.columns)
+        else ""
+    )
     (marks["measured"],) = axes.plot(
         places, values("measured"), f"o{joined}", color="k", markersize=4, linewidth=0.8
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,6 +20,8 @@ from raydal.reports.wording import (
     at_least,
     command,
     figure,
+    metric_name,
+    metric_value,
     percent,
     predict_command,
     sentence,
@@ -85,7 +88,7 @@ def answer(result: Comparison, names: Names) -> Answer:
             "Label 50 target rows, which measures the accuracy and often raises it.",
             _sample_command(result, names, 50),
         )
-    why, covers = _reason(result)
+    why, covers = reason(result)
     return Answer(f"{done} {_expectation(result)}", trust, why, *step, tone, covers)
 
 
@@ -97,7 +100,7 @@ def _targets(result: Comparison) -> str:
     return f"{listed(names, 3)} in {result.target}"
 
 
-def _reason(result: Comparison) -> tuple[str, tuple[str, ...]]:
+def reason(result: Comparison) -> tuple[str, tuple[str, ...]]:
     """The finding that best explains the trust, and the warnings that only repeat it."""
     if not (decisive := deciding(result.checks, result.trust)):
         return sentence(result.trust_reason), ()
@@ -124,6 +127,8 @@ def _expectation(result: Comparison) -> str:
     """The estimate and its range, beside what guessing would get."""
     if result.accuracy_estimate is None:
         return "Its accuracy is unknown."
+    if result.metric != "accuracy":
+        return f"Estimated {metric_name(result)}: {estimate_and_range(result)}."
     estimate = percent(result.accuracy_estimate)
     found = f"The models expect to be right on {estimate} of the rows."
     if result.basis and result.estimate_range:
@@ -136,6 +141,23 @@ def _expectation(result: Comparison) -> str:
             f' Always predicting "{commonest.label}" would get about {percent(commonest.share)}.'
         )
     return found
+
+
+def estimate_and_range(result: Comparison) -> str:
+    """The chosen metric's estimate, with any range, beside what a constant prediction would get."""
+    value = partial(metric_value, result.metric)
+    found = value(result.metric_estimate)
+    if result.basis and result.metric_range:
+        low, high = map(value, result.metric_range)
+        kind = "an interval" if result.basis == "labels" else "a 90% range"
+        found += f", with {kind} of {low} to {high}"
+    return f"{found}; a constant prediction would get {value(result.metric_baseline)}"
+
+
+def decisions(result: Comparison) -> str:
+    if result.threshold is None:
+        return ""
+    return f'A row counts as "{result.positive}" from a score of {result.threshold:.4g} on.'
 
 
 def against_unadapted(result: AdaptSummary) -> str:
@@ -304,6 +326,8 @@ def _measured_answer(result: AdaptSummary, names: Names) -> Answer:
         f"Predicted {_targets(result)}, learning from your {labels.rows - labels.unused:,} labels. "
         f"Accuracy: about {estimate}."
     )
+    if result.metric != "accuracy":
+        done += f" {sentence(f'{metric_name(result)}: {estimate_and_range(result)}')}"
     if labels.sampling == "not-random":
         why = "Your labelled rows are no random sample of the target, so they cannot measure it."
         draw = "Label rows that raydal draws.", _sample_command(result, names, 50)

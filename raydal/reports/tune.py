@@ -15,7 +15,7 @@ from raydal.runs.folder import Run, load
 from raydal.sweeps.summary import Trial, TuneSummary
 
 _SCORES = {
-    ("adapt", "held-out"): "one less the metric, in the mean over the held-out domains",
+    ("adapt", "held-out"): "the mean loss on the held-out domains, such as 1 − accuracy",
     ("adapt", "womp"): "the predictor's WOMP, which bounds its error if one member is right",
     ("adapt", "divergence"): "the mean divergence of the kept members",
     ("certify", "error"): "the mapper's worst error within the first split",

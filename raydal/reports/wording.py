@@ -130,6 +130,19 @@ def span(low: float, high: float) -> str:
     return f"{percent(low, math.floor)} to {percent(high, math.ceil)}"
 
 
+def metric_name(summary: Any) -> str:
+    """A summary's metric in words, with its positive class if that bears on it."""
+    name = {"auc": "AUC", "f1": "F1", "cost": "cost a row"}.get(
+        summary.metric, summary.metric.replace("-", " ")
+    )
+    of_one = summary.metric in ("f1", "precision", "recall") and summary.positive is not None
+    return f'{name} for "{summary.positive}"' if of_one else name
+
+
+def metric_value(metric: str, value: float | None) -> str:
+    return f"{value:.1%}" if value is not None and metric.endswith("accuracy") else figure(value)
+
+
 _HEADER = ("Taken for", "Columns")
 _MOST_NAMES = 12
 

@@ -108,3 +108,6 @@ class PredictorRecord(Record):
     new_classes: int = 0
     """The number of trailing `classes` that only target labels have. The parts lack them."""
     domains: DomainsRecord | None = None
+    shows_weighted: bool = True
+    """Whether the predictions show the probabilities under any class weights. Otherwise they show
+    the calibrated ones, and the weights only decide the label."""

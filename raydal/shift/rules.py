@@ -11,10 +11,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from raydal.arrays import normalised
+from raydal.metrics import RAREST_PRIOR
 from raydal.records import Record
 from raydal.shift.domains import Remoteness
 from raydal.stats import Distance
-from raydal.tasks import RAREST_PRIOR
 
 ShiftKind = Literal["none", "label", "units", "covariate", "batch", "unexplained"]
 

@@ -21,7 +21,7 @@ def _listed(given: object) -> object:
 
 Columns = Annotated[list[str | int], BeforeValidator(_listed)]
 _SETTINGS_WITH_FLAGS = (
-    *("encoder", "features", "seed", "seeds", "metric", "labels"),
+    *("encoder", "features", "seed", "seeds", "metric", "positive", "threshold", "cost", "labels"),
     *("mapper", "dim", "delta", "restarts", "whiten"),
 )
 

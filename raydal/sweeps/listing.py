@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -25,7 +26,7 @@ class Listing(NamedTuple):
     @classmethod
     def read(cls, given: object, request: Request) -> Self:
         """Read a path or a data frame."""
-        sheet, table = read_sheet(given, "the pairs", request.for_files())
+        sheet, table = read_sheet(given, "the pairs", replace(request.for_files(), all_text=True))
         cells = [
             ["" if cell is None else str(cell).strip() for cell in row]
             for row in zip(*(column.to_pylist() for column in table.columns), strict=True)

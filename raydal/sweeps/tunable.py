@@ -31,6 +31,7 @@ from raydal.invariance.problem import draw_splits
 from raydal.invariance.settings import PRESETS as INVARIANT_PRESETS
 from raydal.invariance.settings import InvariantSettings, resolved
 from raydal.invariance.summary import InvariantSummary
+from raydal.metrics import METRICS
 from raydal.runs.folder import Run
 from raydal.sampling import derive
 from raydal.settings import JobSettings, choose_preset
@@ -147,7 +148,8 @@ class TunableAdapt(TunableJob[AdaptSettings]):
             "divergence": statistics.fmean(divergences) if divergences else None,
         }
         if measured := [each.measured for each in summary.domains if each.measured is not None]:
-            scores["held-out"] = 1 - statistics.fmean(measured)
+            mean = statistics.fmean(measured)
+            scores["held-out"] = mean if METRICS[summary.metric].is_loss else 1 - mean
         outcome = Outcome(scores, oracle_accuracy=summary.oracle_accuracy)
         if measured or not family.no_floor:
             return outcome

@@ -11,8 +11,8 @@ from sklearn import metrics
 from sklearn.naive_bayes import GaussianNB
 
 import raydal
-from raydal import tasks
 from raydal.evaluate import evaluation
+from raydal.metrics import METRICS, Metric
 from raydal.shift import rules
 
 SOURCE, TARGET = population(0, 300), population(1, 300)
@@ -63,14 +63,15 @@ def test_a_job_evaluates_once(job, monkeypatch):
 
 
 def test_an_entry_in_the_table_of_metrics_is_a_working_metric(monkeypatch):
-    def macro_f1(confusion):
+    def macro_f1(scored, goal):
+        confusion = scored.confusion()
         return float(np.mean(2 / (1 / confusion.recall + 1 / confusion.precision)))
 
     with pytest.raises(raydal.InputError, match="balanced-accuracy"):
-        raydal.adapt(SOURCE, TARGET, metric="f1", **QUICK)
-    monkeypatch.setitem(tasks.METRICS, "f1", tasks.Metric(macro_f1))
-    monkeypatch.setitem(tasks.METRICS, "wary", tasks.Metric(macro_f1, lambda _: np.array([1, 3])))
-    plain = raydal.adapt(SOURCE, TARGET, metric="f1", **QUICK)
+        raydal.adapt(SOURCE, TARGET, metric="macro", **QUICK)
+    monkeypatch.setitem(METRICS, "macro", Metric(macro_f1))
+    monkeypatch.setitem(METRICS, "wary", Metric(macro_f1, lambda *_: np.array([1, 3])))
+    plain = raydal.adapt(SOURCE, TARGET, metric="macro", **QUICK)
     wary = raydal.adapt(SOURCE, TARGET, metric="wary", out="run", **QUICK)
     for result in (plain, wary):
         score = metrics.f1_score(TARGET.label, result.predictions["label"], average="macro")
@@ -79,7 +80,8 @@ def test_an_entry_in_the_table_of_metrics_is_a_working_metric(monkeypatch):
 
     second = f"p_{SOURCE.label.unique()[1]}"
     before, again = plain.predictions[second].to_numpy(), raydal.predict("run", TARGET).predictions
-    assert again[second].to_numpy() == pytest.approx(3 * before / (1 + 2 * before), abs=1e-5)
+    assert again[second].to_numpy() == pytest.approx(before, abs=1e-5)
+    assert list(again["label"].to_numpy() == SOURCE.label.unique()[1]) == list(before > 0.25)
     assert (raydal.load("run").metric, wary.predictor) == ("wary", "refined")
 
 

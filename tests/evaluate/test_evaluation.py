@@ -29,6 +29,7 @@ from raydal.evaluate.measured import accuracy_interval, prediction_powered
 from raydal.evaluate.predictions import FamilyTraits, HeldOut, Predictions
 from raydal.evaluate.scores import Oracle
 from raydal.evaluate.worst_case import NoFloor, worst_case_sets
+from raydal.metrics import Goal
 from raydal.tasks import Classification
 
 SAID = outputs(TRUTH)
@@ -113,7 +114,7 @@ def test_no_floor_is_above_its_estimate():
 def test_the_baseline_is_the_metric_of_always_predicting_the_commonest_class(metric, baseline):
     """Four rows in five get the second class, with a confidence of 0.9."""
     decisions = (np.arange(100) < 80).astype(int)
-    worst = pooled(*(member(name, decisions) for name in "ab"), metric=metric)
+    worst = pooled(*(member(name, decisions) for name in "ab"), goal=Goal(metric))
     found = evaluated(worst, outputs(decisions)).evaluation
     assert found.metric_baseline == approx(baseline)
     assert (found.metric_range is None) == (metric != "accuracy")
@@ -211,7 +212,7 @@ def test_a_metrics_class_weights_change_the_decisions_and_not_the_belief():
     said = outputs(1, np.where(TRUTH, 0.3, 0.1))
     worst = pooled(
         *(member(name, outputs=said) for name in "ab"),
-        metric="balanced-accuracy",
+        goal=Goal("balanced-accuracy"),
         truth=(np.arange(1000) < 200).astype(int),
     )
     found = evaluated(

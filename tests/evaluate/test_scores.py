@@ -12,7 +12,8 @@ from pytest import approx
 from sklearn import metrics
 
 from raydal.data.rows import make_rows
-from raydal.evaluate.scores import Oracle, Scored, disagreement_table, entropy, infomax
+from raydal.evaluate.scores import Oracle, disagreement_table, entropy, infomax
+from raydal.metrics import Scored
 
 
 def oracle(labels, groups=None, **options):
@@ -64,7 +65,7 @@ def test_a_belief_is_flattened_to_an_accuracy_and_never_sharpened(confidence, ac
 def test_a_prior_is_worth_so_many_rows():
     labels = Scored.by_labels(outputs(TRUTH[:30]), TRUTH[:30])
     prior = Scored.by_belief(outputs(TRUTH), outputs(TRUTH), 0.6)
-    assert labels.with_prior(prior, 10).confusion().accuracy == approx((30 + 6) / 40)
+    assert labels.joined(prior.weighted(10 / 100)).confusion().accuracy == approx((30 + 6) / 40)
 
 
 def test_the_calibration_error_and_its_table_by_hand():

@@ -16,6 +16,7 @@ from raydal.families.problem import Problem
 from raydal.families.settings import AdaptSettings
 from raydal.families.training import Trained, folds, train_unprobed
 from raydal.features.scaling import Scaling
+from raydal.metrics import MetricSettings
 from raydal.models.predictor import stored_part
 from raydal.runs.predictor import Part
 from raydal.sampling import derive
@@ -51,7 +52,7 @@ def unit(recipe: Recipe, split: Split, settings: AdaptSettings, number: int = 0)
     stage = f"{'training' if split.codings else 'holding out domains'}: {recipe.name}"
     settings = settings.changed({"network.steps": settings.network.steps or recipe.steps})
     # The metric bears on no model, so another one reuses them all.
-    call = partial(_fit, recipe, split, settings.changed({"metric": "accuracy"}), number)
+    call = partial(_fit, recipe, split, settings.changed(MetricSettings().model_dump()), number)
     stored, plain = all(each.reusable for each in recipe.families), recipe.classical
     return Unit(stage, call, stored=stored, threadable=plain, uses_torch=not plain)
 

@@ -20,6 +20,7 @@ from raydal.evaluate.own_domains import Case, evidence_for
 from raydal.families.choice import BUILT_IN
 from raydal.families.contract import Family
 from raydal.families.settings import AdaptSettings
+from raydal.metrics import Scored
 from raydal.track_record import TrackRecord
 from raydal.units import Failure
 
@@ -84,17 +85,14 @@ class HeldOutDomains:
         self.candidates += [each for each in further if each.name not in self.failures]
 
     def _much_to_gain(self, blend: Blend, evidence: Sequence[int]) -> bool:
-        best = max(blend, key=blend.__getitem__)
-        pooled, reached = self._scores([self.candidates[0], best], evidence)[0].mean(0)
-        within = [
-            observing.score(
-                self._settings.metric, v.weighted(v.on_training(blend)), v.outputs[POOLED].truth
-            )
-            for v in map(self.votes.__getitem__, evidence)
-        ]
-        return bool(
-            reached - pooled > _SLOW_FROM_GAIN and np.mean(within) - reached > _SLOW_FROM_LOSS
-        )
+        def errors(votes: Votes) -> list[float]:
+            pooled = votes.outputs[POOLED]
+            within = pooled.task.loss(pooled.task.decide(votes.on_training(blend)), pooled.truth)
+            each = [votes.worst_case(own)["error"] for own in ({self.candidates[0]: 1.0}, blend)]
+            return [*each, within.mean()]
+
+        pooled, blended, within = np.mean([errors(self.votes[n]) for n in evidence], 0)
+        return bool(pooled - blended > _SLOW_FROM_GAIN and blended - within > _SLOW_FROM_LOSS)
 
     def _promising(
         self, tried: Sequence[Candidate], best: Candidate, numbers: Sequence[int]
@@ -153,7 +151,7 @@ class HeldOutDomains:
         for place, number in enumerate(request.domains):
             if number not in self.votes:
                 truth = self._domains.truth(number)
-                self.votes[number] = Votes(request.training, truth, self._settings.metric)
+                self.votes[number] = Votes(request.training, truth, self._domains.goal)
             votes, own = self.votes[number], np.asarray(split.target.domains) == number
             outputs = Outputs.of(results, own, split.training, self._domains.task)
             votes.outputs[request.recipe.name] = outputs
@@ -193,13 +191,11 @@ class HeldOutDomains:
         domain, votes = self._domains.all[number], self.votes[number]
         found, rows = votes.probabilities(blend), len(domain.rows)
         training = votes.on_training(blend), votes.outputs[POOLED].truth
+        belief = Scored.by_belief(votes.weighted(found), found)
         return Case(
             name=domain.name,
             rows=rows,
-            figures={
-                metric: observing.figures(metric, found, votes.weighted(found), votes.truth, rows)
-                for metric in dict.fromkeys(["accuracy", self._settings.metric])
-            },
+            figures=observing.all_figures(self._domains.goal, belief, votes.truth, rows),
             spread=observing.public_spread(found, *training, self._record),
             period=domain.period,
             distance=votes.distance,

@@ -87,12 +87,21 @@ class Pooling:
             self._record(number, held_out, blends, cases, evidence.get(number, []), record)
             for number in range(len(domains.all))
         ]
-        own = OwnDomains.of({cases[n]: evidence[n] for n in domains.targets}, records, record)
-
-        members = self._members(held_out, models, blends)
-        (worst,) = worst_case_sets(
-            list(members.values()), replace(problem.context, own_domains=own)
+        own = OwnDomains.of(
+            {cases[n]: evidence[n] for n in domains.targets}, records, domains.goal, record
         )
+
+        # The held-out domains have measured what related rows in the target can do.
+        context = replace(
+            problem.context,
+            goal=domains.goal,
+            independent_target_rows=len(problem.target.x),
+            same_units=True,
+            own_domains=own,
+            failed_families=tuple(held_out.failures),
+        )
+        members = self._members(held_out, models, blends)
+        (worst,) = worst_case_sets(list(members.values()), context)
         probabilities = np.zeros_like(next(iter(members.values())).target[0])
         for number in domains.targets:
             rows = problem.target.domains == number
@@ -171,7 +180,7 @@ class Pooling:
             return DomainRecord(name=domain.name, rows=len(domain.rows)).model_copy(update=fields)
         fields["blend"] = {each.name: weight for each, weight in blends[number].items()}
         fields |= held_out.votes[number].worst_case(blends[number])
-        return domain_record(cases[number], evidence, self._settings.metric, record).model_copy(
+        return domain_record(cases[number], evidence, self._domains.goal, record).model_copy(
             update=fields
         )
 

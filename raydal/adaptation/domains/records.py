@@ -6,13 +6,14 @@ import numpy as np
 
 from raydal.adaptation.training import ByDomain
 from raydal.data.domains import domains_of
+from raydal.data.limits import FEWEST_TARGET_LABELS
 from raydal.data.rows import Rows
-from raydal.evaluate import observing
-from raydal.evaluate.evaluation import Candidate
+from raydal.evaluate.evaluation import Candidate, by_labels
 from raydal.evaluate.labels import Labelled
 from raydal.evaluate.own_domains import Estimate, with_labels
 from raydal.evaluate.scores import Oracle
 from raydal.evaluate.summary import DomainRecord, Evaluation
+from raydal.metrics import Goal, Scored
 from raydal.runs.predictor import DomainsRecord, KnownDomain
 
 
@@ -34,6 +35,7 @@ def finished(
     outputs: np.ndarray,
     oracle: Oracle,
     evaluation: Evaluation,
+    goal: Goal,
     refinement: tuple[Candidate, Candidate, Labelled] | None,
 ) -> Iterator[DomainRecord]:
     """The records, with the targets' figures for the final `outputs` on all their rows.
@@ -46,9 +48,8 @@ def finished(
         known = domain.rows[oracle.task.is_labelled(oracle.truth[domain.rows])]
         fields: dict[str, object] = {}
         if len(known):
-            fields["oracle_measured"] = observing.score(
-                evaluation.metric, outputs[known], oracle.truth[known]
-            )
+            true = goal(Scored.by_labels(outputs[known], oracle.truth[known]))
+            fields["oracle_measured"] = None if np.isnan(true) else true
         own = np.isin(oracle.sample, domain.rows)
         if refinement:
             fields["labelled"] = int(own[refinement[2].places].sum())
@@ -56,7 +57,7 @@ def finished(
             low, high = evaluation.metric_range or (None, None)
             fields |= {"estimate": evaluation.metric_estimate, "low": low, "high": high}
         elif refinement and own.any():
-            value, low, high = _refined(record, own, evaluation.metric, *refinement)
+            value, low, high = _refined(record, own, goal, *refinement)
             fields |= {"estimate": value, "low": low, "high": high}
         yield record.model_copy(update=fields)
 
@@ -64,16 +65,16 @@ def finished(
 def _refined(
     record: DomainRecord,
     own: np.ndarray,
-    metric: str,
+    goal: Goal,
     before: Candidate,
     after: Candidate,
     labelled: Labelled,
 ) -> Estimate:
     """A target's estimate after the labels. `own` marks its rows among the sample's."""
-    assert after.cross_validated is not None
+    # The labels have changed the model, and its metric may have moved with its predictions.
     changed = float((before.outputs[own].argmax(1) != after.outputs[own].argmax(1)).mean())
-    counted = np.flatnonzero(own[labelled.places[: labelled.counted]])
-    right = after.weighted(after.cross_validated[counted]).argmax(1) == labelled.truth[counted]
-    prior = Estimate(record.estimate or 0, record.low or 0, record.high or 0)
-    worth = labelled.effective_rows / labelled.counted
-    return with_labels(prior, changed, right if metric == "accuracy" else right[:0], worth)
+    value, low, high = record.estimate or 0, record.low or 0, record.high or 0
+    prior = Estimate(value, low - changed, high + changed)
+    if own[labelled.places[: labelled.counted]].sum() < FEWEST_TARGET_LABELS:
+        return Estimate(*goal.clipped(prior))
+    return with_labels(prior, by_labels(goal, after, labelled, own), goal)

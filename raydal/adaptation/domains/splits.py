@@ -12,7 +12,7 @@ import pyarrow as pa
 from raydal.adaptation import preparation
 from raydal.adaptation.preparation import Prepared
 from raydal.data.dependence import independent_rows, related_notices, with_related_rows
-from raydal.data.domains import Domain, domains_of
+from raydal.data.domains import Domain, domains_of, next_period
 from raydal.data.limits import FEWEST_ROWS
 from raydal.data.matching import paired_columns
 from raydal.data.rows import Rows
@@ -113,11 +113,12 @@ class Domains:
         self._source, self._target, self._settings = source, target, settings
         self.task = Classification.of(source.classes())
         self._labels = self.task.encode(source.labels, len(source))
+        self.goal = settings.goal(
+            self.task.classes, self.task.priors(self._labels[self._labels >= 0])
+        )
         labelled, targets = domains_of(source), domains_of(target)
         if source.periods is not None and target.periods is None:
-            periods = np.unique([each.period or 0 for each in labelled])
-            following = periods[-1] + (np.median(np.diff(periods)) if len(periods) > 1 else 1)
-            targets = [each._replace(period=float(following)) for each in targets]
+            targets = [each._replace(period=next_period(labelled)) for each in targets]
         self.all: list[Domain] = [*labelled, *targets]
         self.labelled = range(len(labelled))
         self.targets = range(len(labelled), len(self.all))

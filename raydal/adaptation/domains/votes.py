@@ -12,9 +12,9 @@ from raydal.adaptation.domains.fitting import Fitted
 from raydal.adaptation.domains.splits import Training
 from raydal.adaptation.mixing import SKILL_POWER
 from raydal.arrays import normalised, one_hot
-from raydal.evaluate import observing
+from raydal.metrics import Goal, Scored
 from raydal.models.class_shares import ClassShares
-from raydal.tasks import METRICS, Classification
+from raydal.tasks import Classification
 
 Blend = Mapping[Candidate, float]
 """The weights of the candidates that predict a domain."""
@@ -70,8 +70,8 @@ class Outputs:
 class Votes:
     """All that the models say of one domain, which none of them has learnt from."""
 
-    def __init__(self, training: Sequence[int], truth: np.ndarray | None, metric: str) -> None:
-        self.training, self.truth, self._metric = training, truth, metric
+    def __init__(self, training: Sequence[int], truth: np.ndarray | None, goal: Goal) -> None:
+        self.training, self.truth, self._goal = training, truth, goal
         self.outputs: dict[str, Outputs] = {}
         """By the recipe's name."""
         self.distance, self.unfilled = 0.0, dict[str, float]()
@@ -111,8 +111,8 @@ class Votes:
     @functools.cached_property
     def class_weights(self) -> np.ndarray | None:
         """The metric's weights of the classes. They come from the training rows alone."""
-        weigh, pooled = METRICS[self._metric].class_weights, self.outputs[POOLED]
-        return weigh(np.tensordot(pooled.shares, pooled.held_out, 1)) if weigh else None
+        pooled = self.outputs[POOLED]
+        return self._goal.class_weights(np.tensordot(pooled.shares, pooled.held_out, 1))
 
     def weighted(self, probabilities: np.ndarray) -> np.ndarray:
         """The outputs by which the rows are labelled."""
@@ -120,13 +120,13 @@ class Votes:
         return probabilities if weights is None else normalised(probabilities * weights)
 
     def _scores(self, candidate: Candidate) -> tuple[float, float]:
-        """A candidate's metric on a held-out domain, and half its Brier score."""
+        """A candidate's metric, signed so that higher is better, and half its Brier score."""
         assert self.truth is not None
         found = self.probabilities({candidate: 1.0})
         squares = np.square(found - one_hot(self.truth, found.shape[1])).sum(1)
-        return observing.score(self._metric, self.weighted(found), self.truth), float(
-            squares.mean() / 2
-        )
+        metric = self._goal.sign * self._goal(Scored.by_labels(self.weighted(found), self.truth))
+        # Where the metric is undefined, as the AUC is for one class, no candidate gains in it.
+        return float(np.nan_to_num(metric)), float(squares.mean() / 2)
 
     def worst_case(self, blend: Blend) -> dict[str, float | bool]:
         """WOMP over the pooled families and the blend's, and with labels whether it held."""

@@ -1,0 +1,168 @@
+"""Which of a log's domains have their labels, and what the others' scores say of each domain.
+
+Nothing is trained. The model's scores are calibrated on the other labelled domains, or on the
+earlier ones, which gives the `Case` that `own_domains` forecasts by.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from raydal import stats
+from raydal.arrays import normalised
+from raydal.assessment.log import Log
+from raydal.cluster.runner import Runner
+from raydal.data.domains import Domain, domains_of, next_period
+from raydal.data.limits import FEWEST_ROWS
+from raydal.errors import InputError
+from raydal.evaluate import observing
+from raydal.evaluate.own_domains import Case, Figures, evidence_for
+from raydal.metrics import Goal, Scored
+from raydal.sampling import generator
+from raydal.track_record import TrackRecord
+from raydal.units import Unit
+
+_REFERENCE_ROWS, _COMPARED_ROWS = 50_000, 5000
+_COMPLETE_FROM = 0.97
+"""A domain's labels have all arrived if it has this share of those that a domain usually gets."""
+
+
+def calibration(scores: np.ndarray, truth: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """The map from scores to probabilities: isotonic regression for each class against the rest."""
+    from sklearn.isotonic import IsotonicRegression  # slow to import
+
+    maps = [
+        IsotonicRegression(out_of_bounds="clip").fit(x, truth == n) for n, x in enumerate(scores.T)
+    ]
+
+    def calibrated(new: np.ndarray) -> np.ndarray:
+        each = np.column_stack([own.predict(x) for own, x in zip(maps, new.T, strict=True)])
+        # One row's worth of doubt keeps a class from being ruled out.
+        return normalised(each + 1 / len(truth))
+
+    return calibrated
+
+
+class _Observed(NamedTuple):
+    figures: dict[str, Figures]
+    spread: float
+    distance: float
+
+
+def _observe(
+    scores: np.ndarray,
+    decisions: np.ndarray,
+    truth: np.ndarray | None,
+    reference: tuple[np.ndarray, np.ndarray],
+    goal: Goal,
+    record: TrackRecord,
+) -> _Observed:
+    calibrated, few = calibration(*reference), slice(_COMPARED_ROWS)
+    belief, before = calibrated(scores), calibrated(reference[0][few])
+    scored = Scored.by_belief(scores, belief)._replace(decisions=decisions)
+    return _Observed(
+        figures=observing.all_figures(goal, scored, truth, len(scores)),
+        spread=observing.public_spread(belief[few], before, reference[1][few], record),
+        distance=max(map(stats.ks_distance, reference[0][few].T, scores[few].T)),
+    )
+
+
+class LogDomains:
+    """A log's domains in order, by their numbers."""
+
+    def __init__(self, log: Log, seed: int) -> None:
+        self._log, self._seed, self.all = log, seed, _domains(log)
+        self._periods = sorted({each.period or 0 for each in self.all})
+        shares = [(log.truth[each.rows] >= 0).mean() for each in self.all]
+        usual = np.quantile([each for each in shares if each], 0.75, method="higher")
+        self.complete = [n for n, share in enumerate(shares) if share >= _COMPLETE_FROM * usual]
+        """Those whose labels have arrived."""
+        last = self._periods.index(self.all[self.complete[-1]].period or 0)
+        self._lag = max(1, min(len(self._periods) - 1 - last, last // 3))
+        """By how many periods the labels are late. Labelled periods are estimated so too."""
+        self.shuffled = functools.cache(self._shuffled)
+        self._references = functools.cache(self._find_references)
+        if not any(map(self._references, range(len(self.all)))):
+            raise InputError(
+                f"nothing in {log.tables[0].name} can be estimated from {FEWEST_ROWS} other or "
+                "earlier rows with labels of two classes: add rows, or pass --time or --domain"
+            )
+
+    def _shuffled(self, number: int) -> np.ndarray:
+        """A domain's rows in random order. Of a complete one, only those with a label."""
+        rows = generator(self._seed, "domain", number).permutation(self.all[number].rows)
+        return rows[self._log.truth[rows] >= 0] if number in self.complete else rows
+
+    def _find_references(self, number: int) -> list[int]:
+        """The domains whose labels were there to calibrate another."""
+        others = [n for n in self.complete if n != number]
+        if (period := self.all[number].period) is not None:
+            lag = self._lag if number in self.complete else 1
+            earlier = {*self._periods[: max(0, self._periods.index(period) + 1 - lag)]}
+            others = [n for n in others if self.all[n].period in earlier]
+        classes = np.hstack(
+            [[], *(self._log.truth[self.shuffled(n)[:_COMPARED_ROWS]] for n in others)]
+        )
+        return others if len(classes) >= FEWEST_ROWS and np.ptp(classes) else []
+
+    def _reference(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        numbers = self._references(number)
+        rows = np.hstack([self.shuffled(n)[: _REFERENCE_ROWS // len(numbers)] for n in numbers])
+        rows = generator(self._seed, "reference").permutation(rows)
+        return self._log.scores[rows], self._log.truth[rows]
+
+    def cases(self, record: TrackRecord, runner: Runner) -> dict[int, Case]:
+        """Each domain that has references, and in which the metric is defined."""
+        log, found = self._log, {}
+        numbers = [n for n in range(len(self.all)) if self._references(n)]
+
+        def unit(number: int) -> Unit[_Observed]:
+            rows = self.shuffled(number)
+            truth = log.truth[rows] if number in self.complete else None
+            given = log.scores[rows], log.decisions[rows], truth, self._reference(number)
+            return Unit(
+                "domains",
+                partial(_observe, *given, log.goal, record),
+                threadable=True,
+                uses_torch=False,
+            )
+
+        for number, observed in zip(numbers, runner.run([*map(unit, numbers)]), strict=True):
+            (name, rows, period), last = self.all[number], self.all[self._references(number)[-1]]
+            horizon = (period or 0) - (last.period or 0)
+            if not np.isnan(observed.figures[log.goal.name].expected):
+                found[number] = Case(
+                    name, len(rows), period=period, horizon=horizon, **observed._asdict()
+                )
+        return found
+
+    def evidence(self, number: int, cases: Mapping[int, Case]) -> Sequence[Case]:
+        """The cases whose misses speak for a domain."""
+        large = (n for n in self._references(number) if len(self.shuffled(n)) >= FEWEST_ROWS)
+        known = [cases[n] for n in large if n in cases]
+        return [
+            known[at] for at in evidence_for(self.all[number].period, [c.period for c in known])
+        ]
+
+    def belief(self, number: int) -> Scored:
+        """A domain's rows, in their order, with calibrated probabilities as their truth."""
+        rows = self.all[number].rows
+        belief = calibration(*self._reference(number))(scores := self._log.scores[rows])
+        return Scored.by_belief(scores, belief)._replace(decisions=self._log.decisions[rows])
+
+
+def _domains(log: Log) -> list[Domain]:
+    """The domains of all tables in order. One table without any is split by its having labels."""
+    first, *others = log.tables
+    found, known = domains_of(first), log.truth >= 0
+    if not (others or first.has_domains):
+        parts = {"the rows with labels": known, "the rows without labels": ~known}
+        return [Domain(name, np.flatnonzero(mask)) for name, mask in parts.items() if mask.any()]
+    following = next_period(found)
+    for name, rows, period in (each for table in others for each in domains_of(table)):
+        name += " (live)" if any(name == each.name for each in found) else ""
+        found.append(Domain(name, rows + len(first), following if period is None else period))
+    return sorted(found, key=lambda each: each.period or 0)

@@ -1,0 +1,300 @@
+"""The metrics by which a classifier is judged, and the decisions that suit each of them.
+
+A metric reads `Scored` rows, whose truth is a weight for each class. So one function gives its
+true value from labels, its expected value from calibrated probabilities, and any mixture of both.
+"""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple, Self
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, NonNegativeFloat
+
+from raydal import stats
+from raydal.arrays import normalised, one_hot
+from raydal.data.labels import label_key
+from raydal.errors import InputError, listed, no_such
+from raydal.records import Label
+from raydal.settings import Settings
+
+RAREST_PRIOR = 0.02
+"""No class is weighted as rarer than this fraction of its usual prior, so that it can still be
+predicted."""
+_USUAL_POSITIVES = ("1", "true", "yes", "y", "positive", "pos")
+
+
+class Confusion(NamedTuple):
+    """How the decisions relate to the truth. The arrays run over the classes."""
+
+    accuracy: float
+    recall: np.ndarray
+    """NaN for a class that the rows do not have."""
+    precision: np.ndarray
+    """NaN for a class that is never predicted."""
+    priors: np.ndarray
+    """Each class's share of the rows."""
+
+
+class Scored(NamedTuple):
+    """A model's outputs beside the truth, real or expected."""
+
+    probabilities: np.ndarray
+    """(rows, classes). Only the log loss needs more of them than their order."""
+    truth: np.ndarray
+    """(rows, classes + 1): how much each row counts for each class, and last for any other."""
+    decisions: np.ndarray
+
+    @classmethod
+    def by_labels(
+        cls, probabilities: np.ndarray, labels: np.ndarray, decisions: np.ndarray | None = None
+    ) -> Self:
+        """Without `decisions`, each row gets its likeliest class."""
+        truth = one_hot(labels, probabilities.shape[1] + 1).astype(float)
+        return cls(
+            probabilities, truth, probabilities.argmax(1) if decisions is None else decisions
+        )
+
+    @classmethod
+    def by_belief(
+        cls, probabilities: np.ndarray, belief: np.ndarray, accuracy: float = 1.0
+    ) -> Self:
+        """With calibrated probabilities as the truth, flattened to give at most this `accuracy`."""
+        flat, decisions = 1 / belief.shape[1], probabilities.argmax(1)
+        expected = float(belief[np.arange(len(belief)), decisions].sum()) / max(1, len(belief))
+        kept = min(1, max(0, (accuracy - flat) / (expected - flat))) if expected > flat else 1
+        truth = kept * belief.astype(float) + (1 - kept) * flat
+        return cls(probabilities, np.pad(truth, ((0, 0), (0, 1))), decisions)
+
+    def take(self, rows: np.ndarray) -> "Scored":
+        return Scored(*(each[rows] for each in self))
+
+    def weighted(self, weights: np.ndarray | float) -> "Scored":
+        """The rows, each counted by its weight."""
+        return self._replace(truth=self.truth * np.reshape(weights, (-1, 1)))
+
+    def joined(self, other: "Scored") -> "Scored":
+        return Scored(*map(np.concatenate, zip(self, other, strict=True)))
+
+    def without_absent(self) -> "Scored":
+        """Of three classes or more, one with less than a row in all is taken to be absent."""
+        present = (self.truth.sum(0) >= 1) | (self.probabilities.shape[1] == 2)
+        return self._replace(truth=self.truth * present) if present.any() else self
+
+    def confusion(self) -> Confusion:
+        classes, weights = self.probabilities.shape[1], self.truth.sum(1)
+        predicted, totals = self.decisions, self.truth.sum(0)[:classes]
+        hits = np.bincount(predicted, self.truth[np.arange(len(predicted)), predicted], classes)
+        with np.errstate(invalid="ignore"):
+            return Confusion(
+                accuracy=hits.sum() / weights.sum(),
+                recall=hits / totals,
+                precision=hits / np.bincount(predicted, weights, classes),
+                priors=totals / weights.sum(),
+            )
+
+    def auc(self, number: int) -> float:
+        """The AUC of one class against the rest."""
+        own = self.truth[:, number]
+        return stats.auc(self.probabilities[:, number], own, self.truth.sum(1) - own)
+
+    def by_class(self) -> dict[str, list[float]]:
+        """Each class's share, recall, precision and AUC, with NaN where one is undefined."""
+        confusion = self.confusion()
+        return {
+            "share": confusion.priors.tolist(),
+            "recall": confusion.recall.tolist(),
+            "precision": confusion.precision.tolist(),
+            "auc": [self.auc(number) for number in range(len(confusion.priors))],
+        }
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A metric with its parameters, for the classes of one job."""
+
+    name: str = "accuracy"
+    positive: int | None = None
+    """The number of the positive class. Without one, a metric is the mean over the classes."""
+    threshold: float | None = None
+    costs: tuple[float, float] = (1.0, 1.0)
+    """Of a false positive, and of a false negative."""
+
+    def __call__(self, scored: Scored) -> float:
+        """The metric's value, or NaN where it is undefined, as the AUC is for one class."""
+        return float(METRICS[self.name].score(scored, self))
+
+    @property
+    def sign(self) -> int:
+        """1 if higher is better, and −1 for a loss."""
+        return -1 if METRICS[self.name].is_loss else 1
+
+    def clipped(self, values: Sequence[float]) -> list[float]:
+        """The values within those that the metric can have."""
+        return list(np.clip(values, 0, 1 if self.sign > 0 else math.inf).tolist())
+
+    @property
+    def changes_decisions(self) -> bool:
+        return self.threshold is not None or METRICS[self.name].class_weights is not None
+
+    def class_weights(self, probabilities: np.ndarray) -> np.ndarray | None:
+        """The weights under which the likeliest class is the best decision, if it needs any."""
+        if self.threshold is not None:
+            return _at_threshold(self.threshold, probabilities, self)
+        weigh = METRICS[self.name].class_weights
+        return weigh(probabilities, self) if weigh else None
+
+    def baseline(self, scored: Scored) -> float:
+        """The best value that a constant prediction would get on these rows."""
+        truth = scored.truth.sum(0, keepdims=True)
+        priors = normalised(truth)[:, :-1]
+        constants = {priors.argmax(), self.positive or 0, *([0, 1] if priors.size == 2 else [])}
+        values = [self(Scored(priors, truth, np.array([each]))) for each in constants]
+        return self.sign * max(self.sign * each for each in values)
+
+
+ACCURACY = Goal()
+
+
+class Metric(NamedTuple):
+    score: Callable[[Scored, Goal], float]
+    class_weights: Callable[[np.ndarray, Goal], np.ndarray | None] | None = None
+    """From (rows, classes) probabilities to the (classes,) weights that suit the metric."""
+    is_loss: bool = False
+    """Whether lower is better, and there is no upper limit."""
+
+
+def _mean(values: Sequence[float] | np.ndarray) -> float:
+    known = np.asarray(values)[~np.isnan(values)]
+    return float(known.mean()) if len(known) else math.nan
+
+
+def _of_classes(
+    measure: Callable[[np.ndarray, np.ndarray], np.ndarray],
+) -> Callable[[Scored, Goal], float]:
+    """The metric of a function of precision and recall. As in scikit-learn, 0 / 0 is 0."""
+
+    def score(scored: Scored, goal: Goal) -> float:
+        _, recall, precision, _ = scored.confusion()
+        values = measure(np.nan_to_num(precision), np.nan_to_num(recall))
+        if goal.positive is not None:
+            return float(values[goal.positive])
+        return _mean(values[~(np.isnan(recall) & np.isnan(precision))])
+
+    return score
+
+
+def _auc(scored: Scored, goal: Goal) -> float:
+    numbers = range(scored.probabilities.shape[1]) if goal.positive is None else [goal.positive]
+    return _mean([scored.auc(number) for number in numbers])
+
+
+def _log_loss(scored: Scored, goal: Goal) -> float:
+    least = np.finfo(scored.probabilities.dtype).eps
+    logs = np.log(
+        np.pad(scored.probabilities, ((0, 0), (0, 1))).clip(least, 1 - least), dtype=float
+    )
+    return float(-(scored.truth * logs).sum() / scored.truth.sum())
+
+
+def _cost(scored: Scored, goal: Goal) -> float:
+    called, positive = scored.decisions == goal.positive, scored.truth[:, goal.positive]
+    mistakes = (scored.truth.sum(1) - positive)[called].sum(), positive[~called].sum()
+    return float(np.dot(goal.costs, mistakes) / scored.truth.sum())
+
+
+def _at_threshold(threshold: float, probabilities: np.ndarray, goal: Goal) -> np.ndarray:
+    threshold = min(max(threshold, 1e-6), 1 - 1e-6)
+    return np.where(np.arange(probabilities.shape[1]) == goal.positive, 1 - threshold, threshold)
+
+
+def _inverse_priors(probabilities: np.ndarray, goal: Goal) -> np.ndarray:
+    priors = probabilities.mean(0)
+    return np.asarray(1 / priors.clip(min=RAREST_PRIOR / len(priors)))
+
+
+def _best_for_f1(probabilities: np.ndarray, goal: Goal) -> np.ndarray | None:
+    """The best threshold is half of the best expected F1 (Lipton et al. 2014)."""
+    if goal.positive is None:
+        return None
+    p = np.sort(probabilities[:, goal.positive])[::-1].astype(float)
+    best = (2 * p.cumsum() / (p.sum() + np.arange(1, len(p) + 1))).max()
+    return _at_threshold(best / 2, probabilities, goal)
+
+
+def _cheapest(probabilities: np.ndarray, goal: Goal) -> np.ndarray:
+    return _at_threshold(goal.costs[0] / sum(goal.costs), probabilities, goal)
+
+
+METRICS = {
+    "accuracy": Metric(lambda scored, _: scored.confusion().accuracy),
+    "balanced-accuracy": Metric(
+        lambda scored, _: _mean(scored.confusion().recall), _inverse_priors
+    ),
+    "auc": Metric(_auc),
+    "f1": Metric(_of_classes(lambda p, r: 2 * p * r / (p + r).clip(min=1e-300)), _best_for_f1),
+    "precision": Metric(_of_classes(lambda precision, _: precision)),
+    "recall": Metric(_of_classes(lambda _, recall: recall)),
+    "log-loss": Metric(_log_loss, is_loss=True),
+    "cost": Metric(_cost, _cheapest, is_loss=True),
+}
+"""The choices of `--metric`. A new entry needs no other change."""
+
+
+def _known_metric(name: str) -> str:
+    if (usual := re.sub(r"[\s_]", "-", name.strip().lower()).removeprefix("roc-")) not in METRICS:
+        raise ValueError(f"it should be one of {listed([*METRICS], len(METRICS))}")
+    return usual
+
+
+def _costs(given: object) -> object:
+    """Read "fp=1,fn=5" or a mapping with those keys."""
+    if isinstance(given, str):
+        pairs = re.findall(r"(f[pn])\s*[=:]\s*([^\s,;]+)", given.lower())
+        given = dict(pairs) if len(pairs) == len(re.split(r"[,;]", given)) else {}
+    if isinstance(given, dict):
+        if given.keys() != {"fp", "fn"}:
+            raise ValueError(
+                "write the costs of a false positive and a false negative as fp=1,fn=5"
+            )
+        return given["fp"], given["fn"]
+    return given
+
+
+class MetricSettings(Settings):
+    """The settings of a job that judges a classifier. None of them bears on training."""
+
+    metric: Annotated[str, AfterValidator(_known_metric)] = "accuracy"
+    """What the predictions are judged by."""
+    positive: Annotated[
+        str | None, BeforeValidator(lambda label: None if label is None else str(label).strip())
+    ] = None
+    """The positive class. Unset and of two classes, one such as 1 or yes, or else the rarer."""
+    threshold: float | None = None
+    """The probability or score from which a row is labelled positive."""
+    cost: Annotated[tuple[NonNegativeFloat, NonNegativeFloat] | None, BeforeValidator(_costs)] = (
+        None
+    )
+    """The costs of a false positive and of a false negative, for the metric `cost`."""
+
+    def goal(self, classes: Sequence[Label], counts: np.ndarray) -> Goal:
+        """The metric for these `classes`, of which the source has so many rows each."""
+        keys, positive = [label_key(each) for each in classes], None
+        if self.positive is not None:
+            if label_key(self.positive) not in keys:
+                raise no_such("--positive: there is no class", self.positive, map(str, classes))
+            positive = keys.index(label_key(self.positive))
+        elif len(classes) == 2:
+            usual = [n for n, each in enumerate(classes) if str(each).lower() in _USUAL_POSITIVES]
+            positive = usual[0] if len(usual) == 1 else int(counts.argmin())
+        if (self.metric == "cost") != (self.cost is not None) or self.cost == (0, 0):
+            raise InputError("--metric cost needs the cost of each mistake, as --cost fp=1,fn=5")
+        if self.cost and positive is None:
+            raise InputError("with more than two classes, --cost needs the --positive one")
+        if self.threshold is not None and len(classes) > 2:
+            raise InputError(
+                f"--threshold decides between two classes, and there are {len(classes)}"
+            )
+        return Goal(self.metric, positive, self.threshold, self.cost or (1.0, 1.0))
