@@ -45,7 +45,8 @@ def draw(run: Run, target: object, count: int, request: Request, folder: Path) -
     """Draw `count` rows that no earlier round has, with their cells from the `target`."""
     if (order := run.tables.get("sample")) is None:
         raise InputError(
-            "the run holds no order to draw rows in: run adapt again, or assess with --score"
+            "the run holds no order to draw rows in: run its adapt command again, or assess with "
+            "--score"
         )
     rounds = order["round"].fill_null(0).to_numpy().copy()
     free = np.flatnonzero((rounds == 0) & ~order["labelled"].to_numpy())

@@ -169,19 +169,21 @@ def features_among(
 ) -> list[str]:
     """Return the single columns among the models `found` that are features, such as a 0/1 `sex`.
 
-    A name such as "forest" settles it. Otherwise a model must predict the labels well, and not
-    stand among other features or be named like an attribute.
+    A name such as "forest" settles it. Otherwise a model must not stand among other features or be
+    named like an attribute, nor predict the labels poorly beside one that does well.
     """
     single = [name for name in found if name in columns and found[name].shape[1] == 2]
     others = [c for c in columns.values() if not any(c.name.startswith(name) for name in found)]
     among_features = any(not (c.name_has(_MODEL_NAME) or names_ids(c.name)) for c in others)
-    known, features = truth >= 0, []
-    for name in single:
-        scores, positive = found[name][known, 1], (truth[known] == 1).astype(float)
-        predicts = stats.auc(scores, positive, 1 - positive) >= _PREDICTS_FROM
-        unnamed = not columns[name].name_has(_MODEL_NAME)
-        if unnamed and (among_features or not predicts or columns[name].name_has(_ATTRIBUTE_NAME)):
-            features.append(name)
+    unnamed = [name for name in single if not columns[name].name_has(_MODEL_NAME)]
+    features = [n for n in unnamed if among_features or columns[n].name_has(_ATTRIBUTE_NAME)]
+    weak = [
+        n
+        for n in unnamed
+        if not stats.auc(found[n][:, 1], truth == 1, truth == 0) >= _PREDICTS_FROM
+    ]
+    if {*found} - {*features, *weak}:
+        features = [name for name in unnamed if name in (*features, *weak)]
     if len(features) == len(found):
         raise InputError(
             f"{table}: {listed(features)} may be features: name the model's column with --score"

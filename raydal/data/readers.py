@@ -231,7 +231,7 @@ def _read_as_pair(table: object, request: Request, folder: Path) -> tuple[Rows, 
     if not rows.has_domains:
         flags = suggested_flags(rows) or "--domain COLUMN or --time COLUMN"
         raise InputError(
-            f"there is no target: give a second file, or pass {flags} to predict the domains of "
+            f"there is no TARGET: give a second file, or pass {flags} to predict the domains of "
             f"{rows.name} that have no labels"
         )
     return source_and_target(rows)

@@ -171,9 +171,9 @@ def evaluate(
 
     expected, true = _expected(candidate, estimate, sample), oracle.scored(outputs)
     goal, balanced = context.goal, Goal("balanced-accuracy")
-    value, metric_range = estimate, span
-    if expected and goal.name != "accuracy":
-        value, metric_range = _metric(candidate, expected, sample, context, forecast)
+    value, metric_range, present = estimate, span, expected and expected.without_absent()
+    if present and goal.name != "accuracy":
+        value, metric_range = _metric(candidate, present, sample, context, forecast)
     evaluation = Evaluation(
         classes=sorted(oracle.task.classes),
         predictor=predictor,
@@ -191,10 +191,10 @@ def evaluate(
         threshold=candidate.threshold(goal),
         metric_estimate=value,
         metric_range=metric_range,
-        metric_baseline=goal.baseline(expected) if expected else None,
+        metric_baseline=present and goal.baseline(present),
         balanced_accuracy_estimate=value
         if goal.name == balanced.name
-        else expected and balanced(expected),
+        else present and balanced(present),
         oracle_accuracy=oracle.accuracy(outputs, sampled=False),
         oracle_interval=oracle.interval(outputs),
         oracle_rows=oracle.rows,
@@ -323,7 +323,7 @@ def _expected(
     sample = _counted(candidate, labelled).weighted(
         1 if labelled.weights is None else labelled.weights
     )
-    return sample.joined(belief.weighted(_PRIOR_ROWS / len(belief.truth))).without_absent()
+    return sample.joined(belief.weighted(_PRIOR_ROWS / len(belief.truth)))
 
 
 def _counted(candidate: Candidate, labelled: Labelled) -> Scored:

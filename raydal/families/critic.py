@@ -27,7 +27,11 @@ _MOST_CRITICS = 8
 """Further source domains share a critic, or each one would be trained too seldom."""
 
 
-def fit(
+def _critics(count: int, features: int, classes: int) -> torch.nn.ModuleList:
+    return torch.nn.ModuleList(Critic(features, classes, _CRITIC) for _ in range(count))
+
+
+def train_against_critics(
     encoder: Callable[..., torch.nn.Module],
     settings: NetworkSettings,
     data: TrainingData,
@@ -47,7 +51,7 @@ def fit(
     members = [on_device(np.flatnonzero(sides == side)) for side in range(sides.max() + 1)]
 
     network = Network(encoder, x.shape[1:], classes).to(x.device).train()
-    critics = torch.nn.ModuleList(Critic(network.width, classes, _CRITIC) for _ in members)
+    critics = _critics(len(members), network.width, classes)
     optimiser = Adam(
         ParameterGroup(network, settings.lr, settings.decay or 0),
         ParameterGroup(critics.to(x.device), settings.lr),

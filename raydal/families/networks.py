@@ -132,7 +132,9 @@ class WassersteinCritic(NetworkFamily):
 
         rows, shape = len(problem.source.train()), problem.source.x.shape[1:]
         settings = shared_encoder.with_defaults(problem.settings.network, rows, shape)
-        fit = partial(critic.fit, partial(built_in, width=settings.width), settings)
+        fit = partial(
+            critic.train_against_critics, partial(built_in, width=settings.width), settings
+        )
         return super().plan(problem, run)._replace(fit=fit)
 
 

@@ -47,8 +47,6 @@ CLASSIFIERS: dict[str, type[Classifier]] = {
 CLASS_WEIGHTS = ":class_weights"
 """The name of the array by which a metric multiplies the probabilities."""
 _VALUES_A_CHUNK = 1 << 20
-_MOST_MARKED = 12
-"""More targets would each have too few labels. It is a part of the format of stored runs."""
 _VALUES_A_PART = 1 << 23
 _FEWEST_ROWS_A_THREAD = 500
 _all_cores = threading.Lock()
@@ -118,9 +116,11 @@ class Predictor:
         self._format: Format | None = None
         self._scores: dict[tuple[str, ...], RowFunction] = {}
         """The classifiers by their names. Domains share them, and they are slow to load."""
-        known = record.domains.known if record.domains else []
+        known, most = (
+            (record.domains.known, record.domains.most_marked) if record.domains else ([], 0)
+        )
         targets = [number for number, each in enumerate(known) if each.target]
-        self._marked = np.array(targets if 1 < len(targets) <= _MOST_MARKED else [])
+        self._marked = np.array(targets if 1 < len(targets) <= most else [])
         """The targets that a refinement can tell apart, and so correct each in its own way."""
         self._domain = -1
         self._use(record.parts)

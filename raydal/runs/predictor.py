@@ -91,6 +91,8 @@ class DomainsRecord(Record):
     fewest_rows: int = FEWEST_ROWS
     most_rows: int = 5000
     """A domain's scalings and class shares are fitted to at most this many of its rows."""
+    most_marked: int = 12
+    """A refinement tells up to this many targets apart. More would each have too few labels."""
     late_from: float | None = None
     """The place in time past which a period is much later than anything that was measured."""
     last_labelled: str | None = None

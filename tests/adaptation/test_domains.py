@@ -339,7 +339,7 @@ def test_sites_and_periods_together_are_predicted_from_all_sites_pasts():
     ("arguments", "options", "message"),
     [
         ([hidden(MONTHS, "month", 1)], {"time": "month"}, 'no labelled period comes before "1"'),
-        ([OFFSET], {}, "there is no target: give a second file, or pass --domain site"),
+        ([OFFSET], {}, "there is no TARGET: give a second file, or pass --domain site"),
         ([OFFSET, OFFSET[["x0"]].add_prefix("other ")], {"domain": "site"}, "has other columns"),
         ([OFFSET, OFFSET], {"domain": "site", "family": "mlp"}, "pass --family shared"),
         ([OFFSET.drop(columns="site"), OFFSET], {"domain": "site"}, 'source has no column "site"'),

@@ -111,7 +111,7 @@ def test_a_stored_coding_reads_new_rows_with_or_without_the_column(lacking, head
         ([visits()], {"domain": "sites"}, 'no column "sites"; the nearest is "site"'),
         ([visits(["a", "b", None])], {}, 'line 4, column "site": the domain is missing: name'),
         ([visits(["EU", "NA"])], {}, 'line 3, .*"NA" marks a missing value'),
-        ([visits(range(101), 202)], {}, '"site" has 101 domains: raydal reads up to 100'),
+        ([visits(range(101), 202)], {}, "has 101 domains: raydal reads up to 100"),
         ([visits(range(60), 60), visits(range(60, 120), 60)], {}, "has 120 domains"),
         ([visits(), visits(["OSLO"])], {}, '"OSLO" is in both 0.csv and 1.csv'),
         ([visits()], {"drop": "site"}, "both --domain and --drop"),

@@ -159,12 +159,12 @@ def test_a_metric_and_a_family_are_added_in_one_file_each_as_the_architecture_sa
         (family[0], family[3], "    BoostedTrees(),"),
     )
     run_on_clusters("""
-        from sklearn.metrics import f1_score
-        options = {"family": "ranked-forest", "metric": "macro-f1", "workers": 0}
+        from sklearn.metrics import recall_score
+        options = {"family": "ranked-forest", "metric": "worst-recall", "workers": 0}
         moved = raydal.adapt((x[:900], y[:900]), (np.exp(x[-900:]) + 9, y[-900:]), **options)
         assert moved.oracle_accuracy > 0.9 > moved.oracle_source_only_accuracy
-        f1 = f1_score(y[-900:], moved.predictions["label"], average="macro")
-        assert abs(moved.oracle_metric - f1) < 1e-9
+        worst = recall_score(y[-900:], moved.predictions["label"], average=None).min()
+        assert abs(moved.oracle_metric - worst) < 1e-9
     """)
 
 

@@ -169,8 +169,8 @@ def test_a_bad_cell_is_named_by_its_line_in_the_whole_table(sites):
         read("data/pairs.csv")
 
 
-def test_a_domain_column_without_a_data_set_is_refused(sites):
-    with pytest.raises(raydal.InputError, match="--domain is for"):
+def test_a_domain_column_that_a_pair_of_files_lacks_is_refused(sites):
+    with pytest.raises(raydal.InputError, match='has no column "site"'):
         raydal.benchmark({"files": cut(sites, "Oslo", "Rome")}, domain="site", workers=0)
 
 

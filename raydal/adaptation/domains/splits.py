@@ -178,7 +178,12 @@ class Domains:
     def sample_of(self, number: int) -> np.ndarray:
         """The numbers of the rows that stand for a domain. No other domain bears on them."""
         rows = self.labelled_rows(number) if number in self.labelled else self.all[number].rows
-        return generator(self._settings.seed, "domain", number).permutation(rows)[:DOMAIN_ROWS]
+        path = (
+            ("domain", number)
+            if number in self.labelled
+            else ("target", self.targets.index(number))
+        )
+        return generator(self._settings.seed, *path).permutation(rows)[:DOMAIN_ROWS]
 
     def truth(self, number: int) -> np.ndarray | None:
         """The labels of a labelled domain's sample."""
