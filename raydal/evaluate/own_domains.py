@@ -32,7 +32,7 @@ _DISTANCE_NOISE, _FURTHER_FROM, _FAR_FROM = 0.05, 1.2, 2.0
 """A target is further out, or far out, at these multiples of the furthest held-out domain."""
 _MATTERS_FROM = 0.025
 """The least fall that is worth an alert. For a loss it is a rise by four times this share."""
-_ALERT_ERRORS = 2.2
+_ALERT_ERRORS = 2.05
 """A measured fall must exceed this many sampling errors, which chance does once in 50 times."""
 _FEWEST_DOMAINS, _MISSES_BY_CHANCE = 3, 0.05
 _DEVIATION_OF_MEAN_ERROR = math.sqrt(math.pi / 2)
@@ -196,7 +196,8 @@ def domain_record(
         # An estimated fall must exceed the usual miss, which makes it five times as likely as not.
         value, noise = found.value, noise or max(np.std(measured - expected), own.sampling_error)
         if own.measured is not None:
-            value, noise = own.measured, _ALERT_ERRORS * own.sampling_error
+            value = own.measured
+            noise = _ALERT_ERRORS * own.sampling_error * math.sqrt(1 + 1 / len(known))
         matters = _MATTERS_FROM * (1 if goal.sign > 0 else 4 * usual)
         alert = bool(goal.sign * (usual - value) > max(matters, noise))
     return DomainRecord(

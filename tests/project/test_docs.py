@@ -32,6 +32,7 @@ from raydal.settings import flattened
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+FLIGHTS = "domains.md", "monitoring.md"
 
 
 def blocks(page, language):
@@ -81,6 +82,12 @@ def stand_ins(monkeypatch, coral):
     Path("sweep.yaml").write_text(blocks("tune.md", "yaml")[0].replace("samples: 20", "samples: 2"))
 
 
+def make_flights():
+    """The guides' own tables, with a tenth of the rows."""
+    for page in FLIGHTS:
+        exec(blocks(page, "python")[0].replace("30_000", "3_000"), {})
+
+
 def fill_in(path):
     rows = pd.read_csv(path)
     rows.assign(label=clusters(1, 300)[1][rows["id"]]).to_csv(path, index=False)
@@ -88,6 +95,8 @@ def fill_in(path):
 
 @pytest.mark.parametrize("page", with_blocks("sh"))
 def test_the_commands_run(page, stand_ins, capsys):
+    if page in FLIGHTS:
+        make_flights()
     for line in "".join(blocks(page, "sh")).splitlines():
         words = shlex.split(line.replace("--dim 300", "--dim 3"), comments=True)
         if "--address" in words or words[:1] == ["ray"]:
@@ -103,6 +112,8 @@ def test_the_commands_run(page, stand_ins, capsys):
 
 @pytest.mark.parametrize("page", with_blocks("python"))
 def test_the_code_runs(page, stand_ins):
+    if page in FLIGHTS:
+        make_flights()
     (x, y), (x_target, truth) = shifted()
     names = {"X_source": x, "y_source": y, "X_target": x_target, "ask_an_expert": truth.item}
     for block in blocks(page, "python"):
