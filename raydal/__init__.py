@@ -7,7 +7,7 @@ from raydal.errors import InputError, JobError
 
 if TYPE_CHECKING:
     from raydal.api.checks import check_family, second_moment_conditions, third_moment_conditions
-    from raydal.api.estimator import AdaptClassifier
+    from raydal.api.estimator import AdaptClassifier, AdaptRegressor
     from raydal.api.jobs import adapt, align, assess, benchmark, certify, demo, invariant, tune
     from raydal.api.results import (
         Adaptation,
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AdaptClassifier",
+    "AdaptRegressor",
     "Adaptation",
     "Alignment",
     "Assessment",

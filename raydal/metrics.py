@@ -1,4 +1,4 @@
-"""The metrics by which a classifier is judged, and the decisions that suit each of them.
+"""The metrics by which a model is judged, and the decisions that suit each of them.
 
 A metric reads `Scored` rows, whose truth is a weight for each class. So one function gives its
 true value from labels, its expected value from calibrated probabilities, and any mixture of both.
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, NonNegativeFloat
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat
 
 from raydal import stats
 from raydal.arrays import normalised, one_hot
@@ -68,15 +68,53 @@ class Scored(NamedTuple):
         truth = kept * belief.astype(float) + (1 - kept) * flat
         return cls(probabilities, np.pad(truth, ((0, 0), (0, 1))), decisions)
 
-    def take(self, rows: np.ndarray) -> "Scored":
-        return Scored(*(each[rows] for each in self))
+    def take(self, rows: np.ndarray) -> Self:
+        return type(self)(*(each[rows] for each in self))
+
+    @property
+    def calibrated(self) -> np.ndarray:
+        """The outputs that the truth stands for, if it is a model's belief."""
+        return self.truth[:, :-1]
+
+    def labelled(self, labels: np.ndarray) -> "Scored":
+        """The same outputs beside these labels."""
+        return Scored.by_labels(self.probabilities, labels, self.decisions)
+
+    def drawn(self, rng: np.random.Generator) -> "Scored":
+        """The same outputs beside labels that are drawn from the belief."""
+        return self.labelled(
+            (normalised(self.truth).cumsum(1) < rng.random((len(self.truth), 1))).sum(1)
+        )
+
+    def constants(self, positive: int | None) -> list["Scored"]:
+        """The truth beside each constant prediction that may be the best."""
+        truth = self.truth.sum(0, keepdims=True)
+        priors = normalised(truth)[:, :-1]
+        numbers = {int(priors.argmax()), positive or 0, *([0, 1] if priors.size == 2 else [])}
+        return [Scored(priors, truth, np.array([each])) for each in numbers]
+
+    def extremes(self, sample: "Scored", positive: int | None) -> list[tuple["Scored", int]]:
+        """The worst and the best rows that these could hold, each with its like in a `sample`."""
+        # The rarest class is where a sample most easily lacks a row that matters.
+        rarest = int(sample.truth.sum(0)[:-1].argmin()) if positive is None else positive
+        scores, found = self.probabilities[:, rarest], []
+        for row in (scores.argmin(), scores.argmax()):
+            nearest = int(np.abs(sample.probabilities[:, rarest] - scores[row]).argmin())
+            others = np.where(
+                np.arange(self.probabilities.shape[1]) == rarest, -np.inf, self.probabilities[row]
+            )
+            found += [
+                (self.take(np.array([row])).labelled(np.array([n])), nearest)
+                for n in (rarest, others.argmax())
+            ]
+        return found
 
     def weighted(self, weights: np.ndarray | float) -> "Scored":
         """The rows, each counted by its weight."""
         return self._replace(truth=self.truth * np.reshape(weights, (-1, 1)))
 
-    def joined(self, other: "Scored") -> "Scored":
-        return Scored(*map(np.concatenate, zip(self, other, strict=True)))
+    def joined(self, other: "Scored") -> Self:
+        return type(self)(*map(np.concatenate, zip(self, other, strict=True)))
 
     def without_absent(self) -> "Scored":
         """Of three classes or more, one with less than a row in all is taken to be absent."""
@@ -111,6 +149,56 @@ class Scored(NamedTuple):
         }
 
 
+class Residuals(Scored):
+    """Predicted numbers beside the truth, whose columns are its value, its noise and its weight.
+
+    The noise is 0 for a label. For a model's belief, it is the mean absolute error of a Laplace
+    distribution around the value.
+    """
+
+    @classmethod
+    def of(cls, decisions: np.ndarray, values: np.ndarray, noise: np.ndarray | float = 0.0) -> Self:
+        truth = np.column_stack(np.broadcast_arrays(values, noise, 1.0))
+        return cls(decisions[:, None], truth, decisions)
+
+    @property
+    def calibrated(self) -> np.ndarray:
+        return np.column_stack([self.truth[:, :2], self.truth[:, 0] ** 2])
+
+    def labelled(self, labels: np.ndarray) -> "Residuals":
+        return Residuals.of(self.decisions, labels)
+
+    def drawn(self, rng: np.random.Generator) -> "Residuals":
+        return self.labelled(rng.laplace(*self.truth[:, :2].T))
+
+    def weighted(self, weights: np.ndarray | float) -> "Residuals":
+        return self._replace(truth=np.column_stack([self.truth[:, :2], self.truth[:, 2] * weights]))
+
+    def without_absent(self) -> "Residuals":
+        return self
+
+    def constants(self, positive: int | None) -> list[Scored]:
+        values, _, weights = self.truth.T
+        middle = np.quantile(values, 0.5, weights=weights, method="inverted_cdf")
+        each = (middle, np.average(values, weights=weights))
+        return [self._replace(decisions=np.full(len(values), value)) for value in each]
+
+    def extremes(self, sample: Scored, positive: int | None) -> list[tuple[Scored, int]]:
+        """An error has no limit. Twice the largest that was seen stands for the worst."""
+        errors = sample.truth[:, 0] - sample.decisions
+        worst = sample.take(np.array([np.abs(errors).argmax()]))
+        return [
+            (worst.labelled(worst.decisions + k * errors[np.abs(errors).argmax()]), 0)
+            for k in (0, 2)
+        ]
+
+    def mean_error(self, power: int) -> float:
+        """The mean of the absolute or of the squared error."""
+        values, noise, weights = self.truth.T
+        squares = (self.decisions - values) ** 2 + power * noise**2
+        return float(np.average(squares ** (power / 2), weights=weights))
+
+
 @dataclass(frozen=True)
 class Goal:
     """A metric with its parameters, for the classes of one job."""
@@ -133,7 +221,34 @@ class Goal:
 
     def clipped(self, values: Sequence[float]) -> list[float]:
         """The values within those that the metric can have."""
-        return list(np.clip(values, 0, 1 if self.sign > 0 else math.inf).tolist())
+        return list(
+            np.clip(values, METRICS[self.name].least, 1 if self.sign > 0 else math.inf).tolist()
+        )
+
+    def scaled(self, value: float) -> float:
+        """A value on the scale on which misses add up. Errors in numbers miss by factors."""
+        if not self.of_numbers:
+            return value
+        return -self.sign * math.log(max(value if self.sign < 0 else 1 - value, 1e-100))
+
+    def unscaled(self, scaled: float) -> float:
+        if not self.of_numbers:
+            return scaled
+        loss = math.exp(min(-self.sign * scaled, 300))
+        return loss if self.sign < 0 else 1 - loss
+
+    @property
+    def of_numbers(self) -> bool:
+        return self.name in _OF_NUMBERS
+
+    @property
+    def reported(self) -> list["Goal"]:
+        """The metrics that a run estimates. The first is the task's own: accuracy or MAE."""
+        return (
+            [*map(Goal, _OF_NUMBERS)]
+            if self.of_numbers
+            else [*{g.name: g for g in (ACCURACY, self)}.values()]
+        )
 
     @property
     def changes_decisions(self) -> bool:
@@ -148,11 +263,7 @@ class Goal:
 
     def baseline(self, scored: Scored) -> float:
         """The best value that a constant prediction would get on these rows."""
-        truth = scored.truth.sum(0, keepdims=True)
-        priors = normalised(truth)[:, :-1]
-        constants = {priors.argmax(), self.positive or 0, *([0, 1] if priors.size == 2 else [])}
-        values = [self(Scored(priors, truth, np.array([each]))) for each in constants]
-        return self.sign * max(self.sign * each for each in values)
+        return self.sign * max(self.sign * self(each) for each in scored.constants(self.positive))
 
 
 ACCURACY = Goal()
@@ -164,6 +275,7 @@ class Metric(NamedTuple):
     """From (rows, classes) probabilities to the (classes,) weights that suit the metric."""
     is_loss: bool = False
     """Whether lower is better, and there is no upper limit."""
+    least: float = 0.0
 
 
 def _mean(values: Sequence[float] | np.ndarray) -> float:
@@ -174,13 +286,16 @@ def _mean(values: Sequence[float] | np.ndarray) -> float:
 def _of_classes(
     measure: Callable[[np.ndarray, np.ndarray], np.ndarray],
 ) -> Callable[[Scored, Goal], float]:
-    """The metric of a function of precision and recall. As in scikit-learn, 0 / 0 is 0."""
+    """The metric of a function of precision and recall. As in scikit-learn, 0 / 0 is 0.
+
+    But rows without the positive class say nothing of how well it is found.
+    """
 
     def score(scored: Scored, goal: Goal) -> float:
         _, recall, precision, _ = scored.confusion()
         values = measure(np.nan_to_num(precision), np.nan_to_num(recall))
         if goal.positive is not None:
-            return float(values[goal.positive])
+            return math.nan if np.isnan(recall[goal.positive]) else float(values[goal.positive])
         return _mean(values[~(np.isnan(recall) & np.isnan(precision))])
 
     return score
@@ -228,6 +343,17 @@ def _cheapest(probabilities: np.ndarray, goal: Goal) -> np.ndarray:
     return _at_threshold(goal.costs[0] / sum(goal.costs), probabilities, goal)
 
 
+def _mean_error(scored: Scored, power: int) -> float:
+    assert isinstance(scored, Residuals)
+    return scored.mean_error(power)
+
+
+def _r2(scored: Scored, goal: Goal) -> float:
+    variance = _mean_error(scored.constants(None)[1], 2)
+    return 1 - _mean_error(scored, 2) / variance if variance else math.nan
+
+
+_OF_NUMBERS = ("mae", "rmse", "r2")
 METRICS = {
     "accuracy": Metric(lambda scored, _: scored.confusion().accuracy),
     "balanced-accuracy": Metric(
@@ -239,6 +365,9 @@ METRICS = {
     "recall": Metric(_of_classes(lambda _, recall: recall)),
     "log-loss": Metric(_log_loss, is_loss=True),
     "cost": Metric(_cost, _cheapest, is_loss=True),
+    "mae": Metric(lambda scored, _: _mean_error(scored, 1), is_loss=True),
+    "rmse": Metric(lambda scored, _: math.sqrt(_mean_error(scored, 2)), is_loss=True),
+    "r2": Metric(_r2, least=-math.inf),
 }
 """The choices of `--metric`. A new entry needs no other change."""
 
@@ -264,10 +393,13 @@ def _costs(given: object) -> object:
 
 
 class MetricSettings(Settings):
-    """The settings of a job that judges a classifier. None of them bears on training."""
+    """The settings of a job that judges a model."""
 
     metric: Annotated[str, AfterValidator(_known_metric)] = "accuracy"
-    """What the predictions are judged by."""
+    """What the predictions are judged by. For numbers the default is `mae`."""
+    coverage: Annotated[float, Field(ge=0.5, lt=1)] | None = None
+    """The share of the rows whose interval or set is to hold their label. Unset, 0.9 for numbers,
+    and classes get no sets."""
     positive: Annotated[
         str | None, BeforeValidator(lambda label: None if label is None else str(label).strip())
     ] = None
@@ -280,7 +412,25 @@ class MetricSettings(Settings):
     """The costs of a false positive and of a false negative, for the metric `cost`."""
 
     def goal(self, classes: Sequence[Label], counts: np.ndarray) -> Goal:
-        """The metric for these `classes`, of which the source has so many rows each."""
+        """The metric for these `classes`, of which the source has so many rows each.
+
+        Without classes, the labels are numbers.
+        """
+        if not classes:
+            if self.metric not in ("accuracy", *_OF_NUMBERS) or (self.positive, self.threshold) != (
+                None,
+                None,
+            ):
+                raise InputError(
+                    "the labels are numbers, whose metrics are mae, rmse and r2, with no positive "
+                    "class or threshold. For classes, pass --task classification"
+                )
+            return Goal(self.metric if self.metric in _OF_NUMBERS else "mae")
+        if self.metric in _OF_NUMBERS:
+            raise InputError(
+                f"the metric {self.metric} is for numbers, and the labels are classes: pass --task "
+                "regression"
+            )
         keys, positive = [label_key(each) for each in classes], None
         if self.positive is not None:
             if label_key(self.positive) not in keys:

@@ -49,6 +49,38 @@ class Forecast(NamedTuple):
     """The mean error of the estimate on public shifts with such signals."""
 
 
+class NumberSignals(Record):
+    """How far a target is from the source, for a regression. Each is 0 if nothing has shifted."""
+
+    outputs_moved: float
+    """The Kolmogorov–Smirnov statistic between the source's and the target's predictions."""
+    columns_moved: float
+    """The distance between the columns' means and deviations, in standard units, up to 1."""
+
+
+class RegressionRecord(Record):
+    """How the default regressors fared on public pairs. `scripts/fit-regression-record` fits it."""
+
+    data_sets: int
+    pairs: int
+    rise: Linear
+    """The logarithm of the true error over the expected one, from `NumberSignals`."""
+    spread: Linear
+    """The mean size of the logarithm of the true error over its estimate."""
+    widening: Linear
+    """The logarithm of the factor by which the source's intervals must grow."""
+    below: float
+    """How many spreads the range reaches towards larger errors."""
+    above: float
+
+    def forecast(self, signals: NumberSignals) -> tuple[float, float, float]:
+        """The `rise`, the `spread`, and the factor on the intervals."""
+        rise, spread, widening = (
+            line(**dict(signals)) for line in (self.rise, self.spread, self.widening)
+        )
+        return rise, max(spread, 1e-3), math.exp(widening)
+
+
 class TrackRecord(Record):
     """How the default families fared on public pairs of tables with the same columns."""
 
@@ -81,6 +113,11 @@ class TrackRecord(Record):
         if field.field_name == "spread" and min([line.constant, *line.weights.values()]) < 0:
             raise ValueError("none of its numbers may be negative")
         return line
+
+    @property
+    def numbers(self) -> RegressionRecord:
+        """The record for regression, which is always raydal's own."""
+        return _shipped_for_numbers()
 
     def belief_in_priors(self, sensitivity: float) -> float:
         """How far, from 0 to 1, to move the source's class priors towards their estimate."""
@@ -124,3 +161,10 @@ def read(path: str | os.PathLike[str] | None = None) -> TrackRecord:
 @functools.cache
 def _shipped() -> TrackRecord:
     return read(Path(__file__).with_suffix(".json"))
+
+
+@functools.cache
+def _shipped_for_numbers() -> RegressionRecord:
+    return RegressionRecord.model_validate_json(
+        Path(__file__).with_name("track_record_regression.json").read_bytes()
+    )

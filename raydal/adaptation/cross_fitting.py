@@ -8,47 +8,54 @@ import numpy as np
 from raydal.arrays import Arrays, softmax
 from raydal.cluster.runner import Runner
 from raydal.evaluate.labels import Labelled
-from raydal.models.refinement import CANDIDATES, Inputs, Refinement
+from raydal.models.predictor import REFINEMENTS
+from raydal.models.recalibration import Recalibration
+from raydal.models.refinement import Inputs, Refinement
+from raydal.tasks import Task
 from raydal.units import Unit
 
-_LEAST_LIKELIHOOD = 1e-3
-"""One wrong label must not rule a candidate out."""
+_Kind = type[Refinement | Recalibration]
 _TEMPERING, _PRIOR_OF_UNCHANGED = 0.3, 2
 """Held-out likelihoods are noisy: it takes a lead of 10 nats to get 20 times the weight."""
 
 
 def cross_fit(
-    inputs: Inputs, labelled: Labelled, seed: int, runner: Runner
-) -> tuple[Refinement, np.ndarray]:
+    inputs: Inputs, labelled: Labelled, task: Task, seed: int, runner: Runner
+) -> tuple[Refinement | Recalibration, np.ndarray]:
     """The refinement, and the labelled rows' probabilities from models fitted to the other folds.
 
     `inputs` are those of all target rows that the members predicted.
     """
     own, truth, folds = inputs.take(labelled.places), labelled.truth, labelled.folds()
-    calls = [partial(_fit, own, truth, seed)]
-    calls += [partial(_hold_out, own, truth, folds == fold, seed) for fold in np.unique(folds)]
+    kind = REFINEMENTS[task.name]
+    calls = [partial(_fit, kind, own, truth, seed)]
+    calls += [
+        partial(_hold_out, kind, own, truth, folds == fold, seed) for fold in np.unique(folds)
+    ]
     units = [Unit("learning from the labels", c, threadable=True, uses_torch=False) for c in calls]
     state, *by_fold = runner.run(units)
 
     in_fold_order = np.concatenate([each["candidates"] for each in by_fold], 1)
     candidates = in_fold_order[:, folds.argsort(kind="stable").argsort()]
-    logs = np.log(candidates[:, np.arange(len(truth)), truth].clip(min=_LEAST_LIKELIHOOD))
+    logs = task.log_likelihoods(candidates, truth)
     # A row's own fold has no say in the weights by which it is predicted.
     weights_by_row = _posterior((logs @ (folds[:, None] != folds)).T)
     held_out = np.einsum("rk,krc->rc", weights_by_row, candidates)
-    return replace(Refinement.from_state(state), weights=_posterior(logs.sum(1))), held_out
+    return replace(kind.from_state(state), weights=_posterior(logs.sum(1))), held_out
 
 
-def _fit(inputs: Inputs, truth: np.ndarray, seed: int) -> Arrays:
-    return Refinement.fit(inputs, truth, seed).state()
+def _fit(kind: _Kind, inputs: Inputs, truth: np.ndarray, seed: int) -> Arrays:
+    return kind.fit(inputs, truth, seed).state()
 
 
-def _hold_out(inputs: Inputs, truth: np.ndarray, held: np.ndarray, seed: int) -> Arrays:
-    fitted = Refinement.fit(inputs.take(~held), truth[~held], seed)
+def _hold_out(
+    kind: _Kind, inputs: Inputs, truth: np.ndarray, held: np.ndarray, seed: int
+) -> Arrays:
+    fitted = kind.fit(inputs.take(~held), truth[~held], seed)
     return {"candidates": fitted.candidates(inputs.take(held))}
 
 
 def _posterior(log_likelihoods: np.ndarray) -> np.ndarray:
-    """The tempered posterior of the candidates, which run along the last axis."""
-    prior = [_PRIOR_OF_UNCHANGED if name == "unchanged" else 1 for name in CANDIDATES]
+    """The tempered posterior of the candidates: the last axis, with `unchanged` first."""
+    prior = np.where(np.arange(log_likelihoods.shape[-1]) == 0, _PRIOR_OF_UNCHANGED, 1)
     return softmax(np.log(prior) + _TEMPERING * log_likelihoods).astype(np.float32)

@@ -1,5 +1,6 @@
 """From trained ensembles to a run: choose a model, learn from any labels, and evaluate it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -7,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from raydal.adaptation.cross_fitting import cross_fit
+from raydal.adaptation.domains.labels import covered, updated
 from raydal.adaptation.domains.records import finished
+from raydal.adaptation.held_out_source import public_case, source_rows
 from raydal.adaptation.preparation import Prepared, source_copies
 from raydal.adaptation.summary import AdaptSummary, LabelsRecord, ShiftRecord
 from raydal.adaptation.training import Outcome
@@ -17,16 +20,21 @@ from raydal.data.rows import Rows
 from raydal.data.target_labels import TargetLabels
 from raydal.errors import listed
 from raydal.evaluate import labels as design
+from raydal.evaluate import regression
+from raydal.evaluate.coverage import Calibration
 from raydal.evaluate.evaluation import Candidate, Ensemble, choose, evaluate
 from raydal.evaluate.labels import Labelled, TargetBeliefs
 from raydal.evaluate.measured import without_rejected
+from raydal.evaluate.observing import HeldOutRows
+from raydal.evaluate.own_domains import LEVEL, OwnDomains, Public
 from raydal.evaluate.scores import Oracle
 from raydal.families.problem import Problem
 from raydal.features.scaling import FeatureOrigins
 from raydal.metrics import Scored
 from raydal.models.drift import SPACE_ROWS, ImpliedAccuracy, Profile, TargetSpace
 from raydal.models.predictor import CLASS_WEIGHTS, Predictor, stored_whole
-from raydal.models.refinement import CANDIDATES, Refinement
+from raydal.models.recalibration import Recalibration
+from raydal.models.refinement import Refinement
 from raydal.records import Notice, notices
 from raydal.runs.folder import Run
 from raydal.runs.predictor import PredictorRecord
@@ -34,10 +42,12 @@ from raydal.runs.records import JobRecord
 from raydal.sampling import derive, generator
 from raydal.shift.columns import moved_columns
 from raydal.tasks import Classification
+from raydal.track_record import TrackRecord
 
 if TYPE_CHECKING:
     from raydal.nn.networks import MakeEncoder
 
+_EVALUATE = {"classification": evaluate, "regression": regression.evaluate}
 _VALUES_A_CHUNK = 1 << 20
 _COMPARED_AXES = 4
 """The principal axes along which labelled rows are compared with the others, beside the columns."""
@@ -54,14 +64,18 @@ class Finishing:
         labels: TargetLabels | None,
         drawn: pa.Table | None,
         encoder: "MakeEncoder | None",
+        record: TrackRecord,
     ) -> None:
         """`drawn` is the `sample.parquet` of an earlier run of the job, if there is one."""
         self._prepared, self._trained, self._target = prepared, trained, target
-        self._labels, self._encoder = labels, encoder
+        self._labels, self._encoder, self._track_record = labels, encoder, record
+        self._limit: float | None = None
         self._problem = problem = prepared.problem
         self._task, self._ensembles = problem.task, trained.ensembles
         self._goal = trained.ensembles[0].worst_case.context.goal
         self._labelled: Labelled | None = None
+        self._covered: list[int] | None = None
+        """The only targets that the labels speak for, unless they speak for all."""
         self._blend: dict[str, float] = {}
         self._space, self._copies = _target_space(problem), source_copies(problem)
         self._choose()
@@ -82,6 +96,13 @@ class Finishing:
         """The labelled rows, unless there are none or all were set aside."""
         return self._labelled if self._labelled and not self._labelled.doubt else None
 
+    @property
+    def _uncovered(self) -> np.ndarray:
+        """The mask of the rows of those targets that the labels do not speak for."""
+        if self._domains is None or self._covered is None:
+            return np.zeros_like(self._copies)
+        return ~np.isin(self._domains, self._covered)
+
     def run(self, source_name: str, record: JobRecord, runner: Runner) -> Run:
         problem, target, rows = self._problem, self._target, self._prepared.rows
         if self._labels:
@@ -92,18 +113,36 @@ class Finishing:
                 for each in self._ensembles
             ]
             self._choose()
-        unrefined, ensembles = self._winner.candidates[-1], self._ensembles
-        final = self._refined(unrefined, runner)
-        if final is not unrefined:
-            winner = self._winner._replace(candidates=[*self._winner.candidates, final])
-            ensembles = [winner if each is self._winner else each for each in ensembles]
+        source = source_rows(self._winner, self._trained.predictions, problem)
+        public = self._by_public_record(source)
+        unrefined, by_domain = self._winner.candidates[-1], self._trained.by_domain
+        if (final := self._refined(unrefined, runner)) is not unrefined:
+            self._replace_winner(
+                self._winner._replace(candidates=[*self._winner.candidates, final])
+            )
+        self._update_targets(unrefined, final)
 
-        predictor, learnt = self._predictor(), self._learnt
+        learnt, level = self._learnt, problem.settings.coverage or self._task.usual_coverage
+        calibration = self._calibration(final, source, public, level or LEVEL)
+        self._limit = level and calibration.limit(self._task, level)
+        predictor = self._predictor()
         outputs = predictor.predict(target)
         self._arrays |= self._drift_arrays()
-        left_out = rows[np.r_[learnt.places, learnt.unused]] if learnt else None
+        # Labels of only some targets have gone into those targets' estimates.
+        sample = self._labelled if self._covered is None else None
+        unused = learnt.unused if learnt and sample else np.empty(0, int)
+        left_out = rows[np.r_[learnt.places, unused]] if learnt else None
         oracle = Oracle.of(target, self._task, rows, left_out)
-        found = evaluate(ensembles, final.name, outputs, oracle, self._labelled)
+        found = _EVALUATE[self._task.name](self._ensembles, final.name, outputs, oracle, sample)
+        ids = np.arange(len(target)) if target.ids is None else target.ids
+        table = predictor.table(outputs, ids)
+        of_rows: dict[str, object] = {
+            "coverage": level and calibration.record(level, table, oracle)
+        }
+        if self._task.classes and calibration.basis in ("labels", "own-domains"):
+            of_rows["decided_alone"] = calibration.decided_alone(final.probabilities.max(1))
+        if public and public.signals:
+            of_rows["signals"] = public.signals
 
         baseline, diagnosis, changed = self._trained.baseline, problem.diagnosis, None
         if baseline is not None:
@@ -117,22 +156,32 @@ class Finishing:
             shift=_shift_record(self._winner, problem),
             shift_rule=diagnosis.shift.rule if diagnosis else None,
             shift_evidence=diagnosis.evidence if diagnosis else None,
-            oracle_source_only_accuracy=None if baseline is None else oracle.accuracy(baseline),
+            oracle_source_only_accuracy=oracle.accuracy(baseline)
+            if baseline is not None and self._task.classes
+            else None,
+            oracle_source_only_metric=None
+            if baseline is None
+            else oracle.metric(self._goal, baseline),
             changed_by_adapting=changed,
             target_labels=self._labels_record(unrefined, final),
             source_copies=int(self._copies.sum()),
-            **dict(found.evaluation),
+            **dict(found.evaluation) | of_rows,
         )
-        if by_domain := self._trained.by_domain:
-            refinement = (unrefined, final, learnt) if learnt else None
-            domains = finished(
-                by_domain.domains, target, outputs, oracle, summary, self._goal, refinement
+        if by_domain:
+            own = self._winner.worst_case.context.own_domains
+            estimates: list[Sequence[float | None]] = [
+                (summary.metric_estimate, *(summary.metric_range or (None, None)))
+            ]
+            if own and len(own.by_target) > 1:
+                estimates = [each[self._goal.name] for each in own.by_target]
+            taught = rows[learnt.places] if learnt else rows[:0]
+            records = finished(
+                by_domain.domains, target, outputs, oracle, self._goal, estimates, taught
             )
-            fields = {"domains": list(domains), "candidates": list(by_domain.candidates)}
+            fields = {"domains": list(records), "candidates": list(by_domain.candidates)}
             summary = summary.model_copy(update=fields)
-        ids = np.arange(len(target)) if target.ids is None else target.ids
         tables = {
-            "predictions": predictor.table(outputs, ids),
+            "predictions": table,
             "sample": self._order,
             **found.tables,
         }
@@ -140,23 +189,85 @@ class Finishing:
             tables["labels"] = self._labels.table()
         if by_domain and by_domain.columns:
             tables["domain_shift"] = by_domain.columns
+        if not self._task.classes:
+            tables["fit"] = calibration.fit_table(self._task)
         if problem.comparable and problem.coded:
             coding = problem.coded.codings[0]
             rescaled = diagnosis.shift.rescaled if diagnosis else range(len(coding.inputs))
             tables["shift"] = moved_columns(
-                problem.source.x, problem.target.x, coding, rescaled, predictor.probabilities
+                problem.source.x, problem.target.x, coding, rescaled, predictor.coarsely
             )
         return Run(summary, record, tables, {"models": self._arrays}, predictor=predictor.record)
 
+    def _by_public_record(self, source: HeldOutRows) -> Public | None:
+        """What public shifts say of the target, if they apply. For numbers that gives the range."""
+        problem, worst = self._problem, self._winner.worst_case
+        own = worst.context.own_domains
+        if (
+            worst.independent
+            or not problem.comparable
+            or problem.chosen_families
+            or (own and own.basis == "own-domains")
+        ):
+            return None
+        outputs = self._winner.candidates[-1].probabilities
+        case = public_case(self._target.name, outputs, source, problem, self._track_record)
+        if not (own or self._task.classes):
+            self._expect(OwnDomains.of({case: []}, [], self._goal, self._track_record))
+        return case.public
+
+    def _replace_winner(self, winner: Ensemble) -> None:
+        self._ensembles = [winner if each is self._winner else each for each in self._ensembles]
+        self._winner = winner
+
+    def _expect(self, own: OwnDomains) -> None:
+        """Make these the estimates of the ensemble that predicts."""
+        worst = self._winner.worst_case
+        context = replace(worst.context, own_domains=own)
+        self._replace_winner(self._winner._replace(worst_case=replace(worst, context=context)))
+
+    def _update_targets(self, before: Candidate, after: Candidate) -> None:
+        """Let the labels correct the estimates of each of several targets."""
+        own, by_domain = self._winner.worst_case.context.own_domains, self._trained.by_domain
+        if own and by_domain and self._learnt and len(own.by_target) > 1:
+            assert self._domains is not None
+            numbers = [n for n, each in enumerate(by_domain.domains) if each.target]
+            by_target = [
+                updated(
+                    prior, self._domains == n, self._goal, self._task, (before, after), self._learnt
+                )
+                for n, prior in zip(numbers, own.by_target, strict=True)
+            ]
+            self._expect(own._replace(by_target=by_target))
+
+    def _calibration(
+        self, model: Candidate, source: HeldOutRows, public: Public | None, level: float
+    ) -> Calibration:
+        """Target labels if they are enough for this `level`, else domains, and else the source."""
+        labelled, by_domain = self._learnt, self._trained.by_domain
+        if labelled and self._covered is None and labelled.counted + 1 >= round(1 / (1 - level), 6):
+            assert model.cross_validated is not None
+            outputs, truth = (
+                x[: labelled.counted] for x in (model.cross_validated, labelled.truth)
+            )
+            return Calibration([HeldOutRows(outputs, truth, labelled.weights)], "labels")
+        if by_domain and by_domain.held_out:
+            return Calibration(by_domain.held_out, "own-domains")
+        return Calibration([source], public and "public-shifts", public)
+
     def _predictor(self) -> Predictor:
         """The predictor with the arrays that are stored so far."""
+        by_domain = self._trained.by_domain
         record = PredictorRecord(
-            classes=list(self._task.classes),
+            **PredictorRecord.fields_of(self._task),
+            limit=self._limit,
             shape=self._problem.target.x.shape[1:],
             reading=self._prepared.reading,
             parts=self._parts,
             new_classes=len(self._task.classes) - len(self._problem.task.classes),
-            domains=self._trained.by_domain.predictor if self._trained.by_domain else None,
+            domains=by_domain.predictor.model_copy(update={"refined": self._covered})
+            if by_domain
+            else None,
             shows_weighted=self._goal.name == "balanced-accuracy" and self._goal.threshold is None,
         )
         return Predictor(record, self._arrays, self._encoder)
@@ -167,13 +278,16 @@ class Finishing:
         worth = problem.context.independent_target_rows / len(problem.target.x)
         columns = FeatureOrigins.of(problem.coded.codings[1]).column if problem.coded else None
         profile = Profile.fit(
-            self._space, problem.usable_target, worth, predictor.probabilities, columns
+            self._space, problem.usable_target, worth, predictor.coarsely, columns
         )
         # The models are surer of the rows that they trained on than they will be of new ones.
         unseen = ~self._copies
         if self._learnt:
             unseen[self._learnt.places] = False
-        if len(rows := np.flatnonzero(unseen)[:SPACE_ROWS]) < profile.fewest_rows:
+        if (
+            len(rows := np.flatnonzero(unseen)[:SPACE_ROWS]) < profile.fewest_rows
+            or not self._task.classes
+        ):
             return stored_whole(profile)
         domains = None if self._domains is None else self._domains[rows]
         batch = predictor.monitored(problem.target.x[rows], domains)
@@ -184,6 +298,7 @@ class Finishing:
         few = np.flatnonzero(~self._copies[self._problem.target.usable])[: design.DESIGN_ROWS]
         probabilities = self._winner.candidates[-1].probabilities[few]
         rng = generator(self._problem.settings.seed, "rows to label")
+        probabilities = self._task.coarsened(probabilities)
         weights = self._goal.class_weights(probabilities) if len(few) else None
         outputs = probabilities if weights is None else normalised(probabilities * weights)
         chances = design.drawing_chances(self._goal, Scored.by_belief(outputs, probabilities))
@@ -193,42 +308,49 @@ class Finishing:
     def _read_labels(self, labels: TargetLabels, runner: Runner) -> Labelled:
         """The labelled rows that can be used. Any class that only they have joins the task."""
         problem, rows = self._problem, self._prepared.rows
-        truth, classes = labels.coded(pa.array(problem.task.classes))
-        self._task, by_number = Classification.of(classes), rows.argsort()
+        (truth, self._task), by_number = problem.task.with_labels(labels), rows.argsort()
         probabilities = self._winner.candidates[-1].probabilities
         features = in_chunks(self._space, problem.target.x, _VALUES_A_CHUNK)
 
         def decisions(some: np.ndarray) -> np.ndarray:
             weights = self._goal.class_weights(some)
-            return self._task.decide(some if weights is None else some * weights)
+            return self._task.strata(self._task.decide(some if weights is None else some * weights))
 
+        places = by_number[rows[by_number].searchsorted(labels.rows)]
+        drawn = design.drawn_rows(self._order)
+        if self._domains is not None and not np.isin(labels.rows, drawn).all():
+            self._covered = covered(self._domains, places)
         labelled = Labelled.of(
             rows=labels.rows,
-            places=by_number[rows[by_number].searchsorted(labels.rows)],
+            places=places,
             truth=truth,
             groups=self._target.independent_units()[labels.rows],
             order=self._order,
             beliefs=TargetBeliefs(
-                probabilities=probabilities,
+                probabilities=self._task.coarsened(probabilities),
+                task=None if self._task.classes else self._task,
                 decisions=decisions(probabilities),
                 features=np.hstack([features, self._components[:, :_COMPARED_AXES]]),
-                copies=self._copies,
+                copies=self._copies | self._uncovered,
             ),
             cross_validate=lambda some: decisions(self._cross_fit(some, runner)[2]),
         )
+        if not self._task.classes:
+            return labelled
         # A class whose labels were all set aside cannot be learnt.
         kept = np.union1d(np.arange(len(problem.task.classes)), labelled.truth)
-        self._task = Classification.of(classes.take(kept))
+        self._task = Classification(tuple(self._task.classes[number] for number in kept))
         return replace(labelled, truth=kept.searchsorted(labelled.truth))
 
     def _cross_fit(
         self, labelled: Labelled, runner: Runner
-    ) -> tuple[Refinement, np.ndarray, np.ndarray]:
+    ) -> tuple[Refinement | Recalibration, np.ndarray, np.ndarray]:
         """A refinement, its probabilities on the target, and the labelled rows' held-out ones."""
         inputs = self._predictor().inputs(self._problem.target.x, self._domains)
         seed = derive(self._problem.settings.seed, "labels")
-        refinement, held_out = cross_fit(inputs, labelled, seed, runner)
-        return refinement, refinement(inputs), held_out
+        refinement, held_out = cross_fit(inputs, labelled, self._task, seed, runner)
+        outputs = np.where(self._uncovered[:, None], inputs.probabilities, refinement(inputs))
+        return refinement, outputs, held_out
 
     def _refined(self, model: Candidate, runner: Runner) -> Candidate:
         """The model after the target labels and the metric, whose arrays are stored too."""
@@ -236,7 +358,7 @@ class Finishing:
         if labelled := self._learnt:
             refinement, probabilities, held_out = self._cross_fit(labelled, runner)
             self._arrays |= stored_whole(refinement)
-            self._blend = dict(zip(CANDIDATES, refinement.weights.tolist(), strict=True))
+            self._blend = dict(zip(refinement.CANDIDATES, refinement.weights.tolist(), strict=True))
             model = replace(model, probabilities=probabilities, cross_validated=held_out)
             changes.append(f"refined by {len(labelled.truth):,} target labels")
         by_domain = self._trained.by_domain
@@ -264,7 +386,7 @@ class Finishing:
             struck_out=[m.name for each in self._ensembles for m in each.worst_case.rejected],
             weights=self._blend,
         )
-        if final.cross_validated is None:
+        if final.cross_validated is None or not self._task.classes:
             return record
         counted, truth = slice(labelled.counted), labelled.truth[: labelled.counted]
         padding = (0, 0), (0, len(record.new_classes))
@@ -298,7 +420,19 @@ class Finishing:
             "rows, on which the models were trained. raydal sample does not draw them, and a "
             "measured accuracy leaves them out. Remove them from the target if you can"
         )
-        return notices({"new-classes": message, "source-copies": copies}) + failed
+        found = notices({"new-classes": message, "source-copies": copies}) + failed
+        if self._covered is None or not (self._labelled and self._trained.by_domain):
+            return found
+        names = [self._trained.by_domain.domains[number].name for number in self._covered]
+        uneven = (
+            "the labels are no random sample of all targets together, so they count only for "
+            f"{listed(names)}, each by itself"
+        )
+        return [
+            *found,
+            Notice(code="labels-of-some-targets", message=uneven),
+            *self._labelled.notices(),
+        ]
 
 
 def _target_space(problem: Problem) -> TargetSpace:
@@ -321,7 +455,7 @@ def _shift_record(ensemble: Ensemble, problem: Problem) -> ShiftRecord | None:
         return None
     shift, families = diagnosis.shift, [each.family for each in ensemble.worst_case.members]
     shares = zip(
-        map(str, problem.task.classes), problem.context.target_priors.tolist(), strict=True
+        map(str, problem.task.coarse.classes), problem.context.target_priors.tolist(), strict=True
     )
     weights = ensemble.worst_case.estimators
     rescaled = sum(w for each, w in weights.items() if each.family.rescales)

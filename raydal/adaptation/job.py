@@ -31,7 +31,7 @@ from raydal.runs.folder import Run, check_keeps_labels, labelling_tables
 from raydal.runs.predictor import Reading
 from raydal.sampling import derive
 from raydal.shift import evidence
-from raydal.tasks import check_pair
+from raydal.tasks import Task, check_pair, task_of
 from raydal.track_record import TrackRecord
 from raydal.units import Unit
 from raydal.user_code import find_function, imported
@@ -79,19 +79,19 @@ class AdaptJob:
         self.encoder = encoder or (find_function(named, "encoder") if named else None)
         self.families = resolve([imported(each, "family") for each in families])
         check_pair(source, target)
-        _check_metric(source, settings)
+        _check_metric(task := task_of(source), settings)
         self.record = describe("adapt", settings, (source, True), (target, False))
         folder = folder_of(self.record.hash)
         earlier = labelling_tables(folder, self.record) if folder else {}
         self.drawn, stored = earlier.get("sample"), earlier.get("labels")
         self.labels: TargetLabels | None = None
         if target_labels is not None or stored:
-            classes = [*map(str, [*source.classes().to_pylist(), *new_classes])]
+            classes = [*map(str, [*task.classes, *new_classes])]
             self.labels = read_target_labels(
                 target_labels, target, classes, request or Request(), stored
             )
         if self.labels:
-            self.labels.coded(source.classes())
+            task.with_labels(self.labels)
         if folder:
             check_keeps_labels(
                 folder, earlier, {"labels": self.labels.table()} if self.labels else {}
@@ -190,24 +190,31 @@ class AdaptJob:
     def _with_track_record(self, problem: Problem) -> Problem:
         """The record holds only for what it was measured on: tables, and the default families."""
         if self.embedding:
-            return problem
+            return problem if problem.task.classes else replace(problem, chosen_families=True)
         matched = [each for each in self.choice.families(problem) if not each.independent_seeds]
         if self.choice.matched and all(each.classical for each in matched):
-            return replace(problem, track_record=self.track_record)
+            return replace(
+                problem, track_record=self.track_record if problem.task.classes else None
+            )
         return replace(problem, chosen_families=True)
 
     def finish(self, trained: Outcome, runner: Runner) -> Run:
         """Make the run, with the `labels` as they are now."""
         with machine.limited(self.settings.threads):
             finishing = Finishing(
-                self.prepared, trained, self.target, self.labels, self.drawn, self.encoder
+                self.prepared,
+                trained,
+                self.target,
+                self.labels,
+                self.drawn,
+                self.encoder,
+                self.track_record,
             )
             return finishing.run(self.source.name, self.record, runner)
 
 
-def _check_metric(source: Rows, settings: AdaptSettings) -> None:
-    classes = source.classes()
-    settings.goal(classes.to_pylist(), np.ones(len(classes)))
+def _check_metric(task: Task, settings: AdaptSettings) -> None:
+    settings.goal(task.classes, np.ones(len(task.classes)))
     if settings.threshold is not None and not 0 < settings.threshold < 1:
         raise InputError(
             f"threshold cannot be {settings.threshold:g}: it should be between 0 and 1"
@@ -242,15 +249,23 @@ def _diagnosis(problem: Problem, record: TrackRecord, runner: Runner) -> evidenc
     call = partial(
         evidence.measure,
         source=problem.source.x,
-        labels=problem.labels,
+        labels=problem.task.strata(problem.labels),
         folds=problem.source.folds,
         target=target,
         origins=problem.origins,
         new_categories=problem.coded.unseen(),
-        task=problem.task,
+        task=problem.task.coarse,
         seed=derive(problem.settings.seed, "shift"),
         halves=(problem.source.first_half(), problem.target.first_half()[: len(target)]),
     )
     (measurement,) = runner.run([Unit("the kind of shift", call, uses_torch=False)])
     names = [each.name for each in problem.coded.codings[0].inputs]
-    return evidence.Diagnosis.of(measurement, names, record)
+    found = evidence.Diagnosis.of(measurement, names, record)
+    if problem.task.classes:
+        return found
+    # The record on which the other corrections rest is that of classes.
+    sure = found.shift.kind == "units" and found.shift.rows_closer is None
+    shift = found.shift._replace(
+        priors=(), rows_closer=None, rescaled=found.shift.rescaled if sure else ()
+    )
+    return replace(found, shift=shift, class_weights=np.ones_like(found.class_weights))

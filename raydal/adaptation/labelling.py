@@ -162,7 +162,8 @@ def _check_of(run: Run) -> Callable[[Rows, np.ndarray, int], bool]:
 
     That is not asked of a run that needs a pretrained model or a user's encoder.
     """
-    record, known = run.predictor, run.tables["predictions"]["confidence"]
+    record, known = run.predictor, run.tables["predictions"]
+    name = "confidence" if "confidence" in known.column_names else "prediction"
     assert record
     if record.reading.embedder or any(part.network == "own" for part in record.parts):
         return lambda part, rows, start: True
@@ -171,8 +172,10 @@ def _check_of(run: Run) -> Callable[[Rows, np.ndarray, int], bool]:
     def check(part: Rows, rows: np.ndarray, start: int) -> bool:
         if part.files or not len(rows):
             return True
-        found = predictor.table(predictor.predict(part.take(rows - start)), rows)["confidence"]
-        return bool(np.isclose(found, known.take(rows), atol=_ROUNDING).mean() > _ALIKE_FROM)
+        found = predictor.table(predictor.predict(part.take(rows - start)), rows)[name]
+        return bool(
+            np.isclose(found, known[name].take(rows), _ROUNDING, _ROUNDING).mean() > _ALIKE_FROM
+        )
 
     return check
 
@@ -239,6 +242,10 @@ def _write_workbook(table: pa.Table, classes: Sequence[object], file: BinaryIO) 
     for row, values in enumerate([table.column_names[: len(shown)], *zip(*shown, strict=True)], 1):
         for column, value in enumerate(values, 1):
             _fill(page.cell(row, column), value)
+    if not classes:
+        book.remove(listing)
+        book.save(file)
+        return
     for row, label in enumerate(classes, 1):
         _fill(listing.cell(row, 1), label)
     # A cell that is formatted as text keeps 007, 1.10 and 3-4 as they are typed.

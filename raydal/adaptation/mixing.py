@@ -102,13 +102,17 @@ def _combined_prior(worst: WorstCaseSet) -> dict[Member, float]:
 def _by_skill(members: Sequence[Member], worst: WorstCaseSet) -> dict[Member, float]:
     """Weights with sum 1, which favour skill on the source as far as the target is like it."""
     voters = [each for each in members if worst.faults[each] <= {"misaligned"}] or members
-    best, power = max(1e-9, *(each.skill for each in voters)), 1.0
+    best, power = max(each.skill for each in voters), 1.0
     if diagnosis := worst.context.diagnosis:
         power = SKILL_POWER * (1 - diagnosis.shift.partly_outside)
 
     def weight(member: Member) -> float:
         siblings = sum(each.family == member.family for each in worst.members)
-        return float(member.family.weight / siblings * max(0.1, member.skill / best) ** power)
+        return float(
+            member.family.weight
+            / siblings
+            * worst.context.task.relative_skill(member.skill, best) ** power
+        )
 
     total = sum(map(weight, voters))
     return {each: weight(each) / total for each in voters}
@@ -153,7 +157,7 @@ def _mixture(
         np.stack([each.outputs for each in weights]),
         normalised(np.array([*weights.values()])),
     )
-    if len(weights) > 1 and worst.kept:
+    if len(weights) > 1 and worst.kept and worst.context.task.classes:
         rows = min(outputs.shape[1] - worst.context.holdout_rows, _MOST_VALUES // outputs.shape[2])
         decisions = np.stack([each.decisions[:rows] for each in worst.kept])
         errors = np.array([worst.error_limits[each] for each in worst.kept])

@@ -25,7 +25,7 @@ from raydal.features.scaling import FeatureOrigins, moments
 from raydal.records import Notice, data_notices, notices
 from raydal.runs.predictor import ImageFormat, Reading
 from raydal.sampling import FOLDS, assign_folds, generator
-from raydal.tasks import Classification
+from raydal.tasks import Task, task_of
 
 _SAMPLE_ROWS = (5000, 100_000)
 """The limit on a domain's sample lies in this range. More rows would cost each worker memory, and
@@ -74,15 +74,13 @@ def prepare(
     if coded:
         source, target = coded.domains
 
-    task, rng = Classification.of(source.classes()), generator(settings.seed, "samples")
+    task, rng = task_of(source, settings.metric), generator(settings.seed, "samples")
     labels, limit = (
         task.encode(source.labels, len(source)),
         sample_size(source, target, coded, task),
     )
-    source_rows, holdout = (
-        labelled_sample(labels, limit, rng),
-        min(limit // FOLDS, _MOST_HOLDOUT_ROWS),
-    )
+    source_rows = labelled_sample(task.strata(labels), limit, rng)
+    holdout = min(limit // FOLDS, _MOST_HOLDOUT_ROWS)
     target_rows = rng.permutation(len(target))[: limit + holdout]
     if labelled is not None:
         include(target_rows, labelled, limit)
@@ -112,7 +110,7 @@ def prepare(
 
     groups = [None if each.groups is None else each.independent_units() for each in samples]
     ours = DomainSample(
-        x[0], _source_folds(samples[0], labels[source_rows]), settings.rows, groups[0]
+        x[0], _source_folds(samples[0], task.strata(labels[source_rows])), settings.rows, groups[0]
     )
     theirs = DomainSample(x[1], _target_folds(len(x[1]), groups[1]), settings.rows, groups[1])
     ours = ours._replace(independent_rows=independent_rows(source, source_rows))
@@ -143,13 +141,14 @@ def prepare(
     )
 
 
-def sample_size(source: Rows, target: Rows, coded: Coded | None, task: Classification) -> int:
+def sample_size(source: Rows, target: Rows, coded: Coded | None, task: Task) -> int:
     """The most rows of a domain that members see."""
     (fewest, most), width = _SAMPLE_ROWS, max(source.width, target.width)
     if coded and (features := max(len(each.features) for each in coded.codings)) > width:
         most = min(most, _SAMPLE_FEATURES // features)
     return max(
-        fewest, min(most, _SAMPLE_VALUES // width, _SAMPLE_PROBABILITIES // len(task.classes))
+        fewest,
+        min(most, _SAMPLE_VALUES // width, _SAMPLE_PROBABILITIES // len(task.coarse.classes)),
     )
 
 
@@ -206,9 +205,10 @@ def _can_hold_out(folds: np.ndarray) -> bool:
     return bool(np.bincount(folds, minlength=FOLDS).min() >= FEWEST_ROWS // FOLDS)
 
 
-def label_notices(name: str, labels: np.ndarray, task: Classification) -> list[Notice]:
-    unused, counts = int((labels < 0).sum()), np.bincount(labels[labels >= 0])
-    rare = [label for label, count in zip(task.classes, counts, strict=True) if count < FOLDS]
+def label_notices(name: str, labels: np.ndarray, task: Task) -> list[Notice]:
+    strata = task.strata(labels)
+    unused, counts = int((strata < 0).sum()), np.bincount(strata[strata >= 0])
+    rare = [label for label, count in zip(task.classes, counts, strict=False) if count < FOLDS]
     spellings = Counter(map(label_key, task.classes))
     alike = [label for label in task.classes if spellings[label_key(label)] > 1]
     return notices(

@@ -46,7 +46,8 @@ class LabelsRecord(Record):
     """The weights in the final blend: of the predictor `unchanged`, which starts with twice the
     weight of each other; with other class `shares`; with new weights for its `members` and a map
     from its classes to the true ones; with a `linear` correction by the columns too; and of a
-    `forest` of the labelled rows that also reads its probabilities."""
+    `forest` of the labelled rows that also reads its probabilities. For numbers, `offset` and
+    `slope` take the place of `shares` and `members`."""
     right_before: int | None = None
     """How many of the counted rows the model got right before it learnt from any label."""
     right_after: int | None = None
@@ -81,8 +82,11 @@ class AdaptSummary(Comparison):
     """The figures that the rule read."""
     oracle_source_only_accuracy: Figure
     """The true accuracy of a model that does not adapt."""
+    oracle_source_only_metric: Figure = None
+    """Its true value of the metric."""
     changed_by_adapting: Figure = None
-    """The share of the target's rows which that model labels otherwise."""
+    """The share of the target's rows which that model labels otherwise. For numbers, by how much
+    its predictions differ on average."""
     candidates: list[CandidateRecord] = []
     """Empty unless domains were held out."""
     target_labels: LabelsRecord | None = None

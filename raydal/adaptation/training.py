@@ -9,15 +9,18 @@ import numpy as np
 import pyarrow as pa
 
 from raydal.adaptation.mixing import Component, StoredModel, mix, stored_members
+from raydal.adaptation.stand_in import StandIn
 from raydal.adaptation.summary import CandidateRecord
-from raydal.arrays import softmax
 from raydal.cluster.runner import Runner
 from raydal.errors import DivergedError, JobError
 from raydal.evaluate.evaluation import Ensemble
+from raydal.evaluate.observing import HeldOutRows
 from raydal.evaluate.predictions import Predictions
 from raydal.evaluate.summary import DomainRecord
 from raydal.evaluate.worst_case import WorstCaseSet, worst_case_sets
 from raydal.families.choice import BUILT_IN
+from raydal.families.classical import fitted
+from raydal.families.coarse import plan_of
 from raydal.families.contract import Family, Plan
 from raydal.families.problem import Problem
 from raydal.families.training import Trained, folds, gathered, train_classical, train_networks
@@ -25,7 +28,7 @@ from raydal.models.classifier import Classifier, Logistic
 from raydal.models.trees import MOST_CLASSES, Boosted, Forest
 from raydal.runs.predictor import DomainsRecord
 from raydal.sampling import FOLDS, derive
-from raydal.tasks import Classification
+from raydal.tasks import Task
 from raydal.units import Failure, Unit, group_unit
 
 R = TypeVar("R")
@@ -42,6 +45,8 @@ class ByDomain(NamedTuple):
     """`domain_shift.parquet`."""
     class_weights: np.ndarray | None = None
     """The metric's weights of the classes, as the held-out domains were measured under them."""
+    held_out: Sequence[HeldOutRows] = ()
+    """The held-out domains that speak for the first target, as their blends predicted them."""
 
 
 class Outcome(NamedTuple):
@@ -128,11 +133,16 @@ class Training:
     def _distil(
         self, family: Family, sets: list[WorstCaseSet]
     ) -> Callable[[], dict[str, Component]]:
-        """Start the network that stands in for members which cannot be stored."""
+        """Start the model that stands in for members which cannot be stored."""
+        worst = next(s for s in sets if any(each.family.name == family.name for each in s.members))
+        given = family, self._plans[family].view, worst, self._problem
+        if not self._problem.task.classes:
+            stand_in = StandIn(*given)
+            states = self._defer(stand_in.units)
+            return lambda: stand_in.components(states())
         from raydal.adaptation.distilling import Distillation
 
-        worst = next(s for s in sets if any(each.family.name == family.name for each in s.members))
-        distillation = Distillation(family, self._plans[family].view, worst, self._problem)
+        distillation = Distillation(*given)
         results = self._defer(distillation.units)
         return lambda: distillation.components(results())
 
@@ -147,7 +157,9 @@ class Training:
         return results
 
     def _start(self, family: Family) -> Callable[[], list[Trained]]:
-        self._plans[family] = plan = family.plan(self._problem, lambda units: self._defer(units)())
+        self._plans[family] = plan = plan_of(
+            family, self._problem, lambda units: self._defer(units)()
+        )
         return self._defer(self._units(family, plan))
 
     def _defer(self, units: Sequence[Unit[R]]) -> Callable[[], list[R]]:
@@ -195,12 +207,12 @@ class Training:
 
 
 def unadapted_vote(
-    source: np.ndarray, labels: np.ndarray, target: np.ndarray, task: Classification, seed: int
+    source: np.ndarray, labels: np.ndarray, target: np.ndarray, task: Task, seed: int
 ) -> np.ndarray:
     """The target's mean probabilities under the default classifiers, with no correction."""
     classes, ones = len(task.classes), np.ones(len(source))
     kinds: list[type[Classifier]] = (
         [Boosted, Forest, Logistic] if classes <= MOST_CLASSES else [Logistic]
     )
-    models = (kind.fit(source, labels, ones, classes, seed) for kind in kinds)
-    return np.asarray(np.mean([softmax(model(target)) for model in models], axis=0))
+    scores = np.stack([fitted(kind, source, labels, ones, task, seed)(target) for kind in kinds])
+    return np.asarray(task.outputs(scores, np.ones(len(kinds), np.float32)).mean(0))

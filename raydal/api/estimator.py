@@ -1,4 +1,4 @@
-"""`adapt` and `predict` as a scikit-learn estimator."""
+"""`adapt` and `predict` as scikit-learn estimators."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from raydal.api.jobs import adapt
-from raydal.api.options import Columns, Every
+from raydal.api.options import Columns, Every, TaskName
 from raydal.api.runs import predict
 from raydal.data.frames import without_columns
 from raydal.data.labels import label_key
@@ -25,7 +25,67 @@ if TYPE_CHECKING:
     from raydal.nn.networks import MakeEncoder
 
 
-class AdaptClassifier(ClassifierMixin, BaseEstimator):
+class _Adapting(BaseEstimator):
+    """What the classifier and the regressor share. Each lists its own parameters."""
+
+    _TASK: ClassVar[TaskName]
+    __metadata_request__fit: ClassVar = {"X_target": True, "target_labels": True}
+
+    def fit(
+        self, X: object, y: object, X_target: object = None, target_labels: object = None
+    ) -> Self:
+        """Learn from the source rows `X` and their labels `y` to predict rows like `X_target`.
+
+        `target_labels` are those of some rows of `X_target`, in any form that `adapt` takes.
+        Without `X_target` it warns, learns to predict rows like `X`, and gives no estimate.
+        With `domain` or `time`, it then learns to predict the domains that `predict` is given.
+        """
+        X, adapting = _checked(X, 2), X_target is not None
+        if isinstance(y, np.ndarray) or (y is None and isinstance(X, np.ndarray)):
+            y = _refusing(column_or_1d, y, warn=True)
+        if not adapting and target_labels is not None:
+            raise InputError(
+                "target_labels are labels of rows of X_target, which is missing: pass it too"
+            )
+        if not (adapting or self.domain or self.time):
+            warnings.warn("fit got no X_target, so there is nothing to adapt to", stacklevel=2)
+        X_target = target = _checked(X_target, 2) if adapting else X
+        if not adapting and (self.domain or self.time):
+            # Without their domains, the rows stand for one more domain, or for the next period.
+            target = without_columns(X, [each for each in (self.domain, self.time) if each])
+        self.result_ = adapt(
+            (X, y),
+            target,
+            target_labels=target_labels,
+            task=self._TASK,
+            **self.get_params(deep=False),
+        )
+        if hasattr(X_target, "shape") or isinstance(X_target, list):
+            validate_data(self, X_target, skip_check_array=True)
+        self._describe(y, adapting)
+        return self
+
+    def _describe(self, y: object, adapting: bool) -> None:
+        """Set the attributes that follow from `result_`."""
+        raise NotImplementedError
+
+    def _predictions(self, X: object) -> pa.Table:
+        check_is_fitted(self)
+        # A frame's columns are found by their names, in any order.
+        if isinstance(X := _checked(X, 1), np.ndarray) and X.ndim == 2:
+            with warnings.catch_warnings(action="ignore"):
+                _refusing(validate_data, self, X, reset=False, skip_check_array=True)
+        table = predict(self.result_, X, encoder=self.encoder, device=self.device).predictions
+        assert table is not None
+        return table
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+
+class AdaptClassifier(ClassifierMixin, _Adapting):
     """A classifier of the target domain. Its parameters are those of `raydal.adapt`.
 
     A `Pipeline` does not transform `X_target` unless its `transform_input` says so. It passes
@@ -44,7 +104,7 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         (2, 3)
     """
 
-    __metadata_request__fit: ClassVar = {"X_target": True, "target_labels": True}
+    _TASK = "classification"
 
     def __init__(
         self,
@@ -60,6 +120,7 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         positive: str | int | bool | None = None,
         threshold: float | None = None,
         cost: str | Mapping[str, float] | None = None,
+        coverage: float | None = None,
         new_class: object = None,
         preset: Literal["quick", "paper"] = "quick",
         seed: int | None = None,
@@ -83,6 +144,7 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         self.positive = positive
         self.threshold = threshold
         self.cost = cost
+        self.coverage = coverage
         self.new_class = new_class
         self.preset = preset
         self.seed = seed
@@ -95,54 +157,17 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         self.keep = keep
         self.drop = drop
 
-    def fit(
-        self, X: object, y: object, X_target: object = None, target_labels: object = None
-    ) -> Self:
-        """Learn from the source rows `X` and their labels `y` to label rows like `X_target`.
-
-        `target_labels` are those of some rows of `X_target`, in any form that `adapt` takes.
-        Without `X_target` it warns, learns to label rows like `X`, and gives no floor or estimate.
-        With `domain` or `time`, it then learns to label the domains that `predict` is given.
-        """
-        X, adapting = _checked(X, 2), X_target is not None
-        if isinstance(y, np.ndarray) or (y is None and isinstance(X, np.ndarray)):
-            y = _refusing(column_or_1d, y, warn=True)
-        if not adapting and target_labels is not None:
-            raise InputError(
-                "target_labels are labels of rows of X_target, which is missing: pass it too"
-            )
-        if not (adapting or self.domain or self.time):
-            warnings.warn("fit got no X_target, so there is nothing to adapt to", stacklevel=2)
-        X_target = target = _checked(X_target, 2) if adapting else X
-        if not adapting and (self.domain or self.time):
-            # Without their domains, the rows stand for one more domain, or for the next period.
-            target = without_columns(X, [each for each in (self.domain, self.time) if each])
-        self.result_ = result = adapt(
-            (X, y), target, target_labels=target_labels, **self.get_params(deep=False)
-        )
-        if hasattr(X_target, "shape") or isinstance(X_target, list):
-            validate_data(self, X_target, skip_check_array=True)
-        self.classes_ = _as_given(result.classes, y)
-        self.accuracy_floor_ = result.accuracy_floor if adapting else None
-        self.accuracy_estimate_ = result.accuracy_estimate if adapting else None
-        self.accuracy_interval_ = result.accuracy_interval
-        return self
+    def _describe(self, y: object, adapting: bool) -> None:
+        self.classes_ = _as_given(self.result_.classes, y)
+        self.accuracy_floor_ = self.result_.accuracy_floor if adapting else None
+        self.accuracy_estimate_ = self.result_.accuracy_estimate if adapting else None
+        self.accuracy_interval_ = self.result_.accuracy_interval
 
     def predict_proba(self, X: object) -> NDArray[np.float64]:
         """The (rows, classes) probabilities of target rows, in the order of `classes_`."""
         table = self._predictions(X)
         found = np.column_stack([table[f"p_{label}"] for label in self.result_.classes])
         return np.asarray(found / found.sum(1, dtype=float, keepdims=True))
-
-    def _predictions(self, X: object) -> pa.Table:
-        check_is_fitted(self)
-        # A frame's columns are found by their names, in any order.
-        if isinstance(X := _checked(X, 1), np.ndarray) and X.ndim == 2:
-            with warnings.catch_warnings(action="ignore"):
-                _refusing(validate_data, self, X, reset=False, skip_check_array=True)
-        table = predict(self.result_, X, encoder=self.encoder, device=self.device).predictions
-        assert table is not None
-        return table
 
     def predict(self, X: object) -> np.ndarray:
         """The labels of target rows."""
@@ -151,10 +176,93 @@ class AdaptClassifier(ClassifierMixin, BaseEstimator):
         ).to_numpy()
         return np.asarray(self.classes_[places])
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        return tags
+    def predict_set(self, X: object) -> NDArray[np.bool_]:
+        """Whether each row's set holds each of the `classes_`. It needs `coverage`."""
+        if "set" not in (table := self._predictions(X)).column_names:
+            raise InputError("predict_set needs the parameter coverage, such as coverage=0.9")
+        sets, found = (
+            table["set"].combine_chunks(),
+            np.zeros((len(table), len(self.classes_)), bool),
+        )
+        places = pc.index_in(sets.flatten(), pa.array(self.result_.classes))
+        found[pc.list_parent_indices(sets), places] = True
+        return found
+
+
+class AdaptRegressor(RegressorMixin, _Adapting):
+    """A regressor of the target domain. Its parameters are those of `raydal.adapt`.
+
+    It passes scikit-learn's `check_estimator` as `AdaptClassifier` does.
+
+    Attributes:
+        n_features_in_, feature_names_in_: The columns that `predict` takes, which are the target's.
+        metric_estimate_, metric_range_: For the rows of `X_target`; None if there is none.
+        result_: The whole `Adaptation`, with its `trust`, its warnings and its `save`.
+
+    Examples:
+        >>> amounts = X_source.sum(1)
+        >>> model = raydal.AdaptRegressor(workers=0).fit(X_source, amounts, X_target=X_target)
+        >>> model.predict_interval(X_target[:3]).shape
+        (3, 2)
+    """
+
+    _TASK = "regression"
+
+    def __init__(
+        self,
+        *,
+        domain: str | None = None,
+        time: str | None = None,
+        every: Every | None = None,
+        family: object = None,
+        seeds: int | None = None,
+        features: str | None = None,
+        encoder: "str | MakeEncoder | None" = None,
+        metric: str | None = None,
+        coverage: float | None = None,
+        preset: Literal["quick", "paper"] = "quick",
+        seed: int | None = None,
+        settings: Mapping[str, object] | None = None,
+        workers: int | None = None,
+        device: Literal["auto", "cpu", "cuda"] = "auto",
+        gpus_per_worker: float | None = None,
+        address: str | None = None,
+        categorical: Columns | None = None,
+        keep: Columns | None = None,
+        drop: Columns | None = None,
+    ) -> None:
+        self.domain = domain
+        self.time = time
+        self.every = every
+        self.family = family
+        self.seeds = seeds
+        self.features = features
+        self.encoder = encoder
+        self.metric = metric
+        self.coverage = coverage
+        self.preset = preset
+        self.seed = seed
+        self.settings = settings
+        self.workers = workers
+        self.device = device
+        self.gpus_per_worker = gpus_per_worker
+        self.address = address
+        self.categorical = categorical
+        self.keep = keep
+        self.drop = drop
+
+    def _describe(self, y: object, adapting: bool) -> None:
+        self.metric_estimate_ = self.result_.metric_estimate if adapting else None
+        self.metric_range_ = self.result_.metric_range if adapting else None
+
+    def predict(self, X: object) -> NDArray[np.float64]:
+        """The numbers of target rows."""
+        return np.array(self._predictions(X)["prediction"], float)
+
+    def predict_interval(self, X: object) -> NDArray[np.float64]:
+        """The (rows, 2) ends of the intervals, which hold a share `coverage` of the labels."""
+        table = self._predictions(X)
+        return np.column_stack([table["low"], table["high"]])
 
 
 def _as_given(classes: list[Label], y: object) -> np.ndarray:

@@ -21,6 +21,7 @@ from raydal.api.options import (
     MetricOptions,
     Options,
     Several,
+    TaskName,
     as_list,
     changes,
     check,
@@ -135,7 +136,7 @@ def adapt(
     new_class: Several = None,
     **options: Unpack[MetricOptions],
 ) -> "raydal.Adaptation":
-    """Label the target, and estimate the accuracy of those labels, with a range.
+    """Predict the target's classes or numbers, and estimate how good that is, with a range.
 
     Args:
         source: Labelled rows: a table, an array file, class folders, or a name such as `mnist`. In
@@ -190,6 +191,7 @@ def adapt(
         "domain": domain,
         "time": time,
         "every": every,
+        "task": options.get("task"),
         "keeps_frames": any(hasattr(each, "steps") for each in asked),
     }
     request = running.request(options, group=None if isinstance(group, tuple) else group, **roles)
@@ -380,7 +382,9 @@ def assess(
     from raydal.machine import data_folder
 
     check(options, MetricOptions)
-    request = running.request(options, domain=domain, time=time, every=every)
+    request = running.request(
+        options, domain=domain, time=time, every=every, task=options.get("task")
+    )
     changed = changes(options, fail_below=fail_below, **metric_changes(options))
     settings = running.preset(PRESETS, options)().changed(changed)
     tables = [each for each in (source_predictions, target_predictions) if each is not None]
@@ -388,6 +392,10 @@ def assess(
     if len(tables) == 2 and all(
         each is None for each in (score, model, domain, time, target_labels)
     ):
+        if request.task == "regression":
+            raise InputError(
+                "for numbers, name the column of each model's predictions with --score"
+            )
         refuse(options, "assess reads predictions, not features", ["categorical", "keep"])
         job = AssessJob(*read_prediction_tables(tables[0], tables[1], request), settings)
     else:
@@ -451,7 +459,8 @@ def tune(
         "time": time or given.time,
         "every": every or given.every,
     }
-    request = running.request(merged, group=given.group, **roles)
+    task = given.task if given.job == "adapt" else "classification"
+    request = running.request(merged, group=given.group, task=task, **roles)
     with running.loaded(merged, partial(kind.read, given.data, request)) as domains:
         settings = kind.preset(merged.get("preset", "quick"), domains, changed)
         tunable = kind(domains, settings, given.family, {name: own} if own and name else {})
@@ -467,6 +476,7 @@ def benchmark(
     domain: str | None = None,
     time: str | None = None,
     every: Every | None = None,
+    task: TaskName | None = None,
     family: Several = None,
     repeats: int = 1,
     labels: Annotated[int | Sequence[int] | None, Flag(list[int])] = None,
@@ -488,6 +498,8 @@ def benchmark(
             `domain` by default.
         time: The column of dates or periods, as for `adapt`.
         every: The periods into which dates are cut.
+        task: Whether the labels are classes or numbers. Of a list of data sets that says so itself,
+            only the sets of this task are run.
         family: A family to run by itself: a built-in one, your own as `module:Name`, or `default`
             for those that `adapt` chooses. In Python, one or a list of what `adapt` takes.
         repeats: Runs of each family on each pair, with successive seeds; 1 by default.
@@ -510,7 +522,7 @@ def benchmark(
 
     check(options)
     tracking = Tracking(mlflow, tensorboard)
-    request = running.request(options, domain=domain, time=time, every=every)
+    request = running.request(options, domain=domain, time=time, every=every, task=task)
     with running.loaded(options, partial(read_pairs, (pairs, *more), request)) as found:
         from raydal.families.settings import PRESETS
         from raydal.sweeps.benchmark import BenchmarkJob

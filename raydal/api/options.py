@@ -32,6 +32,7 @@ Function = Annotated[str | Callable[..., Any] | None, Flag(str)]
 Columns = Annotated[str | int | Sequence[str | int] | None, Flag(list[str])]
 """One column's name, or several."""
 Every = Literal["day", "week", "month", "quarter", "year"]
+TaskName = Literal["classification", "regression"]
 Device = Literal["auto", "cpu", "cuda"]
 
 
@@ -92,11 +93,16 @@ class Options(FileOptions, total=False):
 
 
 class MetricOptions(Options, total=False):
-    """The options of the jobs that judge a classifier, beside the `Options` of every job.
+    """The options of the jobs that judge a model, beside the `Options` of every job.
 
     Attributes:
+        task: Whether the labels are classes or numbers. By default, fractions and many whole
+            numbers with a thin tail are numbers.
         metric: What the predictions are judged by: `accuracy` (the default), `balanced-accuracy`,
-            `auc`, `f1`, `precision`, `recall`, `log-loss` or `cost`.
+            `auc`, `f1`, `precision`, `recall`, `log-loss` or `cost`. For numbers, `mae` (the
+            default), `rmse` or `r2`.
+        coverage: The share of the rows whose interval or set of classes is to hold their label. By
+            default 0.9 for numbers, and classes get no sets.
         positive: The positive class. By default one such as 1 or yes, or else the rarer of two.
             With more classes and none, a metric is the mean over the classes.
         threshold: The probability or score from which a row is labelled positive. By default
@@ -105,7 +111,9 @@ class MetricOptions(Options, total=False):
             metric `cost`. In Python, also a mapping with those keys.
     """
 
+    task: TaskName | None
     metric: str | None
+    coverage: float | None
     positive: Annotated[str | int | bool | None, Flag(str)]
     threshold: float | None
     cost: Annotated[str | Mapping[str, float] | None, Flag(str)]
@@ -114,7 +122,9 @@ class MetricOptions(Options, total=False):
 def metric_changes(options: MetricOptions) -> dict[str, object]:
     """The settings that the `MetricOptions` stand for."""
     given: Mapping[str, object] = options
-    changed = {name: given.get(name) for name in ("metric", "positive", "threshold", "cost")}
+    changed = {
+        name: given.get(name) for name in ("metric", "coverage", "positive", "threshold", "cost")
+    }
     if changed["cost"] is not None and changed["metric"] not in (None, "cost"):
         raise InputError(f"--cost is for the metric cost: leave out --metric {changed['metric']}")
     # A class may be called "none", which as a setting would mean that there is none.

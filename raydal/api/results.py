@@ -124,12 +124,17 @@ class Certificate(CertifySummary, _Result):
 class _Labelling(_Result):
     @property
     def predictions(self) -> pa.Table:
-        """A row for each target row: id, label, confidence and the class probabilities."""
+        """A row for each target row: id, label, confidence and the class probabilities.
+
+        With `coverage` they gain `set`. For numbers they are id, prediction, low and high.
+        """
         return self._run.tables["predictions"]
 
     def __repr_args__(self) -> list[tuple[str, object]]:
         """The main fields only: dozens of models would fill a notebook's screen."""
         figures = ("accuracy_estimate", "estimate_range", "basis", "trust", "oracle_accuracy")
+        if not getattr(self, "classes", None):
+            figures = ("metric", "metric_estimate", "metric_range", "basis", "trust")
         shown = ("predictor", *figures, "warnings")
         interval = ["accuracy_interval"] if getattr(self, "accuracy_interval", None) else []
         return [(name, getattr(self, name)) for name in (*interval, *shown)]
@@ -298,11 +303,14 @@ class Prediction:
     other_domains: list[str] = field(default_factory=list)
     """The rows' domains that were no target of the run. Its estimate does not cover them, so the
     `trust` is at best `unknown`."""
+    task: str = "classification"
+    """That of the run."""
 
     def _answer(self) -> Answer:
-        return new_rows.predicted(
+        found = new_rows.predicted(
             self.rows, self.drifted, self.trust, self.accuracy_interval, self.other_domains
         )
+        return new_rows.in_words_of(self.task, found)
 
     def _repr_html_(self) -> str:
         found = self._answer()
@@ -320,8 +328,8 @@ class Sample:
     round: int
     drawn: int
     """The number of rows of this round and of all before it."""
-    interval_width: float
-    """About the width of `accuracy_interval` once they all have labels."""
+    interval_width: float | None
+    """About the width of `accuracy_interval` once they all have labels. None for numbers."""
     classes: list[Label]
     warnings: list[Notice]
 

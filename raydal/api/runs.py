@@ -113,11 +113,16 @@ def predict(
     )
     if not isinstance(result, Adaptation):
         return found
+    found = replace(found, task=result.task)
     if found.drifted:
         return replace(found, trust="doubtful")
     if found.other_domains:
         return replace(found, trust="unknown")
-    if result.target_labels and result.target_labels.sampling != "not-random":
+    if (
+        result.basis == "labels"
+        and result.target_labels
+        and result.target_labels.sampling != "not-random"
+    ):
         return replace(found, trust="measured", accuracy_interval=result.accuracy_interval)
     return replace(found, trust=result.trust)
 
@@ -149,7 +154,7 @@ def sample(
     from raydal.adaptation import labelling
     from raydal.api.results import Adaptation, Assessment, Sample, opened
     from raydal.api.running import request
-    from raydal.evaluate.labels import drawn_weights
+    from raydal.evaluate.labels import drawn_rows, drawn_weights
     from raydal.evaluate.measured import accuracy_interval
     from raydal.machine import data_folder
     from raydal.runs import folder as folders
@@ -174,14 +179,14 @@ def sample(
     drawn = len(order) - order["round"].null_count
     copies = result.source_copies if isinstance(result, Adaptation) else 0
     others = len(result.predictions) - copies - drawn or drawn
-    weights = drawn_weights(order, order["row"].filter(order["round"].is_valid()).to_numpy())
+    weights = drawn_weights(order, drawn_rows(order))
     worth = drawn if weights is None else weights.sum() ** 2 / (weights @ weights)
     low, high = accuracy_interval(result.accuracy_estimate or 0.5, worth, others)
     return Sample(
         rows=table,
         round=pc.max(order["round"]).as_py(),
         drawn=drawn,
-        interval_width=high - low,
+        interval_width=high - low if result.classes else None,
         classes=result.classes,
         warnings=labelling.id_notices(table, path) if path else [],
     )

@@ -14,14 +14,18 @@ import numpy as np
 from raydal import stats
 from raydal.arrays import normalised
 from raydal.assessment.log import Log
+from raydal.assessment.partly_labelled import fair_sample
 from raydal.cluster.runner import Runner
 from raydal.data.domains import Domain, domains_of, next_period
 from raydal.data.limits import FEWEST_ROWS
 from raydal.errors import InputError
 from raydal.evaluate import observing
-from raydal.evaluate.own_domains import Case, Figures, evidence_for
+from raydal.evaluate.coverage import Calibration
+from raydal.evaluate.observing import HeldOutRows
+from raydal.evaluate.own_domains import Case, Figures, Public, evidence_for
 from raydal.metrics import Goal, Scored
 from raydal.sampling import generator
+from raydal.tasks import Task
 from raydal.track_record import TrackRecord
 from raydal.units import Unit
 
@@ -30,7 +34,26 @@ _COMPLETE_FROM = 0.97
 """A domain's labels have all arrived if it has this share of those that a domain usually gets."""
 
 
-def calibration(scores: np.ndarray, truth: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+def _for_numbers(scores: np.ndarray, truth: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """The map from predictions to outputs: the bias and the error of like predictions."""
+    bins = np.array_split(
+        scores[:, 0].argsort(kind="stable"), int(np.clip(len(truth) // 200, 1, 20))
+    )
+    places, residuals = [scores[rows, 0].mean() for rows in bins], truth - scores[:, 0]
+    biases = [np.median(residuals[rows]) for rows in bins]
+    errors = [
+        np.sqrt(max(0, np.abs(residuals[rows]).mean() ** 2 - b**2))
+        for rows, b in zip(bins, biases, strict=True)
+    ]
+
+    def calibrated(new: np.ndarray) -> np.ndarray:
+        values = new[:, 0] + np.interp(new[:, 0], places, biases)
+        return np.column_stack([values, np.interp(new[:, 0], places, errors), values**2])
+
+    return calibrated
+
+
+def _for_classes(scores: np.ndarray, truth: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """The map from scores to probabilities: isotonic regression for each class against the rest."""
     from sklearn.isotonic import IsotonicRegression  # slow to import
 
@@ -46,9 +69,12 @@ def calibration(scores: np.ndarray, truth: np.ndarray) -> Callable[[np.ndarray],
     return calibrated
 
 
+_CALIBRATIONS = {"classification": _for_classes, "regression": _for_numbers}
+
+
 class _Observed(NamedTuple):
     figures: dict[str, Figures]
-    spread: float
+    public: Public
     distance: float
 
 
@@ -57,16 +83,20 @@ def _observe(
     decisions: np.ndarray,
     truth: np.ndarray | None,
     reference: tuple[np.ndarray, np.ndarray],
+    task: Task,
     goal: Goal,
     record: TrackRecord,
 ) -> _Observed:
-    calibrated, few = calibration(*reference), slice(_COMPARED_ROWS)
+    calibrated, few = _CALIBRATIONS[task.name](*reference), slice(_COMPARED_ROWS)
     belief, before = calibrated(scores), calibrated(reference[0][few])
-    scored = Scored.by_belief(scores, belief)._replace(decisions=decisions)
+    scored = task.believed(scores, belief)._replace(decisions=decisions)
+    distance = max(map(stats.ks_distance, reference[0][few].T, scores[few].T))
     return _Observed(
         figures=observing.all_figures(goal, scored, truth, len(scores)),
-        spread=observing.public_spread(belief[few], before, reference[1][few], record),
-        distance=max(map(stats.ks_distance, reference[0][few].T, scores[few].T)),
+        public=observing.by_record(
+            task, belief[few], HeldOutRows(before, reference[1][few]), distance, record
+        ),
+        distance=distance,
     )
 
 
@@ -76,10 +106,14 @@ class LogDomains:
     def __init__(self, log: Log, seed: int) -> None:
         self._log, self._seed, self.all = log, seed, _domains(log)
         self._periods = sorted({each.period or 0 for each in self.all})
-        shares = [(log.truth[each.rows] >= 0).mean() for each in self.all]
+        shares = [log.known[each.rows].mean() for each in self.all]
         usual = np.quantile([each for each in shares if each], 0.75, method="higher")
         self.complete = [n for n, share in enumerate(shares) if share >= _COMPLETE_FROM * usual]
         """Those whose labels have arrived."""
+        rows = np.hstack([self.all[n].rows for n in self.complete])
+        self._sampled = fair_sample(log, rows, generator(seed, "fair sample"))
+        self.thinned = bool(self._sampled[rows].sum() < log.known[rows].sum())
+        """Whether labels go mostly to rows with certain scores, and so only some of them count."""
         last = self._periods.index(self.all[self.complete[-1]].period or 0)
         self._lag = max(1, min(len(self._periods) - 1 - last, last // 3))
         """By how many periods the labels are late. Labelled periods are estimated so too."""
@@ -88,13 +122,13 @@ class LogDomains:
         if not any(map(self._references, range(len(self.all)))):
             raise InputError(
                 f"nothing in {log.tables[0].name} can be estimated from {FEWEST_ROWS} other or "
-                "earlier rows with labels of two classes: add rows, or pass --time or --domain"
+                "earlier rows with labels that differ: add rows, or pass --time or --domain"
             )
 
     def _shuffled(self, number: int) -> np.ndarray:
-        """A domain's rows in random order. Of a complete one, only those with a label."""
+        """A domain's rows in random order. Of a complete one, a fair sample with labels."""
         rows = generator(self._seed, "domain", number).permutation(self.all[number].rows)
-        return rows[self._log.truth[rows] >= 0] if number in self.complete else rows
+        return rows[self._sampled[rows]] if number in self.complete else rows
 
     def _find_references(self, number: int) -> list[int]:
         """The domains whose labels were there to calibrate another."""
@@ -125,7 +159,7 @@ class LogDomains:
             given = log.scores[rows], log.decisions[rows], truth, self._reference(number)
             return Unit(
                 "domains",
-                partial(_observe, *given, log.goal, record),
+                partial(_observe, *given, log.task, log.goal, record),
                 threadable=True,
                 uses_torch=False,
             )
@@ -147,17 +181,32 @@ class LogDomains:
             known[at] for at in evidence_for(self.all[number].period, [c.period for c in known])
         ]
 
+    def calibration(self, number: int, cases: Mapping[int, Case]) -> Calibration:
+        """The rows that calibrate a domain's intervals or sets: its evidence, or its reference."""
+        names = {each.name for each in self.evidence(number, cases)}
+        samples = []
+        for own in [n for n in cases if self.all[n].name in names] or [number]:
+            reference, rows = self._reference(own), self.shuffled(own)[:_COMPARED_ROWS]
+            scores, truth = (self._log.scores[rows], self._log.truth[rows]) if names else reference
+            outputs = _CALIBRATIONS[self._log.task.name](*reference)(scores)
+            samples.append(HeldOutRows(self._log.task.shown(outputs, scores), truth))
+        if names:
+            return Calibration(samples, "own-domains")
+        return Calibration(samples, "public-shifts", cases[number].public)
+
     def belief(self, number: int) -> Scored:
         """A domain's rows, in their order, with calibrated probabilities as their truth."""
         rows = self.all[number].rows
-        belief = calibration(*self._reference(number))(scores := self._log.scores[rows])
-        return Scored.by_belief(scores, belief)._replace(decisions=self._log.decisions[rows])
+        belief = _CALIBRATIONS[self._log.task.name](*self._reference(number))(
+            scores := self._log.scores[rows]
+        )
+        return self._log.task.believed(scores, belief)._replace(decisions=self._log.decisions[rows])
 
 
 def _domains(log: Log) -> list[Domain]:
     """The domains of all tables in order. One table without any is split by its having labels."""
     first, *others = log.tables
-    found, known = domains_of(first), log.truth >= 0
+    found, known = domains_of(first), log.known
     if not (others or first.has_domains):
         parts = {"the rows with labels": known, "the rows without labels": ~known}
         return [Domain(name, np.flatnonzero(mask)) for name, mask in parts.items() if mask.any()]

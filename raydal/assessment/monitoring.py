@@ -24,9 +24,9 @@ from raydal.data.target_labels import TargetLabels
 from raydal.errors import InputError, listed
 from raydal.evaluate import labels as design
 from raydal.evaluate.own_domains import Case, OwnDomains, domain_record, estimate
-from raydal.evaluate.summary import DomainRecord
+from raydal.evaluate.summary import DomainRecord, MetricFigures
 from raydal.evaluate.trust import Verdict, deciding
-from raydal.metrics import ACCURACY, Scored
+from raydal.metrics import Goal, Scored
 from raydal.records import Notice, data_notices, notices
 from raydal.runs.folder import Run, labelling_tables
 from raydal.sampling import generator
@@ -59,12 +59,11 @@ class MonitorJob:
         order, targets = self._order(rows, everything), dict[int, Updated]()
         for number, belief in beliefs.items():
             priors = {
-                g: estimate(cases[number], evidence[number], g, record)
-                for g in (ACCURACY, log.goal)
+                g: estimate(cases[number], evidence[number], g, record) for g in log.goal.reported
             }
             own = domains.all[number].rows
             targets[number] = by_some_labels(
-                priors, belief, log.truth[own], order, own - self._start
+                priors, belief, log.task, log.truth[own], order, own - self._start
             )
 
         records = [self._record(n, cases, evidence, targets) for n in range(len(domains.all))]
@@ -74,12 +73,24 @@ class MonitorJob:
         own_domains = OwnDomains.of(
             {cases[n]: evidence[n] for n in targets}, records, log.goal, record
         )
-        summary = self._summary(records, targets, own_domains, log.goal.baseline(everything))
-        return Run(summary, self.record, self._tables(rows, everything, order) | columns)
+        summary, limit = self._summary(records, targets, own_domains, everything), None
+        if level := self.settings.coverage or log.task.usual_coverage:
+            calibration = domains.calibration(next(iter(targets)), cases)
+            limit = calibration.limit(log.task, level)
+        tables = self._tables(rows, everything, order, limit)
+        if level:
+            found = calibration.record(level, tables["predictions"])
+            summary = summary.model_copy(update={"coverage": found})
+        return Run(summary, self.record, tables | columns)
 
     def _targets(self, cases: Mapping[int, Case]) -> list[int]:
         """The domains that lack labels. With none, the answer is about the latest ones."""
         domains = self._domains
+        if cases and all(domains.all[n].rows[0] < self._start for n in cases):
+            raise InputError(
+                f"no labelled period comes before those of {self._log.tables[-1].name}: give the "
+                "earlier table first, or if the order does not matter, pass --domain for --time"
+            )
         latest = [n for n in cases if domains.all[n].period == domains.all[-1].period]
         live = [n for n in latest if domains.all[n].rows[0] >= self._start]
         if not (found := [n for n in cases if n not in domains.complete] or live or latest):
@@ -96,7 +107,7 @@ class MonitorJob:
         targets: Mapping[int, Updated],
     ) -> DomainRecord:
         log, (name, rows, _) = self._log, self._domains.all[number]
-        known, complete = rows[log.truth[rows] >= 0], number in self._domains.complete
+        known, complete = rows[log.known[rows]], number in self._domains.complete
         if number in cases:
             updated = (
                 None
@@ -107,7 +118,7 @@ class MonitorJob:
                 cases[number], evidence[number], log.goal, self._track_record, updated
             )
         else:
-            scored = Scored.by_labels(log.scores[known], log.truth[known], log.decisions[known])
+            scored = log.scored(self._domains.shuffled(number) if complete else known)
             found = DomainRecord(
                 name=name, rows=len(rows), measured=log.goal(scored) if complete else None
             )
@@ -118,15 +129,22 @@ class MonitorJob:
         records: list[DomainRecord],
         targets: Mapping[int, Updated],
         own: OwnDomains,
-        baseline: float,
+        belief: Scored,
     ) -> AssessSummary:
         log, goal, first = self._log, self._log.goal, self._log.tables[0]
         sizes = [records[number].rows for number in targets]
-        accuracy, metric = (
-            np.average([each.estimates[which] for each in targets.values()], 0, sizes)
-            for which in (ACCURACY, goal)
-        )
-        measured = all(each.sampling == "random" for each in targets.values())
+
+        def figures(metric: Goal) -> MetricFigures:
+            value, low, high = np.average(
+                [each.estimates[metric] for each in targets.values()], 0, sizes
+            )
+            return MetricFigures(
+                estimate=value, range=(low, high), baseline=metric.baseline(belief)
+            )
+
+        metrics = {each.name: figures(each) for each in goal.reported}
+        accuracy, metric = metrics.get("accuracy"), metrics[goal.name]
+        measured = all(each.measured for each in targets.values())
         checks = [] if measured else own.checks
         trust = Verdict(checks).trust
         return AssessSummary(
@@ -141,8 +159,10 @@ class MonitorJob:
             classes=sorted(log.task.classes),
             predictor=log.model,
             accuracy_floor=None,
-            accuracy_estimate=accuracy[0],
-            estimate_range=tuple(accuracy[1:]),
+            task=log.task.name,
+            metrics={} if accuracy else metrics,
+            accuracy_estimate=accuracy and accuracy.estimate,
+            estimate_range=accuracy and accuracy.range,
             basis="labels" if measured else own.basis,
             trust=trust,
             trust_reason="; ".join(each.finding for each in deciding(checks, trust)),
@@ -151,9 +171,9 @@ class MonitorJob:
             positive=None if goal.positive is None else log.task.classes[goal.positive],
             threshold=goal.threshold,
             fail_below=self.settings.fail_below,
-            metric_estimate=metric[0],
-            metric_range=tuple(metric[1:]),
-            metric_baseline=baseline,
+            metric_estimate=metric.estimate,
+            metric_range=metric.range,
+            metric_baseline=metric.baseline,
             oracle_accuracy=None,
             oracle_interval=None,
             oracle_rows=0,
@@ -164,6 +184,10 @@ class MonitorJob:
 
     def _notices(self, not_random: Sequence[str]) -> list[Notice]:
         tables = self._log.tables
+        thinned = self._domains.thinned and (
+            "rows with some scores get labels more often than others, so the measured figures "
+            "rest on a part of the labels that is like all rows in its scores"
+        )
         message = not_random and (
             f"the labels that have come for {listed(not_random)} are no random sample of the rows, "
             "and count only as far as that can be allowed for. raydal sample draws rows that "
@@ -171,34 +195,50 @@ class MonitorJob:
         )
         found = data_notices(*(each.notes for each in tables), self._log.notes)
         found += domain_notices(tables[0], tables[-1]) if tables[0].has_domains else []
-        return found + notices({"labels-not-random": message})
+        return found + notices({"labels-not-random": message, "labels-by-score": thinned})
 
     def _order(self, rows: np.ndarray, belief: Scored) -> pa.Table:
         """`sample.parquet` for the targets' `rows`. An earlier one stays if it drew some."""
         order, rng = self._earlier.get("sample"), generator(self.settings.seed, "rows to label")
-        if not (order and np.isin(order["row"].filter(order["round"].is_valid()), rows).any()):
+        if not (order and np.isin(design.drawn_rows(order), rows).any()):
             few = rng.permutation(np.flatnonzero(rows >= 0))[: design.DESIGN_ROWS]
             chances = design.drawing_chances(self._log.goal, belief := belief.take(few))
-            order = design.drawing_order(rows[few], belief.truth[:, :0], belief.truth, rng, chances)
+            order = design.drawing_order(
+                rows[few],
+                belief.truth[:, :0],
+                self._log.task.coarsened(belief.calibrated),
+                rng,
+                chances,
+            )
             table = self._log.tables[-1]
             order = order.append_column("id", row_ids(table.ids, len(table)).take(order["row"]))
-        labelled = np.isin(order["row"], np.flatnonzero(self._log.truth[self._start :] >= 0))
+        labelled = np.isin(order["row"], np.flatnonzero(self._log.known[self._start :]))
         return order.set_column(2, "labelled", pa.array(labelled))
 
-    def _tables(self, rows: np.ndarray, belief: Scored, order: pa.Table) -> dict[str, pa.Table]:
+    def _tables(
+        self, rows: np.ndarray, belief: Scored, order: pa.Table, limit: float | None
+    ) -> dict[str, pa.Table]:
         log, table = self._log, self._log.tables[-1]
         own = np.argsort(rows)[(rows < 0).sum() :]
         ids = np.arange(len(table)) if table.ids is None else table.ids
-        probabilities = belief.truth[own, :-1].astype(np.float32)
-        predictions = log.task.table(probabilities, ids.take(rows[own]), belief.decisions[own])
+        belief = belief.take(own)
+        outputs = log.task.shown(belief.calibrated, belief.probabilities)
+        predictions = log.task.table(outputs, ids.take(rows[own]), belief.decisions)
+        for name, column in log.task.regions(outputs, limit).items() if limit is not None else ():
+            predictions = predictions.append_column(name, column)
         # A repeated job must still have the labels that it was given, in a file or in the log.
         truth = log.truth[self._start :]
         given = [np.asarray(each["row"]) for each in self._earlier.values()]
         given.append(log.given.rows if log.given else np.empty(0))
-        kept = np.intersect1d(np.hstack(given).astype(int), np.flatnonzero(truth >= 0))
-        labels = TargetLabels(
-            kept, np.array([*map(str, log.task.classes), ""])[truth[kept]].tolist()
+        kept = np.intersect1d(
+            np.hstack(given).astype(int), np.flatnonzero(log.known[self._start :])
         )
+        names = (
+            np.array([*map(str, log.task.classes), ""])[truth[kept]]
+            if log.task.classes
+            else truth[kept]
+        )
+        labels = TargetLabels(kept, names.tolist())
         return {"predictions": predictions, "sample": order} | (
             {"labels": labels.table()} if len(kept) else {}
         )

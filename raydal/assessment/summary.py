@@ -16,7 +16,8 @@ class Comparison(Evaluation, Summary):
     """With `--domain` or `--time`: the labelled domains and then the targets, each in order."""
 
     def required_files(self) -> list[str]:
-        return ["predictions.parquet", "calibration.parquet", "disagreement.parquet"]
+        compared = ["calibration.parquet", "disagreement.parquet"] if self.classes else []
+        return ["predictions.parquet", *compared]
 
 
 class AssessSummary(Comparison):

@@ -28,6 +28,7 @@ from raydal.errors import InputError, listed, no_such
 _SUM_WITHIN, _PREDICTS_FROM = 0.02, 0.65
 _MODEL_NAME = (
     r"\b(p|m|y ?hat|pred\w*|prob\w*|score|confidence|model|clf|classifier|baseline|ensemble|forest"
+    r"|v ?\d+|champion|challenger"
     r"|trees?|net|network|nn|mlp|cnn|svm|knn|lr|rf|gbm|lgbm|xgb\w*|\w*boost\w*|logistic|linear)\b"
 )
 _ATTRIBUTE_NAME = r"\b(sex|gender|male|female|smok\w+|married|is|has|was|had|flag)\b"
@@ -169,26 +170,32 @@ def features_among(
 ) -> list[str]:
     """Return the single columns among the models `found` that are features, such as a 0/1 `sex`.
 
-    A name such as "forest" settles it. Otherwise a model must not stand among other features or be
-    named like an attribute, nor predict the labels poorly beside one that does well.
+    A name such as "forest" settles it. Otherwise a model must not be 0s and 1s among other features
+    or be named like an attribute, nor predict the labels poorly beside one that does well.
     """
     single = [name for name in found if name in columns and found[name].shape[1] == 2]
     others = [c for c in columns.values() if not any(c.name.startswith(name) for name in found)]
     among_features = any(not (c.name_has(_MODEL_NAME) or names_ids(c.name)) for c in others)
     unnamed = [name for name in single if not columns[name].name_has(_MODEL_NAME)]
-    features = [n for n in unnamed if among_features or columns[n].name_has(_ATTRIBUTE_NAME)]
+    binary = [name for name in unnamed if not (found[name] % 1).any()]
+    features = [
+        n
+        for n in unnamed
+        if (among_features and n in binary) or columns[n].name_has(_ATTRIBUTE_NAME)
+    ]
     weak = [
         n
         for n in unnamed
         if not stats.auc(found[n][:, 1], truth == 1, truth == 0) >= _PREDICTS_FROM
     ]
-    if {*found} - {*features, *weak}:
+    if among_features or {*found} - {*features, *weak}:
         features = [name for name in unnamed if name in (*features, *weak)]
     if len(features) == len(found):
         raise InputError(
             f"{table}: {listed(features)} may be features: name the model's column with --score"
         )
     if features:
+        notes[:] = [note for note in notes if not any(f'"{name}"' in note for name in features)]
         notes.append(
             f'{table}: {listed(features)} are taken for features. For a model, put "model" in its '
             "name"

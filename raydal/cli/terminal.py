@@ -72,7 +72,7 @@ def _sample(result: Sample, out: str) -> None:
             command=f"--target-labels {out}{each}",
         )
     )
-    _say(f"The classes are {listed(result.classes, 20)}.")
+    _say(f"The classes are {listed(result.classes, 20)}." if result.classes else "")
     _notices(result.warnings)
     _last_line(f"Saved in {out}")
 

@@ -282,10 +282,10 @@ def _numeric_columns(domain: Rows) -> np.ndarray:
 
 
 def _class_numbers(domain: Rows) -> np.ndarray:
-    """Each row's class number, or the same number for all unless the labels are classes."""
-    if domain.labels is None or pa.types.is_floating(domain.labels.type):
+    """Each row's class number or decile, or the same number for all if there are no labels."""
+    if domain.labels is None or domain.labels.null_count == len(domain):
         return np.zeros(len(domain), np.int64)
-    return domain.codes(domain.labels.drop_null().unique())
+    return domain.strata()
 
 
 def _imputed(x: np.ndarray) -> np.ndarray:

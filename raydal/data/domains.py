@@ -78,7 +78,7 @@ def source_and_target(rows: Rows) -> tuple[Rows, Rows]:
 
     If the rows have no ids, the target's get their numbers in the table.
     """
-    rows.classes()
+    rows.known_labels()
     assert rows.labels is not None
     labelled = rows.labels.is_valid().to_numpy(zero_copy_only=False)
     in_target = np.zeros(len(rows), bool)
@@ -112,7 +112,7 @@ def check_not_dates(rows: Rows) -> None:
 def domain_notices(source: Rows, target: Rows) -> list[Notice]:
     """Warnings of domains that are very small, have one class, or may be misspelt."""
     labelled = domains_of(source)
-    truth, few = source.codes(source.classes()), list[str]()
+    truth, few = source.strata(), list[str]()
     small = [each.name for each in domains_of(target) if len(each.rows) < FEWEST_ROWS]
     uniform = []
     for domain in labelled:
@@ -120,7 +120,7 @@ def domain_notices(source: Rows, target: Rows) -> list[Notice]:
             continue
         if len(known) < FEWEST_ROWS:
             few.append(domain.name)
-        elif not np.ptp(known):
+        elif not (np.ptp(known) or source.has_quantities):
             uniform.append(domain.name)
     sites = (each.domains.unique().to_pylist() for each in (source, target) if each.domains)
     alike = _alike(list(dict.fromkeys(itertools.chain(*sites))))

@@ -25,6 +25,7 @@ _MOST_PERIODS, _FEWEST_PERIODS, _FEWEST_ROWS = 48, 4, 100
 """Without --every, dates are cut as finely as leaves few periods, with enough rows in each."""
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = re.compile(rf"(?<![a-z])({'|'.join(_MONTHS)})[a-z]*")
+_SHORT_YEAR = re.compile(rf"{_MONTH.pattern}[- ']+\d\d")
 _PARTS_OF_A_YEAR = {"q": 4, "h": 2, "w": 53}
 """By the first letter of a name's word. Otherwise a number beside a year is a month."""
 
@@ -81,9 +82,13 @@ def position(name: str) -> float | None:
         return float(years[0])
     if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
         return 1970 + int(np.datetime64(text).astype(int)) / 365.25
+    if _SHORT_YEAR.fullmatch(name.casefold()):
+        return 2000 + int(numbers[1]) + (int(numbers[0]) - 1) / 12
     if len(numbers) != 2 or not years:
         return None
     part = next(int(each) for each in numbers if len(each) != 4)
+    if re.fullmatch(r"\d{4}[-/]\d\d", text) and part == (years[0] + 1) % 100:
+        part = part if 1 <= part <= 12 else 12  # A season such as 2015/16 spans the year's end.
     initials = re.findall(r"(?<![a-z])[a-z]", text)
     parts = next((_PARTS_OF_A_YEAR[i] for i in initials if i in _PARTS_OF_A_YEAR), 12)
     return years[0] + (part - 1) / parts if 1 <= part <= parts else None
@@ -92,13 +97,31 @@ def position(name: str) -> float | None:
 def _check_order(column: Column, names: Sequence[str]) -> None:
     """Refuse periods whose order cannot be read from their names, or that are named unalike."""
     forms = {re.sub(r"-?[\d.]+", "0", _MONTH.sub("0", name.casefold())): name for name in names}
-    unplaced = [name for name in names if position(name) is None]
+    unplaced = [name for name in names if position(name) is None] or _read_two_ways(names)
     if unplaced or len(forms) > 1:
         raise InputError(
             f'{column.table}, column "{column.name}": the order of the periods '
             f"{listed(unplaced or [*forms.values()], 3)} is not clear: write them all as dates, "
-            "numbers or like 2024-Q1, or if they have no order, pass --domain"
+            "numbers or like 2024-Q1 or 2024-W01, or if they have no order, pass --domain"
         )
+
+
+def _read_two_ways(names: Sequence[str]) -> list[str]:
+    """Names that have a `position` each, but which the others show to mean something else."""
+
+    def like(pattern: str) -> list[str]:
+        return [name for name in names if re.fullmatch(pattern, name.casefold())]
+
+    # 202401 is a month by itself, and beside 202352 a week. 2024.5 beside 2024.11 is May.
+    weeks, months = like(r"(19|20)\d\d(1[3-9]|[2-9]\d|00)"), like(r"(19|20)\d\d(0[1-9]|1[0-2])")
+    early, late = like(r"(19|20)\d\d\.[2-9]"), like(r"(19|20)\d\d\.1[0-2]")
+    if weeks and months:
+        return [weeks[0], months[0]]
+    if early and late and not like(r"\d+\.(0\d|1[3-9]|[2-9]\d|\d{3,})"):
+        return [early[0], late[0]]
+    # Jan-24 is a month if such names follow each other, and may otherwise be a day.
+    short = like(_SHORT_YEAR.pattern)
+    return short if short and np.ptp([position(n) or 0 for n in short]) > len(short) / 4 else []
 
 
 def _are_dates(columns: Sequence[Column], *, asked: bool) -> bool:

@@ -35,6 +35,7 @@ from raydal.data.limits import MOST_CLASSES, MOST_INVARIANT_DOMAINS, check_count
 from raydal.data.matching import either_label, places
 from raydal.data.named import NAMED, NAMED_IMAGE_FOLDERS
 from raydal.data.pixels import merged
+from raydal.data.quantities import are_quantities, quantities
 from raydal.data.roles import OVERRIDES, Kind, Request, archive_of, find, key
 from raydal.data.rows import Rows, make_rows
 from raydal.data.sheets import Sheet
@@ -70,6 +71,7 @@ _SHEETS: dict[str, Callable[[Path, Request], Sheet]] = {
     **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], columnar.arrow_sheet),
     **dict.fromkeys([".xlsx", ".xlsm"], workbook_sheet),
 }
+_INFERRED = "its labels are taken for numbers to predict. For classes, pass --task classification"
 _FILES_FOR_PRIVACY = 100
 """The number of files in a folder whose permissions are taken to stand for all of its files."""
 _JSON = {".jsonl", ".ndjson", ".json"}
@@ -312,7 +314,12 @@ def _split_by_domain(inputs: Sequence[Rows]) -> list[Rows]:
 
 def _like(reference: Rows, request: Request) -> Request:
     """Return the request for another input whose columns are to match the `reference`'s."""
-    return dataclasses.replace(request, like=reference.layout, width=reference.width)
+    task = (
+        "regression"
+        if reference.has_quantities and request.task != "classification"
+        else "classification"
+    )
+    return dataclasses.replace(request, like=reference.layout, width=reference.width, task=task)
 
 
 def _check_request(
@@ -385,6 +392,11 @@ def _read(data: object, name: str, request: Request, folder: Path) -> Rows:
     ):
         with _reading(path := request.path(str(request.label)), request):
             domain = domain.labelled(np.array(arrays.load_npy(path)))
+    if domain.labels is not None and request.task != "classification":
+        inferred = not (request.task or domain.images) and are_quantities(domain.labels)
+        if inferred or request.task:
+            domain = dataclasses.replace(domain, labels=quantities(domain.name, domain.labels))
+            return domain.noted(_INFERRED if inferred else None)
     if request.needs_labels and domain.labels is not None and not domain.files:
         labels = in_one_spelling(domain.labels)
         if not labels.equals(domain.labels):

@@ -178,6 +178,8 @@ class Request:
     separator: str | None = None
     needs_labels: bool = False
     """Whether labels are needed, so that their column is guessed if it is not named."""
+    task: str | None = "classification"
+    """Whether the labels are read as classes or, for "regression", as numbers. None infers it."""
     all_text: bool = False
     """Whether every cell is a name, so that words above numbers are data, and no row of units."""
     keeps_frames: bool = False
@@ -211,6 +213,8 @@ class Request:
             other = first.setdefault(name, option)
             if other != option and (other, option) not in _COMPATIBLE:
                 raise InputError(f'the column "{name}" is given to both --{other} and --{option}')
+        if self.task not in (None, "classification", "regression"):
+            raise InputError(f'task cannot be "{self.task}": choose classification or regression')
         if self.every and not self.time:
             raise InputError("--every cuts a column of dates into periods: name it with --time")
         if self.every not in (None, *get_args(Every)):

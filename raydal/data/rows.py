@@ -219,19 +219,34 @@ class Rows:
         """Describe the feature at `index` for a message, such as 'column "age"'."""
         return f'column "{self.columns[index]}"' if self.columns else f"column {index}"
 
+    @property
+    def has_quantities(self) -> bool:
+        """Whether the labels are numbers to predict. Readers give only those as floats."""
+        return self.labels is not None and bool(pa.types.is_floating(self.labels.type))
+
+    def known_labels(self) -> pa.Array:
+        """Return the labels that are not missing, or raise an `InputError` if there are none."""
+        if self.labels is None:
+            advice = "put each class's images in a folder" if self.ids and self.images else None
+            advice = advice or 'name their column with --label, or call it "label"'
+            raise InputError(f"{self.name} has no labels: {advice}")
+        return self.labels.drop_null()
+
     def classes(self) -> pa.Array:
         """Return the distinct labels, or raise an `InputError` if the rows have no classes.
 
         The order is that of first appearance, so that renaming a class changes no result.
         """
-        if self.labels is None:
-            advice = "put each class's images in a folder" if self.ids and self.images else None
-            advice = advice or 'name their column with --label, or call it "label"'
-            raise InputError(f"{self.name} has no labels: {advice}")
-        classes = self.labels.drop_null().unique()
-        if pa.types.is_floating(classes.type):
+        if self.has_quantities:
             raise InputError(f"{self.name}: the labels are continuous numbers, not classes")
-        return classes
+        return self.known_labels().unique()
+
+    def strata(self) -> NDArray[np.int64]:
+        """Return each row's class number or, of quantities, its decile. −1 is a missing label."""
+        if not self.has_quantities:
+            return self.codes(self.classes())
+        values = np.asarray(self.labels, float)
+        return np.where(np.isnan(values), -1, deciles(values).searchsorted(values))
 
     def codes(self, classes: pa.Array) -> NDArray[np.int64]:
         """Return each label's index in `classes`: -1 if missing, len(classes) if not there."""
@@ -320,6 +335,18 @@ class Rows:
         digest = hashlib.sha256(json.dumps([self.x.shape, self.x.dtype.str, texts]).encode())
         digest.update(np.ascontiguousarray(self.x).data)
         return digest.hexdigest()
+
+
+def deciles(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the edges that cut values into up to ten strata, of about ten rows or more each.
+
+    A stratum holds its upper edge, and none is empty.
+    """
+    known = values[~np.isnan(values)]
+    levels = np.linspace(0, 1, int(np.clip(len(known) // 10, 2, 10)) + 1)[:-1]
+    edges = np.unique(np.quantile(known, levels[1:], method="lower"))
+    edges = edges[edges < known.max()]
+    return edges if len(edges) else np.unique(known)[-2:-1]
 
 
 def frame_rows(frame: Any, rows: NDArray[np.int64]) -> Any:

@@ -82,9 +82,8 @@ def read_target_labels(
     """
     labels = {each["row"]: each["label"] for each in earlier.to_pylist()} if earlier else {}
     if given is not None:
-        labels |= labels_by_row(
-            given, target, list(dict.fromkeys([*classes, *labels.values()])), request
-        )
+        known = list(dict.fromkeys([*classes, *labels.values()])) if classes else []
+        labels |= labels_by_row(given, target, known, request)
     elif not labels:
         return None
     if len(labels) < FEWEST_TARGET_LABELS:
@@ -110,7 +109,8 @@ def labels_by_row(
             if label_key(first.text) != label_key(label.text):
                 both = listed([first.text, label.text])
                 raise InputError(f'{_NAME} give the id "{ids.texts[label.row]}" two labels: {both}')
-    _check_spelling(list(found.values()), classes, ids)
+    if classes:
+        _check_spelling(list(found.values()), classes, ids)
     return {row: label.text for row, label in found.items()}
 
 
@@ -204,7 +204,8 @@ def _column(table: str, columns: list[Column], wanted: Sequence[str | None]) -> 
 def _check_not_predictions(table: str, columns: list[str], target: Rows) -> None:
     """Refuse a table with the columns that only raydal's predictions have."""
     added = set(columns) - set(target.names)
-    if "confidence" in added and any(name.startswith("p_") for name in added):
+    of_classes = "confidence" in added and any(name.startswith("p_") for name in added)
+    if of_classes or {"prediction", "low", "high"} <= added:
         raise InputError(
             f"{table} holds a model's predictions, which cannot measure it, even if some were "
             "corrected: have a person label the rows that raydal sample draws"

@@ -13,7 +13,7 @@ from raydal.arrays import normalised
 from raydal.errors import listed
 from raydal.evaluate import measured, observing, own_domains, scores, trust
 from raydal.evaluate.labels import Labelled
-from raydal.evaluate.own_domains import Case, Estimate
+from raydal.evaluate.own_domains import Case, Estimate, Public
 from raydal.evaluate.predictions import Context, Member
 from raydal.evaluate.scores import Oracle
 from raydal.evaluate.summary import Basis, ClassFigures, Evaluation, FamilyRecord, ModelRecord
@@ -21,6 +21,7 @@ from raydal.evaluate.trust import Verdict, deciding, verdict
 from raydal.evaluate.worst_case import ALIGNED_BELOW, FAULTS, RARE_BELOW, WorstCaseSet
 from raydal.metrics import ACCURACY, Goal, Scored
 from raydal.records import Notice, notices
+from raydal.tasks import Task
 from raydal.track_record import Forecast
 
 _MOST_ROWS = 20_000
@@ -100,7 +101,7 @@ def choose(ensembles: Sequence[Ensemble], labelled: Labelled | None = None) -> t
         (worst, _), model = finalist
         decisions = context.task.decide(model.outputs)
         floor, womp = worst.floor(decisions), worst.womp(decisions)
-        if not (context.paired_by_name or context.assessed):
+        if floor is not None and not (context.paired_by_name or context.assessed):
             floor = _verdict(worst, decisions, labelled).floor(floor)
         paired = any(each.family.needs_same_columns for each in worst.members)
         beats_guessing = floor is not None and floor > context.target_priors.max()
@@ -169,7 +170,7 @@ def evaluate(
     figures = {"accuracy_estimate": estimate, "accuracy_floor": floor}
     models[predictor] = models[predictor].model_copy(update=figures)
 
-    expected, true = _expected(candidate, estimate, sample), oracle.scored(outputs)
+    expected, true = _expected(candidate, estimate, sample, context.task), oracle.scored(outputs)
     goal, balanced = context.goal, Goal("balanced-accuracy")
     value, metric_range, present = estimate, span, expected and expected.without_absent()
     if present and goal.name != "accuracy":
@@ -177,6 +178,7 @@ def evaluate(
     evaluation = Evaluation(
         classes=sorted(oracle.task.classes),
         predictor=predictor,
+        womp=models[predictor].womp,
         accuracy_floor=floor,
         accuracy_estimate=estimate,
         estimate_range=span,
@@ -214,7 +216,7 @@ def evaluate(
     found = [*oracle.notices(outputs), *(labelled.notices() if labelled else ())]
     if not context.own_domains:
         found += [note for each in ensembles for note in _member_notices(each.worst_case, advice)]
-    found += _check_notices(final, advice)
+    found += check_notices(final, advice)
     if candidate.kind != "refined":
         found += _floor_notices(evaluation, context, advice)
     everything = {name: x for each in ensembles for name, x in each.outputs().items()}
@@ -295,7 +297,7 @@ def _measured_accuracy(
     """The accuracy on the target rows that have no label, with its interval."""
     assert candidate.cross_validated is not None
     if labelled.weights is not None:
-        value, low, high = by_labels(ACCURACY, candidate, labelled)
+        value, low, high = by_labels(ACCURACY, candidate, labelled, context.task)
         return value, (low, high)
     task, held_out = context.task, candidate.cross_validated[: labelled.counted]
     decisions, others = task.decide(candidate.weighted(held_out)), task.decide(candidate.outputs)
@@ -311,7 +313,7 @@ def _measured_accuracy(
 
 
 def _expected(
-    candidate: Candidate, accuracy: float | None, labelled: Labelled | None
+    candidate: Candidate, accuracy: float | None, labelled: Labelled | None, task: Task
 ) -> Scored | None:
     """What stands for the truth: the predictor's own belief, and any cross-validated labels."""
     if accuracy is None:
@@ -320,27 +322,32 @@ def _expected(
     belief = Scored.by_belief(candidate.outputs[few], candidate.probabilities[few], accuracy)
     if not labelled or candidate.cross_validated is None:
         return belief
-    sample = _counted(candidate, labelled).weighted(
+    sample = counted(candidate, labelled, task).weighted(
         1 if labelled.weights is None else labelled.weights
     )
     return sample.joined(belief.weighted(_PRIOR_ROWS / len(belief.truth)))
 
 
-def _counted(candidate: Candidate, labelled: Labelled) -> Scored:
+def counted(candidate: Candidate, labelled: Labelled, task: Task) -> Scored:
+    """The counted rows' labels, beside the outputs of models that did not see them."""
     assert candidate.cross_validated is not None
     held_out = candidate.weighted(candidate.cross_validated[: labelled.counted])
-    return Scored.by_labels(held_out, labelled.truth[: labelled.counted])
+    return task.scored(held_out, labelled.truth[: labelled.counted])
 
 
 def by_labels(
-    goal: Goal, candidate: Candidate, labelled: Labelled, among: np.ndarray | None = None
+    goal: Goal,
+    candidate: Candidate,
+    labelled: Labelled,
+    task: Task,
+    among: np.ndarray | None = None,
 ) -> Estimate:
     """A metric and its interval by the counted labels, or by those `among` a mask of the rows."""
     among = np.ones(len(candidate.outputs), bool) if among is None else among
     own = np.flatnonzero(among[labelled.places[: labelled.counted]])
     sample, everything = (
-        _counted(candidate, labelled).take(own),
-        Scored.by_belief(*2 * [candidate.outputs[among]]),
+        counted(candidate, labelled, task).take(own),
+        task.believed(candidate.outputs[among]),
     )
     weights = None if labelled.weights is None else labelled.weights[own]
     value, low, high = measured.by_sample(goal, sample, everything, weights)
@@ -362,13 +369,15 @@ def _metric(
     """The estimate of another metric than the accuracy, and its range if that has a basis."""
     goal, value = context.goal, context.goal(expected)
     if labelled:
-        _, low, high = by_labels(goal, candidate, labelled)
+        _, low, high = by_labels(goal, candidate, labelled, context.task)
         return value, (min(low, value), max(high, value))
     if context.own_domains:
         found = context.own_domains.estimates[goal.name]
     elif forecast and context.track_record:
         rows = context.independent_target_rows
-        case = Case("", rows, observing.all_figures(goal, expected, None, rows), forecast.spread)
+        case = Case(
+            "", rows, observing.all_figures(goal, expected, None, rows), Public(forecast.spread)
+        )
         found = own_domains.estimate(case, [], goal, context.track_record)
     else:
         return value, None
@@ -387,7 +396,7 @@ def _class_figures(
         ClassFigures(
             label=oracle.task.classes[n], **{k: values[n] for k, values in columns.items()}
         )
-        for n in oracle.task.sorted_numbers
+        for n in oracle.task.coarse.sorted_numbers
     ]
 
 
@@ -426,7 +435,7 @@ def _member_notices(worst: WorstCaseSet, advice: str) -> list[Notice]:
     )
 
 
-def _check_notices(judged: Verdict, advice: str) -> list[Notice]:
+def check_notices(judged: Verdict, advice: str) -> list[Notice]:
     overlap, labels = judged.failure("overlap"), judged.failure("labels")
     categories, shares = judged.failure("categories"), judged.failure("class shares")
     leakage = judged.failure("leakage")

@@ -137,3 +137,14 @@ def is_harmless(gains: np.ndarray, weights: np.ndarray, worth: float = 1.0) -> b
     gain = weights @ gains - (1 - weights.sum())
     noise = math.sqrt(np.square(weights) @ np.square(gains - weights @ gains) / worth)
     return bool(gain - noise >= -_HARMLESS_LOSS)
+
+
+def in_proportion(counts: np.ndarray, sizes: np.ndarray) -> bool:
+    """Whether groups of these `sizes` could have got such `counts` of labels at random."""
+    import scipy.special  # slow to import
+
+    share = counts.sum() / sizes.sum()
+    if share in (0, 1) or len(sizes) < 2:
+        return True
+    statistic = ((counts - share * sizes) ** 2 / (share * (1 - share) * sizes)).sum()
+    return bool(scipy.special.chdtrc(len(sizes) - 1, statistic) >= _FALSE_ALARMS)

@@ -23,6 +23,7 @@ from raydal.evaluate.summary import Sampled
 from raydal.metrics import Goal, Scored
 from raydal.records import Notice, notices
 from raydal.sampling import assign_folds
+from raydal.tasks import Task
 
 DESIGN_ROWS = 10_000
 """Rows to label come from a random part of a large target, of this size."""
@@ -74,7 +75,7 @@ def drawing_chances(goal: Goal, belief: Scored) -> np.ndarray | None:
     A row's chance is the root mean square of its influence on the metric, if its class is as the
     model believes. Like rows share one figure.
     """
-    if goal.name == "accuracy" or not len(belief.truth):
+    if goal.name == "accuracy" or goal.of_numbers or not len(belief.truth):
         return None
     scores = (
         belief.probabilities.max(1)
@@ -99,6 +100,11 @@ def drawing_chances(goal: Goal, belief: Scored) -> np.ndarray | None:
     return normalised(
         (1 - _EVEN_SHARE) * normalised(np.sqrt(squares)[cells]) + _EVEN_SHARE / len(cells)
     )
+
+
+def drawn_rows(order: pa.Table) -> np.ndarray:
+    """The rows of `sample.parquet` that some round has drawn."""
+    return np.asarray(order["row"].filter(order["round"].is_valid()))
 
 
 def drawn_weights(order: pa.Table, rows: np.ndarray) -> np.ndarray | None:
@@ -156,7 +162,9 @@ class TargetBeliefs(NamedTuple):
     features: np.ndarray
     """(rows, features) in which labelled rows might differ from the others."""
     copies: np.ndarray
-    """The mask of the rows that are copies of source rows."""
+    """The mask of the rows that no label may speak for, such as copies of source rows."""
+    task: Task | None = None
+    """Set if the labels are numbers. The probabilities and decisions are then of its strata."""
 
 
 @dataclass(frozen=True)
@@ -287,7 +295,11 @@ class Labelled:
         chosen, probabilities = (new.cumsum() - 1)[places], beliefs.probabilities[new]
         if bias := label_checks.selection_bias(chosen, probabilities, beliefs.features[new], worth):
             return own._without_labels(f"the rows are no random sample of the target, as {bias}")
-        if (shares := label_checks.rival_shares(chosen, truth, probabilities, worth)) is None:
+        # That numbers are higher or lower than predicted is just what their labels are to show.
+        shares = (
+            None if beliefs.task else label_checks.rival_shares(chosen, truth, probabilities, worth)
+        )
+        if shares is None:
             return own
         weights = label_checks.share_weights(truth, shares)
         if len(truth) >= FEWEST_TARGET_LABELS:
@@ -304,7 +316,7 @@ class Labelled:
     def _repeats(self, part: slice, beliefs: TargetBeliefs, *, drawn: bool) -> str | None:
         places = self.places[part]
         return label_checks.repeats_the_model(
-            self.truth[part],
+            beliefs.task.strata(self.truth[part]) if beliefs.task else self.truth[part],
             beliefs.decisions[places],
             beliefs.probabilities[places],
             drawn=drawn,

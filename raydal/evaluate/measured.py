@@ -84,18 +84,11 @@ def by_sample(
     """
     weights = np.ones(len(sample.truth)) if weights is None else weights
     rng, tail = np.random.default_rng(0), (1 - stats.CONFIDENCE) / 2
-    scored, classes = sample.weighted(weights), sample.probabilities.shape[1]
-    # The rarest class is where a sample most easily lacks a row that matters.
-    rarest = goal.positive if goal.positive is not None else int(sample.truth.sum(0)[:-1].argmin())
-    scores, extremes = everything.probabilities[:, rarest], []
-    for row in (scores.argmin(), scores.argmax()):
-        nearest = np.abs(sample.probabilities[:, rarest] - scores[row]).argmin()
-        others = np.where(np.arange(classes) == rarest, -np.inf, everything.probabilities[row])
-        for label in (rarest, others.argmax()):
-            extra = Scored.by_labels(
-                everything.probabilities[[row]], np.array([label]), everything.decisions[[row]]
-            )
-            extremes.append(scored.joined(extra.weighted(weights[nearest])))
+    scored = sample.weighted(weights)
+    extremes = [
+        scored.joined(row.weighted(weights[like]))
+        for row, like in everything.extremes(sample, goal.positive)
+    ]
     draws = rng.exponential(
         size=(_DRAWS if len(weights) < _MANY_LABELS else _DRAWS // 4, len(weights) + 1)
     )
@@ -116,7 +109,7 @@ def _error(member: Member, labelled: Labelled) -> float:
 
 def without_rejected(worst: WorstCaseSet, labelled: Labelled) -> WorstCaseSet:
     """The set of only those members whose limits on their errors the labels do not refute."""
-    if labelled.doubt or not worst.kept:
+    if labelled.doubt or not (worst.kept and worst.context.task.classes):
         return worst
     worst = replace(worst, measurements=2 * worst.measurements)
 

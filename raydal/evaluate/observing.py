@@ -1,14 +1,15 @@
 """From a model's probabilities on one domain to the figures that `own_domains` forecasts by."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from raydal import stats
-from raydal.arrays import normalised
-from raydal.evaluate.own_domains import Figures
-from raydal.metrics import ACCURACY, Goal, Scored
-from raydal.track_record import Signals, TrackRecord
+from raydal.evaluate.own_domains import Figures, Public
+from raydal.metrics import Goal, Scored
+from raydal.tasks import Task
+from raydal.track_record import NumberSignals, Signals, TrackRecord
 
 _DRAWS, _MOST_ROWS = 60, 2000
 """A sampling error is simulated from this many samples, of at most this many rows."""
@@ -24,42 +25,58 @@ def figures(goal: Goal, belief: Scored, truth: np.ndarray | None, rows: int) -> 
     if goal.name != "accuracy":
         rng, few = np.random.default_rng(0), min(size, _MOST_ROWS)
         samples = (belief.take(rng.integers(len(belief.truth), size=few)) for _ in range(_DRAWS))
-        drawn = (_with_drawn_labels(each, rng) for each in samples)
+        drawn = (each.drawn(rng) for each in samples)
         values = [value for value in map(goal, drawn) if not math.isnan(value)]
         variance = float(np.var(values or [0, 1])) * few / size
     measured = math.nan
     if truth is not None:
-        measured = goal(Scored.by_labels(belief.probabilities, truth, belief.decisions))
+        measured = goal(belief.labelled(truth))
     # One row's worth of doubt keeps the error of a flawless model from 0.
-    error = math.sqrt(max(0.0, variance) + 1 / size**2)
+    doubt = expected if goal.of_numbers and goal.sign < 0 else 1
+    error = math.sqrt(max(0.0, variance) + (doubt / size) ** 2) or 1e-12
     return Figures(expected, error, None if math.isnan(measured) else measured)
-
-
-def _with_drawn_labels(belief: Scored, rng: np.random.Generator) -> Scored:
-    labels = (normalised(belief.truth).cumsum(1) < rng.random((len(belief.truth), 1))).sum(1)
-    return Scored.by_labels(belief.probabilities, labels, belief.decisions)
 
 
 def all_figures(
     goal: Goal, belief: Scored, truth: np.ndarray | None, rows: int
 ) -> dict[str, Figures]:
-    """The `figures` of the accuracy and of the `goal`, by their names."""
-    return {each.name: figures(each, belief, truth, rows) for each in (ACCURACY, goal)}
+    """The `figures` of all metrics that are `reported` with the `goal`, by their names."""
+    return {each.name: figures(each, belief, truth, rows) for each in goal.reported}
 
 
-def public_spread(
-    probabilities: np.ndarray, held_out: np.ndarray, truth: np.ndarray, record: TrackRecord
-) -> float:
-    """The mean error of the estimate on public shifts that change a model's probabilities so.
+class HeldOutRows(NamedTuple):
+    """A model's calibrated outputs on labelled rows that it did not train on."""
 
-    `held_out` are its probabilities on rows like those that it trained on, with their `truth`.
+    outputs: np.ndarray
+    truth: np.ndarray
+    weights: np.ndarray | None = None
+
+
+def by_record(
+    task: Task, outputs: np.ndarray, source: HeldOutRows, distance: float, record: TrackRecord
+) -> Public:
+    """What public shifts say of a domain on which a model's outputs have changed so.
+
+    `distance` is how far the domain's columns are from the `source`'s.
     """
-    priors = normalised(np.bincount(truth, minlength=held_out.shape[1]))
-    confidence = float(probabilities.max(1).mean())
-    moved = priors @ list(map(stats.ks_distance, held_out.T, probabilities.T))
-    signals = Signals(
-        outputs_moved=max(0.0, confidence - 1 / np.count_nonzero(priors)) * moved,
-        shares_moved=np.abs(probabilities.mean(0) - priors).sum() / 2,
-        confidence_fell=max(0.0, (held_out.argmax(1) == truth).mean() - confidence),
+    expected, before = (
+        float(task.expected_loss(task.decide(x), x).mean()) for x in (outputs, source.outputs)
     )
-    return max(record.spread(**dict(signals)), 1e-6)
+    error = float(task.loss(task.decide(source.outputs), source.truth).mean())
+    if not task.classes:
+        moved = NumberSignals(
+            outputs_moved=stats.ks_distance(source.outputs[:, 0], outputs[:, 0]),
+            columns_moved=min(1.0, distance),
+        )
+        rise, spread, widening = record.numbers.forecast(moved)
+        # A mixture errs less than its members expect, as the source shows.
+        return Public(spread, rise + math.log(max(error / before, 1e-6)), widening, moved)
+    priors = task.priors(source.truth.clip(max=len(task.classes) - 1))
+    signals = Signals(
+        outputs_moved=max(0.0, 1 - expected - 1 / np.count_nonzero(priors))
+        * (priors @ list(map(stats.ks_distance, source.outputs.T, outputs.T))),
+        shares_moved=np.abs(outputs.mean(0) - priors).sum() / 2,
+        confidence_fell=max(0.0, expected - error),
+    )
+    spread = max(record.spread(**dict(signals)), 1e-6)
+    return Public(spread, 0.0, 1 + spread / max(expected, 1e-3))

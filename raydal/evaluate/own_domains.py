@@ -17,8 +17,8 @@ import scipy.special
 from raydal import stats
 from raydal.errors import listed
 from raydal.evaluate.summary import Basis, Check, DomainRecord
-from raydal.metrics import ACCURACY, Goal
-from raydal.track_record import TrackRecord
+from raydal.metrics import Goal
+from raydal.track_record import NumberSignals, TrackRecord
 
 LEVEL = 0.9
 _PRIOR_DOMAINS = 3
@@ -34,6 +34,8 @@ _MATTERS_FROM = 0.025
 """The least fall that is worth an alert. For a loss it is a rise by four times this share."""
 _ALERT_ERRORS = 2.05
 """A measured fall must exceed this many sampling errors, which chance does once in 50 times."""
+_LEAK_FACTOR = 10
+"""A row that lacks a column which gave its number away may err this many times as much."""
 _FEWEST_DOMAINS, _MISSES_BY_CHANCE = 3, 0.05
 _DEVIATION_OF_MEAN_ERROR = math.sqrt(math.pi / 2)
 
@@ -47,6 +49,29 @@ class Figures(NamedTuple):
     """The standard deviation of its true value among samples of this size."""
     measured: float | None = None
 
+    def scaled(self, goal: Goal) -> "Figures":
+        """The figures on the scale on which the metric's misses add up."""
+        if not goal.of_numbers:
+            return self
+        worse = goal.scaled(self.expected - goal.sign * self.sampling_error)
+        return Figures(
+            expected=goal.scaled(self.expected),
+            sampling_error=max(abs(worse - goal.scaled(self.expected)), 1e-9),
+            measured=None if self.measured is None else goal.scaled(self.measured),
+        )
+
+
+class Public(NamedTuple):
+    """What happened on public shifts of this size, in the task's own metric, scaled."""
+
+    spread: float
+    """The mean error of the estimate."""
+    bias: float = 0.0
+    """By how much the metric was worse than the model expected."""
+    widening: float = 1.0
+    """By what factor intervals had to grow, or the share of sets that may miss had to shrink."""
+    signals: NumberSignals | None = None
+
 
 @dataclass(frozen=True, eq=False)
 class Case:
@@ -55,9 +80,8 @@ class Case:
     name: str
     rows: int
     figures: Mapping[str, Figures]
-    """By the metric's name. The accuracy is always among them."""
-    spread: float
-    """The mean error of an estimated accuracy, on public shifts that move the outputs as much."""
+    """By the metric's name. The first is the task's own: the accuracy, or the MAE."""
+    public: Public
     period: float | None = None
     distance: float = 0.0
     """How far its columns are from the training rows'."""
@@ -73,12 +97,6 @@ class Estimate(NamedTuple):
     value: float
     low: float
     high: float
-
-    @classmethod
-    def around(cls, value: float, worse: float, better: float, goal: Goal) -> "Estimate":
-        """The estimate whose range reaches so far in each direction, as far as the metric can."""
-        below, above = (worse, better)[:: goal.sign]
-        return cls(*goal.clipped([value, value - below, value + above]))
 
 
 def evidence_for(period: float | None, held_out: Sequence[float | None]) -> list[int]:
@@ -126,22 +144,25 @@ def unfilled(case: Case, evidence: Sequence[Case]) -> dict[str, float]:
 
 def estimate(case: Case, evidence: Sequence[Case], goal: Goal, record: TrackRecord) -> Estimate:
     """What to expect of a metric on a domain, given the misses on the `evidence`."""
-    own, evidence = case.figures[goal.name], _measured(evidence, goal.name)
-    # The record is of the accuracy. Another metric is taken to move as much more as it is noisier.
-    units = own.sampling_error / case.figures["accuracy"].sampling_error
-    public = units * case.spread + own.sampling_error / _DEVIATION_OF_MEAN_ERROR
-    bias, worse, better = 0.0, record.below * public, record.above * public
+    own, evidence = case.figures[goal.name].scaled(goal), _measured(evidence, goal.name)
+    # The record is of one metric. Another is taken to move as much more as it is noisier.
+    first = goal.reported[0]
+    units = own.sampling_error / case.figures[first.name].scaled(first).sampling_error
+    ends = record.numbers if goal.of_numbers else record
+    public = units * case.public.spread + own.sampling_error / _DEVIATION_OF_MEAN_ERROR
+    bias = -goal.sign * units * case.public.bias
+    worse, better = ends.below * public, ends.above * public
     if evidence:
-        (bias, margin), reach = (
-            _bias_and_margin(case, evidence, goal.name, units),
-            Reach.of(case, evidence),
-        )
+        bias, margin = _bias_and_margin(case, evidence, goal, units)
+        reach = Reach.of(case, evidence)
         # The variance of a drift grows in proportion to the way that it has gone.
         margin *= math.sqrt(max(reach)) if reach.further else 1
         far = reach.columns > _FAR_FROM
         worse, better = (max(margin, each) if far else margin for each in (worse, better))
-    worse += units * max(unfilled(case, evidence).values(), default=0)
-    return Estimate.around(own.expected + bias, worse, better, goal)
+    lacking = max(unfilled(case, evidence).values(), default=0)
+    worse += units * (math.log1p(_LEAK_FACTOR * lacking) if goal.of_numbers else lacking)
+    value, (below, above) = own.expected + bias, (worse, better)[:: goal.sign]
+    return Estimate(*goal.clipped([*map(goal.unscaled, (value, value - below, value + above))]))
 
 
 def _measured(cases: Sequence[Case], metric: str) -> list[Case]:
@@ -149,16 +170,17 @@ def _measured(cases: Sequence[Case], metric: str) -> list[Case]:
 
 
 def _bias_and_margin(
-    case: Case, evidence: Sequence[Case], metric: str, units: float
+    case: Case, evidence: Sequence[Case], goal: Goal, units: float
 ) -> tuple[float, float]:
     """The posterior mean of a domain's miss, and half the width of its predictive interval."""
-    expected, sampling, measured = np.array([each.figures[metric] for each in evidence], float).T
-    misses, spreads = measured - expected, np.array([each.spread for each in evidence])
+    *figures, ours = (each.figures[goal.name].scaled(goal) for each in (*evidence, case))
+    expected, sampling, measured = np.array(figures, float).T
+    misses, spreads = measured - expected, np.array([each.public.spread for each in evidence])
     typical, largest = np.exp(np.log(spreads).mean()), spreads.max()
     # Among one user's domains the signals are noisy, so only half of their differences count.
-    shrunk = np.sqrt(typical * np.append(spreads, min(case.spread, largest)))
-    shrunk[-1] *= max(1, case.spread / largest)
-    sampling = np.append(sampling, case.figures[metric].sampling_error)
+    shrunk = np.sqrt(typical * np.append(spreads, min(case.public.spread, largest)))
+    shrunk[-1] *= max(1, case.public.spread / largest)
+    sampling = np.append(sampling, ours.sampling_error)
     *_, own = variances = (_DEVIATION_OF_MEAN_ERROR * units * shrunk) ** 2 + sampling**2
     variances = variances[:-1]
 
@@ -215,11 +237,21 @@ def domain_record(
 class OwnDomains(NamedTuple):
     """What the held-out domains say of all targets together."""
 
-    estimates: dict[str, Estimate]
-    """By the metric's name: the means over the targets' rows. Their misses may go together, so the
-    ends of their ranges are averaged too."""
+    by_target: list[dict[str, Estimate]]
+    """Each target's estimates, by the metric's name."""
+    rows: list[int]
     basis: Basis
     checks: list[Check]
+
+    @property
+    def estimates(self) -> dict[str, Estimate]:
+        """The means over the rows. Misses may go together, so the ranges' ends are averaged too."""
+        return {
+            name: Estimate(
+                *np.average([each[name] for each in self.by_target], 0, self.rows).tolist()
+            )
+            for name in self.by_target[0]
+        }
 
     @classmethod
     def of(
@@ -230,16 +262,19 @@ class OwnDomains(NamedTuple):
         record: TrackRecord,
     ) -> "OwnDomains":
         """`targets` has the evidence for each target, and `held_out` the labelled domains."""
-
-        def mean(metric: Goal) -> Estimate:
-            each = [estimate(case, own, metric, record) for case, own in targets.items()]
-            return Estimate(*np.average(each, 0, [case.rows for case in targets]).tolist())
-
         fewest = min(map(len, targets.values()))
         return cls(
-            estimates={each.name: mean(each) for each in (ACCURACY, goal)},
+            by_target=[
+                {each.name: estimate(case, own, each, record) for each in goal.reported}
+                for case, own in targets.items()
+            ],
+            rows=[case.rows for case in targets],
             basis="own-domains" if fewest else "public-shifts",
-            checks=[*_leakage(targets), _reach(targets), _ranges_held(held_out, fewest)],
+            checks=[
+                *_leakage(targets),
+                *([_reach(targets)] if any(targets.values()) else []),
+                _ranges_held(held_out, fewest),
+            ],
         )
 
 
@@ -281,8 +316,10 @@ def _ranges_held(domains: Sequence[DomainRecord], fewest: int) -> Check:
     held = [each.holds for each in domains if each.holds is not None]
     if fewest < _FEWEST_DOMAINS:
         finding = (
-            f"{'only ' + str(fewest) if fewest else 'none'} of your domains could be held out, so "
-            f"the range rests {'mostly ' if fewest else ''}on public data sets"
+            f"only {fewest} of your domains could be held out, so the range rests mostly on public "
+            "data sets"
+            if fewest
+            else "no labelled domain could be held out for a target, so the range rests on public data sets"
         )
         return Check(name="own domains", passed=None, finding=finding)
     passed = scipy.special.bdtr(sum(held), len(held), LEVEL) >= _MISSES_BY_CHANCE
@@ -293,18 +330,18 @@ def _ranges_held(domains: Sequence[DomainRecord], fewest: int) -> Check:
 def with_labels(prior: Estimate, measured: Estimate, goal: Goal) -> Estimate:
     """A domain's estimate from the others, combined with the 95% interval from its own labels.
 
-    Each counts by its precision. Labels that contradict the prior stand alone.
+    Each counts by its precision. Labels that contradict the prior, or say more, stand alone.
     """
     ours, theirs = (scipy.special.ndtri((1 + level) / 2) for level in (LEVEL, stats.CONFIDENCE))
-    if not (
+    agree = (
         measured.low <= prior.value <= measured.high and prior.low <= measured.value <= prior.high
-    ):
+    )
+    if not agree or measured.high - measured.low <= prior.high - prior.low:
         return measured
     deviations = (
         np.array([(prior.high - prior.low) / ours, (measured.high - measured.low) / theirs]) / 2
     )
     precisions = 1 / deviations.clip(min=1e-9) ** 2
     margin = ours / math.sqrt(precisions.sum())
-    return Estimate.around(
-        np.average([prior.value, measured.value], weights=precisions), margin, margin, goal
-    )
+    value = np.average([prior.value, measured.value], weights=precisions)
+    return Estimate(*goal.clipped([value, value - margin, value + margin]))

@@ -11,7 +11,7 @@ from raydal import stats
 from raydal.evaluate.own_domains import OwnDomains
 from raydal.metrics import ACCURACY, Goal
 from raydal.shift.evidence import Diagnosis
-from raydal.tasks import Classification, Task
+from raydal.tasks import Task
 from raydal.track_record import TrackRecord
 
 _COMPARED_ROWS = 2000
@@ -79,7 +79,7 @@ class Predictions:
 class Context:
     """What is known of the two domains, without any target label."""
 
-    task: Classification
+    task: Task
     truth: np.ndarray
     """The source's labels."""
     target_rows: int
@@ -119,7 +119,16 @@ class Context:
     @property
     def class_weights(self) -> np.ndarray:
         """Each class's prior in the target over that in the source, as far as that is known."""
-        return self.diagnosis.class_weights if self.diagnosis else np.ones(len(self.task.classes))
+        return (
+            self.diagnosis.class_weights
+            if self.diagnosis
+            else np.ones(len(self.task.coarse.classes))
+        )
+
+    @property
+    def prior_weights(self) -> np.ndarray:
+        """The `class_weights` of the source's rows."""
+        return np.asarray(self.class_weights[self.task.strata(self.truth)])
 
     @property
     def target_priors(self) -> np.ndarray:
@@ -128,16 +137,19 @@ class Context:
     def row_weights(self, family: FamilyTraits) -> np.ndarray:
         """The weights of the source's rows in a family's training, calibration and error."""
         corrects = family.adapts and not family.independent
-        return self.class_weights[self.truth] if corrects else np.ones(len(self.truth))
+        return self.prior_weights if corrects else np.ones(len(self.truth))
 
     def stress_weights(self, family: FamilyTraits) -> list[np.ndarray]:
         """Each set of weights under which the source's errors might stand for the target's."""
         # An alignment that ignores which column is which does not meet the diagnosed shift.
         if not self.diagnosis or family.independent:
             return []
-        by_class, diagnosis = self.class_weights[self.truth], self.diagnosis
+        by_class, diagnosis = self.prior_weights, self.diagnosis
         importances = (1, diagnosis.importance, diagnosis.full_importance)
-        return [*(by_class * w for w in importances), diagnosis.possible_class_weights[self.truth]]
+        return [
+            *(by_class * w for w in importances),
+            diagnosis.possible_class_weights[self.task.strata(self.truth)],
+        ]
 
     def effective_rows(
         self, rows: np.ndarray, weights: np.ndarray, correlation: float = 1.0
@@ -167,7 +179,7 @@ class Context:
         rows, first = np.unique(np.hstack([each.rows for each in held_out]), return_index=True)
         outputs, truth = np.vstack([each.outputs for each in held_out])[first], self.truth[rows]
         errors = self.task.loss(self.task.decide(outputs), truth).astype(float)
-        if errors.sum() < _FEWEST_ERRORS:
+        if self.task.classes and errors.sum() < _FEWEST_ERRORS:
             # The probability of an error shows what too few errors cannot.
             errors = 1 - np.nan_to_num(outputs[np.arange(len(rows)), truth]).astype(float)
         return stats.intraclass_correlation(self.groups[rows], errors, weights[rows])
@@ -308,7 +320,7 @@ def _atc(held_out: HeldOut, target: np.ndarray, context: Context) -> float:
     the threshold itself count by the part that does so on the source.
     """
     source, target = np.sort(held_out.outputs.max(1)), target.max(1)
-    if not np.isfinite(source.sum() + target.sum()):
+    if not (context.task.classes and np.isfinite(source.sum() + target.sum())):
         return np.nan
     wrong = int((context.task.decide(held_out.outputs) != context.truth[held_out.rows]).sum())
     if not wrong:

@@ -13,9 +13,9 @@ from raydal.data.labels import named_if_common
 from raydal.data.rows import Rows
 from raydal.evaluate.label_checks import selection_bias
 from raydal.evaluate.summary import CALIBRATION_BINS
-from raydal.metrics import Scored
+from raydal.metrics import Goal, Scored
 from raydal.records import Notice, notices
-from raydal.tasks import Classification
+from raydal.tasks import Task
 
 _MOST_ROWS_COMPARED = 20_000
 
@@ -34,7 +34,7 @@ def infomax(probabilities: np.ndarray) -> float:
 class Oracle:
     """The target's own labels. They only evaluate, and reach a summary by no other way."""
 
-    task: Classification
+    task: Task
     truth: np.ndarray
     """For all of the target's rows. Those that were learnt from count as unlabelled."""
     sample: np.ndarray
@@ -49,13 +49,13 @@ class Oracle:
     def of(
         cls,
         target: Rows,
-        task: Classification,
+        task: Task,
         sample: np.ndarray | None = None,
         learnt: np.ndarray | None = None,
     ) -> Self:
         """`sample` and `learnt` are row numbers: by default all rows, and none."""
         rows, truth, warning = np.arange(len(target)), task.encode(target.labels, len(target)), None
-        if (unknown := truth == len(task.classes)).any():
+        if task.classes and (unknown := truth == len(task.classes)).any():
             assert target.labels is not None
             outcome = "and count as errors. If it is a misspelling, correct it"
             if not (task.is_labelled(truth) & ~unknown).any():
@@ -92,7 +92,12 @@ class Oracle:
 
     def scored(self, outputs: np.ndarray) -> Scored | None:
         """The outputs for all rows beside their labels, if any row has one."""
-        return Scored.by_labels(*self._labelled(outputs, sampled=False)) if self.rows else None
+        return self.task.scored(*self._labelled(outputs, sampled=False)) if self.rows else None
+
+    def metric(self, goal: Goal, outputs: np.ndarray) -> float | None:
+        """A metric of outputs for the `sample`."""
+        outputs, truth = self._labelled(outputs, sampled=True)
+        return goal(self.task.scored(outputs, truth)) if len(truth) else None
 
     @property
     def rows(self) -> int:
@@ -113,7 +118,7 @@ class Oracle:
         """Any doubt of the labels, or of their being on a random part of all rows."""
         labelled = np.flatnonzero(self.task.is_labelled(self.truth[self.unlearnt]))
         partly = 0 < self.rows < self.unlearnt.sum()
-        doubt = partly and selection_bias(labelled, outputs[self.unlearnt])
+        doubt = partly and selection_bias(labelled, self.task.coarsened(outputs[self.unlearnt]))
         message = doubt and (
             f"the target's own labels are on no random sample of its rows: {doubt}. So the oracle "
             "accuracy and its interval do not hold for the other rows: label randomly chosen "
@@ -153,7 +158,7 @@ def _calibration_sums(probabilities: np.ndarray, labels: np.ndarray) -> list[np.
     return [np.bincount(bins, each, CALIBRATION_BINS) for each in summed]
 
 
-def disagreement_table(models: Mapping[str, np.ndarray], task: Classification) -> pa.Table:
+def disagreement_table(models: Mapping[str, np.ndarray], task: Task) -> pa.Table:
     """`disagreement.parquet`: the mean loss between each two models' decisions."""
     spaced = (each[:: 1 + (len(each) - 1) // _MOST_ROWS_COMPARED] for each in models.values())
     decisions = np.stack([task.decide(each) for each in spaced])

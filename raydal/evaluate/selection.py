@@ -25,22 +25,22 @@ def mean_and_error(differences: np.ndarray, rows: np.ndarray) -> tuple[np.ndarra
     return mean, np.sqrt(squares / max(1, count - 0.5) / count)
 
 
-def blend(metric: np.ndarray, brier: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def blend(metric: np.ndarray, steady: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The candidates' weights. The first candidate is the baseline, which needs no evidence.
 
-    Candidates are compared by the mean of their metric and their Brier score, which is far less
+    Candidates are compared by the mean of their metric and a loss such as Brier's, which is less
     noisy. The best of those that beat the baseline gets the most weight. The others, and the
     baseline, get the likelihood of being as good as it.
 
     Args:
         metric: (domains, candidates), where higher is better.
-        brier: (domains, candidates): half the mean squared error of the probabilities.
+        steady: (domains, candidates): that loss. Both are in units in which 0.01 is a point.
         rows: The (domains,) sizes.
     """
     baseline = np.arange(metric.shape[1]) == 0
     if not len(rows):
         return baseline.astype(float)
-    scores = (metric - brier) / 2
+    scores = (metric - steady) / 2
     gain, error = mean_and_error(scores - scores[:, :1], rows)
     better = (gain > _STANDARD_ERRORS * error) & (
         mean_and_error(metric - metric[:, :1], rows)[0] >= 0

@@ -5,7 +5,7 @@ from typing import Literal
 import pydantic
 
 from raydal.records import Figure, Label, Record
-from raydal.track_record import Signals
+from raydal.track_record import NumberSignals, Signals
 
 CALIBRATION_BINS = 10
 """The number of each model's rows in `calibration.parquet`."""
@@ -59,6 +59,8 @@ class ModelRecord(Record):
     source_accuracy: Figure = None
     """The accuracy on held-out source rows. A matched family's members share the figure of all
     their folds, under the target's class priors if those were estimated."""
+    source_error: Figure = None
+    """For numbers: the mean absolute error on those rows."""
     womp: Figure = None
     """The worst case over the kept members of source error plus disagreement, with no sampling
     term."""
@@ -144,7 +146,11 @@ class DomainRecord(Record):
     womp: Figure = None
     """The first paper's bound on the error."""
     error: Figure = None
-    """The share of a held-out domain's rows that were labelled wrongly."""
+    """A held-out domain's share of wrong labels, or its mean absolute error."""
+    coverage: Figure = None
+    """The share of them that intervals or sets held which were calibrated on the other domains."""
+    residuals: list[float] = []
+    """For numbers: the 5, 25, 50, 75 and 95% quantiles of its labels less their predictions."""
     premise_held: bool | None = None
     """Whether some member erred no more on it than on held-out rows of its own training domains."""
     moved_columns: list[str] = []
@@ -161,9 +167,44 @@ class DomainRecord(Record):
         return self.low <= self.measured <= self.high
 
 
+class MetricFigures(Record):
+    """One metric of a regression."""
+
+    estimate: Figure
+    range: tuple[float, float] | None
+    baseline: Figure
+    """What the best constant prediction would get."""
+    oracle_value: Figure = None
+
+
+class Coverage(Record):
+    """What the rows' intervals or sets promise, and what that rests on."""
+
+    level: float
+    """The share of the rows whose label is to lie in its own."""
+    basis: Basis | None
+    """The rows that calibrate them: the target's `labels`, the user's `own-domains`, or the
+    source's, widened by the record on `public-shifts`. Null for the source's alone."""
+    mean_size: float
+    """The mean width of an interval, or the mean number of classes in a set."""
+    oracle_reached: Figure = None
+
+
+class Automation(Record):
+    """How many rows could be decided without a person, at one rate of error."""
+
+    error: float
+    confidence: Figure
+    """The confidence from which held-out rows kept to that rate. Null if no row reaches it."""
+    share: float
+    """The share of the target's rows that reach it."""
+
+
 class Evaluation(Record):
     """Which model predicts, and how far it can be trusted."""
 
+    task: Literal["classification", "regression"] = "classification"
+    """For a regression there are no `classes`, and every figure of the accuracy is null."""
     classes: list[Label]
     predictor: str
     """The model that made the predictions."""
@@ -178,7 +219,7 @@ class Evaluation(Record):
     basis: Basis | None = None
     """What the estimate and its range rest on: `labels` of the target, the user's `own-domains`
     held out in turn, or the track record on `public-shifts`. Null if none applies."""
-    signals: Signals | None = None
+    signals: Signals | NumberSignals | None = None
     """What the track record read, if it applies."""
     accuracy_interval: tuple[float, float] | None = None
     """The interval at confidence 0.95 that target labels give for the other rows. It needs no
@@ -203,6 +244,13 @@ class Evaluation(Record):
     """Its 90% range on the `basis`, or with target labels its 95% interval."""
     metric_baseline: Figure = None
     """The estimate of that metric for the best constant prediction."""
+    metrics: dict[str, MetricFigures] = {}
+    """For a regression: `mae`, `rmse` and `r2`."""
+    womp: Figure = None
+    """The predictor's WOMP: for a regression, a bound on its mean absolute error."""
+    coverage: Coverage | None = None
+    decided_alone: list[Automation] = []
+    """For classes, on the rows that calibrate the `coverage`, or would."""
     balanced_accuracy_estimate: Figure = None
     """The estimate of the classes' mean recall."""
     oracle_accuracy: Figure

@@ -153,7 +153,7 @@ class WorstCaseSet:
 
     def floor(self, decisions: np.ndarray) -> float | None:
         """1 − WOMP over the kept members and the witnesses, with the sampling errors counted in."""
-        if self.no_floor:
+        if self.no_floor or not self.context.task.classes:
             return None
         risks, holdout = [], self.context.holdout_rows
         for member in (*self.kept, *self.witnesses):
@@ -214,20 +214,27 @@ def _error_limit(member: Member, error: float, context: Context, risk: float) ->
 def _faults(
     member: Member, priors: np.ndarray, context: Context, aligned_up_to: float = ALIGNED_BELOW
 ) -> set[Fault]:
-    guessing_error = 1 - priors.max()
+    task, guessing_error = context.task, 1 - priors.max()
 
     def outside_commonest(decisions: np.ndarray) -> float:
         return float(1 - np.bincount(decisions).max() / len(decisions))
 
-    variety = outside_commonest(member.decisions)
+    variety = outside_commonest(task.strata(member.decisions))
     if guessing_error < RARE_BELOW:
         # A member can know much of a rare class, never predict it, and err as guessing does.
-        variety = max(variety, outside_commonest(context.task.decide(member.outputs / priors)))
-    limit = _error_limit(member, member.source_error, context, 1 - stats.CONFIDENCE)
-    informative = limit < guessing_error or member.skill * member.source_rows > _INFORMATIVE_FROM
+        variety = max(
+            variety, outside_commonest((task.coarsened(member.outputs) / priors).argmax(1))
+        )
+    informative = member.skill * member.source_rows > _INFORMATIVE_FROM
+    if task.classes:
+        informative |= (
+            _error_limit(member, member.source_error, context, 1 - stats.CONFIDENCE)
+            < guessing_error
+        )
     found: dict[Fault, bool] = {
         "uninformative": not informative,
-        "collapsed": variety < _COLLAPSED_BELOW * guessing_error,
+        "collapsed": variety < _COLLAPSED_BELOW * guessing_error
+        and bool(task.classes or member.family.independent),
         "misaligned": not member.score_divergence <= aligned_up_to,
     }
     return {fault for fault, present in found.items() if present}

@@ -12,17 +12,22 @@ from raydal.families import pseudo_labels
 from raydal.families.contract import Domain, Family, Group, Plan, RunUnits, TrainingData
 from raydal.families.problem import Problem, View
 from raydal.models.classifier import Classifier, Logistic
+from raydal.models.regressor import Kind, Regressor
 from raydal.models.trees import MOST_CLASSES, Boosted, Forest
 from raydal.runs.predictor import Part
+from raydal.tasks import Regression, Task
 
-Learn = Callable[[TrainingData, int], Classifier]
-"""From the rows of a fold and a seed to a classifier."""
+Learn = Callable[[TrainingData, int], Classifier | Regressor]
+"""From the rows of a fold and a seed to a model."""
+REGRESSORS: dict[type[Classifier], Kind] = {Boosted: "boosted", Forest: "forest", Logistic: "ridge"}
+"""The regressor that takes each classifier's place where the labels are numbers."""
 
 
 class ClassicalFamily(Family):
     """One kind of `model`, by default on the table with the corrections of the diagnosis."""
 
     data = ("tables",)
+    tasks: tuple[str, ...] = ("classification", "regression")
     classical = True
     seeds = 1
     model: type[Classifier]
@@ -40,7 +45,11 @@ class ClassicalFamily(Family):
 
     def plan(self, problem: Problem, run: RunUnits) -> Plan:
         fit = partial(_fit, self.learner(problem))
-        return Plan(self.view(problem), fit, Part(network=self.model.tag))
+        return Plan(
+            self.view(problem),
+            fit,
+            Part(network=(self.model if problem.task.classes else Regressor).tag),
+        )
 
 
 class BoostedTrees(ClassicalFamily):
@@ -64,7 +73,17 @@ class LogisticRegression(ClassicalFamily):
     model = Logistic
 
     def automatic(self, problem: Problem) -> bool:
-        return True
+        return bool(problem.task.classes)
+
+
+class Ridge(ClassicalFamily):
+    """A robust linear regression, which can extrapolate where trees cannot."""
+
+    name = "ridge"
+    model = Logistic
+
+    def automatic(self, problem: Problem) -> bool:
+        return not problem.task.classes
 
 
 class Reweighted(BoostedTrees):
@@ -87,10 +106,11 @@ class SelfTrainedLogistic(ClassicalFamily):
     """Logistic regression on each domain's own ranks, refitted in rounds to its pseudo-labels."""
 
     name = "self-trained-logistic"
+    tasks = ("classification",)
     model = Logistic
 
     def automatic(self, problem: Problem) -> bool:
-        return problem.shift is not None and problem.shift.kind == "batch"
+        return bool(problem.task.classes and problem.shift and problem.shift.kind == "batch")
 
     def weight(self, problem: Problem) -> float:
         """It learns from both domains, so it outweighs the three families that it improves on."""
@@ -126,8 +146,10 @@ class Pooled(ClassicalFamily):
     It is a part of the candidates for `--domain` and `--time`, and has no name for `--family`.
     """
 
-    def __init__(self, model: type[Classifier], scales: Literal["pooled", "own", "both"]) -> None:
-        self.name, self.model, self._scales = model.tag, model, scales
+    def __init__(
+        self, model: type[Classifier], scales: Literal["pooled", "own", "both"], name: str
+    ) -> None:
+        self.name, self.model, self._scales = name, model, scales
 
     def view(self, problem: Problem) -> View:
         if self._scales == "pooled":
@@ -142,26 +164,43 @@ FAMILIES: list[Family] = [
     BoostedTrees(),
     ExtraTrees(),
     LogisticRegression(),
+    Ridge(),
     Reweighted(),
     SelfTrainedLogistic(),
     *map(Unscaled, (BoostedTrees(), ExtraTrees(), LogisticRegression())),
 ]
 
 
+def fitted(
+    kind: type[Classifier],
+    x: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    task: Task,
+    seed: int,
+) -> Classifier | Regressor:
+    """A classifier of this kind or, for numbers, the regressor that takes its place."""
+    if isinstance(task, Regression):
+        return Regressor.fit(REGRESSORS[kind], x, labels, weights, task, seed)
+    return kind.fit(x, labels, weights, len(task.classes), seed)
+
+
 def _supervised(
     kind: type[Classifier], reweighted: bool, data: TrainingData, seed: int
-) -> Classifier:
+) -> Classifier | Regressor:
     # The root flattens the weights (Shimodaira 2000): it trades a little bias for much variance.
     weights = np.sqrt(data.importance) if reweighted else np.ones(len(data.source))
-    model = kind.fit(data.source, data.labels, weights, len(data.task.classes), seed)
+    model = fitted(kind, data.source, data.labels, weights, data.task, seed)
+    if not isinstance(model, Classifier):
+        return model
     # Other priors apply by Bayes' rule. As weights in training, they would waste a class's rows.
     class_weights = np.ones(len(data.task.classes))
     class_weights[data.labels] = data.weights
     return model.with_class_weights(class_weights)
 
 
-def _weighted(kind: type[Classifier], data: TrainingData, seed: int) -> Classifier:
-    return kind.fit(data.source, data.labels, data.weights, len(data.task.classes), seed)
+def _weighted(kind: type[Classifier], data: TrainingData, seed: int) -> Classifier | Regressor:
+    return fitted(kind, data.source, data.labels, data.weights, data.task, seed)
 
 
 def _self_trained(rounds: int, data: TrainingData, seed: int) -> Classifier:
@@ -187,7 +226,7 @@ def _fit(learn: Learn, data: TrainingData, seeds: Sequence[int]) -> Group:
 
 @dataclass(frozen=True)
 class _ClassicalMember(Group):
-    model: Classifier
+    model: Classifier | Regressor
 
     def scores(self, x: np.ndarray, domain: Domain) -> np.ndarray:
         return self.model(x)[None]

@@ -11,7 +11,7 @@ from raydal.evaluate.predictions import FamilyTraits
 from raydal.families.problem import Problem, View
 from raydal.runs.predictor import Part
 from raydal.sampling import FOLDS
-from raydal.tasks import Classification
+from raydal.tasks import Task
 from raydal.units import Unit, is_ours
 
 R = TypeVar("R")
@@ -21,7 +21,7 @@ Domain = Literal["source", "target"]
 class TrainingData(NamedTuple):
     """What members train on, in their view."""
 
-    task: Classification
+    task: Task
     source: np.ndarray
     labels: np.ndarray
     weights: np.ndarray
@@ -94,6 +94,8 @@ class Family(ABC):
     name: str
     data: tuple[str, ...] = ("tables", "images")
     """The kinds of data that the family suits."""
+    tasks: tuple[str, ...] = ("classification",)
+    """The tasks that it is written for. In any other, it learns the labels' strata as classes."""
     needs_same_columns = True
     """Whether it takes each column or pixel of the target to mean what it does in the source."""
     adapts = True

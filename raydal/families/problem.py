@@ -19,7 +19,7 @@ from raydal.model import Model
 from raydal.shift.domains import Remoteness, alternating
 from raydal.shift.evidence import Diagnosis
 from raydal.shift.rules import Shift
-from raydal.tasks import Classification
+from raydal.tasks import Task
 from raydal.track_record import TrackRecord
 
 _MOST_HELD_OUT = 10_000
@@ -80,7 +80,7 @@ class View(NamedTuple):
 class Problem:
     """A labelled source and an unlabelled target, as arrays in one format."""
 
-    task: Classification
+    task: Task
     source: DomainSample
     labels: np.ndarray
     target: DomainSample
@@ -202,7 +202,7 @@ class Problem:
             return self.by_domain()
 
         def make() -> View:
-            weights = self.context.class_weights[self.labels]
+            weights = self.context.prior_weights
             steps = each_by_itself(self.source.x, weights, self.usable_target, ranks=ranks)
             protocol = f"each domain's own {'ranks' if ranks else 'standard units'}"
             return self.through(steps, protocol)._replace(rescales=True)
@@ -253,10 +253,8 @@ class Problem:
         def make() -> View:
             steps, protocol = [self.origins.scaling(self.source.x)] * 2, "the source's units"
             if rescaled:
-                which, weights = self.origins.features([*rescaled]), self.context.class_weights
-                own = self.origins.each_by_itself(
-                    self.source.x, weights[self.labels], self.usable_target
-                )
+                which, weights = self.origins.features([*rescaled]), self.context.prior_weights
+                own = self.origins.each_by_itself(self.source.x, weights, self.usable_target)
                 steps = [
                     replace(
                         plain,

@@ -12,7 +12,7 @@ from raydal.families.problem import Problem, View
 from raydal.nn.settings import DivergenceSettings
 from raydal.sampling import FOLDS, derive, generator
 from raydal.shift.domains import tree_divergence
-from raydal.tasks import Classification, tempered
+from raydal.tasks import Task, tempered
 
 _MOST_NEIGHBOURS = 10_000
 """At least the rows that a fold holds out, which all need their neighbour."""
@@ -24,7 +24,7 @@ _MOST_SOFTENING, _ROWS_TO_SOFTEN_BY = 4.0, 2000
 class Fold(NamedTuple):
     """Both domains in a family's view, and which of their rows train and which measure."""
 
-    task: Classification
+    task: Task
     source: np.ndarray
     labels: np.ndarray
     weights: np.ndarray
@@ -139,13 +139,19 @@ def train_networks(
             group.latents(fold.target_probe[: probe.rows], "target"),
         ]
         scores = [source[:, drawn], group.scores(fold.target_probe, "target")]
+        if not fold.task.classes:
+            # A probe needs its inputs in standard units, which logits are.
+            unit = source[..., :1].std(1, keepdims=True) + 1e-12
+            scores = [
+                ((x - source.mean(1, keepdims=True)) / unit).astype(np.float32) for x in scores
+            ]
         divergences = network_divergences(latents, scores, probe, seeds)
 
         def features(rows: np.ndarray, domain: Domain) -> np.ndarray:
             return group.features(rows[:_MOST_NEIGHBOURS], domain)
 
         extra = np.zeros(len(seeds))
-        if not independent:
+        if fold.task.classes and not independent:
             losses = fold.task.loss(fold.task.decide(source), fold.labels[fold.held_out])
             each = (
                 features(data.source, "source"),

@@ -21,6 +21,7 @@ from raydal.errors import InputError
 from raydal.families.contract import Domain, Family, Group, Plan, RunUnits, TrainingData
 from raydal.families.problem import Problem, View
 from raydal.features.scaling import Scaling
+from raydal.tasks import Classification
 
 _LEAST_PROBABILITY, _SUM_WITHIN = 1e-6, 1e-3
 _TRIAL_ROWS = 300
@@ -38,7 +39,10 @@ class ContractError(Exception):
 
 
 class FittedMember(Protocol):
-    """What `fit` returns: a trained classifier for both domains."""
+    """What `fit` returns: a trained model for both domains.
+
+    For numbers it has `predict`, with the same arguments, in place of `predict_proba`.
+    """
 
     def predict_proba(self, x: Any, domain: Domain) -> ArrayLike:
         """(rows, classes) probabilities for rows `x` of that domain."""
@@ -47,12 +51,13 @@ class FittedMember(Protocol):
 class ArrayFamily(Family):
     """A family with `fit` in place of `plan`. A run stores a network that learns its votes."""
 
+    tasks: tuple[str, ...] = ("classification", "regression")
     typed_table = False
     """Whether `fit` and its members get Arrow tables, with categories, dates, texts and nulls."""
 
     @abstractmethod
     def fit(self, source: Any, labels: np.ndarray, target: Any, seed: int) -> FittedMember:
-        """One member, from the source's rows, their classes as 0 … K−1, and the target's rows."""
+        """One member, from the source's rows, their numbers or classes 0 … K−1, and the target."""
 
     @property
     def reusable(self) -> bool:
@@ -99,10 +104,15 @@ class _Fitted(Group):
         seeds: Sequence[int],
     ) -> None:
         self._typed, self._count = typed, len(data.task.classes)
-        self._classes = data.task.sorted_numbers[np.isin(data.task.sorted_numbers, data.labels)]
+        labels, self._method = data.labels.copy(), "predict"
+        if isinstance(data.task, Classification):
+            self._classes = data.task.sorted_numbers[np.isin(data.task.sorted_numbers, data.labels)]
+            labels, self._method = (
+                (data.labels[:, None] == self._classes).argmax(1),
+                "predict_proba",
+            )
         self._scaling = Scaling.fit(self._coded(data.source, "source"))
         source, target = self._given(data.source, "source"), self._given(data.target, "target")
-        labels = (data.labels[:, None] == self._classes).argmax(1)
         seed, state = seeds[0] % 2**31, np.random.get_state()
         # scikit-learn's `random_state=None` draws from NumPy's global generator.
         np.random.seed(seed)
@@ -111,9 +121,9 @@ class _Fitted(Group):
                 self._member = family.fit(source, labels, target, seed)
         finally:
             np.random.set_state(state)
-        if not hasattr(self._member, "predict_proba"):
+        if not hasattr(self._member, self._method):
             raise ContractError(
-                f"fit returned {type(self._member).__name__}, with no predict_proba"
+                f"fit returned {type(self._member).__name__}, with no {self._method}"
             )
 
     def _given(self, x: np.ndarray, domain: Domain) -> np.ndarray | pa.Table:
@@ -128,8 +138,12 @@ class _Fitted(Group):
     def scores(self, x: np.ndarray, domain: Domain) -> np.ndarray:
         with threadpool_limits(machine.threads()):
             found = np.asarray(
-                self._member.predict_proba(self._given(x, domain), domain), np.float32
+                getattr(self._member, self._method)(self._given(x, domain), domain), float
             )
+        if not self._count:
+            if found.shape != (len(x),) or not np.isfinite(found).all():
+                raise ContractError("predict must return one finite number for each row")
+            return np.column_stack([found, np.ones(len(x))])[None]
         if found.shape != (shape := (len(x), len(self._classes))):
             raise ContractError(f"predict_proba returned shape {found.shape}, not {shape}")
         if not ((found >= -_SUM_WITHIN).all() and (abs(found.sum(1) - 1) <= _SUM_WITHIN).all()):
@@ -189,7 +203,7 @@ class UserFamily(ArrayFamily):
 
 
 class EstimatorFamily(ArrayFamily):
-    """A scikit-learn classifier, which adapts if it takes SKADA's `sample_domain`."""
+    """A scikit-learn estimator, which adapts if it takes SKADA's `sample_domain`."""
 
     reusable, method = False, ""
 
@@ -200,12 +214,15 @@ class EstimatorFamily(ArrayFamily):
         # SKADA wraps each step of a pipeline in a selector.
         inner = [s.base_estimator if hasattr(s, "get_estimator") else s for s in steps]
         self.name = self.method = "+".join(type(s).__name__ for s in inner if hasattr(s, "fit"))
-        if hasattr(inner[-1], "__sklearn_tags__") and sklearn.base.is_regressor(inner[-1]):
-            raise InputError(
-                f"the family {self.name} is a regressor, and raydal needs a classifier"
-            )
+        regressor = hasattr(inner[-1], "__sklearn_tags__") and sklearn.base.is_regressor(inner[-1])
+        self.tasks = ("regression",) if regressor else ("classification",)
         self.adapts = any(map(_takes_domains, steps))
         self._estimator = estimator
+
+    def unsuitable(self, problem: Problem) -> str | None:
+        if problem.task.name not in self.tasks:
+            return f"is for {self.tasks[0]}, and the task is {problem.task.name}: see --task"
+        return super().unsuitable(problem)
 
     def plan(self, problem: Problem, run: RunUnits) -> Plan:
         """A pipeline gets the user's own frames, unless it can only read them coded as numbers."""
@@ -227,9 +244,9 @@ class EstimatorFamily(ArrayFamily):
         x = domains[0][few] if isinstance(domains[0], np.ndarray) else frame_rows(domains[0], few)
         try:
             with warnings.catch_warnings(action="ignore"):
-                member = self.fit(x, labels[few], x, 0)
+                member: Any = self.fit(x, labels[few], x, 0)
                 for each in domains:
-                    member.predict_proba(each, "target")
+                    member.predict(each, "target")
         except Exception:
             return False
         return True
@@ -241,9 +258,10 @@ class EstimatorFamily(ArrayFamily):
         if self.adapts:
             # SKADA numbers sources from 1 and targets from −1, and masks labels as −1.
             masked = np.full(len(target), -1)
-            x, y = np.vstack([x, target.reshape(len(target), -1)]), np.hstack([labels, masked])
+            unknown = masked if labels.dtype.kind == "i" else np.full(len(target), np.nan)
+            x, y = np.vstack([x, target.reshape(len(target), -1)]), np.hstack([labels, unknown])
             with sklearn.config_context(enable_metadata_routing=True):
-                estimator.fit(x, y, sample_domain=np.hstack([np.ones_like(labels), masked]))
+                estimator.fit(x, y, sample_domain=np.hstack([np.ones(len(labels), int), masked]))
         else:
             estimator.fit(x, labels)
         return _FittedEstimator(estimator, labels.max() + 1, self.adapts)
@@ -270,18 +288,21 @@ class _FittedEstimator:
     classes: int
     adapts: bool
 
-    def predict_proba(self, x: np.ndarray, domain: Domain) -> np.ndarray:
+    def predict(self, x: np.ndarray, domain: Domain, name: str = "predict") -> np.ndarray:
         import sklearn
 
-        methods = ("predict_proba", "decision_function", "predict")
-        name = next(name for name in methods if hasattr(self.estimator, name))
         method = getattr(self.estimator, name)
         domains = np.full(len(x), 1 if domain == "source" else -1)
         routed = {"sample_domain": domains, "allow_source": True} if self.adapts else {}
         if not hasattr(self.estimator, "steps"):
             routed = {key: value for key, value in routed.items() if key in _parameters(method)}
         with sklearn.config_context(enable_metadata_routing=self.adapts or None):
-            found = np.asarray(method(_flat(x), **routed))
+            return np.asarray(method(_flat(x), **routed))
+
+    def predict_proba(self, x: np.ndarray, domain: Domain) -> np.ndarray:
+        methods = ("predict_proba", "decision_function", "predict")
+        name = next(name for name in methods if hasattr(self.estimator, name))
+        found = self.predict(x, domain, name)
         if name == "decision_function":
             return softmax(np.c_[-found, found] / 2 if found.ndim == 1 else found)
         return found if name == "predict_proba" else one_hot(found, self.classes)

@@ -333,7 +333,7 @@ def _screen_categories(source: Rows) -> _Screening:
     places = [place for place, kind in enumerate(source.kinds) if kind == "category"]
     if sum(min(len(source.levels_at(place)), _FIRST_LEVELS) for place in places) <= MOST_LEVELS:
         return _Screening(source=source, scores={})
-    labels, share = source.codes(source.classes()), min(0.25, _MOST_SCREENING_ROWS / len(source))
+    labels, share = source.strata(), min(0.25, _MOST_SCREENING_ROWS / len(source))
     drawn = np.random.default_rng(0).random(len(source)) < share
     aside = drawn[source.independent_units()] & (labels >= 0)
     if not aside.any():

@@ -146,8 +146,12 @@ class PredictJob:
 
     @property
     def drifted(self) -> bool | None:
-        drifted = self._monitor.drifted if self._monitor else None
-        return None if drifted and self._domains and self._domains.only_some_targets else drifted
+        if not (monitor := self._monitor):
+            return None
+        if monitor.drifted and self._domains and self._domains.only_some_targets:
+            # Some targets may well differ from all together, but their rows are still among those.
+            return monitor.unfamiliar_beyond_chance or None
+        return monitor.drifted
 
     @property
     def other_domains(self) -> list[str]:

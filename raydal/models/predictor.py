@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -24,12 +24,13 @@ from raydal.features.images import Format, Framing
 from raydal.features.scaling import DomainScaling, Projection, Scaling
 from raydal.model import Model
 from raydal.models.class_shares import ClassShares
-from raydal.models.classifier import Classifier, Logistic, Perceptron
+from raydal.models.classifier import Logistic, Perceptron
 from raydal.models.drift import Batch, ImpliedAccuracy, Profile, TargetSpace
+from raydal.models.recalibration import Recalibration
 from raydal.models.refinement import Inputs, Refinement
+from raydal.models.regressor import Regressor
 from raydal.models.trees import Boosted, Forest
 from raydal.runs.predictor import KnownDomain, Part, PredictorRecord
-from raydal.tasks import Classification
 
 if TYPE_CHECKING:
     from raydal.nn.networks import MakeEncoder
@@ -40,10 +41,15 @@ STEPS: dict[str, type[Model]] = {
     kind.tag: kind for kind in (Scaling, DomainScaling, Projection, Framing)
 }
 """What can be done to rows before a classifier reads them, by its tag."""
-CLASSIFIERS: dict[str, type[Classifier]] = {
-    kind.tag: kind for kind in (Boosted, Forest, Logistic, Perceptron)
+CLASSIFIERS: dict[str, Any] = {
+    kind.tag: kind for kind in (Boosted, Forest, Logistic, Perceptron, Regressor)
 }
-"""The classifiers that need no PyTorch, by their tags. All others are in `networks.py`."""
+"""The models that need no PyTorch, by their tags. All others are in `networks.py`."""
+REFINEMENTS: dict[str, type[Refinement | Recalibration]] = {
+    "classification": Refinement,
+    "regression": Recalibration,
+}
+"""What learns from target labels, by the task's name."""
 CLASS_WEIGHTS = ":class_weights"
 """The name of the array by which a metric multiplies the probabilities."""
 _VALUES_A_CHUNK = 1 << 20
@@ -108,11 +114,11 @@ class Predictor:
         device: str = "cpu",
     ) -> None:
         self.record, self._arrays, self._encoder, self._device = record, arrays, encoder, device
-        self.task = Classification(tuple(record.classes))
+        self.task = record.task
         self.space = loaded_whole(TargetSpace, arrays)
         self.profile = loaded_whole(Profile, arrays)
         self.implied_accuracy = loaded_whole(ImpliedAccuracy, arrays)
-        self._refinement = loaded_whole(Refinement, arrays)
+        self._refinement = loaded_whole(REFINEMENTS[self.task.name], arrays)
         self._format: Format | None = None
         self._scores: dict[tuple[str, ...], RowFunction] = {}
         """The classifiers by their names. Domains share them, and they are slow to load."""
@@ -149,7 +155,8 @@ class Predictor:
     def _classifiers(self, parts: list[Part]) -> RowFunction:
         states = [under(f"{part.model}.", self._arrays) for part in parts]
         if kind := CLASSIFIERS.get(parts[0].network):
-            return kind.together([kind.from_state(state) for state in states])
+            scores: RowFunction = kind.together([kind.from_state(state) for state in states])
+            return scores
         from raydal.models.networks import Networks
 
         return Networks(self.record, parts, states, self._encoder, self._device)
@@ -248,10 +255,20 @@ class Predictor:
     def table(self, outputs: np.ndarray, ids: pa.Array | np.ndarray) -> pa.Table:
         """The predictions as a user gets them, from the result of `probabilities`."""
         weights = self._arrays.get(CLASS_WEIGHTS)
-        if weights is None or self.record.shows_weighted:
-            return self.task.table(outputs, ids)
-        calibrated = normalised(outputs / weights).astype(np.float32)
-        return self.task.table(calibrated, ids, self.task.decide(outputs))
+        calibrated = (
+            outputs if weights is None else normalised(outputs / weights).astype(np.float32)
+        )
+        table = self.task.table(
+            outputs if self.record.shows_weighted else calibrated, ids, self.task.decide(outputs)
+        )
+        if self.record.limit is not None:
+            for name, column in self.task.regions(calibrated, self.record.limit).items():
+                table = table.append_column(name, column)
+        return table
+
+    def coarsely(self, x: np.ndarray) -> np.ndarray:
+        """The probabilities of the task's strata, which measure the columns' importances."""
+        return self.task.coarsened(self.probabilities(x))
 
     def features(self, x: np.ndarray) -> np.ndarray:
         """The latent features of rows that have been `read`, where one network predicts."""
@@ -308,18 +325,16 @@ class Predictor:
         """The mixture's probabilities, those after any refinement, and those for the metric."""
         by_family = self._by_family(x)
         mixed = refined = by_family.sum(1)
-        if self._refinement:
+        only = self.record.domains.refined if self.record.domains else None
+        if self._refinement and (only is None or self._domain in only):
             refined = self._refinement(Inputs(by_family, self._features(x)))
         weights = self._arrays.get(CLASS_WEIGHTS)
         return mixed, refined, refined if weights is None else normalised(refined * weights)
 
     def _by_family(self, x: np.ndarray) -> np.ndarray:
         """(rows, families, classes): the terms of the mixture."""
-        terms = np.zeros((len(x), len(self._families), len(self.record.classes)), np.float32)
-        for place, family in enumerate(self._families):
-            # A family lacks the last classes if only later periods or target labels have them.
-            term = self._term(family, x)
-            terms[:, place, : term.shape[1]] = term
+        # A family lacks the last classes if only later periods or target labels have them.
+        terms = np.stack([self.task.widened(self._term(each, x)) for each in self._families], 1)
         if not self.record.domains:
             return terms
         # Domains may have different families. So each marked one has a single term of its own.
@@ -334,4 +349,5 @@ class Predictor:
     def _term(self, family: _Family, x: np.ndarray) -> np.ndarray:
         outputs = self.task.outputs(family.scores(family.step(x)), family.temperatures)
         term = np.asarray((family.weights[:, None, None] * outputs).sum(0))
+        term = term.astype(np.float32) if self.task.classes else term
         return family.shares(term) * family.weights.sum() if family.shares else term

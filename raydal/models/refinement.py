@@ -1,7 +1,7 @@
 """What a few target labels add to a predictor: small models of its outputs and of the rows."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -62,6 +62,7 @@ class Refinement(Model):
     """
 
     tag = "refinement"
+    CANDIDATES: ClassVar = CANDIDATES
 
     shares: np.ndarray
     members: np.ndarray

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -249,25 +249,12 @@ class Forest(_Trees):
         )
         forest.fit(np.asfortranarray(x[:, features]), labels, weights)
         trees = [each.tree_ for each in forest.estimators_]
-        roots = np.cumsum([0, *(tree.node_count for tree in trees)])[:-1]
-        children = np.vstack(
-            [
-                np.c_[tree.children_left, tree.children_right] + root
-                for tree, root in zip(trees, roots, strict=True)
-            ]
-        )
-        split = np.hstack([tree.feature for tree in trees])
-        leaves = split < 0
-        children[leaves] = np.arange(leaves.sum())[:, None]
+        nodes = _joined(trees, features)
+        leaves = nodes.features < 0
+        nodes.children[leaves] = np.arange(leaves.sum())[:, None]
         probabilities = np.zeros((leaves.sum(), classes), np.float16)
         probabilities[:, forest.classes_] = np.vstack([tree.value[:, 0] for tree in trees])[leaves]
-        return cls(
-            roots=roots.astype(np.int32),
-            features=np.where(leaves, -1, features[split.clip(0)]).astype(np.int32),
-            thresholds=np.hstack([tree.threshold for tree in trees]).astype(np.float32),
-            children=children.astype(np.int32),
-            probabilities=probabilities,
-        )
+        return cls(*nodes, probabilities)
 
     def _nodes(self) -> _Nodes:
         return _Nodes(self.roots, self.features, self.thresholds, self.children)
@@ -280,3 +267,76 @@ class Forest(_Trees):
         total = self._votes.take(self.children[leaves, 0], 0).sum(0)
         # A class for which no tree votes is rare, and not impossible.
         return np.asarray(np.log((total + 1 / (4 * total.shape[1])) / len(leaves)))
+
+
+@dataclass(frozen=True, eq=False)
+class SumOfTrees(_Trees):
+    """Regression trees as a table of nodes. It gives the (rows, 1) sum of their leaves."""
+
+    tag = "sum-of-trees"
+
+    roots: np.ndarray
+    features: np.ndarray
+    thresholds: np.ndarray
+    children: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def none(cls) -> Self:
+        return cls(
+            np.zeros(1, int), np.full(1, -1), np.zeros(1), np.zeros((1, 2), int), np.zeros(1)
+        )
+
+    @classmethod
+    def boosted(
+        cls, x: np.ndarray, y: np.ndarray, weights: np.ndarray, rounds: int, **parameters: object
+    ) -> Self:
+        """Train LightGBM with its own `parameters`, which name the objective."""
+        features = varying_features(x)
+        booster = train_booster(x[:, features], y, weights, 2, rounds, **parameters)
+        parsed = Boosted(features, from_text(booster.model_to_string()))
+        return cls(*parsed._nodes(), parsed._leaf_values[0])
+
+    @classmethod
+    def forest(cls, x: np.ndarray, y: np.ndarray, weights: np.ndarray, seed: int) -> Self:
+        """Extremely randomised trees, of which the sum is the mean."""
+        from sklearn.ensemble import ExtraTreesRegressor  # slow to import
+
+        features = varying_features(x)
+        forest = ExtraTreesRegressor(
+            _TREES_IN_A_FOREST,
+            max_features=min(0.6, _FEATURES_A_TREE / len(features)),
+            min_samples_leaf=max(2, len(x) // _MOST_LEAVES),
+            n_jobs=machine.threads(),
+            random_state=seed % 2**31,
+        )
+        trees = [
+            each.tree_
+            for each in forest.fit(np.asfortranarray(x[:, features]), y, weights).estimators_
+        ]
+        return cls(
+            *_joined(trees, features),
+            np.hstack([t.value[:, 0, 0] for t in trees]).astype(np.float32) / len(trees),
+        )
+
+    def _nodes(self) -> _Nodes:
+        return _Nodes(self.roots, self.features, self.thresholds, self.children)
+
+    def _logits_at(self, leaves: np.ndarray) -> np.ndarray:
+        return np.asarray(self.values.take(leaves).sum(0, dtype=float)[:, None])
+
+
+def _joined(trees: Sequence[Any], features: np.ndarray) -> _Nodes:
+    """scikit-learn's trees, which read these `features`, as one table."""
+    roots = np.cumsum([0, *(tree.node_count for tree in trees)])[:-1]
+    children = [
+        np.c_[t.children_left, t.children_right] + root
+        for t, root in zip(trees, roots, strict=True)
+    ]
+    split = np.hstack([tree.feature for tree in trees])
+    return _Nodes(
+        roots=roots.astype(np.int32),
+        features=np.where(split < 0, -1, features[split.clip(0)]).astype(np.int32),
+        thresholds=np.hstack([tree.threshold for tree in trees]).astype(np.float32),
+        children=np.vstack(children).astype(np.int32),
+    )

@@ -6,28 +6,33 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from raydal.adaptation.summary import AdaptSummary, ShiftRecord
+from raydal.adaptation.summary import AdaptSummary
 from raydal.assessment.summary import Comparison
-from raydal.errors import listed
 from raydal.reports import adapt_figures as plots
-from raydal.reports import domains
+from raydal.reports import domains, regression, rows, shift
 from raydal.reports import evaluation as words
 from raydal.reports.page import Outline, Plot, Section
-from raydal.reports.wording import Table, figure
+from raydal.reports.wording import Answer, Names, Table, figure
 from raydal.runs.folder import Run
-from raydal.shift.rules import ShiftKind
 
-_LEAST_CERTAIN, _MOST_CLASSES, _MOST_COLUMNS, _HISTOGRAMS = 15, 100, 10, 3
+_LEAST_CERTAIN, _MOST_CLASSES = 15, 100
 
 
-answer = words.answer
+def answer(result: Comparison, names: Names) -> Answer:
+    if isinstance(result, AdaptSummary) and result.task == "regression":
+        return regression.answer(result, names)
+    return words.answer(result, names)
 
 
 def details(result: AdaptSummary, run: Run, verbose: bool) -> Iterator[str | Table]:
+    if result.task == "regression":
+        yield from regression.details(result, run, verbose)
+        return
     yield from domains.table(result, whole=verbose)
     yield " ".join(filter(None, [domains.choice(result), domains.womp(result)]))
     yield Table(words.accuracies(result, run.tables["predictions"]))
-    yield " ".join(filter(None, [seen(result), most_moved(run.tables.get("shift"))]))
+    yield rows.coverage(result)
+    yield " ".join(filter(None, [shift.seen(result), shift.most_moved(run.tables.get("shift"))]))
     yield " ".join(
         filter(
             None, [words.decisions(result), words.against_unadapted(result), words.learnt(result)]
@@ -42,6 +47,8 @@ def details(result: AdaptSummary, run: Run, verbose: bool) -> Iterator[str | Tab
 
 
 def outline(summary: Comparison, run: Run) -> Outline:
+    if isinstance(summary, AdaptSummary) and summary.task == "regression":
+        return regression.outline(summary, run)
     return Outline(f"{summary.source} → {summary.target}", list(_sections(summary, run)))
 
 
@@ -56,12 +63,10 @@ def _sections(summary: Comparison, run: Run) -> Iterator[Section]:
             words.learnt(summary),
         ]
         yield Section("Adapted against unadapted", [*compared, accuracies])
-        moved = run.tables.get("shift")
-        if summary.shift or moved is not None:
-            drawn = () if moved is None else _moved(moved)
-            yield Section("What moved", [seen(summary), *drawn])
+        yield from shift.sections(summary, run)
     else:
         yield Section("Accuracy", [accuracies])
+    yield from rows.sections(summary)
     text = (
         "The model is least sure of these rows of the target, which are counted from 0. To measure "
         "the accuracy, label random rows instead."
@@ -99,17 +104,6 @@ def _sections(summary: Comparison, run: Run) -> Iterator[Section]:
     yield Section("Confidence", list(_calibration(summary, run.tables["calibration"])))
 
 
-def _moved(table: pa.Table) -> Iterator[Plot]:
-    columns = table.slice(0, _MOST_COLUMNS).to_pylist()
-    caption = "A column matters if both bars are long. Each runs from 0 to 1."
-    yield Plot("moved", caption, partial(plots.ranking, columns))
-    for number, column in enumerate([each for each in columns if each["bins"]][:_HISTOGRAMS], 1):
-        caption = (
-            f"{column['column']} moved by {figure(column['distance'])}, where 1 is no overlap."
-        )
-        yield Plot(f"moved-{number}", caption, partial(plots.histograms, column))
-
-
 def _calibration(summary: Comparison, table: pa.Table) -> Iterator[Plot]:
     family = next(model.family for model in summary.models if model.name == summary.predictor)
     members = [model for model in summary.models if model.kind == "member" and model.kept]
@@ -126,73 +120,10 @@ def _calibration(summary: Comparison, table: pa.Table) -> Iterator[Plot]:
 
 def _least_certain(summary: Comparison, predictions: pa.Table) -> Table:
     chosen = np.argsort(predictions["confidence"].to_numpy(), kind="stable")[:_LEAST_CERTAIN]
-    rows = []
+    found = []
     for place, row in zip(chosen, predictions.take(chosen).to_pylist(), strict=True):
         others = {label: row[f"p_{label}"] for label in summary.classes if label != row["label"]}
         second = max(others, key=others.__getitem__)
         guesses = row["label"], figure(row["confidence"]), second, figure(others[second])
-        rows.append([str(cell) for cell in (place, *guesses)])
-    return Table(rows, ["row", "label", "confidence", "runner-up", "its probability"])
-
-
-_NAMED, _MOVED, _MATTERS, _WHOLE_FROM = 3, 0.2, 0.01, 0.995
-_SEEN: dict[ShiftKind, str] = {
-    "none": "No shift was seen: the target's rows look like more of the source's",
-    "label": "Label shift was seen: the classes look the same, and have other shares",
-    "units": "Changed units were seen: columns keep their shapes, and have other scales or origins",
-    "covariate": "Covariate shift was seen: the target holds another mix of rows",
-    "batch": "A batch effect was seen: many columns changed scale at once, as with other units",
-    "unexplained": "The domains differ, in a way that raydal does not recognise",
-}
-
-
-def seen(result: AdaptSummary) -> str:
-    if not (shift := result.shift):
-        return ""
-    moved = (
-        f" In {listed(shift.moved)} the target has values that the source lacks."
-        if shift.moved
-        else ""
-    )
-    return f"{_SEEN[shift.kind]}.{moved} {_done(shift, [each.name for each in result.families])}"
-
-
-def most_moved(columns: pa.Table | None) -> str:
-    """The first rows of `shift.parquet`, as far as they moved and matter."""
-    first = [] if columns is None else columns.slice(0, _NAMED).to_pylist()
-    names = [
-        c["column"] for c in first if c["distance"] >= _MOVED and (c["importance"] or 0) >= _MATTERS
-    ]
-    return (
-        f"Of the columns that moved, these matter most to the model: {listed(names)}."
-        if names
-        else ""
-    )
-
-
-def _done(shift: ShiftRecord, families: list[str]) -> str:
-    steps = []
-    if shift.class_shares:
-        shares = sorted(shift.class_shares.items(), key=lambda each: -each[1])[:3]
-        found = ", ".join(f'{share:.0%} "{label}"' for label, share in shares)
-        steps.append(f"move the class shares towards the target's (to {found})")
-    if shift.rescaled:
-        which = "all columns" if shift.kind == "batch" else listed(shift.rescaled)
-        steps.append(f"scale {which} in each domain by itself")
-    if shift.left_out:
-        steps.append("leave those columns out")
-    if not shift.applied and steps:
-        return "The families that were asked for do not follow raydal's corrections for it."
-    sentences = [f"The models {', and '.join(steps)}."] if steps else []
-    blended = any(name.startswith("unscaled-") for name in families)
-    if blended and shift.rescaled_weight is not None and shift.rescaled_weight < _WHOLE_FROM:
-        sentences.append(
-            "Another mix of rows could look the same, so models that do not rescale get "
-            f"{1 - shift.rescaled_weight:.0%} of the weight."
-        )
-    if "self-trained-logistic" in families:
-        sentences.append("One also learns from its own confident labels for the target.")
-    if "reweighted" in families:
-        without = ", and does without those columns" if shift.moved and not shift.left_out else ""
-        sentences.append(f"One model gives more weight to rows like the target's{without}.")
-    return " ".join(sentences) or "Several models are combined, with no correction."
+        found.append([str(cell) for cell in (place, *guesses)])
+    return Table(found, ["row", "label", "confidence", "runner-up", "its probability"])

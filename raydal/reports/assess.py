@@ -4,15 +4,14 @@ from collections.abc import Iterator
 
 from raydal.assessment.summary import AssessSummary
 from raydal.errors import listed
-from raydal.reports import adapt, domains, evaluation
+from raydal.reports import adapt, domains, evaluation, regression, rows
 from raydal.reports.page import Outline, Section
 from raydal.reports.wording import Answer, Names, Table, Tone, command, metric_name
 from raydal.runs.folder import Run
 
 _UNSEEN = (
     "Without labels, raydal sees only what shows in the model's scores. If the same scores have "
-    "come "
-    "to mean something else, that is caught when the labels arrive, and no sooner."
+    "come to mean something else, that is caught when the labels arrive, and no sooner."
 )
 
 
@@ -54,6 +53,7 @@ def answer(result: AssessSummary, names: Names) -> Answer:
 def details(result: AssessSummary, run: Run, verbose: bool) -> Iterator[str | Table]:
     if result.domains:
         yield from domains.table(result, whole=verbose)
+        yield from (regression.metrics(result), rows.coverage(result))
         yield f"{evaluation.decisions(result)} {_UNSEEN}".strip()
         return
     yield Table(evaluation.accuracies(result, run.tables["predictions"]))
@@ -70,4 +70,7 @@ def outline(summary: AssessSummary, run: Run) -> Outline:
         "What cannot be seen without labels",
         [_UNSEEN, evaluation.decisions(summary), evaluation.checks(summary)],
     )
-    return Outline(f"{summary.predictor} in {summary.target}", [chart, limits, *others])
+    return Outline(
+        f"{summary.predictor} in {summary.target}",
+        [chart, limits, *rows.sections(summary), *others],
+    )

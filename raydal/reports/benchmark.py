@@ -18,6 +18,7 @@ from raydal.sweeps.totals import (
     Count,
     Mean,
     Totals,
+    error_totals,
     grouped,
     totals,
 )
@@ -30,6 +31,14 @@ LEGEND = (
     'are several. A count such as "3 of 40" is of runs, unless it names pairs. Gain is over the '
     "plain baseline, and slack is the accuracy less the floor. With labels, the range is the "
     "interval that they give."
+)
+
+
+_LEGEND_OF_NUMBERS = (
+    "For numbers, the error is the mean absolute error in percent of that of unadapted boosted "
+    "trees, with squared or absolute loss, whichever does better on the set. Coverage is the share "
+    "of the labels that the rows' intervals hold. The estimate's error and the range's width are "
+    "in percent of the true error."
 )
 
 
@@ -77,8 +86,36 @@ def _all_figures(found: Totals) -> dict[str, str]:
         "share of ranges that hold": _with_interval(found.held),
         "ranges that hold": _count(found.held_runs),
         "range's mean width": _points(found.width),
+        **({"labels in their sets": _with_interval(found.coverage)} if found.coverage else {}),
         "seconds a run": "none" if found.seconds is None else f"{found.seconds:.1f}",
     }
+
+
+def _by_task(summary: BenchmarkSummary) -> tuple[list[Result], list[Result]]:
+    """The results of classes, and those of numbers."""
+    found = grouped(summary.results, lambda each: each.task)
+    return found.get("classification", []), found.get("regression", [])
+
+
+def regressions(results: Sequence[Result]) -> list[str | Table]:
+    """A row for each data set of numbers and family, and for all sets together."""
+
+    def figures(own: Sequence[Result]) -> dict[str, str]:
+        found, errors = totals(own), error_totals(own)
+        return {
+            "finished": _count(found.finished),
+            "error": _with_interval(errors.ratio),
+            "coverage": _points(found.coverage),
+            "estimate's error": _points(errors.error),
+            "ranges hold": _points(errors.held),
+            "their width": _points(errors.width),
+        }
+
+    if not results:
+        return []
+    each = _by_family(results, "numbers", lambda each: each.data_set, figures)
+    together = _by_family(results, "numbers", lambda _: "all sets", figures)
+    return [each._replace(rows=[*each.rows, *together.rows]), _LEGEND_OF_NUMBERS]
 
 
 def families(results: Sequence[Result]) -> Table:
@@ -157,18 +194,28 @@ def answer(summary: BenchmarkSummary, names: Names) -> Answer:
         f"The baseline is a vote of unadapted models. Runs finished: {_count(found.finished)}. "
         f"Floors too high: {_count(found.floors_failed)}."
     )
+    classes, numbers = _by_task(summary)
+    best = " ".join([*([_best(classes)] if classes else []), *_lowest_error(numbers)])
+    if not classes:
+        why = f"The baseline is unadapted boosted trees. Runs finished: {_count(found.finished)}."
     if repeats > 1:
-        return Answer(_best(summary), trust, why, "Open report.html to see every run.")
+        return Answer(best, trust, why, "Open report.html to see every run.")
     again = command("benchmark", *(names.inputs or ["PAIRS.csv"]), "--repeats", 3)
-    return Answer(
-        _best(summary), trust, why, "Repeat it with more seeds, and the same flags.", again
-    )
+    return Answer(best, trust, why, "Repeat it with more seeds, and the same flags.", again)
 
 
-def _best(summary: BenchmarkSummary) -> str:
+def _lowest_error(results: Sequence[Result]) -> list[str]:
+    found = {name: error_totals(own).ratio for name, own in grouped(results, variant).items()}
+    if not (ratios := {name: each.value for name, each in found.items() if each}):
+        return ["No pair of numbers has a baseline to compare with."] if results else []
+    best, pairs = min(ratios, key=ratios.__getitem__), _plural(totals(results).pairs, "pair")
+    return [f"On {pairs} of numbers, {best} has {_points(ratios[best])}% of the baseline's error."]
+
+
+def _best(results: Sequence[Result]) -> str:
     """The most accurate family, on the pairs that every family finished."""
-    failed = {each.name for each in summary.results if each.oracle_accuracy is None}
-    common = [each for each in summary.results if each.name not in failed]
+    failed = {each.name for each in results if each.oracle_accuracy is None}
+    common = [each for each in results if each.name not in failed]
     if not common:
         return "No pair has an accuracy for every family."
     by_family = {name: totals(own) for name, own in grouped(common, variant).items()}
@@ -193,8 +240,12 @@ _CAPTIONS = {
 
 
 def details(summary: BenchmarkSummary, run: Run, verbose: bool) -> list[str | Table]:
+    classes, numbers = _by_task(summary)
+    return [*(_of_classes(classes, verbose) if classes else []), *regressions(numbers)]
+
+
+def _of_classes(results: Sequence[Result], verbose: bool) -> list[str | Table]:
     """The pairs if they are few, the data sets if they add to that, and the totals."""
-    results = summary.results
     count, sets = len({each.name for each in results}), len({each.data_set for each in results})
     if count > _MOST_PAIRS_SHOWN and not verbose:
         rest = f"--verbose and report.html list the {count:,} pairs."
@@ -211,12 +262,15 @@ def outline(summary: BenchmarkSummary, run: Run) -> Outline:
         if (shown := [result for result in scored if getattr(result, field) is not None])
     ]
     marks = "Each mark is a run. Those whose floor is supported are filled."
+    classes, numbers = _by_task(summary)
     sections = [
-        Section("The families", [families(summary.results), LEGEND]),
-        Section("The data sets", [data_sets(summary.results)]),
+        Section("The families", [families(classes), LEGEND]),
+        Section("The data sets", [data_sets(classes)]),
         *([Section("The runs", [marks, *plots])] if plots else []),
-        Section("The pairs", [pairs(summary.results), "results.parquet has every run."]),
+        Section("The pairs", [pairs(classes), "results.parquet has every run."]),
     ]
+    sections = sections if classes else []
+    sections += [Section("Numbers", regressions(numbers))] if numbers else []
     return Outline(f"{len(summary.results)} runs of adapt", sections)
 
 

@@ -10,15 +10,17 @@ from matplotlib.figure import Figure
 from raydal.adaptation.summary import AdaptSummary, CandidateRecord
 from raydal.assessment.summary import Comparison
 from raydal.evaluate.summary import DomainRecord
-from raydal.reports.figures import GUIDE, PANEL, below, panel, short
+from raydal.reports.figures import GUIDE, PANEL, below, named_ticks, panel, short, wide_panel
 from raydal.reports.page import Plot, Section
-from raydal.reports.wording import Table, figure, metric_name
+from raydal.reports.wording import Table, figure, metric_figure, metric_name
 from raydal.runs.folder import Run
 
-_MOST_SHOWN, _MOST_TICKS = 14, 24
+_MOST_SHOWN = 14
 _MEANINGS = {
     "pooled": "all labelled rows as one table",
-    "linear-only": "the pooled rows, by logistic regression alone",
+    "linear-only": "the pooled rows, by the linear model alone",
+    "boosted-only": "the pooled rows, by boosted trees alone",
+    "levels": "each domain's numbers brought to the level that is expected next",
     "class-shares": "the pooled rows, corrected for each domain's estimated class shares",
     "similar": "more weight for the domains that are most like the predicted one",
     "recent": "more weight for recent periods",
@@ -44,11 +46,14 @@ def table(summary: Comparison, *, whole: bool) -> Iterator[str | Table]:
     shown = domains if whole else domains[-_MOST_SHOWN:]
     checked = any(each.oracle_measured is not None for each in shown)
 
+    def cell(value: float | None) -> str:
+        return "" if value is None else metric_figure(summary.metric, value)
+
     def row(each: DomainRecord) -> list[str]:
-        span = "" if each.low is None else f"{figure(each.low)} to {figure(each.high)}"
-        true = [_cell(each.oracle_measured)] if checked else []
+        span = "" if each.low is None else f"{cell(each.low)} to {cell(each.high)}"
+        true = [cell(each.oracle_measured)] if checked else []
         remarks = {"target": each.target, "alert": each.alert, "further out": each.further_out}
-        figures = [_cell(each.measured), _cell(each.estimate), span, *true]
+        figures = [cell(each.measured), cell(each.estimate), span, *true]
         return [each.name, f"{each.rows:,}", *figures, ", ".join(filter(remarks.get, remarks))]
 
     header = [_kind(summary), "rows", "measured", "estimate", "90% range"]
@@ -57,8 +62,7 @@ def table(summary: Comparison, *, whole: bool) -> Iterator[str | Table]:
         earlier = len(domains) - len(shown)
         yield (
             f"The figures are the {metric_name(summary)}. For a labelled {_kind(summary)}, the "
-            "estimate "
-            "is what would have been said without its labels."
+            "estimate is what would have been said without its labels."
             + (
                 " An alert marks one that is probably worse than usual."
                 if any(d.alert for d in shown)
@@ -68,8 +72,14 @@ def table(summary: Comparison, *, whole: bool) -> Iterator[str | Table]:
         )
 
 
-def _cell(value: float | None) -> str:
-    return "" if value is None else figure(value)
+def _gain(summary: Comparison, record: CandidateRecord) -> str:
+    """An error in the label's units is compared as a share of plain pooling's."""
+    if record.gain is None:
+        return ""
+    if summary.metric in ("mae", "rmse"):
+        error = "none" if record.standard_error is None else f"{record.standard_error:.1%}"
+        return f"{record.gain:.1%} ± {error}"
+    return f"{figure(record.gain)} ± {figure(record.standard_error)}"
 
 
 def choice(summary: AdaptSummary) -> str:
@@ -87,7 +97,7 @@ def choice(summary: AdaptSummary) -> str:
     meaning = f" ({_MEANINGS[best.name]})" if best.name in _MEANINGS else ""
     return (
         f"The predictions are a blend of {parts}. On {best.domains} {kinds}, {best.name}{meaning} "
-        f"beat plain pooling by {figure(best.gain)} ± {figure(best.standard_error)}."
+        f"beat plain pooling by {_gain(summary, best)}."
     )
 
 
@@ -95,7 +105,7 @@ def candidates(summary: AdaptSummary) -> Table:
     rows = [
         [
             each.name,
-            "" if each.gain is None else f"{each.gain:+.3f} ± {figure(each.standard_error)}",
+            _gain(summary, each),
             str(each.domains),
             f"{each.weight:.0%}",
             _MEANINGS.get(each.name, "a family that you chose"),
@@ -144,14 +154,8 @@ def sections(summary: Comparison, run: Run) -> Iterator[Section]:
         )
 
 
-def _ticks(names: Sequence[str]) -> tuple[range, list[str]]:
-    places = range(len(names) - 1, -1, -(1 + (len(names) - 1) // _MOST_TICKS))
-    return places, [short(names[place]) for place in places]
-
-
 def _by_domain(summary: Comparison) -> Figure:
-    figure = Figure((2 * PANEL[0], 1.1 * PANEL[1]), layout="constrained")
-    axes, domains = figure.add_subplot(ylabel=short(metric_name(summary))), summary.domains
+    (figure, axes), domains = wide_panel(ylabel=short(metric_name(summary))), summary.domains
     places, marks = np.arange(len(domains)), {}
 
     def values(field: str) -> np.ndarray:
@@ -181,13 +185,15 @@ def _by_domain(summary: Comparison) -> Figure:
         (marks["alert"],) = axes.plot(
             places[alerts], shown[alerts], "o", color="C3", markersize=10, fillstyle="none"
         )
-    axes.set_xticks(*_ticks([each.name for each in domains]), rotation=45, ha="right")
+    named_ticks(axes, [each.name for each in domains])
     figure.legend(marks.values(), marks, loc="outside lower center", ncols=len(marks))
     return figure
 
 
 def _gains(records: Sequence[CandidateRecord], metric: str) -> Figure:
-    figure, axes = panel(xlabel=f"gain in {metric} over plain pooling")
+    figure, axes = panel(
+        xlabel=f"{'relative ' * (metric in ('mae', 'rmse'))}gain in {metric} over plain pooling"
+    )
     axes.axvline(0, **GUIDE)
     for place, each in enumerate(records):
         style = "full" if each.weight else "none"
@@ -206,9 +212,7 @@ def _columns(table: pa.Table) -> Figure:
     axes = figure.add_subplot()
     figure.colorbar(axes.imshow(distances, "magma_r", vmin=0, aspect="auto"), label="distance")
     axes.set_yticks(range(len(columns)), map(short, columns))
-    axes.set_xticks(
-        *_ticks(table["domain"][: distances.shape[1]].to_pylist()), rotation=45, ha="right"
-    )
+    named_ticks(axes, table["domain"][: distances.shape[1]].to_pylist())
     return figure
 
 

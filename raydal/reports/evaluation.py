@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raydal.adaptation.summary import AdaptSummary
+from raydal.adaptation.summary import AdaptSummary, LabelsRecord
 from raydal.assessment.summary import Comparison
 from raydal.errors import listed
 from raydal.evaluate.summary import Basis, ClassFigures, Sampled
@@ -40,7 +40,7 @@ _WARNINGS_OF_CHECKS = {
     "diversity": ("no-floor",),
 }
 """The warnings that only repeat the finding of a failed check."""
-_SETTLED_BY_LABELS = (
+SETTLED_BY_LABELS = (
     *("collapsed", "no-alignment", "loose-alignment", "unfamiliar-target", "no-floor"),
     *("premise-refuted", "no-overlap", "class-shares", "floor-at-chance"),
 )
@@ -50,7 +50,7 @@ SCORES = (
     "the target as on the source. ATC and the vote are guesses of its accuracy: from its "
     "confidence, and from its agreement with the others."
 )
-_BASES: dict[Basis | None, str] = {
+BASES: dict[Basis | None, str] = {
     "own-domains": "The range comes from how the same estimate missed on your own domains, each "
     "held out in turn. It assumes that the target is one more like them.",
     "public-shifts": "On public data sets with a shift like this, nine such ranges in ten held. "
@@ -67,14 +67,14 @@ def answer(result: Comparison, names: Names) -> Answer:
     if isinstance(result, AdaptSummary) and result.accuracy_interval:
         return _measured_answer(result, names)
     done = (
-        f"Predicted {_targets(result)}."
+        f"Predicted {targets(result)}."
         if isinstance(result, AdaptSummary)
         else f'The best model is "{result.predictor}".'
     )
     low = result.estimate_range[0] if result.basis and result.estimate_range else 0
     sure = result.trust == "supported" and low >= _REASSURING_FROM
     tone: Tone = "bad" if result.trust == "doubtful" else "good" if sure else "open"
-    basis = "Do not rely on it." if result.accuracy_estimate is None else _BASES[result.basis]
+    basis = "Do not rely on it." if result.accuracy_estimate is None else BASES[result.basis]
     trust = f"{result.trust.capitalize()}. {basis}"
     if not isinstance(result, AdaptSummary):
         step = "Label 50 random target rows to measure it, or add a model of another kind.", ""
@@ -86,13 +86,13 @@ def answer(result: Comparison, names: Names) -> Answer:
     else:
         step = (
             "Label 50 target rows, which measures the accuracy and often raises it.",
-            _sample_command(result, names, 50),
+            sample_command(result, names, 50),
         )
     why, covers = reason(result)
     return Answer(f"{done} {_expectation(result)}", trust, why, *step, tone, covers)
 
 
-def _targets(result: Comparison) -> str:
+def targets(result: Comparison) -> str:
     """The target's name, or if it is a part of the source's table or many, its domains'."""
     names = [each.name for each in result.domains if each.target]
     if not names or names == [result.target]:
@@ -297,6 +297,8 @@ _SAMPLED: dict[Sampled, str] = {
 _CANDIDATES = {
     "unchanged": "the model as it was",
     "shares": "a correction of the class shares",
+    "offset": "a constant correction",
+    "slope": "a correction of offset and slope",
     "members": "new weights for the models",
     "linear": "a linear correction by the columns",
     "forest": "a forest of the labelled rows",
@@ -311,7 +313,7 @@ def _interval(result: AdaptSummary) -> tuple[str, str]:
     return span(*result.accuracy_interval), basis
 
 
-def _sample_command(result: AdaptSummary, names: Names, rows: int) -> str:
+def sample_command(result: AdaptSummary, names: Names, rows: int) -> str:
     out = (
         "to_label.csv" if not result.target_labels else f"to_label_{result.target_labels.rows}.csv"
     )
@@ -323,32 +325,35 @@ def _measured_answer(result: AdaptSummary, names: Names) -> Answer:
     (low, high), labels = result.accuracy_interval, result.target_labels
     estimate = percent(result.accuracy_estimate or 0)
     done = (
-        f"Predicted {_targets(result)}, learning from your {labels.rows - labels.unused:,} labels. "
+        f"Predicted {targets(result)}, learning from your {labels.rows - labels.unused:,} labels. "
         f"Accuracy: about {estimate}."
     )
     if result.metric != "accuracy":
         done += f" {sentence(f'{metric_name(result)}: {estimate_and_range(result)}')}"
     if labels.sampling == "not-random":
         why = "Your labelled rows are no random sample of the target, so they cannot measure it."
-        draw = "Label rows that raydal draws.", _sample_command(result, names, 50)
+        draw = "Label rows that raydal draws.", sample_command(result, names, 50)
         return Answer(done, "Unknown: do not rely on that figure.", why, *draw, "bad")
     rows = "rows that the source lacks" if result.source_copies else "other rows"
     trust = f"Measured: the accuracy on the {rows} is {span(low, high)}, at 95% confidence."
-    chosen = "were drawn at random" if labels.sampling == "drawn" else "are taken to be random"
-    why = (
-        f"{labels.counted:,} labelled rows {chosen}, and each was scored by models that had not "
-        "seen it."
-    )
     step = "Four times the labels would halve that range. To predict these rows or new ones as CSV:"
     tone: Tone = "good" if low >= _REASSURING_FROM else "open"
     return Answer(
         done,
         trust,
-        why,
+        how_measured(labels),
         step,
         predict_command(names, names.input(1, result.target)),
         tone,
-        _SETTLED_BY_LABELS,
+        SETTLED_BY_LABELS,
+    )
+
+
+def how_measured(labels: LabelsRecord) -> str:
+    chosen = "were drawn at random" if labels.sampling == "drawn" else "are taken to be random"
+    return (
+        f"{labels.counted:,} labelled rows {chosen}, and each was scored by models that had not "
+        "seen it."
     )
 
 

@@ -34,7 +34,7 @@ _STYLE: dict[str, Any] = {
     "svg.hashsalt": "raydal",
 }
 _UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
-_MOST_IN_A_LEGEND = 20
+_MOST_IN_A_LEGEND, _MOST_TICKS = 20, 24
 _LONGEST_NAME = 28
 
 
@@ -49,6 +49,17 @@ def styled() -> Iterator[None]:
 def panel(**labels: Any) -> tuple[Figure, Axes]:
     figure = Figure(PANEL, layout="constrained")
     return figure, figure.add_subplot(**labels)
+
+
+def wide_panel(**labels: Any) -> tuple[Figure, Axes]:
+    figure = Figure((2 * PANEL[0], 1.1 * PANEL[1]), layout="constrained")
+    return figure, figure.add_subplot(**labels)
+
+
+def named_ticks(axes: Axes, names: Sequence[str]) -> None:
+    """Name the places 0, 1 and so on along the x axis. Of many, the last and some before it."""
+    places = range(len(names) - 1, -1, -(1 + (len(names) - 1) // _MOST_TICKS))
+    axes.set_xticks(places, [short(names[place]) for place in places], rotation=45, ha="right")
 
 
 def content(figure: Figure, format: str) -> bytes:

@@ -19,7 +19,8 @@ _DRIFT = {
     ),
     None: (
         "The run's accuracy holds only if these rows are like its own.",
-        "That was not tested: the rows are too few, or the run has no drift test.",
+        "That was not tested: the rows are too few or of only some targets, or the run has no "
+        "drift test.",
         _CHECK,
     ),
 }
@@ -29,12 +30,14 @@ _UNSUPPORTED = {
 }
 
 
-def drawn(rows: int, in_all: int, interval_width: float) -> Answer:
+def drawn(rows: int, in_all: int, interval_width: float | None) -> Answer:
     earlier = f", and {in_all - rows:,} before" if in_all > rows else ""
+    gain = "the predictions are corrected, and their error and their intervals are measured"
+    if interval_width is not None:
+        gain = f"the accuracy will be known to a range about {100 * interval_width:.0f} points wide"
     return Answer(
         f"Drew {rows:,} rows to label{earlier}.",
-        f"With all {in_all:,} labels, the accuracy will be known to a range about "
-        f"{100 * interval_width:.0f} points wide.",
+        f"With all {in_all:,} labels, {gain}.",
         "The rows are a random sample, so skip none, however hard it is to label.",
         "",
     )
@@ -67,6 +70,16 @@ def predicted(
         )
     measured = f" at {span(*interval)}" if interval else ""
     return found._replace(trust=f"{trust.capitalize()}{measured}. {found.trust}")
+
+
+def in_words_of(task: str, answer: Answer) -> Answer:
+    """An answer about predicted classes, as it reads for this task."""
+    if task == "classification":
+        return answer
+    step = (
+        "Check the rows with the widest intervals first." if answer.next == _CHECK else answer.next
+    )
+    return answer._replace(next=step)
 
 
 def mapped(rows: int, warned: bool) -> Answer:

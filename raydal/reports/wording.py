@@ -108,6 +108,13 @@ def figure(value: float | None) -> str:
     return "none" if value is None else f"{value:.3f}"
 
 
+def amount(value: float | None) -> str:
+    """A number in the label's units, with three digits or all that stand before the point."""
+    if value is None:
+        return "none"
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:#.3g}"
+
+
 def at_least(value: float | None) -> str:
     return figure(value and math.floor(value * 1000 + 1e-6) / 1000)
 
@@ -130,17 +137,30 @@ def span(low: float, high: float) -> str:
     return f"{percent(low, math.floor)} to {percent(high, math.ceil)}"
 
 
+_METRIC_NAMES = {
+    "auc": "AUC",
+    "f1": "F1",
+    "cost": "cost a row",
+    "mae": "mean absolute error",
+    "rmse": "root mean squared error",
+    "r2": "R²",
+}
+
+
 def metric_name(summary: Any) -> str:
     """A summary's metric in words, with its positive class if that bears on it."""
-    name = {"auc": "AUC", "f1": "F1", "cost": "cost a row"}.get(
-        summary.metric, summary.metric.replace("-", " ")
-    )
+    name = _METRIC_NAMES.get(summary.metric, summary.metric.replace("-", " "))
     of_one = summary.metric in ("f1", "precision", "recall") and summary.positive is not None
     return f'{name} for "{summary.positive}"' if of_one else name
 
 
 def metric_value(metric: str, value: float | None) -> str:
-    return f"{value:.1%}" if value is not None and metric.endswith("accuracy") else figure(value)
+    percentage = value is not None and metric.endswith("accuracy")
+    return f"{value:.1%}" if percentage else metric_figure(metric, value)
+
+
+def metric_figure(metric: str, value: float | None) -> str:
+    return amount(value) if metric in ("mae", "rmse") else figure(value)
 
 
 _HEADER = ("Taken for", "Columns")

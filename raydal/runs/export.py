@@ -39,7 +39,8 @@ def export(tables: Iterator[pa.Table], path: Path, privacy: Callable[[], Privacy
     """
     first, as_csv = next(tables), path.suffix.lower() == ".csv"
     kind = pyarrow.csv.CSVWriter if as_csv else pyarrow.parquet.ParquetWriter
-    with output_file(path, privacy()) as file, kind(file, first.schema) as writer:
+    schema = (without_formulas(first) if as_csv else first).schema
+    with output_file(path, privacy()) as file, kind(file, schema) as writer:
         for part in ([first], tables):
             for table in part:
                 writer.write_table(without_formulas(table) if as_csv else table)
@@ -64,12 +65,17 @@ def export_rows(parts: Iterator[np.ndarray], path: Path, privacy: Callable[[], P
 
 
 def without_formulas(table: pa.Table) -> pa.Table:
-    """The table, with an apostrophe before any text that a spreadsheet would run."""
+    """The table, with an apostrophe before any text that a spreadsheet would run.
+
+    The items of a list are joined by "|".
+    """
 
     def guarded(column: pa.ChunkedArray) -> pa.ChunkedArray:
+        if pa.types.is_list(column.type):
+            column = pc.binary_join(column.cast(pa.list_(pa.string())), "|")
         if not pa.types.is_string(column.type):
             return column
         risky = pc.and_not(*(pc.match_substring_regex(column, p) for p in (FORMULA, _NUMBER)))
         return pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)
 
-    return pa.table(list(map(guarded, table.columns)), schema=table.schema)
+    return pa.table(list(map(guarded, table.columns)), names=table.column_names)

@@ -1,6 +1,7 @@
 """The fields of `predictor.json`: how a new row becomes its class probabilities."""
 
-from typing import Literal
+import math
+from typing import Any, Literal
 
 from raydal.data.limits import FEWEST_ROWS
 from raydal.data.roles import Layout
@@ -8,6 +9,7 @@ from raydal.features.coding import Coding
 from raydal.features.images import HEADROOM
 from raydal.records import Label, Record
 from raydal.runs.records import FORMAT_VERSION
+from raydal.tasks import Classification, Regression, Task
 
 
 class Embedder(Record):
@@ -85,6 +87,8 @@ class DomainsRecord(Record):
     """How the rows of a run with `--domain` or `--time` are predicted, by their domain."""
 
     known: list[KnownDomain]
+    refined: list[int] | None = None
+    """The places of the only domains that target labels correct. Null if they correct all."""
     for_new: list[Part] | None = None
     """The parts for a new domain, whose scalings and class shares are fitted to its own rows. Null
     if no such correction was chosen. A new domain of too few rows gets the predictor's own."""
@@ -99,6 +103,14 @@ class DomainsRecord(Record):
     """The name of the last period that was learnt from."""
 
 
+class NumbersRecord(Record):
+    """What a predictor of numbers knows of its labels."""
+
+    edges: tuple[float, ...]
+    """The source's deciles."""
+    never_negative: bool
+
+
 class PredictorRecord(Record):
     format_version: int = FORMAT_VERSION
     classes: list[Label]
@@ -110,6 +122,26 @@ class PredictorRecord(Record):
     new_classes: int = 0
     """The number of trailing `classes` that only target labels have. The parts lack them."""
     domains: DomainsRecord | None = None
+    numbers: NumbersRecord | None = None
+    """Set if the labels are numbers. There are then no `classes`."""
+    limit: float | None = None
+    """The nonconformity up to which a label is in a row's interval or set, if rows get one."""
     shows_weighted: bool = True
     """Whether the predictions show the probabilities under any class weights. Otherwise they show
     the calibrated ones, and the weights only decide the label."""
+
+    @staticmethod
+    def fields_of(task: Task) -> dict[str, Any]:
+        """The fields that store a task."""
+        if not isinstance(task, Regression):
+            return {"classes": list(task.classes)}
+        return {
+            "classes": [],
+            "numbers": NumbersRecord(edges=task.edges, never_negative=task.least == 0),
+        }
+
+    @property
+    def task(self) -> Task:
+        if not self.numbers:
+            return Classification(tuple(self.classes))
+        return Regression(self.numbers.edges, 0.0 if self.numbers.never_negative else -math.inf)

@@ -1,4 +1,4 @@
-"""A benchmark's baseline for tables: the plain vote of three of scikit-learn's classifiers.
+"""A benchmark's baselines for tables: a vote of scikit-learn's classifiers, or its boosted trees.
 
 It is what a user would do without raydal. A single run is compared with the vote of raydal's own
 three classifiers instead, which shows what adapting changed and takes a fraction of the time.
@@ -22,10 +22,7 @@ def plain_vote(
     from sklearn import ensemble, linear_model, preprocessing  # slow to import
     from sklearn.exceptions import ConvergenceWarning
 
-    x, y, weights = np.vstack([source, target[: len(given)]]), np.append(labels, given), None
-    if len(given):
-        each = _TARGET_SHARE / (1 - _TARGET_SHARE) * len(source) / len(given)
-        weights = np.append(np.ones(len(source)), np.full(len(given), each))
+    x, y, weights = _training_rows(source, labels, target, given)
     models = [
         (ensemble.HistGradientBoostingClassifier(random_state=seed % 2**31), np.asarray),
         (ensemble.ExtraTreesClassifier(_TREES, random_state=seed % 2**31), np.asarray),
@@ -36,3 +33,27 @@ def plain_vote(
             model.fit(view(x), y, weights).predict_proba(view(target)) for model, view in models
         ]
     return np.asarray(np.mean(votes, axis=0))
+
+
+def plain_trees(
+    source: np.ndarray, labels: np.ndarray, target: np.ndarray, given: np.ndarray, seed: int
+) -> np.ndarray:
+    """The (2, rows) numbers that boosted trees predict, with squared and with absolute loss."""
+    from sklearn.ensemble import HistGradientBoostingRegressor  # slow to import
+
+    rows = _training_rows(source, labels, target, given)
+    models = (
+        HistGradientBoostingRegressor(loss, random_state=seed % 2**31)
+        for loss in ("squared_error", "absolute_error")
+    )
+    return np.array([model.fit(*rows).predict(target) for model in models])
+
+
+def _training_rows(
+    source: np.ndarray, labels: np.ndarray, target: np.ndarray, given: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    x, y, weights = np.vstack([source, target[: len(given)]]), np.append(labels, given), None
+    if len(given):
+        each = _TARGET_SHARE / (1 - _TARGET_SHARE) * len(source) / len(given)
+        weights = np.append(np.ones(len(source)), np.full(len(given), each))
+    return x, y, weights

@@ -4,13 +4,13 @@ import collections
 import contextlib
 import inspect
 import itertools
-import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from raydal import track_record
@@ -31,7 +31,7 @@ from raydal.runs.folder import Run
 from raydal.runs.privacy import Privacy
 from raydal.runs.records import UnitCount
 from raydal.runs.store import Store
-from raydal.sweeps.benchmark_units import adapt_files, baseline_accuracy
+from raydal.sweeps.benchmark_units import adapt_files, baseline_scores
 from raydal.sweeps.pairs import Pair
 from raydal.sweeps.summary import DEFAULT, BenchmarkSummary, Result
 from raydal.units import Failure, Unit, flatten, unflatten
@@ -43,7 +43,10 @@ _COLUMNS = {
     **dict.fromkeys(["oracle_accuracy", "oracle_baseline_accuracy"], pa.float64()),
     **dict.fromkeys(["accuracy_floor", "accuracy_estimate"], pa.float64()),
     **dict.fromkeys(["estimate_range", "accuracy_interval"], pa.list_(pa.float64())),
-    **dict.fromkeys(["trust", "shift"], pa.string()),
+    **dict.fromkeys(["oracle_error", "error_estimate"], pa.float64()),
+    **dict.fromkeys(["oracle_baseline_errors", "error_range"], pa.list_(pa.float64())),
+    **dict.fromkeys(["oracle_coverage", "mean_size"], pa.float64()),
+    **dict.fromkeys(["task", "trust", "shift"], pa.string()),
     "seconds": pa.float64(),
     **dict.fromkeys(["error", "run"], pa.string()),
 }
@@ -153,7 +156,7 @@ class BenchmarkJob:
             results[number] = _finished(folder, entry, summaries)
         baselines = self._baselines(store, runner)
         return [
-            result.model_copy(update=baselines.get((result.name, result.labels), {}))
+            _with_baseline(result, baselines.get((result.name, result.labels)))
             for result in itertools.chain(*results)
         ]
 
@@ -169,6 +172,7 @@ class BenchmarkJob:
                         data_set=pair.data_set,
                         source=pair.given[0],
                         target=pair.given[1],
+                        task="regression" if pair.source.has_quantities else "classification",
                         family=name,
                         repeat=repeat,
                         labels=n,
@@ -183,11 +187,11 @@ class BenchmarkJob:
                 unit = Unit("runs", partial(adapt_files, *given), stored=False, uses_torch=False)
                 yield _Entry(blanks, unit, version, reusable)
 
-    def _baselines(self, store: Store, runner: Runner) -> dict[tuple[str, int], dict[str, float]]:
-        """The field of the baseline, for each pair's name and budget that has one."""
+    def _baselines(self, store: Store, runner: Runner) -> dict[tuple[str, int], list[float]]:
+        """The scores of the baseline, for each pair's name and budget that has one."""
         calls = {
             (pair.name, budget, draw): partial(
-                baseline_accuracy,
+                baseline_scores,
                 pair.source,
                 pair.target,
                 s.changed({"seed": s.seed + draw}),
@@ -200,20 +204,20 @@ class BenchmarkJob:
         keys = {which: store.key("baseline", self.record.hash, which) for which in calls}
         found = {which: store.get(key) for which, key in keys.items()}
         pending = [which for which in calls if not found[which]]
-        kind: Any = float | None
+        kind: Any = list[float]
         units = [
             Unit("baselines", calls[which], stored=False, uses_torch=False).attempted()
             for which in pending
         ]
-        for place, accuracy in runner.each(units):
-            if not isinstance(accuracy, Failure):
-                found[pending[place]] = arrays = flatten(accuracy, kind)
+        for place, own in runner.each(units):
+            if not isinstance(own, Failure):
+                found[pending[place]] = arrays = flatten(own, kind)
                 store.put(keys[pending[place]], arrays)
-        accuracies = collections.defaultdict(list)
+        scores = collections.defaultdict(list)
         for (name, budget, _), stored in found.items():
-            if stored and (known := unflatten(stored, kind)) is not None:
-                accuracies[name, budget].append(known)
-        return {k: {"oracle_baseline_accuracy": statistics.fmean(v)} for k, v in accuracies.items()}
+            if stored and (known := unflatten(stored, kind)):
+                scores[name, budget].append(known)
+        return {which: np.mean(draws, 0).tolist() for which, draws in scores.items()}
 
 
 def _track_record(settings: AdaptSettings, pair: Pair) -> track_record.TrackRecord:
@@ -276,12 +280,27 @@ def _result(blank: Result, content: bytes) -> Result:
     own |= {
         name: getattr(run, name) for name in (*figures, "accuracy_interval", "trust", "seconds")
     }
-    return blank.model_copy(update=own | {"shift": run.shift and run.shift.kind})
+    if mae := run.metrics.get("mae"):
+        own |= {"oracle_error": mae.oracle_value, "error_estimate": mae.estimate}
+    if run.coverage:
+        own |= {"oracle_coverage": run.coverage.oracle_reached, "mean_size": run.coverage.mean_size}
+    others = {"shift": run.shift and run.shift.kind, "error_range": mae and mae.range}
+    return blank.model_copy(update=own | others)
+
+
+def _with_baseline(result: Result, scores: Sequence[float] | None) -> Result:
+    if not scores:
+        return result
+    if result.task == "regression":
+        return result.model_copy(update={"oracle_baseline_errors": tuple(scores)})
+    return result.model_copy(update={"oracle_baseline_accuracy": scores[0]})
 
 
 def _messages(results: Sequence[Result]) -> Mapping[str, object]:
     failed = [result for result in results if result.error]
-    unlabelled = {r.name for r in results if r.oracle_accuracy is None and not r.error}
+    unlabelled = {
+        r.name for r in results if (r.oracle_accuracy, r.oracle_error, r.error) == (None,) * 3
+    }
     return {
         "failed-runs": failed
         and f"{len(failed)} of {len(results)} runs failed, and the same command tries them again. "

@@ -25,7 +25,7 @@ from raydal.models.trees import MOST_CLASSES
 from raydal.runs import folder as folders
 from raydal.runs.folder import Run
 from raydal.sweeps import replay
-from raydal.sweeps.baseline import plain_vote
+from raydal.sweeps.baseline import plain_trees, plain_vote
 from raydal.tasks import check_pair
 from raydal.track_record import TrackRecord
 
@@ -93,24 +93,29 @@ def _drawn(run: Run, target: Rows, budget: int) -> TargetLabels:
     return TargetLabels(rows, target.labels.take(rows).to_pylist())
 
 
-def baseline_accuracy(
+def baseline_scores(
     source: Rows, target: Rows, settings: AdaptSettings, budget: int
-) -> float | None:
-    """The accuracy of the plain vote, for labelled tables with the same columns and few classes.
+) -> list[float]:
+    """The accuracy of the plain vote, or for numbers the errors of `plain_trees`.
 
-    With a `budget`, it also learns from so many random target rows, and is scored on the others.
+    With a `budget`, they also learn from so many random target rows, and are scored on the others.
+    There is none unless the tables have labels, the same columns and few classes.
     """
     if source.images or target.labels is None or settings.features != "pixels":
-        return None
+        return []
     try:
         check_pair(source := from_the_past(source, target), target)
         problem, rows, *_ = prepare(source, target, settings)
     except InputError:
-        return None
+        return []
     if not problem.comparable or len(problem.task.classes) > MOST_CLASSES:
-        return None
+        return []
     learnt = rows[: min(budget, len(rows) // 2)]
-    given = problem.task.encode(target.labels, len(target))[learnt]
+    truth = problem.task.encode(target.labels, len(target))
+    data = problem.source.x, problem.labels, problem.target.x, truth[learnt], settings.seed
     with threadpool_limits(settings.threads):
-        vote = plain_vote(problem.source.x, problem.labels, problem.target.x, given, settings.seed)
-    return Oracle.of(target, problem.task, rows, learnt).accuracy(vote)
+        if source.has_quantities:
+            errors = np.abs(plain_trees(*data) - truth[rows])[:, len(learnt) :]
+            return list(np.nanmean(errors, 1).tolist()) if np.isfinite(errors).any() else []
+        accuracy = Oracle.of(target, problem.task, rows, learnt).accuracy(plain_vote(*data))
+    return [] if accuracy is None else [accuracy]

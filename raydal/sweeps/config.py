@@ -57,6 +57,7 @@ class Config(Settings):
     domain: str | None = None
     time: str | None = None
     every: Every | None = None
+    task: Literal["classification", "regression"] | None = None
     categorical: Columns | None = None
     keep: Columns | None = None
     drop: Columns | None = None

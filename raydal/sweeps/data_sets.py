@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import pyarrow as pa
 
@@ -16,6 +17,10 @@ from raydal.data.sheets import Sheet
 from raydal.errors import InputError, listed, no_such
 from raydal.sweeps.listing import Listing
 
+_TASKS: dict[str, Literal["classification", "regression"]] = {
+    "classification": "classification",
+    "regression": "regression",
+}
 _YES, _NO = ("yes", "y", "true", "1"), ("no", "n", "false", "0", "")
 
 
@@ -24,7 +29,8 @@ class DataSet:
     """One row of a list of data sets. Its table is read when its domains are first needed."""
 
     name: str
-    task: str
+    task: Literal["classification", "regression"] | None
+    """None if it is to be inferred from the labels."""
     ordered: bool
     """Whether the domains are periods, so that a pair goes from an earlier to a later one."""
     folder: Path
@@ -33,6 +39,11 @@ class DataSet:
     """The table's path from `folder`, or "" if it is to be found by the set's name."""
     request: Request
     """How the table is read. Its `domain` names the domain column."""
+
+    @property
+    def is_left_out(self) -> bool:
+        """Whether only the sets of the other task were asked for."""
+        return self.request.task not in (None, self.task)
 
     @functools.cached_property
     def _sheets(self) -> DomainSheets:
@@ -77,7 +88,9 @@ class DataSet:
     def _path(self) -> Path:
         if self.table:
             return self.folder / self.request.path(self.table)
-        for folder in filter(Path.is_dir, (self.folder / self.task, self.folder)):
+        for folder in filter(
+            Path.is_dir, (self.folder / (self.task or "classification"), self.folder)
+        ):
             found = sorted(p.name for p in folder.iterdir() if p.name.startswith(f"{self.name}."))
             if len(found) > 1:
                 raise InputError(
@@ -87,7 +100,7 @@ class DataSet:
                 return folder / found[0]
         raise InputError(
             f"there is no {self.name}.csv or other table of that name beside the list, or in "
-            f'{self.task}/: give its path in a column "table"'
+            f'{self.task or "classification"}/: give its path in a column "table"'
         )
 
 
@@ -108,7 +121,7 @@ def data_sets(listing: Listing, request: Request) -> dict[str, DataSet]:
         where = f'{listing.name}, data set "{name}"'
         if name in found:
             raise InputError(f'{listing.name} has two data sets called "{name}"')
-        if task not in ("classification", "regression", ""):
+        if task and task not in _TASKS:
             raise InputError(
                 f'{where}: the task must be classification or regression, not "{task}"'
             )
@@ -116,7 +129,7 @@ def data_sets(listing: Listing, request: Request) -> dict[str, DataSet]:
             raise InputError(f'{where}: ordered must be yes or no, not "{ordered}"')
         found[name] = DataSet(
             name=name,
-            task=task or "classification",
+            task=_TASKS[task] if task else request.task,
             ordered=ordered in _YES or in_time_order,
             folder=listing.folder,
             table=row.get("table", ""),

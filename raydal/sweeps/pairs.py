@@ -68,9 +68,7 @@ def read_pairs(lists: object, request: Request, folder: Path) -> Pairs:
     entries = [entry for given in _several(lists) for entry in _entries(given, request)]
     unread = [entry for entry in entries if isinstance(entry, _Unread)]
     skipped = list(dict.fromkeys(entry.name for entry in entries if isinstance(entry, DataSet)))
-    notes = (
-        [f"left out as regression, which is not supported: {listed(skipped)}"] if skipped else []
-    )
+    notes = [f"left out as no {request.task}: {listed(skipped)}"] if skipped else []
     if not unread:
         advice = notes[0] if notes else "add a row with a name, a source and a target"
         raise InputError(f"there are no pairs: {advice}")
@@ -92,7 +90,7 @@ def _several(lists: object) -> Iterator[object]:
 
 
 def _entries(given: object, request: Request) -> Iterator[_Unread | DataSet]:
-    """Yield the pairs of one list, and in place of its pairs each data set that cannot be run."""
+    """Yield the pairs of one list, and in place of its pairs each data set that is left out."""
     if isinstance(given, Mapping):
         for name, inputs in given.items():
             yield _of_files(str(name), inputs, Path())
@@ -135,7 +133,7 @@ def _sets_beside(listing: Listing, request: Request) -> dict[str, DataSet]:
 
 def _all_pairs(sets: Mapping[str, DataSet]) -> Iterator[_Unread | DataSet]:
     for data_set in sets.values():
-        if data_set.task == "regression":
+        if data_set.is_left_out:
             yield data_set
         else:
             yield from (_of_domains(data_set, *pair) for pair in data_set.all_pairs())
@@ -146,7 +144,7 @@ def _listed_pairs(listing: Listing, sets: Mapping[str, DataSet]) -> Iterator[_Un
         where = f"{listing.name}, pair {number}"
         if (data_set := sets.get(row["name"])) is None:
             raise no_such(f"{where}: {_SETS} has no data set", row["name"], sets)
-        if data_set.task == "regression":
+        if data_set.is_left_out:
             yield data_set
             continue
         if "source" not in row:
@@ -216,7 +214,9 @@ def _read(pair: _Unread, request: Request, folder: Path) -> Pair:
         column = pair.of_set.request.domain if pair.pooled else None
         domain, time = (None, column) if pair.of_set.ordered else (column, None)
         # The table's text is decoded and split already.
-        request = replace(request, domain=domain, time=time, encoding=None, separator=None)
+        request = replace(
+            request, domain=domain, time=time, task=pair.of_set.task, encoding=None, separator=None
+        )
     try:
         source, target = read_pair(pair.inputs[0], pair.inputs[1], request, folder)
     except InputError as error:

@@ -89,6 +89,17 @@ class Result(Record):
     accuracy_estimate: Figure = None
     estimate_range: tuple[float, float] | None = None
     accuracy_interval: tuple[float, float] | None = None
+    task: Literal["classification", "regression"] = "classification"
+    oracle_error: Figure = None
+    """For numbers: the mean absolute error."""
+    oracle_baseline_errors: tuple[float, float] | None = None
+    """That of unadapted boosted trees, trained with squared loss and with absolute loss."""
+    error_estimate: Figure = None
+    error_range: tuple[float, float] | None = None
+    oracle_coverage: Figure = None
+    """The share of the labels that the rows' intervals or sets hold, if they have any."""
+    mean_size: Figure = None
+    """Their mean width, or number of classes."""
     trust: Trust = "unknown"
     shift: ShiftKind | None = None
     seconds: Figure = None

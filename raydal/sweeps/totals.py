@@ -9,6 +9,7 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from scipy.special import stdtrit
@@ -79,8 +80,53 @@ class Totals(NamedTuple):
     held_runs: Count
     width: Mean | None
     """The width of that range."""
+    coverage: Mean | None
+    """The share of the labels that the rows' sets or intervals hold."""
     seconds: float | None
     """The mean time of a run."""
+
+
+class ErrorTotals(NamedTuple):
+    """The figures of regressions. Errors are in their sets' units, and so count as ratios."""
+
+    ratio: Mean | None
+    """The mean absolute error over the baseline's, with the loss that does better on each set."""
+    worst_ratio: float | None
+    """That of the worst data set."""
+    error: Mean | None
+    """The estimate's error, as a share of the true value."""
+    held: Mean | None
+    """The share of runs whose range holds the true value."""
+    width: Mean | None
+    """The width of that range, as a share of the true value."""
+
+
+def error_totals(results: Sequence[Result]) -> ErrorTotals:
+    done = [each for each in results if each.oracle_error]
+
+    def ratio(loss: int, result: Result) -> float | None:
+        errors = result.oracle_baseline_errors
+        return (result.oracle_error or 0) / errors[loss] if errors and errors[loss] else None
+
+    def mean(measure: Callable[[float, float, float], float], high: float) -> Mean | None:
+        """`measure` gets the estimate and its range's ends, as shares of the true value."""
+
+        def of_run(result: Result) -> float | None:
+            if not (result.error_estimate and result.error_range and result.oracle_error):
+                return None
+            figures = result.error_estimate, *result.error_range
+            return measure(*(each / result.oracle_error for each in figures))
+
+        return _mean(_set_means(done, of_run), 0.0, high)
+
+    ratios = list(map(max, *(_set_means(done, partial(ratio, loss)) for loss in (0, 1))))
+    return ErrorTotals(
+        ratio=_mean(ratios, 0.0, math.inf),
+        worst_ratio=max(ratios, default=None),
+        error=mean(lambda value, low, high: abs(value - 1), math.inf),
+        held=mean(lambda value, low, high: low <= 1 <= high, 1.0),
+        width=mean(lambda value, low, high: high - low, math.inf),
+    )
 
 
 def totals(results: Sequence[Result]) -> Totals:
@@ -122,6 +168,7 @@ def totals(results: Sequence[Result]) -> Totals:
         held=mean(_holds),
         held_runs=_count(map(bool, _known(map(_holds, done)))),
         width=mean(_width),
+        coverage=mean(lambda each: each.oracle_coverage),
         seconds=statistics.fmean(seconds) if seconds else None,
     )
 

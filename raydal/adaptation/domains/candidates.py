@@ -5,10 +5,11 @@ from typing import Literal, NamedTuple
 
 from raydal.errors import InputError
 from raydal.families.choice import BUILT_IN
-from raydal.families.classical import Pooled
+from raydal.families.classical import REGRESSORS, Pooled
 from raydal.families.contract import Family
 from raydal.models.classifier import Classifier, Logistic
 from raydal.models.trees import MOST_CLASSES, Boosted, Forest
+from raydal.tasks import Task
 
 POOLED = "pooled"
 """The name of the baseline, which is left only for a gain."""
@@ -28,6 +29,8 @@ class Recipe(NamedTuple):
     """Whether its families scale each domain by itself."""
     steps: int | None = None
     """The training steps of its networks, if the settings leave them open."""
+    levelled: bool = False
+    """Whether each domain's numbers are first brought to the level that is expected next."""
 
     @property
     def classical(self) -> bool:
@@ -49,15 +52,17 @@ class Candidate(NamedTuple):
         return self.corrects_shares or self.recipe.own_scales or self.recipe.targeted
 
 
-def quick(classes: int, *, has_numbers: bool, in_time_order: bool) -> list[Candidate]:
+def quick(task: Task, *, has_numbers: bool, in_time_order: bool) -> list[Candidate]:
     """The candidates that always run. The first is plain pooling."""
     models: list[type[Classifier]] = [Boosted, Forest, Logistic]
-    models = models if classes <= MOST_CLASSES else [Logistic]
+    models = models if len(task.classes) <= MOST_CLASSES else [Logistic]
+    names = {each: each.tag for each in models} if task.classes else REGRESSORS
 
     def vote(scales: Literal["pooled", "own", "both"]) -> tuple[Family, ...]:
-        return tuple(Pooled(model, scales) for model in models)
+        return tuple(Pooled(model, scales, names[model]) for model in models)
 
     pooled, self_trained = Recipe(POOLED, vote("pooled")), BUILT_IN["self-trained-logistic"]
+    found = [Candidate(POOLED, pooled), Candidate("linear-only", pooled, only=names[Logistic])]
     recipes = [Recipe("similar", pooled.families, "similar", targeted=True)]
     if in_time_order:
         recipes.append(Recipe("recent", pooled.families, "recent"))
@@ -65,14 +70,15 @@ def quick(classes: int, *, has_numbers: bool, in_time_order: bool) -> list[Candi
         recipes += [
             Recipe("own-scale", vote("own"), own_scales=True),
             Recipe("both-scales", vote("both"), own_scales=True),
-            Recipe(self_trained.name, (self_trained,), targeted=True, own_scales=True),
         ]
-    return [
-        Candidate(POOLED, pooled),
-        Candidate("linear-only", pooled, only=Logistic.tag),
-        Candidate("class-shares", pooled, corrects_shares=True),
-        *(Candidate(each.name, each) for each in recipes),
-    ]
+    if not task.classes:
+        found.append(Candidate("boosted-only", pooled, only=names[Boosted]))
+        recipes.append(Recipe("levels", pooled.families, levelled=True))
+    else:
+        found.append(Candidate("class-shares", pooled, corrects_shares=True))
+    if task.classes and has_numbers:
+        recipes.append(Recipe(self_trained.name, (self_trained,), targeted=True, own_scales=True))
+    return [*found, *(Candidate(each.name, each) for each in recipes)]
 
 
 def of_family(family: Family, *, own_scales: bool, steps: int | None = None) -> Candidate:

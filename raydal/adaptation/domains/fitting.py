@@ -7,10 +7,13 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from raydal.adaptation import stand_in
 from raydal.adaptation.domains.candidates import POOLED, Recipe
+from raydal.adaptation.domains.levels import levelled
 from raydal.adaptation.domains.splits import Split
 from raydal.arrays import Arrays
 from raydal.errors import DivergedError
+from raydal.families.coarse import plan_of
 from raydal.families.contract import Family, Plan
 from raydal.families.problem import Problem
 from raydal.families.settings import AdaptSettings
@@ -51,7 +54,7 @@ def unit(recipe: Recipe, split: Split, settings: AdaptSettings, number: int = 0)
     """The unit that trains on the split, and calibrates on the rows of this fold `number`."""
     stage = f"{'training' if split.codings else 'holding out domains'}: {recipe.name}"
     settings = settings.changed({"network.steps": settings.network.steps or recipe.steps})
-    # The metric bears on no model, so another one reuses them all.
+    # Only the task says what a metric needs of the models, so another metric reuses them.
     call = partial(_fit, recipe, split, settings.changed(MetricSettings().model_dump()), number)
     stored, plain = all(each.reusable for each in recipe.families), recipe.classical
     return Unit(stage, call, stored=stored, threadable=plain, uses_torch=not plain)
@@ -60,12 +63,17 @@ def unit(recipe: Recipe, split: Split, settings: AdaptSettings, number: int = 0)
 def _fit(recipe: Recipe, split: Split, settings: AdaptSettings, number: int) -> Fitted:
     problem = split.problem(settings, recipe.own_scales)
     weights, results, parts, arrays = _weights(recipe, split, problem), [], [], Arrays()
+    labels = problem.labels
+    if recipe.levelled:
+        labels = levelled(
+            problem.scaled().source, labels, np.asarray(problem.source.domains), split.training.ages
+        )
     for family in recipe.families:
         seed = derive(settings.seed, family.name, number)
         with _seeded(family, seed):
-            plan = family.plan(problem, _run_here)
+            plan = plan_of(family, problem, _run_here)
             fold = folds(family.traits(problem, plan.view), problem, plan.view)[number]
-            trained = train_unprobed(plan.fit, fold._replace(weights=weights), seed)
+            trained = train_unprobed(plan.fit, fold._replace(weights=weights, labels=labels), seed)
         if not np.isfinite(trained.target).all():
             raise DivergedError("it diverged in training: lower its learning rate")
         if split.codings:
@@ -125,7 +133,10 @@ def _measures(problem: Problem) -> tuple[list[float], list[dict[str, float]]]:
         own = problem.target.domains == number
         distances.append(source.distance(Moments.of(view.target[own])))
         found = leaking_columns(
-            problem.source.x, problem.labels, problem.target.x[own], problem.origins
+            problem.source.x,
+            problem.task.strata(problem.labels),
+            problem.target.x[own],
+            problem.origins,
         )
         unfilled.append({inputs[column].name: share for column, share in found.items()})
     return distances, unfilled
@@ -134,17 +145,24 @@ def _measures(problem: Problem) -> tuple[list[float], list[dict[str, float]]]:
 def _stored(
     name: str, number: int, plan: Plan, trained: Trained, problem: Problem
 ) -> tuple[Trained, Part, Arrays]:
-    """A model as a part of a predictor. One that cannot be stored gives way to a network."""
+    """A model as a part of a predictor. One that cannot be stored gives way to a stand-in."""
     model, step = f"{name}-{number}", plan.view.step
     if plan.stored_form:
         temperature = float(trained.temperature[0])
         return trained, *stored_part(
             plan.stored_form, model, name, step, trained.state, temperature
         )
-    from raydal.adaptation.distilling import learn_from_votes
-
     settings, step = problem.settings, step or Scaling.fit(problem.target.x)
     x, seed = step(problem.target.x), derive(settings.seed, model, "womp")
+    if not problem.task.classes:
+        outputs, state, temperature = stand_in.learn_from_outputs(
+            x, trained.target[0], problem.task, seed
+        )
+        return trained._replace(target=outputs[None]), *stored_part(
+            stand_in.FORM, model, name, step, state, temperature
+        )
+    from raydal.adaptation.distilling import learn_from_votes
+
     outputs, state = learn_from_votes(x, np.arange(len(x)), trained.target, settings.womp, seed)
     form = Part(network="perceptron", width=settings.womp.width)
     return trained._replace(target=outputs[None]), *stored_part(form, model, name, step, state)

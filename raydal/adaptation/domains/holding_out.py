@@ -16,11 +16,11 @@ from raydal.cluster.runner import Runner
 from raydal.data.limits import FEWEST_ROWS
 from raydal.errors import JobError
 from raydal.evaluate import observing, selection
+from raydal.evaluate.observing import HeldOutRows
 from raydal.evaluate.own_domains import Case, evidence_for
 from raydal.families.choice import BUILT_IN
 from raydal.families.contract import Family
 from raydal.families.settings import AdaptSettings
-from raydal.metrics import Scored
 from raydal.track_record import TrackRecord
 from raydal.units import Failure
 
@@ -92,7 +92,10 @@ class HeldOutDomains:
             return [*each, within.mean()]
 
         pooled, blended, within = np.mean([errors(self.votes[n]) for n in evidence], 0)
-        return bool(pooled - blended > _SLOW_FROM_GAIN and blended - within > _SLOW_FROM_LOSS)
+        unit = 1 if self._domains.task.classes else 3 * pooled
+        return bool(
+            pooled - blended > _SLOW_FROM_GAIN * unit and blended - within > _SLOW_FROM_LOSS * unit
+        )
 
     def _promising(
         self, tried: Sequence[Candidate], best: Candidate, numbers: Sequence[int]
@@ -190,13 +193,16 @@ class HeldOutDomains:
         """A domain as that blend meets it."""
         domain, votes = self._domains.all[number], self.votes[number]
         found, rows = votes.probabilities(blend), len(domain.rows)
-        training = votes.on_training(blend), votes.outputs[POOLED].truth
-        belief = Scored.by_belief(votes.weighted(found), found)
+        task, training = (
+            self._domains.task,
+            HeldOutRows(votes.on_training(blend), votes.outputs[POOLED].truth),
+        )
+        belief = task.believed(votes.weighted(found), found)
         return Case(
             name=domain.name,
             rows=rows,
             figures=observing.all_figures(self._domains.goal, belief, votes.truth, rows),
-            spread=observing.public_spread(found, *training, self._record),
+            public=observing.by_record(task, found, training, votes.distance, self._record),
             period=domain.period,
             distance=votes.distance,
             horizon=self._domains.horizon(number, votes.training),

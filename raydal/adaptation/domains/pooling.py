@@ -18,8 +18,9 @@ from raydal.cluster.runner import Runner
 from raydal.data.limits import FEWEST_ROWS
 from raydal.data.rows import Rows
 from raydal.errors import InputError
+from raydal.evaluate import coverage
 from raydal.evaluate.evaluation import Candidate, Ensemble
-from raydal.evaluate.own_domains import Case, OwnDomains, domain_record
+from raydal.evaluate.own_domains import LEVEL, Case, OwnDomains, domain_record
 from raydal.evaluate.predictions import FamilyTraits, HeldOut, Predictions
 from raydal.evaluate.summary import DomainRecord
 from raydal.evaluate.worst_case import worst_case_sets
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from raydal.nn.networks import MakeEncoder
 
 _PREDICTOR = "blend"
+_CALIBRATING_DOMAINS = 20
 _LATE_FROM = 2
 """New rows are much later if they lie this many times as far ahead as any period that was measured
 or estimated."""
@@ -55,7 +57,7 @@ class Pooling:
         self.prepared = self._domains.prepared(labelled)
         problem = self.prepared.problem
         self._quick = candidates.quick(
-            len(problem.task.classes),
+            problem.task,
             has_numbers=bool(problem.origins.has_units.any()),
             in_time_order=source.periods is not None,
         )
@@ -127,6 +129,9 @@ class Pooling:
             candidates=held_out.records(last),
             columns=columns_by_domain(coded, domains.codings[0]),
             class_weights=held_out.votes[domains.targets[0]].class_weights,
+            held_out=[
+                held_out.votes[n].held_out(blends[n]) for n in held_out.evidence(domains.targets[0])
+            ],
         )
         plain = [
             each.target[0]
@@ -155,7 +160,7 @@ class Pooling:
         recipes = dict.fromkeys(each.recipe for each in chosen)
         requests = [Request(recipe, *each) for each in pasts.items() for recipe in recipes]
         record = PredictorRecord(
-            classes=list(problem.task.classes),
+            **PredictorRecord.fields_of(problem.task),
             shape=problem.target.x.shape[1:],
             reading=self.prepared.reading,
             parts=[],
@@ -180,9 +185,27 @@ class Pooling:
             return DomainRecord(name=domain.name, rows=len(domain.rows)).model_copy(update=fields)
         fields["blend"] = {each.name: weight for each, weight in blends[number].items()}
         fields |= held_out.votes[number].worst_case(blends[number])
+        if number in held_out.held_out:
+            fields |= self._row_figures(number, held_out, blends)
         return domain_record(cases[number], evidence, self._domains.goal, record).model_copy(
             update=fields
         )
+
+    def _row_figures(
+        self, number: int, held_out: HeldOutDomains, blends: Mapping[int, Blend]
+    ) -> dict[str, object]:
+        """A held-out domain's residuals, and the coverage of intervals or sets from the others."""
+        task, fields = self._domains.task, dict[str, object]()
+        level = self._settings.coverage or (None if task.classes else LEVEL)
+        own = held_out.votes[number].held_out(blends[number]) if level else None
+        others = held_out.evidence(number)[-_CALIBRATING_DOMAINS:]
+        if level and own and others:
+            samples = [held_out.votes[n].held_out(blends[n]) for n in others]
+            fields["coverage"] = coverage.reached(task, own, coverage.limit(task, samples, level))
+        if own and not task.classes:
+            residuals = own.truth - task.decide(own.outputs)
+            fields["residuals"] = np.quantile(residuals, [0.05, 0.25, 0.5, 0.75, 0.95]).tolist()
+        return fields
 
     def _members(
         self, held_out: HeldOutDomains, models: FinalModels, blends: Mapping[int, Blend]
@@ -192,7 +215,8 @@ class Pooling:
         last, voters = domains.targets[-1], dict[Voter, float]()
         for number in domains.targets:
             voters |= held_out.votes[number].voters({self._quick[0]: 1.0, **blends[number]})
-        outputs = np.zeros((len(voters), len(target.x), len(domains.task.classes)), np.float32)
+        like = held_out.votes[last].outputs[POOLED].target
+        outputs = np.zeros((len(voters), len(target.x), like.shape[2]), like.dtype)
         for number in np.unique(np.asarray(target.domains)).tolist():
             x, rows = domains.coded(number), target.domains == number
             for voter, own in zip(voters, outputs, strict=True):

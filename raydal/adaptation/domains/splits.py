@@ -24,7 +24,7 @@ from raydal.features.coding_choice import Coded, coding_for, from_source
 from raydal.records import data_notices
 from raydal.runs.predictor import DomainsRecord, Reading
 from raydal.sampling import FOLDS, assign_folds, generator
-from raydal.tasks import Classification
+from raydal.tasks import Task, task_of
 
 MOST_FOLDS = 12
 """With more labelled domains or periods, groups of them are held out together."""
@@ -39,7 +39,7 @@ class Training(NamedTuple):
     """A sample of some labelled domains in random order. Its `domains` are their numbers."""
 
     rows: Rows
-    task: Classification
+    task: Task
     labels: np.ndarray
     folds: np.ndarray
     ages: np.ndarray
@@ -111,10 +111,11 @@ class Domains:
 
     def __init__(self, source: Rows, target: Rows, settings: AdaptSettings) -> None:
         self._source, self._target, self._settings = source, target, settings
-        self.task = Classification.of(source.classes())
+        self.task = task_of(source, settings.metric)
         self._labels = self.task.encode(source.labels, len(source))
+        self._strata = self.task.strata(self._labels)
         self.goal = settings.goal(
-            self.task.classes, self.task.priors(self._labels[self._labels >= 0])
+            self.task.classes, self.task.priors(self._labels[self._strata >= 0])
         )
         labelled, targets = domains_of(source), domains_of(target)
         if source.periods is not None and target.periods is None:
@@ -137,7 +138,7 @@ class Domains:
 
     def labelled_rows(self, number: int) -> np.ndarray:
         rows = self.all[number].rows
-        return rows[self._labels[rows] >= 0] if number in self.labelled else rows[:0]
+        return rows[self._strata[rows] >= 0] if number in self.labelled else rows[:0]
 
     def past(self, number: int) -> tuple[int, ...]:
         """The labelled domains that a target may learn from."""
@@ -218,7 +219,9 @@ class Domains:
         chosen = np.arange(len(rows))
         if limit:
             rng = generator(self._settings.seed, "training", *numbers)
-            chosen = preparation.labelled_sample(self._labels[rows], limit, rng)
+            chosen = preparation.labelled_sample(
+                self.task.narrowed(self._labels[rows]).strata(self._labels[rows]), limit, rng
+            )
         return _numbered(self._source.take(rows[chosen]), domains[chosen])
 
     def _training(self, numbers: tuple[int, ...], limit: int) -> Training:
@@ -229,12 +232,12 @@ class Domains:
                 "fewest: remove the earliest unlabelled period"
             )
         labels = self.task.encode(rows.labels, len(rows))
+        strata = (task := self.task.narrowed(labels)).strata(labels)
         folds = preparation.usable_folds(
-            assign_folds(rows.independent_units(), strata=labels), rows, labels
+            assign_folds(rows.independent_units(), strata=strata), rows, strata
         )
         periods = np.array([each.period or 0 for each in self.all])[np.asarray(rows.domains)]
         ranks = np.unique(periods, return_inverse=True)[1]
-        task = Classification(self.task.classes[: max(2, labels.max() + 1)])
         return Training(rows, task, labels, folds, ranks.max() - ranks)
 
     def prepared(self, labelled: np.ndarray | None) -> Prepared:

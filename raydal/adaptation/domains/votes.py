@@ -11,10 +11,11 @@ from raydal.adaptation.domains.candidates import POOLED, Candidate
 from raydal.adaptation.domains.fitting import Fitted
 from raydal.adaptation.domains.splits import Training
 from raydal.adaptation.mixing import SKILL_POWER
-from raydal.arrays import normalised, one_hot
-from raydal.metrics import Goal, Scored
+from raydal.arrays import normalised
+from raydal.evaluate.observing import HeldOutRows
+from raydal.metrics import Goal
 from raydal.models.class_shares import ClassShares
-from raydal.tasks import Classification
+from raydal.tasks import Task
 
 Blend = Mapping[Candidate, float]
 """The weights of the candidates that predict a domain."""
@@ -38,21 +39,18 @@ class Outputs:
     weights: np.ndarray
     held_out: np.ndarray
     target: np.ndarray
-    task: Classification
+    task: Task
 
     @classmethod
-    def of(
-        cls, results: Sequence[Fitted], own: np.ndarray, training: Training, task: Classification
-    ) -> Self:
+    def of(cls, results: Sequence[Fitted], own: np.ndarray, training: Training, task: Task) -> Self:
         """From the results for some folds of the training rows, on the target's `own` rows."""
         rows = np.hstack([each.held_out_rows for each in results])
-        unseen = (0, 0), (0, 0), (0, len(task.classes) - len(training.task.classes))
         return cls(
             rows=rows,
             truth=training.labels[rows],
             weights=np.hstack([each.held_out_weights for each in results]),
-            held_out=np.pad(np.hstack([each.held_out for each in results]), unseen),
-            target=np.pad(np.mean([each.target[:, own] for each in results], 0), unseen),
+            held_out=task.widened(np.hstack([each.held_out for each in results])),
+            target=task.widened(np.mean([each.target[:, own] for each in results], 0)),
             task=task,
         )
 
@@ -60,7 +58,10 @@ class Outputs:
     def shares(self) -> np.ndarray:
         """Each family's share of the vote, by its skill on the held-out training rows."""
         skills = np.array([self.task.skill(x, self.truth, self.weights) for x in self.held_out])
-        return normalised((skills / max(1e-9, skills.max())).clip(min=0.1) ** SKILL_POWER)
+        return normalised(
+            np.array([self.task.relative_skill(each, skills.max()) for each in skills])
+            ** SKILL_POWER
+        )
 
     @property
     def correction(self) -> ClassShares:
@@ -120,13 +121,31 @@ class Votes:
         return probabilities if weights is None else normalised(probabilities * weights)
 
     def _scores(self, candidate: Candidate) -> tuple[float, float]:
-        """A candidate's metric, signed so that higher is better, and half its Brier score."""
+        """A candidate's metric, signed so that higher is better, and its task's steady loss.
+
+        Errors in numbers count as shares of those that plain pooling makes on this domain.
+        """
         assert self.truth is not None
-        found = self.probabilities({candidate: 1.0})
-        squares = np.square(found - one_hot(self.truth, found.shape[1])).sum(1)
-        metric = self._goal.sign * self._goal(Scored.by_labels(self.weighted(found), self.truth))
-        # Where the metric is undefined, as the AUC is for one class, no candidate gains in it.
-        return float(np.nan_to_num(metric)), float(squares.mean() / 2)
+        pooled = self.outputs[POOLED]
+
+        def figures(outputs: np.ndarray, truth: np.ndarray) -> np.ndarray:
+            metric = self._goal.sign * self._goal(pooled.task.scored(self.weighted(outputs), truth))
+            # Where the metric is undefined, as the AUC is for one class, no candidate gains in it.
+            return np.array([np.nan_to_num(metric), pooled.task.steady_loss(outputs, truth).mean()])
+
+        metric, loss = figures(self.probabilities({candidate: 1.0}), self.truth)
+        if self._goal.of_numbers:
+            own, usual = figures(np.tensordot(pooled.shares, pooled.target, 1), self.truth)
+            metric, loss = (
+                metric / (1e-12 - own if self._goal.sign < 0 else 1),
+                loss / (usual + 1e-12),
+            )
+        return float(metric), float(loss)
+
+    def held_out(self, blend: Blend) -> HeldOutRows:
+        """A held-out domain's labels, beside the blend's outputs."""
+        assert self.truth is not None
+        return HeldOutRows(self.probabilities(blend), self.truth)
 
     def worst_case(self, blend: Blend) -> dict[str, float | bool]:
         """WOMP over the pooled families and the blend's, and with labels whether it held."""

@@ -1,0 +1,63 @@
+"""What can be said of single rows: their intervals or sets, and which need no person."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from matplotlib.figure import Figure
+
+from raydal.assessment.summary import Comparison
+from raydal.evaluate.summary import Basis, DomainRecord
+from raydal.reports.figures import GUIDE, named_ticks, wide_panel
+from raydal.reports.page import Plot, Section
+from raydal.reports.wording import Table, amount, at_most, share
+
+_BASES: dict[Basis | None, str] = {
+    "labels": "your target labels",
+    "own-domains": "your held-out domains",
+    "public-shifts": "the source, and widened as public data sets with such a shift needed",
+    None: "the source alone, so under a shift they may hold far fewer",
+}
+
+
+def coverage(summary: Comparison) -> str:
+    """What the intervals or sets promise, and on which rows they were calibrated."""
+    if not (found := summary.coverage):
+        return ""
+    what = f'has an interval from "low" to "high", {amount(found.mean_size)} wide on average'
+    if summary.classes:
+        what = f'has a "set" of classes, {found.mean_size:.2f} on average'
+    true = found.oracle_reached
+    return (
+        f"Each row {what}. They are to hold {100 * found.level:g}% of the labels, and are "
+        f"calibrated on {_BASES[found.basis]}."
+        + ("" if true is None else f" By the target's own labels, they hold {true:.1%}.")
+    )
+
+
+def sections(summary: Comparison) -> Iterator[Section]:
+    if found := summary.coverage:
+        parts: list[str | Plot] = [coverage(summary)]
+        if measured := [each for each in summary.domains if each.coverage is not None]:
+            caption = "Each held-out domain is calibrated on the others, or on the earlier ones."
+            parts.append(Plot("coverage", caption, partial(_reached, measured, found.level)))
+        yield Section("Sets of classes" if summary.classes else "Intervals", parts)
+    if summary.decided_alone:
+        rows = [
+            [f"{each.error:.0%}", at_most(each.confidence), share(each.share)]
+            for each in summary.decided_alone
+        ]
+        text = (
+            "If the model decides only the rows of which it is sure enough, and a person the "
+            "others, its rate of error falls. These limits kept to each rate on "
+            f"{_BASES['labels' if summary.basis == 'labels' else 'own-domains']}."
+        )
+        header = ["rate of error", "from a confidence of", "rows decided without a person"]
+        yield Section("Which rows need no person", [text, Table(rows, header)])
+
+
+def _reached(domains: Sequence[DomainRecord], level: float) -> Figure:
+    figure, axes = wide_panel(ylabel="share of the labels that were held")
+    axes.plot([each.coverage or 0 for each in domains], "o", color="k", markersize=4)
+    axes.axhline(level, **GUIDE)
+    named_ticks(axes, [each.name for each in domains])
+    return figure
