@@ -53,7 +53,7 @@ class NumberSignals(Record):
     """How far a target is from the source, for a regression. Each is 0 if nothing has shifted."""
 
     outputs_moved: float
-    """The Kolmogorov–Smirnov statistic between the source's and the target's predictions."""
+    """The Kolmogorov–Smirnov statistic between the domains' predictions, less its noise."""
     columns_moved: float
     """The distance between the columns' means and deviations, in standard units, up to 1."""
 

@@ -13,6 +13,8 @@ from raydal.track_record import NumberSignals, Signals, TrackRecord
 
 _DRAWS, _MOST_ROWS = 60, 2000
 """A sampling error is simulated from this many samples, of at most this many rows."""
+_BY_CHANCE = 0.3
+"""Predictions count as moved by as much as they exceed what sampling gives this often."""
 
 
 def figures(goal: Goal, belief: Scored, truth: np.ndarray | None, rows: int) -> Figures:
@@ -64,8 +66,9 @@ def by_record(
     )
     error = float(task.loss(task.decide(source.outputs), source.truth).mean())
     if not task.classes:
+        by_chance = stats.ks_limit(len(source.outputs), len(outputs), _BY_CHANCE)
         moved = NumberSignals(
-            outputs_moved=stats.ks_distance(source.outputs[:, 0], outputs[:, 0]),
+            outputs_moved=max(0, stats.ks_distance(source.outputs[:, 0], outputs[:, 0]) - by_chance),
             columns_moved=min(1.0, distance),
         )
         rise, spread, widening = record.numbers.forecast(moved)

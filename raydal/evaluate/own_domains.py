@@ -319,7 +319,8 @@ def _ranges_held(domains: Sequence[DomainRecord], fewest: int) -> Check:
             f"only {fewest} of your domains could be held out, so the range rests mostly on public "
             "data sets"
             if fewest
-            else "no labelled domain could be held out for a target, so the range rests on public data sets"
+            else "no labelled domain could be held out for a target, so the range rests on "
+            "public data sets"
         )
         return Check(name="own domains", passed=None, finding=finding)
     passed = scipy.special.bdtr(sum(held), len(held), LEVEL) >= _MISSES_BY_CHANCE

@@ -129,7 +129,7 @@ def data_sets(listing: Listing, request: Request) -> dict[str, DataSet]:
             raise InputError(f'{where}: ordered must be yes or no, not "{ordered}"')
         found[name] = DataSet(
             name=name,
-            task=_TASKS[task] if task else request.task,
+            task=_TASKS.get(task or request.task or ""),
             ordered=ordered in _YES or in_time_order,
             folder=listing.folder,
             table=row.get("table", ""),
