@@ -10,10 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from raydal.arrays import normalised, one_hot, softmax
-from raydal.data.columns import column_beside
-from raydal.data.labels import codes, labels_of
+from raydal.data.labels import codes
 from raydal.data.limits import FEWEST_ROWS, MOST_CLASSES
-from raydal.data.quantities import quantities
 from raydal.data.rows import Rows, deciles
 from raydal.data.target_labels import TargetLabels
 from raydal.errors import InputError
@@ -315,8 +313,7 @@ class Regression(Task):
         return outputs
 
     def with_labels(self, labels: TargetLabels) -> tuple[np.ndarray, "Regression"]:
-        texts = labels_of(column_beside("", "labels", labels.table()["label"], len(labels.rows)))
-        truth = np.asarray(quantities("the target labels", texts), float)
+        truth = np.array(labels.table()["label"].cast(pa.float64()), float)
         return truth, self if truth.min() >= self.least else replace(self, least=-math.inf)
 
     def encode(self, labels: pa.Array | None, rows: int) -> np.ndarray:

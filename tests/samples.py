@@ -232,3 +232,16 @@ def score_log(periods=10, rows=800, share=0.3, seed=0, strength=2.0):
     label = (rng.random(len(p)) < p).astype(float)
     month = np.arange(periods).repeat(rows) + 1
     return pd.DataFrame({"month": month, "age": age, "noise": noise, "p": p, "label": label})
+
+
+def shops(count=5, rows=300, levels=0.0, seed=0, column="shop"):
+    """A label that is linear in `size` and `kind`. Its normal noise grows with `risk`.
+
+    Each shop adds a level of its own, which no column shows.
+    """
+    rng, total = np.random.default_rng(seed), count * rows
+    size, risk, kind = rng.normal(size=total), rng.random(total), rng.choice(["a", "b"], total)
+    level = (levels * rng.normal(size=count)).repeat(rows)
+    label = 3 * size + 2 * (kind == "a") + (0.2 + 1.6 * risk) * rng.normal(size=total) + level
+    names = np.repeat([f"{column} {number}" for number in range(count)], rows)
+    return pd.DataFrame({column: names, "size": size, "risk": risk, "kind": kind, "label": label})

@@ -39,6 +39,8 @@ from raydal.user_code import find_function, imported
 if TYPE_CHECKING:
     from raydal.nn.networks import MakeEncoder
 
+_UNITS_STRETCH_FROM = 1.5
+
 
 class AdaptJob:
     """Adapts a source to a target. The constructor refuses bad input before any unit runs."""
@@ -261,10 +263,19 @@ def _diagnosis(problem: Problem, record: TrackRecord, runner: Runner) -> evidenc
     (measurement,) = runner.run([Unit("the kind of shift", call, uses_torch=False)])
     names = [each.name for each in problem.coded.codings[0].inputs]
     found = evidence.Diagnosis.of(measurement, names, record)
-    if problem.task.classes:
-        return found
-    # The record on which the other corrections rest is that of classes.
-    sure = found.shift.kind == "units" and found.shift.rows_closer is None
+    return found if problem.task.classes else _for_numbers(found, problem)
+
+
+def _for_numbers(found: evidence.Diagnosis, problem: Problem) -> evidence.Diagnosis:
+    """The diagnosis with no correction but that of plainly changed units.
+
+    Larger houses cost more, so a column that has only moved must keep its scale. Other units also
+    stretch it, by a factor of 1.6 for miles and of more for most.
+    """
+    features = problem.origins.column.searchsorted(found.shift.rescaled)
+    ours, theirs = (x[:, features].std(0) for x in (problem.source.x, problem.usable_target))
+    stretched = np.maximum(ours, theirs) > _UNITS_STRETCH_FROM * np.minimum(ours, theirs)
+    sure = found.shift.kind == "units" and found.shift.rows_closer is None and stretched.all()
     shift = found.shift._replace(
         priors=(), rows_closer=None, rescaled=found.shift.rescaled if sure else ()
     )

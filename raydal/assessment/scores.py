@@ -122,7 +122,7 @@ def by_one_class(
         threshold = 0.5
     elif own.min() < 0 < own.max():
         threshold = 0.0
-    elif goal.name == "auc":
+    elif goal.name in ("auc", "log-loss"):
         threshold = float(np.quantile(own[truth >= 0], (truth[truth >= 0] != number).mean()))
     else:
         raise InputError(

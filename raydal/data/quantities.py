@@ -2,9 +2,11 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from raydal.data.columns import column_beside
 from raydal.data.limits import FEWEST_ROWS_A_VALUE, MOST_CLASSES
+from raydal.data.numbers import Mark, blanked, number_codes, parse
 from raydal.errors import InputError
 
 _MOST_AS_CLASSES = 20
@@ -14,26 +16,35 @@ _LARGEST = 1e30
 """Its square must be finite."""
 
 
-def quantities(table: str, labels: pa.Array) -> pa.Array:
-    """Return labels as floats, without units or thousands separators, or refuse them."""
-    column = column_beside(table, "labels", labels, len(labels))
-    values = (
-        labels.cast(pa.float64()).to_numpy(zero_copy_only=False)
-        if not column.is_string
-        else column.numbers()
-    )
-    if column.is_string and len(unread := column.unread(values)):
-        cause = f'the label "{labels[unread[0]]}" is not a number'
-        raise InputError(
-            f"{table}, row {unread[0]}: {cause}. If the labels are classes, pass --task "
-            "classification"
-        )
-    if column.is_string and column.parsed.doubtful:
-        cause = "may have a decimal comma or a thousands separator: write 1234.5"
-        raise InputError(f'{table}: the label "{column.parsed.doubtful}" {cause}')
+def quantities(table: str, labels: pa.Array, mark: Mark | None = None) -> pa.Array:
+    """Return labels as floats, without units or thousands separators, or refuse them.
+
+    `mark` is the decimal mark that their file leads one to expect.
+    """
+    if pa.types.is_string(labels.type):
+        texts = blanked(labels)
+        parsed = parse(texts, mark)
+        if (
+            row := pc.index(pc.and_(texts.is_valid(), parsed.numbers.is_null()), True).as_py()
+        ) >= 0:
+            raise InputError(
+                f'{table}, row {row}: the label "{labels[row]}" is not a number. If the labels are '
+                "classes, pass --task classification"
+            )
+        if parsed.doubtful:
+            cause = "may have a decimal comma or a thousands separator: write 1234.5"
+            raise InputError(f'{table}: the label "{parsed.doubtful}" {cause}')
+        labels = parsed.numbers
+    values = np.asarray(labels.cast(pa.float64(), safe=False), float)
     if (huge := np.abs(values) > _LARGEST).any():
         raise InputError(f"{table}, row {huge.argmax()}: the label is infinite or too large")
-    return pa.array(values, pa.float64(), from_pandas=True)
+    return pa.array(values, from_pandas=True)
+
+
+def without_codes(values: np.ndarray) -> tuple[np.ndarray, tuple[float, ...]]:
+    """Return the numbers with NaN for any code for "unknown", such as −999, and those codes."""
+    codes = tuple(code for code in number_codes([values]) if code in values)
+    return np.where(np.isin(values, codes), np.nan, values), codes
 
 
 def are_quantities(labels: pa.Array) -> bool:

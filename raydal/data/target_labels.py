@@ -17,6 +17,7 @@ from raydal.data.identifiers import RowIds
 from raydal.data.labels import codes, label_key, label_texts, labels_of
 from raydal.data.limits import FEWEST_TARGET_LABELS, MOST_CLASSES, MOST_TARGET_LABELS, check_count
 from raydal.data.matching import places
+from raydal.data.quantities import quantities, without_codes
 from raydal.data.readers import read_sheet
 from raydal.data.roles import Request, find
 from raydal.data.rows import Rows
@@ -131,8 +132,17 @@ def _check_spelling(labels: list[_Label], classes: Sequence[str], ids: RowIds) -
 
 
 def _texts(column: Column, classes: Sequence[str]) -> list[str | None]:
-    """Return each row's label as text. A known class keeps its spelling, even NA or 1.10."""
-    read = [None if label is None else str(label) for label in labels_of(column).to_pylist()]
+    """Return each row's label as text. A known class keeps its spelling, even NA or 1.10.
+
+    Without `classes`, the labels are numbers.
+    """
+    labels = labels_of(column)
+    if not classes:
+        values = np.asarray(quantities(_NAME, labels, column.mark), float)
+        return [
+            None if np.isnan(each) else repr(each) for each in without_codes(values)[0].tolist()
+        ]
+    read = [None if label is None else str(label) for label in labels.to_pylist()]
     if not column.is_string:
         return read
     known = set(classes)

@@ -68,7 +68,9 @@ def by_record(
     if not task.classes:
         by_chance = stats.ks_limit(len(source.outputs), len(outputs), _BY_CHANCE)
         moved = NumberSignals(
-            outputs_moved=max(0, stats.ks_distance(source.outputs[:, 0], outputs[:, 0]) - by_chance),
+            outputs_moved=max(
+                0, stats.ks_distance(source.outputs[:, 0], outputs[:, 0]) - by_chance
+            ),
             columns_moved=min(1.0, distance),
         )
         rise, spread, widening = record.numbers.forecast(moved)

@@ -328,21 +328,24 @@ def _ranges_held(domains: Sequence[DomainRecord], fewest: int) -> Check:
     return Check(name="own domains", passed=bool(passed), finding=finding)
 
 
-def with_labels(prior: Estimate, measured: Estimate, goal: Goal) -> Estimate:
+def with_labels(prior: Estimate, measured: Estimate) -> Estimate:
     """A domain's estimate from the others, combined with the 95% interval from its own labels.
 
-    Each counts by its precision. Labels that contradict the prior, or say more, stand alone.
+    The prior is Student's t, whose heavy tails let labels pull it far. Labels that contradict it,
+    or that say more than it does, stand alone.
     """
-    ours, theirs = (scipy.special.ndtri((1 + level) / 2) for level in (LEVEL, stats.CONFIDENCE))
-    agree = (
-        measured.low <= prior.value <= measured.high and prior.low <= measured.value <= prior.high
-    )
-    if not agree or measured.high - measured.low <= prior.high - prior.low:
+    ours, theirs = prior.high - prior.low, measured.high - measured.low
+    if not measured.low <= prior.value <= measured.high or theirs <= ours:
         return measured
-    deviations = (
-        np.array([(prior.high - prior.low) / ours, (measured.high - measured.low) / theirs]) / 2
-    )
-    precisions = 1 / deviations.clip(min=1e-9) ** 2
-    margin = ours / math.sqrt(precisions.sum())
-    value = np.average([prior.value, measured.value], weights=precisions)
-    return Estimate(*goal.clipped([value, value - margin, value + margin]))
+    values = np.linspace(min(prior.low, measured.low), max(prior.high, measured.high), 2001)
+
+    def distances(each: Estimate, quantile: float) -> np.ndarray:
+        """In the units of its distribution, on the side where the value lies."""
+        sides = np.where(values < each.value, each.value - each.low, each.high - each.value)
+        return np.asarray(quantile * (values - each.value) / sides.clip(min=1e-9 * theirs))
+
+    t = distances(prior, scipy.special.stdtrit(_PRIOR_DOMAINS, (1 + LEVEL) / 2))
+    z = distances(measured, scipy.special.ndtri((1 + stats.CONFIDENCE) / 2))
+    density = (1 + t**2 / _PRIOR_DOMAINS) ** (-(_PRIOR_DOMAINS + 1) / 2) * np.exp(-(z**2) / 2)
+    levels = 0.5, (1 - LEVEL) / 2, (1 + LEVEL) / 2
+    return Estimate(*np.quantile(values, levels, weights=density, method="inverted_cdf").tolist())

@@ -142,9 +142,11 @@ def train_networks(
         if not fold.task.classes:
             # A probe needs its inputs in standard units, which logits are.
             unit = source[..., :1].std(1, keepdims=True) + 1e-12
-            scores = [
-                ((x - source.mean(1, keepdims=True)) / unit).astype(np.float32) for x in scores
-            ]
+            centre = source.mean(1, keepdims=True)
+            scores, latents = (
+                [((x - centre) / unit).astype(np.float32) for x in scores],
+                [x.astype(np.float32) for x in latents],
+            )
         divergences = network_divergences(latents, scores, probe, seeds)
 
         def features(rows: np.ndarray, domain: Domain) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The stored model of a number: a line, trees or both, with the size of each row's error."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from typing import Literal, Self
 import numpy as np
 
 from raydal.arrays import RowFunction
+from raydal.features.scaling import COMPRESS_FROM
 from raydal.model import Model
 from raydal.models.trees import SumOfTrees
 from raydal.tasks import Regression
@@ -18,6 +20,13 @@ Kind = Literal["boosted", "forest", "ridge", "stand-in"]
 _SKEWED_FROM = 0.7
 """The skewness from which labels that are never negative are learnt on a logarithmic scale."""
 _ROUNDS, _ERROR_ROUNDS, _REWEIGHTINGS, _MOST_ERROR_ROWS = 120, 25, 6, 10_000
+_STRAIGHT_UP_TO = 7.0
+"""This compressed value stands for 11 standard deviations."""
+
+
+def _straightened(x: np.ndarray, up_to: float, compressed_from: float) -> np.ndarray:
+    inner = x.astype(float).clip(-up_to, up_to)
+    return np.asarray(x - inner + compressed_from * np.sinh(inner / compressed_from))
 
 
 def ridge(
@@ -52,6 +61,9 @@ class Regressor(Model):
     least: float
     linear: np.ndarray
     """(features + 1,), with the bias last."""
+    straight_up_to: float
+    """The features come with their outliers compressed. The line undoes that, up to this size."""
+    compressed_from: float
     trees: SumOfTrees
     log_errors: SumOfTrees
 
@@ -69,10 +81,12 @@ class Regressor(Model):
         """Learn from weighted rows. The errors' sizes are learnt from its own, or from `errors`."""
         skewness = ((y - y.mean()) ** 3).mean() / max(y.std(), 1e-100) ** 3
         skewed = y.min() >= 0 and skewness > _SKEWED_FROM and not task.squared
-        knees = [float(np.median(y[y > 0])) / 3 if skewed else 0.0]
-        # A line may suit either scale, and is quick to try on both.
-        knees += [0.0] if skewed and kind == "ridge" else []
-        fitted = [cls._located(kind, x, y, weights, task, knee, seed) for knee in knees]
+        knee = float(np.median(y[y > 0])) / 3 if skewed else 0.0
+        forms = [(knee, _STRAIGHT_UP_TO if kind == "stand-in" else 0.0)]
+        if kind == "ridge":
+            # A line may suit any of these scales, and is quick to try on all.
+            forms = [*itertools.product(sorted({knee, knee / 30, 0.0}), (_STRAIGHT_UP_TO, 0.0))]
+        fitted = [cls._located(kind, x, y, weights, task, *form, seed) for form in forms]
         model, few = fitted[0], slice(_MOST_ERROR_ROWS)
         if len(fitted) > 1:
             model = min(fitted, key=lambda each: np.abs(each(x[few])[:, 0] - y[few]) @ weights[few])
@@ -99,6 +113,7 @@ class Regressor(Model):
         weights: np.ndarray,
         task: Regression,
         knee: float,
+        straight: float,
         seed: int,
     ) -> Self:
         z = np.log1p(y / knee) if knee else y
@@ -109,7 +124,7 @@ class Regressor(Model):
             0.25 if knee else 2
         )
         if kind in ("ridge", "stand-in"):
-            rows = np.column_stack([x, np.ones(len(x))])
+            rows = np.column_stack([_straightened(x, straight, COMPRESS_FROM), np.ones(len(x))])
             penalties = np.append(np.full(x.shape[1], max(1, x.shape[1] / 3)), 0)
             linear = ridge(rows, z, weights, penalties, robust=not task.squared)
             z = z - rows @ linear
@@ -133,7 +148,18 @@ class Regressor(Model):
                 max_bin=127,
                 seed=seed % 2**31,
             )
-        return cls(knee, centre, unit, limits, task.least, linear, trees, SumOfTrees.none())
+        return cls(
+            knee,
+            centre,
+            unit,
+            limits,
+            task.least,
+            linear,
+            straight,
+            COMPRESS_FROM,
+            trees,
+            SumOfTrees.none(),
+        )
 
     @classmethod
     def together(cls, models: Sequence[Self]) -> RowFunction:
@@ -141,7 +167,8 @@ class Regressor(Model):
         return lambda x: np.stack([model(x) for model in models])
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        z = x.astype(float) @ self.linear[:-1] + self.linear[-1] + self.trees(x)[:, 0]
+        rows = _straightened(x, self.straight_up_to, self.compressed_from)
+        z = rows @ self.linear[:-1] + self.linear[-1] + self.trees(x)[:, 0]
         values = z.clip(*self.limits) * self.unit + self.centre
         values = (self.knee * np.expm1(values) if self.knee else values).clip(min=self.least)
         # An error on the logarithmic scale is the larger, the larger the prediction is.

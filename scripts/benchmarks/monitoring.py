@@ -86,9 +86,9 @@ def alerts(log: pd.DataFrame, trials: int) -> Iterator[dict]:
             chances = np.exp(-strength * ease.to_numpy())
             return log.iloc[rng.choice(len(log), rows, p=chances / chances.sum())]
 
-        def mislabelled(share: float, rows: int, rng=rng) -> pd.DataFrame:
+        def mislabelled(share: float, rows: int, rng=rng, classes=p.shape[1]) -> pd.DataFrame:
             some = log.iloc[rng.choice(len(log), rows)]
-            others = rng.permutation(some.label.to_numpy())
+            others = (some.label + rng.integers(1, classes, rows)) % classes
             return some.assign(label=np.where(rng.random(rows) < share, others, some.label))
 
         def strength(spoil, most: float, metric=metric, usual=usual) -> float:

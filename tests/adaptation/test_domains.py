@@ -220,6 +220,28 @@ def test_labels_for_drawn_rows_of_one_table_show_a_target_whose_classes_are_swap
     assert all(each.low <= right[each.name] <= each.high for each in result.domains[-2:])
 
 
+@pytest.mark.parametrize("flag", ["domain", "time"])
+def test_labels_of_one_target_neither_change_nor_measure_another(flag):
+    truth = sites(6)
+    truth.loc[1500:, "label"] = truth.label.map({"ill": "well", "well": "ill"})
+    table, options = hidden(truth, "site", "site 4", "site 5"), {flag: "site", "workers": 0}
+    before = raydal.adapt(table, **options)
+    after = raydal.adapt(table, target_labels=dict(truth.label[1500::5]), **options)
+    assert after.predictions[:300] == before.predictions[:300]
+    assert after.domains[-2] == before.domains[-2]
+    assert (after.basis, after.accuracy_interval) == ("own-domains", None)
+    assert "labels-of-some-targets" in codes(after)
+    true = accuracy(after.predictions[300:], truth.label[1500:])
+    assert 0.7 < after.domains[-1].low <= true <= after.domains[-1].high
+    assert raydal.predict(after, table[1200:]).predictions["label"] == after.predictions["label"]
+
+
+def test_rows_of_one_target_that_have_left_all_targets_have_drifted(offset_run):
+    rows = OFFSET[OFFSET.site == "site 1"]
+    assert not raydal.predict(offset_run, rows).drifted
+    assert raydal.predict(offset_run, rows.assign(x0=rows.x0 + 40)).trust == "doubtful"
+
+
 def test_the_folds_are_measured_in_the_metric():
     frame = sites(5, 400, priors=[0.1] * 5)
     result = raydal.adapt(

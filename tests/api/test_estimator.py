@@ -1,11 +1,11 @@
-"""`AdaptClassifier` among scikit-learn's tools."""
+"""`AdaptClassifier` and `AdaptRegressor` among scikit-learn's tools."""
 
 import pickle
 
 import numpy as np
 import pytest
 import sklearn
-from samples import SMALL, rescaled, table
+from samples import SMALL, rescaled, shops, table
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
@@ -47,6 +47,31 @@ def test_it_fails_only_the_checks_that_give_it_too_few_rows():
         "check_n_features_in_after_fitting",
     }
     assert all("too few" in f"{error} {error.__cause__}" for error in failed.values())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_regressor_fails_only_the_checks_that_give_it_too_few_rows():
+    checks = check_estimator(raydal.AdaptRegressor(family="ridge", workers=0), on_fail=None)
+    failed = {c["check_name"]: c["exception"] for c in checks if c["status"] == "failed"}
+    assert len(failed) <= 4 < 40 < len(checks)
+    assert {
+        name: error
+        for name, error in failed.items()
+        if "too few" not in f"{error} {error.__cause__}"
+    } == {}
+
+
+def test_the_estimators_give_intervals_and_sets():
+    frame = shops(2, 500)
+    x, y = frame.drop(columns=["shop", "label"]), frame.label
+    model = raydal.AdaptRegressor(coverage=0.8, workers=0).fit(x[:500], y[:500], X_target=x[500:])
+    low, high = model.predict_interval(x[500:]).T
+    assert y[500:].between(low, high).mean() == pytest.approx(0.8, abs=0.06)
+    assert model.score(x[500:], y[500:]) > 0.85
+    signs = raydal.AdaptClassifier(coverage=0.97, workers=0).fit(x[:500], y[:500] > 0, x[500:])
+    sets = signs.predict_set(x[500:])
+    assert sets[np.arange(500), (y[500:] > 0) * 1].mean() == pytest.approx(0.97, abs=0.025)
+    assert sets.sum(1).mean() < 1.4
 
 
 def test_a_frames_columns_are_named_and_found_in_any_order():

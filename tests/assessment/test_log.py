@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
-from samples import score_log
+from samples import score_log, shops
 from sklearn import metrics
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
@@ -229,6 +230,82 @@ def test_a_fitted_pipeline_scores_frames_files_and_arrays():
     )
 
 
+@pytest.mark.parametrize("names", [["no", "yes"], ["stay", "churn"]])
+@pytest.mark.parametrize(
+    "model", [LinearSVC(), FixedThresholdClassifier(LogisticRegression(), threshold=0.1)]
+)
+def test_a_fitted_models_own_decisions_are_measured(model, names):
+    log = LOG[["age", "month"]].assign(label=np.array(names)[LOG.label.astype(int)])
+    model.fit(log[["age"]], log.label)
+    result = raydal.assess(log, model=model, time="month")
+    assert result.metric_estimate == approx(model.score(log[["age"]][-800:], log.label[-800:]))
+
+
+def test_of_two_logits_the_higher_decides_and_two_models_stay_two():
+    z, true = np.log(LOG.p / (1 - LOG.p)), ((LOG.p > 0.5) == LOG.label)[-800:].mean()
+    logits = LOG.assign(s_0=3 + LOG.noise - z / 2, s_1=3 + LOG.noise + z / 2)
+    assert raydal.assess(logits, score=["s_0", "s_1"], time="month").metric_estimate == approx(true)
+    models = LOG.assign(model_0=LOG.p, model_1=LOG.p / 3)
+    result = raydal.assess(models, score=["model_0", "model_1"], time="month")
+    assert (result.predictor, result.metric_estimate) == ("model_0", approx(true))
+
+
+def test_the_positive_class_need_not_be_that_of_the_score():
+    result = raydal.assess(LOG, score="p", time="month", metric="recall", positive=0)
+    true = metrics.recall_score(LOG.label[-800:], LOG.p[-800:] >= 0.5, pos_label=0)
+    assert result.metric_estimate == approx(true)
+
+
+def test_labels_that_always_go_to_high_scores_do_not_flatter_the_recall():
+    log = score_log(rows=3000)
+    labelled = ((log.p > 0.3) | (log.index % 5 == 0)) & (log.month < 10)
+    result = raydal.assess(
+        log.assign(label=log.label.where(labelled)), **AUC | {"metric": "recall"}
+    )
+    true = metrics.recall_score(log.label, log.p >= 0.5)
+    assert np.mean([each.measured for each in result.domains[:9]]) == approx(true, abs=0.03)
+    assert (result.metric_estimate, result.domains[-1].alert) == (approx(true, abs=0.04), False)
+
+
+def test_a_few_labels_beside_a_narrow_range_are_no_measurement():
+    widths = {}
+    for start in range(7200, 7440, 30):
+        known = (LOG.month < 10) | LOG.index.isin(range(start, start + 30))
+        result = raydal.assess(LOG.assign(label=LOG.label.where(known)), score="p", time="month")
+        widths[result.basis] = np.ptp(result.metric_range)
+    assert widths["own-domains"] < 0.15 < 0.2 < widths["labels"]
+
+
+@pytest.mark.parametrize("metric", ["auc", "recall", "f1"])
+def test_a_period_without_positives_measures_nothing(metric):
+    log = LOG.assign(label=LOG.label.where(LOG.month < 10, 0))
+    result = raydal.assess(log, **AUC | {"metric": metric}, fail_below=0.3)
+    assert (result.basis, result.domains[-1].measured) == ("own-domains", None)
+    assert result.below_limit == []
+
+
+def test_live_rows_from_before_the_reference_are_refused():
+    with pytest.raises(raydal.InputError, match="no labelled period comes before"):
+        raydal.assess(LOG[4000:], LOG[:4000].drop(columns="label"), **AUC)
+
+
+def test_a_log_of_numbers_gets_its_errors_and_intervals():
+    log = shops(8, 500, column="month")
+    log["guess"] = 3 * log["size"] + 1
+    errors = (log.label - log.guess).abs()
+    result = raydal.assess(
+        log.assign(label=log.label[:3500]), score="guess", time="month", out="run"
+    )
+    assert [each.measured for each in result.domains[:7]] == approx(
+        [*errors.groupby(log.month).mean()[:7]]
+    )
+    assert result.metric_range[0] <= errors[3500:].mean() <= result.metric_range[1] < 1.7
+    table = result.predictions.to_pandas().set_index("id")
+    assert [*table.prediction] == approx([*log.guess[3500:]])
+    assert log.label[3500:].between(table.low, table.high).mean() == approx(0.9, abs=0.04)
+    assert "Intervals" in Path("run/report.html").read_text()
+
+
 def categorical_columns(frame):
     assert (frame.visits.dtype, "label" in frame) == (np.int64, False)
     return list(frame.select_dtypes("category"))
@@ -260,6 +337,12 @@ def test_a_column_of_zeros_and_ones_is_not_taken_for_a_model(features):
     assert [each.name for each in result.models] == ["forest", "second_model"]
 
 
+def test_probabilities_among_features_are_a_model_whatever_their_name():
+    table = LOG[["label", "age"]].assign(forest=(LOG.p + (LOG.noise > 0)) / 2, autumn=LOG.p)
+    result = raydal.assess(table[:500], table[500:1000], settings={"divergence.steps": 5})
+    assert [each.name for each in result.models] == ["forest", "autumn"]
+
+
 @pytest.mark.parametrize(
     ("log", "options", "message"),
     [
@@ -268,7 +351,9 @@ def test_a_column_of_zeros_and_ones_is_not_taken_for_a_model(features):
         (LOG.assign(p=1 - LOG.p), {}, "go with the other class.*--positive"),
         (LOG.assign(p=900 * LOG.p), {"metric": "f1"}, "no probabilities.*--threshold"),
         (LOG.assign(p=900 * LOG.p), {"metric": "log-loss"}, "needs probabilities"),
-        (LOG.assign(label=LOG.label + (LOG.noise > 1)), {}, "there are 3 classes"),
+        (LOG.assign(label=LOG.label + (LOG.noise > 1)), {}, "have 3 classes.*an empty cell"),
+        (LOG.assign(p=LOG.p.mask(LOG.index == 7, -1)), {}, "row 7.*-1 is no probability"),
+        (LOG.assign(label=LOG.label.where(LOG.p > 0.2)), {}, "hardly ever get a label"),
         (LOG[LOG.month == 1], {}, "nothing in the log can be estimated"),
     ],
 )

@@ -125,7 +125,7 @@ def test_the_code_runs(page, stand_ins):
 @pytest.mark.parametrize(
     "name",
     [name for name in raydal.__all__ if inspect.isfunction(getattr(raydal, name))]
-    + ["AdaptClassifier"],
+    + ["AdaptClassifier", "AdaptRegressor"],
 )
 def test_the_docstrings_example_gives_what_it_shows(name, stand_ins):
     (x, y), (x_target, _) = rescaled(

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from samples import shops
 
 import raydal
 from raydal import machine
@@ -92,7 +93,7 @@ def test_the_command_runs_several_lists_and_sums_them_up_by_data_set(sites, caps
     Path("data/pairs.csv").write_text("name,source,target\nsites,Oslo,Rome\nprices,a,b\n")
     source, target = cut(sites, "Oslo", "Rome")
     Path("files.csv").write_text(f"name,source,target\nsites:files,{source},{target}\n")
-    flags = ["--family", "logistic", "--workers", "0", "--out", "out"]
+    flags = ["--family", "logistic", "--workers", "0", "--out", "out", "--task", "classification"]
     assert main(["benchmark", "data/pairs.csv", "files.csv", *flags]) == 0
     printed, found = capsys.readouterr().out, pd.read_parquet("out/results.parquet")
     assert found[["name", "data_set", "source", "target"]].to_numpy().tolist() == [
@@ -104,9 +105,27 @@ def test_the_command_runs_several_lists_and_sums_them_up_by_data_set(sites, caps
     assert ours.predictions == theirs.predictions
     assert found.oracle_baseline_accuracy.nunique() == 1
     assert "On 2 pairs of 1 data set," in printed
-    assert 'Note: left out as regression, which is not supported: "prices"' in printed
+    assert 'Note: left out as no classification: "prices"' in printed
     assert "raydal benchmark data/pairs.csv files.csv --repeats 3" in printed
     assert "The data sets" in Path("out/report.html").read_text()
+
+
+def test_numbers_are_compared_with_boosted_trees_beside_the_classes(sites, capsys):
+    prices = shops(2, 400, column="domain")
+    prices.to_csv("data/prices.csv", index=False)
+    Path("data/pairs.csv").write_text(PAIRS.partition("weeks")[0] + "prices,domain 0,domain 1\n")
+    assert main(["benchmark", "data/pairs.csv", "--workers", "0", "--out", "out"]) == 0
+    result, printed = raydal.load("out"), " ".join(capsys.readouterr().out.split())
+    classes, numbers = result.results
+    errors = result.run(numbers.name).predictions["prediction"].to_numpy() - prices.label[400:]
+    assert (classes.task, numbers.oracle_error) == (
+        "classification",
+        pytest.approx(errors.abs().mean()),
+    )
+    assert 0.8 < min(numbers.oracle_baseline_errors) < 1.2
+    ratio = 100 * numbers.oracle_error / min(numbers.oracle_baseline_errors)
+    assert f"default has {ratio:.1f}% of the baseline's error" in printed
+    assert "Numbers" in Path("out/report.html").read_text()
 
 
 def test_a_pair_of_files_has_the_set_of_its_column_or_else_of_its_name(sites):
@@ -144,7 +163,6 @@ def test_files_as_a_spreadsheet_saves_them(sites):
         ("pairs.csv", PAIRS + "site,Oslo,Bern\n", 'pair 3: sets.csv has no data set "site"'),
         ("pairs.csv", PAIRS + "sites,oslo,ROME\n", 'two pairs called "sites:Oslo->Rome"'),
         ("pairs.csv", PAIRS + "sites,Oslo,Oslo\n", "both the source and the target"),
-        ("pairs.csv", "name,source,target\nprices,a,b\n", "no pairs: left out as regression"),
         ("sets.csv", SETS + "gone,,\n", "there is no gone.csv"),
         ("sets.csv", SETS + "sites,,\n", 'two data sets called "sites"'),
         ("sets.csv", SETS + "more,,maybe\n", 'ordered must be yes or no, not "maybe"'),
