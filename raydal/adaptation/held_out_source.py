@@ -42,4 +42,7 @@ def public_case(
     distance = Moments.of(view.source).distance(Moments.of(view.target))
     rows = problem.context.independent_target_rows
     figures = observing.all_figures(problem.context.goal, task.believed(outputs), None, rows)
-    return Case(name, rows, figures, observing.by_record(task, outputs, source, distance, record))
+    public, seen = observing.by_record(task, outputs, source, distance, record), problem.diagnosis
+    leaking = seen.evidence.leaking.items() if seen else ()
+    unfilled = {seen.column_names[column]: share for column, share in leaking if seen}
+    return Case(name, rows, figures, public, unfilled=unfilled)

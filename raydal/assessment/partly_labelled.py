@@ -104,7 +104,7 @@ def by_some_labels(
             weights = weights[all_drawn.argsort()[np.sort(all_drawn).searchsorted(rows[chosen])]]
     if not bias and shares is None:
         own = {goal: measured(goal, chosen, weights) for goal in priors}
-        found = {goal: with_labels(priors[goal], own[goal]) for goal in priors}
+        found = {goal: with_labels(priors[goal], own[goal], goal) for goal in priors}
         if all(found[goal] == own[goal] != priors[goal] for goal in priors):
             return Updated(own, "random", measured=True)
         return Updated(found, "random")
@@ -112,7 +112,7 @@ def by_some_labels(
     weights, found = _raked(chosen, strata[chosen], probabilities, by_class=shares is not None), {}
     for goal, prior in priors.items():
         found[goal] = (
-            prior if weights is None else with_labels(prior, measured(goal, chosen, weights))
+            prior if weights is None else with_labels(prior, measured(goal, chosen, weights), goal)
         )
         # Other class shares than the model expects may be the truth, and no effect of selection.
         if (

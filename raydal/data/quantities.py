@@ -9,9 +9,10 @@ from raydal.data.limits import FEWEST_ROWS_A_VALUE, MOST_CLASSES
 from raydal.data.numbers import Mark, blanked, number_codes, parse
 from raydal.errors import InputError
 
-_MOST_AS_CLASSES = 20
+MOST_AS_CLASSES = 20
 """Up to this many whole numbers, such as grades or ratings, are classes."""
-_READ_FROM, _THIN_TAIL = 0.9, 0.02
+_READ_FROM, _THIN_TAIL, _SCATTERED_FROM = 0.9, 0.02, 5
+_SMOOTH_BELOW = 0.5
 _LARGEST = 1e30
 """Its square must be finite."""
 
@@ -50,13 +51,13 @@ def without_codes(values: np.ndarray) -> tuple[np.ndarray, tuple[float, ...]]:
 def are_quantities(labels: pa.Array) -> bool:
     """Whether labels are plainly numbers to predict, and no codes of classes.
 
-    Fractions are. So are whole numbers that are too many to be classes, or that thin out into a
-    tail of rare values, as counts and ages do.
+    Fractions are. So are whole numbers that are too many to be classes; that are scattered over
+    several powers of ten, as prices are; or whose histogram is smooth or has a thin tail.
     """
     known = labels.drop_null()
     if pa.types.is_floating(labels.type):
         return True
-    if len(known.unique()) <= _MOST_AS_CLASSES:
+    if len(known.unique()) <= MOST_AS_CLASSES:
         return False
     column = column_beside("", "labels", known, len(known))
     values = column.numbers()
@@ -65,8 +66,12 @@ def are_quantities(labels: pa.Array) -> bool:
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     if len(distinct) > min(len(known) / 2, MOST_CLASSES) or (distinct % 1).any():
         return True
+    if np.ptp(distinct) > _SCATTERED_FROM * len(distinct) and distinct[-1] > 10 * distinct[0]:
+        return True
     # Classes that are numbered by their frequency have their commonest first, and no gaps.
     ranked = counts.argmax() == 0 and np.ptp(distinct) < len(distinct)
     tail = counts[-max(2, len(counts) // 10) :]
     rare = np.median(tail) < FEWEST_ROWS_A_VALUE or tail.mean() < _THIN_TAIL * counts.max()
-    return bool(rare and tail.mean() < counts.mean() / 2 and not ranked)
+    # Neighbouring amounts are about as common as each other, and neighbouring codes need not be.
+    smooth = np.diff(counts).var() < _SMOOTH_BELOW * 2 * counts.var()
+    return bool((smooth or (rare and tail.mean() < counts.mean() / 2)) and not ranked)

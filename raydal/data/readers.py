@@ -35,7 +35,7 @@ from raydal.data.limits import MOST_CLASSES, MOST_INVARIANT_DOMAINS, check_count
 from raydal.data.matching import either_label, places
 from raydal.data.named import NAMED, NAMED_IMAGE_FOLDERS
 from raydal.data.pixels import merged
-from raydal.data.quantities import are_quantities, quantities, without_codes
+from raydal.data.quantities import MOST_AS_CLASSES, are_quantities, quantities, without_codes
 from raydal.data.roles import OVERRIDES, Kind, Request, archive_of, find, key
 from raydal.data.rows import Rows, make_rows
 from raydal.data.sheets import Sheet
@@ -72,6 +72,7 @@ _SHEETS: dict[str, Callable[[Path, Request], Sheet]] = {
     **dict.fromkeys([".xlsx", ".xlsm"], workbook_sheet),
 }
 _INFERRED = "its labels are taken for numbers to predict. For classes, pass --task classification"
+_AS_CLASSES = "its labels are taken for classes. For numbers to predict, pass --task regression"
 _FILES_FOR_PRIVACY = 100
 """The number of files in a folder whose permissions are taken to stand for all of its files."""
 _JSON = {".jsonl", ".ndjson", ".json"}
@@ -403,6 +404,9 @@ def _read(data: object, name: str, request: Request, folder: Path) -> Rows:
             unknown = " and ".join(f"{code:g}" for code in codes)
             domain = domain.noted(f"the label {unknown} is taken for no label" if codes else None)
             return domain.noted(_INFERRED if inferred else None)
+        distinct = domain.known_labels().unique()
+        many = pa.types.is_integer(distinct.type) and len(distinct) > MOST_AS_CLASSES
+        domain = domain.noted(_AS_CLASSES if many and not domain.images else None)
     if request.needs_labels and domain.labels is not None and not domain.files:
         labels = in_one_spelling(domain.labels)
         if not labels.equals(domain.labels):

@@ -328,7 +328,7 @@ def _ranges_held(domains: Sequence[DomainRecord], fewest: int) -> Check:
     return Check(name="own domains", passed=bool(passed), finding=finding)
 
 
-def with_labels(prior: Estimate, measured: Estimate) -> Estimate:
+def with_labels(prior: Estimate, measured: Estimate, goal: Goal) -> Estimate:
     """A domain's estimate from the others, combined with the 95% interval from its own labels.
 
     The prior is Student's t, whose heavy tails let labels pull it far. Labels that contradict it,
@@ -337,7 +337,9 @@ def with_labels(prior: Estimate, measured: Estimate) -> Estimate:
     ours, theirs = prior.high - prior.low, measured.high - measured.low
     if not measured.low <= prior.value <= measured.high or theirs <= ours:
         return measured
-    values = np.linspace(min(prior.low, measured.low), max(prior.high, measured.high), 2001)
+    values = np.linspace(
+        min(prior.low, measured.low) - ours, max(prior.high, measured.high) + ours, 4001
+    )
 
     def distances(each: Estimate, quantile: float) -> np.ndarray:
         """In the units of its distribution, on the side where the value lies."""
@@ -348,4 +350,6 @@ def with_labels(prior: Estimate, measured: Estimate) -> Estimate:
     z = distances(measured, scipy.special.ndtri((1 + stats.CONFIDENCE) / 2))
     density = (1 + t**2 / _PRIOR_DOMAINS) ** (-(_PRIOR_DOMAINS + 1) / 2) * np.exp(-(z**2) / 2)
     levels = 0.5, (1 - LEVEL) / 2, (1 + LEVEL) / 2
-    return Estimate(*np.quantile(values, levels, weights=density, method="inverted_cdf").tolist())
+    return Estimate(
+        *goal.clipped(np.quantile(values, levels, weights=density, method="inverted_cdf").tolist())
+    )

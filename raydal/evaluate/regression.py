@@ -81,7 +81,9 @@ def evaluate(
     )
     advice = "Go by the interval" if sample else "To check, label 50 rows with raydal sample"
     found = [*oracle.notices(outputs), *(labelled.notices() if labelled else ())]
-    return EvaluationResult(evaluation, found + check_notices(judged, advice), {})
+    # Numbers have no floor to lose, and the answer gives that finding itself.
+    found += [each for each in check_notices(judged, advice) if each.code != "no-overlap"]
+    return EvaluationResult(evaluation, found, {})
 
 
 def _unmeasured(worst: WorstCaseSet) -> Verdict:

@@ -108,7 +108,9 @@ def verdict(worst: WorstCaseSet, decisions: np.ndarray, by_labels: Sequence[Chec
         finding = f"{listed(failed)} failed, so the result is that of the other families alone"
         by_labels = [*by_labels, Check(name="families", passed=None, finding=finding)]
     if own := worst.context.own_domains:
-        return Verdict([*by_labels, *own.checks])
+        seen = worst.context.diagnosis
+        of_pair = [_overlap(worst, seen), *_categories(seen)] if seen else []
+        return Verdict([*by_labels, *of_pair, *own.checks])
     context, record = worst.context, _record(worst, decisions)
     if worst.independent:
         shares = _class_shares(context.source_priors, worst)

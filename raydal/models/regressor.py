@@ -19,12 +19,14 @@ Kind = Literal["boosted", "forest", "ridge", "stand-in"]
 
 _SKEWED_FROM = 0.7
 """The skewness from which labels that are never negative are learnt on a logarithmic scale."""
-_ROUNDS, _ERROR_ROUNDS, _REWEIGHTINGS, _MOST_ERROR_ROWS = 120, 25, 6, 10_000
+_ROUNDS, _ERROR_ROUNDS, _HUBER_STEPS, _MOST_ERROR_ROWS, _TRIAL_VALUES = 120, 25, 15, 10_000, 500_000
 _STRAIGHT_UP_TO = 7.0
 """This compressed value stands for 11 standard deviations."""
 
 
 def _straightened(x: np.ndarray, up_to: float, compressed_from: float) -> np.ndarray:
+    if not up_to:
+        return x.astype(float)
     inner = x.astype(float).clip(-up_to, up_to)
     return np.asarray(x - inner + compressed_from * np.sinh(inner / compressed_from))
 
@@ -36,12 +38,18 @@ def ridge(
 
     If `robust`, the loss is Huber's from the median error on, so that no few rows decide.
     """
-    x, own = x.astype(float), weights / weights.mean()
-    for _ in range(_REWEIGHTINGS if robust else 1):
-        weighted = x.T * own
-        found = np.linalg.solve(weighted @ x + np.diag(penalties + 1e-9), weighted @ y)
-        errors = np.abs(y - x @ found)
-        own = weights / weights.mean() / np.maximum(1, errors / max(np.median(errors), 1e-6))
+    import scipy.linalg  # slow to import
+
+    roots, penalties = np.sqrt(weights / weights.mean()), penalties + 1e-6
+    weighted = x * roots[:, None]
+    factors = scipy.linalg.lu_factor(weighted.T @ weighted + np.diag(penalties))
+    found = scipy.linalg.lu_solve(factors, (roots * y) @ weighted)
+    # Steps by the clipped errors (Huber 1981, 7.8) need no new factors.
+    for _ in range(_HUBER_STEPS if robust else 0):
+        errors = y - weighted @ found / roots
+        limit = np.median(np.abs(errors))
+        slope = (roots * errors.clip(-limit, limit)) @ weighted - penalties * found
+        found += 1.5 * scipy.linalg.lu_solve(factors, slope)
     return np.asarray(found)
 
 
@@ -82,14 +90,18 @@ class Regressor(Model):
         skewness = ((y - y.mean()) ** 3).mean() / max(y.std(), 1e-100) ** 3
         skewed = y.min() >= 0 and skewness > _SKEWED_FROM and not task.squared
         knee = float(np.median(y[y > 0])) / 3 if skewed else 0.0
-        forms = [(knee, _STRAIGHT_UP_TO if kind == "stand-in" else 0.0)]
+        form, few = (knee, _STRAIGHT_UP_TO if kind == "stand-in" else 0.0), slice(_MOST_ERROR_ROWS)
         if kind == "ridge":
             # A line may suit any of these scales, and is quick to try on all.
-            forms = [*itertools.product(sorted({knee, knee / 30, 0.0}), (_STRAIGHT_UP_TO, 0.0))]
-        fitted = [cls._located(kind, x, y, weights, task, *form, seed) for form in forms]
-        model, few = fitted[0], slice(_MOST_ERROR_ROWS)
-        if len(fitted) > 1:
-            model = min(fitted, key=lambda each: np.abs(each(x[few])[:, 0] - y[few]) @ weights[few])
+            some = [each[: max(500, _TRIAL_VALUES // x.shape[1])] for each in (x, y, weights)]
+
+            def error(form: tuple[float, float]) -> float:
+                line = cls._located(kind, some[0], some[1], some[2], task, *form, seed)
+                return float(np.abs(line(some[0])[:, 0] - some[1]) @ some[2])
+
+            knees = sorted({0.0, knee / 30, knee})
+            form = min(itertools.product(knees, (_STRAIGHT_UP_TO, 0.0)), key=error)
+        model = cls._located(kind, x, y, weights, task, *form, seed)
         values, slopes = model(x[few]).T
         sizes = (np.abs(values - y[few]) if errors is None else errors[few]) / slopes
         log_errors = SumOfTrees.boosted(

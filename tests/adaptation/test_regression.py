@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
-from samples import SMALL, codes, shops
+from samples import SMALL, clusters, codes, shifted, shops
 from sklearn import metrics
 from sklearn.linear_model import LinearRegression
 
@@ -75,7 +75,7 @@ def test_a_target_beyond_the_source_is_extrapolated_with_wider_intervals(plain):
     far = TARGET.assign(size=TARGET["size"] + 4, label=TARGET.label + 12)
     result = adapt(target=far[far["size"] > 3])
     assert result.coverage.mean_size > 2 * plain.coverage.mean_size
-    assert result.coverage.oracle_reached >= 0.9
+    assert (result.trust, result.coverage.oracle_reached >= 0.9) == ("doubtful", True)
     assert result.metric_range[0] <= result.oracle_metric <= result.metric_range[1]
     line = adapt(target=far[far["size"] > 3], family="ridge")
     assert line.oracle_metric < 1.2 * BEST
@@ -164,15 +164,11 @@ def test_a_users_regressor_is_a_family():
 
 @pytest.mark.slow
 def test_columns_that_do_not_correspond_are_mapped():
-    def skewed(seed):
-        x = np.random.default_rng(seed).gamma([1, 2, 4], size=(3000, 3))
-        return x, x @ [3.0, -2.0, 1.0]
-
-    x, labels = skewed(1)
-    turned = x @ np.linalg.qr(np.random.default_rng(2).normal(size=(3, 3)))[0]
-    result = adapt(skewed(0), (turned, labels), family="map", seeds=4, settings=SMALL)
-    assert result.metrics["r2"].oracle_value > 0.9
-    assert (result.basis, result.coverage.basis, result.trust) == (None, None, "unknown")
+    (source, _), (target, _) = shifted(1500)
+    labels = [clusters(seed, 1500)[0] @ [1.0, -2.0, 1.0, 0.5] for seed in (0, 1)]
+    result = adapt((source, labels[0]), (target, labels[1]), family="map", settings=SMALL)
+    assert result.metrics["r2"].oracle_value > 0.85
+    assert (result.basis, result.coverage.basis, result.metric_range) == (None, None, None)
 
 
 def test_held_out_shops_widen_the_intervals_for_a_level_that_no_column_shows(plain):

@@ -141,6 +141,7 @@ def test_a_members_record_by_hand(result):
             "divergence": 0.03,
             "score_divergence": 0.06,
             "source_accuracy": 0.9,
+            "source_error": None,
             "womp": 0.05 + 0.08,
             "accuracy_floor": 1 - limit(0.05, 0.025) - 0.08 - 0.03,
             "accuracy_estimate": confidence - 0.02,

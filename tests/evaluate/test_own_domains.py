@@ -10,6 +10,7 @@ from raydal.evaluate.own_domains import (
     Case,
     Estimate,
     Figures,
+    Public,
     domain_record,
     estimate,
     evidence_for,
@@ -23,7 +24,7 @@ RECORD = track_record.read()
 
 def case(miss=None, expected=0.7, **more):
     figures = Figures(expected, 0.01, None if miss is None else expected + miss)
-    return Case("a", 1000, {"accuracy": figures, "cost": figures}, **{"spread": 0.02} | more)
+    return Case("a", 1000, {"accuracy": figures, "cost": figures}, Public(0.02), **more)
 
 
 @pytest.mark.parametrize(
@@ -92,9 +93,14 @@ def test_an_alert_needs_a_change_for_the_worse_that_matters(target, goal, alert)
 
 def test_labels_count_by_their_precision_unless_they_contradict_the_other_domains():
     prior = Estimate(0.7, 0.7 - 1.645 * 0.04, 0.7 + 1.645 * 0.04)
-    found = with_labels(prior, Estimate(0.74, 0.74 - 1.96 * 0.04, 0.74 + 1.96 * 0.04), ACCURACY)
-    assert found == approx((0.72, *scipy.stats.norm(0.72, 0.04 / 2**0.5).interval(0.9)), abs=1e-3)
+    found = with_labels(prior, Estimate(0.76, 0.76 - 1.96 * 0.06, 0.76 + 1.96 * 0.06), ACCURACY)
+    # Rejection sampling from the prior, by the labels' likelihood.
+    rng = np.random.default_rng(0)
+    drawn = 0.7 + 1.645 * 0.04 / scipy.stats.t(3).ppf(0.95) * rng.standard_t(3, 200_000)
+    kept = drawn[rng.random(len(drawn)) < np.exp(-(((drawn - 0.76) / 0.06) ** 2) / 2)]
+    assert found == approx(np.quantile(kept, [0.5, 0.05, 0.95]), abs=2e-3)
     assert with_labels(prior, Estimate(0.4, 0.3, 0.5), ACCURACY) == (0.4, 0.3, 0.5)
+    assert with_labels(prior, Estimate(0.71, 0.7, 0.72), ACCURACY) == (0.71, 0.7, 0.72)
 
 
 def weights(*gains):

@@ -47,5 +47,5 @@ def updated(
         found[metric.name] = wider = Estimate(*metric.clipped([value, low - moved, high + moved]))
         if enough:
             measured = by_labels(metric, models[1], labelled, task, own)
-            found[metric.name] = with_labels(wider, measured)
+            found[metric.name] = with_labels(wider, measured, metric)
     return found
