@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from raydal.api.options import TaskName
 from raydal.cluster.session import import_ray
 from raydal.data.rows import make_rows
 from raydal.errors import InputError
@@ -80,11 +81,13 @@ def third_moment_conditions(
     return check_third_moments(rows, resamples, stream(seed))
 
 
-def check_family(family: object) -> None:
+def check_family(family: object, task: TaskName | None = None) -> None:
     """Check on a small table that a family keeps the contract, and can be sent to workers.
 
     Args:
         family: Anything that `adapt` takes as one family.
+        task: The kind of label to check it on. By default classes, unless it is a scikit-learn
+            regressor.
 
     Raises:
         InputError: It does not, for the reason given. What the family raises is passed on.
@@ -100,7 +103,7 @@ def check_family(family: object) -> None:
 
     (found,) = resolve([imported(family, "family")])
     pack(f"the family {found.name}", found)
-    if reason := violation(found):
+    if reason := violation(found, task=task):
         raise InputError(f"the family {found.name}: {reason}")
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from raydal.evaluate.summary import DomainRecord, Evaluation
+from raydal.evaluate.summary import Automation, Coverage, DomainRecord, Evaluation
 from raydal.metrics import Goal
 from raydal.runs.records import Summary
 
@@ -14,6 +14,10 @@ class Comparison(Evaluation, Summary):
     target: str
     domains: list[DomainRecord] = []
     """With `--domain` or `--time`: the labelled domains and then the targets, each in order."""
+    coverage: Coverage | None = None
+    """Null unless the rows have intervals or sets."""
+    decided_alone: list[Automation] = []
+    """For classes, if target labels or held-out domains can show it."""
 
     def required_files(self) -> list[str]:
         compared = ["calibration.parquet", "disagreement.parquet"] if self.classes else []

@@ -248,9 +248,6 @@ class Evaluation(Record):
     """For a regression: `mae`, `rmse` and `r2`."""
     womp: Figure = None
     """The predictor's WOMP: for a regression, a bound on its mean absolute error."""
-    coverage: Coverage | None = None
-    decided_alone: list[Automation] = []
-    """For classes, on the rows that calibrate the `coverage`, or would."""
     balanced_accuracy_estimate: Figure = None
     """The estimate of the classes' mean recall."""
     oracle_accuracy: Figure

@@ -19,6 +19,7 @@ from raydal.evaluate.predictions import Context, Predictions
 from raydal.evaluate.scores import Oracle
 from raydal.evaluate.summary import Evaluation
 from raydal.evaluate.worst_case import WorstCaseSet, worst_case_sets
+from raydal.tasks import Classification
 from raydal.track_record import TrackRecord
 
 FILE = "members"
@@ -52,6 +53,7 @@ class Replay:
             return arrays[entry["array"]] if entry.keys() == {"array"} else entry
 
         fields = json.loads(as_text(arrays["fields"]), object_hook=resolved)
+        fields["context"]["task"] = Classification(tuple(fields["context"]["task"]["classes"]))
         return pydantic.TypeAdapter(cls).validate_python(fields)
 
     @functools.cached_property

@@ -144,7 +144,11 @@ def test_framing_undoes_a_planted_zoom_and_shift():
         (clusters(0)[0], {}, "the source has no labels"),
         ((clusters(0)[0], np.full(600, "cat")), {}, 'one class only, "cat"'),
         ((clusters(0)[0], np.linspace(0, 1, 600)), {"task": "classification"}, "continuous"),
-        ((clusters(0)[0], np.arange(600)), {}, "600 different labels in 600 rows"),
+        (
+            (clusters(0)[0], np.arange(600)),
+            {"task": "classification"},
+            "600 different labels in 600 rows",
+        ),
         ((clusters(0)[0], [0, 1]), {}, "600 rows but 2 labels"),
         ((np.ones((600, 2)), clusters(0)[1]), {}, "all training rows are the same"),
         (clusters(0, 12), {}, "too few labelled rows: 12"),

@@ -13,8 +13,8 @@ from sklearn.naive_bayes import GaussianNB
 from torch import nn
 
 import raydal
-from raydal.reports import adapt as report
 from raydal.reports import evaluation as words
+from raydal.reports import shift as report
 from raydal.reports.wording import Names, percent, span
 
 SOURCE, TARGET = population(0, 300), population(1, 300)

@@ -8,7 +8,7 @@ from samples import codes, population, shifted
 import raydal
 from raydal import track_record
 from raydal.cli.main import main
-from raydal.reports.adapt import seen
+from raydal.reports.shift import seen
 from raydal.shift import rules
 
 ROWS = 1500

@@ -183,7 +183,6 @@ def unseeded(self, source, labels, target, seed):
         (3, "int is no family"),
         ("coral", 'there is no family "coral"'),
         ("nowhere:Coral", "cannot load the family nowhere:Coral"),
-        (LinearRegression(), "is a regressor"),
         (variant(name=None), "needs a name"),
         (variant(name="combined"), '"combined" is taken'),
         (variant(seeds=0), "seeds must be a whole number from 1"),
@@ -248,3 +247,21 @@ def test_on_wine_and_two_workers_and_then_predicting_without_the_users_code(real
         "combined",
     ]
     assert families[2]["oracle_accuracy"] > 0.42
+
+
+def test_a_family_for_numbers_is_checked_on_numbers():
+    class Mean:
+        name = "mean"
+
+        def fit(self, source, labels, target, seed):
+            self.mean = labels.mean()
+            return self
+
+        def predict(self, x, domain):
+            return np.full(len(x), self.mean)
+
+    raydal.check_family(LinearRegression())
+    with pytest.raises(raydal.InputError, match="fails on a plain relation"):
+        raydal.check_family(Mean(), "regression")
+    with pytest.raises(raydal.InputError, match="is for regression"):
+        raydal.check_family(LinearRegression(), "classification")
