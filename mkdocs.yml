@@ -26,7 +26,7 @@ plugins:
 nav:
   - Start: index.md
   - Tutorial: tutorial.md
-  - Guides: [domains.md, monitoring.md, trust.md, labels.md, families.md, embeddings.md, invariant.md, clusters.md, tune.md]
+  - Guides: [domains.md, monitoring.md, regression.md, trust.md, labels.md, families.md, embeddings.md, invariant.md, clusters.md, tune.md]
   - Glossary: glossary.md
   - Reference:
       [adapt.md, metrics.md, certify.md, data.md, running.md, runs.md, commands.md, python.md, settings.md, fields.md]

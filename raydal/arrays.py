@@ -10,6 +10,8 @@ Arrays = dict[str, np.ndarray]
 """A flat mapping. Names with dots, such as "forest.roots", stand for nested ones."""
 RowFunction = Callable[[np.ndarray], np.ndarray]
 """A function whose result for each row depends on that row alone."""
+TINY = 1e-60
+"""It keeps a divisor from 0, in whatever units a label is."""
 
 
 def under(prefix: str, named: Mapping[str, T]) -> dict[str, T]:

@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
-from raydal.arrays import normalised, one_hot, softmax
+from raydal.arrays import TINY, normalised, one_hot, softmax
 from raydal.data.labels import codes
 from raydal.data.limits import FEWEST_ROWS, MOST_CLASSES
 from raydal.data.rows import Rows, deciles
@@ -32,6 +32,8 @@ class Task(ABC):
     name: ClassVar[str]
     classes: tuple[Label, ...]
     """Empty if the labels are numbers."""
+    dtype: ClassVar[type[np.floating]] = np.float32
+    """That of the outputs, and of the weights that mix them."""
     usual_coverage: ClassVar[float | None] = None
     """The level of the rows' intervals or sets where none is asked for. None if they get none."""
 
@@ -279,6 +281,7 @@ class Regression(Task):
     """
 
     name = "regression"
+    dtype = np.float64
     usual_coverage = 0.9
     edges: tuple[float, ...]
     """Where the strata end: at the source's deciles."""
@@ -342,10 +345,10 @@ class Regression(Task):
     def _errors(self, outputs: np.ndarray) -> np.ndarray:
         """Each row's expected absolute error, which grows where the models disagree."""
         values, errors, squares = outputs.T
-        # Weights in single precision do not quite sum to 1, which must not look like disagreement.
-        variance = (squares - values**2 - 1e-6 * squares).clip(min=0)
+        # The rounding of the squares must not look like disagreement.
+        variance = (squares - values**2 - 1e-14 * squares).clip(min=0)
         return np.asarray(
-            np.sqrt(errors**2 + 2 / math.pi * variance).clip(min=1e-12 * (1 + np.abs(values)))
+            np.sqrt(errors**2 + 2 / math.pi * variance).clip(min=1e-15 * np.abs(values) + TINY)
         )
 
     def expected_loss(self, decisions: np.ndarray, outputs: np.ndarray) -> np.ndarray:
@@ -372,7 +375,7 @@ class Regression(Task):
     def skill(self, outputs: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> float:
         """For errors with a Laplace distribution."""
         errors = (
-            self.loss(each, truth) @ weights + 1e-12
+            self.loss(each, truth) @ weights + TINY
             for each in (np.median(truth), self.decide(outputs))
         )
         return float(np.log(next(errors) / next(errors)))
@@ -386,7 +389,7 @@ class Regression(Task):
     def log_likelihoods(self, outputs: np.ndarray, truth: np.ndarray) -> np.ndarray:
         """For Student's t with three degrees of freedom, scaled by the best model's errors."""
         errors = self.loss(self.decide(outputs), truth)
-        return np.asarray(-4 * np.log1p((errors / (errors.mean(1).min() + 1e-12)) ** 2 / 3))
+        return np.asarray(-4 * np.log1p((errors / (errors.mean(1).min() + TINY)) ** 2 / 3))
 
     def nonconformity(self, outputs: np.ndarray, truth: np.ndarray) -> np.ndarray:
         """The error over the expected one (Lei et al. 2018)."""

@@ -39,9 +39,10 @@ def cross_fit(
     candidates = in_fold_order[:, folds.argsort(kind="stable").argsort()]
     logs = task.log_likelihoods(candidates, truth)
     # A row's own fold has no say in the weights by which it is predicted.
-    weights_by_row = _posterior((logs @ (folds[:, None] != folds)).T)
+    weights_by_row = _posterior((logs @ (folds[:, None] != folds)).T).astype(task.dtype)
     held_out = np.einsum("rk,krc->rc", weights_by_row, candidates)
-    return replace(kind.from_state(state), weights=_posterior(logs.sum(1))), held_out
+    weights = _posterior(logs.sum(1)).astype(task.dtype)
+    return replace(kind.from_state(state), weights=weights), held_out
 
 
 def _fit(kind: _Kind, inputs: Inputs, truth: np.ndarray, seed: int) -> Arrays:
@@ -58,4 +59,4 @@ def _hold_out(
 def _posterior(log_likelihoods: np.ndarray) -> np.ndarray:
     """The tempered posterior of the candidates: the last axis, with `unchanged` first."""
     prior = np.where(np.arange(log_likelihoods.shape[-1]) == 0, _PRIOR_OF_UNCHANGED, 1)
-    return softmax(np.log(prior) + _TEMPERING * log_likelihoods).astype(np.float32)
+    return softmax(np.log(prior) + _TEMPERING * log_likelihoods)

@@ -417,8 +417,8 @@ class Finishing:
         failed = [Notice(code="family-failed", message=each) for each in failures]
         copies = self._copies.any() and (
             f"{self._copies.sum():,} of {len(self._copies):,} target rows are copies of source "
-            "rows, on which the models were trained. raydal sample does not draw them, and a "
-            "measured accuracy leaves them out. Remove them from the target if you can"
+            "rows, on which the models were trained. raydal sample does not draw them, and what "
+            "labels measure leaves them out. Remove them from the target if you can"
         )
         found = notices({"new-classes": message, "source-copies": copies}) + failed
         if self._covered is None or not (self._labelled and self._trained.by_domain):

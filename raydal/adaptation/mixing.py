@@ -162,7 +162,7 @@ def _mixture(
         decisions = np.stack([each.decisions[:rows] for each in worst.kept])
         errors = np.array([worst.error_limits[each] for each in worst.kept])
         shares = womp_weights(outputs[:, :rows], shares, decisions, errors)
-    shares = shares.astype(np.float32)
+    shares = shares.astype(worst.context.task.dtype)
     parts = [
         part.model_copy(update={"weight": share / len(component.models)})
         for component, share in zip(weights, shares.tolist(), strict=True)

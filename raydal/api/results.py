@@ -307,10 +307,8 @@ class Prediction:
     """That of the run."""
 
     def _answer(self) -> Answer:
-        found = new_rows.predicted(
-            self.rows, self.drifted, self.trust, self.accuracy_interval, self.other_domains
-        )
-        return new_rows.in_words_of(self.task, found)
+        figures = self.rows, self.drifted, self.trust, self.accuracy_interval
+        return new_rows.predicted(*figures, self.other_domains, self.task)
 
     def _repr_html_(self) -> str:
         found = self._answer()

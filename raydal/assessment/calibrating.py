@@ -45,9 +45,11 @@ def _for_numbers(scores: np.ndarray, truth: np.ndarray) -> Callable[[np.ndarray]
         np.sqrt(max(0, np.abs(residuals[rows]).mean() ** 2 - b**2))
         for rows, b in zip(bins, biases, strict=True)
     ]
+    plausible = np.array([truth.min(), truth.max()]) + np.ptp(truth) * np.array([-0.5, 0.5])
 
     def calibrated(new: np.ndarray) -> np.ndarray:
-        values = new[:, 0] + np.interp(new[:, 0], places, biases)
+        # A prediction far beyond all labels is taken to be wrong by that much.
+        values = (new[:, 0] + np.interp(new[:, 0], places, biases)).clip(*plausible)
         return np.column_stack([values, np.interp(new[:, 0], places, errors), values**2])
 
     return calibrated

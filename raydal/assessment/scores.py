@@ -67,7 +67,8 @@ def _one_column(column: Column, classes: pa.Array) -> np.ndarray:
         raise InputError(
             f"the labels have {len(classes)} classes ({listed(classes.to_pylist())}), so --score "
             f"needs the predicted labels, or a column for each class, named like p_{classes[0]}. "
-            "A label that has not arrived must be an empty cell"
+            "A label that has not arrived must be an empty cell. For numbers, pass --task "
+            "regression"
         )
     values = _numbers(column)
     outside = (values < 0) | (values > 1)
@@ -168,6 +169,8 @@ def of_model(
     if goal.of_numbers:
         if predicted is None or predicted.size != len(rows) or predicted.dtype.kind not in "fiu":
             raise InputError("the labels are numbers, so the model must predict one for each row")
+        if not (finite := np.isfinite(predicted)).all():
+            raise InputError(f"{rows.name}, row {finite.argmin()}: the model predicts no number")
         return by_every_class(predicted.astype(float).reshape(-1, 1), goal)
     if (found := called("predict_proba", "decision_function")) is None:
         if predicted is None:

@@ -1,5 +1,7 @@
 """Tell labels that are quantities from classes, and read them as numbers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -7,12 +9,14 @@ import pyarrow.compute as pc
 from raydal.data.columns import column_beside
 from raydal.data.limits import FEWEST_ROWS_A_VALUE, MOST_CLASSES
 from raydal.data.numbers import Mark, blanked, number_codes, parse
-from raydal.errors import InputError
+from raydal.data.rows import Rows
+from raydal.errors import InputError, listed
 
 MOST_AS_CLASSES = 20
 """Up to this many whole numbers, such as grades or ratings, are classes."""
 _READ_FROM, _THIN_TAIL, _SCATTERED_FROM = 0.9, 0.02, 5
 _SMOOTH_BELOW = 0.5
+_SLIP_FROM, _ROWS_A_SLIP, _FEWEST_TO_JUDGE = 30, 1000, 10
 _LARGEST = 1e30
 """Its square must be finite."""
 
@@ -23,7 +27,7 @@ def quantities(table: str, labels: pa.Array, mark: Mark | None = None) -> pa.Arr
     `mark` is the decimal mark that their file leads one to expect.
     """
     if pa.types.is_string(labels.type):
-        texts = blanked(labels)
+        texts = _bare(blanked(labels))
         parsed = parse(texts, mark)
         if (
             row := pc.index(pc.and_(texts.is_valid(), parsed.numbers.is_null()), True).as_py()
@@ -40,6 +44,48 @@ def quantities(table: str, labels: pa.Array, mark: Mark | None = None) -> pa.Arr
     if (huge := np.abs(values) > _LARGEST).any():
         raise InputError(f"{table}, row {huge.argmax()}: the label is infinite or too large")
     return pa.array(values, from_pandas=True)
+
+
+def _bare(texts: pa.Array) -> pa.Array:
+    """The texts without a word that stands at the same end of all, such as kg, K or USD."""
+    for pattern in (r"\s*(?P<unit>\pL[\pL/²³]*)$", r"^(?P<unit>[A-Z]{3})\s+"):
+        units = pc.extract_regex(texts.drop_null(), pattern)
+        if len(units) and not units.null_count and len(units.field(0).unique()) == 1:
+            return pc.replace_substring_regex(texts, pattern, "")
+    return texts
+
+
+def slips(values: np.ndarray) -> np.ndarray:
+    """Return the rows of the few labels that lie so far from all others that they seem mistyped."""
+    known = np.sort(values[~np.isnan(values)])
+    few = 1 + len(known) // _ROWS_A_SLIP
+    if len(np.unique(inner := known[few:-few])) < _FEWEST_TO_JUDGE:
+        return np.empty(0, int)
+    reach = _SLIP_FROM * np.ptp(inner)
+    return np.flatnonzero((values < inner[0] - reach) | (values > inner[-1] + reach))
+
+
+def with_numbers(rows: Rows) -> Rows:
+    """Return the rows with their labels as numbers, and with notes on how those were read."""
+    assert rows.labels is not None
+    numbers = quantities(rows.name, rows.labels, rows.layout.mark if rows.layout else None)
+    if pa.types.is_string(rows.labels.type) and len(numbers.drop_null()):
+        row = pc.index(numbers.is_valid(), True).as_py()
+        rows = rows.noted(f'the label "{rows.labels[row]}" is read as {numbers[row].as_py():.12g}')
+    values, codes = without_codes(np.asarray(numbers, float))
+    if codes:
+        rows = rows.noted(
+            f"the label {' and '.join(f'{c:g}' for c in codes)} is taken for no label"
+        )
+    if len(odd := slips(values)):
+        rows = rows.noted(
+            f"the labels of the rows {listed(odd.tolist())}, such as {values[odd[0]]:.12g}, lie "
+            "over "
+            f"{_SLIP_FROM} times the range of the others away from them. They seem mistyped, and "
+            "are left out of the models and of all figures"
+        )
+        values[odd] = np.nan
+    return replace(rows, labels=pa.array(values, from_pandas=True))
 
 
 def without_codes(values: np.ndarray) -> tuple[np.ndarray, tuple[float, ...]]:
@@ -59,8 +105,8 @@ def are_quantities(labels: pa.Array) -> bool:
         return True
     if len(known.unique()) <= MOST_AS_CLASSES:
         return False
-    column = column_beside("", "labels", known, len(known))
-    values = column.numbers()
+    known = _bare(known) if pa.types.is_string(known.type) else known
+    values = column_beside("", "labels", known, len(known)).numbers()
     if np.isfinite(values).mean() < _READ_FROM:
         return False
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)

@@ -35,7 +35,7 @@ from raydal.data.limits import MOST_CLASSES, MOST_INVARIANT_DOMAINS, check_count
 from raydal.data.matching import either_label, places
 from raydal.data.named import NAMED, NAMED_IMAGE_FOLDERS
 from raydal.data.pixels import merged
-from raydal.data.quantities import MOST_AS_CLASSES, are_quantities, quantities, without_codes
+from raydal.data.quantities import MOST_AS_CLASSES, are_quantities, with_numbers
 from raydal.data.roles import OVERRIDES, Kind, Request, archive_of, find, key
 from raydal.data.rows import Rows, make_rows
 from raydal.data.sheets import Sheet
@@ -396,14 +396,7 @@ def _read(data: object, name: str, request: Request, folder: Path) -> Rows:
     if domain.labels is not None and request.task != "classification":
         inferred = not (request.task or domain.images) and are_quantities(domain.labels)
         if inferred or request.task:
-            numbers = quantities(
-                domain.name, domain.labels, domain.layout.mark if domain.layout else None
-            )
-            values, codes = without_codes(np.asarray(numbers, float))
-            domain = dataclasses.replace(domain, labels=pa.array(values, from_pandas=True))
-            unknown = " and ".join(f"{code:g}" for code in codes)
-            domain = domain.noted(f"the label {unknown} is taken for no label" if codes else None)
-            return domain.noted(_INFERRED if inferred else None)
+            return with_numbers(domain).noted(_INFERRED if inferred else None)
         distinct = domain.known_labels().unique()
         many = pa.types.is_integer(distinct.type) and len(distinct) > MOST_AS_CLASSES
         domain = domain.noted(_AS_CLASSES if many and not domain.images else None)

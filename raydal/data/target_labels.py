@@ -17,7 +17,7 @@ from raydal.data.identifiers import RowIds
 from raydal.data.labels import codes, label_key, label_texts, labels_of
 from raydal.data.limits import FEWEST_TARGET_LABELS, MOST_CLASSES, MOST_TARGET_LABELS, check_count
 from raydal.data.matching import places
-from raydal.data.quantities import quantities, without_codes
+from raydal.data.quantities import quantities, slips, without_codes
 from raydal.data.readers import read_sheet
 from raydal.data.roles import Request, find
 from raydal.data.rows import Rows
@@ -139,9 +139,11 @@ def _texts(column: Column, classes: Sequence[str]) -> list[str | None]:
     labels = labels_of(column)
     if not classes:
         values = np.asarray(quantities(_NAME, labels, column.mark), float)
-        return [
-            None if np.isnan(each) else repr(each) for each in without_codes(values)[0].tolist()
-        ]
+        values = without_codes(values)[0]
+        if len(odd := slips(values)):
+            cause = f"{values[odd[0]]:.12g} is so far from the other labels that it seems mistyped"
+            raise column.refusal(int(odd[0]), f"{cause}: correct it, or leave it empty")
+        return [None if np.isnan(each) else repr(each) for each in values.tolist()]
     read = [None if label is None else str(label) for label in labels.to_pylist()]
     if not column.is_string:
         return read

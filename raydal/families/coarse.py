@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from raydal.arrays import softmax
+from raydal.arrays import TINY, softmax
 from raydal.families.contract import Domain, Family, Fit, Group, Plan, RunUnits, TrainingData
 from raydal.families.problem import Problem
 from raydal.metrics import MetricSettings
@@ -53,7 +53,7 @@ class _Numbers(Group):
         probabilities = softmax(self.classifiers.scores(x, domain).astype(float))
         values = probabilities @ self.means
         errors = np.hypot(values[..., None] - self.means, self.spreads)
-        return np.stack([values, (probabilities * errors).sum(-1) + 1e-12], -1)
+        return np.stack([values, (probabilities * errors).sum(-1) + TINY], -1)
 
     def latents(self, x: np.ndarray, domain: Domain) -> np.ndarray:
         return self.classifiers.latents(x, domain)

@@ -27,10 +27,6 @@ _MOST_CRITICS = 8
 """Further source domains share a critic, or each one would be trained too seldom."""
 
 
-def _critics(count: int, features: int, classes: int) -> torch.nn.ModuleList:
-    return torch.nn.ModuleList(Critic(features, classes, _CRITIC) for _ in range(count))
-
-
 def train_against_critics(
     encoder: Callable[..., torch.nn.Module],
     settings: NetworkSettings,
@@ -51,7 +47,7 @@ def train_against_critics(
     members = [on_device(np.flatnonzero(sides == side)) for side in range(sides.max() + 1)]
 
     network = Network(encoder, x.shape[1:], classes).to(x.device).train()
-    critics = _critics(len(members), network.width, classes)
+    critics = torch.nn.ModuleList(Critic(network.width, classes, _CRITIC) for _ in members)
     optimiser = Adam(
         ParameterGroup(network, settings.lr, settings.decay or 0),
         ParameterGroup(critics.to(x.device), settings.lr),

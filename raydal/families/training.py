@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raydal.arrays import Arrays
+from raydal.arrays import TINY, Arrays
 from raydal.evaluate.predictions import FamilyTraits, HeldOut, Predictions
 from raydal.families.contract import Domain, Fit, Group, Plan, TrainingData
 from raydal.families.problem import Problem, View
@@ -141,7 +141,7 @@ def train_networks(
         scores = [source[:, drawn], group.scores(fold.target_probe, "target")]
         if not fold.task.classes:
             # A probe needs its inputs in standard units, which logits are.
-            unit = source[..., :1].std(1, keepdims=True) + 1e-12
+            unit = source[..., :1].std(1, keepdims=True) + TINY
             centre = source.mean(1, keepdims=True)
             scores, latents = (
                 [((x - centre) / unit).astype(np.float32) for x in scores],

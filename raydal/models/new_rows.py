@@ -179,8 +179,8 @@ class PredictJob:
         return found + notices(
             {
                 "drift": self.drifted
-                and f"these rows have drifted from the run's target{where}. Its floor, estimate "
-                "and interval do not apply to them: run adapt with them as the target",
+                and f"these rows have drifted from the run's target{where}. Its figures "
+                "do not apply to them: run adapt with them as the target",
                 "unfamiliar-rows": monitor.unfamiliar_beyond_chance
                 and f"{monitor.unfamiliar:,} of {self.rows:,} rows are unlike the target's, such "
                 f'as {some}: the column "unfamiliar" says which',

@@ -148,7 +148,9 @@ class Predictor:
             step = STEPS[first.step].from_state(own)
         if (names := tuple(part.model for part in parts)) not in self._scores:
             self._scores[names] = self._classifiers(parts)
-        temperatures, weights = np.array([(p.temperature, p.weight) for p in parts], np.float32).T
+        temperatures, weights = np.array(
+            [(p.temperature, p.weight) for p in parts], self.task.dtype
+        ).T
         shares = loaded_whole(ClassShares, own)
         return _Family(step, self._scores[names], temperatures, weights, shares)
 
@@ -348,6 +350,5 @@ class Predictor:
 
     def _term(self, family: _Family, x: np.ndarray) -> np.ndarray:
         outputs = self.task.outputs(family.scores(family.step(x)), family.temperatures)
-        term = np.asarray((family.weights[:, None, None] * outputs).sum(0))
-        term = term.astype(np.float32) if self.task.classes else term
+        term = np.asarray((family.weights[:, None, None] * outputs).sum(0), self.task.dtype)
         return family.shares(term) * family.weights.sum() if family.shares else term

@@ -88,7 +88,7 @@ class Regressor(Model):
     ) -> Self:
         """Learn from weighted rows. The errors' sizes are learnt from its own, or from `errors`."""
         skewness = ((y - y.mean()) ** 3).mean() / max(y.std(), 1e-100) ** 3
-        skewed = y.min() >= 0 and skewness > _SKEWED_FROM and not task.squared
+        skewed = y.min() >= 0 and np.median(y) > 0 and skewness > _SKEWED_FROM and not task.squared
         knee = float(np.median(y[y > 0])) / 3 if skewed else 0.0
         form, few = (knee, _STRAIGHT_UP_TO if kind == "stand-in" else 0.0), slice(_MOST_ERROR_ROWS)
         if kind == "ridge":
@@ -130,7 +130,8 @@ class Regressor(Model):
     ) -> Self:
         z = np.log1p(y / knee) if knee else y
         centre = float(np.median(z))
-        unit = float(np.abs(z - centre).mean()) or 1.0
+        # Where most labels are 0, it is the others that a model must reach.
+        unit = float(np.abs(z - centre).sum() / max(1, (z != centre).sum())) or 1.0
         z, linear, trees = (z - centre) / unit, np.zeros(x.shape[1] + 1), SumOfTrees.none()
         limits = np.array([z.min(), z.max()]) + np.ptp(z) * np.array([-1, 1]) * (
             0.25 if knee else 2

@@ -25,7 +25,7 @@ _TOTAL_RATE = 8
 """The learning rate times the rounds: a little under the usual 10, since the target differs."""
 _FEWEST_LEAVES, _LEAF_ROWS, _BINS = 4, 20, 63
 """Leaves grow with the root of the rows. The others are LightGBM's default and its speed advice."""
-_FEATURES_A_TREE, _ROWS_A_TREE = 100, 30_000
+_FEW_FEATURES, _FEATURES_A_TREE, _ROWS_A_TREE = 6, 100, 30_000
 """Each boosted tree sees a sample of a larger table, which bounds its time."""
 _TREES_IN_A_FOREST, _MOST_LEAVES = 30, 1500
 """Five folds make the usual 150 trees, and the limit on leaves bounds the size of a run."""
@@ -305,7 +305,9 @@ class SumOfTrees(_Trees):
         features = varying_features(x)
         forest = ExtraTreesRegressor(
             _TREES_IN_A_FOREST,
-            max_features=min(0.6, _FEATURES_A_TREE / len(features)),
+            max_features=min(
+                max(0.6, _FEW_FEATURES / len(features)), _FEATURES_A_TREE / len(features), 1.0
+            ),
             min_samples_leaf=max(2, len(x) // _MOST_LEAVES),
             n_jobs=machine.threads(),
             random_state=seed % 2**31,

@@ -5,29 +5,11 @@ from collections.abc import Sequence
 from raydal.errors import listed
 from raydal.reports.wording import Answer, span
 
-_CHECK = 'Check the rows with the lowest "confidence" first.'
-_DRIFT = {
-    False: (
-        "Expect the run's accuracy, unless the labels' meaning has changed since.",
-        "These rows look like the run's target in what the model relies on.",
-        _CHECK,
-    ),
-    True: (
-        "Doubtful: do not rely on the run's accuracy for these rows.",
-        "They have drifted from the run's target, in a way that is likely to move the accuracy.",
-        "Run raydal adapt again, with these rows as the target.",
-    ),
-    None: (
-        "The run's accuracy holds only if these rows are like its own.",
-        "That was not tested: the rows are too few or of only some targets, or the run has no "
-        "drift test.",
-        _CHECK,
-    ),
+_WORDS = {
+    "classification": ("accuracy", 'Check the rows with the lowest "confidence" first.'),
+    "regression": ("error", "Check the rows with the widest intervals first."),
 }
-_UNSUPPORTED = {
-    "doubtful": "Doubtful, as the run was: do not rely on them.",
-    "unknown": "Unknown, as the run was: measure the accuracy before you rely on them.",
-}
+"""Each task's own metric, and which of its rows to check."""
 
 
 def drawn(rows: int, in_all: int, interval_width: float | None) -> Answer:
@@ -49,37 +31,47 @@ def predicted(
     trust: str | None,
     interval: tuple[float, float] | None,
     other_domains: Sequence[str] = (),
+    task: str = "classification",
 ) -> Answer:
-    found = Answer(f"Predicted {rows:,} rows.", *_DRIFT[drifted])
+    (metric, check), done = _WORDS[task], f"Predicted {rows:,} rows."
     if drifted:
-        return found._replace(tone="bad")
-    if not trust:
-        return found
-    if other_domains:
-        return found._replace(
-            trust="Unknown: the run's estimate is for its own targets.",
-            why=f"These rows are of other domains: {listed(other_domains)}.",
-            next="For their own estimate, run raydal adapt with these rows as the target.",
+        return Answer(
+            done,
+            f"Doubtful: do not rely on the run's {metric} for these rows.",
+            "They have drifted from the run's target, in a way that is likely to move the "
+            f"{metric}.",
+            "Run raydal adapt again, with these rows as the target.",
+            tone="bad",
         )
-    if trust in _UNSUPPORTED:
-        return found._replace(
-            trust=_UNSUPPORTED[trust],
-            why="The run's accuracy was neither measured nor supported by its checks.",
-            next="Label 50 of the run's target rows with raydal sample, and adapt again.",
+    if trust and other_domains:
+        return Answer(
+            done,
+            "Unknown: the run's estimate is for its own targets.",
+            f"These rows are of other domains: {listed(other_domains)}.",
+            "For their own estimate, run raydal adapt with these rows as the target.",
+        )
+    if trust in ("doubtful", "unknown"):
+        return Answer(
+            done,
+            "Doubtful, as the run was: do not rely on them."
+            if trust == "doubtful"
+            else f"Unknown, as the run was: measure the {metric} before you rely on them.",
+            f"The run's {metric} was neither measured nor supported by its checks.",
+            "Label 50 of the run's target rows with raydal sample, and adapt again.",
             tone="bad" if trust == "doubtful" else "open",
         )
+    expect = f"Expect the run's {metric}, unless the labels' meaning has changed since."
+    why = "These rows look like the run's target in what the model relies on."
+    if drifted is None:
+        expect = f"The run's {metric} holds only if these rows are like its own."
+        why = (
+            "That was not tested: the rows are too few or of only some targets, or the run has no "
+            "drift test."
+        )
     measured = f" at {span(*interval)}" if interval else ""
-    return found._replace(trust=f"{trust.capitalize()}{measured}. {found.trust}")
-
-
-def in_words_of(task: str, answer: Answer) -> Answer:
-    """An answer about predicted classes, as it reads for this task."""
-    if task == "classification":
-        return answer
-    step = (
-        "Check the rows with the widest intervals first." if answer.next == _CHECK else answer.next
+    return Answer(
+        done, f"{trust.capitalize()}{measured}. {expect}" if trust else expect, why, check
     )
-    return answer._replace(next=step)
 
 
 def mapped(rows: int, warned: bool) -> Answer:

@@ -26,10 +26,17 @@ def coverage(summary: Comparison) -> str:
     what = f'has an interval from "low" to "high", {amount(found.mean_size)} wide on average'
     if summary.classes:
         what = f'has a "set" of classes, {found.mean_size:.2f} on average'
-    true = found.oracle_reached
+    true, past = (
+        found.oracle_reached,
+        [d.coverage for d in summary.domains if d.coverage is not None],
+    )
+    spread = ""
+    if found.basis == "own-domains" and len(past) > 1:
+        ends = f"{min(past):.0%} to {max(past):.0%}"
+        spread = f" That is a mean over domains: in single ones they held {ends}."
     return (
         f"Each row {what}. They are to hold {100 * found.level:g}% of the labels, and are "
-        f"calibrated on {_BASES[found.basis]}."
+        f"calibrated on {_BASES[found.basis]}.{spread}"
         + ("" if true is None else f" By the target's own labels, they hold {true:.1%}.")
     )
 

@@ -160,7 +160,7 @@ def metric_value(metric: str, value: float | None) -> str:
 
 
 def metric_figure(metric: str, value: float | None) -> str:
-    return amount(value) if metric in ("mae", "rmse") else figure(value)
+    return amount(value) if metric in ("mae", "rmse") or (value or 0) < -100 else figure(value)
 
 
 _HEADER = ("Taken for", "Columns")

@@ -154,6 +154,7 @@ class TunableAdapt(TunableJob[AdaptSettings]):
         if measured or not family.no_floor:
             return outcome
         reason = "; ".join(each.message for each in summary.warnings if each.code == "no-floor")
+        reason = reason or f"its models' agreement is no evidence ({family.no_floor})"
         fault: Fault = "collapsed" if family.no_floor == "collapsed" else "unaligned"
         return outcome._replace(fault=fault, reason=reason)
 

@@ -13,8 +13,9 @@ from sklearn.naive_bayes import GaussianNB
 from torch import nn
 
 import raydal
+from raydal.reports import adapt as report
 from raydal.reports import evaluation as words
-from raydal.reports import shift as report
+from raydal.reports.shift import seen
 from raydal.reports.wording import Names, percent, span
 
 SOURCE, TARGET = population(0, 300), population(1, 300)
@@ -145,8 +146,8 @@ def test_only_a_blend_is_explained_as_one(default, family, blended):
     changes = {"kind": "units", "rescaled": ["age"], "rescaled_weight": 0.7}
     families = [default.families[0].model_copy(update={"name": family})]
     shift = default.shift.model_copy(update=changes)
-    seen = report.seen(default.model_copy(update={"shift": shift, "families": families}))
-    assert ("models that do not rescale get 30% of the weight" in seen) == blended
+    words = seen(default.model_copy(update={"shift": shift, "families": families}))
+    assert ("models that do not rescale get 30% of the weight" in words) == blended
 
 
 def test_a_column_that_is_filled_in_after_the_outcome_is_named_and_the_range_allows_for_it():

@@ -106,7 +106,9 @@ def test_a_heavy_tail_that_is_never_negative_gets_no_negative_ends():
     assert result.coverage.oracle_reached == approx(0.9, abs=0.04)
 
 
-@pytest.mark.parametrize("form", ["${:,.0f}", "{:,.0f} kg", "{:.0f}"])
+@pytest.mark.parametrize(
+    "form", ["${:,.0f}", "{:,.0f} kg", "{:.0f}", "{:.0f}kg", "{:.0f} K", "USD {:.0f}"]
+)
 def test_labels_with_units_and_separators_are_the_same_numbers(form):
     source = SOURCE[:300].assign(label=(20_000 + 1000 * SOURCE.label[:300]).round())
     source.assign(label=source.label.map(form.format)).to_csv("source.csv", index=False)
@@ -115,6 +117,27 @@ def test_labels_with_units_and_separators_are_the_same_numbers(form):
         for each in ("source.csv", source)
     )
     np.testing.assert_allclose(*(each.predictions["prediction"] for each in (typed, clean)), 1e-5)
+
+
+@pytest.mark.parametrize(("unit", "origin"), [(1e-15, 0), (1e12, 0), (1, 1.7e9)])
+def test_the_labels_unit_and_origin_change_nothing(unit, origin, plain):
+    result = adapt(*(each.assign(label=origin + unit * each.label) for each in (SOURCE, TARGET)))
+    assert result.oracle_metric / unit == approx(plain.oracle_metric, rel=0.01)
+    assert result.coverage.mean_size / unit == approx(plain.coverage.mean_size, rel=0.05)
+    assert result.metrics["r2"].estimate == approx(plain.metrics["r2"].estimate, abs=0.01)
+
+
+def test_a_mistyped_label_is_named_and_left_out(plain):
+    result = adapt(SOURCE.assign(label=SOURCE.label.mask(SOURCE.index == 7, 5000)))
+    assert result.coverage.mean_size == approx(plain.coverage.mean_size, rel=0.1)
+    assert any("such as 5000" in each.message for each in result.warnings)
+    with pytest.raises(raydal.InputError, match="5000 is so far from the other labels"):
+        adapt(target_labels=dict(TARGET.label[:40]) | {41: 5000})
+
+
+def test_labels_that_are_mostly_zero_are_learnt():
+    source, target = (e.assign(label=100 * (e["size"] - 1.2).clip(0)) for e in (SOURCE, TARGET))
+    assert adapt(source, target).oracle_metric < 0.25 * target.label.mean()
 
 
 def test_a_code_for_unknown_is_no_label():

@@ -304,6 +304,10 @@ def test_a_log_of_numbers_gets_its_errors_and_intervals():
     assert [*table.prediction] == approx([*log.guess[3500:]])
     assert log.label[3500:].between(table.low, table.high).mean() == approx(0.9, abs=0.04)
     assert "Intervals" in Path("run/report.html").read_text()
+    log.loc[3500:, "guess"] *= 100
+    broken = raydal.assess(log.assign(label=log.label[:3500]), score="guess", time="month")
+    assert broken.metric_estimate == approx((log.label - log.guess)[3500:].abs().mean(), rel=0.15)
+    assert broken.domains[-1].alert
 
 
 def categorical_columns(frame):

@@ -60,7 +60,7 @@ def test_no_job_mixes_devices(name):
 
 
 TRAINED_BY = {
-    "critic": ["train_against_critics", "extra_error"],
+    "critic": ["minimise", "extra_error"],
     "map": ["train_classifier", "train_womp"],
     **{name: ["train_adda", "train_womp"] for name in ("cnn", "orthogonal", "mlp")},
 }

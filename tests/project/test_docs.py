@@ -32,7 +32,7 @@ from raydal.settings import flattened
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-FLIGHTS = "domains.md", "monitoring.md"
+FLIGHTS = "domains.md", "monitoring.md", "regression.md"
 
 
 def blocks(page, language):

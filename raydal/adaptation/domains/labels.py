@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from raydal.arrays import TINY
 from raydal.data.limits import FEWEST_TARGET_LABELS
 from raydal.evaluate import label_checks
 from raydal.evaluate.evaluation import Candidate, by_labels
@@ -43,7 +44,7 @@ def updated(
     first = next(iter(prior.values()))
     for metric in goal.reported:
         value, low, high = prior[metric.name]
-        moved = changed * (high - low) / max(first.high - first.low, 1e-12)
+        moved = changed * (high - low) / max(first.high - first.low, TINY)
         found[metric.name] = wider = Estimate(*metric.clipped([value, low - moved, high + moved]))
         if enough:
             measured = by_labels(metric, models[1], labelled, task, own)

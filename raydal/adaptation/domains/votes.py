@@ -11,7 +11,7 @@ from raydal.adaptation.domains.candidates import POOLED, Candidate
 from raydal.adaptation.domains.fitting import Fitted
 from raydal.adaptation.domains.splits import Training
 from raydal.adaptation.mixing import SKILL_POWER
-from raydal.arrays import normalised
+from raydal.arrays import TINY, normalised
 from raydal.evaluate.observing import HeldOutRows
 from raydal.metrics import Goal
 from raydal.models.class_shares import ClassShares
@@ -137,8 +137,8 @@ class Votes:
         if self._goal.of_numbers:
             own, usual = figures(np.tensordot(pooled.shares, pooled.target, 1), self.truth)
             metric, loss = (
-                metric / (1e-12 - own if self._goal.sign < 0 else 1),
-                loss / (usual + 1e-12),
+                metric / (TINY - own if self._goal.sign < 0 else 1),
+                loss / (usual + TINY),
             )
         return float(metric), float(loss)
 
