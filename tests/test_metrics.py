@@ -30,10 +30,8 @@ BY_LABELS = {
 def test_every_metric_is_scikit_learns(seed, classes, one_class):
     rng = np.random.default_rng(seed)
     p = softmax(rng.normal(size=(40, classes)).round() + 2 * rng.normal(size=classes))
-    y, positive = (
-        np.r_[range(classes), rng.integers(classes, size=40 - classes)],
-        1 if one_class else None,
-    )
+    y = np.r_[range(classes), rng.integers(classes, size=40 - classes)]
+    positive = 1 if one_class else None
     scored, labels, weights = Scored.by_labels(p, y), p.argmax(1), rng.random(40)
     which = {"labels": [1] if one_class else None, "average": "macro", "zero_division": 0}
     expected = {name: partial(score, y, labels, **which) for name, score in BY_LABELS.items()}

@@ -61,10 +61,8 @@ class Distillation:
         rows = target.train() if settings.rows else np.arange(len(x))[target.usable]
         self.units: list[Unit[WompNetwork]] = []
         if voters:
-            votes, seed = (
-                np.stack([each.outputs[rows] for each in voters]),
-                derive(settings.seed, family.name, "womp"),
-            )
+            votes = np.stack([each.outputs[rows] for each in voters])
+            seed = derive(settings.seed, family.name, "womp")
             call = partial(learn_from_votes, x, rows, votes, settings.womp, seed)
             self.units.append(Unit("WOMP-trained models", call, settings.womp.steps))
 

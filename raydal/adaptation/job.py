@@ -118,11 +118,9 @@ class AdaptJob:
 
     def _prepare(self) -> None:
         with machine.limited(self.settings.threads):
-            source, target, labelled = (
-                self.source,
-                self.target,
-                self.labels.rows if self.labels else None,
-            )
+            source = self.source
+            target = self.target
+            labelled = self.labels.rows if self.labels else None
             if source.has_domains and len([*domains_of(source), *domains_of(target)]) > 2:
                 families = [*self.families, *([Own(self.encoder)] if self.encoder else [])]
                 self._pooling = Pooling(source, target, self.settings, families, labelled)

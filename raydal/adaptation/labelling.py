@@ -58,10 +58,8 @@ def draw(run: Run, target: object, count: int, request: Request, folder: Path) -
     rounds[free[:count]] = rounds.max() + 1
     rows, known = order["row"].to_numpy()[free[:count]], run.tables["predictions"]["id"]
     if run.predictor:
-        ids, shown = (
-            row_ids(known, len(known)).take(rows),
-            _cells(run, target, rows, request, folder),
-        )
+        ids = row_ids(known, len(known)).take(rows)
+        shown = _cells(run, target, rows, request, folder)
     else:
         ids = order["id"].take(free[:count])
         shown = _cells_of_log(run, target, rows, ids, request)

@@ -153,10 +153,8 @@ def _mixture(
     weights: dict[Component, float] = {}
     for member, weight in prior.items():
         weights[components[member.name]] = weights.get(components[member.name], 0) + weight
-    outputs, shares = (
-        np.stack([each.outputs for each in weights]),
-        normalised(np.array([*weights.values()])),
-    )
+    outputs = np.stack([each.outputs for each in weights])
+    shares = normalised(np.array([*weights.values()]))
     if len(weights) > 1 and worst.kept and worst.context.task.classes:
         rows = min(outputs.shape[1] - worst.context.holdout_rows, _MOST_VALUES // outputs.shape[2])
         decisions = np.stack([each.decisions[:rows] for each in worst.kept])

@@ -75,10 +75,8 @@ def prepare(
         source, target = coded.domains
 
     task, rng = task_of(source, settings.metric), generator(settings.seed, "samples")
-    labels, limit = (
-        task.encode(source.labels, len(source)),
-        sample_size(source, target, coded, task),
-    )
+    labels = task.encode(source.labels, len(source))
+    limit = sample_size(source, target, coded, task)
     source_rows = labelled_sample(task.strata(labels), limit, rng)
     holdout = min(limit // FOLDS, _MOST_HOLDOUT_ROWS)
     target_rows = rng.permutation(len(target))[: limit + holdout]

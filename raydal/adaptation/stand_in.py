@@ -50,10 +50,8 @@ class StandIn:
         )
         self.units: list[Unit[Learnt]] = []
         if voters:
-            outputs, seed = (
-                np.mean([each.outputs for each in voters], 0),
-                derive(problem.settings.seed, family.name),
-            )
+            outputs = np.mean([each.outputs for each in voters], 0)
+            seed = derive(problem.settings.seed, family.name)
             call = partial(
                 learn_from_outputs, self._step(problem.target.x), outputs, problem.task, seed
             )

@@ -180,10 +180,8 @@ class AdaptClassifier(ClassifierMixin, _Adapting):
         """Whether each row's set holds each of the `classes_`. It needs `coverage`."""
         if "set" not in (table := self._predictions(X)).column_names:
             raise InputError("predict_set needs the parameter coverage, such as coverage=0.9")
-        sets, found = (
-            table["set"].combine_chunks(),
-            np.zeros((len(table), len(self.classes_)), bool),
-        )
+        sets = table["set"].combine_chunks()
+        found = np.zeros((len(table), len(self.classes_)), bool)
         places = pc.index_in(sets.flatten(), pa.array(self.result_.classes))
         found[pc.list_parent_indices(sets), places] = True
         return found

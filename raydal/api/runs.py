@@ -67,11 +67,9 @@ def predict(
     from raydal.runs.files import to_write
 
     check(options, FileOptions)
-    result, asked, folder = (
-        opened(run),
-        request(options, id=id),
-        data_folder(options.get("data_dir")),
-    )
+    result = opened(run)
+    asked = request(options, id=id)
+    folder = data_folder(options.get("data_dir"))
     privacy = partial(result._run.privacy_with, asked.inputs.paths)
     if isinstance(result, Alignment):
         unusable = {"encoder": encoder, "features": features, "with-features": with_features}

@@ -74,10 +74,8 @@ def by_some_labels(
         order: The run's `sample.parquet`.
         rows: The numbers that the domain's rows have in it.
     """
-    chosen, probabilities = (
-        np.flatnonzero(task.is_labelled(truth)),
-        task.coarsened(belief.calibrated),
-    )
+    chosen = np.flatnonzero(task.is_labelled(truth))
+    probabilities = task.coarsened(belief.calibrated)
     strata = task.strata(truth)
     if len(chosen) < FEWEST_TARGET_LABELS:
         return Updated(dict(priors), None)

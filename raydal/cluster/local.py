@@ -140,10 +140,8 @@ class Automatic:
     def _run_here(
         self, assignments: collections.deque[Assignment], report: Report
     ) -> Iterator[Outcome]:
-        untimed, at_once = (
-            {assignment.number: assignment for assignment in assignments},
-            min(self._workers, len(assignments)),
-        )
+        untimed = {assignment.number: assignment for assignment in assignments}
+        at_once = min(self._workers, len(assignments))
         first_steps: dict[int, tuple[float, int]] = {}
 
         def timing(number: int, steps: int) -> None:

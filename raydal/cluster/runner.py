@@ -198,10 +198,8 @@ class _Meter:
     def __init__(
         self, assignments: Sequence[Assignment], progress: ProgressCallback | None
     ) -> None:
-        self._units, self._progress = (
-            {assignment.number: assignment.unit for assignment in assignments},
-            progress,
-        )
+        self._units = {assignment.number: assignment.unit for assignment in assignments}
+        self._progress = progress
         self._totals, self._done = collections.Counter[str](), collections.Counter[str]()
         self._counted = dict.fromkeys(self._units, 0)
         for unit in self._units.values():

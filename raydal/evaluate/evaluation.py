@@ -345,10 +345,8 @@ def by_labels(
     """A metric and its interval by the counted labels, or by those `among` a mask of the rows."""
     among = np.ones(len(candidate.outputs), bool) if among is None else among
     own = np.flatnonzero(among[labelled.places[: labelled.counted]])
-    sample, everything = (
-        counted(candidate, labelled, task).take(own),
-        task.believed(candidate.outputs[among]),
-    )
+    sample = counted(candidate, labelled, task).take(own)
+    everything = task.believed(candidate.outputs[among])
     weights = None if labelled.weights is None else labelled.weights[own]
     value, low, high = measured.by_sample(goal, sample, everything, weights)
     if labelled.rival_weights is not None:

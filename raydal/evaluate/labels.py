@@ -90,10 +90,8 @@ def drawing_chances(goal: Goal, belief: Scored) -> np.ndarray | None:
     before = goal(few)
     for cell in range(len(squares)):
         rows = np.flatnonzero(cells == cell)
-        middle, classes = (
-            belief.take(rows[scores[rows].argsort()[[len(rows) // 2]]]),
-            belief.truth[rows].mean(0),
-        )
+        middle = belief.take(rows[scores[rows].argsort()[[len(rows) // 2]]])
+        classes = belief.truth[rows].mean(0)
         for label in np.argsort(-classes)[:_INFLUENCE_CLASSES]:
             added = middle._replace(truth=0.01 * np.eye(len(classes))[[label]])
             squares[cell] += classes[label] * np.nan_to_num(goal(few.joined(added)) - before) ** 2

@@ -205,10 +205,8 @@ def _weighted(kind: type[Classifier], data: TrainingData, seed: int) -> Classifi
 
 def _self_trained(rounds: int, data: TrainingData, seed: int) -> Classifier:
     """Each domain has half of the weight."""
-    target, truth = (
-        data.target[: pseudo_labels.MOST_ROWS],
-        one_hot(data.labels, len(data.task.classes)),
-    )
+    target = data.target[: pseudo_labels.MOST_ROWS]
+    truth = one_hot(data.labels, len(data.task.classes))
     model = Logistic.fit_soft(data.source, truth, data.weights)
     priors, graph = softmax(model(target)).mean(0), pseudo_labels.neighbour_graph(target)
     x = np.vstack([data.source, target])

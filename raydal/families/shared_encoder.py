@@ -99,11 +99,9 @@ def _fit(
     data: TrainingData,
     seeds: Sequence[int],
 ) -> Group:
-    (generator,), classes, target = (
-        map(stream, seeds),
-        len(data.task.classes),
-        on_device(data.target),
-    )
+    (generator,) = map(stream, seeds)
+    classes = len(data.task.classes)
+    target = on_device(data.target)
     moved: RowMap = torch.nn.Identity()
     if source_map:
         source, weights = on_device(data.whole_source), on_device(data.whole_weights)

@@ -109,10 +109,8 @@ def train_unprobed(fit: Fit, fold: Fold, seed: int) -> Trained:
 def train_classical(fit: Fit, fold: Fold, seeds: Sequence[int]) -> Trained:
     """Train a model for each seed without PyTorch, and probe its scores with trees."""
     group = fit(fold.training_data(), seeds)
-    source, target = (
-        group.scores(fold.source[fold.held_out], "source"),
-        group.scores(fold.target, "target"),
-    )
+    source = group.scores(fold.source[fold.held_out], "source")
+    target = group.scores(fold.target, "target")
     probed = source[:, _thinned(fold.weights[fold.held_out], seeds[0])]
     centred = (x - x.mean(2, keepdims=True) for x in (probed, target))
     divergence = np.array([*map(tree_divergence, *centred)])
@@ -143,10 +141,8 @@ def train_networks(
             # A probe needs its inputs in standard units, which logits are.
             unit = source[..., :1].std(1, keepdims=True) + TINY
             centre = source.mean(1, keepdims=True)
-            scores, latents = (
-                [((x - centre) / unit).astype(np.float32) for x in scores],
-                [x.astype(np.float32) for x in latents],
-            )
+            scores = [((x - centre) / unit).astype(np.float32) for x in scores]
+            latents = [x.astype(np.float32) for x in latents]
         divergences = network_divergences(latents, scores, probe, seeds)
 
         def features(rows: np.ndarray, domain: Domain) -> np.ndarray:
@@ -211,10 +207,8 @@ def gathered(
         HeldOut(*pair) for r in results for pair in zip(r.held_out_rows, r.held_out, strict=True)
     ]
     finite = np.isfinite(target).all((1, 2)) & np.isfinite(divergence)
-    extra, softening = (
-        max(0.0, float(joined("extra_error")[finite].mean())) if finite.any() else 0,
-        1.0,
-    )
+    extra = max(0.0, float(joined("extra_error")[finite].mean())) if finite.any() else 0
+    softening = 1.0
     if extra:
         softening = _temperature_for_drop(target[finite, :_ROWS_TO_SOFTEN_BY], extra)
         target = tempered(target, softening)

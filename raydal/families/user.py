@@ -107,10 +107,8 @@ class _Fitted(Group):
         labels, self._method = data.labels.copy(), "predict"
         if isinstance(data.task, Classification):
             self._classes = data.task.sorted_numbers[np.isin(data.task.sorted_numbers, data.labels)]
-            labels, self._method = (
-                (data.labels[:, None] == self._classes).argmax(1),
-                "predict_proba",
-            )
+            labels = (data.labels[:, None] == self._classes).argmax(1)
+            self._method = "predict_proba"
         self._scaling = Scaling.fit(self._coded(data.source, "source"))
         source, target = self._given(data.source, "source"), self._given(data.target, "target")
         seed, state = seeds[0] % 2**31, np.random.get_state()

@@ -13,10 +13,8 @@ def _closest(queries: Tensor, rows: Tensor, count: int, skip_self: bool) -> Tens
     """
     offsets = rows.square().sum(1) / 2
     size = max(32, _DISTANCES_A_BLOCK // len(rows))
-    block, values = (
-        rows.new_empty(min(size, len(queries)), len(rows)),
-        rows.new_empty(len(queries), count),
-    )
+    block = rows.new_empty(min(size, len(queries)), len(rows))
+    values = rows.new_empty(len(queries), count)
     numbers = torch.empty_like(values, dtype=torch.int64)
     for start in range(0, len(queries), size):
         part = slice(start, start + size)

@@ -68,11 +68,9 @@ def _image(plot: Plot, run: Run) -> dict[str, object]:
         kind, wide = "png", True
     else:
         figure = picture()
-        kind, wide, picture = (
-            "svg+xml",
-            figure.get_figwidth() > 1.5 * PANEL[0],
-            content(figure, "svg"),
-        )
+        kind = "svg+xml"
+        wide = figure.get_figwidth() > 1.5 * PANEL[0]
+        picture = content(figure, "svg")
     source = f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"
     return {"name": plot.name, "caption": plot.caption, "source": source, "wide": wide}
 

@@ -26,10 +26,8 @@ def coverage(summary: Comparison) -> str:
     what = f'has an interval from "low" to "high", {amount(found.mean_size)} wide on average'
     if summary.classes:
         what = f'has a "set" of classes, {found.mean_size:.2f} on average'
-    true, past = (
-        found.oracle_reached,
-        [d.coverage for d in summary.domains if d.coverage is not None],
-    )
+    true = found.oracle_reached
+    past = [d.coverage for d in summary.domains if d.coverage is not None]
     spread = ""
     if found.basis == "own-domains" and len(past) > 1:
         ends = f"{min(past):.0%} to {max(past):.0%}"

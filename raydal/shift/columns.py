@@ -171,10 +171,8 @@ def leaking_columns(
 
     The domains are coded (rows, features). A row is *filled* if it lacks the target's usual value.
     """
-    usual, priors = (
-        np.quantile(target, 0.5, axis=0, method="lower"),
-        np.bincount(labels) / len(labels),
-    )
+    usual = np.quantile(target, 0.5, axis=0, method="lower")
+    priors = np.bincount(labels) / len(labels)
     # Each domain imputes its own median, so only the flag of a missing value says anything.
     imputed = np.zeros(len(usual), bool)
     flagged = np.flatnonzero(origins.missing_flag >= 0)

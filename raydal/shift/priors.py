@@ -113,10 +113,8 @@ class PriorEstimator:
         """
         weights = self._row_weights(priors)
         ours, theirs = each_by_itself(self.source, weights, self.target)
-        source, target = (
-            ours(self.source[: stats.ENERGY_ROWS]),
-            theirs(self.target[: stats.ENERGY_ROWS]),
-        )
+        source = ours(self.source[: stats.ENERGY_ROWS])
+        target = theirs(self.target[: stats.ENERGY_ROWS])
         return stats.energy_distance(source * self._relevance, target * self._relevance, weights)
 
     @functools.cached_property

@@ -127,10 +127,8 @@ class BenchmarkJob:
 
     def _results(self, folder: Path, runner: Runner) -> list[Result]:
         """Finished runs are reused: those of users' families only after an interruption."""
-        store, entries = (
-            Store(FileStore(folder / "units")),
-            list(self._entries(runner.hardware.device)),
-        )
+        store = Store(FileStore(folder / "units"))
+        entries = list(self._entries(runner.hardware.device))
         keys = [store.key(entry.version, runner.hardware.device) for entry in entries]
         if (folder / "summary.json").exists():
             for key in itertools.compress(keys, (not entry.reusable for entry in entries)):

@@ -135,10 +135,8 @@ def _invariance(device: str) -> Contest:
 
     def train(members: int) -> None:
         network = Network(partial(cnn, width=settings.width), shape, 10, settings.hidden).to(device)
-        rows, generator = (
-            TrainingRows(x, labels, labels, lambda x: x),
-            stream_on(x.device, stream(0)),
-        )
+        rows = TrainingRows(x, labels, labels, lambda x: x)
+        generator = stream_on(x.device, stream(0))
         drawn = batches([rows, rows], settings.batch, settings.labelled_batch, generator)
         invariance.train(network, drawn, [1, 1], _ENDLESS, settings, generator)
 

@@ -16,10 +16,8 @@ def main() -> None:
         source, target = (pd.read_csv(flags.pairs.parent / f, low_memory=False) for f in files)
         classes = sorted(target.label.unique())
         others = dict(zip(classes, [*classes[1:], classes[0]], strict=True))
-        pairs[name], chance[name] = (
-            (source, target.assign(label=target.label.map(others))),
-            1 / len(classes),
-        )
+        pairs[name] = (source, target.assign(label=target.label.map(others)))
+        chance[name] = 1 / len(classes)
     results = raydal.benchmark(pairs, labels=50).table.to_pandas().query("labels > 0")
     shown = ["oracle_accuracy", "accuracy_floor", "accuracy_interval", "trust"]
     print(results.set_index("name")[shown].assign(chance=chance).round(3).to_string())

@@ -94,10 +94,8 @@ def classes(folder: Path, flags: Flags) -> None:
     """The job on 10,000 rows of 32 columns, with 100 classes and with 1,000."""
     for count in (100, 1000):
         paths = [folder / f"{side}-{count}.npz" for side in ("source", "target")]
-        centres, labels = (
-            2 * np.random.default_rng(2).normal(size=(count, 32)),
-            np.arange(10_000) % count,
-        )
+        centres = 2 * np.random.default_rng(2).normal(size=(count, 32))
+        labels = np.arange(10_000) % count
         for seed, path in enumerate(paths):
             noise = np.random.default_rng(seed).normal(size=(len(labels), 32))
             np.savez(path, x=centres[labels] + noise, labels=labels)

@@ -84,10 +84,8 @@ def _observed(case: Case, rescaling: str | None) -> Observation | None:
         record = record.model_copy(update={"rescaling": Linear.model_validate_json(rescaling)})
     worst, candidates = case.run.ensemble(record)
     decisions = worst.context.task.decide(candidates[-1].outputs)
-    confidence, accuracy = (
-        worst.confidence(decisions),
-        case.run.oracle.accuracy(candidates[-1].outputs),
-    )
+    confidence = worst.confidence(decisions)
+    accuracy = case.run.oracle.accuracy(candidates[-1].outputs)
     if confidence is None or accuracy is None:
         return None
     assert worst.context.diagnosis

@@ -51,10 +51,8 @@ def _clusters(seed: int) -> tuple[NDArray, NDArray]:
     """Three equally common classes of different shapes, which no linear map exchanges."""
     rng = np.random.default_rng(seed)
     labels = rng.integers(3, size=_ROWS)
-    centres, spreads = (
-        np.array([[0, 0], [6, 0], [1, 5]]),
-        np.array([[1, 0.3], [0.3, 1], [0.5, 0.5]]),
-    )
+    centres = np.array([[0, 0], [6, 0], [1, 5]])
+    spreads = np.array([[1, 0.3], [0.3, 1], [0.5, 0.5]])
     return centres[labels] + spreads[labels] * rng.normal(size=(_ROWS, 2)), labels
 
 

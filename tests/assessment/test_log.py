@@ -152,10 +152,8 @@ def test_drawn_rows_come_back_by_their_ids_and_are_never_dropped():
     assert list(drawn.p) == approx(list(truth.p[drawn.id]))
     assert (drawn.p > 0.5).mean() > 0.6
     drawn.assign(label=truth.label[drawn.id].to_numpy()).to_csv("labels.csv", index=False)
-    result, last = (
-        raydal.assess("log.csv", target_labels="labels.csv", **options),
-        truth[truth.month == 10],
-    )
+    result = raydal.assess("log.csv", target_labels="labels.csv", **options)
+    last = truth[truth.month == 10]
     assert (result.basis, result.domains[-1].labelled) == ("labels", 80)
     assert (
         result.metric_range[0]

@@ -39,10 +39,8 @@ def test_a_symmetry_that_changes_none_is_harmless():
 
 def test_it_reaches_labels_in_dimensions_that_the_verdict_drops():
     """The rows are independent, though those of one topic are so alike as to pass for copies."""
-    (x, topics), rough = (
-        embeddings(0, 9000, 72),
-        ALONE | {"moments.mixtures": 0, "check_order": False},
-    )
+    (x, topics) = embeddings(0, 9000, 72)
+    rough = ALONE | {"moments.mixtures": 0, "check_order": False}
     plain = certify((x, topics % 3), rough, restarts=8)
     assert plain.dim == 27 < 50 < plain.label_trials.dim
     assert plain.label_bound < 0.1 < 0.9 < plain.label_trials.accuracy

@@ -84,10 +84,8 @@ def test_an_archive_reads_like_its_folder_and_is_not_unpacked(kind):
     pictures("all/drawings", seed=1)
     Path("all/photos/down/.DS_Store").write_text("")
     Path("all/photos/notes.txt").write_text("")
-    one, two = (
-        shutil.make_archive("a", kind, "all", "photos"),
-        shutil.make_archive("b", kind, "all"),
-    )
+    one = shutil.make_archive("a", kind, "all", "photos")
+    two = shutil.make_archive("b", kind, "all")
     before, folder = set(Path().rglob("*")), as_pixels(read("all/photos"))
     assert folder.ids[13].as_py() == "down/01.png"
     assert folder.labels.to_pylist() == ["across"] * 12 + ["down"] * 12

@@ -124,10 +124,8 @@ def test_the_error_is_stressed_by_priors_that_are_not_believed_in_full():
 
 def test_the_outputs_moved_by_the_kolmogorov_smirnov_statistic_of_the_first_2000_rows():
     """Each of the two members has two models, which take turns with the target's rows."""
-    rng, truth = (
-        np.random.default_rng(0),
-        np.arange(4200) % 6 // 3 * (1 + (np.arange(4200) % 3 > 0)),
-    )
+    rng = np.random.default_rng(0)
+    truth = np.arange(4200) % 6 // 3 * (1 + (np.arange(4200) % 3 > 0))
     folds = np.split(np.arange(4200), 2) * 2
     held_out = [HeldOut(rows, rng.dirichlet([1, 2, 3], 2100)) for rows in folds]
     target = np.stack([rng.dirichlet([n, 2, 1], 4100) for n in range(1, 5)])

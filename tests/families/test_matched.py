@@ -207,10 +207,8 @@ def test_past_the_sample_every_row_is_labelled_and_the_floor_allows_for_it(monke
 
 
 def test_folders_of_images_of_two_sizes():
-    source, target = (
-        pictures("source", count=30),
-        pictures("target", 1, size=(24, 24), suffix="jpg"),
-    )
+    source = pictures("source", count=30)
+    target = pictures("target", 1, size=(24, 24), suffix="jpg")
     result = adapt(source, target, None, {"network.steps": 60, "network.batch": 16}, seeds=1)
     assert names(result) == ["source-only", "augmented", "shared", "self-trained", "combined"]
     assert result.predictions["id"][0].as_py() == "across/00.jpg"

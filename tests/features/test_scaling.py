@@ -74,10 +74,8 @@ def test_weights_count_like_copies():
     copies = x.repeat(counts, 0)
     np.testing.assert_allclose(moments(x, counts), (copies.mean(0), copies.std(0)))
     x, counts = normal(0, 600, 1), 1 + 4 * (normal(0, 600) > 0)
-    weighted, copied = (
-        Scaling.fit(x, counts, ranks=True),
-        Scaling.fit(x.repeat(counts, 0), ranks=True),
-    )
+    weighted = Scaling.fit(x, counts, ranks=True)
+    copied = Scaling.fit(x.repeat(counts, 0), ranks=True)
     np.testing.assert_allclose(weighted(x), copied(x), atol=1e-5)
 
 

@@ -86,10 +86,8 @@ def test_every_network_and_its_probes_compute_on_the_gpu(name):
 @given(height=st.integers(1, 12), width=st.integers(1, 12))
 def test_pooling_by_slices_is_pytorchs(height, width):
     x = torch.randn(2, 3, height, width, generator=torch.Generator().manual_seed(0))
-    ours, theirs = (
-        AdaptiveMaxPool(3).by_slices(x.requires_grad_()),
-        torch.nn.AdaptiveMaxPool2d(3)(x),
-    )
+    ours = AdaptiveMaxPool(3).by_slices(x.requires_grad_())
+    theirs = torch.nn.AdaptiveMaxPool2d(3)(x)
     assert ours.equal(theirs)
     torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), x) for y in (ours, theirs)))
 

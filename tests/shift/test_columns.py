@@ -125,10 +125,8 @@ def test_a_column_is_permuted_with_the_sources_values_unless_it_is_rescaled():
 
 def test_columns_are_ranked_by_distance_times_importance_and_six_are_drawn():
     source = np.tile(np.arange(100), (8, 1)).T
-    target, slopes = (
-        source + np.array([10, 50, 30, 0, 20, 40, 60, 70]),
-        np.array([4, 1, 1, 9]) / 1000,
-    )
+    target = source + np.array([10, 50, 30, 0, 20, 40, 60, 70])
+    slopes = np.array([4, 1, 1, 9]) / 1000
     found = table(source, target, rescaled=range(8), predict=linear(*slopes))
     assert [*found] == [*"10276543"]
     assert [bool(row["bins"]) for row in found.values()] == [True] * 6 + [False] * 2

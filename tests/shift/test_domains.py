@@ -48,10 +48,8 @@ def test_the_tree_divergence_is_log_2_less_the_test_loss():
 @pytest.mark.parametrize(("rows", "target_rows", "leaf_rows"), [(5100, 400, 20), (200, 71, 11)])
 def test_each_row_gets_its_ratio_from_trees_of_the_other_rows(rows, target_rows, leaf_rows):
     """The first feature is constant, and the last is not to be used."""
-    source, target = (
-        normal(0, rows, 4) * [0, 1, 1, 1],
-        (normal(1, target_rows, 4) + 1) * [0, 1, 2, 1],
-    )
+    source = normal(0, rows, 4) * [0, 1, 1, 1]
+    target = (normal(1, target_rows, 4) + 1) * [0, 1, 2, 1]
     found, gains = DomainClassifier.fit(source, target, np.arange(4) < 3, 2**40), 0
     parameters = {
         "learning_rate": 0.25,
@@ -92,10 +90,8 @@ def test_the_remoteness_is_that_of_a_k_d_tree():
     source, target = normal(0, 2600, 3), normal(1, 1300, 3) ** 3 + 1
     scaling = Scaling.fit(source[:2500])
     held_out, known = scaling(source[:625]), scaling(source[625:2500])
-    tree, least = (
-        scipy.spatial.KDTree(known),
-        scipy.spatial.distance.cdist(known, known).mean() / 100,
-    )
+    tree = scipy.spatial.KDTree(known)
+    least = scipy.spatial.distance.cdist(known, known).mean() / 100
     spacing = tree.query(known, 6)[0][:, 1:].mean(1)
 
     def median(x):

@@ -37,11 +37,9 @@ def knowing(x, labels, *_):
 
 def test_the_reference_is_cross_fitted_on_the_even_and_the_odd_folds():
     x, labels = rows(np.random.default_rng(0), [0.5, 0.3, 0.2])
-    x, folds, task = (
-        (x / 4 + np.sin(9 * x)).astype(np.float32),
-        np.arange(300) % 5,
-        Classification((0, 1, 2)),
-    )
+    x = (x / 4 + np.sin(9 * x)).astype(np.float32)
+    folds = np.arange(300) % 5
+    task = Classification((0, 1, 2))
     found, even = Reference.fit(x, labels, folds, task, 7), np.isin(folds, [0, 2, 4])
     held_out, new = [], []
     for kind in (Logistic, Boosted):

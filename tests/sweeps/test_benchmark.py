@@ -44,10 +44,8 @@ def test_each_result_is_that_of_adapt_and_is_compared_with_the_plain_vote(pairs,
     result, printed = raydal.load("out"), capsys.readouterr().out
     found = pd.read_parquet("out/results.parquet").set_index(["name", "family", "repeat"])
     assert len(found) == len(result.results) == 8
-    row, alone = (
-        found.loc["units", "default", 1],
-        raydal.adapt("data/a.csv", "data/deeper/c.csv", seed=4, workers=0),
-    )
+    row = found.loc["units", "default", 1]
+    alone = raydal.adapt("data/a.csv", "data/deeper/c.csv", seed=4, workers=0)
     for name in ("oracle_accuracy", "accuracy_floor", "accuracy_estimate", "trust"):
         assert row[name] == getattr(alone, name)
     assert (row.source, row.target, row["shift"]) == ("a.csv", "deeper/c.csv", "units")

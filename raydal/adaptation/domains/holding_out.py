@@ -51,12 +51,10 @@ class HeldOutDomains:
     def __init__(
         self, domains: Domains, settings: AdaptSettings, record: TrackRecord, runner: Runner
     ) -> None:
-        self._domains, self._settings, self._record, self._runner = (
-            domains,
-            settings,
-            record,
-            runner,
-        )
+        self._domains = domains
+        self._settings = settings
+        self._record = record
+        self._runner = runner
         self._folds = domains.folds()
         self.held_out = sorted(number for _, numbers in self._folds for number in numbers)
         self.candidates: list[Candidate] = []
@@ -159,10 +157,8 @@ class HeldOutDomains:
             outputs = Outputs.of(results, own, split.training, self._domains.task)
             votes.outputs[request.recipe.name] = outputs
             if request.recipe.name == POOLED:
-                votes.distance, votes.unfilled = (
-                    results[0].distances[place],
-                    results[0].unfilled[place],
-                )
+                votes.distance = results[0].distances[place]
+                votes.unfilled = results[0].unfilled[place]
 
     def evidence(self, number: int) -> list[int]:
         """The other held-out domains that may speak for a domain."""
@@ -193,10 +189,8 @@ class HeldOutDomains:
         """A domain as that blend meets it."""
         domain, votes = self._domains.all[number], self.votes[number]
         found, rows = votes.probabilities(blend), len(domain.rows)
-        task, training = (
-            self._domains.task,
-            HeldOutRows(votes.on_training(blend), votes.outputs[POOLED].truth),
-        )
+        task = self._domains.task
+        training = HeldOutRows(votes.on_training(blend), votes.outputs[POOLED].truth)
         belief = task.believed(votes.weighted(found), found)
         return Case(
             name=domain.name,

@@ -74,10 +74,8 @@ class Pooling:
             number: held_out.blend(number) for number in (*held_out.held_out, *domains.targets)
         }
         # The run cannot train for a domain that it has yet to see, and a few rows show no scale.
-        last, portable = (
-            domains.targets[-1],
-            [c for c in held_out.candidates if not c.recipe.targeted],
-        )
+        last = domains.targets[-1]
+        portable = [c for c in held_out.candidates if not c.recipe.targeted]
         for_new = held_out.blend(last, portable)
         for_any = held_out.blend(last, [each for each in portable if not each.needs_rows])
         chosen = [*(blends[number] for number in domains.targets), for_new, for_any]

@@ -76,10 +76,8 @@ class Votes:
         self.outputs: dict[str, Outputs] = {}
         """By the recipe's name."""
         self.distance, self.unfilled = 0.0, dict[str, float]()
-        self.on_target, self.scores = (
-            functools.cache(self._on_target),
-            functools.cache(self._scores),
-        )
+        self.on_target = functools.cache(self._on_target)
+        self.scores = functools.cache(self._scores)
 
     def voters(self, blend: Blend) -> dict[Voter, float]:
         """The weights of the families behind a blend."""
@@ -136,10 +134,8 @@ class Votes:
         metric, loss = figures(self.probabilities({candidate: 1.0}), self.truth)
         if self._goal.of_numbers:
             own, usual = figures(np.tensordot(pooled.shares, pooled.target, 1), self.truth)
-            metric, loss = (
-                metric / (TINY - own if self._goal.sign < 0 else 1),
-                loss / (usual + TINY),
-            )
+            metric = metric / (TINY - own if self._goal.sign < 0 else 1)
+            loss = loss / (usual + TINY)
         return float(metric), float(loss)
 
     def held_out(self, blend: Blend) -> HeldOutRows:
