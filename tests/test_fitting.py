@@ -13,7 +13,7 @@ from regressions import fit
 
 from raydal.shift.rules import PriorFit, Shift
 from raydal.stats import Distance
-from raydal.tasks import Classification
+from raydal.tasks.classification import Classification
 from raydal.track_record import Signals
 
 SAMPLING = 0.01

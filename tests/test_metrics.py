@@ -16,7 +16,8 @@ import raydal
 from raydal.arrays import softmax
 from raydal.evaluate.labels import drawing_chances, drawing_order, drawn_weights
 from raydal.evaluate.measured import by_sample
-from raydal.metrics import ACCURACY, Goal, MetricSettings, Scored
+from raydal.metrics import ACCURACY, Goal, MetricSettings
+from raydal.scored import Scored
 
 BY_LABELS = {
     "f1": metrics.f1_score,

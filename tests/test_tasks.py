@@ -11,7 +11,8 @@ from sklearn import metrics
 
 from raydal.data.rows import make_rows
 from raydal.errors import InputError
-from raydal.tasks import Classification, check_pair, fit_temperature, tempered
+from raydal.tasks.choice import check_pair
+from raydal.tasks.classification import Classification, fit_temperature, tempered
 
 TASK = Classification(("pear", "apple", "fig"))
 OUTPUTS = np.array([[0.5, 0.3, 0.2], [0.1, 0.2, 0.7]])

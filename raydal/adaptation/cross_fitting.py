@@ -11,7 +11,7 @@ from raydal.evaluate.labels import Labelled
 from raydal.models.predictor import REFINEMENTS
 from raydal.models.recalibration import Recalibration
 from raydal.models.refinement import Inputs, Refinement
-from raydal.tasks import Task
+from raydal.tasks.contract import Task
 from raydal.units import Unit
 
 _Kind = type[Refinement | Recalibration]

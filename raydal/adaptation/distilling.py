@@ -23,7 +23,7 @@ from raydal.nn.settings import WompSettings
 from raydal.nn.training import infer, stream
 from raydal.runs.predictor import Part
 from raydal.sampling import derive
-from raydal.tasks import fit_temperature, tempered
+from raydal.tasks.classification import fit_temperature, tempered
 from raydal.units import Unit
 
 _ROWS_TO_CALIBRATE_BY = 10_000

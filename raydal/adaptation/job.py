@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from raydal import machine, track_record
+from raydal.adaptation.diagnosing import diagnose
 from raydal.adaptation.domains.pooling import Pooling
 from raydal.adaptation.domains.records import of_a_pair
 from raydal.adaptation.domains.splits import from_the_past
@@ -29,17 +29,13 @@ from raydal.families.settings import AdaptSettings
 from raydal.records import Notice, notices
 from raydal.runs.folder import Run, check_keeps_labels, labelling_tables
 from raydal.runs.predictor import Reading
-from raydal.sampling import derive
-from raydal.shift import evidence
-from raydal.tasks import Task, check_pair, task_of
+from raydal.tasks.choice import check_pair, task_of
+from raydal.tasks.contract import Task
 from raydal.track_record import TrackRecord
-from raydal.units import Unit
 from raydal.user_code import find_function, imported
 
 if TYPE_CHECKING:
     from raydal.nn.networks import MakeEncoder
-
-_UNITS_STRETCH_FROM = 1.5
 
 
 class AdaptJob:
@@ -181,7 +177,7 @@ class AdaptJob:
         with machine.limited(self.settings.threads):
             independent = all(each.independent_seeds for each in self.choice.families(problem))
             if problem.comparable and not independent:
-                diagnosis = _diagnosis(problem, self.track_record, runner)
+                diagnosis = diagnose(problem, self.track_record, runner)
                 problem = self._with_track_record(replace(problem, diagnosis=diagnosis))
             self.prepared = self.prepared._replace(problem=problem)
             trained = Training(self.choice.families(problem), problem, runner).run()
@@ -190,11 +186,11 @@ class AdaptJob:
     def _with_track_record(self, problem: Problem) -> Problem:
         """The record holds only for what it was measured on: tables, and the default families."""
         if self.embedding:
-            return problem if problem.task.classes else replace(problem, chosen_families=True)
+            return problem if problem.task.has_accuracy else replace(problem, chosen_families=True)
         matched = [each for each in self.choice.families(problem) if not each.independent_seeds]
         if self.choice.matched and all(each.classical for each in matched):
             return replace(
-                problem, track_record=self.track_record if problem.task.classes else None
+                problem, track_record=self.track_record if problem.task.has_accuracy else None
             )
         return replace(problem, chosen_families=True)
 
@@ -240,41 +236,3 @@ def _with_domain_columns(reading: Reading, source: Rows) -> Reading:
     columns = [*reading.layout.columns, *(c for c in roles if not reading.layout.role(c.kind))]
     layout = reading.layout.model_copy(update={"columns": tuple(columns)})
     return reading.model_copy(update={"layout": layout})
-
-
-def _diagnosis(problem: Problem, record: TrackRecord, runner: Runner) -> evidence.Diagnosis:
-    """Measure the shift as a unit, and decide what it is."""
-    assert problem.coded
-    target = problem.usable_target[: evidence.MOST_ROWS]
-    call = partial(
-        evidence.measure,
-        source=problem.source.x,
-        labels=problem.task.strata(problem.labels),
-        folds=problem.source.folds,
-        target=target,
-        origins=problem.origins,
-        new_categories=problem.coded.unseen(),
-        task=problem.task.coarse,
-        seed=derive(problem.settings.seed, "shift"),
-        halves=(problem.source.first_half(), problem.target.first_half()[: len(target)]),
-    )
-    (measurement,) = runner.run([Unit("the kind of shift", call, uses_torch=False)])
-    names = [each.name for each in problem.coded.codings[0].inputs]
-    found = evidence.Diagnosis.of(measurement, names, record)
-    return found if problem.task.classes else _for_numbers(found, problem)
-
-
-def _for_numbers(found: evidence.Diagnosis, problem: Problem) -> evidence.Diagnosis:
-    """The diagnosis with no correction but that of plainly changed units.
-
-    Larger houses cost more, so a column that has only moved must keep its scale. Other units also
-    stretch it, by a factor of 1.6 for miles and of more for most.
-    """
-    features = problem.origins.column.searchsorted(found.shift.rescaled)
-    ours, theirs = (x[:, features].std(0) for x in (problem.source.x, problem.usable_target))
-    stretched = np.maximum(ours, theirs) > _UNITS_STRETCH_FROM * np.minimum(ours, theirs)
-    sure = found.shift.kind == "units" and found.shift.rows_closer is None and stretched.all()
-    shift = found.shift._replace(
-        priors=(), rows_closer=None, rescaled=found.shift.rescaled if sure else ()
-    )
-    return replace(found, shift=shift, class_weights=np.ones_like(found.class_weights))

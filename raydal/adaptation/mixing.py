@@ -155,7 +155,7 @@ def _mixture(
         weights[components[member.name]] = weights.get(components[member.name], 0) + weight
     outputs = np.stack([each.outputs for each in weights])
     shares = normalised(np.array([*weights.values()]))
-    if len(weights) > 1 and worst.kept and worst.context.task.classes:
+    if len(weights) > 1 and worst.kept and worst.context.task.has_accuracy:
         rows = min(outputs.shape[1] - worst.context.holdout_rows, _MOST_VALUES // outputs.shape[2])
         decisions = np.stack([each.decisions[:rows] for each in worst.kept])
         errors = np.array([worst.error_limits[each] for each in worst.kept])

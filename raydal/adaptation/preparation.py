@@ -25,7 +25,8 @@ from raydal.features.scaling import FeatureOrigins, moments
 from raydal.records import Notice, data_notices, notices
 from raydal.runs.predictor import ImageFormat, Reading
 from raydal.sampling import FOLDS, assign_folds, generator
-from raydal.tasks import Task, task_of
+from raydal.tasks.choice import task_of
+from raydal.tasks.contract import Task
 
 _SAMPLE_ROWS = (5000, 100_000)
 """The limit on a domain's sample lies in this range. More rows would cost each worker memory, and

@@ -16,7 +16,8 @@ from raydal.models.predictor import stored_part
 from raydal.models.regressor import Regressor
 from raydal.runs.predictor import Part
 from raydal.sampling import derive
-from raydal.tasks import Regression, Task
+from raydal.tasks.contract import Task
+from raydal.tasks.regression import Regression
 from raydal.units import Unit
 
 FORM = Part(network=Regressor.tag)

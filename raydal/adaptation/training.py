@@ -28,7 +28,7 @@ from raydal.models.classifier import Classifier, Logistic
 from raydal.models.trees import MOST_CLASSES, Boosted, Forest
 from raydal.runs.predictor import DomainsRecord
 from raydal.sampling import FOLDS, derive
-from raydal.tasks import Task
+from raydal.tasks.contract import Task
 from raydal.units import Failure, Unit, group_unit
 
 R = TypeVar("R")

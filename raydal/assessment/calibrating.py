@@ -23,9 +23,10 @@ from raydal.evaluate import observing
 from raydal.evaluate.coverage import Calibration
 from raydal.evaluate.observing import HeldOutRows
 from raydal.evaluate.own_domains import Case, Figures, Public, evidence_for
-from raydal.metrics import Goal, Scored
+from raydal.metrics import Goal
 from raydal.sampling import generator
-from raydal.tasks import Task
+from raydal.scored import Scored
+from raydal.tasks.contract import Task
 from raydal.track_record import TrackRecord
 from raydal.units import Unit
 

@@ -20,7 +20,8 @@ from raydal.records import data_notices
 from raydal.runs.folder import Run
 from raydal.sampling import derive, generator
 from raydal.settings import JobSettings
-from raydal.tasks import Classification, check_pair
+from raydal.tasks.choice import check_pair
+from raydal.tasks.classification import Classification
 from raydal.units import Unit
 
 _LEAST_PROBABILITY = 1e-6

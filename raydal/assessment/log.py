@@ -18,8 +18,11 @@ from raydal.data.rows import Rows
 from raydal.data.sheets import Sheet
 from raydal.data.target_labels import TargetLabels, labels_by_row
 from raydal.errors import InputError, listed, no_such
-from raydal.metrics import Goal, MetricSettings, Scored
-from raydal.tasks import Classification, Regression, Task
+from raydal.metrics import Goal, MetricSettings
+from raydal.scored import Scored
+from raydal.tasks.classification import Classification
+from raydal.tasks.contract import Task
+from raydal.tasks.regression import Regression
 
 
 class Log(NamedTuple):

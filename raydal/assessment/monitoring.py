@@ -26,10 +26,11 @@ from raydal.evaluate import labels as design
 from raydal.evaluate.own_domains import Case, OwnDomains, domain_record, estimate
 from raydal.evaluate.summary import DomainRecord, MetricFigures
 from raydal.evaluate.trust import Verdict, deciding
-from raydal.metrics import Goal, Scored
+from raydal.metrics import Goal
 from raydal.records import Notice, data_notices, notices
 from raydal.runs.folder import Run, labelling_tables
 from raydal.sampling import generator
+from raydal.scored import Scored
 
 _IDENTIFYING_ROWS = 200
 """A job is known by its first rows, so that it stays the same as its log grows."""

@@ -13,8 +13,9 @@ from raydal.evaluate import label_checks
 from raydal.evaluate.labels import drawn_rows, drawn_weights
 from raydal.evaluate.measured import by_sample
 from raydal.evaluate.own_domains import Estimate, with_labels
-from raydal.metrics import Goal, Scored
-from raydal.tasks import Task
+from raydal.metrics import Goal
+from raydal.scored import Scored
+from raydal.tasks.contract import Task
 
 _STRATA, _FEWEST_IN_A_STRATUM, _RAKING_STEPS = 5, 3, 20
 _MOST_LABELS, _FILLED_FROM, _EVEN_FROM = 10_000, 0.9, 0.8

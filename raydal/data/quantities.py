@@ -70,8 +70,8 @@ def with_numbers(rows: Rows) -> Rows:
     assert rows.labels is not None
     numbers = quantities(rows.name, rows.labels, rows.layout.mark if rows.layout else None)
     if pa.types.is_string(rows.labels.type) and len(numbers.drop_null()):
-        row = pc.index(numbers.is_valid(), True).as_py()
-        rows = rows.noted(f'the label "{rows.labels[row]}" is read as {numbers[row].as_py():.12g}')
+        median = np.nanmedian(np.asarray(numbers, float))
+        rows = rows.noted(f"its labels are read as numbers with a median of {median:,.6g}")
     values, codes = without_codes(np.asarray(numbers, float))
     if codes:
         rows = rows.noted(
@@ -79,10 +79,9 @@ def with_numbers(rows: Rows) -> Rows:
         )
     if len(odd := slips(values)):
         rows = rows.noted(
-            f"the labels of the rows {listed(odd.tolist())}, such as {values[odd[0]]:.12g}, lie "
-            "over "
-            f"{_SLIP_FROM} times the range of the others away from them. They seem mistyped, and "
-            "are left out of the models and of all figures"
+            f"the labels of the rows {listed(odd.tolist())} (counted from 0) lie over {_SLIP_FROM} "
+            "times the range of the others away from them. They seem mistyped, and are left out of "
+            "the models and of all figures"
         )
         values[odd] = np.nan
     return replace(rows, labels=pa.array(values, from_pandas=True))

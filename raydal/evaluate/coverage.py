@@ -13,7 +13,7 @@ from raydal.evaluate.observing import HeldOutRows
 from raydal.evaluate.own_domains import Public
 from raydal.evaluate.scores import Oracle
 from raydal.evaluate.summary import Automation, Basis, Coverage
-from raydal.tasks import Task
+from raydal.tasks.contract import Task
 
 _ERROR_RATES = (0.01, 0.02, 0.05, 0.1, 0.2)
 _FEWEST_IN_A_BIN = 20
@@ -65,8 +65,11 @@ class Calibration(NamedTuple):
             oracle_reached=oracle and _held(predictions, oracle),
         )
 
-    def decided_alone(self, confidences: np.ndarray) -> list[Automation]:
-        """For some rates of error, which of the target's `confidences` kept to it on these rows."""
+    def decided_alone(self, task: Task, outputs: np.ndarray) -> list[Automation]:
+        """For some rates of error, which of the target's `outputs` kept to it on these rows."""
+        if not (task.has_accuracy and self.basis in ("labels", "own-domains")):
+            return []
+        confidences = outputs.max(1)
         sure = np.hstack([each.outputs.max(1) for each in self.samples])
         wrong = np.hstack([each.outputs.argmax(1) != each.truth for each in self.samples])
         order, weights = np.argsort(-sure, kind="stable"), _weights(self.samples)
@@ -79,15 +82,17 @@ class Calibration(NamedTuple):
             found.append(Automation(error=rate, confidence=least if share else None, share=share))
         return found
 
-    def fit_table(self, task: Task) -> pa.Table:
-        """`fit.parquet`: the labels' quantiles in each of up to 20 bins of like predictions."""
+    def tables(self, task: Task) -> dict[str, pa.Table]:
+        """For numbers, `fit.parquet`: the labels' quantiles in bins of like predictions."""
+        if task.has_accuracy:
+            return {}
         values = np.hstack([task.decide(each.outputs) for each in self.samples])
         truth = np.hstack([each.truth for each in self.samples])
         count = int(np.clip(len(values) // _FEWEST_IN_A_BIN, 1, 20))
         bins = np.array_split(values.argsort(kind="stable"), count)
         quantiles = np.array([np.quantile(truth[rows], [0.05, 0.5, 0.95]) for rows in bins]).T
         columns = dict(zip(("low", "median", "high"), quantiles, strict=True))
-        return pa.table({"prediction": [values[rows].mean() for rows in bins], **columns})
+        return {"fit": pa.table({"prediction": [values[rows].mean() for rows in bins], **columns})}
 
 
 def _held(predictions: pa.Table, oracle: Oracle) -> float | None:

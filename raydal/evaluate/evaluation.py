@@ -19,9 +19,10 @@ from raydal.evaluate.scores import Oracle
 from raydal.evaluate.summary import Basis, ClassFigures, Evaluation, FamilyRecord, ModelRecord
 from raydal.evaluate.trust import Verdict, deciding, verdict
 from raydal.evaluate.worst_case import ALIGNED_BELOW, FAULTS, RARE_BELOW, WorstCaseSet
-from raydal.metrics import ACCURACY, Goal, Scored
+from raydal.metrics import ACCURACY, Goal
 from raydal.records import Notice, notices
-from raydal.tasks import Task
+from raydal.scored import Scored
+from raydal.tasks.contract import Task
 from raydal.track_record import Forecast
 
 _MOST_ROWS = 20_000

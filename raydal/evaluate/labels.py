@@ -20,10 +20,11 @@ from raydal.arrays import normalised
 from raydal.data.limits import FEWEST_TARGET_LABELS, MOST_TARGET_LABELS
 from raydal.evaluate import label_checks
 from raydal.evaluate.summary import Sampled
-from raydal.metrics import Goal, Scored
+from raydal.metrics import Goal
 from raydal.records import Notice, notices
 from raydal.sampling import assign_folds
-from raydal.tasks import Task
+from raydal.scored import Scored
+from raydal.tasks.contract import Task
 
 DESIGN_ROWS = 10_000
 """Rows to label come from a random part of a large target, of this size."""

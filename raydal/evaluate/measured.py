@@ -11,7 +11,8 @@ from raydal.evaluate.own_domains import Estimate
 from raydal.evaluate.predictions import Member
 from raydal.evaluate.summary import Check
 from raydal.evaluate.worst_case import NoFloor, WorstCaseSet
-from raydal.metrics import Goal, Scored
+from raydal.metrics import Goal
+from raydal.scored import Scored
 
 _LEVEL = (1 - stats.CONFIDENCE) / 2
 """The probability of rejecting a right member. The floor's own limits get the other half."""
@@ -109,7 +110,7 @@ def _error(member: Member, labelled: Labelled) -> float:
 
 def without_rejected(worst: WorstCaseSet, labelled: Labelled) -> WorstCaseSet:
     """The set of only those members whose limits on their errors the labels do not refute."""
-    if labelled.doubt or not (worst.kept and worst.context.task.classes):
+    if labelled.doubt or not (worst.kept and worst.context.task.has_accuracy):
         return worst
     worst = replace(worst, measurements=2 * worst.measurements)
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from raydal import stats
 from raydal.evaluate.own_domains import Figures, Public
-from raydal.metrics import Goal, Scored
-from raydal.tasks import Task
+from raydal.metrics import Goal
+from raydal.scored import Scored
+from raydal.tasks.contract import Task
 from raydal.track_record import NumberSignals, Signals, TrackRecord
 
 _DRAWS, _MOST_ROWS = 60, 2000

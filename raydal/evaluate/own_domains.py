@@ -51,8 +51,6 @@ class Figures(NamedTuple):
 
     def scaled(self, goal: Goal) -> "Figures":
         """The figures on the scale on which the metric's misses add up."""
-        if not goal.of_numbers:
-            return self
         worse = goal.scaled(self.expected - goal.sign * self.sampling_error)
         return Figures(
             expected=goal.scaled(self.expected),

@@ -11,7 +11,7 @@ from raydal import stats
 from raydal.evaluate.own_domains import OwnDomains
 from raydal.metrics import ACCURACY, Goal
 from raydal.shift.evidence import Diagnosis
-from raydal.tasks import Task
+from raydal.tasks.contract import Task
 from raydal.track_record import TrackRecord
 
 _COMPARED_ROWS = 2000
@@ -179,7 +179,7 @@ class Context:
         rows, first = np.unique(np.hstack([each.rows for each in held_out]), return_index=True)
         outputs, truth = np.vstack([each.outputs for each in held_out])[first], self.truth[rows]
         errors = self.task.loss(self.task.decide(outputs), truth).astype(float)
-        if self.task.classes and errors.sum() < _FEWEST_ERRORS:
+        if self.task.has_accuracy and errors.sum() < _FEWEST_ERRORS:
             # The probability of an error shows what too few errors cannot.
             errors = 1 - np.nan_to_num(outputs[np.arange(len(rows)), truth]).astype(float)
         return stats.intraclass_correlation(self.groups[rows], errors, weights[rows])
@@ -320,7 +320,7 @@ def _atc(held_out: HeldOut, target: np.ndarray, context: Context) -> float:
     the threshold itself count by the part that does so on the source.
     """
     source, target = np.sort(held_out.outputs.max(1)), target.max(1)
-    if not (context.task.classes and np.isfinite(source.sum() + target.sum())):
+    if not (context.task.has_accuracy and np.isfinite(source.sum() + target.sum())):
         return np.nan
     wrong = int((context.task.decide(held_out.outputs) != context.truth[held_out.rows]).sum())
     if not wrong:

@@ -13,9 +13,10 @@ from raydal.data.labels import named_if_common
 from raydal.data.rows import Rows
 from raydal.evaluate.label_checks import selection_bias
 from raydal.evaluate.summary import CALIBRATION_BINS
-from raydal.metrics import Goal, Scored
+from raydal.metrics import Goal
 from raydal.records import Notice, notices
-from raydal.tasks import Task
+from raydal.scored import Scored
+from raydal.tasks.contract import Task
 
 _MOST_ROWS_COMPARED = 20_000
 

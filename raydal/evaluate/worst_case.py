@@ -153,7 +153,7 @@ class WorstCaseSet:
 
     def floor(self, decisions: np.ndarray) -> float | None:
         """1 − WOMP over the kept members and the witnesses, with the sampling errors counted in."""
-        if self.no_floor or not self.context.task.classes:
+        if self.no_floor or not self.context.task.has_accuracy:
             return None
         risks, holdout = [], self.context.holdout_rows
         for member in (*self.kept, *self.witnesses):
@@ -226,7 +226,7 @@ def _faults(
             variety, outside_commonest((task.coarsened(member.outputs) / priors).argmax(1))
         )
     informative = member.skill * member.source_rows > _INFORMATIVE_FROM
-    if task.classes:
+    if task.has_accuracy:
         informative |= (
             _error_limit(member, member.source_error, context, 1 - stats.CONFIDENCE)
             < guessing_error
@@ -234,7 +234,7 @@ def _faults(
     found: dict[Fault, bool] = {
         "uninformative": not informative,
         "collapsed": variety < _COLLAPSED_BELOW * guessing_error
-        and bool(task.classes or member.family.independent),
+        and (task.has_accuracy or member.family.independent),
         "misaligned": not member.score_divergence <= aligned_up_to,
     }
     return {fault for fault, present in found.items() if present}

@@ -15,7 +15,8 @@ from raydal.models.classifier import Classifier, Logistic
 from raydal.models.regressor import Kind, Regressor
 from raydal.models.trees import MOST_CLASSES, Boosted, Forest
 from raydal.runs.predictor import Part
-from raydal.tasks import Regression, Task
+from raydal.tasks.contract import Task
+from raydal.tasks.regression import Regression
 
 Learn = Callable[[TrainingData, int], Classifier | Regressor]
 """From the rows of a fold and a seed to a model."""

@@ -11,7 +11,7 @@ from raydal.evaluate.predictions import FamilyTraits
 from raydal.families.problem import Problem, View
 from raydal.runs.predictor import Part
 from raydal.sampling import FOLDS
-from raydal.tasks import Task
+from raydal.tasks.contract import Task
 from raydal.units import Unit, is_ours
 
 R = TypeVar("R")

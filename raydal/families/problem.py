@@ -19,7 +19,7 @@ from raydal.model import Model
 from raydal.shift.domains import Remoteness, alternating
 from raydal.shift.evidence import Diagnosis
 from raydal.shift.rules import Shift
-from raydal.tasks import Task
+from raydal.tasks.contract import Task
 from raydal.track_record import TrackRecord
 
 _MOST_HELD_OUT = 10_000

@@ -12,7 +12,8 @@ from raydal.families.problem import Problem, View
 from raydal.nn.settings import DivergenceSettings
 from raydal.sampling import FOLDS, derive, generator
 from raydal.shift.domains import tree_divergence
-from raydal.tasks import Task, tempered
+from raydal.tasks.classification import tempered
+from raydal.tasks.contract import Task
 
 _MOST_NEIGHBOURS = 10_000
 """At least the rows that a fold holds out, which all need their neighbour."""
@@ -149,7 +150,7 @@ def train_networks(
             return group.features(rows[:_MOST_NEIGHBOURS], domain)
 
         extra = np.zeros(len(seeds))
-        if fold.task.classes and not independent:
+        if fold.task.has_accuracy and not independent:
             losses = fold.task.loss(fold.task.decide(source), fold.labels[fold.held_out])
             each = (
                 features(data.source, "source"),

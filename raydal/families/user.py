@@ -21,7 +21,7 @@ from raydal.errors import InputError
 from raydal.families.contract import Domain, Family, Group, Plan, RunUnits, TrainingData
 from raydal.families.problem import Problem, View
 from raydal.features.scaling import Scaling
-from raydal.tasks import Classification
+from raydal.tasks.classification import Classification
 
 _LEAST_PROBABILITY, _SUM_WITHIN = 1e-6, 1e-3
 _TRIAL_ROWS = 300

@@ -26,7 +26,7 @@ from raydal.nn.neighbours import local_means
 from raydal.nn.networks import MakeEncoder
 from raydal.records import Notice, notices
 from raydal.runs.predictor import PredictorRecord
-from raydal.tasks import Classification
+from raydal.tasks.classification import Classification
 from raydal.units import Failure, Unit
 
 R = TypeVar("R")

@@ -12,7 +12,7 @@ from raydal.arrays import RowFunction
 from raydal.features.scaling import COMPRESS_FROM
 from raydal.model import Model
 from raydal.models.trees import SumOfTrees
-from raydal.tasks import Regression
+from raydal.tasks.regression import Regression
 
 Kind = Literal["boosted", "forest", "ridge", "stand-in"]
 """A stand-in learns another model's predictions, by a line and then by trees."""

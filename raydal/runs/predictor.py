@@ -9,7 +9,9 @@ from raydal.features.coding import Coding
 from raydal.features.images import HEADROOM
 from raydal.records import Label, Record
 from raydal.runs.records import FORMAT_VERSION
-from raydal.tasks import Classification, Regression, Task
+from raydal.tasks.classification import Classification
+from raydal.tasks.contract import Task
+from raydal.tasks.regression import Regression
 
 
 class Embedder(Record):

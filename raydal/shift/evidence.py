@@ -16,7 +16,7 @@ from raydal.shift.domains import DomainClassifier, Halves, Remoteness
 from raydal.shift.priors import PriorEstimator, Reference
 from raydal.shift.rules import Overlap, PriorFit, Shift, ShiftEvidence, UnitFit
 from raydal.shift.units import unit_changes
-from raydal.tasks import Classification
+from raydal.tasks.classification import Classification
 from raydal.track_record import TrackRecord
 
 MOST_ROWS = 10_000

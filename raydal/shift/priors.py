@@ -17,7 +17,7 @@ from raydal.arrays import normalised, one_hot, softmax
 from raydal.features.scaling import Scaling, each_by_itself, moments, winsorised
 from raydal.models.classifier import Classifier, Logistic
 from raydal.models.trees import MOST_CLASSES, Boosted
-from raydal.tasks import Classification
+from raydal.tasks.classification import Classification
 
 _FALSE_ALARMS = 0.002
 """The level of the test of the classes' mean probabilities."""

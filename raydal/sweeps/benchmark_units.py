@@ -26,7 +26,7 @@ from raydal.runs import folder as folders
 from raydal.runs.folder import Run
 from raydal.sweeps import replay
 from raydal.sweeps.baseline import plain_trees, plain_vote
-from raydal.tasks import check_pair
+from raydal.tasks.choice import check_pair
 from raydal.track_record import TrackRecord
 
 

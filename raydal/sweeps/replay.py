@@ -19,7 +19,7 @@ from raydal.evaluate.predictions import Context, Predictions
 from raydal.evaluate.scores import Oracle
 from raydal.evaluate.summary import Evaluation
 from raydal.evaluate.worst_case import WorstCaseSet, worst_case_sets
-from raydal.tasks import Classification
+from raydal.tasks.classification import Classification
 from raydal.track_record import TrackRecord
 
 FILE = "members"

@@ -11,7 +11,7 @@ from raydal.evaluate.worst_case import WorstCaseSet
 from raydal.shift.evidence import Diagnosis
 from raydal.shift.rules import PriorFit, Shift, ShiftEvidence
 from raydal.stats import Distance
-from raydal.tasks import Classification
+from raydal.tasks.classification import Classification
 from raydal.track_record import Linear, TrackRecord
 
 TASK = Classification(("no", "yes"))

@@ -12,7 +12,8 @@ import raydal
 from raydal.cli.main import main
 from raydal.evaluate.coverage import Calibration, limit
 from raydal.evaluate.observing import HeldOutRows
-from raydal.tasks import Classification, Regression
+from raydal.tasks.classification import Classification
+from raydal.tasks.regression import Regression
 
 
 def residuals(values):
@@ -46,7 +47,7 @@ def test_the_share_decided_alone_is_that_of_calibrated_confidences():
     p = rng.uniform(0.5, 1, 40_000)
     rows = HeldOutRows(np.column_stack([p, 1 - p]), (rng.random(len(p)) > p).astype(int))
     # Above a confidence c the rate of error is (1 - c) / 2, on a share 2 (1 - c) of the rows.
-    for each in Calibration([rows], "labels").decided_alone(p):
+    for each in Calibration([rows], "labels").decided_alone(Classification((0, 1)), rows.outputs):
         assert (each.confidence, each.share) == approx(
             (1 - 2 * each.error, 4 * each.error), abs=0.03
         )

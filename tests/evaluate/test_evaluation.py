@@ -30,7 +30,7 @@ from raydal.evaluate.predictions import FamilyTraits, HeldOut, Predictions
 from raydal.evaluate.scores import Oracle
 from raydal.evaluate.worst_case import NoFloor, worst_case_sets
 from raydal.metrics import Goal
-from raydal.tasks import Classification
+from raydal.tasks.classification import Classification
 
 SAID = outputs(TRUTH)
 

@@ -10,7 +10,7 @@ from pytest import approx
 from sklearn.metrics import log_loss
 
 from raydal.evaluate.predictions import Context, FamilyTraits, HeldOut, Predictions, members_of
-from raydal.tasks import Classification
+from raydal.tasks.classification import Classification
 
 TRUTH = np.array([0, 1, 0, 1, 0, 1, 0, 1])
 SAID = outputs(np.array([0, 1, 0, 0, 1, 0, 0, 1]), [0.9, 0.8, 0.7, 0.6, 0.9, 0.6, 0.8, 0.7])

@@ -13,7 +13,7 @@ from sklearn import metrics
 
 from raydal.data.rows import make_rows
 from raydal.evaluate.scores import Oracle, disagreement_table, entropy, infomax
-from raydal.metrics import Scored
+from raydal.scored import Scored
 
 
 def oracle(labels, groups=None, **options):

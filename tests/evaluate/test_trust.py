@@ -23,7 +23,7 @@ from pytest import approx
 from raydal.evaluate.summary import Check
 from raydal.evaluate.trust import Verdict, deciding, forecast, sampling_error, signals, verdict
 from raydal.evaluate.worst_case import NoFloor
-from raydal.tasks import Classification
+from raydal.tasks.classification import Classification
 
 
 def checks(**results):

@@ -25,7 +25,7 @@ from pytest import approx
 
 from raydal.evaluate.predictions import FamilyTraits, HeldOut, Predictions
 from raydal.evaluate.worst_case import NoFloor, WorstCaseSet, worst_case_sets
-from raydal.tasks import Classification
+from raydal.tasks.classification import Classification
 
 
 def faults(each, **changes):

@@ -15,7 +15,7 @@ from raydal.shift.domains import DomainClassifier, Remoteness
 from raydal.shift.evidence import Diagnosis, Measurement, measure
 from raydal.shift.priors import PriorEstimator, Reference
 from raydal.shift.rules import PriorFit, Shift, ShiftEvidence
-from raydal.tasks import Classification
+from raydal.tasks.classification import Classification
 
 TASK = Classification((0, 1))
 

@@ -17,7 +17,7 @@ from raydal.shift.domains import DomainClassifier
 from raydal.shift.evidence import measure
 from raydal.shift.priors import PriorEstimator, Reference
 from raydal.shift.rules import decide
-from raydal.tasks import Classification
+from raydal.tasks.classification import Classification
 
 CENTRES = np.array([[0, 0, 0, 0], [5, 0, 0, 0], [1, 6, 0, 0]])
 

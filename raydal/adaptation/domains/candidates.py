@@ -9,7 +9,7 @@ from raydal.families.classical import REGRESSORS, Pooled
 from raydal.families.contract import Family
 from raydal.models.classifier import Classifier, Logistic
 from raydal.models.trees import MOST_CLASSES, Boosted, Forest
-from raydal.tasks import Task
+from raydal.tasks.contract import Task
 
 POOLED = "pooled"
 """The name of the baseline, which is left only for a gain."""

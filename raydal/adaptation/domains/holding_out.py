@@ -90,7 +90,7 @@ class HeldOutDomains:
             return [*each, within.mean()]
 
         pooled, blended, within = np.mean([errors(self.votes[n]) for n in evidence], 0)
-        unit = 1 if self._domains.task.classes else 3 * pooled
+        unit = 1 if self._domains.task.has_accuracy else 3 * pooled
         return bool(
             pooled - blended > _SLOW_FROM_GAIN * unit and blended - within > _SLOW_FROM_LOSS * unit
         )

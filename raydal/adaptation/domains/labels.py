@@ -9,7 +9,7 @@ from raydal.evaluate.evaluation import Candidate, by_labels
 from raydal.evaluate.labels import Labelled
 from raydal.evaluate.own_domains import Estimate, with_labels
 from raydal.metrics import Goal
-from raydal.tasks import Task
+from raydal.tasks.contract import Task
 
 
 def covered(domains: np.ndarray, places: np.ndarray) -> list[int] | None:

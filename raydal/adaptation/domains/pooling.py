@@ -20,7 +20,7 @@ from raydal.data.rows import Rows
 from raydal.errors import InputError
 from raydal.evaluate import coverage
 from raydal.evaluate.evaluation import Candidate, Ensemble
-from raydal.evaluate.own_domains import LEVEL, Case, OwnDomains, domain_record
+from raydal.evaluate.own_domains import Case, OwnDomains, domain_record
 from raydal.evaluate.predictions import FamilyTraits, HeldOut, Predictions
 from raydal.evaluate.summary import DomainRecord
 from raydal.evaluate.worst_case import worst_case_sets
@@ -194,7 +194,7 @@ class Pooling:
     ) -> dict[str, object]:
         """A held-out domain's residuals, and the coverage of intervals or sets from the others."""
         task, fields = self._domains.task, dict[str, object]()
-        level = self._settings.coverage or (None if task.classes else LEVEL)
+        level = self._settings.coverage or task.usual_coverage
         own = held_out.votes[number].held_out(blends[number]) if level else None
         others = held_out.evidence(number)[-_CALIBRATING_DOMAINS:]
         if level and own and others:

@@ -24,7 +24,8 @@ from raydal.features.coding_choice import Coded, coding_for, from_source
 from raydal.records import data_notices
 from raydal.runs.predictor import DomainsRecord, Reading
 from raydal.sampling import FOLDS, assign_folds, generator
-from raydal.tasks import Task, task_of
+from raydal.tasks.choice import task_of
+from raydal.tasks.contract import Task
 
 MOST_FOLDS = 12
 """With more labelled domains or periods, groups of them are held out together."""

@@ -15,7 +15,7 @@ from raydal.arrays import TINY, normalised
 from raydal.evaluate.observing import HeldOutRows
 from raydal.metrics import Goal
 from raydal.models.class_shares import ClassShares
-from raydal.tasks import Task
+from raydal.tasks.contract import Task
 
 Blend = Mapping[Candidate, float]
 """The weights of the candidates that predict a domain."""

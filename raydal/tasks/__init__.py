@@ -1,0 +1,1 @@
+"""The kinds of label: `Task` in `contract.py`, and its two implementations."""
