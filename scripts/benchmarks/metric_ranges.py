@@ -12,6 +12,8 @@ from raydal.evaluate.evaluation import evaluate
 from raydal.metrics import METRICS, Goal
 from raydal.sweeps import replay
 
+OF_CLASSES = [name for name in METRICS if not Goal(name).of_numbers]
+
 
 def figures(run: replay.Replay, metric: str) -> dict[str, float] | None:
     """The rarest class is the positive one, and a false negative costs five false positives."""
@@ -46,7 +48,7 @@ def main() -> None:
             first = result.run and not (result.repeat or result.labels)
             if first and (arrays := raydal.load(folder / result.run)._run.weights.get(replay.FILE)):
                 run = replay.Replay.from_arrays(arrays)
-                found = {metric: figures(run, metric) for metric in METRICS}
+                found = {metric: figures(run, metric) for metric in OF_CLASSES}
                 rows += [{"metric": m, "set": result.data_set, **f} for m, f in found.items() if f]
     by_set = pd.DataFrame(rows).groupby(["metric", "set"]).mean()
     print(by_set.index.levels[1].size, "sets", by_set.groupby("metric").mean().round(3), sep="\n")
