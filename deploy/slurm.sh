@@ -19,16 +19,22 @@ export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 head=${SLURMD_NODENAME:?run this with sbatch}
 port=$((20000 + SLURM_JOB_ID % 10000))
 gpus=${SLURM_GPUS_ON_NODE:-0}
-start=(ray start --block --num-cpus "$SLURM_CPUS_PER_TASK" --num-gpus "$gpus")
+# Since Slurm 22.05, srun does not always inherit the job's CPUs for each task.
+srun=(srun --cpus-per-task="$SLURM_CPUS_PER_TASK")
+# Another job may share a node, so each of Ray's fixed ports is this job's own or any free one.
+start=(ray start --block --num-cpus "$SLURM_CPUS_PER_TASK" --num-gpus "$gpus"
+    --min-worker-port 0 --max-worker-port 0 --dashboard-agent-listen-port 0)
 
-srun --nodes=1 --ntasks=1 --nodelist="$head" "${start[@]}" --head --port "$port" --include-dashboard=false &
+"${srun[@]}" --nodes=1 --ntasks=1 --nodelist="$head" "${start[@]}" --head --port "$port" \
+    --ray-client-server-port $((port - 10000)) --include-dashboard=false \
+    --temp-dir "/tmp/ray-$SLURM_JOB_ID" &
 for _ in {1..60}; do
     ray health-check --address "$head:$port" 2>/dev/null && break
     sleep 2
 done
 others=$((SLURM_JOB_NUM_NODES - 1))
 if ((others)); then
-    srun --nodes="$others" --ntasks="$others" --exclude="$head" "${start[@]}" --address "$head:$port" &
+    "${srun[@]}" --nodes="$others" --ntasks="$others" --exclude="$head" "${start[@]}" --address "$head:$port" &
 fi
 
 # A worker for each GPU, or without GPUs for each CPU.

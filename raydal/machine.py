@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import importlib.metadata
+import math
 import os
 import sys
 from collections.abc import Iterator
@@ -16,22 +17,43 @@ from threadpoolctl import ThreadpoolController
 
 _threads = ContextVar("threads", default=1)
 _LIBRARIES = ("raydal", "torch", "ray", "numpy", "scipy", "scikit-learn", "lightgbm", "tensorly")
-_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
+"""The device files of NVIDIA's driver, of a GPU under WSL, and of AMD's driver."""
+
+
+def _group_limits(*files: str) -> Iterator[list[int]]:
+    """The numbers in these files, for each control group around this process that sets them.
+
+    Slurm puts its limits on a group between the root and the process's own.
+    """
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        own = Path(name.lstrip("/"))
+        for group in (own, *own.parents):
+            with contextlib.suppress(OSError):
+                texts = ((_GROUPS / controllers / group / file).read_text() for file in files)
+                if all(map(str.isdigit, words := " ".join(texts).split())):
+                    yield [*map(int, words)]
 
 
 @functools.cache
 def cores() -> int:
-    """The cores within this process's CPU affinity and its control group's quota."""
-    import joblib  # slow to import
-
-    return int(joblib.cpu_count())
+    """The cores within this process's CPU affinity and its control groups' quotas."""
+    quotas = [*_group_limits("cpu.max"), *_group_limits("cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min([allowed, *(math.ceil(quota / period) for quota, period in quotas)])
 
 
 @functools.cache
 def memory() -> int:
-    """The bytes of memory within this process's control group's limit."""
-    limits = (path.read_text().strip() for path in map(Path, _MEMORY_LIMITS) if path.is_file())
-    return min([psutil.virtual_memory().total, *(int(n) for n in limits if n.isdigit())])
+    """The bytes of memory within the limits of this process's control groups."""
+    limits = [*_group_limits("memory.max"), *_group_limits("memory.limit_in_bytes")]
+    return min([int(psutil.virtual_memory().total), *(limit for (limit,) in limits)])
+
+
+def has_gpu_driver() -> bool:
+    return any(Path(each).exists() for each in _GPU_DRIVERS)
 
 
 @functools.cache

@@ -26,14 +26,14 @@ def imported(given: object, role: str, home: Path = Path()) -> object:
     if not (isinstance(given, str) and ":" in given):
         return given
     module, _, name = given.partition(":")
-    # A console script, unlike `python -m`, does not look in the current folder.
-    sys.path.append(str(home.absolute()))
+    # A console script, unlike `python -m`, does not look in the current folder. The folder stays
+    # on the path for what the user's functions import when they are called.
+    if str(home.absolute()) not in sys.path:
+        sys.path.append(str(home.absolute()))
     try:
         return getattr(importlib.import_module(module), name)
     except Exception as error:
         raise InputError(f"cannot load the {role} {given}: {error}") from None
-    finally:
-        sys.path.pop()
 
 
 def find_function(path: str, role: str, other_choices: str = "", home: Path = Path()) -> Function:

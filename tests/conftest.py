@@ -13,6 +13,10 @@ settings.load_profile("seeded")
 
 # The model hub's client reads this when it is imported, which is before any fixture runs.
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+# An S3 client asks a cloud's metadata address for what it is not told.
+os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_DEFAULT_REGION": "us-east-1"}
+os.environ |= {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
 # UMAP's code is compiled in each process, and optimising it takes far longer than running it.
 os.environ["NUMBA_OPT"] = "0"
 if "PYTEST_XDIST_WORKER" in os.environ:
@@ -35,6 +39,8 @@ def no_outside_world(monkeypatch, tmp_path):
         closed = f"http://127.0.0.1:{unused.getsockname()[1]}/"
     for site in ("MNIST", "USPS", "SVHN"):
         monkeypatch.setattr(f"raydal.data.named.{site}_SITE", closed)
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", closed)
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))

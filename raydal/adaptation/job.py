@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -28,6 +27,7 @@ from raydal.families.problem import Problem
 from raydal.families.settings import AdaptSettings
 from raydal.records import Notice, notices
 from raydal.runs.folder import Run, check_keeps_labels, labelling_tables
+from raydal.runs.locations import Location
 from raydal.runs.predictor import Reading
 from raydal.tasks.choice import check_pair, task_of
 from raydal.tasks.contract import Task
@@ -52,7 +52,7 @@ class AdaptJob:
         target_labels: object = None,
         new_classes: Sequence[object] = (),
         request: Request | None = None,
-        folder_of: Callable[[str], Path | None] = lambda hash: None,
+        folder_of: Callable[[str], Location | None] = lambda hash: None,
         fitted: TrackRecord | None = None,
     ) -> None:
         """Check the input, and prepare the problem unless it needs embeddings first.

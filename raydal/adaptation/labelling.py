@@ -24,6 +24,7 @@ from raydal.records import Notice, notices
 from raydal.runs.export import without_formulas
 from raydal.runs.files import check_replaceable, output_file
 from raydal.runs.folder import Run
+from raydal.runs.locations import Location
 from raydal.runs.privacy import Privacy
 
 _ROWS_A_BATCH = 1 << 14
@@ -193,7 +194,7 @@ def _shown(column: Column, numeric: bool) -> pa.Array:
 _MOST_XLSX_COLUMNS, _EXACT_DIGITS = 16_384, 15
 
 
-def id_notices(table: pa.Table, path: Path) -> list[Notice]:
+def id_notices(table: pa.Table, path: Location) -> list[Notice]:
     """A warning if a spreadsheet would change the ids of rows that were written to this path."""
     kept = pc.match_substring_regex(table["id"].cast(pa.string()), _KEPT_BY_SPREADSHEETS)
     at_risk = path.suffix.lower() == ".csv" and not pc.all(kept).as_py()
@@ -201,7 +202,7 @@ def id_notices(table: pa.Table, path: Path) -> list[Notice]:
     return notices({"ids-as-text": at_risk and warning})
 
 
-def check_path(path: Path) -> Path:
+def check_path(path: Location) -> Location:
     """Refuse a file of another kind, or one that exists."""
     if path.suffix.lower() not in (".csv", ".xlsx"):
         raise InputError(f'the rows to label go to a .csv or .xlsx file, not to "{path}"')
@@ -209,7 +210,9 @@ def check_path(path: Path) -> Path:
     return path
 
 
-def write_file(table: pa.Table, classes: Sequence[object], path: Path, privacy: Privacy) -> None:
+def write_file(
+    table: pa.Table, classes: Sequence[object], path: Location, privacy: Privacy
+) -> None:
     """Write the rows with no receipt: someone may have the file open, so nothing may replace it."""
     with output_file(path, privacy, receipt=False) as file:
         if path.suffix.lower() == ".csv":

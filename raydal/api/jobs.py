@@ -105,7 +105,9 @@ def certify(
 
     check(options)
     request = running.request(options, group=group if isinstance(group, str) else None)
-    with running.loaded(options, partial(read, data, "the data", request)) as rows:
+    with running.loaded(
+        options, partial(read, data, "the data", request), "raydal.certification.job"
+    ) as rows:
         from raydal.certification.job import CertifyJob
         from raydal.certification.settings import PRESETS
 
@@ -195,7 +197,8 @@ def adapt(
         "keeps_frames": any(hasattr(each, "steps") for each in asked),
     }
     request = running.request(options, group=None if isinstance(group, tuple) else group, **roles)
-    with running.loaded(options, partial(read_pair, source, target, request)) as pair:
+    imports = "raydal.adaptation.job", *["torch"] * bool(asked or encoder or features)
+    with running.loaded(options, partial(read_pair, source, target, request), *imports) as pair:
         from raydal.adaptation.job import AdaptJob
         from raydal.families.settings import PRESETS
 
@@ -251,10 +254,8 @@ def align(
     check(options)
     refuse(options, "align reads numbers", ["categorical"])
     request = running.request(options)
-    with running.loaded(options, partial(read_unrelated, {"A": a, "B": b}, request)) as (
-        first,
-        second,
-    ):
+    read = partial(read_unrelated, {"A": a, "B": b}, request)
+    with running.loaded(options, read, "raydal.alignment.job") as (first, second):
         known = None if pairs is None else read_row_pairs(pairs, first, second, request)
         from raydal.alignment.job import PRESETS, AlignJob
 
@@ -310,7 +311,9 @@ def invariant(
     if len(given) < 2 and domain is None:
         raise InputError(too_few(len(given)))
     request = running.request(options, domain=domain, group=group)
-    with running.loaded(options, partial(read_domains, given, request)) as found:
+    with running.loaded(
+        options, partial(read_domains, given, request), "raydal.invariance.job"
+    ) as found:
         from raydal.invariance.job import InvariantJob
         from raydal.invariance.settings import PRESETS, resolved
 
@@ -427,7 +430,8 @@ def tune(
         time: The column of dates or periods, for `adapt`. With either column, its trials are scored
             on the held-out domains.
         every: The periods into which dates are cut.
-        mlflow: The address of an MLflow server, or a folder, to log the trials to.
+        mlflow: The address of an MLflow server, or a folder, to log each trial to as it is scored.
+            With `auto` or no value, the address in `MLFLOW_TRACKING_URI`.
         tensorboard: A folder to log them to, for TensorBoard.
         options: Those of every job, which override the config.
 
@@ -461,13 +465,13 @@ def tune(
     }
     task = given.task if given.job == "adapt" else "classification"
     request = running.request(merged, group=given.group, task=task, **roles)
-    with running.loaded(merged, partial(kind.read, given.data, request)) as domains:
+    with running.loaded(
+        merged, partial(kind.read, given.data, request), "raydal.sweeps.plan"
+    ) as domains:
         settings = kind.preset(merged.get("preset", "quick"), domains, changed)
         tunable = kind(domains, settings, given.family, {name: own} if own and name else {})
         sweep = Sweep(given, Plan.of(given.model_copy(update={"settings": changed}), tunable, home))
-        result = raydal.Tuning._in(*running.run_sweep(sweep, merged, request.inputs.paths))
-    tracking.log_trials(f"raydal-tune-{sweep.record.hash}", result.trials)
-    return result
+        return raydal.Tuning._in(*running.run_sweep(sweep, merged, request.inputs.paths, tracking))
 
 
 def benchmark(
@@ -504,7 +508,7 @@ def benchmark(
             for those that `adapt` chooses. In Python, one or a list of what `adapt` takes.
         repeats: Runs of each family on each pair, with successive seeds; 1 by default.
         labels: Also run with so many target labels, drawn as by `sample`. In Python, also a list.
-        mlflow: The address of an MLflow server, or a folder, to log the results to.
+        mlflow: Where to log each result as it comes, as for `tune`.
         tensorboard: A folder to log them to, for TensorBoard.
         options: Those of every job, as `Options` lists them.
 
@@ -523,7 +527,8 @@ def benchmark(
     check(options)
     tracking = Tracking(mlflow, tensorboard)
     request = running.request(options, domain=domain, time=time, every=every, task=task)
-    with running.loaded(options, partial(read_pairs, (pairs, *more), request)) as found:
+    read = partial(read_pairs, (pairs, *more), request)
+    with running.loaded(options, read, "raydal.sweeps.benchmark") as found:
         from raydal.families.settings import PRESETS
         from raydal.sweeps.benchmark import BenchmarkJob
 
@@ -536,6 +541,5 @@ def benchmark(
             [labels] if isinstance(labels, int) else labels or (),
             found.notes,
         )
-        result = raydal.Benchmark._in(*running.run_sweep(job, options, request.inputs.paths))
-    tracking.log_results(f"raydal-benchmark-{job.record.hash}", result.results)
-    return result
+        inputs = request.inputs.paths
+        return raydal.Benchmark._in(*running.run_sweep(job, options, inputs, tracking))

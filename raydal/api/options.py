@@ -55,8 +55,9 @@ class Options(FileOptions, total=False):
     """The options of every job, beside the `FileOptions`.
 
     Attributes:
-        out: The run's folder. By default `raydal-runs/<command>-<job hash>`. In Python, the default
-            is to keep nothing, and "{hash}" stands for the job's.
+        out: The run's folder, or an address such as `s3://bucket/run`. By default
+            `raydal-runs/<command>-<job hash>`. In Python, the default is to keep nothing,
+            and "{hash}" stands for the job's.
         preset: `quick` (the default) suits a laptop; `paper` has the paper's settings, and wants a
             GPU. `invariant` also has `table-1`, `table-2` and `table-3`.
         seed: The source of all randomness; 0 by default.
@@ -65,7 +66,8 @@ class Options(FileOptions, total=False):
         device: By default GPUs, where there are any.
         gpus_per_worker: The share of a GPU for each actor. By default 1, or down to a quarter at
             `quick`.
-        address: A Ray cluster to join, in place of a private local one.
+        address: A Ray cluster to join, in place of a private local one: `HEAD:6379` or `auto` on
+            one of its nodes, and `ray://HEAD:10001` from elsewhere.
         wait: Wait for an autoscaler, and do not fail, if no node can take a worker.
         label: The column of labels. By default `label`, or the like.
         id: The column of row names.

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
@@ -20,11 +19,11 @@ from raydal.errors import InputError
 from raydal.invariance.summary import Distances, InvariantSummary
 from raydal.machine import data_folder
 from raydal.records import Label, Notice
-from raydal.reports import new_rows
+from raydal.reports import comparison, new_rows
 from raydal.reports.wording import Answer, Names, report_of
 from raydal.runs import folder as folders
-from raydal.runs.files import to_read, to_write
 from raydal.runs.folder import Run
+from raydal.runs.locations import Location, Named, to_read, to_write
 from raydal.runs.records import Summary
 from raydal.sweeps.summary import DEFAULT, BenchmarkSummary, TuneSummary
 
@@ -51,7 +50,7 @@ class _Result(Summary):
         return self._run.record.settings
 
     @property
-    def folder(self) -> Path | None:
+    def folder(self) -> Location | None:
         """Where the run was last saved or loaded."""
         return self._run.folder
 
@@ -60,7 +59,7 @@ class _Result(Summary):
         with folders.claim(path := to_write(folder), self._run.record, self._run.privacy):
             self._save(path)
 
-    def _save(self, folder: Path) -> None:
+    def _save(self, folder: Location) -> None:
         from raydal.reports.page import illustrated
 
         self._run = folders.save(illustrated(self._run), folder)
@@ -213,17 +212,17 @@ class _ManyRuns(_Result):
         """The folders of the runs, within this result's."""
         raise NotImplementedError
 
-    def _inner(self, name: str) -> Path:
+    def _inner(self, name: str) -> Location:
         assert self.folder
         return self.folder / name
 
-    def _save(self, folder: Path) -> None:
+    def _save(self, folder: Location) -> None:
         from raydal.reports.page import illustrated
 
         folders.write_record(folder, self._run.record)
         for name in self.inner_runs():
             run = folders.load(self._inner(name), _RESULTS)
-            drawn = self._inner(name).joinpath(folders.REPORT).exists()
+            drawn = (self._inner(name) / folders.REPORT).exists()
             folders.save(illustrated(run) if drawn else run, folder / name)
         super()._save(folder)
 
@@ -337,6 +336,17 @@ class Sample:
         return found.as_html([each.message for each in self.warnings])
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """The result of `report` on several runs."""
+
+    table: pa.Table
+    """A row for each run, with what differs between their data and settings, and their figures."""
+
+    def _repr_html_(self) -> str:
+        return comparison.as_html(self.table)
+
+
 class Demo(NamedTuple):
     """The result of `demo`."""
 
@@ -349,11 +359,11 @@ class Demo(NamedTuple):
         return "".join(each._repr_html_() for each in self)
 
 
-def load(folder: AnyPath) -> AnyResult:
+def load(folder: Named) -> AnyResult:
     """Open a saved run. Nothing in it is run as code.
 
     Args:
-        folder: The run's folder.
+        folder: The run's folder, or its address in an object store.
 
     Returns:
         The result that its job returned.

@@ -17,10 +17,11 @@ from raydal.cluster.job import Job, run_jobs
 from raydal.cluster.placement import Placement
 from raydal.data.roles import Request
 from raydal.machine import data_folder
-from raydal.runs.files import SUBMITTED, to_write
 from raydal.runs.folder import Run
+from raydal.runs.locations import SUBMITTED, Location, to_write
 from raydal.runs.privacy import Privacy
 from raydal.settings import JobSettings, Settings, choose_preset
+from raydal.sweeps.tracking import Tracking
 
 S = TypeVar("S", bound=Settings)
 T = TypeVar("T")
@@ -43,19 +44,20 @@ def placement(options: Options) -> Placement:
     return Placement().changed({k: given[k] for k in Placement.model_fields if k in given} | light)
 
 
-def folder(options: Options, hash: str) -> Path | None:
+def folder(options: Options, hash: str) -> Location | None:
     """The folder of the job with this `hash`, if the run is to be kept."""
     out = options.get("out")
     return None if out is None else to_write(os.fspath(out).replace("{hash}", hash))
 
 
 @contextlib.contextmanager
-def loaded(options: Options, read: Callable[[Path], T]) -> Iterator[T]:
+def loaded(options: Options, read: Callable[[Path], T], *imports: str) -> Iterator[T]:
     """What `read` makes of the data folder. If the options ask for Ray, it starts meanwhile.
 
-    A short wait first spares most bad input the start of Ray.
+    So do the `imports`, which the job needs both here and on the workers. A short wait first
+    spares most bad input the start of Ray.
     """
-    folder(options, hash="")  # A remote folder is refused before anything is read.
+    folder(options, hash="")  # An unknown kind of store is refused before anything is read.
     data = data_folder(options.get("data_dir"))
 
     def compactly() -> T:
@@ -76,7 +78,8 @@ def loaded(options: Options, read: Callable[[Path], T]) -> Iterator[T]:
         except BaseException as error:
             reading.set_exception(error)
         else:
-            importlib.import_module("torch")
+            for name in imports:
+                importlib.import_module(name)
 
     # An executor's thread would hold up the exit after Ctrl-C.
     (thread := threading.Thread(target=work, daemon=True)).start()
@@ -85,7 +88,7 @@ def loaded(options: Options, read: Callable[[Path], T]) -> Iterator[T]:
         if not (reading.done() and reading.exception()):
             threads = {"threads": (options.get("settings") or {}).get("threads", 1)}
             where.check()
-            stack.enter_context(where.ray(JobSettings().changed(threads).threads))
+            stack.enter_context(where.ray(JobSettings().changed(threads).threads, imports))
         thread.join()
         # Nothing here may keep the rows, of which a job may want only a sample.
         yield reading.result().pop()
@@ -115,7 +118,9 @@ def run(
         return run_jobs(placed, where, options.get("progress"), illustrated, Privacy.of(inputs))
 
 
-def run_sweep(sweep: Any, options: Options, inputs: Sequence[Path]) -> tuple[Run, object]:
+def run_sweep(
+    sweep: Any, options: Options, inputs: Sequence[Path], tracking: Tracking
+) -> tuple[Run, object]:
     """Run a `Sweep` or a `BenchmarkJob`, whose inner runs need a folder.
 
     Without `out` that is a temporary one, and the object that keeps it is returned too.
@@ -125,4 +130,5 @@ def run_sweep(sweep: Any, options: Options, inputs: Sequence[Path]) -> tuple[Run
         scratch = tempfile.TemporaryDirectory(prefix="raydal-")
         root = Path(scratch.name)
     where, progress = placement(options), options.get("progress")
-    return sweep.run(root, where, progress, illustrated, Privacy.of(inputs)), scratch
+    with tracking.experiment(f"raydal-{sweep.record.job}-{sweep.record.hash}") as log:
+        return sweep.run(root, where, progress, illustrated, Privacy.of(inputs), log), scratch

@@ -3,7 +3,6 @@
 import contextlib
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Literal, Unpack
 
 import raydal
@@ -64,7 +63,7 @@ def predict(
     from raydal.models.new_rows import PredictJob
     from raydal.records import notices
     from raydal.runs.export import check_export, export, export_rows
-    from raydal.runs.files import to_write
+    from raydal.runs.locations import to_write
 
     check(options, FileOptions)
     result = opened(run)
@@ -156,7 +155,8 @@ def sample(
     from raydal.evaluate.measured import accuracy_interval
     from raydal.machine import data_folder
     from raydal.runs import folder as folders
-    from raydal.runs.files import locked, to_write
+    from raydal.runs.files import locked
+    from raydal.runs.locations import to_write
 
     check(options, FileOptions)
     if not isinstance(result := opened(run), Adaptation | Assessment):
@@ -192,30 +192,40 @@ def sample(
 
 def report(
     run: Annotated[AnyPath, Flag(str)],
-    *,
+    *others: Annotated[AnyPath, Flag(str)],
     figures: Folder = None,
     format: Literal["pdf", "svg", "png"] = "pdf",
-) -> Path:
-    """Write a finished run's `report.html` anew, with no training.
+) -> "raydal.runs.locations.Location | raydal.Comparison":
+    """Write a finished run's `report.html` anew, or compare several runs in one table.
 
     A page or a figure that raydal did not write, or that has changed since, is refused.
 
     Args:
         run: The run's folder.
+        others: Further runs. The table then shows what differs between them, and their main
+            figures. Nothing is written.
         figures: A folder that gets each figure as a file of its own, for a paper.
         format: The format of those files; `pdf` by default.
 
     Returns:
-        The path of the page.
+        The path of the page, or for several runs their `table`.
 
     Examples:
         >>> raydal.report("run").name
         'report.html'
     """
+    if others:
+        from raydal.reports.comparison import compared
+
+        if figures is not None:
+            raise InputError("--figures is for one run: name only that one")
+        return raydal.Comparison(compared({str(r): raydal.load(r)._run for r in (run, *others)}))
+
     from raydal.reports import page
     from raydal.reports.figures import FORMATS
     from raydal.runs import folder as folders
-    from raydal.runs.files import check_output, output_file, to_read, to_write
+    from raydal.runs.files import check_output, output_file
+    from raydal.runs.locations import to_read, to_write
 
     loaded = raydal.load(folder := to_read(run))._run
     if format not in FORMATS:

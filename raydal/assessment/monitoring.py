@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +28,7 @@ from raydal.evaluate.trust import Verdict, deciding
 from raydal.metrics import Goal
 from raydal.records import Notice, data_notices, notices
 from raydal.runs.folder import Run, labelling_tables
+from raydal.runs.locations import Location
 from raydal.sampling import generator
 from raydal.scored import Scored
 
@@ -38,7 +38,7 @@ _IDENTIFYING_ROWS = 200
 
 class MonitorJob:
     def __init__(
-        self, log: Log, settings: AssessSettings, folder_of: Callable[[str], Path | None]
+        self, log: Log, settings: AssessSettings, folder_of: Callable[[str], Location | None]
     ) -> None:
         self._log, self.settings, self._track_record = log, settings, track_record.read()
         self._domains = LogDomains(log, settings.seed)

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import re
+import sys
 import typing
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any
@@ -11,7 +12,7 @@ from cyclopts import App, Parameter
 
 from raydal.api import jobs, runs
 from raydal.api.options import FileOptions, Flag, MetricOptions, Options
-from raydal.errors import InputError, LimitError, listed, printable
+from raydal.errors import InputError, LimitError, listed
 
 COMMANDS: list[Callable[..., Any]] = [
     jobs.demo,
@@ -109,9 +110,11 @@ def _command(function: Callable[..., Any]) -> Callable[..., None]:
                 given["out"] = given.get("out") or f"raydal-runs/{function.__name__}-{{hash}}"
                 given["settings"] = dict(map(_change, given.pop("set", [])))
                 given["progress"] = stack.enter_context(progress.progress_bars())
+            # Ray and a user's code print to standard output, which is for the result alone.
+            stack.enter_context(contextlib.redirect_stdout(sys.stderr))
             result = function(*inputs, **given)
         if not options:
-            print(printable(result))
+            terminal.show_report(result)
         elif json:
             terminal.print_json(result)
         else:

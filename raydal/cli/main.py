@@ -1,6 +1,7 @@
 """The entry point, and the exit statuses."""
 
 import gc
+import itertools
 import os
 import signal
 import sys
@@ -21,7 +22,9 @@ def main(tokens: Sequence[str]) -> int:
     3: done, and the metric is worse than `--fail-below`.
     """
     try:
-        command, bound, _ = app.parse_args(list(tokens), print_error=False, exit_on_error=False)
+        command, bound, _ = app.parse_args(
+            _completed(tokens), print_error=False, exit_on_error=False
+        )
         command(*bound.args, **bound.kwargs)
         sys.stdout.flush()
     except (cyclopts.CycloptsError, InputError) as error:
@@ -42,9 +45,21 @@ def main(tokens: Sequence[str]) -> int:
     return 0
 
 
+def _completed(tokens: Sequence[str]) -> list[str]:
+    """`--mlflow` may stand without its value, which cyclopts cannot declare."""
+    pairs = itertools.pairwise([*tokens, "--"])
+    return ["--mlflow=auto" if t == "--mlflow" and n.startswith("--") else t for t, n in pairs]
+
+
 def _fail(status: int, message: str) -> int:
     print("raydal:", printable(" ".join(message.split())), file=sys.stderr)
     return status
+
+
+def _reserve_standard_output() -> None:
+    """What compiled code and child processes print goes to standard error from now on."""
+    sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
+    os.dup2(2, 1)
 
 
 def run() -> None:
@@ -52,6 +67,7 @@ def run() -> None:
     gc.set_threshold(_OBJECTS_A_COLLECTION)
     # Ending by an exception lets a private Ray shut down with its driver.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _reserve_standard_output()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

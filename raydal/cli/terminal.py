@@ -5,18 +5,19 @@ Users' text is never read as markup.
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Column
 from rich.table import Table as Grid
 
-from raydal.api.results import Adaptation, AnyResult, Demo, Prediction, Sample
+from raydal.api.results import Adaptation, AnyResult, Comparison, Demo, Prediction, Sample
+from raydal.cluster.runner import PRINTED
 from raydal.errors import listed, printable
 from raydal.records import Notice
-from raydal.reports import new_rows
+from raydal.reports import comparison, new_rows
 from raydal.reports.wording import Answer, Names, Table, column_kinds, report_of
+from raydal.runs.locations import Location
 
 Result = AnyResult | Demo | Prediction | Sample
 _WIDEST = 100
@@ -50,6 +51,13 @@ def show(result: Result, inputs: tuple[str, ...], out: str, verbose: bool) -> No
         _job(result, inputs, verbose)
 
 
+def show_report(result: Location | Comparison) -> None:
+    if isinstance(result, Comparison):
+        _table(comparison.in_words(result.table))
+    else:
+        print(printable(result))
+
+
 def _job(result: AnyResult, inputs: tuple[str, ...], verbose: bool) -> None:
     report, run = report_of(result), result._run
     _opening(answer := report.answer(result, Names(str(result.folder), inputs)))
@@ -61,6 +69,9 @@ def _job(result: AnyResult, inputs: tuple[str, ...], verbose: bool) -> None:
     where = f"{result.folder}, with {' and '.join(files)}" if files else result.folder
     how = " without Ray" if run.record.skipped_ray else ""
     how += ", reusing earlier work" if result.units.reused else ""
+    how += f", after losing {listed(run.record.lost_nodes)}" if run.record.lost_nodes else ""
+    if result.folder and (printed := result.folder / "units" / PRINTED).is_file():
+        _say(f"What your code printed is in {printed}")
     _last_line(f"Done in {result.seconds:.0f} s{how}. Saved in {where}")
 
 
@@ -106,7 +117,8 @@ def _demo(result: Demo, verbose: bool) -> None:
         if isinstance(part, Adaptation):
             _say(against_unadapted(part), gap=False)
     _say("Next, on your own tables: raydal adapt source.csv target.csv --label COLUMN", "bold")
-    _last_line(f"Each part has a report.html, under {Path(str(result.adaptation.folder)).parent}")
+    assert result.adaptation.folder
+    _last_line(f"Each part has a report.html, under {result.adaptation.folder.parent}")
 
 
 def _console() -> Console:

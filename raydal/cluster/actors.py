@@ -1,130 +1,31 @@
-"""A pool of long-lived Ray actors, and how many the cluster has room for.
-
-Import this only inside a session.
-"""
+"""A pool of long-lived Ray actors. Import this only inside a session."""
 
 import collections
 import contextlib
+import itertools
 import math
-import pickle
+import secrets
 import time
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import ray
-import torch
 from ray.actor import ActorHandle
 
-from raydal.arrays import Arrays
-from raydal.cluster.execution import (
-    Assignment,
-    Execution,
-    Hardware,
-    Outcome,
-    Place,
-    Report,
-    execute,
-    job_error,
-)
-from raydal.cluster.session import restore_home
+from raydal.cluster.execution import Assignment, Execution, Outcome, Place, Report, job_error
+from raydal.cluster.nodes import needs, nodes, room
 from raydal.cluster.shipping import pack
+from raydal.cluster.worker import DeadGpuError, Shared, Worker
 from raydal.errors import JobError
-from raydal.nn.devices import gpu_fault
-from raydal.units import Failure, map_arguments
-
-Node = dict[str, float]
-
-
-def nodes() -> list[Node]:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
-
-
-def room(among: Sequence[Node], threads: int, gpus: float) -> int:
-    def fits(node: Node) -> int:
-        by_cpu = int(node.get("CPU", 0) // threads)
-        return min(by_cpu, int(node.get("GPU", 0)) * int(1 / gpus + 1e-9)) if gpus else by_cpu
-
-    return sum(map(fits, among))
-
-
-def needs(threads: int, gpus: float) -> str:
-    amounts = f"{threads} CPU" + (f" and {gpus:g} GPU" if gpus else "")
-    return f"no node has what one worker needs ({amounts}); --wait waits for one to join"
-
-
-def survey(
-    workers: int | None, device: str, gpus_per_worker: float | None, threads: int, most_a_gpu: int
-) -> Hardware:
-    """The device and the workers that fit now, which may be none."""
-    found = nodes()
-    with_gpus = [node for node in found if node.get("GPU")]
-    if device == "auto":
-        device = "cuda" if gpus_per_worker or with_gpus else "cpu"
-    gpus = 0.0
-    if device == "cuda":
-        gpus = gpus_per_worker or 1 / _sharing(with_gpus, workers, threads, most_a_gpu)
-    fitting = room(found, threads, gpus)
-    return Hardware(min(workers or fitting, fitting), device, gpus)
-
-
-def _sharing(among: Sequence[Node], workers: int | None, threads: int, most: int) -> int:
-    """Workers per GPU. Ray fills one GPU before the next, so it is no more than all can get."""
-    limits = [most, *(node.get("CPU", 0) / threads / node["GPU"] for node in among)]
-    if workers and among:
-        limits.append(workers / sum(node["GPU"] for node in among))
-    return max(count for count in (1, 2, 4) if count <= max(1, min(limits)))
-
+from raydal.units import Failure, map_arguments, torch_type
 
 ATTEMPTS = 3
 _POLL_SECONDS, _SURVEY_SECONDS = 0.5, 2.0
 
-
-@dataclass
-class _Shared:
-    """In place of an argument: its number among the arrays from the object store."""
-
-    number: int
-    is_tensor: bool
-
-
-class _Worker:
-    """Runs one assignment at a time. A second thread answers for its progress."""
-
-    def __init__(self, threads: int) -> None:
-        restore_home()
-        self._threads, self._steps = threads, 0
-        # An actor without a GPU still sees them all, so ask Ray.
-        gpu = next(map(str, ray.get_gpu_ids()), None)
-        self._place = Place(ray.get_runtime_context().get_node_id(), gpu)
-        self._fault = gpu and gpu_fault()
-        self._device = "cuda" if gpu and not self._fault else "cpu"
-
-    def ready(self) -> tuple[Place, str | None]:
-        """Where it is, and why it cannot use the GPU that it was given, if it cannot."""
-        return self._place, self._fault
-
-    def progress(self) -> int:
-        return self._steps
-
-    def run(self, packed: bytes, checkpoint: Arrays, *arrays: np.ndarray) -> Execution:
-        def report(number: int, steps: int) -> None:
-            self._steps = steps
-
-        def fetched(value: object) -> object:
-            if not isinstance(value, _Shared):
-                return value
-            # The object store's arrays are read-only. A tensor cannot be, so it gets a copy.
-            return torch.tensor(arrays[value.number]) if value.is_tensor else arrays[value.number]
-
-        self._steps, assignment = 0, pickle.loads(packed)
-        unit = replace(assignment.unit, call=map_arguments(fetched, assignment.unit.call))
-        assignment = replace(assignment, unit=unit, checkpoint=checkpoint)
-        execution = execute(assignment, self._device, self._threads, report)
-        if execution.ending == "out of memory":
-            torch.cuda.empty_cache()
-        return execution
+_Running = dict[ray.ObjectRef, tuple[ActorHandle, Assignment]]
 
 
 class ActorPool:
@@ -146,10 +47,11 @@ class ActorPool:
         """The pool grows with the cluster, shared among `pools`, up to `most` actors.
 
         With `wait` it asks for actors that no node has room for, which an autoscaler answers.
-        Unless it `needs_gpus`, an actor that cannot use its GPU computes on its CPU.
+        All units run on one kind of device, so that no result depends on where it was computed.
+        Unless the pool `needs_gpus`, that is the CPU if no actor can use its GPU.
         """
         options = {"num_cpus": threads, "num_gpus": gpus, "scheduling_strategy": "SPREAD"}
-        self._class = ray.remote(max_concurrency=2, **options)(_Worker)  # type: ignore[call-overload]
+        self._class = ray.remote(max_concurrency=2, **options)(Worker)  # type: ignore[call-overload]
         self._threads, self._gpus = threads, gpus
         self._most, self._wait, self._pools = most or math.inf, wait, pools
         self._room, self._surveyed = 0, -math.inf
@@ -157,6 +59,10 @@ class ActorPool:
         """The place of every actor, whether it is starting, idle or busy."""
         self._starting: dict[ray.ObjectRef, ActorHandle] = {}
         self._idle: list[ActorHandle] = []
+        self._benched: list[ActorHandle] = []
+        """The actors that cannot use their GPUs. They keep others from being placed there."""
+        self._device, self._has_sent = "cuda" if gpus else "cpu", False
+        self._names = (f"worker-{number}" for number in itertools.count(1))
         self._shared: dict[int, ray.ObjectRef] = {}
         """The copy in the object store of each array or tensor that is alive, by its id."""
         self._failed_starts, self._needs_gpus = 0, needs_gpus
@@ -168,16 +74,13 @@ class ActorPool:
         self._shared.clear()
 
     def run(self, assignments: collections.deque[Assignment], report: Report) -> Iterator[Outcome]:
-        running: dict[ray.ObjectRef, tuple[ActorHandle, Assignment]] = {}
+        running: _Running = {}
         polls: dict[ray.ObjectRef, ray.ObjectRef] = {}
         deaths = collections.Counter[int]()
         try:
             while assignments or running:
                 self._grow(len(assignments) + len(running))
-                while assignments and self._idle:
-                    actor = self._free_actor([self._places[busy] for busy, _ in running.values()])
-                    assignment = assignments.popleft()
-                    running[self._submit(actor, assignment)] = actor, assignment
+                self._deal(assignments, running)
                 done, _ = ray.wait([*running, *self._starting], timeout=_POLL_SECONDS)
                 if not done:
                     _poll(running, polls, report)
@@ -185,6 +88,8 @@ class ActorPool:
                     self._register(done[0])
                 elif isinstance(outcome := self._collect(done[0], *running.pop(done[0])), Outcome):
                     del deaths[outcome.assignment.number]
+                    if outcome.execution.ending == "finished":
+                        self._deal(assignments, running)  # No actor waits while a result is stored.
                     yield outcome
                 else:
                     assignment, cause = outcome
@@ -211,8 +116,28 @@ class ActorPool:
         fitting = max(1, self._room // self._pools)
         # Actors that share GPUs start all together, or the first GPU would get them all.
         wanted = max(assignments, fitting if 0 < self._gpus < 1 else 0)
-        while len(self._places) < min(wanted, self._most, math.inf if self._wait else fitting):
-            self._start(self._class.remote(self._threads))
+        most = min(
+            min(wanted, self._most) + len(self._benched), math.inf if self._wait else fitting
+        )
+        if len(self._benched) >= fitting:
+            self._move_to_cpus()
+            return
+        while len(self._places) < most:
+            name = next(self._names)
+            # Ray's name for an actor must be unique among all trials of a sweep.
+            named = self._class.options(name=f"raydal-{name}-{secrets.token_hex(4)}")
+            self._start(named.remote(name, self._threads))
+
+    def _move_to_cpus(self) -> None:
+        if self._has_sent:
+            raise JobError(
+                "no worker is left that can use its GPU. The same command goes on once there is one"
+            )
+        self._device = "cpu"
+        while self._benched and len(self._idle) < self._most:
+            self._idle.append(self._benched.pop())
+        while self._benched:
+            self._kill(self._benched.pop())
 
     def _start(self, actor: ActorHandle) -> None:
         self._places[actor] = Place()
@@ -235,32 +160,36 @@ class ActorPool:
                 )
             self._failed_starts = 0
             self.idle_gpus |= bool(fault)
-            self._idle.append(actor)
+            (self._benched if fault and self._device == "cuda" else self._idle).append(actor)
 
-    def _free_actor(self, busy: list[Place]) -> ActorHandle:
-        """The idle actor whose GPU or node has the least to do."""
-        load = collections.Counter(busy)
-        return min(self._idle, key=lambda actor: load[self._places[actor]])
+    def _deal(self, assignments: collections.deque[Assignment], running: _Running) -> None:
+        """Give each assignment to the idle actor whose GPU or node has the least to do."""
+        while assignments and self._idle:
+            load = collections.Counter(self._places[busy].device for busy, _ in running.values())
+            actor = min(self._idle, key=lambda actor: load[self._places[actor].device])
+            assignment = assignments.popleft()
+            running[self._submit(actor, assignment)] = actor, assignment
 
     def _submit(self, actor: ActorHandle, assignment: Assignment) -> ray.ObjectRef:
         """Send an assignment. An array goes into the object store once, however many take it."""
         arrays: list[ray.ObjectRef] = []
 
-        def stored(value: object) -> object:
-            if not isinstance(value, np.ndarray | torch.Tensor):
+        def stored(value: Any) -> object:
+            is_tensor = isinstance(value, torch_type("Tensor"))
+            if not (is_tensor or isinstance(value, np.ndarray)):
                 return value
             if id(value) not in self._shared:
-                self._shared[id(value)] = ray.put(
-                    value.numpy() if isinstance(value, torch.Tensor) else value
-                )
+                self._shared[id(value)] = ray.put(value.numpy() if is_tensor else value)
                 weakref.finalize(value, self._shared.pop, id(value), None)
             arrays.append(self._shared[id(value)])
-            return _Shared(len(arrays) - 1, isinstance(value, torch.Tensor))
+            return Shared(len(arrays) - 1, is_tensor)
 
         unit = replace(assignment.unit, call=map_arguments(stored, assignment.unit.call), halves=())
         packed = pack(unit.stage, replace(assignment, unit=unit, checkpoint={}))
         self._idle.remove(actor)
-        started: ray.ObjectRef = actor.run.remote(packed, assignment.checkpoint, *arrays)
+        self._has_sent = True
+        call: Any = actor.run.options(name=f"Worker: {unit.stage}")
+        started: ray.ObjectRef = call.remote(packed, self._device, assignment.checkpoint, *arrays)
         return started
 
     def _collect(
@@ -270,16 +199,23 @@ class ActorPool:
         try:
             execution = ray.get(done)
         except ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, DeadGpuError):
+                self._kill(actor)
+                return assignment, str(error.cause)
             self._idle.append(actor)
             raise job_error(assignment.unit, error.cause) from error
         except ray.exceptions.RayError as error:
             self._kill(actor)
             # If its node is gone, idle actors may be dead too, and must not use up attempts.
-            while self._idle:
-                self._start(self._idle.pop())
+            while waiting := self._idle or self._benched:
+                self._start(waiting.pop())
             return assignment, _cause(error)
-        self._idle.append(actor)
-        return Outcome(assignment, execution, self._places[actor])
+        outcome = Outcome(assignment, execution, self._places[actor])
+        if execution.ending == "no graph":
+            self._kill(actor)  # PyTorch goes on as if it were still capturing.
+        else:
+            self._idle.append(actor)
+        return outcome
 
     def _kill(self, actor: ActorHandle) -> None:
         del self._places[actor]

@@ -1,6 +1,8 @@
 """How a worker executes a unit, and what a pool of workers is."""
 
 import collections
+import contextlib
+import io
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -12,12 +14,15 @@ import numpy as np
 
 from raydal import machine
 from raydal.arrays import Arrays
+from raydal.cluster import printing
 from raydal.errors import InputError, JobError
 from raydal.settings import Precision
 from raydal.units import Failure, Unit, flatten, map_arguments
 
 Report = Callable[[int, int], None]
 """Called with a running assignment's number, and the steps that it has taken."""
+_MOST_PRINTED = 100_000
+"""The last characters that are kept of what one unit prints."""
 
 
 @dataclass(frozen=True)
@@ -30,25 +35,37 @@ class Assignment:
     """The time after which it pauses."""
     checkpoint: Arrays = field(default_factory=dict)
     precision: Precision = "float32"
+    graphs: bool = True
+    """Whether its training steps may become CUDA graphs."""
 
 
 class Place(NamedTuple):
-    """Where a worker is, by Ray's names."""
+    """Where a worker is, by Ray's ids and by names that a person can read."""
 
     node: str = ""
     gpu: str | None = None
+    host: str = "localhost"
+    worker: str = "driver"
+
+    @property
+    def device(self) -> tuple[str, str | None]:
+        """What it shares with the other workers of its GPU, or of its node's CPUs."""
+        return self.node, self.gpu
 
 
 class Execution(NamedTuple):
     """How an assignment ended on a worker."""
 
-    ending: Literal["finished", "paused", "out of memory"] | Failure
+    ending: Literal["finished", "paused", "out of memory", "no graph"] | Failure
     arrays: Arrays
     """The flattened result, or the checkpoint."""
     seconds: float = 0.0
     capture_failure: str = ""
+    """Why it ended with `no graph`."""
     products: str = ""
     """The library and the precision of the matrix products in its training steps."""
+    printed: str = ""
+    """What a user's code printed."""
 
 
 class Outcome(NamedTuple):
@@ -94,8 +111,10 @@ def execute(assignment: Assignment, device: str, threads: int, report: Report) -
     # glibc keeps blocks up to the largest yet freed, to 32 MB. Without this one it would hand a
     # step's temporaries back, and the next step would fault them in again.
     np.empty(31 << 20, np.uint8)
+    printed = io.StringIO()
+    copying = contextlib.nullcontext() if unit.stored else printing.copied_to(printed)
     try:
-        with machine.limited(threads):
+        with machine.limited(threads), copying:
             if unit.uses_torch:
                 done = _with_torch(replace(assignment, unit=unit), device, threads, report)
             else:
@@ -104,12 +123,14 @@ def execute(assignment: Assignment, device: str, threads: int, report: Report) -
         if not unit.may_fail or isinstance(error, InputError):
             raise
         done = Execution(Failure(type(error).__name__, str(error)), {})
-    return done._replace(seconds=time.monotonic() - started)
+    return done._replace(
+        seconds=time.monotonic() - started, printed=printed.getvalue()[-_MOST_PRINTED:]
+    )
 
 
 def _with_torch(assignment: Assignment, device: str, threads: int, report: Report) -> Execution:
     from raydal.cluster.tensor_units import run_with_torch
-    from raydal.nn.checkpoints import Paused, Progress
+    from raydal.nn.checkpoints import CaptureFailed, Paused, Progress
     from raydal.nn.devices import as_arrays, as_tensors, is_out_of_memory
     from raydal.nn.products import described
 
@@ -119,17 +140,19 @@ def _with_torch(assignment: Assignment, device: str, threads: int, report: Repor
         checkpoint=as_tensors(assignment.checkpoint),
         precision=assignment.precision,
         device=device,
+        graphs=assignment.graphs,
     )
     try:
         done = Execution("finished", run_with_torch(assignment.unit, threads, progress))
     except Paused as pause:
         done = Execution("paused", as_arrays(pause.checkpoint))
+    except CaptureFailed as failure:
+        done = Execution("no graph", {}, capture_failure=str(failure))
     except RuntimeError as error:
         if not is_out_of_memory(error):
             raise
         done = Execution("out of memory", {})
-    products = described(assignment.precision, device)
-    return done._replace(capture_failure=progress.capture_failure, products=products)
+    return done._replace(products=described(assignment.precision, device))
 
 
 def job_error(unit: Unit[object], error: BaseException) -> Exception:

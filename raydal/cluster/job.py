@@ -7,7 +7,6 @@ import json
 import platform
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Protocol
 
 from raydal.cluster.execution import Hardware, Pool
@@ -18,8 +17,9 @@ from raydal.machine import library_versions
 from raydal.metrics import MetricSettings
 from raydal.progress import ProgressCallback
 from raydal.runs import folder as folders
-from raydal.runs.files import FileStore, portable
+from raydal.runs.files import FileStore
 from raydal.runs.folder import Run
+from raydal.runs.locations import Location, portable
 from raydal.runs.privacy import Privacy
 from raydal.runs.records import DataRecord, GroupSizes, JobRecord, UnitCount
 from raydal.runs.store import Store
@@ -78,7 +78,7 @@ def describe(
 
 
 def run_jobs(
-    jobs: Sequence[tuple[Job, Path | None]],
+    jobs: Sequence[tuple[Job, Location | None]],
     placement: Placement,
     progress: ProgressCallback | None,
     illustrate: Callable[[Run], Run],
@@ -102,7 +102,7 @@ def run_jobs(
                 else Resumption()
             )
             run = run_job(job, pool, workers.hardware, resumption, progress, started)
-            run = dataclasses.replace(run, privacy=privacy)
+            run = dataclasses.replace(run, record=workers.with_losses(run.record), privacy=privacy)
             runs.append(folders.save(illustrate(run), folder) if folder else run)
             started = time.monotonic()
     return runs
@@ -117,7 +117,7 @@ class Resumption:
     on_group_sizes: Callable[[GroupSizes], None] = lambda sizes: None
 
 
-def _resumption(job: Job, folder: Path, earlier: JobRecord | None, device: str) -> Resumption:
+def _resumption(job: Job, folder: Location, earlier: JobRecord | None, device: str) -> Resumption:
     def note(sizes: GroupSizes) -> None:
         # A finished run keeps its own record until the new result replaces it.
         record = earlier if earlier and (folder / "summary.json").exists() else job.record
@@ -151,6 +151,8 @@ def run_job(
         checkpoint_seconds=settings.checkpoint_seconds,
         store=Store(resumption.files) if resumption.files else None,
         progress=progress,
+        log=resumption.files,
+        started=started,
     )
     run = job.run(runner)
     totals = {
@@ -158,7 +160,5 @@ def run_job(
         "units": UnitCount(computed=runner.computed.total(), reused=runner.reused),
         "warnings": run.summary.warnings + runner.notices(),
     }
-    how = {"device": hardware.device, "group_sizes": runner.group_sizes}
-    work = {"workers": runner.workers(), "waited": round(runner.waited, 2)}
-    record = job.record.model_copy(update=how | work | {"skipped_ray": pool.skipped_ray})
+    record = job.record.model_copy(update=runner.work())
     return dataclasses.replace(run, summary=run.summary.model_copy(update=totals), record=record)

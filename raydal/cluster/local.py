@@ -11,6 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from raydal import machine
+from raydal.cluster import printing
 from raydal.cluster.execution import (
     Assignment,
     Outcome,
@@ -57,6 +58,7 @@ class InProcess:
         with contextlib.ExitStack() as stack:
             # The threads restore the libraries' global state out of order, so it is also done here.
             stack.enter_context(machine.limited(self.threads))
+            stack.enter_context(printing.listening())
             if any(each.unit.uses_torch and each.unit.threadable for each in assignments):
                 from raydal.cluster.tensor_units import torch_state
 

@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeInt
@@ -13,6 +14,7 @@ from raydal.cluster.local import Automatic, InProcess
 from raydal.cluster.session import private_is_running, session
 from raydal.errors import InputError
 from raydal.machine import ray_is_running
+from raydal.runs.records import JobRecord
 from raydal.settings import Settings
 
 _LIGHT_UNITS_A_GPU = 4
@@ -55,9 +57,16 @@ class Placement(Settings):
         if self.wait and self.workers != 0 and not (self.cluster or ray_is_running()):
             raise InputError("wait needs a cluster: no node can join a private Ray")
 
-    def ray(self, threads: int) -> contextlib.AbstractContextManager[None]:
-        """Start or join Ray. A private one has as many CPUs as the memory has room for."""
-        return session(self.cluster, (self.workers or local_workers(threads)) * threads)
+    def ray(
+        self, threads: int, imports: Sequence[str] = ()
+    ) -> contextlib.AbstractContextManager[None]:
+        """Start or join Ray. A private one has as many CPUs as the memory has room for.
+
+        Its workers begin with the `imports`, which the job's units will need.
+        """
+        cpus = (self.workers or local_workers(threads)) * threads
+        gpus = 0 if self.cluster or self.device == "cpu" else _local_gpus()
+        return session(self.cluster, cpus, gpus, imports)
 
     @contextlib.contextmanager
     def workers_for(self, threads: int, *, lazily: bool = False) -> Iterator["Workers"]:
@@ -75,18 +84,20 @@ class Placement(Settings):
             return
 
         with self.ray(threads):
-            from raydal.cluster import actors
+            from raydal.cluster import nodes
 
             sharing = _LIGHT_UNITS_A_GPU if self.light else 1
-            found = actors.survey(self.workers, device, self.gpus_per_worker, threads, sharing)
+            found = nodes.survey(self.workers, device, self.gpus_per_worker, threads, sharing)
             if self.wait:
                 found = found._replace(workers=self.workers or max(1, found.workers))
             if not found.workers:
-                raise InputError(actors.needs(threads, found.gpus_per_worker))
-            yield Workers(self, found, threads)
+                raise InputError(nodes.needs(threads, found.gpus_per_worker))
+            yield Workers(self, found, threads, dead_nodes=nodes.dead())
 
     def _device(self) -> str:
         """The device if the units run on this machine, and else what was asked of the cluster."""
+        if self.device == "auto" and self.on_cpus and not self.gpus_per_worker:
+            return "cpu"
         here = self.workers == 0 or not (
             self.cluster or (ray_is_running() and not private_is_running())
         )
@@ -96,8 +107,6 @@ class Placement(Settings):
             or (self.gpus_per_worker and self.workers != 0 and self.device == "auto")
         ):
             return self.device
-        if self.device == "auto" and self.on_cpus:
-            return "cpu"
         import torch
 
         from raydal.nn.devices import chosen_device
@@ -109,6 +118,15 @@ class Placement(Settings):
             if self.workers != 0 and torch.cuda.is_available()
             else chosen_device(self.device)
         )
+
+
+def _local_gpus() -> int:
+    """The GPUs that PyTorch sees, which Ray may not. It is slow to import where there are none."""
+    if not ("torch" in sys.modules or machine.has_gpu_driver()):
+        return 0
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 def local_workers(threads: int) -> int:
@@ -130,10 +148,20 @@ class Workers(NamedTuple):
     """How many jobs run at once, each with this much hardware."""
     lazy: bool = False
     """Whether Ray is still to be started, if that turns out to save time."""
+    dead_nodes: frozenset[str] | None = None
+    """The nodes that had left before the job. None if it did not begin on Ray."""
 
     @property
     def on_ray(self) -> bool:
         return self.placement.workers != 0
+
+    def with_losses(self, record: JobRecord) -> JobRecord:
+        """The job's record, with the nodes that have been lost since it began."""
+        if self.dead_nodes is None:
+            return record
+        from raydal.cluster import nodes
+
+        return record.model_copy(update={"lost_nodes": nodes.lost(self.dead_nodes)})
 
     def shared(self, jobs: int) -> "Workers":
         """The workers for each of so many jobs, or of fewer if there are too few workers."""

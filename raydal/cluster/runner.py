@@ -12,8 +12,10 @@ from typing import TypeVar, cast
 import numpy as np
 
 from raydal.arrays import Arrays
+from raydal.cluster import printing
 from raydal.cluster.execution import (
     Assignment,
+    Execution,
     Hardware,
     Place,
     Pool,
@@ -22,7 +24,8 @@ from raydal.cluster.groups import Groups
 from raydal.errors import JobError, listed
 from raydal.progress import ProgressCallback
 from raydal.records import Notice, notices
-from raydal.runs.records import GroupSizes, WorkerRecord
+from raydal.runs.files import FileStore
+from raydal.runs.records import GroupSizes, Wave, WorkerRecord
 from raydal.runs.store import Store
 from raydal.settings import Precision
 from raydal.units import Failure, Unit, unflatten
@@ -30,6 +33,8 @@ from raydal.units import Failure, Unit, unflatten
 R = TypeVar("R")
 
 _CHECKPOINT = ".checkpoint"
+PRINTED = "printed.log"
+"""The file, beside the stored units, of what users' code has printed."""
 
 
 @dataclass
@@ -48,9 +53,11 @@ class Runner:
     checkpoint_seconds: float = math.inf
     store: Store | None = None
     progress: ProgressCallback | None = None
+    log: FileStore | None = None
+    """Where to keep what users' code prints."""
+    started: float = field(default_factory=time.monotonic)
     reused: int = 0
-    waited: float = 0.0
-    """Seconds from the sending of units to their last results, summed over the job."""
+    waves: list[Wave] = field(default_factory=list)
     computed: collections.Counter[Place] = field(default_factory=collections.Counter)
     _split: dict[str, None] = field(default_factory=dict)
     """The stages that ran out of memory."""
@@ -107,15 +114,20 @@ class Runner:
                 # A user's code may have state that no checkpoint holds.
                 seconds = self.checkpoint_seconds if unit.stored else math.inf
                 checkpoint = self._get(key, _CHECKPOINT) or {}
-                assignments.append(Assignment(number, unit, seconds, checkpoint, self.precision))
+                how = self.precision, not self._capture_failure
+                assignments.append(Assignment(number, unit, seconds, checkpoint, *how))
 
         meter, too_large, started = _Meter(assignments, self.progress), [], time.monotonic()
+        taken = dict.fromkeys((each.number for each in assignments), 0.0)
         for assignment, execution, place in self.pool.run(assignments, meter.advance):
-            ending, arrays, seconds, failure, products = execution
-            self._products[place] = products or self._products.get(place, "")
-            self._busy[place] = self._busy.get(place, 0.0) + seconds
-            key, self._capture_failure = keys[assignment.number], failure or self._capture_failure
-            if ending == "paused":
+            ending, arrays, key = execution.ending, execution.arrays, keys[assignment.number]
+            taken[assignment.number] += execution.seconds
+            self._note(assignment, execution, place)
+            if ending == "no graph":
+                waiting = [assignment, *assignments]
+                assignments.clear()
+                assignments.extend(replace(each, graphs=False) for each in waiting)
+            elif ending == "paused":
                 if self.store and key:
                     self.store.put(key + _CHECKPOINT, arrays)
                 assignments.appendleft(replace(assignment, checkpoint=arrays))
@@ -128,9 +140,23 @@ class Runner:
                 self.computed[place] += 1
                 meter.finish(assignment.number)
                 yield assignment.number, ending if isinstance(ending, Failure) else arrays
-        self.waited += time.monotonic() - started
+        if taken:
+            stages = {units[number].stage: list[float]() for number in taken}
+            for number, seconds in taken.items():
+                stages[units[number].stage].append(round(seconds, 2))
+            start, end = (round(each - self.started, 2) for each in (started, time.monotonic()))
+            self.waves.append(Wave(start=start, end=end, stages=stages))
         if too_large:
             yield from self._in_halves(too_large)
+
+    def _note(self, assignment: Assignment, execution: Execution, place: Place) -> None:
+        self._products[place] = execution.products or self._products.get(place, "")
+        self._busy[place] = self._busy.get(place, 0.0) + execution.seconds
+        self._capture_failure = execution.capture_failure or self._capture_failure
+        if self.log and execution.printed:
+            heading = f"==> {assignment.unit.stage}, unit {assignment.number}, on {place.host} <=="
+            text = f"{heading}\n{execution.printed.rstrip()}\n\n"
+            self.log.append(PRINTED, text.encode(errors="backslashreplace"))
 
     def _in_halves(
         self, assignments: Sequence[Assignment]
@@ -159,11 +185,24 @@ class Runner:
     def _get(self, key: str | None, suffix: str = "") -> Arrays | None:
         return self.store.get(key + suffix) if self.store and key else None
 
-    def workers(self) -> list[WorkerRecord]:
-        """What each worker computed. Nodes get numbers, since their names end with the cluster."""
+    def work(self) -> dict[str, object]:
+        """The fields of the job's record that say who computed what, and when."""
+        return {
+            "device": self.hardware.device,
+            "group_sizes": self.group_sizes,
+            "skipped_ray": self.pool.skipped_ray,
+            "workers": self._workers(),
+            "waves": self.waves,
+            "waited": round(sum(wave.end - wave.start for wave in self.waves), 2),
+        }
+
+    def _workers(self) -> list[WorkerRecord]:
+        """Nodes get numbers, since their ids end with the cluster."""
         nodes = list(dict.fromkeys(place.node for place in self._busy))
         return [
             WorkerRecord(
+                name=place.worker,
+                host=place.host,
                 node=nodes.index(place.node),
                 gpu=place.gpu,
                 units=self.computed[place],
@@ -177,8 +216,8 @@ class Runner:
         damaged = self.store.damaged if self.store else 0
         messages = {
             "gpu-unused": self.pool.idle_gpus
-            and "PyTorch could not use a worker's GPU, so its CPU ran: check its driver with "
-            "nvidia-smi",
+            and "PyTorch could not use a worker's GPU, so the other GPUs or else the CPUs did the "
+            "work: check with nvidia-smi that the driver is new enough, which for CUDA 13 is 580",
             "no-graph": self._capture_failure
             and "a training step could not be captured as a CUDA graph, and so ran more slowly: "
             + self._capture_failure,
@@ -218,4 +257,5 @@ class _Meter:
         self._done[stage] += steps - self._counted[number]
         self._counted[number] = steps
         if self._progress:
-            self._progress(stage, self._done[stage], self._totals[stage])
+            with printing.uncopied():
+                self._progress(stage, self._done[stage], self._totals[stage])

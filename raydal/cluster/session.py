@@ -6,25 +6,20 @@ import json
 import logging
 import os
 import secrets
-import shutil
 import signal
 import site
-import socket
-import subprocess
 import sys
-import tempfile
 import threading
-import urllib.parse
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
-
+from raydal.cluster import head
+from raydal.cluster.scratch import scratch_folder
 from raydal.errors import InputError, JobError
 from raydal.machine import ray_is_running
-from raydal.runs.files import SUBMITTED
+from raydal.runs.locations import SUBMITTED
 
 _NO_SURPRISES = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -34,20 +29,21 @@ _NO_SURPRISES = {
     # Under `uv run`, Ray would build a new environment for its workers.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
-_CONNECT_SECONDS = 10
 _MOST_PRELOADED = 8
-"""Ray starts a process for each CPU. So few may all import PyTorch while the rest comes up."""
+"""Ray starts a process for each CPU. So few may all import the job's code while Ray comes up."""
 _HOME = "RAYDAL_HOME"
 """The user's home folder, while a private Ray runs."""
 
 
 @contextlib.contextmanager
-def session(address: str | None, cpus: int) -> Iterator[None]:
+def session(
+    address: str | None, cpus: int, gpus: int = 0, imports: Sequence[str] = ()
+) -> Iterator[None]:
     """A running Ray: the caller's own, else the cluster at `address`, else a private one."""
     if ray_is_running():
         yield
     else:
-        with _cluster(address) if address else _private(cpus):
+        with _cluster(address) if address else _private(cpus, gpus, imports):
             yield
 
 
@@ -148,16 +144,21 @@ def _init(**options: Any) -> None:
 
 
 @contextlib.contextmanager
-def _private(cpus: int) -> Iterator[None]:
+def _private(cpus: int, gpus: int, imports: Sequence[str]) -> Iterator[None]:
     if sys.platform == "win32":
         raise InputError("raydal cannot start Ray on Windows: use WSL, or --workers 0")
     variables = {_HOME: str(Path.home())}
     if cpus <= _MOST_PRELOADED:
-        variables["RAY_preload_python_modules"] = "raydal.cluster.actors"
+        imports = ["raydal.cluster.worker", *imports, *{"torch"}.intersection(sys.modules)]
+        variables["RAY_preload_python_modules"] = ",".join(imports)
     with on_loopback() as home, environment(variables):
         with environment({"HOME": str(home)}):
             _init(
-                address="local", include_dashboard=False, num_cpus=cpus, _temp_dir=str(home / "r")
+                address="local",
+                include_dashboard=False,
+                num_cpus=cpus,
+                num_gpus=gpus or None,
+                _temp_dir=str(home / "r"),
             )
         yield
 
@@ -165,7 +166,7 @@ def _private(cpus: int) -> Iterator[None]:
 @contextlib.contextmanager
 def _cluster(address: str) -> Iterator[None]:
     """Join a cluster, and ship this package to its nodes."""
-    _check_reachable(address)
+    head.check_reachable(address)
     with _configured({}):
         import ray
 
@@ -173,69 +174,13 @@ def _cluster(address: str) -> Iterator[None]:
         job = json.loads(os.environ.get(SUBMITTED, "{}")).get("runtime_env") or {}
         package = {} if job.get("py_modules") else {"py_modules": [str(Path(__file__).parents[1])]}
         try:
+            head.check_on_a_node(address)
             _init(address=address, runtime_env=package)
+        except InputError:
+            raise
         except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
             raise JobError(
                 f"could not join the Ray cluster at {address}: {error}. Check it with ray status"
             ) from error
-        yield
-
-
-def _check_reachable(address: str) -> None:
-    """Refuse a wrong address, which Ray itself would retry for many minutes."""
-    if address == "auto":
-        return
-    try:
-        parts = urllib.parse.urlsplit(address if "://" in address else f"//{address}")
-        if not (parts.hostname and parts.port):
-            raise ValueError
-        socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
-    except ValueError:
-        raise InputError(f'the address must be HOST:PORT or "auto", not "{address}"') from None
-    except OSError as error:
-        raise InputError(
-            f"no Ray cluster answers at {address}: {error}. Check it with ray status"
-        ) from None
-
-
-_LONGEST_TEMP_PATH = 20
-"""Ray's socket paths add 80 characters or so, and a socket's path has at most 107."""
-_LOCK, _MARK = "lock", "raydal"
-
-
-@contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """A new folder for this user alone. Those that killed drivers left beside it are removed."""
-    temp = tempfile.gettempdir()
-    parent = temp if len(os.fsencode(temp)) <= _LONGEST_TEMP_PATH and " " not in temp else "/tmp"
-    for mark in Path(parent).glob(f"rd????????/{_MARK}"):
-        _remove_if_abandoned(mark.parent)
-    with (
-        tempfile.TemporaryDirectory(prefix="rd", dir=parent, ignore_cleanup_errors=True) as name,
-        filelock.FileLock(Path(name, _LOCK)),
-        _watchdog(name),
-    ):
-        Path(name, _MARK).touch()
-        yield Path(name)
-
-
-def _remove_if_abandoned(folder: Path) -> None:
-    """A folder is marked once it is locked, and the system frees a killed driver's lock."""
-    with contextlib.suppress(OSError):
-        if folder.lstat().st_uid == os.getuid() and (folder / _LOCK).is_file():
-            with filelock.FileLock(folder / _LOCK, blocking=False):
-                shutil.rmtree(folder)
-
-
-@contextlib.contextmanager
-def _watchdog(folder: str) -> Iterator[None]:
-    script = Path(__file__).with_name("watchdog.py")
-    command = [sys.executable, "-P", str(script), str(os.getpid()), folder]
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen(
-        command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
-    ) as process:
-        try:
+        with head.watching(ray.get_runtime_context().gcs_address if address == "auto" else address):
             yield
-        finally:
-            process.kill()

@@ -9,7 +9,7 @@ from torch import Generator, Tensor
 
 from raydal.arrays import Arrays
 from raydal.nn.checkpoints import Progress
-from raydal.nn.products import float32_as
+from raydal.nn.products import exact_float32
 from raydal.units import Unit, flatten, map_arguments
 
 
@@ -37,14 +37,12 @@ def torch_state(threads: int) -> Iterator[None]:
     A caller's choice of reduced precision must not reach a bound, and a checkpoint may set the
     global generator.
     """
-    backends: Any = torch.backends
-    cudnn = backends.cudnn
+    cudnn: Any = torch.backends.cudnn
     before = torch.get_num_threads(), cudnn.benchmark, cudnn.deterministic
     torch.set_num_threads(threads)
     cudnn.benchmark, cudnn.deterministic = False, True
-    exact = backends.cuda.matmul, cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv
     try:
-        with float32_as("ieee", *exact), torch.random.fork_rng([]):
+        with exact_float32(), torch.random.fork_rng([]):
             yield
     finally:
         torch.set_num_threads(before[0])

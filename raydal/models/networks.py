@@ -14,6 +14,7 @@ from raydal.features.images import Format, fitting_scale, largest_value
 from raydal.nn.backbones import STORED
 from raydal.nn.devices import as_tensors, chosen_device
 from raydal.nn.networks import MakeEncoder, Network, seeded, small_cnn
+from raydal.nn.products import exact_float32
 from raydal.runs.predictor import ImageFormat, Part, PredictorRecord
 
 _ENCODERS = {"small-cnn": small_cnn, **STORED}
@@ -40,11 +41,13 @@ class Networks:
                 for part, state in zip(parts, states, strict=True)
             ]
 
+    @exact_float32()
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """(networks, rows, classes) logits."""
         rows = torch.tensor(x).to(self._device)
         return torch.stack([each.logits(rows) for each in self._networks]).numpy(force=True)
 
+    @exact_float32()
     def latents(self, x: np.ndarray) -> np.ndarray:
         """The (rows, width) output of the encoder, where there is only one network."""
         (network,) = self._networks

@@ -19,7 +19,7 @@ from raydal.data.rows import Rows
 from raydal.errors import InputError
 from raydal.machine import cache_folder
 from raydal.models.feature_cache import FeatureCache
-from raydal.runs.files import portable
+from raydal.runs.locations import portable
 from raydal.runs.predictor import Embedder
 
 _PROBE_WORDS, _PROBE_VALUES = 48, 8

@@ -32,6 +32,10 @@ class Paused(BaseException):
         self.checkpoint = checkpoint
 
 
+class CaptureFailed(BaseException):
+    """A step could not become a CUDA graph. The unit must run again without any."""
+
+
 class Progress:
     """The running unit's progress. It reports steps, and pauses the loops after `seconds`."""
 
@@ -42,10 +46,9 @@ class Progress:
         checkpoint: Mapping[str, Tensor] = {},
         precision: Precision = "float32",
         device: str = "cpu",
+        graphs: bool = True,
     ) -> None:
-        self.precision, self.device = precision, device
-        self.capture_failure = ""
-        """Why a step could not become a CUDA graph."""
+        self.precision, self.device, self.graphs = precision, device, graphs
         self._report, self._seconds, self._kept = report, seconds, dict(checkpoint)
         self._steps = self._loops = 0
         self._deadline: float | None = None

@@ -1,6 +1,5 @@
 """Where arrays become tensors: the running unit's device, and whether a GPU can be used."""
 
-import functools
 from collections.abc import Mapping
 
 import numpy as np
@@ -17,6 +16,8 @@ _OUT_OF_MEMORY = (
     "ALLOCATION_FAILED",
     "cudaErrorMemoryAllocation",
 )
+_DRIVERS = {"12": 525, "13": 580}
+"""The oldest driver for each major version of CUDA."""
 
 
 def on_device(x: np.ndarray) -> Tensor:
@@ -34,11 +35,12 @@ def as_tensors(arrays: Mapping[str, np.ndarray]) -> Tensors:
     return {name: torch.from_numpy(np.array(x)) for name, x in arrays.items()}
 
 
-@functools.cache
 def gpu_fault() -> str | None:
     """Why PyTorch cannot compute on a GPU in this process, if it cannot."""
     if not torch.cuda.is_available():
-        return "PyTorch finds no GPU"
+        driver = _DRIVERS.get((torch.version.cuda or "").partition(".")[0])
+        needs = f" (its CUDA {torch.version.cuda} needs NVIDIA's driver {driver} or later)"
+        return f"PyTorch finds no GPU{needs if driver else ''}"
     try:
         torch.ones(1, device="cuda").add(1).item()
     except RuntimeError as error:

@@ -66,7 +66,7 @@ def gram(x: Tensor) -> Tensor:
 
 
 @contextlib.contextmanager
-def float32_as(mode: str, *backends: Any) -> Iterator[None]:
+def _float32_as(mode: str, *backends: Any) -> Iterator[None]:
     """Whether PyTorch's `backends` may round float32 to `tf32`, or must keep to `ieee`."""
     backends = tuple(backend for backend in backends if backend.fp32_precision != mode)
     before = [backend.fp32_precision for backend in backends]
@@ -83,13 +83,38 @@ def float32_as(mode: str, *backends: Any) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def convolutions_as(mode: str) -> Iterator[None]:
+    """`_float32_as` for cuDNN. Reading its older flag raises unless all three settings agree."""
+    cudnn: Any = torch.backends.cudnn
+    allowed, before = True, (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision)
+    with contextlib.suppress(RuntimeError):
+        allowed = cudnn.allow_tf32
+    cudnn.allow_tf32 = mode == "tf32"
+    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = mode
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32 = allowed
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
+
+
+@contextlib.contextmanager
+def exact_float32() -> Iterator[None]:
+    """No product or convolution in here is rounded, whatever the caller has allowed."""
+    backends: Any = torch.backends
+    others = backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv
+    with _float32_as("ieee", *others), convolutions_as("ieee"):
+        yield
+
+
+@contextlib.contextmanager
 def products_at(precision: Precision, device: torch.device) -> Iterator[None]:
     """The precision of a training step. Nothing else is ever computed in here."""
     with contextlib.ExitStack() as stack:
         if device.type == "cuda":
-            backends: Any = torch.backends
             mode = "ieee" if precision == "float32" else "tf32"
-            stack.enter_context(float32_as(mode, backends.cuda.matmul, backends.cudnn.conv))
+            stack.enter_context(_float32_as(mode, torch.backends.cuda.matmul))
+            stack.enter_context(convolutions_as(mode))
         elif precision == "auto" and has_bfloat16():
             stack.callback(_bfloat16_from.reset, _bfloat16_from.set(_SMALLEST_IN_BFLOAT16))
         if precision == "bfloat16":

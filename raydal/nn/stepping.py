@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from raydal.nn.checkpoints import Progress, State, current_progress
+from raydal.nn.checkpoints import CaptureFailed, Progress, State, current_progress
 from raydal.nn.devices import is_out_of_memory
 from raydal.nn.products import products_at
 
@@ -44,7 +44,7 @@ class _Step:
         """Where the graph reads them."""
 
     def __call__(self, *inputs: Tensor) -> None:
-        if self._taken == _EAGER_STEPS and can_capture(inputs[0].device):
+        if self._taken == _EAGER_STEPS and self._progress.graphs and can_capture(inputs[0].device):
             self._capture(inputs)
         self._taken += 1
         if self._replay:
@@ -59,14 +59,13 @@ class _Step:
             self._function(*inputs)
 
     def _capture(self, inputs: Sequence[Tensor]) -> None:
-        """Capturing computes nothing, so the model is as it was if that fails."""
         self._inputs = [value.clone() for value in inputs]
         try:
             self._replay = capture(lambda: self._run(self._inputs))
         except RuntimeError as error:
             if is_out_of_memory(error):
                 raise
-            self._progress.capture_failure = str(error).strip().partition("\n")[0]
+            raise CaptureFailed(str(error).strip().partition("\n")[0]) from error
 
 
 def can_capture(device: torch.device) -> bool:

@@ -1,14 +1,13 @@
 """The one training loop, with its random streams and batches, and chunked inference."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, cast
 
 import torch
 from torch import Generator, Tensor
 
 from raydal.nn.adam import Adam
 from raydal.nn.checkpoints import STEPS_A_DRAW, State, current_progress
-from raydal.nn.products import float32_as
+from raydal.nn.products import convolutions_as
 
 _ROWS_A_CHUNK = 1024
 
@@ -56,8 +55,8 @@ def minimise(
 
     Given `state`, which is all else that a step changes, the loop reports progress and can pause.
     """
-    progress, cudnn = current_progress(), cast(Any, torch.backends.cudnn)
-    with float32_as("ieee" if progress.precision == "float32" else "tf32", cudnn.conv):
+    progress = current_progress()
+    with convolutions_as("ieee" if progress.precision == "float32" else "tf32"):
         for step in progress.steps(steps, *optimiser.state, *state) if state else range(steps):
             optimiser.zero_grad()
             loss(step).sum().backward()

@@ -15,12 +15,15 @@ from raydal.data.labels import FORMULA
 from raydal.errors import InputError
 from raydal.runs.files import check_output, output_file
 from raydal.runs.folder import is_part_of_a_run
+from raydal.runs.locations import Location
 from raydal.runs.privacy import Privacy
 
 _NUMBER = r"^[-+]?[\d.]+([eE][-+]?\d+)?$"
 
 
-def check_export(path: Path, data: object, suffixes: Sequence[str] = (".csv", ".parquet")) -> Path:
+def check_export(
+    path: Location, data: object, suffixes: Sequence[str] = (".csv", ".parquet")
+) -> Location:
     """Refuse a file of another kind, or one whose loss would hurt."""
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise InputError(f'the predictions go to a {" or ".join(suffixes)} file, not to "{path}"')
@@ -32,7 +35,7 @@ def check_export(path: Path, data: object, suffixes: Sequence[str] = (".csv", ".
     return path
 
 
-def export(tables: Iterator[pa.Table], path: Path, privacy: Callable[[], Privacy]) -> None:
+def export(tables: Iterator[pa.Table], path: Location, privacy: Callable[[], Privacy]) -> None:
     """Write the tables to a file, which appears only once it is whole.
 
     The `privacy` is asked for after the first table, when the inputs have been opened.
@@ -46,7 +49,9 @@ def export(tables: Iterator[pa.Table], path: Path, privacy: Callable[[], Privacy
                 writer.write_table(without_formulas(table) if as_csv else table)
 
 
-def export_rows(parts: Iterator[np.ndarray], path: Path, privacy: Callable[[], Privacy]) -> None:
+def export_rows(
+    parts: Iterator[np.ndarray], path: Location, privacy: Callable[[], Privacy]
+) -> None:
     """Write float32 rows to an .npy file as they come. `privacy` is as in `export`."""
     first, rows = next(parts), 0
 

@@ -6,10 +6,13 @@ beside it, a hidden file such as `.predictions.csv.sha256`.
 """
 
 import contextlib
+import errno
+import functools
 import hashlib
 import os
 import re
 import stat
+import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
@@ -17,53 +20,42 @@ from typing import BinaryIO
 import filelock
 
 from raydal.errors import InputError, StorageError
+from raydal.runs.locations import Location, Remote
 from raydal.runs.privacy import Privacy
-
-SUBMITTED = "RAY_JOB_CONFIG_JSON_ENV_VAR"
-"""The variable that Ray sets for a submitted job."""
-
-
-def to_write(given: str | os.PathLike[str]) -> Path:
-    """The path, from the home folder in a submitted job, whose working folder is temporary."""
-    # `Path` has already made one slash of the two in s3://bucket.
-    if re.match(r"[A-Za-z][\w+.-]+:/", os.fspath(given)):
-        raise InputError(f'raydal writes only to local paths, and not to "{given}": choose one')
-    path = Path(given).expanduser()
-    return Path.home() / path if SUBMITTED in os.environ else path
-
-
-def to_read(given: str | os.PathLike[str]) -> Path:
-    """The path if it is there, or else where an earlier submitted job would have written it."""
-    path = Path(given).expanduser()
-    return path if path.exists() else to_write(path)
-
-
-def portable(name: str) -> str:
-    """A name as a run stores it. A path is relative to the working folder, or only its last part.
-
-    An absolute path would tell a user's name, and would not exist on another machine.
-    """
-    if not (path := Path(name).expanduser()).exists():
-        return name
-    path, here = Path(os.path.normpath(path.absolute())), Path.cwd()
-    return path.relative_to(here).as_posix() if here in path.parents else path.name
-
 
 _LOCK = ".lock"
 _PARTIAL = re.compile(r"\..+\.\d+\.partial")
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+"""How Lustre without its option `flock`, and NFS without its lock service, refuse a lock."""
+_LONGEST_LOG = 5 << 20
 
 
-def _partial(path: Path) -> Path:
+@functools.cache
+def _staging() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="raydal-")
+
+
+def _partial(path: Location) -> Path:
+    """The local file in which the content for a `path` is gathered."""
+    if isinstance(path, Remote):
+        return Path(_staging().name, sha256(str(path).encode()))
     return path.with_name(f".{path.name}.{os.getpid()}.partial")
 
 
-def is_scratch(path: Path) -> bool:
+def _put_in_place(path: Location) -> None:
+    if isinstance(path, Remote):
+        path.upload(_partial(path))
+    else:
+        _partial(path).replace(path)
+
+
+def is_scratch(path: Location) -> bool:
     """Whether a file is only left over from writing."""
     return path.name == _LOCK or bool(_PARTIAL.fullmatch(path.name))
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Location) -> Iterator[None]:
     """Report a full disk or the like as a failure to write this `path`."""
     try:
         yield
@@ -79,11 +71,15 @@ def _make_folders(folder: Path, privacy: Privacy) -> None:
 
 
 @contextlib.contextmanager
-def _partial_file(path: Path, privacy: Privacy | None) -> Iterator[BinaryIO]:
+def _partial_file(path: Location, privacy: Privacy | None) -> Iterator[BinaryIO]:
     """A temporary file with the permissions of the one it will replace, as far as `privacy` allows.
 
     Without a `privacy`, as within a run, a new file is as private as its folder.
     """
+    if isinstance(path, Remote):
+        with writing(_partial(path)), _partial(path).open("wb") as file:
+            yield file
+        return
     with writing(path):
         if privacy is None:
             nearest = next(each for each in path.absolute().parents if each.exists())
@@ -109,29 +105,29 @@ def _copy_permissions(old: Path, new: Path) -> None:
     new.chmod(mode)
 
 
-def _discard(path: Path) -> None:
+def _discard(path: Location) -> None:
     with contextlib.suppress(OSError):
         path.unlink()
 
 
 @contextlib.contextmanager
-def whole_file(path: Path, privacy: Privacy | None = None) -> Iterator[BinaryIO]:
+def whole_file(path: Location, privacy: Privacy | None = None) -> Iterator[BinaryIO]:
     """A file of which a reader finds all or none, whenever the writer is stopped."""
     try:
         with _partial_file(path, privacy) as file:
             yield file
         with writing(path):
-            _partial(path).replace(path)
+            _put_in_place(path)
     finally:
         _discard(_partial(path))
 
 
-def write_whole(path: Path, content: bytes, privacy: Privacy | None = None) -> None:
+def write_whole(path: Location, content: bytes, privacy: Privacy | None = None) -> None:
     with whole_file(path, privacy) as file:
         file.write(content)
 
 
-def write_together(files: Mapping[Path, bytes | None], marker: Path) -> None:
+def write_together(files: Mapping[Location, bytes | None], marker: Location) -> None:
     """Replace the files, or remove those that are None, once all have found room on the disk.
 
     If the `marker` is among them, it is gone while the others change, so it never stands beside
@@ -150,23 +146,31 @@ def write_together(files: Mapping[Path, bytes | None], marker: Path) -> None:
                 if content is None:
                     path.unlink(missing_ok=True)
                 else:
-                    _partial(path).replace(path)
+                    _put_in_place(path)
     finally:
         for path in files:
             _discard(_partial(path))
 
 
-def restrict(paths: Iterable[Path], privacy: Privacy) -> None:
-    for path in paths:
+def restrict(paths: Iterable[Location], privacy: Privacy) -> None:
+    """Who may read an object is for its store to say."""
+    for path in (each for each in paths if isinstance(each, Path)):
         with writing(path):
             privacy.restrict(path)
 
 
 @contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """The folder, for this driver alone. The system frees the lock of one that is killed."""
+def locked(folder: Location) -> Iterator[None]:
+    """The folder, for this driver alone. The system frees the lock of one that is killed.
+
+    Where there are no such locks there is none, since any other kind would outlast a killed driver
+    and keep its job from resuming.
+    """
+    if isinstance(folder, Remote):
+        yield
+        return
     made = [path for path in (folder, *folder.parents) if not path.exists()]
-    lock = filelock.FileLock(folder / _LOCK)
+    lock = filelock.FileLock(folder / _LOCK, fallback_to_soft=False)
     try:
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
@@ -175,7 +179,10 @@ def locked(folder: Path) -> Iterator[None]:
             except filelock.Timeout:
                 message = "is in use by another raydal: wait for it, or choose another folder"
                 raise InputError(f"{folder} {message}") from None
-        for path in folder.rglob(".*.partial"):
+            except OSError as error:
+                if error.errno not in _NO_LOCKS:
+                    raise
+        for path in folder.rglob(".*.partial") if lock.is_locked else ():
             if is_scratch(path):
                 _discard(path)
         yield
@@ -192,7 +199,7 @@ def locked(folder: Path) -> Iterator[None]:
 class FileStore:
     """Named files in a folder. A trial of a sweep reaches the driver's through a proxy."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Location) -> None:
         self._folder = folder
 
     def read(self, name: str) -> bytes | None:
@@ -204,6 +211,10 @@ class FileStore:
     def write(self, name: str, content: bytes) -> None:
         write_whole(self._folder / name, content)
 
+    def append(self, name: str, content: bytes) -> None:
+        """Add to a log, of which only the end is kept."""
+        self.write(name, ((self.read(name) or b"") + content)[-_LONGEST_LOG:])
+
     def remove(self, name: str) -> None:
         _discard(self._folder / name)
 
@@ -212,39 +223,41 @@ def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def file_hash(path: Path) -> str | None:
+def file_hash(path: Location) -> str | None:
     """The SHA-256 of a file, or None if there is no file to read."""
     if path.is_file():
+        if isinstance(path, Remote):
+            return sha256(path.read_bytes())
         with contextlib.suppress(OSError), path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     return None
 
 
-def is_replaceable(path: Path, written: Collection[str]) -> bool:
+def is_replaceable(path: Location, written: Collection[str]) -> bool:
     """Whether no work is lost: a file is absent or empty, or has one of the `written` hashes."""
     return not path.exists() or file_hash(path) in (*written, sha256(b""))
 
 
-def check_replaceable(path: Path, written: Collection[str]) -> None:
+def check_replaceable(path: Location, written: Collection[str]) -> None:
     if not is_replaceable(path, written):
         cause = "has changed since raydal wrote it" if written else "exists, and may hold your work"
         raise InputError(f"{path} {cause}: move or delete it, or write elsewhere")
 
 
-def check_output(path: Path) -> list[str]:
+def check_output(path: Location) -> list[str]:
     """Refuse a path outside a run that `output_file` would refuse. Returns its receipt's hashes."""
     written = []
     with contextlib.suppress(OSError, UnicodeError):
-        written = _receipt(path.resolve()).read_text().split()
+        written = _receipt(path.resolve()).read_bytes().decode().split()
     check_replaceable(path, written)
     return written
 
 
 @contextlib.contextmanager
-def output_file(path: Path, privacy: Privacy, *, receipt: bool = True) -> Iterator[BinaryIO]:
+def output_file(path: Location, privacy: Privacy, *, receipt: bool = True) -> Iterator[BinaryIO]:
     """A whole file outside a run. Without a `receipt`, no later command will replace it."""
     check_output(path)
-    real = path.resolve() if path.is_symlink() else path
+    real = path.resolve() if isinstance(path, Path) and path.is_symlink() else path
     with whole_file(real, privacy) as file:
         yield file
         check_output(path)  # Writing may have taken long.
@@ -255,5 +268,5 @@ def output_file(path: Path, privacy: Privacy, *, receipt: bool = True) -> Iterat
             write_whole(_receipt(real), "\n".join(filter(None, hashes)).encode(), privacy)
 
 
-def _receipt(path: Path) -> Path:
-    return path.with_name(f".{path.name}.sha256")
+def _receipt(path: Location) -> Location:
+    return path.parent / f".{path.name}.sha256"

@@ -28,6 +28,7 @@ from raydal.runs.files import (
     write_together,
     writing,
 )
+from raydal.runs.locations import Location
 from raydal.runs.predictor import PredictorRecord
 from raydal.runs.privacy import Privacy
 from raydal.runs.records import FORMAT_VERSION, JobRecord, Summary
@@ -54,17 +55,20 @@ class Run:
     predictor: PredictorRecord | None = None
     report: bytes | None = None
     """The page. A run that is loaded leaves it on the disk."""
-    folder: Path | None = None
+    folder: Location | None = None
     privacy: Privacy = field(default_factory=Privacy)
     """That of the files which it was made from, or loaded from."""
 
     def privacy_with(self, inputs: Iterable[Path]) -> Privacy:
         """The privacy of what is made from this run and those further `inputs`."""
-        own = [self.folder / SUMMARY] if self.folder else []
-        return self.privacy | Privacy.of([*own, *inputs])
+        return self.privacy | _privacy(self.folder) | Privacy.of(inputs)
 
 
-def _validated(kind: type[M], path: Path, migrated: Callable[[Any], Any]) -> M:
+def _privacy(folder: Location | None) -> Privacy:
+    return Privacy.of([folder / SUMMARY] if isinstance(folder, Path) else [])
+
+
+def _validated(kind: type[M], path: Location, migrated: Callable[[Any], Any]) -> M:
     """A JSON file as a record of the present format."""
     try:
         content = json.loads(path.read_bytes())
@@ -78,15 +82,15 @@ def _validated(kind: type[M], path: Path, migrated: Callable[[Any], Any]) -> M:
     raise InputError(f"{path} was written by a newer raydal: upgrade to open it")
 
 
-def _record(folder: Path) -> JobRecord:
+def _record(folder: Location) -> JobRecord:
     return _validated(JobRecord, folder / RECORD, migrate.job)
 
 
-def _record_in(folder: Path) -> JobRecord | None:
+def _record_in(folder: Location) -> JobRecord | None:
     return _record(folder) if (folder / RECORD).is_file() else None
 
 
-def _earlier_record(folder: Path, record: JobRecord) -> JobRecord | None:
+def _earlier_record(folder: Location, record: JobRecord) -> JobRecord | None:
     """What `folder` knows of this job. A folder that holds anything else is refused."""
     try:
         if earlier := _record_in(folder):
@@ -96,19 +100,24 @@ def _earlier_record(folder: Path, record: JobRecord) -> JobRecord | None:
             not folder.is_dir() or not all(map(is_scratch, folder.iterdir()))
         ):
             raise InputError(f"{folder} is neither a run nor an empty folder: choose another")
-        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        if isinstance(folder, Path):
+            _check_writable(folder)
     except OSError as error:
         raise InputError(f"cannot use {folder}: {error.strerror}") from None
+    return earlier
+
+
+def _check_writable(folder: Path) -> None:
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         raise InputError(f"cannot write to {folder}: {nearest} is not a writable folder")
-    return earlier
 
 
 def _json(record: pydantic.BaseModel) -> bytes:
     return record.model_dump_json(indent=2).encode() + b"\n"
 
 
-def write_record(folder: Path, record: JobRecord) -> None:
+def write_record(folder: Location, record: JobRecord) -> None:
     """Write the record of an unfinished run. What is known of the folder's files stays known."""
     earlier = _record_in(folder)
     _replace(folder, record.model_copy(update={"files": earlier.files if earlier else {}}), {})
@@ -127,7 +136,7 @@ def _table(content: bytes) -> pa.Table:
 
 
 @contextlib.contextmanager
-def claim(folder: Path, record: JobRecord, privacy: Privacy) -> Iterator[JobRecord | None]:
+def claim(folder: Location, record: JobRecord, privacy: Privacy) -> Iterator[JobRecord | None]:
     """Lock the folder for this job, and give what it knows of the job already.
 
     The folder becomes as private as the job's inputs. A changed file is refused now, and not
@@ -163,14 +172,14 @@ def contents(run: Run) -> dict[str, bytes]:
     return {RECORD: _json(record)} | files | {SUMMARY: _json(run.summary)}
 
 
-def save(run: Run, folder: Path) -> Run:
+def save(run: Run, folder: Location) -> Run:
     """Write the run into a claimed folder, and remove only what an earlier result wrote there."""
     record = save_contents(contents(run), folder, run.report)
     return replace(run, record=record, folder=folder)
 
 
 def save_contents(
-    files: Mapping[str, bytes], folder: Path, report: bytes | None = None
+    files: Mapping[str, bytes], folder: Location, report: bytes | None = None
 ) -> JobRecord:
     """`save`, for a run's `contents`."""
     record, earlier = JobRecord.model_validate_json(files[RECORD]), _record_in(folder)
@@ -188,7 +197,7 @@ def save_contents(
     return _replace(folder, record, changes)
 
 
-def _replace(folder: Path, record: JobRecord, changes: Mapping[str, bytes | None]) -> JobRecord:
+def _replace(folder: Location, record: JobRecord, changes: Mapping[str, bytes | None]) -> JobRecord:
     """Write the `record` and change these files, unless that would lose someone's work."""
     earlier = _record_in(folder)
     written, unhashed = (dict(earlier.written), earlier.unhashed) if earlier else ({}, [])
@@ -206,20 +215,21 @@ def _replace(folder: Path, record: JobRecord, changes: Mapping[str, bytes | None
     return record
 
 
-def _set_aside(path: Path) -> None:
+def _set_aside(path: Location) -> None:
     """Keep a file whose hash is not known under another name, since it may have been changed."""
     if path.exists():
-        copies = (path.with_stem(f"{path.stem}.earlier-{number}") for number in itertools.count(1))
+        names = (f"{path.stem}.earlier-{number}{path.suffix}" for number in itertools.count(1))
+        free: Any = next(path.parent / name for name in names if not (path.parent / name).exists())
         with writing(path):
-            path.rename(next(copy for copy in copies if not copy.exists()))
+            path.rename(free)
 
 
-def _is_ours(path: Path, record: JobRecord) -> bool:
+def _is_ours(path: Location, record: JobRecord) -> bool:
     known = record.hashes_of(path.name)
     return bool(known) and path.is_file() and is_replaceable(path, known)
 
 
-def labelling_tables(folder: Path, record: JobRecord) -> dict[str, pa.Table]:
+def labelling_tables(folder: Location, record: JobRecord) -> dict[str, pa.Table]:
     """The rows drawn and the labels given so far, from this job's run in the `folder`."""
     earlier = _earlier_record(folder, record)
     paths = (folder / f"{name}.parquet" for name in _LABELLING)
@@ -227,7 +237,7 @@ def labelling_tables(folder: Path, record: JobRecord) -> dict[str, pa.Table]:
 
 
 def check_keeps_labels(
-    folder: Path, earlier: Mapping[str, pa.Table], later: Mapping[str, pa.Table]
+    folder: Location, earlier: Mapping[str, pa.Table], later: Mapping[str, pa.Table]
 ) -> None:
     """Refuse the `later` tables of a run if they lack target labels that the `earlier` had."""
 
@@ -244,7 +254,7 @@ def check_keeps_labels(
         )
 
 
-def is_part_of_a_run(path: Path) -> bool:
+def is_part_of_a_run(path: Location) -> bool:
     """Whether the run in a path's folder has a file of that name, or may come to have one."""
     try:
         record = _record_in(path.parent)
@@ -254,25 +264,25 @@ def is_part_of_a_run(path: Path) -> bool:
     return record is not None and path.name.lower() in [*record.files, *later]
 
 
-def replace_table(folder: Path, name: str, table: pa.Table) -> None:
+def replace_table(folder: Location, name: str, table: pa.Table) -> None:
     """Change one table of the run in a locked folder."""
     record, content = _record(folder), _parquet(table)
     files = record.files | {f"{name}.parquet": sha256(content)}
     _replace(folder, record.model_copy(update={"files": files}), {f"{name}.parquet": content})
 
 
-def replace_report(folder: Path, page: bytes) -> None:
+def replace_report(folder: Location, page: bytes) -> None:
     with locked(folder):
         _replace(folder, _record(folder), {REPORT: page})
 
 
-def unfinish(folder: Path) -> None:
+def unfinish(folder: Location) -> None:
     """Remove the summary and the report, which marks the run as unfinished."""
     if (folder / SUMMARY).exists():
         _replace(folder, _record(folder), {REPORT: None, SUMMARY: None})
 
 
-def load(folder: Path, summary_types: Mapping[str, type[Summary]] | None = None) -> Run:
+def load(folder: Location, summary_types: Mapping[str, type[Summary]] | None = None) -> Run:
     """Open a finished run of any format, and check that its files are as they were written.
 
     `summary_types` has the class of each job's summary. Without it, only the fields that all jobs
@@ -317,5 +327,5 @@ def load(folder: Path, summary_types: Mapping[str, type[Summary]] | None = None)
         pictures=read(".png", bytes),
         predictor=predictor,
         folder=folder,
-        privacy=Privacy.of([folder / SUMMARY]),
+        privacy=_privacy(folder),
     )

@@ -45,15 +45,26 @@ class DataRecord(Record):
 
 
 class WorkerRecord(Record):
-    """How many units a node, or one of its GPUs, computed."""
+    """How many units a worker computed, and where."""
 
+    name: str = ""
+    host: str = ""
     node: int
     gpu: str | None
     units: int
     seconds: float = 0.0
-    """The time of computing, summed over its workers."""
+    """The time of computing."""
     products: str = ""
     """The library and the precision of the matrix products in its stacked training steps."""
+
+
+class Wave(Record):
+    """Units that were handed out together, from and to so many seconds into the job."""
+
+    start: float
+    end: float
+    stages: dict[str, list[float]]
+    """The seconds of each unit, by its stage."""
 
 
 class JobRecord(Record):
@@ -70,6 +81,9 @@ class JobRecord(Record):
     """Whether it ran in one process because that is quicker."""
     group_sizes: GroupSizes = {}
     workers: list[WorkerRecord] = []
+    lost_nodes: list[str] = []
+    """The hosts of the nodes that were lost while it ran."""
+    waves: list[Wave] = []
     waited: float = 0.0
     """Seconds that the driver waited for them."""
     files: dict[FileName, str | None] = {}

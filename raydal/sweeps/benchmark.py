@@ -28,12 +28,14 @@ from raydal.records import data_notices, notices
 from raydal.runs import folder as folders
 from raydal.runs.files import FileStore
 from raydal.runs.folder import Run
+from raydal.runs.locations import Location
 from raydal.runs.privacy import Privacy
 from raydal.runs.records import UnitCount
 from raydal.runs.store import Store
 from raydal.sweeps.benchmark_units import adapt_files, baseline_scores
 from raydal.sweeps.pairs import Pair
 from raydal.sweeps.summary import DEFAULT, BenchmarkSummary, Result
+from raydal.sweeps.tracking import Entry, Log
 from raydal.units import Failure, Unit, flatten, unflatten
 from raydal.user_code import imported
 
@@ -50,6 +52,7 @@ _COLUMNS = {
     "seconds": pa.float64(),
     **dict.fromkeys(["error", "run"], pa.string()),
 }
+_SETTINGS = {"name", "data_set", "source", "target", "family", "repeat", "labels"}
 _BASELINE_DRAWS = 3
 """The most repeats in which the baseline is refitted to random labels. Their mean is shown."""
 
@@ -92,11 +95,12 @@ class BenchmarkJob:
 
     def run(
         self,
-        folder: Path,
+        folder: Location,
         placement: Placement,
         progress: ProgressCallback | None,
         illustrate: Callable[[Run], Run],
         privacy: Privacy,
+        log: Log,
     ) -> Run:
         started, threads = time.monotonic(), self._settings[0].threads
         with (
@@ -106,28 +110,24 @@ class BenchmarkJob:
         ):
             if not earlier:
                 folders.write_record(folder, self.record)
-            runner = Runner(pool, workers.hardware, threads, progress=progress)
-            results = self._results(folder, runner)
+            files = FileStore(folder / "units")
+            runner = Runner(
+                pool, workers.hardware, threads, progress=progress, log=files, started=started
+            )
+            results = self._results(folder, Store(files), runner, log)
             summary = BenchmarkSummary(
                 seconds=round(time.monotonic() - started, 2),
                 units=UnitCount(computed=runner.computed.total(), reused=runner.reused),
                 warnings=data_notices(self._notes) + runner.notices() + notices(_messages(results)),
                 results=results,
             )
-            how = {
-                "device": workers.hardware.device,
-                "workers": runner.workers(),
-                "skipped_ray": pool.skipped_ray,
-            }
+            record = workers.with_losses(self.record.model_copy(update=runner.work()))
             table = pa.Table.from_pylist([dict(each) for each in results], pa.schema(_COLUMNS))
-            run = Run(
-                summary, self.record.model_copy(update=how), {"results": table}, privacy=privacy
-            )
+            run = Run(summary, record, {"results": table}, privacy=privacy)
             return folders.save(illustrate(run), folder)
 
-    def _results(self, folder: Path, runner: Runner) -> list[Result]:
+    def _results(self, folder: Location, store: Store, runner: Runner, log: Log) -> list[Result]:
         """Finished runs are reused: those of users' families only after an interruption."""
-        store = Store(FileStore(folder / "units"))
         entries = list(self._entries(runner.hardware.device))
         keys = [store.key(entry.version, runner.hardware.device) for entry in entries]
         if (folder / "summary.json").exists():
@@ -152,11 +152,14 @@ class BenchmarkJob:
             summaries = {name: x for name, x in files.items() if name.endswith("summary.json")}
             store.put(keys[number], summaries)
             results[number] = _finished(folder, entry, summaries)
+            _track(results[number], number * len(self._budgets), log)
         baselines = self._baselines(store, runner)
-        return [
+        whole = [
             _with_baseline(result, baselines.get((result.name, result.labels)))
             for result in itertools.chain(*results)
         ]
+        _track(whole, 0, log)
+        return whole
 
     def _entries(self, device: str) -> Iterator[_Entry]:
         runs = itertools.product(enumerate(self._pairs), enumerate(self._families.items()))
@@ -218,6 +221,21 @@ class BenchmarkJob:
         return {which: np.mean(draws, 0).tolist() for which, draws in scores.items()}
 
 
+def _track(results: Sequence[Result], first: int, log: Log) -> None:
+    """Log the results, which have the numbers from `first` on."""
+    for number, result in enumerate(results, first):
+        name = f"{result.family} on {result.name}, repeat {result.repeat}"
+        entry = Entry(
+            number=number,
+            name=f"{name}, {result.labels} labels" if result.labels else name,
+            settings=result.model_dump(include=_SETTINGS),
+            figures={name: value for name, value in result if isinstance(value, float)},
+            status="failed" if result.error else "done",
+            notes=result.model_dump(include={"trust", "shift"}),
+        )
+        log(entry)
+
+
 def _track_record(settings: AdaptSettings, pair: Pair) -> track_record.TrackRecord:
     """A folder holds a record for each data set, such as one that was fitted without it."""
     path = settings.track_record
@@ -259,7 +277,7 @@ def _source_code(family: object) -> str:
         return repr(family)
 
 
-def _finished(folder: Path, entry: _Entry, stored: Arrays | None) -> list[Result]:
+def _finished(folder: Location, entry: _Entry, stored: Arrays | None) -> list[Result]:
     """The results, if the runs' folders still have the summaries stored for this version."""
     results = []
     for blank in entry.blanks if stored else ():

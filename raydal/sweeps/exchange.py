@@ -12,6 +12,19 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 
+def beside_the_driver() -> dict[str, Any]:
+    """Ray's options for what must outlive any worker's node. A client has no node but the head."""
+    if is_client():
+        return {"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}}
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    return {"num_cpus": 0, "scheduling_strategy": here}
+
+
+def is_client() -> bool:
+    """Whether this process reaches its cluster through `ray://`."""
+    return bool(ray.util.client.ray.is_connected())
+
+
 class _Exchange:
     """An actor that passes pickled calls on unopened, and so never imports PyTorch."""
 
@@ -51,15 +64,12 @@ class Proxy:
 
 
 class Server:
-    """A thread that answers a `proxy`. If the object raises, it stops and keeps the `error`."""
+    """A thread that answers a `proxy`. If the object raises, so do all calls, and `running`."""
 
     def __init__(self, served: object) -> None:
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        self._exchange: Any = (
-            ray.remote(_Exchange).options(scheduling_strategy=here, num_cpus=0).remote()
-        )
+        self._exchange: Any = ray.remote(_Exchange).options(**beside_the_driver()).remote()
         self._served, self.proxy = served, Proxy(self._exchange)
-        self.error: Exception | None = None
+        self._error: Exception | None = None
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -68,11 +78,11 @@ class Server:
         try:
             yield
         finally:
-            error = self.error
+            error = self._error
             ray.kill(self._exchange)
             thread.join()
-        if error:
-            raise error
+            if error:
+                raise error
 
     def _serve(self) -> None:
         exchange = self._exchange
@@ -83,4 +93,6 @@ class Server:
                 answer = getattr(self._served, name)(*arguments)
                 exchange.answer.remote(number, pickle.dumps(answer))
         except Exception as error:
-            self.error = error
+            self._error = error
+            with contextlib.suppress(ConnectionError):
+                ray.kill(exchange)

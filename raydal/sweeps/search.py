@@ -9,7 +9,6 @@ import contextlib
 import itertools
 import logging
 import math
-import pickle
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
@@ -25,9 +25,9 @@ from ray.tune.search.variant_generator import generate_variants
 from raydal.cluster.execution import Pool
 from raydal.cluster.placement import Workers
 from raydal.cluster.session import environment, restore_home
-from raydal.cluster.shipping import pack
+from raydal.cluster.shipping import pack, unpack
 from raydal.sampling import derive
-from raydal.sweeps.exchange import Proxy, Server
+from raydal.sweeps.exchange import Proxy, Server, beside_the_driver, is_client
 from raydal.sweeps.trials import Point, Range, Space, TrialStore
 
 _WORST = 1e6
@@ -171,36 +171,53 @@ _kept: dict[str, Pool] = {}
 
 def sweep(space: Space, store: TrialStore, trial: RunTrial, workers: Workers) -> None:
     """Run the trials that the store has not finished."""
-    search, halving = Search(space, store), Halving(space, store)
+
+    def finished() -> bool:
+        return sum(state.over for state in store.states()[: space.size]) == space.size
+
     if not workers.on_ray:
+        search, halving = Search(space, store), Halving(space, store)
         for _ in range(search.remaining):
             _in_process(space, store, trial, search, halving, workers.pool())
-    elif search.remaining:
+    elif not finished():
         packed, server = pack("the sweep", trial), Server(store)
-        trainable = tune.with_parameters(
-            _trainable, packed=packed, store=server.proxy, space=space, workers=workers
-        )
-        with server.running(), _quietly() as scratch:
-            tune.Tuner(
-                tune.with_resources(trainable, _TRIAL),
-                tune_config=tune.TuneConfig(
-                    search_alg=search,
-                    scheduler=halving,
-                    num_samples=search.remaining,
-                    max_concurrent_trials=workers.jobs,
-                    reuse_actors=True,
-                ),
-                run_config=tune.RunConfig(
-                    name="sweep",
-                    storage_path=scratch,
-                    verbose=0,
-                    stop=_OnError(server),
-                    failure_config=tune.FailureConfig(max_failures=_RESTARTS),
-                ),
-            ).fit()
+        with server.running():
+            given = space, server.proxy, packed, workers
+            if is_client():
+                # Tune would move there itself, and leave the searcher's state behind.
+                on_the_head = ray.remote(_fit).options(max_retries=0, **beside_the_driver())
+                ray.get(on_the_head.remote(*given))
+            else:
+                _fit(*given)
         # Tune catches Ctrl-C, and returns as if all were done.
-        if sum(state.over for state in store.states()[: space.size]) < space.size:
+        if not finished():
             raise KeyboardInterrupt
+
+
+def _fit(space: Space, store: Any, packed: bytes, workers: Workers) -> None:
+    """Run a `Tuner`. The `store` is a proxy of the driver's."""
+    search, halving = Search(space, store), Halving(space, store)
+    trainable = tune.with_parameters(
+        _trainable, packed=packed, store=store, space=space, workers=workers
+    )
+    with _quietly() as scratch:
+        tune.Tuner(
+            tune.with_resources(trainable, _TRIAL),
+            tune_config=tune.TuneConfig(
+                search_alg=search,
+                scheduler=halving,
+                num_samples=search.remaining,
+                max_concurrent_trials=workers.jobs,
+                reuse_actors=True,
+            ),
+            run_config=tune.RunConfig(
+                name="raydal-sweep",
+                storage_path=scratch,
+                verbose=0,
+                stop=_OnError(store),
+                failure_config=tune.FailureConfig(max_failures=_RESTARTS),
+            ),
+        ).fit()
 
 
 def _in_process(
@@ -221,24 +238,25 @@ def _trainable(
     if "pool" not in _kept:
         restore_home()
         _kept["pool"] = workers.pool()
-    for rung, score in enumerate(pickle.loads(packed)(store, config["number"], _kept["pool"])):
+    for rung, score in enumerate(unpack(packed)(store, config["number"], _kept["pool"])):
         tune.report(metrics(space, rung, score))
 
 
-class _OnError(tune.Stopper):
+class _OnError(_Unsaved, tune.Stopper):
     """Stops the sweep after an error of the driver's, such as a full disk."""
 
-    def __init__(self, server: Server) -> None:
-        self._server = server
+    def __init__(self, store: TrialStore) -> None:
+        self._store = store
 
     def __call__(self, trial_id: str, result: dict[str, object]) -> bool:
         return False
 
     def stop_all(self) -> bool:
-        return self._server.error is not None
-
-    def __getstate__(self) -> dict[str, object]:
-        return {}
+        try:
+            self._store.units()
+        except ray.exceptions.RayActorError:
+            return True
+        return False
 
 
 @contextlib.contextmanager

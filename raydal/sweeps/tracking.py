@@ -1,141 +1,157 @@
-"""Log finished trials or runs to MLflow and TensorBoard, through Ray Tune's own callbacks."""
+"""Log trials and runs to MLflow and TensorBoard as they end, and each of them only once."""
 
 import contextlib
+import hashlib
 import importlib.util
+import json
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from raydal.cluster.session import environment, import_ray
+from raydal.cluster.session import environment
 from raydal.errors import InputError, JobError
-from raydal.runs.files import to_write
-from raydal.sweeps.summary import Result, Trial
-
-_SETTINGS_OF_A_RESULT = {
-    "name",
-    "data_set",
-    "source",
-    "target",
-    "family",
-    "repeat",
-    "labels",
-    "trust",
-    "shift",
-}
-_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_ALLOW_FILE_STORE": "true"}
+from raydal.runs.locations import to_write
 
 
 class Entry(NamedTuple):
-    """What is logged of one trial or run."""
+    """What is known so far of one trial or run."""
 
+    number: int
     name: str
     settings: Mapping[str, object]
     figures: Mapping[str, float | None]
-    failed: bool
+    status: str
+    """`running`, `failed`, or how else it ended."""
+    step: int = 1
+    notes: Mapping[str, object] = {}
+    """Results that are no numbers."""
+
+    def known(self) -> dict[str, float]:
+        return {name: value for name, value in self.figures.items() if value is not None}
 
 
-@dataclass(eq=False)
-class _Trial:
-    """All that the callbacks read of a trial."""
-
-    name: str
-    config: dict[str, object]
-    local_path: str
-    evaluated_params: dict[str, object] = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.evaluated_params = self.config
-
-    def __str__(self) -> str:
-        return self.name
-
-    def init_local_path(self) -> None:
-        Path(self.local_path).mkdir(parents=True, exist_ok=True)
+Log = Callable[[Entry], None]
 
 
-@dataclass(frozen=True)
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+@dataclass
+class _MLflow:
+    uri: str
+    experiment: str
+
+    @cached_property
+    def _opened(self) -> tuple[Any, str]:
+        """A client, and the experiment's id."""
+        import mlflow  # an extra
+
+        logging.getLogger("mlflow").setLevel(logging.WARNING)
+        client = mlflow.MlflowClient(self.uri)
+        if found := client.get_experiment_by_name(self.experiment):
+            return client, found.experiment_id
+        return client, client.create_experiment(self.experiment)
+
+    def __call__(self, entry: Entry) -> None:
+        (client, experiment), key = self._opened, _digest(entry.name, entry.settings)
+        from mlflow.entities import Metric, Param, RunTag
+
+        found = client.search_runs([experiment], f"tags.raydal_key = '{key}'")
+        run = found[0] if found else None
+        run = run or client.create_run(experiment, tags={"raydal_key": key}, run_name=entry.name)
+        now, new = int(time.time() * 1000), entry.known().items() - run.data.metrics.items()
+        client.log_batch(
+            run.info.run_id,
+            metrics=[Metric(name, value, now, entry.step) for name, value in new],
+            params=[Param(name, str(value)) for name, value in entry.settings.items()],
+            tags=[RunTag(k, str(v)) for k, v in {"status": entry.status, **entry.notes}.items()],
+        )
+        status = {"running": "RUNNING", "failed": "FAILED"}.get(entry.status, "FINISHED")
+        if status != run.info.status and status != "RUNNING":
+            client.set_terminated(run.info.run_id, status)
+
+
+@dataclass
+class _TensorBoard:
+    folder: Path
+
+    def __call__(self, entry: Entry) -> None:
+        from tensorboardX import SummaryWriter
+        from tensorboardX.summary import hparams
+
+        folder, mark = self.folder / str(entry.number), _digest(entry.known(), entry.step)
+        if any(folder.glob(f"*.{mark}")):
+            return
+        figures = {f"ray/tune/{name}": value for name, value in entry.known().items()}
+        settings = {
+            k: v if isinstance(v, int | float) else str(v) for k, v in entry.settings.items()
+        }
+        with SummaryWriter(str(folder), filename_suffix=f".{mark}") as writer:
+            for summary in hparams(settings, figures):
+                writer._get_file_writer().add_summary(summary)
+            for name, value in figures.items():
+                writer.add_scalar(name, value, entry.step)
+
+
+def _local_folder(given: str | os.PathLike[str], tracker: str) -> Path:
+    if not isinstance(folder := to_write(given), Path):
+        raise InputError(f'{tracker} takes a local folder, and not "{given}"')
+    return folder.absolute()
+
+
 class Tracking:
     """Where results are logged. A place that cannot be used is refused before the job starts."""
 
-    mlflow: str | os.PathLike[str] | None = None
-    """A tracking server's address, or a folder."""
-    tensorboard: str | os.PathLike[str] | None = None
-    """A folder for TensorBoard's event files."""
+    def __init__(
+        self, mlflow: str | os.PathLike[str] | None, tensorboard: str | os.PathLike[str] | None
+    ) -> None:
+        self._board = _local_folder(tensorboard, "--tensorboard") if tensorboard else None
+        self._uri, self._database = os.fspath(mlflow or ""), None
+        if self._uri == "auto":
+            self._uri = os.environ.get("MLFLOW_TRACKING_URI", "")
+            if not self._uri:
+                raise InputError("--mlflow needs an address or a folder, or MLFLOW_TRACKING_URI")
+        if self._uri and ":" not in self._uri and self._uri != "databricks":
+            self._database = _local_folder(self._uri, "--mlflow") / "mlflow.db"
+            self._uri = f"sqlite:///{self._database}"
+        needed = ["mlflow"] * bool(mlflow) + ["sqlalchemy", "alembic"] * bool(self._database)
+        if not all(map(importlib.util.find_spec, needed)):
+            raise InputError("logging to MLflow needs raydal's extra: pip install '.[mlflow]'")
 
-    def __post_init__(self) -> None:
-        if self.tensorboard:
-            to_write(self.tensorboard)
-        if self.mlflow and not importlib.util.find_spec("mlflow"):
-            raise InputError('logging to MLflow needs it installed: pip install "raydal[mlflow]"')
+    @contextlib.contextmanager
+    def experiment(self, name: str) -> Iterator[Log]:
+        """A function that logs in another thread. A tracker's failure waits for the job's end."""
+        trackers: list[Log] = [_TensorBoard(self._board / name)] if self._board else []
+        trackers += [_MLflow(self._uri, name)] if self._uri else []
+        failures: dict[int, Exception] = {}
 
-    def log_trials(self, experiment: str, trials: Sequence[Trial]) -> None:
-        entries = [
-            Entry(
-                name=f"trial {each.number}",
-                settings=each.settings | {"status": each.status},
-                figures=each.scores
-                | {"score": each.score, "oracle_accuracy": each.oracle_accuracy},
-                failed=each.status == "failed",
-            )
-            for each in trials
-        ]
-        self._log(experiment, entries)
+        def send(entry: Entry) -> None:
+            for number, tracker in enumerate(trackers):
+                try:
+                    if number not in failures:
+                        tracker(entry)
+                except Exception as error:
+                    failures[number] = error
 
-    def log_results(self, experiment: str, results: Sequence[Result]) -> None:
-        entries = [
-            Entry(
-                name=f"{each.family} on {each.name}, repeat {each.repeat}"
-                + (f", {each.labels} labels" if each.labels else ""),
-                settings=each.model_dump(include=_SETTINGS_OF_A_RESULT),
-                figures={name: value for name, value in each if isinstance(value, float)},
-                failed=bool(each.error),
-            )
-            for each in results
-        ]
-        self._log(experiment, entries)
+        def log(entry: Entry) -> None:
+            thread.submit(send, entry)
 
-    def _log(self, experiment: str, entries: Sequence[Entry]) -> None:
-        if not (self.mlflow or self.tensorboard):
-            return
-        import_ray()
-        folder = Path(self.tensorboard or "").expanduser() / experiment
+        thread = ThreadPoolExecutor(1)
         try:
-            with environment(_MLFLOW), _quietly():
-                for callback in self._callbacks(experiment):
-                    for number, entry in enumerate(entries):
-                        trial = _Trial(entry.name, dict(entry.settings), str(folder / str(number)))
-                        figures = {k: v for k, v in entry.figures.items() if v is not None}
-                        callback.log_trial_start(trial)
-                        callback.log_trial_result(0, trial, figures | {"training_iteration": 1})
-                        callback.log_trial_end(trial, entry.failed)
-        except Exception as error:
+            with environment({"MLFLOW_DISABLE_TELEMETRY": "true"}):
+                yield log
+                thread.shutdown()
+        finally:
+            thread.shutdown(wait=False, cancel_futures=True)
+        for failure in failures.values():
             raise JobError(
-                f"the results are saved, but logging them failed: {error}. Repeat the command to "
+                f"the results are saved, but logging them failed: {failure}. Repeat the command to "
                 "try again"
-            ) from error
-
-    def _callbacks(self, experiment: str) -> Iterator[Any]:
-        if self.tensorboard:
-            from ray.tune.logger import TBXLoggerCallback
-
-            yield TBXLoggerCallback()
-        if self.mlflow:
-            from ray.air.integrations.mlflow import MLflowLoggerCallback
-
-            given = os.fspath(self.mlflow)
-            uri = given if ":" in given else Path(given).expanduser().absolute().as_uri()
-            callback = MLflowLoggerCallback(uri, experiment_name=experiment)
-            callback.setup()
-            yield callback
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    logging.disable(logging.INFO)
-    try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)
+            ) from failure

@@ -3,8 +3,7 @@
 import math
 import threading
 from collections.abc import Callable
-from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pydantic
 
@@ -14,8 +13,10 @@ from raydal.records import Figure
 from raydal.runs import folder as folders
 from raydal.runs.files import FileStore
 from raydal.runs.folder import Run
+from raydal.runs.locations import Location
 from raydal.runs.records import GroupSizes, UnitCount
 from raydal.sweeps.summary import Outcome, Status, Trial
+from raydal.sweeps.tracking import Entry, Log
 
 Point = dict[str, int | float]
 """For each axis, a number in its range or the place of one of its choices."""
@@ -80,17 +81,18 @@ class TrialStore(FileStore):
 
     def __init__(
         self,
-        folder: Path,
+        folder: Location,
         space: Space,
         version: str,
         illustrate: Callable[[Run], Run],
         progress: ProgressCallback | None,
+        log: Log = lambda entry: None,
     ) -> None:
         """The trials of another `version` keep their points, and are scored anew."""
         super().__init__(folder / "units")
         self._root, self._space, self._illustrate = folder, space, illustrate
         self._progress = progress or (lambda stage, done, total: None)
-        self._lock = threading.RLock()
+        self._lock, self._log = threading.RLock(), log
         try:
             earlier = _Contents.model_validate_json(self.read("trials.json") or b"")
         except pydantic.ValidationError:
@@ -101,6 +103,7 @@ class TrialStore(FileStore):
         for number, entry in enumerate(self._entries):
             if earlier.version == version and self._is_finished(entry):
                 self._reused += entry.units * (number < space.size)
+                self._track(number)
             else:
                 self._reopen(number)
         self._show()
@@ -125,6 +128,16 @@ class TrialStore(FileStore):
     def _show(self) -> None:
         over = sum(entry.status != "running" for entry in self._entries[: self._space.size])
         self._progress("trials", over, self._space.size)
+
+    def _track(self, number: int) -> None:
+        entry, settings = self._entries[number], self._space.values(self._entries[number].point)
+        outcome: dict[str, Any] = entry.outcome
+        figures = outcome.get("scores", {}) | {
+            k: outcome.get(k) for k in ("score", "oracle_accuracy")
+        }
+        self._log(
+            Entry(number, f"trial {number}", settings, figures, entry.status, len(entry.rungs))
+        )
 
     def states(self) -> list[TrialState]:
         with self._lock:
@@ -179,6 +192,7 @@ class TrialStore(FileStore):
                 entry.units = run.summary.units.computed + run.summary.units.reused
                 self.count(run.summary.units)
             self._save()
+            self._track(number)
 
     def stop(self, number: int) -> None:
         self._end(number, "stopped")
@@ -191,6 +205,7 @@ class TrialStore(FileStore):
             if (entry := self._entries[number]).status == "running":
                 entry.status, entry.outcome = status, entry.outcome | outcome
                 self._save()
+                self._track(number)
 
     def count(self, units: UnitCount) -> None:
         self._computed += units.computed

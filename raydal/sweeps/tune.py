@@ -7,7 +7,6 @@ import secrets
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -18,11 +17,13 @@ from raydal.progress import ProgressCallback
 from raydal.records import Notice, data_notices, notices
 from raydal.runs import folder as folders
 from raydal.runs.folder import Run
+from raydal.runs.locations import Location
 from raydal.runs.privacy import Privacy
 from raydal.runs.store import code_version
 from raydal.sweeps.config import Config
 from raydal.sweeps.plan import Plan
 from raydal.sweeps.summary import Trial, TuneSummary
+from raydal.sweeps.tracking import Log
 from raydal.sweeps.trials import TrialStore
 
 _WORKERS_A_TRIAL = 4
@@ -63,11 +64,12 @@ class Sweep:
 
     def run(
         self,
-        folder: Path,
+        folder: Location,
         placement: Placement,
         progress: ProgressCallback | None,
         illustrate: Callable[[Run], Run],
         privacy: Privacy,
+        log: Log,
     ) -> Run:
         plan, started = self._plan, time.monotonic()
         with (
@@ -80,7 +82,7 @@ class Sweep:
             if not earlier:
                 folders.write_record(folder, self.record)
             device = workers.hardware.device
-            store = TrialStore(folder, plan.space, self._version(device), illustrate, progress)
+            store = TrialStore(folder, plan.space, self._version(device), illustrate, progress, log)
             at_once = self._config.parallel or max(1, workers.hardware.workers // _WORKERS_A_TRIAL)
             each = workers.shared(min(at_once, plan.space.size))
             sweep(plan.space, store, partial(plan.run, each.hardware), each)
@@ -104,7 +106,7 @@ class Sweep:
                 best_run=_FINAL if final else best and best.run,
                 trials=trials,
             )
-            record = self.record.model_copy(update={"device": device})
+            record = workers.with_losses(self.record.model_copy(update={"device": device}))
             tables = {"trials": _table(trials, plan.tunable.scores)}
             return folders.save(illustrate(Run(summary, record, tables, privacy=privacy)), folder)
 

@@ -61,8 +61,6 @@ def until(train: Train, members: int, enough: Callable[[int], bool], precision: 
     progress = Progress(report, precision=precision)
     with contextlib.suppress(_Enough), _all_at(precision), progress.current():
         train(members)
-    if progress.capture_failure:
-        print(f"no CUDA graph: {progress.capture_failure}")
 
 
 def seconds(train: Train, members: int, precision: Precision, least: float) -> float:

@@ -20,7 +20,7 @@ from raydal.cluster import execution, local
 from raydal.cluster.local import Automatic, InProcess
 from raydal.cluster.placement import local_workers
 from raydal.cluster.runner import Runner
-from raydal.cluster.session import scratch_folder
+from raydal.cluster.scratch import scratch_folder
 from raydal.data.limits import check_size
 from raydal.nn.checkpoints import current_progress
 from raydal.units import Unit
@@ -123,12 +123,35 @@ def test_a_job_that_moves_to_ray_midway_has_the_same_result(monkeypatch):
     assert (moved.trials, moved._run.record.skipped_ray) == (stayed.trials, False)
 
 
-def test_a_containers_memory_bounds_the_workers_and_the_data(monkeypatch):
-    Path("limit").write_text(f"{5 << 30}\n")
-    Path("none").write_text("max\n")
-    monkeypatch.setattr(machine, "_MEMORY_LIMITS", ("none", "absent", "limit"))
+CONTROL_GROUPS = {
+    "0::/slurm/job/task": {
+        "slurm/job/task/memory.max": "max",
+        "slurm/job/task/cpu.max": "max 100000",
+        "slurm/job/memory.max": 5 << 30,
+        "slurm/job/cpu.max": "250000 100000",
+        "slurm/memory.max": 9 << 30,
+        "other/memory.max": 1 << 30,
+    },
+    "4:memory:/job/task\n1:cpu,cpuacct:/not/mounted": {
+        "memory/job/memory.limit_in_bytes": 5 << 30,
+        "memory/memory.limit_in_bytes": 1 << 62,
+        "cpu,cpuacct/cpu.cfs_quota_us": 300000,
+        "cpu,cpuacct/cpu.cfs_period_us": 100000,
+    },
+}
+
+
+@pytest.mark.parametrize("own", CONTROL_GROUPS)
+def test_the_limits_of_any_enclosing_group_bound_the_workers_and_the_data(own, monkeypatch):
+    for name, content in {"own": own, **CONTROL_GROUPS[own]}.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(f"{content}\n")
+    monkeypatch.setattr(machine, "_OWN_GROUPS", Path("own"))
+    monkeypatch.setattr(machine, "_GROUPS", Path())
+    monkeypatch.setattr(machine.os, "sched_getaffinity", lambda pid: range(64))
     monkeypatch.setattr(machine.psutil, "virtual_memory", lambda: SimpleNamespace(total=1 << 40))
     monkeypatch.setattr(machine, "memory", machine.memory.__wrapped__)
+    assert machine.cores.__wrapped__() == 3
     monkeypatch.setattr(machine, "cores", lambda: 64)
     assert (local_workers(1), local_workers(32), local_workers(100)) == (3, 2, 1)
     with pytest.raises(raydal.InputError, match="needs 8 GB, and this machine has 5 GB"):

@@ -35,7 +35,7 @@ from raydal.cluster.execution import Hardware
 from raydal.cluster.placement import Placement
 from raydal.cluster.runner import Runner
 from raydal.cluster.session import session
-from raydal.nn.checkpoints import Tensors
+from raydal.nn.checkpoints import CaptureFailed, Tensors, current_progress
 from raydal.nn.devices import on_device
 from raydal.units import Unit
 
@@ -153,7 +153,7 @@ class TestOneSession:
             if stage.endswith(": members") and 0 < done < total and not killed:
                 for process in psutil.Process().children(recursive=True):
                     with contextlib.suppress(psutil.Error):
-                        if " ".join(process.cmdline()).startswith("ray::_Worker"):
+                        if " ".join(process.cmdline()).startswith("ray::Worker"):
                             process.kill()
                             killed.append(process)
 
@@ -227,6 +227,67 @@ def test_workers_are_placed_on_gpus_where_there_are_any(monkeypatch):
         if not torch.cuda.is_available():
             with pytest.raises(raydal.JobError, match="is cuda, but on a worker PyTorch finds no"):
                 certify(clusters(0), workers=2, device="cuda")
+
+
+def test_a_private_ray_gets_the_gpus_that_pytorch_sees(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    with Placement(workers=2).workers_for(threads=1) as workers:
+        assert workers.hardware == (2, "cuda", 1)
+        assert sys.modules["ray"].cluster_resources()["GPU"] == 2
+
+
+class TestLogicalGpus:
+    """Actors whose PyTorch is told what to say of their GPUs. The first of the two never works."""
+
+    @pytest.fixture(scope="class")
+    def two_gpus(self):
+        with session(None, 2, gpus=2):
+            yield
+
+    @pytest.fixture
+    def runner(self, two_gpus, monkeypatch):
+        from raydal.cluster import actors, worker
+
+        class Pretending(worker.Worker):
+            def __init__(self, *given):
+                super().__init__(*given)
+                broken = self._place.gpu == "0"
+                worker._gpu_fault = lambda: "no driver" if broken else os.environ.get("GPU_FAULT")
+
+        monkeypatch.setattr(actors, "Worker", Pretending)
+        with contextlib.closing(actors.ActorPool(1, 1, None)) as pool:
+            yield Runner(pool, Hardware(2, "cuda", 1), 1)
+
+    def test_no_unit_runs_on_a_cpu_while_others_run_on_a_gpu(self, runner):
+        def device() -> str:
+            return current_progress().device
+
+        assert runner.run([Unit("test", partial(device))] * 6) == ["cuda"] * 6
+        assert {place.gpu for place in runner.computed} == {"1"}
+
+    def test_a_process_whose_gpu_has_died_gets_no_further_unit(self, runner, tmp_path):
+        def spoil(mark) -> bool:
+            if not Path(mark).exists():
+                Path(mark).touch()
+                os.environ["GPU_FAULT"] = "the context is dead"
+            if "GPU_FAULT" in os.environ:
+                raise RuntimeError("CUDA error: device-side assert triggered")
+            return True
+
+        unit = Unit("test", partial(spoil, str(tmp_path / "once"))).attempted()
+        assert runner.run([unit] * 3) == [True] * 3
+
+    def test_a_failed_capture_is_repeated_in_a_new_process_without_graphs(self, runner):
+        def train() -> bool:
+            if current_progress().graphs:
+                os.environ["CAPTURING"] = "1"
+                raise CaptureFailed("it waits for the device")
+            return "CAPTURING" not in os.environ
+
+        for _ in range(2):
+            assert runner.run([Unit("test", partial(train))] * 4) == [True] * 4
+        assert "no-graph" in [each.code for each in runner.notices()]
 
 
 @pytest.mark.gpu

@@ -238,7 +238,7 @@ def cluster():
             nodes.shutdown()
 
 
-def actors(kind="_Worker"):
+def actors(kind="Worker"):
     found = []
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
@@ -275,7 +275,7 @@ class TestThreeNodes:
         adapt(*shifted(), "mlp", SLOW | {"checkpoint_seconds": 60}, seeds=16, out="b", **where)
         for folder in "ab":
             workers = workers_of(folder)
-            assert sorted(each["gpu"] for each in workers) == ["0", "0", "0", "1"]
+            assert len({(each["node"], each["gpu"]) for each in workers}) == 4
             assert {each["node"] for each in workers} == {0, 1, 2}
         assert not psutil.wait_procs(actors(), timeout=20)[1]
 
@@ -291,7 +291,7 @@ class TestThreeNodes:
             cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
 
         trial = [lambda: kill("ImplicitFunc")] * (name == "tune")
-        progress, waiting = midway(lambda: kill("_Worker"), *trial, remove_a_node)
+        progress, waiting = midway(lambda: kill("Worker"), *trial, remove_a_node)
         where = {"address": cluster.address, "workers": None, "device": "cpu"}
         assert outcome(job(name, progress=progress, **where)) == undisturbed[name]
         assert not waiting
@@ -324,7 +324,7 @@ class TestThreeNodes:
         settings = SLOW | {"group_size": 1}
         options = {"workers": None, "device": "cpu", "progress": until_both_work, "out": "run"}
         adapt(*shifted(), "mlp", settings, seeds=12, **options)
-        assert len(workers_of("run")) == 2
+        assert {each["node"] for each in workers_of("run")} == {0, 1}
 
     def test_ray_job_submit_keeps_its_run_and_ships_the_package(self, cluster):
         Path("job").mkdir()

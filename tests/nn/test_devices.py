@@ -138,3 +138,23 @@ def test_a_callers_reduced_precision_neither_fails_a_unit_nor_reaches_it():
     finally:
         torch.backends.fp32_precision = "none"
     assert modes() == {"none"}
+
+
+def test_a_users_code_may_read_the_older_flag_and_predicting_rounds_nothing():
+    seen = []
+
+    class Reading(torch.nn.Flatten):
+        def forward(self, x):
+            cudnn = torch.backends.cudnn
+            seen.append((cudnn.allow_tf32, cudnn.conv.fp32_precision))
+            return super().forward(x)
+
+    def encoder(shape):
+        return torch.nn.Sequential(Reading(), torch.nn.Linear(shape[0], 8))
+
+    result = adapt(clusters(0), clusters(1), "own", encoder=encoder, seeds=1)
+    assert "family-failed" not in [each.code for each in result.warnings]
+    seen.clear()
+    raydal.predict(result, clusters(1)[0], encoder=encoder)
+    assert seen[-1] == (False, "ieee")
+    assert torch.backends.cudnn.allow_tf32

@@ -108,7 +108,10 @@ def test_the_slurm_script_starts_a_head_the_other_nodes_and_raydal(gpus, given, 
     (head,), (others,), (job,) = (
         [line for line in lines if word in line] for word in ("--head", "--exclude=n1", "raydal")
     )
-    assert "--port 23456" in head
+    assert "--port 23456 --ray-client-server-port 13456" in head
+    for line in (head, others):
+        assert line.startswith("srun --cpus-per-task=8")
+        assert "--min-worker-port 0 --max-worker-port 0 --dashboard-agent-listen-port 0" in line
     assert "--nodes=2" in others and others.endswith("--address n1:23456")
     flags = flags_of(job.split()[1:])
     assert (flags.address, flags.workers) == ("n1:23456", workers)

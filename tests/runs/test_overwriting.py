@@ -157,17 +157,30 @@ def test_a_run_of_format_2_asks_for_its_labels_again():
 
 
 @pytest.mark.parametrize("form", [str, Path])
-def test_a_remote_path_makes_no_local_folder(run, form):
+def test_an_unknown_store_makes_no_local_folder(run, form):
     for command in [
-        lambda: adapt(out=form("s3://bucket/run")),
-        lambda: raydal.load(run).save(form("gs://bucket/run")),
-        lambda: raydal.predict(run, TARGET, out=form("s3://bucket/p.csv")),
-        lambda: raydal.sample(run, TARGET, rows=5, out=form("s3://bucket/rows.csv")),
-        lambda: raydal.report(run, figures=form("abfs://bucket/figures")),
-        lambda: raydal.benchmark({}, tensorboard=form("s3://bucket/logs")),
+        lambda: adapt(out=form("ftp://bucket/run")),
+        lambda: raydal.load(run).save(form("ftp://bucket/run")),
+        lambda: raydal.predict(run, TARGET, out=form("ftp://bucket/p.csv")),
+        lambda: raydal.sample(run, TARGET, rows=5, out=form("ftp://bucket/rows.csv")),
+        lambda: raydal.report(run, figures=form("ftp://bucket/figures")),
+        lambda: raydal.benchmark({}, tensorboard=form("ftp://bucket/logs")),
     ]:
-        assert_refused(command, "only to local paths")
+        assert_refused(command, "knows no store ftp://")
     assert [path.name for path in Path().iterdir()] == ["run"]
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_takes_runs_and_keeps_no_lock_of_another_kind(
+    code, monkeypatch
+):
+    def refuse(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    Path("run").mkdir()
+    Path("run/.lock").write_text("1\nanother host\n")
+    assert adapt(out="run").units.computed and not adapt(out="run").units.computed
 
 
 @pytest.mark.parametrize("where", ["os.fsync", "zipfile.ZipFile.write"])

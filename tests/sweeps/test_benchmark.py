@@ -11,7 +11,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from tensorboardX.proto.event_pb2 import Event
 
 import raydal
 from raydal.cli.main import main
@@ -117,38 +116,6 @@ def test_refusals(pairs, listing, options, message):
     with pytest.raises(raydal.InputError, match=message):
         benchmark(pairs, **options, out="out")
     assert not Path("out").exists()
-
-
-def scalars(folder):
-    """Those of a TensorBoard log: records of a length, a checksum, an event and a checksum."""
-    (path,) = Path(folder).glob("events*")
-    content, found = path.read_bytes(), {}
-    while content:
-        end = 12 + int.from_bytes(content[:8], "little")
-        found |= {v.tag: v.simple_value for v in Event.FromString(content[12:end]).summary.value}
-        content = content[end + 4 :]
-    return found
-
-
-@pytest.mark.slow
-def test_results_and_trials_are_logged_to_mlflow_and_tensorboard(pairs, monkeypatch, blank_pages):
-    result = benchmark(pairs, mlflow="mlruns", tensorboard="board")
-    space = {"job": "adapt", "data": ["data/a.csv", "data/b.csv"], "space": {"seed": [0, 1]}}
-    sweep = raydal.tune(space, workers=0, mlflow="mlruns")
-    (board,) = Path("board").iterdir()
-    logged = scalars(board / "1")["ray/tune/oracle_accuracy"]
-    assert logged == pytest.approx(result.results[1].oracle_accuracy)
-
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
-    import mlflow
-
-    client = mlflow.MlflowClient(Path("mlruns").absolute().as_uri())
-    runs = client.search_runs([each.experiment_id for each in client.search_experiments()])
-    found = {run.info.run_name: run.data for run in runs}
-    assert found["logistic on units, repeat 0"].metrics["oracle_accuracy"] == pytest.approx(logged)
-    assert found["trial 1"].params["seed"] == "1"
-    assert found["trial 1"].metrics["score"] == sweep.trials[1].score
 
 
 def test_a_budget_of_labels_gives_what_sample_and_adapt_give(blank_pages):
