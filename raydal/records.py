@@ -17,7 +17,7 @@ Label = bool | int | str
 class Record(pydantic.BaseModel):
     """An immutable, validated record. The docstrings of its fields are the manual's."""
 
-    model_config = pydantic.ConfigDict(frozen=True, use_attribute_docstrings=True)
+    model_config = pydantic.ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)
 
 
 class Notice(Record):

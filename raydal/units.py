@@ -49,7 +49,7 @@ class Unit(Generic[R]):
     """The units to run in its place if it runs out of memory."""
     may_fail: bool = False
     threadable: bool = False
-    """Whether it uses no global generator, and spends its time outside Python's lock."""
+    """Whether it needs no global generator and no autograd, and so may run beside others."""
     uses_torch: bool = True
     """Whether PyTorch must be set up for it. Otherwise it need not even be imported."""
 

@@ -37,6 +37,8 @@ class Assignment:
     precision: Precision = "float32"
     graphs: bool = True
     """Whether its training steps may become CUDA graphs."""
+    halfway: bool = False
+    """Whether it pauses after half of its steps, to go on behind the other units."""
 
 
 class Place(NamedTuple):
@@ -141,6 +143,7 @@ def _with_torch(assignment: Assignment, device: str, threads: int, report: Repor
         precision=assignment.precision,
         device=device,
         graphs=assignment.graphs,
+        last_step=assignment.unit.steps // 2 if assignment.halfway else math.inf,
     )
     try:
         done = Execution("finished", run_with_torch(assignment.unit, threads, progress))

@@ -33,6 +33,7 @@ from raydal.units import Failure, Unit, unflatten
 R = TypeVar("R")
 
 _CHECKPOINT = ".checkpoint"
+_STEPS_WORTH_A_PAUSE = 500
 PRINTED = "printed.log"
 """The file, beside the stored units, of what users' code has printed."""
 
@@ -117,6 +118,7 @@ class Runner:
                 how = self.precision, not self._capture_failure
                 assignments.append(Assignment(number, unit, seconds, checkpoint, *how))
 
+        _even_out(assignments, self.hardware.workers)
         meter, too_large, started = _Meter(assignments, self.progress), [], time.monotonic()
         taken = dict.fromkeys((each.number for each in assignments), 0.0)
         for assignment, execution, place in self.pool.run(assignments, meter.advance):
@@ -130,7 +132,8 @@ class Runner:
             elif ending == "paused":
                 if self.store and key:
                     self.store.put(key + _CHECKPOINT, arrays)
-                assignments.appendleft(replace(assignment, checkpoint=arrays))
+                rest = replace(assignment, checkpoint=arrays, halfway=False)
+                assignments.insert(len(assignments) if assignment.halfway else 0, rest)
             elif ending == "out of memory":
                 too_large.append(assignment)
             else:
@@ -229,6 +232,20 @@ class Runner:
             "check its disk",
         }
         return notices(messages)
+
+
+def _even_out(assignments: collections.deque[Assignment], workers: int) -> None:
+    """Halve the last round, if it would leave half of the workers idle.
+
+    Of three equal units on two workers, the first pauses halfway and lets the third begin. Both
+    workers then end after one unit and a half. A pause changes no digit.
+    """
+    long = [n for n, each in enumerate(assignments) if each.unit.steps >= _STEPS_WORTH_A_PAUSE]
+    rounds, left_over = divmod(len(long), workers)
+    if rounds and 2 * left_over <= workers:
+        for place in long[(rounds - 1) * workers :][:left_over]:
+            if assignments[place].unit.stored and not assignments[place].checkpoint:
+                assignments[place] = replace(assignments[place], halfway=True)
 
 
 class _Meter:

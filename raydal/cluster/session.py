@@ -29,8 +29,8 @@ _NO_SURPRISES = {
     # Under `uv run`, Ray would build a new environment for its workers.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
-_MOST_PRELOADED = 8
-"""Ray starts a process for each CPU. So few may all import the job's code while Ray comes up."""
+_MOST_WARMED = 8
+"""A job may have too few units for more processes, each of which would hold PyTorch."""
 _HOME = "RAYDAL_HOME"
 """The user's home folder, while a private Ray runs."""
 
@@ -147,11 +147,7 @@ def _init(**options: Any) -> None:
 def _private(cpus: int, gpus: int, imports: Sequence[str]) -> Iterator[None]:
     if sys.platform == "win32":
         raise InputError("raydal cannot start Ray on Windows: use WSL, or --workers 0")
-    variables = {_HOME: str(Path.home())}
-    if cpus <= _MOST_PRELOADED:
-        imports = ["raydal.cluster.worker", *imports, *{"torch"}.intersection(sys.modules)]
-        variables["RAY_preload_python_modules"] = ",".join(imports)
-    with on_loopback() as home, environment(variables):
+    with on_loopback() as home, environment({_HOME: str(Path.home())}):
         with environment({"HOME": str(home)}):
             _init(
                 address="local",
@@ -160,7 +156,22 @@ def _private(cpus: int, gpus: int, imports: Sequence[str]) -> Iterator[None]:
                 num_gpus=gpus or None,
                 _temp_dir=str(home / "r"),
             )
+        _warm_up(min(cpus, _MOST_WARMED), [*imports, *{"torch"}.intersection(sys.modules)])
         yield
+
+
+def _warm_up(processes: int, imports: Sequence[str]) -> None:
+    """Have Ray's idle processes, which become the actors, import while the driver prepares."""
+    import ray
+
+    def importing() -> None:
+        restore_home()
+        for name in ("raydal.cluster.worker", *imports):
+            importlib.import_module(name)
+
+    task = ray.remote(max_retries=0)(importing)
+    for _ in range(processes):
+        task.remote()
 
 
 @contextlib.contextmanager

@@ -24,7 +24,9 @@ def run_with_torch(unit: Unit[object], threads: int, progress: Progress) -> Arra
     # Weight decay drives idle weights into subnormal numbers, which a CPU handles very slowly.
     torch.set_flush_denormal(True)
     try:
-        with torch_state(threads), torch.enable_grad(), progress.current():
+        # Without autograd's bookkeeping, a small operation takes a quarter less time.
+        gradients = torch.inference_mode() if unit.threadable else torch.enable_grad()
+        with torch_state(threads), gradients, progress.current():
             return flatten(map_arguments(placed, unit.call)(), unit.result_type)
     finally:
         torch.set_flush_denormal(False)

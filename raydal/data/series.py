@@ -2,7 +2,6 @@
 
 import numpy as np
 import scipy.fft
-import scipy.stats
 
 _MOST_ROWS, _MOST_COLUMNS = 100_000, 48
 _MOST_INTERLEAVED = 100
@@ -44,12 +43,12 @@ def correlation_length(x: np.ndarray, labels: np.ndarray) -> int:
     signals = _signals(x[:_MOST_ROWS], labels[:_MOST_ROWS])
     if not len(signals) or signals.shape[1] < _FEWEST_ROWS:
         return 1
-    correlations = _autocorrelations(signals)
-    if (count := _interleaved_series(correlations)) > 1:
+    correlations = _autocorrelations(signals, _MOST_INTERLEAVED)
+    if (count := _interleaved_series(correlations, signals.shape[1])) > 1:
         # Put each series in one piece, without its own mean, which is no sign of order.
         turns = signals[:, : signals.shape[1] // count * count].reshape(len(signals), -1, count)
         apart = (turns - turns.mean(1, keepdims=True)).transpose(0, 2, 1).reshape(len(signals), -1)
-        if (lag := _length(apart, _autocorrelations(apart))) > 1:
+        if (lag := _length(apart, _autocorrelations(apart, _LASTING_LAGS))) > 1:
             return lag * count
     return _length(signals, correlations)
 
@@ -60,21 +59,23 @@ def _length(signals: np.ndarray, correlations: np.ndarray) -> int:
     strong = np.abs(correlations[:, 1]) > max(_STRONG_FROM, noise)
     lasting = correlations[:, 1 : _LASTING_LAGS + 1].mean(1)
     matter = strong | (lasting > max(_INDEPENDENT_BELOW, noise / np.sqrt(_LASTING_LAGS)))
-    uncorrelated = correlations[matter][_persistent(signals[matter])] < _INDEPENDENT_BELOW
-    return max(2, int(uncorrelated.argmax(1).max())) if len(uncorrelated) else 1
+    if not len(persistent := signals[matter][_persistent(signals[matter])]):
+        return 1
+    uncorrelated = _autocorrelations(persistent, signals.shape[1]) < _INDEPENDENT_BELOW
+    return max(2, int(uncorrelated.argmax(1).max()))
 
 
-def _autocorrelations(signals: np.ndarray) -> np.ndarray:
-    """The (signals, lags) autocorrelations of centred signals, from lag 0."""
+def _autocorrelations(signals: np.ndarray, longest: int) -> np.ndarray:
+    """The (signals, lags) autocorrelations of centred signals, from lag 0 to the `longest`."""
     rows = signals.shape[1]
-    size = scipy.fft.next_fast_len(2 * rows, real=True)
-    covariances = scipy.fft.irfft(np.abs(scipy.fft.rfft(signals, size)) ** 2, size)[:, :rows]
+    size = scipy.fft.next_fast_len(rows + longest, real=True)
+    spectra = scipy.fft.rfft(signals.astype(np.float32), size)
+    covariances = scipy.fft.irfft(spectra * spectra.conj(), size)[:, : min(rows, longest + 1)]
     return np.asarray(covariances / covariances[:, :1].clip(min=1e-12))
 
 
-def _interleaved_series(correlations: np.ndarray) -> int:
+def _interleaved_series(correlations: np.ndarray, rows: int) -> int:
     """The number of series that take turns: the lag at which rows are most alike, or else 1."""
-    rows = correlations.shape[1]
     most = min(_MOST_INTERLEAVED, rows // _FEWEST_TURNS)
     gains = (correlations[:, 1 : most + 1] - correlations[:, 1:2]).max(0)
     clear = gains.max() > max(_INTERLEAVED_FROM, _STANDARD_ERRORS * np.sqrt(2 / rows))
@@ -99,7 +100,10 @@ def _signals(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 def _centred_ranks(columns: np.ndarray) -> np.ndarray:
     """Each column's ranks and their distances from the middle rank, all with a mean of 0."""
-    ranks = scipy.stats.rankdata(columns, axis=1) / (columns.shape[1] + 1)
+    ranks = np.empty(columns.shape)
+    for own, column in zip(ranks, columns, strict=True):
+        _, places, counts = np.unique(column, return_inverse=True, return_counts=True)
+        own[:] = ((counts.cumsum() - (counts - 1) / 2) / (len(column) + 1))[places]
     both = np.vstack([ranks, np.abs(ranks - 0.5)])
     return np.asarray(both - both.mean(1, keepdims=True))
 

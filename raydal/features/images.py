@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
+from raydal.arrays import in_chunks
 from raydal.model import Model
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+_VALUES_A_CHUNK = 1 << 18
 HEADROOM = 2.0
 """New images may be this many times as bright as a domain's, and still be in its units."""
 _OTHER_UNITS = 8
@@ -36,7 +38,7 @@ class Format(NamedTuple):
     def on_array(self, images: np.ndarray) -> np.ndarray:
         import torch
 
-        return self(torch.tensor(images)).numpy()
+        return in_chunks(lambda some: self(torch.tensor(some)).numpy(), images, _VALUES_A_CHUNK)
 
 
 def largest_value(images: "Tensor | np.ndarray") -> float:

@@ -3,9 +3,9 @@
 import functools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from raydal import machine
 from raydal.arrays import RowFunction, as_text, from_text
 from raydal.features.scaling import varying_features
 from raydal.models.classifier import Classifier
+from raydal.models.traversal import Nodes, Traversal
 
 if TYPE_CHECKING:
     import lightgbm
@@ -29,67 +30,13 @@ _FEW_FEATURES, _FEATURES_A_TREE, _ROWS_A_TREE = 6, 100, 30_000
 """Each boosted tree sees a sample of a larger table, which bounds its time."""
 _TREES_IN_A_FOREST, _MOST_LEAVES = 30, 1500
 """Five folds make the usual 150 trees, and the limit on leaves bounds the size of a run."""
-_ROWS_A_CHUNK, _PATHS_IN_CACHE = 512, 1 << 16
-"""A few trees take a few rows at a time, so that both stay in the cache."""
-_STEPS_A_CHECK = 4
-
-
-class _Nodes(NamedTuple):
-    """Some decision trees as one table of nodes."""
-
-    roots: np.ndarray
-    features: np.ndarray
-    """The feature on which each node splits, or −1 for a leaf."""
-    thresholds: np.ndarray
-    """A greater value goes to the second child."""
-    children: np.ndarray
-    """(nodes, 2)."""
-
-
-class _Traversal:
-    """Several tables of nodes joined, so that rows pass through all of their trees at once."""
-
-    def __init__(self, tables: Sequence[_Nodes]) -> None:
-        self._starts = np.cumsum([0, *(len(each.features) for each in tables[:-1])])
-        self._edges = np.cumsum([len(each.roots) for each in tables[:-1]], dtype=int)
-        placed = list(zip(tables, self._starts, strict=True))
-        self._roots = np.hstack([each.roots + start for each, start in placed])
-        self._features = np.hstack([each.features for each in tables]).astype(np.intp)
-        self._thresholds = np.hstack([each.thresholds for each in tables])
-        children = np.vstack([each.children + start for each, start in placed])
-        # A path that has ended may take further steps, which leave it where it is.
-        leaves = np.flatnonzero(self._features < 0)
-        children[leaves] = leaves[:, None]
-        self._children = children.ravel()
-
-    def leaves(self, x: np.ndarray) -> Iterator[list[np.ndarray]]:
-        """For each chunk of the rows and each table, the (trees, rows) nodes where paths end."""
-        for first in range(0, len(x), _ROWS_A_CHUNK):
-            rows = x[first : first + _ROWS_A_CHUNK]
-            size = _PATHS_IN_CACHE // len(rows)
-            tiles = (self._roots[at : at + size] for at in range(0, len(self._roots), size))
-            ends = np.split(np.vstack([self._ends(rows, roots) for roots in tiles]), self._edges)
-            yield [each - start for each, start in zip(ends, self._starts, strict=True)]
-
-    def _ends(self, x: np.ndarray, roots: np.ndarray) -> np.ndarray:
-        values, ends = x.ravel(), roots.repeat(len(x))
-        at, moving = ends, np.arange(len(ends))
-        rows = np.tile(np.arange(0, x.size, x.shape[1]), len(roots))
-        while len(moving):
-            for _ in range(_STEPS_A_CHECK):
-                second = values.take(rows + self._features.take(at)) > self._thresholds.take(at)
-                at = self._children.take(at + at + second)
-            ends[moving] = at
-            (inner,) = (self._features.take(at) >= 0).nonzero()
-            moving, at, rows = moving.take(inner), at.take(inner), rows.take(inner)
-        return ends.reshape(-1, len(x))
 
 
 @dataclass(frozen=True, eq=False)
 class _Trees(Classifier):
     """A classifier whose logits follow from the leaves that a row reaches."""
 
-    def _nodes(self) -> _Nodes:
+    def _nodes(self) -> Nodes:
         raise NotImplementedError
 
     def _logits_at(self, leaves: np.ndarray) -> np.ndarray:
@@ -98,7 +45,7 @@ class _Trees(Classifier):
 
     @classmethod
     def together(cls, models: Sequence[Self]) -> RowFunction:
-        traversal = _Traversal([model._nodes() for model in models])
+        traversal = Traversal([model._nodes() for model in models])
 
         def logits(model: Self, leaves: np.ndarray) -> np.ndarray:
             return model._logits_at(leaves).astype(np.float32) + model.log_class_weights
@@ -178,7 +125,7 @@ class Boosted(_Trees):
         """One line of the text format, joined over all trees."""
         return np.array(" ".join(re.findall(f"\n{name}=(.*)", as_text(self.model))).split(), kind)
 
-    def _nodes(self) -> _Nodes:
+    def _nodes(self) -> Nodes:
         # All splits come first, and then all leaves. A child that is leaf n is written −n − 1.
         sizes = self._field("num_leaves")
         splits, leaves = (np.cumsum(counts) - counts for counts in (sizes - 1, sizes))
@@ -191,7 +138,7 @@ class Boosted(_Trees):
         near = exact.astype(np.float32)
         thresholds = np.where(near > exact, np.nextafter(near, -np.inf), near)
         split_features = self.features[self._field("split_feature")]
-        return _Nodes(
+        return Nodes(
             roots=np.where(sizes > 1, splits, leaves),
             features=np.append(split_features, np.full(sizes.sum(), -1)),
             thresholds=np.pad(thresholds, (0, sizes.sum())),
@@ -256,8 +203,8 @@ class Forest(_Trees):
         probabilities[:, forest.classes_] = np.vstack([tree.value[:, 0] for tree in trees])[leaves]
         return cls(*nodes, probabilities)
 
-    def _nodes(self) -> _Nodes:
-        return _Nodes(self.roots, self.features, self.thresholds, self.children)
+    def _nodes(self) -> Nodes:
+        return Nodes(self.roots, self.features, self.thresholds, self.children)
 
     @functools.cached_property
     def _votes(self) -> np.ndarray:
@@ -321,14 +268,14 @@ class SumOfTrees(_Trees):
             np.hstack([t.value[:, 0, 0] for t in trees]).astype(np.float32) / len(trees),
         )
 
-    def _nodes(self) -> _Nodes:
-        return _Nodes(self.roots, self.features, self.thresholds, self.children)
+    def _nodes(self) -> Nodes:
+        return Nodes(self.roots, self.features, self.thresholds, self.children)
 
     def _logits_at(self, leaves: np.ndarray) -> np.ndarray:
         return np.asarray(self.values.take(leaves).sum(0, dtype=float)[:, None])
 
 
-def _joined(trees: Sequence[Any], features: np.ndarray) -> _Nodes:
+def _joined(trees: Sequence[Any], features: np.ndarray) -> Nodes:
     """scikit-learn's trees, which read these `features`, as one table."""
     roots = np.cumsum([0, *(tree.node_count for tree in trees)])[:-1]
     children = [
@@ -336,7 +283,7 @@ def _joined(trees: Sequence[Any], features: np.ndarray) -> _Nodes:
         for t, root in zip(trees, roots, strict=True)
     ]
     split = np.hstack([tree.feature for tree in trees])
-    return _Nodes(
+    return Nodes(
         roots=roots.astype(np.int32),
         features=np.where(split < 0, -1, features[split.clip(0)]).astype(np.int32),
         thresholds=np.hstack([tree.threshold for tree in trees]).astype(np.float32),

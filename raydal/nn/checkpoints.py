@@ -37,7 +37,7 @@ class CaptureFailed(BaseException):
 
 
 class Progress:
-    """The running unit's progress. It reports steps, and pauses the loops after `seconds`."""
+    """The running unit's progress. It pauses the loops after `seconds`, or its `last_step`."""
 
     def __init__(
         self,
@@ -47,10 +47,11 @@ class Progress:
         precision: Precision = "float32",
         device: str = "cpu",
         graphs: bool = True,
+        last_step: float = math.inf,
     ) -> None:
         self.precision, self.device, self.graphs = precision, device, graphs
         self._report, self._seconds, self._kept = report, seconds, dict(checkpoint)
-        self._steps = self._loops = 0
+        self._steps, self._loops, self._last_step = 0, 0, last_step
         self._deadline: float | None = None
         """Set by the first step, so that every execution takes some."""
 
@@ -80,12 +81,14 @@ class Progress:
         for step in range(start, count):
             if self._deadline is None:
                 self._deadline = time.monotonic() + self._seconds
-            elif step % STEPS_A_DRAW == 0 and time.monotonic() >= self._deadline:
+            elif step % STEPS_A_DRAW == 0 and (
+                time.monotonic() >= self._deadline or self._steps >= self._last_step
+            ):
                 self._keep(loop, step, parts)
                 raise Paused(self._kept)
             yield step
             self.advance()
-        if start < count and self._seconds < math.inf:
+        if start < count and min(self._seconds, self._last_step) < math.inf:
             self._keep(loop, count, parts)
 
     def _keep(self, loop: str, steps: int, parts: Mapping[str, State]) -> None:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from raydal.nn.products import gram
+from raydal.nn.products import gram, product
 
-_VALUES_A_CHUNK, _MOST_VALUES_A_CHUNK, _USUAL_ROWS = 1 << 18, 1 << 22, 512
+_VALUES_A_CHUNK, _MOST_VALUES_A_CHUNK, _USUAL_ROWS = 1 << 18, 1 << 22, 1024
 _NEGLIGIBLE_VARIANCE = 1e-11
 
 
@@ -27,7 +27,7 @@ class Projection(NamedTuple):
     def __call__(self, x: Tensor) -> Tensor:
         pieces, projected = chunks(x), self.matrix.new_empty(len(x), self.matrix.shape[1])
         for chunk, place in zip(pieces, projected.split(len(pieces[0])), strict=True):
-            torch.mm(chunk - self.mean, self.matrix, out=place)
+            place.copy_(product(chunk.to(self.mean.dtype) - self.mean, self.matrix))
         return projected
 
 
@@ -70,19 +70,22 @@ class Spread(NamedTuple):
 
     @classmethod
     def of(cls, x: Tensor) -> "Spread":
-        # Counting from one of the rows makes a constant column exactly 0, whatever its value.
-        origin = x[0].flatten().double()
-        offset = torch.stack([(chunk - origin).sum(0) for chunk in chunks(x)]).sum(0) / len(x)
-        # Such columns, as in an image's borders or an unused channel, are left out of the products.
-        differing = torch.stack([(chunk != x[0].flatten()).any(0) for chunk in chunks(x)]).any(0)
-        varying = differing.nonzero()[:, 0]
-        products = origin.new_zeros(len(varying), len(varying))
+        # Constant columns, as in an image's borders or an unused channel, stay exact at no cost.
+        x = x.flatten(1)
+        varying = (x.amin(0) != x.amax(0)).nonzero()[:, 0]
+        mean = x[0].to(torch.float64, copy=True)
+        means, products = [], mean.new_zeros(len(varying), len(varying))
+        # Each chunk is centred by itself, so that one pass is as exact as two (Chan et al. 1979).
         for chunk in chunks(x):
-            centred = (chunk.index_select(1, varying) - origin[varying]).sub_(offset[varying])
-            products += gram(centred)
-        covariance = origin.new_zeros(len(origin), len(origin))
+            rows = chunk.index_select(1, varying).double().sub_(mean[varying])
+            means.append(rows.mean(0))
+            products += gram(rows.sub_(means[-1]))
+        sizes = mean.new_tensor([len(chunk) for chunk in chunks(x)])
+        offset = sizes @ torch.stack(means) / len(x)
+        products += gram((torch.stack(means) - offset) * sizes.sqrt()[:, None])
+        covariance = mean.new_zeros(len(mean), len(mean))
         covariance[varying[:, None], varying] = products
-        return cls(origin + offset, covariance / len(x))
+        return cls(mean.index_add(0, varying, offset), covariance / len(x))
 
     def deviations(self) -> Tensor:
         """Each column's standard deviation, and 1 for a constant column."""

@@ -83,7 +83,8 @@ class Sweep:
                 folders.write_record(folder, self.record)
             device = workers.hardware.device
             store = TrialStore(folder, plan.space, self._version(device), illustrate, progress, log)
-            at_once = self._config.parallel or max(1, workers.hardware.workers // _WORKERS_A_TRIAL)
+            # While one trial prepares or finishes, another keeps a second worker's core busy.
+            at_once = self._config.parallel or max(2, workers.hardware.workers // _WORKERS_A_TRIAL)
             each = workers.shared(min(at_once, plan.space.size))
             sweep(plan.space, store, partial(plan.run, each.hardware), each)
 

@@ -1,17 +1,21 @@
-"""Check raydal on this machine's GPU, in under eight minutes, with neither Ray nor a network.
+"""Check raydal on this machine's GPU, in under ten minutes, with no network.
 
 It runs the GPU's tests, compares a job of each kind with its result on the CPU, and times 128
-restarts and 16 seeds against a loop. The status is 1 if any part failed or ran out of time.
+restarts and 16 seeds against a loop. Where Ray is installed, it also runs a job on actors. The status
+is 1 if any part failed or ran out of time.
 """
 
 import argparse
+import importlib.util
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
-from gpu_jobs import JOBS, WITHIN
+from gpu_jobs import JOBS, WITHIN, clusters
 
+import raydal
 from raydal.nn.devices import gpu_fault
 
 _HERE = Path(__file__).parent
@@ -19,6 +23,7 @@ _TIMED = ("moments/", "adversarial/", "mlp/quick", "mlp/paper", "cnn/quick")
 _PARTS = {
     "Tests": (100, ["-m", "pytest", "-q", "-m", "gpu", "tests/nn"]),
     "Jobs": (250, [__file__, "--jobs"]),
+    "Actors": (90, [__file__, "--actors"]),
     "Speed": (110, [str(_HERE / "speed.py"), *_TIMED, "--rounds=1", "--restart-gain=20"]),
 }
 """The most seconds for each, and Python's arguments."""
@@ -43,6 +48,18 @@ def jobs_agree() -> bool:
     return all(verdicts)
 
 
+def actors_use_gpus() -> bool:
+    if not importlib.util.find_spec("ray"):
+        print("Ray is not installed, so no actor was tried.")
+        return True
+    job = partial(raydal.certify, clusters(0, 9000), device="cuda", settings={"group_size": 32})
+    on_actors, here = job(workers=2), job(workers=0)
+    for each in (workers := on_actors._run.record.workers):
+        print(f"{each.name} on GPU {each.gpu}: {each.units} units, {each.products}")
+    print(f"The bound is {on_actors.bound} on actors, and {here.bound} without.")
+    return all(each.gpu is not None for each in workers) and on_actors.trials == here.trials
+
+
 def passes(title: str, seconds: int, arguments: list[str]) -> bool:
     print(f"\n## {title}\n", flush=True)
     try:
@@ -56,11 +73,12 @@ def passes(title: str, seconds: int, arguments: list[str]) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", action="store_true", help="only compare the jobs")
+    parser.add_argument("--actors", action="store_true", help="only run a job on Ray's actors")
     flags = parser.parse_args()
     if fault := gpu_fault():
         parser.exit(2, f"{fault}, so there is nothing to check\n")
-    if flags.jobs:
-        sys.exit(not jobs_agree())
+    if flags.jobs or flags.actors:
+        sys.exit(not (jobs_agree() if flags.jobs else actors_use_gpus()))
     failed = [title for title, part in _PARTS.items() if not passes(title, *part)]
     print(f"\nFailed: {', '.join(failed)}" if failed else "\nAll passed.")
     sys.exit(bool(failed))

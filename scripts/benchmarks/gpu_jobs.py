@@ -22,7 +22,7 @@ _NETWORKS = {"network.steps": 300, "womp.steps": 500, "classifier.steps": 500}
 _ADDA = {f"{family}.steps": 300 for family in ("mlp", "orthogonal", "cnn")}
 
 
-def _clusters(seed: int, rows: int = 1500) -> tuple[np.ndarray, np.ndarray]:
+def clusters(seed: int, rows: int = 1500) -> tuple[np.ndarray, np.ndarray]:
     rng = np.random.default_rng(seed)
     labels = rng.choice(3, rows, p=[0.55, 0.3, 0.15])
     centres = np.array([[0, 0, 0, 0], [7, 0, 0, 1], [1, 8, 0, 0]])
@@ -39,7 +39,7 @@ def _options(device: str, own: Mapping[str, object], changes: Mapping[str, objec
 
 
 def _certify(mapper: str, mirrored: bool, device: str, changes: Mapping[str, object]) -> Figures:
-    x, labels = _clusters(0, 9000)
+    x, labels = clusters(0, 9000)
     x[::2, 3] *= -1 if mirrored else 1
     own = {"restarts": 32 if mapper == "moments" else 8, "adversarial.steps": 500}
     own |= {"adversarial.refine.steps": 500}
@@ -71,16 +71,16 @@ def _invariant(data: Callable, device: str, changes: Mapping[str, object]) -> Fi
     return {"accuracy": np.mean(list(found.accuracy.values())), "failures": failed}
 
 
-_LABELS = {"target_labels": dict(enumerate(_clusters(1)[1][:40].tolist()))}
+_LABELS = {"target_labels": dict(enumerate(clusters(1)[1][:40].tolist()))}
 JOBS: dict[str, Job] = {
     "certify": partial(_certify, "moments", False),
     "certify, with a symmetry": partial(_certify, "moments", True),
     "certify, adversarial": partial(_certify, "adversarial", False),
-    "adapt, trees and labels": partial(_adapt, _clusters, None, _LABELS),
-    "adapt, table networks": partial(_adapt, _clusters, _TABLE_FAMILIES, {}),
-    "adapt, map": partial(_adapt, _clusters, ["map"], {}),
+    "adapt, trees and labels": partial(_adapt, clusters, None, _LABELS),
+    "adapt, table networks": partial(_adapt, clusters, _TABLE_FAMILIES, {}),
+    "adapt, map": partial(_adapt, clusters, ["map"], {}),
     "adapt, ADDA": partial(_adapt, _digits, ["mlp", "orthogonal", "cnn"], {}),
     "adapt, images": partial(_adapt, _digits, None, {}),
-    "invariant, tables": partial(_invariant, _clusters),
+    "invariant, tables": partial(_invariant, clusters),
     "invariant, images": partial(_invariant, _digits),
 }

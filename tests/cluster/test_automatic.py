@@ -12,6 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
 from samples import certify, clusters, population
 
 import raydal
@@ -168,3 +169,23 @@ def test_only_a_folder_that_a_killed_driver_left_is_cleared(monkeypatch):
         with scratch_folder() as first, scratch_folder() as second:
             assert set(Path(temp).iterdir()) == {first, second, others}
         assert list(Path(temp).iterdir()) == [others]
+
+
+@pytest.mark.parametrize(
+    ("workers", "count", "pauses"),
+    [(2, 5, [2]), (2, 4, []), (4, 6, [0, 1]), (4, 7, []), (4, 2, [])],
+)
+def test_a_last_round_that_leaves_workers_idle_is_halved(workers, count, pauses):
+    begun = []
+
+    def work(number) -> int:
+        begun.append(number)
+        total = torch.zeros(())
+        for step in current_progress().steps(640, total):
+            total += step
+        return int(total)
+
+    runner = Runner(InProcess("cpu", 1), execution.Hardware(workers, "cpu"), 1)
+    found = runner.run([Unit("stage", partial(work, n), 640) for n in range(count)])
+    assert found == [639 * 640 // 2] * count
+    assert begun == [*range(count), *pauses]
