@@ -1,8 +1,8 @@
 """Check raydal on this machine's GPU, in under ten minutes, with no network.
 
 It runs the GPU's tests, compares a job of each kind with its result on the CPU, and times 128
-restarts and 16 seeds against a loop. Where Ray is installed, it also runs a job on actors. The status
-is 1 if any part failed or ran out of time.
+restarts and 16 seeds against a loop. Where Ray is installed, it also runs a job on actors. The
+status is 1 if any part failed or ran out of time.
 """
 
 import argparse
