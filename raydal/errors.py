@@ -20,6 +20,10 @@ class StorageError(JobError):
     """A file could not be written."""
 
 
+class CaptureFailed(BaseException):
+    """A step could not become a CUDA graph. Its unit must run again without any."""
+
+
 class LimitError(Exception):
     """A command has finished, and its result is worse than `--fail-below` allows."""
 

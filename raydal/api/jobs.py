@@ -197,7 +197,7 @@ def adapt(
         "keeps_frames": any(hasattr(each, "steps") for each in asked),
     }
     request = running.request(options, group=None if isinstance(group, tuple) else group, **roles)
-    imports = "raydal.adaptation.job", *["torch"] * bool(asked or encoder or features)
+    imports = ["raydal.adaptation.job", "torch" if asked or encoder or features else "lightgbm"]
     with running.loaded(options, partial(read_pair, source, target, request), *imports) as pair:
         from raydal.adaptation.job import AdaptJob
         from raydal.families.settings import PRESETS

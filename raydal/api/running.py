@@ -18,7 +18,7 @@ from raydal.cluster.placement import Placement
 from raydal.data.roles import Request
 from raydal.machine import data_folder
 from raydal.runs.folder import Run
-from raydal.runs.locations import SUBMITTED, Location, to_write
+from raydal.runs.locations import SUBMITTED, Location, Remote, to_write
 from raydal.runs.privacy import Privacy
 from raydal.settings import JobSettings, Settings, choose_preset
 from raydal.sweeps.tracking import Tracking
@@ -47,7 +47,13 @@ def placement(options: Options) -> Placement:
 def folder(options: Options, hash: str) -> Location | None:
     """The folder of the job with this `hash`, if the run is to be kept."""
     out = options.get("out")
-    return None if out is None else to_write(os.fspath(out).replace("{hash}", hash))
+    return (
+        None
+        if out is None
+        else to_write(
+            (str(out) if isinstance(out, Remote) else os.fspath(out)).replace("{hash}", hash)
+        )
+    )
 
 
 @contextlib.contextmanager

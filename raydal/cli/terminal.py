@@ -71,7 +71,7 @@ def _job(result: AnyResult, inputs: tuple[str, ...], verbose: bool) -> None:
     how += ", reusing earlier work" if result.units.reused else ""
     how += f", after losing {listed(run.record.lost_nodes)}" if run.record.lost_nodes else ""
     if result.folder and (printed := result.folder / "units" / PRINTED).is_file():
-        _say(f"What your code printed is in {printed}")
+        _say(f"What was printed in training is in {printed}")
     _last_line(f"Done in {result.seconds:.0f} s{how}. Saved in {where}")
 
 

@@ -15,8 +15,16 @@ import numpy as np
 import ray
 from ray.actor import ActorHandle
 
-from raydal.cluster.execution import Assignment, Execution, Outcome, Place, Report, job_error
-from raydal.cluster.nodes import needs, nodes, room
+from raydal.cluster.execution import (
+    Assignment,
+    Execution,
+    Hardware,
+    Outcome,
+    Place,
+    Report,
+    job_error,
+)
+from raydal.cluster.nodes import needs, nodes, room, unusable
 from raydal.cluster.shipping import pack
 from raydal.cluster.worker import DeadGpuError, Shared, Worker
 from raydal.errors import JobError
@@ -37,19 +45,18 @@ class ActorPool:
     def __init__(
         self,
         threads: int,
-        gpus: float,
+        hardware: Hardware,
         most: int | None,
         *,
         wait: bool = False,
         pools: int = 1,
-        needs_gpus: bool = False,
     ) -> None:
         """The pool grows with the cluster, shared among `pools`, up to `most` actors.
 
         With `wait` it asks for actors that no node has room for, which an autoscaler answers.
-        All units run on one kind of device, so that no result depends on where it was computed.
-        Unless the pool `needs_gpus`, that is the CPU if no actor can use its GPU.
+        All compute on the `hardware`'s device, so that no result depends on where a unit is placed.
         """
+        self._device, gpus = hardware.device, hardware.gpus_per_worker
         options = {"num_cpus": threads, "num_gpus": gpus, "scheduling_strategy": "SPREAD"}
         self._class = ray.remote(max_concurrency=2, **options)(Worker)  # type: ignore[call-overload]
         self._threads, self._gpus = threads, gpus
@@ -59,14 +66,10 @@ class ActorPool:
         """The place of every actor, whether it is starting, idle or busy."""
         self._starting: dict[ray.ObjectRef, ActorHandle] = {}
         self._idle: list[ActorHandle] = []
-        self._benched: list[ActorHandle] = []
-        """The actors that cannot use their GPUs. They keep others from being placed there."""
-        self._device, self._has_sent = "cuda" if gpus else "cpu", False
         self._names = (f"worker-{number}" for number in itertools.count(1))
         self._shared: dict[int, ray.ObjectRef] = {}
         """The copy in the object store of each array or tensor that is alive, by its id."""
-        self._failed_starts, self._needs_gpus = 0, needs_gpus
-        self.idle_gpus = self.skipped_ray = False
+        self._failed_starts, self.skipped_ray = 0, False
 
     def close(self) -> None:
         for actor in list(self._places):
@@ -116,28 +119,12 @@ class ActorPool:
         fitting = max(1, self._room // self._pools)
         # Actors that share GPUs start all together, or the first GPU would get them all.
         wanted = max(assignments, fitting if 0 < self._gpus < 1 else 0)
-        most = min(
-            min(wanted, self._most) + len(self._benched), math.inf if self._wait else fitting
-        )
-        if len(self._benched) >= fitting:
-            self._move_to_cpus()
-            return
+        most = min(wanted, self._most, math.inf if self._wait else fitting)
         while len(self._places) < most:
             name = next(self._names)
             # Ray's name for an actor must be unique among all trials of a sweep.
             named = self._class.options(name=f"raydal-{name}-{secrets.token_hex(4)}")
-            self._start(named.remote(name, self._threads))
-
-    def _move_to_cpus(self) -> None:
-        if self._has_sent:
-            raise JobError(
-                "no worker is left that can use its GPU. The same command goes on once there is one"
-            )
-        self._device = "cpu"
-        while self._benched and len(self._idle) < self._most:
-            self._idle.append(self._benched.pop())
-        while self._benched:
-            self._kill(self._benched.pop())
+            self._start(named.remote(name, self._device, self._threads))
 
     def _start(self, actor: ActorHandle) -> None:
         self._places[actor] = Place()
@@ -153,14 +140,10 @@ class ActorPool:
             if self._failed_starts >= ATTEMPTS * max(1, self._room):
                 raise JobError(f"workers keep failing to start: {_cause(error)}") from error
         else:
-            if fault and self._needs_gpus:
-                raise JobError(
-                    f"the device is cuda, but on a worker {fault}. Use --device cpu, or mend "
-                    "that node"
-                )
+            if fault:
+                raise JobError(unusable(self._places[actor].host, fault))
             self._failed_starts = 0
-            self.idle_gpus |= bool(fault)
-            (self._benched if fault and self._device == "cuda" else self._idle).append(actor)
+            self._idle.append(actor)
 
     def _deal(self, assignments: collections.deque[Assignment], running: _Running) -> None:
         """Give each assignment to the idle actor whose GPU or node has the least to do."""
@@ -187,9 +170,8 @@ class ActorPool:
         unit = replace(assignment.unit, call=map_arguments(stored, assignment.unit.call), halves=())
         packed = pack(unit.stage, replace(assignment, unit=unit, checkpoint={}))
         self._idle.remove(actor)
-        self._has_sent = True
         call: Any = actor.run.options(name=f"Worker: {unit.stage}")
-        started: ray.ObjectRef = call.remote(packed, self._device, assignment.checkpoint, *arrays)
+        started: ray.ObjectRef = call.remote(packed, assignment.checkpoint, *arrays)
         return started
 
     def _collect(
@@ -207,8 +189,8 @@ class ActorPool:
         except ray.exceptions.RayError as error:
             self._kill(actor)
             # If its node is gone, idle actors may be dead too, and must not use up attempts.
-            while waiting := self._idle or self._benched:
-                self._start(waiting.pop())
+            while self._idle:
+                self._start(self._idle.pop())
             return assignment, _cause(error)
         outcome = Outcome(assignment, execution, self._places[actor])
         if execution.ending == "no graph":

@@ -6,6 +6,7 @@ import io
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal, NamedTuple, Protocol
@@ -15,7 +16,7 @@ import numpy as np
 from raydal import machine
 from raydal.arrays import Arrays
 from raydal.cluster import printing
-from raydal.errors import InputError, JobError
+from raydal.errors import CaptureFailed, InputError, JobError
 from raydal.settings import Precision
 from raydal.units import Failure, Unit, flatten, map_arguments
 
@@ -79,9 +80,6 @@ class Outcome(NamedTuple):
 class Pool(Protocol):
     """Workers that execute assignments."""
 
-    idle_gpus: bool
-    """Whether a worker was given a GPU that its PyTorch cannot use."""
-
     @property
     def skipped_ray(self) -> bool:
         """Whether the pool has done without Ray only because that was quicker."""
@@ -99,6 +97,11 @@ class Hardware(NamedTuple):
     device: str
     """`cpu` or `cuda`."""
     gpus_per_worker: float = 0.0
+    """With the device `cpu`, workers hold GPUs only if PyTorch turned out unable to use them."""
+
+
+_running = ContextVar[Assignment | None]("running", default=None)
+"""The assignment that this thread executes. That of a benchmark executes a whole job's in turn."""
 
 
 def execute(assignment: Assignment, device: str, threads: int, report: Report) -> Execution:
@@ -113,18 +116,28 @@ def execute(assignment: Assignment, device: str, threads: int, report: Report) -
     # glibc keeps blocks up to the largest yet freed, to 32 MB. Without this one it would hand a
     # step's temporaries back, and the next step would fault them in again.
     np.empty(31 << 20, np.uint8)
-    printed = io.StringIO()
+    printed, outer = io.StringIO(), _running.get()
+    assignment = replace(assignment, unit=unit, graphs=(outer or assignment).graphs)
+    token = _running.set(assignment)
     copying = contextlib.nullcontext() if unit.stored else printing.copied_to(printed)
     try:
         with machine.limited(threads), copying:
             if unit.uses_torch:
-                done = _with_torch(replace(assignment, unit=unit), device, threads, report)
+                done = _with_torch(assignment, device, threads, report)
             else:
                 done = Execution("finished", flatten(unit.call(), unit.result_type))
+    except CaptureFailed as failure:
+        if outer:
+            raise
+        done = Execution("no graph", {}, capture_failure=str(failure))
     except Exception as error:
         if not unit.may_fail or isinstance(error, InputError):
+            if text := printed.getvalue()[-_MOST_PRINTED:]:
+                error.add_note(f"==> {unit.stage}, before it failed <==\n{text}")
             raise
         done = Execution(Failure(type(error).__name__, str(error)), {})
+    finally:
+        _running.reset(token)
     return done._replace(
         seconds=time.monotonic() - started, printed=printed.getvalue()[-_MOST_PRINTED:]
     )
@@ -132,7 +145,7 @@ def execute(assignment: Assignment, device: str, threads: int, report: Report) -
 
 def _with_torch(assignment: Assignment, device: str, threads: int, report: Report) -> Execution:
     from raydal.cluster.tensor_units import run_with_torch
-    from raydal.nn.checkpoints import CaptureFailed, Paused, Progress
+    from raydal.nn.checkpoints import Paused, Progress
     from raydal.nn.devices import as_arrays, as_tensors, is_out_of_memory
     from raydal.nn.products import described
 
@@ -149,8 +162,6 @@ def _with_torch(assignment: Assignment, device: str, threads: int, report: Repor
         done = Execution("finished", run_with_torch(assignment.unit, threads, progress))
     except Paused as pause:
         done = Execution("paused", as_arrays(pause.checkpoint))
-    except CaptureFailed as failure:
-        done = Execution("no graph", {}, capture_failure=str(failure))
     except RuntimeError as error:
         if not is_out_of_memory(error):
             raise
@@ -159,7 +170,10 @@ def _with_torch(assignment: Assignment, device: str, threads: int, report: Repor
 
 
 def job_error(unit: Unit[object], error: BaseException) -> Exception:
-    """The error with which a job ends when one of its units raises."""
+    """The error with which a job ends when a unit raises. Its notes have what that printed."""
+    ending: Exception = JobError(f"{unit.stage} failed: {type(error).__name__}: {error}")
     if isinstance(error, InputError):
-        return InputError(str(error))
-    return JobError(f"{unit.stage} failed: {type(error).__name__}: {error}")
+        ending = InputError(str(error))
+    for note in getattr(error, "__notes__", ()):
+        ending.add_note(note)
+    return ending

@@ -30,7 +30,6 @@ class InProcess:
     device: str
     threads: int
     at_once: int = 1
-    idle_gpus: bool = False
     skipped_ray: bool = False
 
     def run(
@@ -122,7 +121,6 @@ class Automatic:
         self._step_seconds: dict[str, float] = {}
         self._forgone = 0.0
         """The seconds that actors would have saved so far."""
-        self.idle_gpus = False
 
     @property
     def skipped_ray(self) -> bool:

@@ -3,11 +3,15 @@
 Import this only inside a session.
 """
 
+import os
 from collections.abc import Collection, Sequence
 
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raydal.cluster.execution import Hardware
+from raydal.cluster.worker import gpu_fault
+from raydal.errors import JobError
 
 Node = dict[str, float]
 _LET_GO_AS_IDLE = 4
@@ -37,13 +41,40 @@ def survey(
     """The device and the workers that fit now, which may be none."""
     found = nodes()
     with_gpus = [node for node in found if node.get("GPU")]
-    if device == "auto":
-        device = "cuda" if gpus_per_worker or with_gpus else "cpu"
     gpus = 0.0
-    if device == "cuda":
+    if device == "cuda" or (device == "auto" and (gpus_per_worker or with_gpus)):
         gpus = gpus_per_worker or 1 / _sharing(with_gpus, workers, threads, most_a_gpu)
+    if device == "auto":
+        device = "cuda" if gpus and _gpus_work() else "cpu"
     fitting = room(found, threads, gpus)
     return Hardware(min(workers or fitting, fitting), device, gpus)
+
+
+def unusable(host: str, fault: str) -> str:
+    return f"the device is cuda, but on {host} {fault}. Use --device cpu, or mend that node"
+
+
+def _gpus_work() -> bool:
+    """Whether PyTorch can use the GPUs of all nodes, or of none. Anything between is refused."""
+    task = ray.remote(num_cpus=0, max_calls=1)(_fault_of_this_node)
+    asked = {
+        task.options(
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+        ).remote(): node["NodeManagerHostname"]
+        for node in ray.nodes()
+        if node["Alive"] and node["Resources"].get("GPU")
+    }
+    faults = [(host, fault) for answer, host in asked.items() if (fault := ray.get(answer))]
+    if 0 < len(faults) < len(asked):
+        raise JobError(unusable(*faults[0]))
+    return not faults
+
+
+def _fault_of_this_node() -> str | None:
+    # Some versions of Ray hide the GPUs from a task that holds none.
+    if os.environ.get("CUDA_VISIBLE_DEVICES") == "":
+        del os.environ["CUDA_VISIBLE_DEVICES"]
+    return gpu_fault()
 
 
 def _sharing(among: Sequence[Node], workers: int | None, threads: int, most: int) -> int:

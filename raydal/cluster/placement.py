@@ -184,8 +184,7 @@ class Workers(NamedTuple):
     def _actors(self) -> Pool:
         from raydal.cluster.actors import ActorPool
 
-        where, gpus = self.placement, self.hardware.gpus_per_worker
-        most, needed = where.workers and where.workers // self.jobs, where.device == "cuda"
+        most = self.placement.workers and self.placement.workers // self.jobs
         return ActorPool(
-            self.threads, gpus, most, wait=where.wait, pools=self.jobs, needs_gpus=needed
+            self.threads, self.hardware, most, wait=self.placement.wait, pools=self.jobs
         )

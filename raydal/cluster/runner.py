@@ -17,11 +17,12 @@ from raydal.cluster.execution import (
     Assignment,
     Execution,
     Hardware,
+    Outcome,
     Place,
     Pool,
 )
 from raydal.cluster.groups import Groups
-from raydal.errors import JobError, listed
+from raydal.errors import InputError, JobError, listed
 from raydal.progress import ProgressCallback
 from raydal.records import Notice, notices
 from raydal.runs.files import FileStore
@@ -121,7 +122,7 @@ class Runner:
         _even_out(assignments, self.hardware.workers)
         meter, too_large, started = _Meter(assignments, self.progress), [], time.monotonic()
         taken = dict.fromkeys((each.number for each in assignments), 0.0)
-        for assignment, execution, place in self.pool.run(assignments, meter.advance):
+        for assignment, execution, place in self._outcomes(assignments, meter):
             ending, arrays, key = execution.ending, execution.arrays, keys[assignment.number]
             taken[assignment.number] += execution.seconds
             self._note(assignment, execution, place)
@@ -152,14 +153,27 @@ class Runner:
         if too_large:
             yield from self._in_halves(too_large)
 
+    def _outcomes(
+        self, assignments: collections.deque[Assignment], meter: "_Meter"
+    ) -> Iterator[Outcome]:
+        try:
+            yield from self.pool.run(assignments, meter.advance)
+        except (InputError, JobError) as error:
+            for note in getattr(error, "__notes__", ()):
+                self._keep(note)
+            raise
+
+    def _keep(self, printed: str) -> None:
+        if self.log:
+            self.log.append(PRINTED, f"{printed.rstrip()}\n\n".encode(errors="backslashreplace"))
+
     def _note(self, assignment: Assignment, execution: Execution, place: Place) -> None:
         self._products[place] = execution.products or self._products.get(place, "")
         self._busy[place] = self._busy.get(place, 0.0) + execution.seconds
         self._capture_failure = execution.capture_failure or self._capture_failure
-        if self.log and execution.printed:
+        if execution.printed:
             heading = f"==> {assignment.unit.stage}, unit {assignment.number}, on {place.host} <=="
-            text = f"{heading}\n{execution.printed.rstrip()}\n\n"
-            self.log.append(PRINTED, text.encode(errors="backslashreplace"))
+            self._keep(f"{heading}\n{execution.printed}")
 
     def _in_halves(
         self, assignments: Sequence[Assignment]
@@ -218,9 +232,10 @@ class Runner:
     def notices(self) -> list[Notice]:
         damaged = self.store.damaged if self.store else 0
         messages = {
-            "gpu-unused": self.pool.idle_gpus
-            and "PyTorch could not use a worker's GPU, so the other GPUs or else the CPUs did the "
-            "work: check with nvidia-smi that the driver is new enough, which for CUDA 13 is 580",
+            "gpu-unused": self.hardware.device == "cpu"
+            and self.hardware.gpus_per_worker
+            and "PyTorch could not use the workers' GPUs, so their CPUs ran: check with nvidia-smi "
+            "that the driver is new enough, which for CUDA 13 is 580",
             "no-graph": self._capture_failure
             and "a training step could not be captured as a CUDA graph, and so ran more slowly: "
             + self._capture_failure,
@@ -243,7 +258,8 @@ def _even_out(assignments: collections.deque[Assignment], workers: int) -> None:
     long = [n for n, each in enumerate(assignments) if each.unit.steps >= _STEPS_WORTH_A_PAUSE]
     rounds, left_over = divmod(len(long), workers)
     if rounds and 2 * left_over <= workers:
-        for place in long[(rounds - 1) * workers :][:left_over]:
+        last_full_round = long[(rounds - 1) * workers : rounds * workers]
+        for place in last_full_round[:left_over]:
             if assignments[place].unit.stored and not assignments[place].checkpoint:
                 assignments[place] = replace(assignments[place], halfway=True)
 

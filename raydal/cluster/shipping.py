@@ -2,14 +2,14 @@
 
 import dis
 import functools
-import importlib
+import importlib.abc
 import importlib.util
 import io
 import pickle
 import sys
 import sysconfig
-import tempfile
 from collections.abc import Iterable, Iterator
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -75,6 +75,7 @@ def _files(name: str) -> dict[str, Path]:
         file.relative_to(root.parent).as_posix(): file
         for root in (Path(place) for place in places if _is_users(name, place))
         for file in (root.rglob("*.py") if root.is_dir() else [root])
+        if file.is_file()
     }
 
 
@@ -94,7 +95,8 @@ def pack(what: str, value: object) -> bytes:
     pickler = _Pickler(file := io.BytesIO())
     try:
         pickler.dump(value)
-        return pickle.dumps((_sources(pickler.imports), file.getvalue()))
+        # A sweep's trial hands on to its actors what it was sent.
+        return pickle.dumps((_sources(pickler.imports) | _received.sources, file.getvalue()))
     except Exception as error:
         raise InputError(
             f"{what} cannot be sent to a worker: {error}. Define it in a module, or use --workers 0"
@@ -106,17 +108,29 @@ def pack(what: str, value: object) -> bytes:
 
 def unpack(packed: bytes) -> Any:
     sources, pickled = pickle.loads(packed)
-    for name, source in sources.items():
-        if not (path := Path(_shipped().name, name)).exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(source)
-            importlib.invalidate_caches()
+    _received.sources |= sources
+    if sources and _received not in sys.meta_path:
+        sys.meta_path.append(_received)
     return pickle.loads(pickled)
 
 
-@functools.cache
-def _shipped() -> tempfile.TemporaryDirectory[str]:
-    """The folder from which this process imports the files that it was sent."""
-    folder = tempfile.TemporaryDirectory(prefix="raydal-modules-")
-    sys.path.append(folder.name)
-    return folder
+class _Received(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):  # type: ignore[misc]
+    """Imports from memory the files that this process was sent, so that none stays on a node."""
+
+    def __init__(self) -> None:
+        self.sources: dict[str, bytes] = {}
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        stem = name.replace(".", "/")
+        sent = f"{stem}.py" in self.sources or any(p.startswith(f"{stem}/") for p in self.sources)
+        return importlib.util.spec_from_loader(name, self) if sent else None
+
+    def get_filename(self, name: str) -> str:
+        stem = name.replace(".", "/")
+        return f"{stem}.py" if f"{stem}.py" in self.sources else f"{stem}/__init__.py"
+
+    def get_data(self, path: str) -> bytes:
+        return self.sources.get(path, b"")
+
+
+_received = _Received()

@@ -29,9 +29,9 @@ class DeadGpuError(RuntimeError):
 class Worker:
     """Runs one assignment at a time. A second thread answers for its progress."""
 
-    def __init__(self, name: str, threads: int) -> None:
+    def __init__(self, name: str, device: str, threads: int) -> None:
         restore_home()
-        self._threads, self._steps = threads, 0
+        self._device, self._threads, self._steps = device, threads, 0
         self._place = Place(
             node=ray.get_runtime_context().get_node_id(),
             # An actor without a GPU still sees them all, so ask Ray.
@@ -46,12 +46,12 @@ class Worker:
 
     def ready(self) -> tuple[Place, str | None]:
         """Where it is, and why it cannot use the GPU that it was given, if it cannot."""
-        return self._place, self._place.gpu and _gpu_fault()
+        return self._place, gpu_fault() if self._device == "cuda" else None
 
     def progress(self) -> int:
         return self._steps
 
-    def run(self, packed: bytes, device: str, checkpoint: Arrays, *arrays: np.ndarray) -> Execution:
+    def run(self, packed: bytes, checkpoint: Arrays, *arrays: np.ndarray) -> Execution:
         def report(number: int, steps: int) -> None:
             self._steps = steps
 
@@ -69,24 +69,24 @@ class Worker:
         unit = replace(assignment.unit, call=map_arguments(fetched, assignment.unit.call))
         assignment = replace(assignment, unit=unit, checkpoint=checkpoint)
         try:
-            execution = execute(assignment, device, self._threads, report)
+            execution = execute(assignment, self._device, self._threads, report)
         except Exception as error:
-            _check_gpu(device, str(error))
+            _check_gpu(self._device, str(error))
             raise
         if execution.ending == "out of memory":
             sys.modules["torch"].cuda.empty_cache()
         elif execution.ending != "no graph":
             failure = execution.ending
-            _check_gpu(device, failure.cause if isinstance(failure, Failure) else "")
+            _check_gpu(self._device, failure.cause if isinstance(failure, Failure) else "")
         return execution
 
 
-def _gpu_fault() -> str | None:
-    from raydal.nn.devices import gpu_fault
+def gpu_fault() -> str | None:
+    from raydal.nn import devices
 
-    return gpu_fault()
+    return devices.gpu_fault()
 
 
 def _check_gpu(device: str, cause: str) -> None:
-    if device == "cuda" and (fault := _gpu_fault()):
+    if device == "cuda" and (fault := gpu_fault()):
         raise DeadGpuError((cause or fault).strip().partition("\n")[0])

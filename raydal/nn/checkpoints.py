@@ -32,10 +32,6 @@ class Paused(BaseException):
         self.checkpoint = checkpoint
 
 
-class CaptureFailed(BaseException):
-    """A step could not become a CUDA graph. The unit must run again without any."""
-
-
 class Progress:
     """The running unit's progress. It pauses the loops after `seconds`, or its `last_step`."""
 

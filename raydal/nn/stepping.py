@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from raydal.nn.checkpoints import CaptureFailed, Progress, State, current_progress
+from raydal.errors import CaptureFailed
+from raydal.nn.checkpoints import Progress, State, current_progress
 from raydal.nn.devices import is_out_of_memory
 from raydal.nn.products import products_at
 

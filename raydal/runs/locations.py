@@ -6,6 +6,7 @@ import re
 import shutil
 import urllib.parse
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
@@ -14,7 +15,7 @@ from raydal.errors import InputError, StorageError
 
 SUBMITTED = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 """The variable that Ray sets for a submitted job."""
-_SCHEMES = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs")
+_SCHEMES = ("s3", "gs", "gcs", "abfs", "abfss")
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Remote:
     def at(cls, address: str) -> Self:
         import pyarrow.fs
 
-        parts = urllib.parse.urlsplit(address)
+        parts = urllib.parse.urlsplit(address, allow_fragments=False)
         if parts.scheme.lower() not in _SCHEMES:
             known = ", ".join(f"{each}://" for each in _SCHEMES)
             raise InputError(f"raydal knows no store {parts.scheme}://: use a path, or {known}")
@@ -40,6 +41,7 @@ class Remote:
             raise InputError(
                 "an address would show its password in the output: use the environment"
             )
+        parts = parts._replace(path=re.sub("/+", "/", parts.path))
         try:
             quoted = parts._replace(path=urllib.parse.quote(parts.path))
             store, key = pyarrow.fs.FileSystem.from_uri(quoted.geturl())
@@ -119,7 +121,14 @@ class Remote:
             return bytes(stream.read())
 
     def upload(self, path: Path) -> None:
-        """Replace the object by a local file. A store shows it only once it is whole."""
+        """Replace the object by a local file. A store shows it once its stream is closed.
+
+        Ctrl-C would close it halfway, and does not reach another thread.
+        """
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(self._copy, path).result()
+
+    def _copy(self, path: Path) -> None:
         with (
             path.open("rb") as file,
             self._asking() as store,

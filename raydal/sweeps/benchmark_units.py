@@ -63,10 +63,6 @@ def adapt_files(
 ) -> Arrays:
     """Run `adapt` for each budget of target labels, from 0. Returns the files as "budget/name"."""
     started, runs = time.monotonic(), dict[int, Run]()
-    if device == "cuda":
-        from raydal.nn.devices import chosen_device
-
-        device = chosen_device("auto")  # A worker may be unable to use its GPU.
     try:
         job = _TrainedOnce(source, target, settings, families, fitted=fitted)
         pool = InProcess(device, settings.threads)

@@ -6,9 +6,11 @@ import importlib.util
 import json
 import logging
 import os
+import queue
+import re
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -118,11 +120,12 @@ class Tracking:
             self._uri = os.environ.get("MLFLOW_TRACKING_URI", "")
             if not self._uri:
                 raise InputError("--mlflow needs an address or a folder, or MLFLOW_TRACKING_URI")
+        self._uri = re.sub("^file:(//)?", "", self._uri)
         if self._uri and ":" not in self._uri and self._uri != "databricks":
             self._database = _local_folder(self._uri, "--mlflow") / "mlflow.db"
             self._uri = f"sqlite:///{self._database}"
-        needed = ["mlflow"] * bool(mlflow) + ["sqlalchemy", "alembic"] * bool(self._database)
-        if not all(map(importlib.util.find_spec, needed)):
+        needed = ("mlflow", "sqlalchemy", "alembic") if self._database else ("mlflow",)
+        if mlflow and not all(map(importlib.util.find_spec, needed)):
             raise InputError("logging to MLflow needs raydal's extra: pip install '.[mlflow]'")
 
     @contextlib.contextmanager
@@ -132,24 +135,25 @@ class Tracking:
         trackers += [_MLflow(self._uri, name)] if self._uri else []
         failures: dict[int, Exception] = {}
 
-        def send(entry: Entry) -> None:
-            for number, tracker in enumerate(trackers):
-                try:
-                    if number not in failures:
-                        tracker(entry)
-                except Exception as error:
-                    failures[number] = error
+        entries = queue.SimpleQueue[Entry | None]()
 
-        def log(entry: Entry) -> None:
-            thread.submit(send, entry)
+        def send() -> None:
+            for entry in iter(entries.get, None):
+                for number, tracker in enumerate(trackers):
+                    try:
+                        if number not in failures:
+                            tracker(entry)
+                    except Exception as error:
+                        failures[number] = error
 
-        thread = ThreadPoolExecutor(1)
-        try:
-            with environment({"MLFLOW_DISABLE_TELEMETRY": "true"}):
-                yield log
-                thread.shutdown()
-        finally:
-            thread.shutdown(wait=False, cancel_futures=True)
+        with environment({"MLFLOW_DISABLE_TELEMETRY": "true"}):
+            # An executor's thread would hold up the exit after Ctrl-C, while MLflow retries.
+            (thread := threading.Thread(target=send, daemon=True)).start()
+            try:
+                yield entries.put
+            finally:
+                entries.put(None)
+            thread.join()
         for failure in failures.values():
             raise JobError(
                 f"the results are saved, but logging them failed: {failure}. Repeat the command to "

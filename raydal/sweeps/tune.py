@@ -24,7 +24,7 @@ from raydal.sweeps.config import Config
 from raydal.sweeps.plan import Plan
 from raydal.sweeps.summary import Trial, TuneSummary
 from raydal.sweeps.tracking import Log
-from raydal.sweeps.trials import TrialStore
+from raydal.sweeps.trials import Space, TrialStore
 
 _WORKERS_A_TRIAL = 4
 _FINAL = "certificate"
@@ -83,8 +83,7 @@ class Sweep:
                 folders.write_record(folder, self.record)
             device = workers.hardware.device
             store = TrialStore(folder, plan.space, self._version(device), illustrate, progress, log)
-            # While one trial prepares or finishes, another keeps a second worker's core busy.
-            at_once = self._config.parallel or max(2, workers.hardware.workers // _WORKERS_A_TRIAL)
+            at_once = self._config.parallel or _trials_at_once(plan.space, workers.hardware.workers)
             each = workers.shared(min(at_once, plan.space.size))
             sweep(plan.space, store, partial(plan.run, each.hardware), each)
 
@@ -110,6 +109,12 @@ class Sweep:
             record = workers.with_losses(self.record.model_copy(update={"device": device}))
             tables = {"trials": _table(trials, plan.tunable.scores)}
             return folders.save(illustrate(Run(summary, record, tables, privacy=privacy)), folder)
+
+
+def _trials_at_once(space: Space, workers: int) -> int:
+    """With two at once, one trains while the other prepares. That would change what some try."""
+    in_any_order = space.method != "optuna" and space.rungs == 1
+    return max(workers // _WORKERS_A_TRIAL, 2 if in_any_order and workers % 2 == 0 else 1)
 
 
 def _run_final(

@@ -32,10 +32,12 @@ from sklearn.naive_bayes import GaussianNB
 
 import raydal
 from raydal.cluster.execution import Hardware
+from raydal.cluster.local import InProcess
 from raydal.cluster.placement import Placement
 from raydal.cluster.runner import Runner
 from raydal.cluster.session import session
-from raydal.nn.checkpoints import CaptureFailed, Tensors, current_progress
+from raydal.errors import CaptureFailed
+from raydal.nn.checkpoints import Tensors, current_progress
 from raydal.nn.devices import on_device
 from raydal.units import Unit
 
@@ -220,12 +222,12 @@ def test_workers_are_placed_on_gpus_where_there_are_any(monkeypatch):
             Placement(light=True).workers_for(threads=1) as workers,
             contextlib.closing(workers.pool()) as pool,
         ):
-            assert workers.hardware == (2, "cuda", 0.5)
+            assert workers.hardware == (2, "cuda" if torch.cuda.is_available() else "cpu", 0.5)
             assert [r["ids"].tolist() for r in run(pool, gpu, {}, {})] == [[0], [0]]
         result = certify(clusters(0), {"rival": False}, workers=2)
         assert ("gpu-unused" in codes(result)) != torch.cuda.is_available()
         if not torch.cuda.is_available():
-            with pytest.raises(raydal.JobError, match="is cuda, but on a worker PyTorch finds no"):
+            with pytest.raises(raydal.JobError, match="is cuda, but on localhost PyTorch finds no"):
                 certify(clusters(0), workers=2, device="cuda")
 
 
@@ -238,7 +240,7 @@ def test_a_private_ray_gets_the_gpus_that_pytorch_sees(monkeypatch):
 
 
 class TestLogicalGpus:
-    """Actors whose PyTorch is told what to say of their GPUs. The first of the two never works."""
+    """Actors whose PyTorch is told what to say of their GPUs."""
 
     @pytest.fixture(scope="class")
     def two_gpus(self):
@@ -252,19 +254,12 @@ class TestLogicalGpus:
         class Pretending(worker.Worker):
             def __init__(self, *given):
                 super().__init__(*given)
-                broken = self._place.gpu == "0"
-                worker._gpu_fault = lambda: "no driver" if broken else os.environ.get("GPU_FAULT")
+                worker.gpu_fault = lambda: os.environ.get("GPU_FAULT")
 
         monkeypatch.setattr(actors, "Worker", Pretending)
-        with contextlib.closing(actors.ActorPool(1, 1, None)) as pool:
-            yield Runner(pool, Hardware(2, "cuda", 1), 1)
-
-    def test_no_unit_runs_on_a_cpu_while_others_run_on_a_gpu(self, runner):
-        def device() -> str:
-            return current_progress().device
-
-        assert runner.run([Unit("test", partial(device))] * 6) == ["cuda"] * 6
-        assert {place.gpu for place in runner.computed} == {"1"}
+        hardware = Hardware(1, "cuda", 1)
+        with contextlib.closing(actors.ActorPool(1, hardware, 1)) as pool:
+            yield Runner(pool, hardware, 1)
 
     def test_a_process_whose_gpu_has_died_gets_no_further_unit(self, runner, tmp_path):
         def spoil(mark) -> bool:
@@ -285,8 +280,12 @@ class TestLogicalGpus:
                 raise CaptureFailed("it waits for the device")
             return "CAPTURING" not in os.environ
 
-        for _ in range(2):
-            assert runner.run([Unit("test", partial(train))] * 4) == [True] * 4
+        def whole_job() -> list[bool]:
+            inner = Runner(InProcess("cpu", 1), Hardware(1, "cpu"), 1)
+            return inner.run([Unit("test", partial(train))])
+
+        assert runner.run([Unit("runs", partial(whole_job), uses_torch=False)] * 3) == [[True]] * 3
+        assert runner.run([Unit("test", partial(train))] * 3) == [True] * 3
         assert "no-graph" in [each.code for each in runner.notices()]
 
 

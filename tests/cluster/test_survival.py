@@ -279,6 +279,19 @@ class TestThreeNodes:
             assert {each["node"] for each in workers} == {0, 1, 2}
         assert not psutil.wait_procs(actors(), timeout=20)[1]
 
+    def test_gpus_that_work_on_only_some_nodes_are_refused(self, cluster, monkeypatch):
+        head = cluster.head_node.node_id
+
+        def fault():
+            import ray
+
+            return "it is broken" if ray.get_runtime_context().get_node_id() == head else None
+
+        fault.__module__ = "__main__"  # Ray then sends its code.
+        monkeypatch.setattr("raydal.cluster.nodes._fault_of_this_node", fault)
+        with pytest.raises(raydal.JobError, match=r"but on \S+ it is broken. Use --device cpu"):
+            adapt(*shifted(), "mlp", address=cluster.address, workers=None, device="auto")
+
     @pytest.mark.parametrize("name", COMMANDS)
     def test_killed_actors_and_a_removed_node_change_nothing(self, name, cluster, undisturbed):
         def kill(kind):

@@ -7,12 +7,14 @@ import threading
 from functools import partial
 from pathlib import Path
 
+import pytest
 from samples import population
 
 from raydal.cluster.execution import Hardware
 from raydal.cluster.local import InProcess
 from raydal.cluster.runner import Runner
 from raydal.cluster.session import import_ray
+from raydal.errors import JobError
 from raydal.runs.files import FileStore
 from raydal.units import Unit
 from raydal.user_code import imported
@@ -76,6 +78,17 @@ def test_units_in_threads_keep_their_own_lines_also_if_they_fail():
     assert (sys.stdout, sys.stderr) == streams
 
 
+def test_what_was_printed_before_an_error_ends_the_job_is_kept():
+    def fail() -> int:
+        print("last words")
+        raise ValueError
+
+    runner = Runner(InProcess("cpu", 1), Hardware(1, "cpu"), 1, log=FileStore(Path("units")))
+    with pytest.raises(JobError):
+        runner.run([Unit("fail", partial(fail), stored=False, uses_torch=False)])
+    assert "last words" in Path("units/printed.log").read_text()
+
+
 def test_modules_that_a_function_imports_when_called_go_with_it(monkeypatch):
     files = {
         "kit/__init__.py": "",
@@ -89,12 +102,19 @@ def test_modules_that_a_function_imports_when_called_go_with_it(monkeypatch):
     for name, text in files.items():
         Path("code", name).parent.mkdir(parents=True, exist_ok=True)
         Path("code", name).write_text(text)
+    Path("code/kit/.#six.py").symlink_to("an editor's lock")
     monkeypatch.setattr(sys, "path", [*sys.path])
     import_ray()
     from raydal.cluster.shipping import pack
 
     packed = pack("it", imported("kit.entry:answer", "function", Path("code")))
-    worker = "import sys; from raydal.cluster.shipping import unpack as u; "
-    worker += "print(u(sys.stdin.buffer.read())())"
-    assert subprocess.check_output([sys.executable, "-c", worker], input=packed) == b"42\n"
-    assert b"SECRET" not in packed and len(packed) < 5000
+    start = (
+        "import sys; from raydal.cluster.shipping import *; f = unpack(sys.stdin.buffer.read());"
+    )
+    for step in ("sys.stdout.buffer.write(pack('it', f))", "print(f())"):
+        sent, packed = (
+            packed,
+            subprocess.check_output([sys.executable, "-c", start + step], input=packed),
+        )
+    assert packed == b"42\n"
+    assert b"SECRET" not in sent and len(sent) < 5000

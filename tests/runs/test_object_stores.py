@@ -3,6 +3,9 @@
 import json
 import logging
 import secrets
+import signal
+import threading
+import time
 from pathlib import Path
 
 import boto3
@@ -12,6 +15,8 @@ from samples import population
 
 import raydal
 from raydal.cli.main import main
+from raydal.runs.files import write_whole
+from raydal.runs.locations import to_write
 
 SOURCE, TARGET = population(0, 300), population(1, 200)
 
@@ -49,12 +54,13 @@ def adapt(**options):
     return raydal.adapt(SOURCE, TARGET, workers=0, **options)
 
 
-@pytest.mark.parametrize(("form", "name"), [(str, "a/run"), (Path, "é run+1")])
+@pytest.mark.parametrize(("form", "name"), [(str, "a/run"), (Path, "é run+#1")])
 def test_a_run_has_the_bytes_of_a_local_one_and_makes_no_local_folder(bucket, form, name):
     result, local = adapt(out=form(bucket / name)), adapt(out="local")
     for file in ("predictions.parquet", "models.safetensors", "predictor.json", "report.html"):
         assert bucket.read(f"{name}/{file}") == Path("local", file).read_bytes()
-    assert str(result.folder) == bucket / name
+    assert str(result.folder) == str(raydal.load(bucket / f"/{name}/").folder) == bucket / name
+    assert not adapt(out=result.folder).units.computed
     assert raydal.load(bucket / name).predictions == local.predictions
     assert {path.name for path in Path().iterdir()} <= {"local", "cache"}
 
@@ -71,6 +77,21 @@ def test_an_interrupted_job_resumes_from_the_store(bucket):
     resumed = adapt(out=bucket / "run")
     assert resumed.units.reused >= 5 and resumed.units.computed
     assert resumed.predictions == adapt().predictions
+
+
+def test_an_interrupt_leaves_no_object_cut_off(bucket, monkeypatch):
+    def interrupted(file, stream):
+        stream.write(file.read(2))
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        time.sleep(0.2)
+        stream.write(file.read())
+
+    monkeypatch.setattr("shutil.copyfileobj", interrupted)
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        write_whole(to_write(bucket / "file"), b"whole")
+    signal.signal(signal.SIGUSR1, before)
+    assert bucket.read("file") == b"whole"
 
 
 def test_every_command_opens_it_and_writes_there(bucket, capsys):

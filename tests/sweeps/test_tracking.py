@@ -63,7 +63,9 @@ def test_a_trial_is_logged_while_the_sweep_runs_and_only_once():
 
 
 def test_a_benchmarks_results_are_logged_with_their_baselines():
-    (result,) = raydal.benchmark({"pair": PAIR}, workers=0, mlflow="logs").results
+    (result,) = raydal.benchmark(
+        {"pair": PAIR}, workers=0, mlflow=Path("logs").absolute().as_uri()
+    ).results
     (run,) = logged()[1]
     assert run.info.run_name == "default on pair, repeat 0"
     assert run.data.metrics["oracle_accuracy"] == result.oracle_accuracy
