@@ -130,7 +130,7 @@ def test_the_labels_unit_and_origin_change_nothing(unit, origin, plain):
 def test_a_mistyped_label_is_named_and_left_out(plain):
     result = adapt(SOURCE.assign(label=SOURCE.label.mask(SOURCE.index == 7, 5000)))
     assert result.coverage.mean_size == approx(plain.coverage.mean_size, rel=0.1)
-    assert any("the rows 7 (counted" in each.message for each in result.warnings)
+    assert any('the rows "7" (counted' in each.message for each in result.warnings)
     with pytest.raises(raydal.InputError, match="5000 is so far from the other labels"):
         adapt(target_labels=dict(TARGET.label[:40]) | {41: 5000})
 

@@ -165,7 +165,7 @@ def test_ray_starts_while_slow_data_loads_and_a_path_at_home_still_holds(files, 
     started, read = threading.Event(), readers._read_path
 
     @contextlib.contextmanager
-    def ray(placement, threads):
+    def ray(placement, threads, imports):
         with environment({"HOME": "elsewhere"}):
             started.set()
             yield

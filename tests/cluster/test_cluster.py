@@ -239,13 +239,14 @@ def test_a_private_ray_gets_the_gpus_that_pytorch_sees(monkeypatch):
         assert sys.modules["ray"].cluster_resources()["GPU"] == 2
 
 
+@pytest.fixture(scope="class")
+def two_gpus():
+    with session(None, 2, gpus=2):
+        yield
+
+
 class TestLogicalGpus:
     """Actors whose PyTorch is told what to say of their GPUs."""
-
-    @pytest.fixture(scope="class")
-    def two_gpus(self):
-        with session(None, 2, gpus=2):
-            yield
 
     @pytest.fixture
     def runner(self, two_gpus, monkeypatch):
