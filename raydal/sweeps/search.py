@@ -10,6 +10,7 @@ import itertools
 import logging
 import math
 import tempfile
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
@@ -154,7 +155,7 @@ def placeholder(number: int) -> Any:
 RunTrial = Callable[[TrialStore, int, Pool], Iterator[float]]
 """Given the store or a proxy for it, a trial's number and a pool, it yields the scores."""
 
-_RESTARTS = 3
+_RESTARTS, _SECONDS_A_QUESTION = 3, 1.0
 _TRIAL = {"memory": 2.0**20}
 """A trial mostly waits for its actors, so it holds no CPU. Tune insists on something."""
 _TUNE = {
@@ -246,17 +247,20 @@ class _OnError(_Unsaved, tune.Stopper):
     """Stops the sweep after an error of the driver's, such as a full disk."""
 
     def __init__(self, store: TrialStore) -> None:
-        self._store = store
+        self._store, self._asked, self._stopped = store, time.monotonic(), False
 
     def __call__(self, trial_id: str, result: dict[str, object]) -> bool:
         return False
 
     def stop_all(self) -> bool:
-        try:
-            self._store.units()
-        except ray.exceptions.RayActorError:
-            return True
-        return False
+        # Tune asks many times a second, and each question to the store passes two processes.
+        if time.monotonic() - self._asked > _SECONDS_A_QUESTION:
+            self._asked = time.monotonic()
+            try:
+                self._store.units()
+            except ray.exceptions.RayActorError:
+                self._stopped = True
+        return self._stopped
 
 
 @contextlib.contextmanager
