@@ -157,7 +157,9 @@ def contests() -> Iterator[tuple[str, Callable[[str], Contest]]]:
         yield f"adversarial/{preset}", partial(_adversarial, certifying.adversarial)
         yield f"womp/{preset}", partial(_womp, adapting.womp)
     for width, batch in ((512, 128), (64, 64)):
-        sized = adapt.PRESETS["quick"]("", "").mlp.changed({"discriminator_width": width, "batch": batch})
+        sized = adapt.PRESETS["quick"]("", "").mlp.changed(
+            {"discriminator_width": width, "batch": batch}
+        )
         yield f"mlp/{width}x{batch}", partial(_adda, "mlp", sized)
     yield "moments/quick", partial(_moments, certify.quick(False).moments)
     yield "invariance/quick", _invariance
