@@ -48,15 +48,11 @@ def check_on_a_node(address: str) -> None:
 
     core: Any = ray._raylet
     nodes = core.GcsClient(address=address).get_all_node_info(timeout=_CONNECT_SECONDS).values()
-    if not any(node.state == node.ALIVE and _is_here(node.raylet_socket_name) for node in nodes):
+    if not any(n.state == n.ALIVE and Path(n.raylet_socket_name).exists() for n in nodes):
         raise InputError(
             f"this machine is no node of the cluster at {address}: run the command on one, or from "
             f"here with --address ray://{address.rpartition(':')[0]}:{_CLIENT_PORT}"
         )
-
-
-def _is_here(raylet_socket: str) -> bool:
-    return Path(raylet_socket).exists()
 
 
 @contextlib.contextmanager

@@ -115,16 +115,16 @@ class Tracking:
         self, mlflow: str | os.PathLike[str] | None, tensorboard: str | os.PathLike[str] | None
     ) -> None:
         self._board = _local_folder(tensorboard, "--tensorboard") if tensorboard else None
-        self._uri, self._database = os.fspath(mlflow or ""), None
+        self._uri, database = os.fspath(mlflow or ""), None
         if self._uri == "auto":
             self._uri = os.environ.get("MLFLOW_TRACKING_URI", "")
             if not self._uri:
                 raise InputError("--mlflow needs an address or a folder, or MLFLOW_TRACKING_URI")
         self._uri = re.sub("^file:(//)?", "", self._uri)
         if self._uri and ":" not in self._uri and self._uri != "databricks":
-            self._database = _local_folder(self._uri, "--mlflow") / "mlflow.db"
-            self._uri = f"sqlite:///{self._database}"
-        needed = ("mlflow", "sqlalchemy", "alembic") if self._database else ("mlflow",)
+            database = _local_folder(self._uri, "--mlflow") / "mlflow.db"
+            self._uri = f"sqlite:///{database}"
+        needed = ("mlflow", "sqlalchemy", "alembic") if database else ("mlflow",)
         if mlflow and not all(map(importlib.util.find_spec, needed)):
             raise InputError("logging to MLflow needs raydal's extra: pip install '.[mlflow]'")
 
