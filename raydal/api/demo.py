@@ -48,7 +48,7 @@ def _preset(name: str) -> DemoSettings:
     return usual.changed({**_DEFORMED, **(_FOR_FEW_ROWS if name == "quick" else {})})
 
 
-PRESETS = {name: partial(_preset, name) for name in ADAPT_PRESETS}
+PRESETS = {name: partial(_preset, name) for name in CERTIFY_PRESETS}
 
 
 def demo_jobs(settings: DemoSettings) -> dict[str, Job]:

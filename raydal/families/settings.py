@@ -186,5 +186,26 @@ def paper(source: str, target: str) -> AdaptSettings:
     return settings.changed({"rows": 1800, **unwhitened, **decays, "cnn.classifier_decay": 1e-2})
 
 
-PRESETS = {"quick": lambda source, target: AdaptSettings(), "paper": paper}
+def figure_2(source: str, target: str) -> AdaptSettings:
+    """The paper's experiment from MNIST to USPS, trained to convergence at a size for a CPU.
+
+    The data are prepared as in the paper. The CNNs learn faster than in B.2, whose rates stall at
+    small batches.
+    """
+    vectors = {"steps": 10_000, "whiten": False}
+    cnn = {
+        "steps": 12_000,
+        "encoder_lr": 3e-4,
+        "classifier_lr": 1e-4,
+        "discriminator_width": 128,
+        "discriminator_decay": 0.0,
+        "reframe": False,
+    }
+    families = {"orthogonal": vectors, "mlp": vectors, "cnn": cnn}
+    return AdaptSettings(adda=True, rows=1800).changed(
+        {f"{name}.{key}": value for name, own in families.items() for key, value in own.items()}
+    )
+
+
+PRESETS = {"quick": lambda source, target: AdaptSettings(), "paper": paper, "figure-2": figure_2}
 """Each takes the names of the source and the target."""

@@ -89,8 +89,11 @@ class CNNEncoder(Encoder):
 
 
 def _grouped(x: Tensor) -> Tensor:
-    """(members, rows, channels, ...) as the layers take it."""
-    return x.transpose(0, 1).flatten(1, 2).contiguous(memory_format=torch.channels_last)
+    """(members, rows, channels, ...) as the layers take it, with the channels last in memory.
+
+    A single channel counts as contiguous in either order, so `contiguous` would leave it first.
+    """
+    return x.transpose(0, 1).flatten(1, 2).to(memory_format=torch.channels_last)
 
 
 def _by_member(y: Tensor, members: int) -> Tensor:

@@ -52,14 +52,14 @@ def table_1_adversarial(bench: Bench) -> None:
     table(["Seed", "CERTIFY's bound, which is 0.56 in the paper", "Seconds"], rows)
 
 
-def _adda(bench: Bench, pair: str, family: str) -> Any:
+def _adda(bench: Bench, pair: str, family: str, seed: int) -> Any:
     settings: dict[str, object] = {"image_size": _SIDE}
     if pair == "usps":
-        # The paper's protocol, at either preset.
+        # The paper's protocol, at any preset.
         settings |= {"rows": 1800, "orthogonal.whiten": False, "mlp.whiten": False}
         settings |= {"cnn.reframe": False}
-    name = f"{pair}-{family}"
-    return bench.run(name, raydal.adapt, *PAIRS[pair], family=family, settings=settings)
+    options = {"family": family, "seed": seed, "settings": settings}
+    return bench.run(f"{pair}-{family}-seed-{seed}", raydal.adapt, *PAIRS[pair], **options)
 
 
 def _adda_scored_apart(bench: Bench, pair: str, family: str, seed: int) -> Any:
@@ -79,11 +79,12 @@ def _kept(result: Any) -> list[ModelRecord]:
     return [model for model in result.models if model.kept and model.kind == "member"]
 
 
-def _selection(bench: Bench, pair: str) -> None:
+def _selection(bench: Bench, pair: str, seed: int) -> None:
     """Of each family the eight kept members, and the model that is trained against them."""
-    models, rows = [], []
+    models, rows, seconds = [], [], 0.0
     for family in FAMILIES:
-        result = _adda(bench, pair, family)
+        result = _adda(bench, pair, family, seed)
+        seconds += result.seconds
         members, trained = _kept(result), result.models[-1]
         models += (own := [*members, trained])
         # The bound's premise is that this is at most 0, and no model's error exceeds it by more.
@@ -109,15 +110,18 @@ def _selection(bench: Bench, pair: str) -> None:
         means = {f: statistics.fmean(score(m) for m in models if m.family == f) for f in FAMILIES}
         print(f"From best to worst by mean {name}: {', '.join(sorted(means, key=means.get))}")
     for score in ("divergence", "womp"):
-        bench.save(plots.by_model(models, score), score)
+        bench.save(plots.by_model(models, score), f"{score}-seed-{seed}")
+    print(f"Seed {seed} took {seconds:.0f} s.")
 
 
 def figure_2(bench: Bench) -> None:
-    _selection(bench, "usps")
+    for seed in bench.seeds(1):
+        _selection(bench, "usps", seed)
 
 
 def figure_5(bench: Bench) -> None:
-    _selection(bench, "colored")
+    for seed in bench.seeds(1):
+        _selection(bench, "colored", seed)
 
 
 def figure_3(bench: Bench) -> None:

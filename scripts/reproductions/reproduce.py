@@ -10,6 +10,7 @@ import wasserstein
 from bench import Bench
 
 import raydal
+from raydal.families.settings import PRESETS
 from raydal.reports.figures import styled
 
 EXPERIMENTS = {
@@ -36,12 +37,15 @@ EXPERIMENTS = {
 def main(words: list[str]) -> int:
     parser = argparse.ArgumentParser("scripts/reproduce", description=__doc__)
     parser.add_argument("name", choices=EXPERIMENTS, metavar="NAME", help=", ".join(EXPERIMENTS))
-    parser.add_argument("--preset", choices=["quick", "paper"], default="quick")
+    parser.add_argument(
+        "--preset", choices=["quick", "paper"], help="by default quick, or for figure-2 its own"
+    )
     parser.add_argument("--trials", type=int, help="in place of the experiment's own number")
     parser.add_argument("--out", type=Path, default=Path("raydal-runs/reproductions"))
     parser.add_argument("--workers", type=int)
     flags = parser.parse_args(words)
-    bench = Bench(flags.name, flags.out / flags.preset, flags.preset, flags.trials, flags.workers)
+    preset = flags.preset or (flags.name if flags.name in PRESETS else "quick")
+    bench = Bench(flags.name, flags.out / preset, preset, flags.trials, flags.workers)
     try:
         with styled():
             EXPERIMENTS[flags.name](bench)

@@ -32,8 +32,8 @@ PRINTED = {
         "mnist": lambda run: cells("70,000 rows", "0.56", run.column_bound),
         "mnist-million": lambda run: cells("deformed rows", "0.16", run.column_bound),
     },
-    "figure-2": {f"usps-{family}": selection for family in ("orthogonal", "mlp", "cnn")},
-    "figure-5": {f"colored-{family}": selection for family in ("orthogonal", "mlp", "cnn")},
+    "figure-2": {f"usps-{family}-seed-1": selection for family in ("orthogonal", "mlp", "cnn")},
+    "figure-5": {f"colored-{family}-seed-1": selection for family in ("orthogonal", "mlp", "cnn")},
     "figure-3": {"cnn-layers": lambda run: f"The sweep picks {run.best}"},
     "invariance-table-1": {"digits-joint-marginal-0": critic("| marginal", 1)},
     "invariance-table-2": {"vat-supervised": critic("| supervised")},
@@ -57,7 +57,7 @@ def test_it_prints_its_runs_figures_or_draws_them(name, shared, monkeypatch, cap
         ], labels
 
     def saved(run):
-        (folder,) = shared.glob(f"quick/{run}-{'?' * 8}")
+        (folder,) = shared.glob(f"*/{run}-{'?' * 8}")
         return raydal.load(folder)
 
     few = {"labels": 50, "dim": 2, "augment": None, "fine_tune.weights": None, "features": "pixels"}
@@ -68,7 +68,7 @@ def test_it_prints_its_runs_figures_or_draws_them(name, shared, monkeypatch, cap
     assert main([name, "--out", str(shared), "--trials", "2"]) == 0
     printed = capsys.readouterr().out
     assert ("| --- |" in printed) != name.startswith("invariance-figure")
-    assert bool(list(shared.glob(f"quick/{name}*"))) == ("table" not in name)
+    assert bool(list(shared.glob(f"*/{name}*"))) == ("table" not in name)
     if name == "figure-4":
         errors = [saved(f"colored-mlp-{seed}").oracle_ece for seed in (0, 1)]
         assert saved("colored-mlp-0").oracle_rows == 240 / FOLDS
