@@ -31,6 +31,8 @@ _NO_SURPRISES = {
 }
 _MOST_WARMED = 8
 """A job may have too few units for more processes, each of which would hold PyTorch."""
+_JOIN_ATTEMPTS = 5
+"""Behind `ray://`, the head forks a server for each client, and gRPC at times aborts that fork."""
 _HOME = "RAYDAL_HOME"
 """The user's home folder, while a private Ray runs."""
 
@@ -174,6 +176,18 @@ def _warm_up(processes: int, imports: Sequence[str]) -> None:
         task.remote()
 
 
+def _join(address: str, runtime_env: Mapping[str, object]) -> None:
+    import ray
+
+    for attempt in range(1, _JOIN_ATTEMPTS + 1):
+        try:
+            return _init(address=address, runtime_env=dict(runtime_env))
+        except ConnectionAbortedError:
+            if attempt == _JOIN_ATTEMPTS:
+                raise
+            ray.shutdown()
+
+
 @contextlib.contextmanager
 def _cluster(address: str) -> Iterator[None]:
     """Join a cluster, and ship this package to its nodes."""
@@ -186,7 +200,7 @@ def _cluster(address: str) -> Iterator[None]:
         package = {} if job.get("py_modules") else {"py_modules": [str(Path(__file__).parents[1])]}
         try:
             head.check_on_a_node(address)
-            _init(address=address, runtime_env=package)
+            _join(address, package)
         except InputError:
             raise
         except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:

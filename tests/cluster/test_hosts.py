@@ -151,6 +151,24 @@ def test_a_machine_that_is_no_node_is_told_of_the_client(hosts):
     assert done.stdout.endswith(f"--address {CLIENT}\n") and done.stdout.count("\n") == 1
 
 
+def test_a_job_joins_though_the_first_server_for_its_client_dies(hosts):
+    earlier = {process.pid for process in hosts.processes("head")}
+
+    def end_a_new_server():
+        for process in hosts.processes("head"):
+            with contextlib.suppress(psutil.Error):
+                if process.pid not in earlier and "--mode=specific-server" in process.cmdline():
+                    process.kill()
+                    return True
+        return False
+
+    words = *COMMANDS["benchmark"][:3], f"--address={CLIENT}", "--out=joined"
+    with running(hosts, "laptop", *words) as job:
+        while not end_a_new_server():
+            assert job.poll() is None
+        assert job.wait(400) == 0, Path("errors").read_text()
+
+
 def test_the_loss_of_the_head_says_that_the_job_will_resume(hosts):
     words = *COMMANDS["domains"], "--out=headless"
     with running(hosts, "laptop", *words, f"--address={CLIENT}") as job:
