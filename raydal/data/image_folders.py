@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
+import numpy as np
 import pyarrow as pa
 
 from raydal.data.folders import ARCHIVE_DAMAGE, IMAGE_SUFFIXES, Listing, entries, is_image, listing
@@ -79,23 +80,25 @@ def read_image_folder(
         raise InputError(f"{path} has no images of {listed(lacking)}: download it again")
     labels = _labels(name, files, request.needs_labels)
     notes = (f"{name}: files that are no images are left out: {others:,}",) if others else ()
+    readers = tuple(images[file].read for file in files)
+    all_files = Files(paths=tuple(map(str, files)), readers=readers)
+    yield from image_rows(name, all_files, labels, request, notes)
 
-    def some(chosen: Sequence[PurePosixPath]) -> Files:
-        readers = tuple(images[file].read for file in chosen)
-        return Files(paths=tuple(map(str, chosen)), readers=readers)
 
-    windows = request.windows or deep_windows(
-        name, some(files[:: 1 + len(files) // _SAMPLE_IMAGES])
-    )
-    size = request.batch or len(files)
-    for start in range(0, len(files), size):
-        part, known = some(files[start : start + size]), labels and labels[start : start + size]
-        ids = pa.array(part.paths)
+def image_rows(
+    name: str, files: Files, labels: pa.Array | None, request: Request, notes: tuple[str, ...] = ()
+) -> Iterator[Rows]:
+    """Yield image files as rows, in the batches that the `request` asks for."""
+    rows = np.arange(len(files.paths))
+    sample = files.take(rows[:: 1 + len(rows) // _SAMPLE_IMAGES])
+    windows, size = request.windows or deep_windows(name, sample), request.batch or len(rows)
+    for start in range(0, len(rows), size):
+        part = files.take(rows[start : start + size])
         yield Rows(
             name=name,
             x=part.hashes(),
-            labels=known,
-            ids=ids,
+            labels=labels and labels[start : start + size],
+            ids=pa.array(part.paths),
             notes=notes,
             files=part,
             windows=windows,

@@ -10,6 +10,7 @@ import struct
 import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -140,8 +141,10 @@ def _svhn(parts: Sequence[str], folder: Path) -> Arrays:
 
 
 def _image_folder(name: str, domain: str, folder: Path) -> ImageFolder:
-    if found := find_image_folder(folder / name, domain):
-        return found, ()
+    # Copies of Office-Home have "Real_World" where its makers have "Real World".
+    for spelling in dict.fromkeys([domain, domain.replace(" ", "_")]):
+        if found := find_image_folder(folder / name, spelling):
+            return found, ()
     raise InputError(
         f'raydal does not download {name}: put its folder "{domain}", or an archive that holds '
         f"it, into {folder / name}"
@@ -178,13 +181,30 @@ NAMED: dict[str, Callable[[Path], Arrays]] = {
 """For each data set of arrays, the function that loads it from the data folder."""
 _PACS = ("photo", "art_painting", "cartoon", "sketch")
 _DOMAINNET = ("real", "quickdraw", "clipart", "infograph", "painting", "sketch")
+_OFFICE = ("amazon", "dslr", "webcam")
+_OFFICE_HOME = {"art": "Art", "clipart": "Clipart", "product": "Product", "real": "Real World"}
+_VISDA = ("train", "validation")
 NAMED_IMAGE_FOLDERS: dict[str, Callable[[Path], ImageFolder]] = {
     "pacs:art": partial(_image_folder, "PACS", "art_painting"),
     **{f"pacs:{domain}": partial(_image_folder, "PACS", domain) for domain in _PACS},
     **{f"domainnet:{domain}": partial(_image_folder, "DomainNet", domain) for domain in _DOMAINNET},
     **{f"domainnet-10:{domain}": partial(_domainnet_10, domain) for domain in _DOMAINNET},
+    **{f"office-31:{domain}": partial(_image_folder, "Office-31", domain) for domain in _OFFICE},
+    **{
+        f"office-home:{k}": partial(_image_folder, "Office-Home", v)
+        for k, v in _OFFICE_HOME.items()
+    },
+    **{f"visda:{domain}": partial(_image_folder, "VisDA", domain) for domain in _VISDA},
 }
 """For each data set of image files, the function that finds it in the data folder."""
+NAMED_PAIRS: dict[str, list[tuple[str, ...]]] = {
+    "pacs": [*permutations(_PACS, 2)],
+    "office-31": [*permutations(_OFFICE, 2)],
+    "office-home": [*permutations(_OFFICE_HOME, 2)],
+    "visda": [_VISDA],
+    "domainnet-10": [*permutations(_DOMAINNET, 2)],
+}
+"""For each of those sets, the (source, target) domains on which methods are compared."""
 
 
 def located(given: str, home: Path) -> str:

@@ -30,6 +30,7 @@ from raydal.data.domains import check_not_dates, source_and_target, suggested_fl
 from raydal.data.folders import Listing, listing, table_files
 from raydal.data.frames import features_frame, frame_sheet, json_sheet
 from raydal.data.identifiers import domain_names
+from raydal.data.image_lists import is_image_list, read_image_list
 from raydal.data.labels import in_one_spelling
 from raydal.data.limits import MOST_CLASSES, MOST_INVARIANT_DOMAINS, check_count
 from raydal.data.matching import either_label, places
@@ -109,6 +110,8 @@ def _read_path(path: Path, request: Request, classes: Sequence[str] = ()) -> Ite
         match found := _opened(path, request):
             case Sheet():
                 yield from sheet_rows(found, request)
+            case TextFile() if is_image_list(found):
+                yield from read_image_list(found, request)
             case TextFile():
                 yield from read_svmlight(found, request)
             case Path():
@@ -120,8 +123,8 @@ def _read_path(path: Path, request: Request, classes: Sequence[str] = ()) -> Ite
 def _opened(path: Path, request: Request) -> Sheet | TextFile | Path | Listing:
     """Detect the format of `path` and open it.
 
-    The result is a table's cells, an svmlight file, the path of a file of arrays, or the listing of
-    a folder of images.
+    The result is a table's cells, an svmlight file or a list of images, the path of a file of
+    arrays, or the listing of a folder of images.
     """
     if path.is_dir() or archive_of(path):
         files = listing(path)
@@ -140,7 +143,7 @@ def _opened(path: Path, request: Request) -> Sheet | TextFile | Path | Listing:
     file = TextFile.of(path, request)
     if _JSON.intersection(map(str.lower, path.suffixes[-2:])):
         return json_sheet(file, request)
-    return file if is_svmlight(file) else delimited_sheet(file, request)
+    return file if is_image_list(file) or is_svmlight(file) else delimited_sheet(file, request)
 
 
 def batches(data: object, name: str, request: Request, folder: Path) -> Iterator[Rows]:

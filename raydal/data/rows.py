@@ -35,6 +35,14 @@ class Files:
     def __iter__(self) -> Iterator[tuple[str, bytes]]:
         return ((path, read()) for path, read in zip(self.paths, self.readers, strict=True))
 
+    def __reduce__(self) -> tuple[type["Files"], tuple[object, ...]]:
+        """Pickle the files' contents, since a worker may see neither the folder nor the archive."""
+        return Files, (self.paths, tuple(functools.partial(bytes, read()) for read in self.readers))
+
+    def take(self, rows: NDArray[np.int64]) -> "Files":
+        paths, readers = (tuple(each[row] for row in rows) for each in (self.paths, self.readers))
+        return Files(paths=paths, readers=readers)
+
     def hashes(self) -> NDArray[np.uint8]:
         """Return each file's SHA-256 digest, as an array of shape (files, 32)."""
         digests = b"".join(hashlib.sha256(read()).digest() for read in self.readers)
@@ -265,7 +273,9 @@ class Rows:
         names = ("labels", "ids", "groups", "domains", "periods", "unused_ids")
         parts = {name: getattr(self, name) for name in names}
         taken = {name: each and each.take(rows) for name, each in parts.items()}
-        return replace(self, x=self.x[rows], frame=frame_rows(self.frame, rows), **taken)
+        files = self.files and self.files.take(rows)
+        frame = frame_rows(self.frame, rows)
+        return replace(self, x=self.x[rows], frame=frame, files=files, **taken)
 
     def by_domain(self) -> list["Rows"]:
         """Split the rows into one `Rows` a domain, in order of first appearance.
