@@ -24,11 +24,13 @@ if TYPE_CHECKING:
     )
     from raydal.api.runs import predict, report, sample
     from raydal.certification.topics import sample_topic_model
+    from raydal.families.networks import AdaptingNetworks
 
 __all__ = [
     "AdaptClassifier",
     "AdaptRegressor",
     "Adaptation",
+    "AdaptingNetworks",
     "Alignment",
     "Assessment",
     "Benchmark",
@@ -63,6 +65,7 @@ _HOMES = (
     "api.results",
     "api.checks",
     "certification.topics",
+    "families.networks",
     "api.estimator",
 )
 """The modules that define those names, the quickest to import first."""

@@ -81,6 +81,27 @@ class RegressionRecord(Record):
         return rise, max(spread, 1e-3), math.exp(widening)
 
 
+class ImageRecord(Record):
+    """How the default families fared with a pretrained encoder. `scripts/fit-image-record` fits it.
+
+    The pairs are too few to learn from any `Signals`, or to support a floor.
+    """
+
+    targets: int
+    pairs: int
+    rise: float
+    """The median ratio of the true error to the one that the models' confidence implies."""
+    least_rise: float
+    greatest_rise: float
+
+    def forecast(self, confidence: float, signals: Signals, sampling_error: float) -> Forecast:
+        """As a `TrackRecord`'s. The range has every ratio that was seen, and room for sampling."""
+        rises = self.rise, self.greatest_rise, self.least_rise
+        estimate, low, high = (1 - rise * (1 - confidence) for rise in rises)
+        span = _as_share(low - 2 * sampling_error), _as_share(high + 2 * sampling_error)
+        return Forecast(estimate=_as_share(estimate), range=span, spread=(span[1] - span[0]) / 4)
+
+
 class TrackRecord(Record):
     """How the default families fared on public pairs of tables with the same columns."""
 
@@ -167,4 +188,11 @@ def _shipped() -> TrackRecord:
 def _shipped_for_numbers() -> RegressionRecord:
     return RegressionRecord.model_validate_json(
         Path(__file__).with_name("track_record_regression.json").read_bytes()
+    )
+
+
+@functools.cache
+def for_images() -> ImageRecord:
+    return ImageRecord.model_validate_json(
+        Path(__file__).with_name("track_record_images.json").read_bytes()
     )

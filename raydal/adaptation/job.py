@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from raydal import machine, track_record
+from raydal.adaptation.backbone import described, frozen_blocks
 from raydal.adaptation.diagnosing import diagnose
 from raydal.adaptation.domains.pooling import Pooling
 from raydal.adaptation.domains.records import of_a_pair
 from raydal.adaptation.domains.splits import from_the_past
 from raydal.adaptation.finishing import Finishing
-from raydal.adaptation.preparation import prepare
+from raydal.adaptation.preparation import prepare, thinned
 from raydal.adaptation.training import ByDomain, Outcome, Training
 from raydal.cluster.job import describe
 from raydal.cluster.runner import Runner
@@ -35,6 +36,9 @@ from raydal.track_record import TrackRecord
 from raydal.user_code import find_function, imported
 
 if TYPE_CHECKING:
+    from raydal.models.embedding import ImageFeatures
+    from raydal.models.sentences import SentenceFeatures
+    from raydal.nn.checkpoints import Tensors
     from raydal.nn.networks import MakeEncoder
 
 
@@ -54,6 +58,7 @@ class AdaptJob:
         request: Request | None = None,
         folder_of: Callable[[str], Location | None] = lambda hash: None,
         fitted: TrackRecord | None = None,
+        weights: "Tensors | None" = None,
     ) -> None:
         """Check the input, and prepare the problem unless it needs embeddings first.
 
@@ -69,11 +74,12 @@ class AdaptJob:
             folder_of: Gives the folder for the job's hash. An earlier run there may have drawn
                 rows and stored labels, which still count.
             fitted: The track record, if the file that the settings name has been read already.
+            weights: Those of a pretrained encoder, if they have been fetched already.
         """
         source = from_the_past(source, target)
         self.source, self.target, self.settings = source, target, settings
         self.track_record = fitted or track_record.read(settings.track_record)
-        named = settings.encoder
+        named = None if settings.pretrained else settings.encoder
         self.encoder = encoder or (find_function(named, "encoder") if named else None)
         self.families = resolve([imported(each, "family") for each in families])
         check_pair(source, target)
@@ -104,8 +110,12 @@ class AdaptJob:
         )
         self._pooling: Pooling | None = None
         self._pair: ByDomain | None = None
-        self.embedding = None
-        if settings.features == "pixels":
+        self.embedding: ImageFeatures | SentenceFeatures | None = None
+        self._backbone = None
+        if settings.pretrained:
+            self.embedding = frozen_blocks(settings, weights, source, target)
+            self.source, self._backbone = thinned(source, settings), self.embedding.encoder
+        elif settings.features == "pixels":
             self._prepare()
         else:
             from raydal.models.embedding import embedding_for
@@ -136,11 +146,13 @@ class AdaptJob:
             self._pair = of_a_pair(self.source, self.target)
             self.source = self.source.noted("it has one labelled domain, so none can be held out")
         self.prepared = prepare(self.source, self.target, self.settings, labelled)
+        problem = replace(self.prepared.problem, backbone=self._backbone)
+        self.prepared = self.prepared._replace(problem=problem)
         self.choice = choose(self.families, self.encoder, self.prepared.problem)
         unmatched = not self.choice.matched and all(
             each.independent_seeds for each in self.choice.added
         )
-        if unmatched and self.prepared.clumped:
+        if unmatched and self.prepared.clumped and not self._backbone:
             # A map can be found only if both domains have the same clumps. Those are then
             # clusters, and holding some out of each domain would make the domains differ.
             by_rows = self.settings.changed({"check_order": False})
@@ -168,7 +180,7 @@ class AdaptJob:
             embedder = self.embedding.embedder
             self.prepared = self.prepared._replace(
                 reading=self.prepared.reading.model_copy(update={"embedder": embedder}),
-                protocol=f"features of {embedder.name}; {self.prepared.protocol}",
+                protocol=f"{described(embedder)}; {self.prepared.protocol}",
             )
         if self._pooling:
             with machine.limited(self.settings.threads):
@@ -179,6 +191,8 @@ class AdaptJob:
             if problem.comparable and not independent:
                 diagnosis = diagnose(problem, self.track_record, runner)
                 problem = self._with_track_record(replace(problem, diagnosis=diagnosis))
+            elif problem.backbone and self.choice.matched and not self.choice.added:
+                problem = replace(problem, image_record=track_record.for_images())
             self.prepared = self.prepared._replace(problem=problem)
             trained = Training(self.choice.families(problem), problem, runner).run()
         return trained._replace(by_domain=self._pair)

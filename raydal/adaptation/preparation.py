@@ -34,6 +34,7 @@ barely change a member."""
 _SAMPLE_VALUES, _SAMPLE_PROBABILITIES = 60_000_000, 2_000_000
 _SAMPLE_FEATURES = 16_000_000
 """The values of a sample that its coding widens, so that a small file needs little memory."""
+_MOST_FINE_TUNED = 10_000
 _MOST_HOLDOUT_ROWS = 10_000
 """They measure a share among the rows outside the sample to within about 0.01."""
 _COPY_WITHIN = 0.05
@@ -69,7 +70,7 @@ def prepare(
     source, target = (as_pixels(d, settings.image_size) if d.files else d for d in (source, target))
     if settings.check_order:
         source, target = with_related_rows([source, replace(target, labels=None)])
-    pixels = target.x.shape[1:] if target.images else None
+    pixels = target.x.shape[1:] if target.images and not settings.pretrained else None
     reading = Reading(layout=target.layout, windows=target.windows, pixels=pixels)
     coded = None if source.images and target.images else pair(source, target)
     if coded:
@@ -95,6 +96,8 @@ def prepare(
             if match
             else []
         )
+    elif settings.pretrained:
+        x, match, steps = [each.x for each in samples], "place", []
     else:
         formats = common_formats(*(each.x for each in samples))
         x = [format.on_array(each.x) for format, each in zip(formats, samples, strict=True)]
@@ -160,6 +163,15 @@ def labelled_sample(labels: np.ndarray, limit: int, rng: np.random.Generator) ->
     for rare in np.flatnonzero(counts < FOLDS):
         taken[np.flatnonzero(labels[order] == rare)[:FOLDS]] = True
     return order[taken]
+
+
+def thinned(source: Rows, settings: AdaptSettings) -> Rows:
+    """A large source cut to a sample, before its images become a backbone's large feature maps."""
+    task, rng = task_of(source, settings.metric), generator(settings.seed, "images to embed")
+    strata = task.strata(task.encode(source.labels, len(source)))
+    if len(source) <= _MOST_FINE_TUNED:
+        return source
+    return source.take(np.sort(labelled_sample(strata, _MOST_FINE_TUNED, rng)))
 
 
 def include(drawn: np.ndarray, rows: np.ndarray, usable: int) -> None:

@@ -160,6 +160,8 @@ def evaluate(
     span, signals = None if estimate is None else (0.0, 1.0), None
     if forecast := trust.forecast(worst, decisions):
         basis, span = "public-shifts", forecast.range
+        if context.image_record:
+            basis, floor = "public-images", floor and min(floor, span[0])
         signals = trust.signals(worst, worst.confidence(decisions) or 0)
     sample = labelled if labelled and not labelled.doubt else None
     if sample:

@@ -12,7 +12,7 @@ from raydal.evaluate.own_domains import OwnDomains
 from raydal.metrics import ACCURACY, Goal
 from raydal.shift.evidence import Diagnosis
 from raydal.tasks.contract import Task
-from raydal.track_record import TrackRecord
+from raydal.track_record import ImageRecord, TrackRecord
 
 _COMPARED_ROWS = 2000
 """The rows of each domain on which a model's outputs are compared."""
@@ -101,6 +101,8 @@ class Context:
     goal: Goal = ACCURACY
     track_record: TrackRecord | None = None
     """The record of the default families for tables, if it is those that were trained."""
+    image_record: ImageRecord | None = None
+    """The record of the default families for a pretrained encoder, if it is those."""
     chosen_families: bool = False
     """Whether the families are others than the default ones for tables."""
     own_domains: OwnDomains | None = None

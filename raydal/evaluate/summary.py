@@ -10,7 +10,7 @@ from raydal.track_record import NumberSignals, Signals
 CALIBRATION_BINS = 10
 """The number of each model's rows in `calibration.parquet`."""
 Trust = Literal["supported", "doubtful", "unknown"]
-Basis = Literal["labels", "own-domains", "public-shifts"]
+Basis = Literal["labels", "own-domains", "public-shifts", "public-images"]
 Sampled = Literal["drawn", "assumed", "not-random"]
 Fault = Literal["uninformative", "collapsed", "misaligned"]
 NoFloorCause = Literal[
@@ -218,7 +218,8 @@ class Evaluation(Record):
     labels it repeats `accuracy_interval`. Without a basis nothing is known, and it is 0 to 1."""
     basis: Basis | None = None
     """What the estimate and its range rest on: `labels` of the target, the user's `own-domains`
-    held out in turn, or the track record on `public-shifts`. Null if none applies."""
+    held out in turn, or the track record on `public-shifts` or on a few `public-images`. Null if
+    none applies."""
     signals: Signals | NumberSignals | None = None
     """What the track record read, if it applies."""
     accuracy_interval: tuple[float, float] | None = None

@@ -85,7 +85,8 @@ def sampling_error(worst: WorstCaseSet, confidence: float) -> float:
 
 def forecast(worst: WorstCaseSet, decisions: np.ndarray) -> Forecast | None:
     """The accuracy of these `decisions` by the track record, if that applies to the set."""
-    record, confidence = worst.context.track_record, worst.confidence(decisions)
+    record = worst.context.track_record or worst.context.image_record
+    confidence = worst.confidence(decisions)
     if not record or worst.independent or confidence is None:
         return None
     found = signals(worst, confidence)
@@ -137,7 +138,10 @@ def _record(worst: WorstCaseSet, decisions: np.ndarray) -> Check:
         if not mild:
             finding = "the models behave differently on the target, or have few rows to go by"
         return Check(name="track record", passed=mild, finding=finding)
-    case = "images or pretrained features"
+    if context.image_record:
+        finding = "raydal's record for images has too few pairs to support a floor"
+        return Check(name="track record", passed=None, finding=finding)
+    case = "networks trained from pixels, or frozen features"
     if context.assessed:
         case = "models that were trained elsewhere"
     elif worst.independent or context.unrelated_columns:

@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from raydal.errors import InputError
 from raydal.families import classical, networks, unmatched
+from raydal.families.cdan import Cdan
 from raydal.families.contract import Family
+from raydal.families.dann import Dann
+from raydal.families.mcc import Mcc
 from raydal.families.problem import Problem
 from raydal.families.user import EstimatorFamily, as_family
 from raydal.features.images import Framing
@@ -16,7 +19,15 @@ if TYPE_CHECKING:
     from raydal.nn.networks import MakeEncoder
 
 BUILT_IN = {
-    family.name: family for module in (classical, networks, unmatched) for family in module.FAMILIES
+    family.name: family
+    for family in (
+        *classical.FAMILIES,
+        *networks.FAMILIES,
+        Dann(),
+        Cdan(),
+        Mcc(),
+        *unmatched.FAMILIES,
+    )
 }
 """In the order in which a result lists them."""
 COMBINED = "combined"
@@ -104,6 +115,8 @@ def _similarity(problem: Problem) -> float | None:
     """How alike the domains' columns correlate, or None if that shows nothing."""
     if not problem.match:
         return 0.0
+    if problem.backbone:
+        return 1.0
     # Tables with the same names and categories correspond, however their columns correlate.
     if problem.match == "name" and problem.comparable and problem.origins.is_category.any():
         return None

@@ -1,6 +1,6 @@
 """Train one network against the class-dependent Wasserstein critics of Andéol et al. (2021)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -10,8 +10,8 @@ from torch.nn import functional as F
 
 from raydal.arrays import one_hot
 from raydal.families.contract import Group, TrainingData
-from raydal.families.settings import NetworkSettings
-from raydal.families.shared_encoder import SHORTEST_CYCLE, WARM_UP, NetworkMember
+from raydal.families.networks import WARM_UP
+from raydal.families.shared_encoder import SHORTEST_CYCLE, NetworkMember, Recipe
 from raydal.nn.adam import Adam, ParameterGroup, one_cycle
 from raydal.nn.checkpoints import State
 from raydal.nn.critics import Critic, CriticSettings
@@ -28,8 +28,7 @@ _MOST_CRITICS = 8
 
 
 def train_against_critics(
-    encoder: Callable[..., torch.nn.Module],
-    settings: NetworkSettings,
+    recipe: Recipe,
     data: TrainingData,
     seeds: Sequence[int],
 ) -> Group:
@@ -38,6 +37,7 @@ def train_against_critics(
     The critics see the true labels of source rows, and the network's own of the target's.
     """
     (generator,), classes = map(stream, seeds), len(data.task.classes)
+    settings = recipe.settings
     steps, batch, sources = settings.steps or 0, settings.batch, len(data.source)
     x = on_device(np.concatenate([data.source, data.target]))
     labels = on_device(one_hot(np.pad(data.labels, (0, len(data.target))), classes))
@@ -46,10 +46,10 @@ def train_against_critics(
     sides = np.pad(numbers, (0, len(data.target)))
     members = [on_device(np.flatnonzero(sides == side)) for side in range(sides.max() + 1)]
 
-    network = Network(encoder, x.shape[1:], classes).to(x.device).train()
+    network = Network(recipe.encoder, x.shape[1:], classes).to(x.device).train()
     critics = torch.nn.ModuleList(Critic(network.width, classes, _CRITIC) for _ in members)
     optimiser = Adam(
-        ParameterGroup(network, settings.lr, settings.decay or 0),
+        *recipe.parameter_groups(network),
         ParameterGroup(critics.to(x.device), settings.lr),
     )
     draws = torch.multinomial(torch.tensor(data.weights), steps * batch, True, generator=generator)

@@ -1,5 +1,6 @@
 """The families whose members read both domains with one network, which the run stores."""
 
+from abc import abstractmethod
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
@@ -8,13 +9,19 @@ from raydal.families.problem import Problem, View
 from raydal.models.trees import MOST_CLASSES
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
+    from raydal.families.batch import Batch
     from raydal.nn.networks import MakeEncoder
+
+WARM_UP = 0.3
+"""The share of steps before ADDA starts: aligning untrained features mixes the classes."""
 
 
 class NetworkFamily(Family):
     """Networks on one view of the rows, by default each domain's own standard units."""
 
-    training: Literal["supervised", "adversarial", "self-trained"] = "supervised"
+    self_trains = False
     source_map: Literal["linear", "barycentric"] | None = None
     """The optimal-transport map that moves the source's rows onto the target before training."""
     perturbs_images = True
@@ -28,14 +35,31 @@ class NetworkFamily(Family):
     def plan(self, problem: Problem, run: RunUnits) -> Plan:
         from raydal.families.shared_encoder import network_plan
 
-        return network_plan(
-            problem,
-            self.view(problem),
-            training=self.training,
-            source_map=self.source_map,
-            encoder=self.encoder,
-            perturbed=self.perturbs_images or not problem.images,
-        )
+        return network_plan(self, problem)
+
+
+class AdaptingNetworks(NetworkFamily):
+    """Networks that minimise a `loss` on both domains, beside the source's cross-entropy.
+
+    A subclass needs a `name` and that loss. It then works on tables, on images, and on any
+    pretrained `encoder`.
+    """
+
+    remark = "with a loss on the target"
+    """What the protocol says of the training."""
+    warm_up = 0.0
+    """The share of the steps that learn from the source alone."""
+
+    def view(self, problem: Problem) -> View:
+        return problem.usual(ranks=False).noted(self.remark)
+
+    def discriminator_inputs(self, features: int, classes: int) -> int:
+        """The width of what the `loss` gives to the batch's discriminator."""
+        return features
+
+    @abstractmethod
+    def loss(self, batch: "Batch") -> "Tensor":
+        """What is added to the cross-entropy of one step."""
 
 
 def _too_many_classes_for_trees(problem: Problem) -> bool:
@@ -98,43 +122,45 @@ class Augmented(NetworkFamily):
     data = ("images",)
 
     def automatic(self, problem: Problem) -> bool:
-        return True
+        return not problem.backbone
 
     def view(self, problem: Problem) -> View:
         return problem.reframed()
 
 
-class Shared(NetworkFamily):
+class Shared(AdaptingNetworks):
     """ADDA with one encoder for both domains."""
 
     name = "shared"
-    training = "adversarial"
+    remark = "aligned by ADDA"
+    warm_up = WARM_UP
 
     def automatic(self, problem: Problem) -> bool:
-        return problem.images
+        return problem.images and not problem.backbone
 
     def view(self, problem: Problem) -> View:
-        return problem.usual(ranks=True).noted("aligned by ADDA")
+        return problem.usual(ranks=True).noted(self.remark)
+
+    def loss(self, batch: "Batch") -> "Tensor":
+        from raydal.nn.discriminator import reverse_gradient
+
+        latents = reverse_gradient(batch.features)[None].tensor_split([batch.sources], dim=1)
+        game: Tensor = batch.discriminator(*latents, penalty_weight=1.0)
+        return batch.settings.adversary * game
 
 
 class WassersteinCritic(NetworkFamily):
     """Networks whose features and labels a critic of the second paper cannot tell by domain."""
 
     name = "critic"
-    data = ("tables",)
 
     def view(self, problem: Problem) -> View:
         return problem.usual(ranks=False).noted("aligned against Wasserstein critics")
 
     def plan(self, problem: Problem, run: RunUnits) -> Plan:
         from raydal.families import critic, shared_encoder
-        from raydal.nn.networks import built_in
 
-        rows, shape = len(problem.source.train()), problem.source.x.shape[1:]
-        settings = shared_encoder.with_defaults(problem.settings.network, rows, shape)
-        fit = partial(
-            critic.train_against_critics, partial(built_in, width=settings.width), settings
-        )
+        fit = partial(critic.train_against_critics, shared_encoder.recipe(self, problem))
         return super().plan(problem, run)._replace(fit=fit)
 
 
@@ -142,24 +168,28 @@ class SelfTrained(NetworkFamily):
     """Self-training in rounds: a fresh network learns from the source and the last one's labels."""
 
     name = "self-trained"
-    training = "self-trained"
+    self_trains = True
 
     def automatic(self, problem: Problem) -> bool:
-        return problem.images or (_too_many_classes_for_trees(problem) and not problem.same_units)
+        if problem.images:
+            return not problem.backbone
+        return _too_many_classes_for_trees(problem) and not problem.same_units
 
     def view(self, problem: Problem) -> View:
         return problem.usual(ranks=True).noted("self-trained")
 
 
-class Own(NetworkFamily):
+class Own(Shared):
     """ADDA with one encoder for both domains, which the user's function makes."""
 
     name = "own"
-    training = "adversarial"
     reusable = False
 
     def __init__(self, encoder: "MakeEncoder | None" = None) -> None:
         self.encoder = encoder
+
+    def automatic(self, problem: Problem) -> bool:
+        return False
 
     def unsuitable(self, problem: Problem) -> str | None:
         from raydal.nn.networks import Network, seeded
@@ -173,7 +203,7 @@ class Own(NetworkFamily):
         return reason
 
     def view(self, problem: Problem) -> View:
-        return problem.usual(ranks=False).noted("aligned by ADDA")
+        return problem.usual(ranks=False).noted(self.remark)
 
 
 FAMILIES: list[Family] = [

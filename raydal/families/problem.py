@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from raydal.shift.domains import Remoteness, alternating
 from raydal.shift.evidence import Diagnosis
 from raydal.shift.rules import Shift
 from raydal.tasks.contract import Task
-from raydal.track_record import TrackRecord
+from raydal.track_record import ImageRecord, TrackRecord
 
 _MOST_HELD_OUT = 10_000
 
@@ -95,10 +95,15 @@ class Problem:
     """How the target differs, once that is known. Only tables with the same columns have one."""
     track_record: TrackRecord | None = None
     """The record of the default families for tables, if it is those that are trained."""
+    image_record: ImageRecord | None = None
+    """The record of the default families for a pretrained encoder, if it is those."""
     chosen_families: bool = False
     """Whether the families are others than the default ones for tables."""
     own_scales: bool | None = None
     """Of pooled domains: whether families that have the choice scale each one by itself."""
+    backbone: Callable[..., Any] | None = None
+    """If the rows are the feature maps of a pretrained model's frozen blocks: makes the rest of
+    that model, from their shape and a `width`."""
     _views: dict[Hashable, View] = field(default_factory=dict, init=False)
 
     @property
@@ -160,6 +165,7 @@ class Problem:
             paired_by_name=self.match == "name",
             goal=self.settings.goal(self.task.classes, self.task.priors(self.labels)),
             track_record=self.track_record,
+            image_record=self.image_record,
             chosen_families=self.chosen_families,
         )
 
@@ -174,10 +180,13 @@ class Problem:
         return self._views[key]
 
     def as_given(self) -> View:
-        return View(self.source.x, self.target.x, "pixels" if self.images else "the rows as given")
+        kind = "fine-tuned" if self.backbone else "pixels" if self.images else "the rows as given"
+        return View(self.source.x, self.target.x, kind)
 
     def reframed(self) -> View:
         """Images, with the target's zoomed and shifted to the source's framing."""
+        if self.backbone:
+            return self.as_given()
 
         def make() -> View:
             source, target = self.source, self.target

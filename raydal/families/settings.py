@@ -22,7 +22,8 @@ class NetworkSettings(Settings):
 
     steps: PositiveInt | None = None
     """Training steps of a matched family's network. Unset, 15 passes over the source, but 400 to
-    3,000 steps for tables and 500 to 1,000 for images."""
+    3,000 steps for tables and 500 to 1,000 for images; with a pretrained `encoder`, 4 passes, but
+    120 to 1,000 steps."""
     batch: Annotated[int, Field(ge=2)] = 64
     """Rows in a step."""
     width: PositiveInt = 128
@@ -37,6 +38,20 @@ class NetworkSettings(Settings):
     min(√(columns / 400), 2 c, 1.5), or 1."""
     adversary: PositiveFloat = 0.3
     """Weight of the discriminator's loss in `shared` and `own`."""
+    transfer: NonNegativeFloat = 1.0
+    """Weight of the loss on the target's rows in `dann`, `cdan` and `mcc`."""
+
+
+class BackboneSettings(Settings):
+    """The pretrained model that `encoder` names."""
+
+    frozen: int = -1
+    """How many of its blocks stay frozen, with all that comes before them. A negative number counts
+    from the end, so -1 trains only the last block. With 0, the whole model is trained."""
+    side: Annotated[int, Field(ge=8, le=1024)] | None = None
+    """The side in pixels of the images that it reads. Unset, the one that it was trained with."""
+    lr_factor: NonNegativeFloat = 0.1
+    """Its learning rate, as a multiple of `network.lr`."""
 
 
 class MapSettings(Settings):
@@ -121,7 +136,7 @@ class AdaptSettings(MetricSettings, SplittingSettings):
 
     seeds: PositiveInt | None = None
     """Members per family. Unset, 1 for the classical ones, 5 for the other matched ones (3 from
-    20,000 images on), 16 for ADDA, and 8 resamples for `map`."""
+    20,000 images on, and 1 with a pretrained `encoder`), 16 for ADDA, and 8 resamples for `map`."""
     rows: Annotated[int, Field(ge=FEWEST_ROWS)] | None = None
     """The most rows of each domain to train on."""
     adda: bool = False
@@ -132,7 +147,9 @@ class AdaptSettings(MetricSettings, SplittingSettings):
     image_size: Annotated[int, Field(ge=8)] = LARGEST_SIDE
     """The longer side to which larger image files are reduced, for `pixels`."""
     encoder: str | None = None
-    """The encoder of the family `own`, as `module:function`."""
+    """A pretrained timm or torchvision model to fine-tune, or as `module:function` the encoder of
+    the family `own`."""
+    backbone: BackboneSettings = BackboneSettings()
     track_record: str | None = None
     """A file of fitted numbers to use in place of raydal's own. For `benchmark`, it may be a folder
     with such a file for each data set, as NAME.json."""
@@ -157,6 +174,11 @@ class AdaptSettings(MetricSettings, SplittingSettings):
     )
     orthogonal: OrthogonalSettings = OrthogonalSettings(**_QUICK_VECTORS, encoder_lr=1e-3)
     mlp: MLPSettings = MLPSettings(**_QUICK_VECTORS, encoder_lr=3e-4, gradient_penalty=1)
+
+    @property
+    def pretrained(self) -> str | None:
+        """The name of the model to fine-tune, if the `encoder` is one."""
+        return self.encoder if self.encoder and ":" not in self.encoder else None
 
 
 def paper(source: str, target: str) -> AdaptSettings:
@@ -192,8 +214,8 @@ def figure_2(source: str, target: str) -> AdaptSettings:
     The data are prepared as in the paper. The CNNs learn faster than in B.2, whose rates stall at
     small batches.
     """
-    vectors = {"steps": 10_000, "whiten": False}
-    cnn = {
+    vectors: dict[str, object] = {"steps": 10_000, "whiten": False}
+    cnn: dict[str, object] = {
         "steps": 12_000,
         "encoder_lr": 3e-4,
         "classifier_lr": 1e-4,

@@ -13,6 +13,7 @@ from raydal.errors import InputError
 from raydal.features.images import Format, fitting_scale, largest_value
 from raydal.nn.backbones import STORED
 from raydal.nn.devices import as_tensors, chosen_device
+from raydal.nn.fine_tuning import FineTuned
 from raydal.nn.networks import MakeEncoder, Network, seeded, small_cnn
 from raydal.nn.products import exact_float32
 from raydal.runs.predictor import ImageFormat, Part, PredictorRecord
@@ -57,7 +58,10 @@ class Networks:
 def _network(
     record: PredictorRecord, part: Part, state: Arrays, encoder: MakeEncoder | None
 ) -> Network:
-    if not (built_in := _ENCODERS.get(part.network)) and part.network != "own":
+    built_in = _ENCODERS.get(part.network)
+    if part.network == "fine-tuned" and (model := record.reading.embedder):
+        built_in = partial(FineTuned, name=model.name, frozen=model.frozen, side=model.side)
+    if not built_in and part.network != "own":
         raise InputError(
             f'the run has a model that this raydal lacks, "{part.network}": upgrade it'
         )

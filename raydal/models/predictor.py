@@ -235,9 +235,10 @@ class Predictor:
             if rows.files:
                 raise InputError(f"{rows.name} holds images, and the model reads a table")
             return reading.coding(reading.coding.noted(rows))
+        if not reading.format:
+            return rows  # They are a backbone's feature maps, which have no format to differ in.
         from raydal.models.networks import checked_images
 
-        assert reading.format
         rows, self._format = checked_images(rows, reading.format, self._format)
         return rows
 

@@ -22,6 +22,8 @@ class ParameterGroup(NamedTuple):
     """If they are not the optimiser's."""
     scheduled: bool = True
     """Whether a step's `rate` takes the place of its `lr`."""
+    factor: float = 1.0
+    """What the learning rate is multiplied by."""
 
 
 class _State(NamedTuple):
@@ -51,6 +53,7 @@ class Adam:
                 continue
             weights, means, squares, counts = map(list, zip(*moving, strict=True))
             assert group.betas
+            lr = rate if rate is not None and group.scheduled else group.lr
             adam(
                 weights,
                 [weight.grad for weight in weights],
@@ -59,7 +62,7 @@ class Adam:
                 [],
                 counts,
                 fused=True,
-                lr=rate if rate is not None and group.scheduled else group.lr,
+                lr=lr if group.factor == 1 else lr * group.factor,
                 beta1=group.betas[0],
                 beta2=group.betas[1],
                 weight_decay=group.decay,

@@ -45,6 +45,11 @@ class Discriminator(nn.Module):
         gradient = (active2 * self.last.weight.mT) @ self.second.weight.mT * active1
         return loss + penalty_weight * (gradient @ self.first.weight.mT).square().sum(2).mean(1)
 
+    def logits(self, x: Tensor) -> Tensor:
+        """(members, rows, inputs) → (members, rows)."""
+        logits: Tensor = self.last(self.second(self.first(x).relu_()).relu_())
+        return logits.squeeze(2)
+
     def _layers(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         hidden1 = self.first.manual_forward(x).relu_()
         hidden2 = self.second.manual_forward(hidden1).relu_()

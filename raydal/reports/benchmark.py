@@ -10,6 +10,7 @@ from raydal.reports.figures import GUIDE, colours, legend, panel
 from raydal.reports.page import Outline, Plot, Section
 from raydal.reports.wording import Answer, Names, Table, command
 from raydal.runs.folder import Run
+from raydal.sweeps.regret import accuracies, regrets
 from raydal.sweeps.summary import BenchmarkSummary, Result
 from raydal.sweeps.totals import (
     BEST_SETS,
@@ -126,6 +127,23 @@ def families(results: Sequence[Result]) -> Table:
     return Table(rows, ["", *columns])
 
 
+def choices(results: Sequence[Result]) -> list[str | Table]:
+    """The families that competed, and how well each label-free score chooses among them."""
+    rows = [
+        [name, _with_interval(each.mean), _points(each.worst), _count(each.scored)]
+        for name, each in regrets(results).items()
+    ]
+    if not rows:
+        return []
+    each = [[name, _points(mean)] for name, mean in accuracies(results).items()]
+    return [
+        *([Table(each, ["family", "accuracy"])] if each else []),
+        Table(rows, ["family chosen by", "mean loss", "worst loss", "runs with the score"]),
+        "Each of these scores picks one family for a pair without the target's labels. The loss is "
+        "how many points of accuracy that family lacks to the one that the labels would pick.",
+    ]
+
+
 def data_sets(results: Sequence[Result]) -> Table:
     """A row for each data set and family, with the means over its pairs."""
 
@@ -191,7 +209,7 @@ def answer(summary: BenchmarkSummary, names: Names) -> Answer:
         else "Measured by the targets' own labels, with one seed: a gap of a point may be chance."
     )
     why = (
-        f"The baseline is a vote of unadapted models. Runs finished: {_count(found.finished)}. "
+        f"The baseline does not adapt. Runs finished: {_count(found.finished)}. "
         f"Floors too high: {_count(found.floors_failed)}."
     )
     classes, numbers = _by_task(summary)
@@ -219,8 +237,8 @@ def _best(results: Sequence[Result]) -> str:
     if not common:
         return "No pair has an accuracy for every family."
     by_family = {name: totals(own) for name, own in grouped(common, variant).items()}
-    accuracies = {name: each.accuracy.value for name, each in by_family.items() if each.accuracy}
-    best = max(accuracies, key=accuracies.__getitem__)
+    means = {name: each.accuracy.value for name, each in by_family.items() if each.accuracy}
+    best = max(means, key=means.__getitem__)
     found = by_family[best]
     against = f", {_points(found.gain, '+')} points against the baseline" if found.gain else ""
     verb = "is the most accurate, with" if len(by_family) > 1 else "has"
@@ -241,7 +259,8 @@ _CAPTIONS = {
 
 def details(summary: BenchmarkSummary, run: Run, verbose: bool) -> list[str | Table]:
     classes, numbers = _by_task(summary)
-    return [*(_of_classes(classes, verbose) if classes else []), *regressions(numbers)]
+    shown = [*_of_classes(classes, verbose), *choices(classes)] if classes else []
+    return [*shown, *regressions(numbers)]
 
 
 def _of_classes(results: Sequence[Result], verbose: bool) -> list[str | Table]:
@@ -265,6 +284,7 @@ def outline(summary: BenchmarkSummary, run: Run) -> Outline:
     classes, numbers = _by_task(summary)
     sections = [
         Section("The families", [families(classes), LEGEND]),
+        *([Section("Choosing without labels", chosen)] if (chosen := choices(classes)) else []),
         Section("The data sets", [data_sets(classes)]),
         *([Section("The runs", [marks, *plots])] if plots else []),
         Section("The pairs", [pairs(classes), "results.parquet has every run."]),

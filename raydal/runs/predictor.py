@@ -15,7 +15,7 @@ from raydal.tasks.regression import Regression
 
 
 class Embedder(Record):
-    """A pretrained model of timm or sentence-transformers."""
+    """A pretrained model of timm, torchvision or sentence-transformers."""
 
     name: str
     sha256: str
@@ -30,6 +30,11 @@ class Embedder(Record):
     """Values of its vectors for some fixed texts, which show any other change to it."""
     whole_texts: bool = True
     """Whether a text past its longest input is embedded in parts. Otherwise it is cut off."""
+    frozen: int | None = None
+    """If the run fine-tuned the model: the blocks that stayed frozen, which alone embed images.
+    The run's networks hold the later ones."""
+    side: int | None = None
+    """The side in pixels of the images that those blocks read."""
 
 
 class ImageFormat(Record):

@@ -1,4 +1,4 @@
-"""A benchmark's baselines for tables: a vote of scikit-learn's classifiers, or its boosted trees.
+"""A benchmark's baselines: scikit-learn's classifiers and boosted trees, with their defaults.
 
 It is what a user would do without raydal. A single run is compared with the vote of raydal's own
 three classifiers instead, which shows what adapting changed and takes a fraction of the time.
@@ -33,6 +33,18 @@ def plain_vote(
             model.fit(view(x), y, weights).predict_proba(view(target)) for model, view in models
         ]
     return np.asarray(np.mean(votes, axis=0))
+
+
+def plain_logistic(
+    source: np.ndarray, labels: np.ndarray, target: np.ndarray, given: np.ndarray
+) -> np.ndarray:
+    """The target's probabilities under logistic regression alone, as is usual on deep features."""
+    from sklearn import linear_model, preprocessing  # slow to import
+
+    x, y, weights = _training_rows(source, labels, target, given)
+    view = preprocessing.StandardScaler().fit(x).transform
+    model = linear_model.LogisticRegression(max_iter=1000).fit(view(x), y, weights)
+    return np.asarray(model.predict_proba(view(target)))
 
 
 def plain_trees(

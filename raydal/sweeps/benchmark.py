@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from raydal import track_record
+from raydal.adaptation.backbone import fetched_weights
 from raydal.adaptation.summary import AdaptSummary
 from raydal.arrays import Arrays, under
 from raydal.cluster.job import describe
@@ -21,7 +22,7 @@ from raydal.cluster.placement import Placement
 from raydal.cluster.runner import Runner
 from raydal.data.limits import FEWEST_TARGET_LABELS, MOST_TARGET_LABELS
 from raydal.errors import InputError, JobError
-from raydal.families.choice import resolve
+from raydal.families.choice import COMBINED, resolve
 from raydal.families.settings import AdaptSettings
 from raydal.progress import ProgressCallback
 from raydal.records import data_notices, notices
@@ -34,7 +35,7 @@ from raydal.runs.records import UnitCount
 from raydal.runs.store import Store
 from raydal.sweeps.benchmark_units import adapt_files, baseline_scores
 from raydal.sweeps.pairs import Pair
-from raydal.sweeps.summary import DEFAULT, BenchmarkSummary, Result
+from raydal.sweeps.summary import DEFAULT, BenchmarkSummary, FamilyScores, Result
 from raydal.sweeps.tracking import Entry, Log
 from raydal.units import Failure, Unit, flatten, unflatten
 from raydal.user_code import imported
@@ -88,6 +89,9 @@ class BenchmarkJob:
         self._notes = notes
         self._settings = [settings_for(pair) for pair in pairs]
         self._fitted = list(map(_track_record, self._settings, pairs))
+        # The pairs share one encoder, which must suit them all.
+        domains = (domain for pair in pairs for domain in (pair.source, pair.target))
+        self._weights = fetched_weights(self._settings[0], *domains)
         self._families = _named(families or [DEFAULT])
         data = ((domain, True) for pair in pairs for domain in (pair.source, pair.target))
         listing = {"pairs": [pair.name for pair in pairs], "family": list(self._families)}
@@ -181,11 +185,13 @@ class BenchmarkJob:
                     )
                     for n in budgets
                 ]
-                given = pair.source, pair.target, seeded, families, budgets, device, self._fitted[p]
+                given = pair.source, pair.target, seeded, families, budgets, device
                 code = [*map(_source_code, families)]
                 version = inner, budgets, self.record.hash, seeded, code, self._fitted[p]
-                reusable = all(isinstance(each, str) for each in families) and not seeded.encoder
-                unit = Unit("runs", partial(adapt_files, *given), stored=False, uses_torch=False)
+                own_encoder = seeded.encoder and not seeded.pretrained
+                reusable = all(isinstance(each, str) for each in families) and not own_encoder
+                call = partial(adapt_files, *given, self._fitted[p], self._weights)
+                unit = Unit("runs", call, stored=False, uses_torch=False)
                 yield _Entry(blanks, unit, version, reusable)
 
     def _baselines(self, store: Store, runner: Runner) -> dict[tuple[str, int], list[float]]:
@@ -197,6 +203,7 @@ class BenchmarkJob:
                 pair.target,
                 s.changed({"seed": s.seed + draw}),
                 budget,
+                self._weights,
             )
             for pair, s in zip(self._pairs, self._settings, strict=True)
             for budget in self._budgets
@@ -301,7 +308,9 @@ def _result(blank: Result, content: bytes) -> Result:
     if run.coverage:
         own |= {"oracle_coverage": run.coverage.oracle_reached, "mean_size": run.coverage.mean_size}
     others = {"shift": run.shift and run.shift.kind, "error_range": mae and mae.range}
-    return blank.model_copy(update=own | others)
+    models = (m for m in run.models if m.kind == "womp-trained" and m.family != COMBINED)
+    scores = [FamilyScores(**m.model_dump(include={*FamilyScores.model_fields})) for m in models]
+    return blank.model_copy(update=own | others | {"families": scores})
 
 
 def _with_baseline(result: Result, scores: Sequence[float] | None) -> Result:

@@ -3,13 +3,15 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from raydal.adaptation.backbone import frozen_blocks
 from raydal.adaptation.domains.splits import from_the_past
 from raydal.adaptation.job import AdaptJob
-from raydal.adaptation.preparation import prepare
+from raydal.adaptation.preparation import prepare, thinned
 from raydal.adaptation.training import Outcome
 from raydal.arrays import Arrays
 from raydal.cluster.execution import Hardware
@@ -24,10 +26,14 @@ from raydal.families.settings import AdaptSettings
 from raydal.models.trees import MOST_CLASSES
 from raydal.runs import folder as folders
 from raydal.runs.folder import Run
+from raydal.sampling import generator
 from raydal.sweeps import replay
-from raydal.sweeps.baseline import plain_trees, plain_vote
-from raydal.tasks.choice import check_pair
+from raydal.sweeps.baseline import plain_logistic, plain_trees, plain_vote
+from raydal.tasks.choice import check_pair, task_of
 from raydal.track_record import TrackRecord
+
+if TYPE_CHECKING:
+    from raydal.nn.checkpoints import Tensors
 
 
 class _TrainedOnce(AdaptJob):
@@ -60,11 +66,12 @@ def adapt_files(
     budgets: Sequence[int],
     device: str,
     fitted: TrackRecord,
+    weights: "Tensors | None",
 ) -> Arrays:
     """Run `adapt` for each budget of target labels, from 0. Returns the files as "budget/name"."""
     started, runs = time.monotonic(), dict[int, Run]()
     try:
-        job = _TrainedOnce(source, target, settings, families, fitted=fitted)
+        job = _TrainedOnce(source, target, settings, families, fitted=fitted, weights=weights)
         pool = InProcess(device, settings.threads)
         for budget in budgets:
             job.labels = _drawn(runs[0], target, budget) if budget else None
@@ -90,13 +97,20 @@ def _drawn(run: Run, target: Rows, budget: int) -> TargetLabels:
 
 
 def baseline_scores(
-    source: Rows, target: Rows, settings: AdaptSettings, budget: int
+    source: Rows,
+    target: Rows,
+    settings: AdaptSettings,
+    budget: int,
+    weights: "Tensors | None" = None,
 ) -> list[float]:
     """The accuracy of the plain vote, or for numbers the errors of `plain_trees`.
 
     With a `budget`, they also learn from so many random target rows, and are scored on the others.
-    There is none unless the tables have labels, the same columns and few classes.
+    There is none unless the tables have labels, the same columns and few classes. For a pretrained
+    encoder with these `weights`, it is the accuracy of logistic regression on its frozen features.
     """
+    if weights and target.labels is not None:
+        return _on_frozen_features(source, target, settings, budget, weights)
     if source.images or target.labels is None or settings.features != "pixels":
         return []
     try:
@@ -114,4 +128,19 @@ def baseline_scores(
             errors = np.abs(plain_trees(*data) - truth[rows])[:, len(learnt) :]
             return list(np.nanmean(errors, 1).tolist()) if np.isfinite(errors).any() else []
         accuracy = Oracle.of(target, problem.task, rows, learnt).accuracy(plain_vote(*data))
+    return [] if accuracy is None else [accuracy]
+
+
+def _on_frozen_features(
+    source: Rows, target: Rows, settings: AdaptSettings, budget: int, weights: "Tensors"
+) -> list[float]:
+    runner = Runner(InProcess("cpu", settings.threads), Hardware(1, "cpu"), settings.threads)
+    model, source = frozen_blocks(settings, weights, source, target), thinned(source, settings)
+    task, rows = task_of(source), generator(settings.seed, "baseline").permutation(len(target))
+    labels, truth = (task.encode(each.labels, len(each)) for each in (source, target))
+    x, x_target = (model.completed(model(each, runner), runner) for each in (source, target))
+    known, learnt = task.is_labelled(labels), rows[: min(budget, len(rows) // 2)]
+    with threadpool_limits(settings.threads):
+        outputs = plain_logistic(x[known], labels[known], x_target[rows], truth[learnt])
+    accuracy = Oracle.of(target, task, rows, learnt).accuracy(outputs)
     return [] if accuracy is None else [accuracy]

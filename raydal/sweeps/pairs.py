@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from raydal import machine
-from raydal.data.named import located
+from raydal.data.named import NAMED_PAIRS, located
 from raydal.data.readers import read_pair
 from raydal.data.roles import Request
 from raydal.data.rows import Rows
@@ -58,8 +58,8 @@ def read_pairs(lists: object, request: Request, folder: Path) -> Pairs:
     Parameters
     ----------
     lists
-        A table of pairs, targets or data sets, a mapping from names to (source, target), or a tuple
-        of those. Paths may also come in a list.
+        A table of pairs, targets or data sets, a mapping from names to (source, target), the name
+        of a set of images such as "pacs", or a tuple of those. Paths may also come in a list.
     request
         How tables are read. Its `domain` and `time` name those columns of all tables.
     folder
@@ -94,6 +94,11 @@ def _entries(given: object, request: Request) -> Iterator[_Unread | DataSet]:
     if isinstance(given, Mapping):
         for name, inputs in given.items():
             yield _of_files(str(name), inputs, Path())
+        return
+    if isinstance(given, str) and given in NAMED_PAIRS and not request.path(given).is_file():
+        for source, target in NAMED_PAIRS[given]:
+            inputs = f"{given}:{source}", f"{given}:{target}"
+            yield _of_files(f"{given}:{source}->{target}", inputs, Path())
         return
     listing = Listing.read(given, request)
     if "name" in listing.columns and not {"source", "target"} & {*listing.columns}:

@@ -68,6 +68,18 @@ DEFAULT = "default"
 """The name of the families that `adapt` chooses by itself."""
 
 
+class FamilyScores(Record):
+    """One family's model in a run: the scores that need no labels, and its true accuracy."""
+
+    family: str
+    womp: Figure = None
+    entropy: Figure = None
+    infomax: Figure = None
+    agreement: Figure = None
+    """With the vote of the run's members."""
+    oracle_accuracy: Figure = None
+
+
 class Result(Record):
     """One family's run on one pair."""
 
@@ -84,7 +96,8 @@ class Result(Record):
     """How many of the target's labels the run may learn from. It is scored on the other rows."""
     oracle_accuracy: Figure = None
     oracle_baseline_accuracy: Figure = None
-    """The accuracy of the plain vote, or where that does not suit, of the run's own baseline."""
+    """The accuracy of the plain vote, or with a pretrained encoder that of logistic regression on
+    its frozen features. Where neither suits, it is that of the run's own baseline."""
     accuracy_floor: Figure = None
     accuracy_estimate: Figure = None
     estimate_range: tuple[float, float] | None = None
@@ -100,6 +113,7 @@ class Result(Record):
     """The share of the labels that the rows' intervals or sets hold, if they have any."""
     mean_size: Figure = None
     """Their mean width, or number of classes."""
+    families: list[FamilyScores] = []
     trust: Trust = "unknown"
     shift: ShiftKind | None = None
     seconds: Figure = None

@@ -181,6 +181,11 @@ def grouped(results: Iterable[Result], key: Callable[[Result], K]) -> dict[K, li
     return dict(groups)
 
 
+def mean_over_sets(results: Iterable[Result], measure: Measure) -> Mean | None:
+    """The mean of a figure between 0 and 1, in which each data set counts once."""
+    return _mean(_set_means(results, measure), 0.0, 1.0)
+
+
 def _pair_means(results: Iterable[Result], measure: Measure) -> list[float]:
     """The mean over the repeats, for each pair that has the figure."""
     pairs = grouped(results, lambda each: (each.data_set, each.name)).values()

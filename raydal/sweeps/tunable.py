@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from raydal import stats
+from raydal.adaptation.backbone import fetched_weights
 from raydal.adaptation.job import AdaptJob
 from raydal.adaptation.summary import AdaptSummary
 from raydal.certification.certificate import split_count
@@ -125,14 +126,20 @@ class TunableAdapt(TunableJob[AdaptSettings]):
     def resolve(self, values: Values) -> AdaptSettings:
         choice.resolve(self._families(values))
         changes = {key: value for key, value in values.items() if key != "family"}
+        settings = super().resolve(changes)
+        if name := settings.pretrained:
+            if name not in self.own:
+                self.own[name] = fetched_weights(settings, *self.domains)
         # An encoder would add `own` to every trial, and win for the families that it is to beat.
-        if "family" in values and Own.name not in self._families(values):
-            changes["encoder"] = None
-        return super().resolve(changes)
+        elif "family" in values and Own.name not in self._families(values):
+            settings = settings.changed({"encoder": None})
+        return settings
 
     def job(self, values: Values) -> Job:
         (source, target), settings = self.domains, self.resolve(values)
         own = self.own.get(str(settings.encoder))
+        if settings.pretrained:
+            return AdaptJob(source, target, settings, self._families(values), weights=own)
         return AdaptJob(source, target, settings, self._families(values), own)
 
     def score(self, job: AdaptJob, run: Run) -> Outcome:

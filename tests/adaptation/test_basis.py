@@ -95,10 +95,10 @@ WITHOUT_A_RECORD = {
     "an estimator": (lambda: adapt(SOURCE, TARGET, GaussianNB(), seeds=1), CHOSEN),
     "an encoder": (lambda: adapt(SOURCE, TARGET, None, BRIEF, seeds=1, encoder=encoder), CHOSEN),
     "a map": (lambda: adapt(*shifted(300), "map", BRIEF), "columns that do not correspond"),
-    "images": (images, "images or pretrained features"),
+    "images": (images, "networks trained from pixels, or frozen features"),
     "features": (
         lambda: images(features="test_resnet.r160_in1k"),
-        "images or pretrained features",
+        "networks trained from pixels, or frozen features",
     ),
     "assess": (assessed, "models that were trained elsewhere"),
 }

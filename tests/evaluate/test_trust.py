@@ -187,10 +187,10 @@ def test_the_checks_of_a_diagnosed_pair_follow_those_by_labels():
 @pytest.mark.parametrize(
     ("shift", "changes", "case"),
     [
-        (None, {}, "images or pretrained features"),
+        (None, {}, "networks trained from pixels, or frozen features"),
         (None, {"assessed": True}, "models that were trained elsewhere"),
         (None, {"unrelated_columns": "why"}, "columns that do not correspond"),
-        (diagnosis(), {}, "images or pretrained features"),
+        (diagnosis(), {}, "networks trained from pixels, or frozen features"),
         (
             diagnosis(),
             {"chosen_families": True},
