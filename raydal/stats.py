@@ -89,13 +89,15 @@ def excess_p_value(count: int, new_rows: int, proportion: float, rows: float) ->
 
 
 def _predictive_distribution(proportion: float, rows: float, new_rows: int) -> np.ndarray:
-    """The beta-binomial probabilities of the counts 0 … `new_rows`."""
-    import scipy.special  # slow to import
+    """The beta-binomial probabilities of the counts 0 … `new_rows`.
 
-    a, b, counts = proportion * rows + 1, (1 - proportion) * rows, np.arange(new_rows + 1)
-    log_beta = scipy.special.betaln
-    log_choices = -math.log(new_rows + 1) - log_beta(counts + 1, new_rows - counts + 1)
-    return np.exp(log_choices + log_beta(counts + a, new_rows - counts + b) - log_beta(a, b))
+    They follow from the ratios P(k + 1) / P(k), because `predict` must do without SciPy.
+    """
+    a, b, k = proportion * rows + 1, (1 - proportion) * rows, np.arange(new_rows, dtype=float)
+    ratios = (new_rows - k) * (k + a) / ((k + 1) * (new_rows - k - 1 + b))
+    logs = np.append(0, np.log(ratios).cumsum())
+    weights = np.exp(logs - logs.max())
+    return np.asarray(weights / weights.sum())
 
 
 @dataclass(frozen=True)

@@ -12,16 +12,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
 
 from raydal.data.limits import check_size
 from raydal.data.roles import Window
 from raydal.data.rows import Files, Rows
 from raydal.errors import InputError
+
+# The readers of tables import this module, and the serving install has no Pillow.
+if TYPE_CHECKING:
+    from PIL import Image
 
 LARGEST_SIDE = 64
 """The side in pixels that larger image files are reduced to, unless a setting says otherwise."""
@@ -32,7 +35,9 @@ _ORIENTATION, _FIRST_SIDEWAYS = 0x0112, 5
 
 
 @contextmanager
-def _opened(name: str, content: bytes) -> Iterator[Image.Image]:
+def _opened(name: str, content: bytes) -> Iterator["Image.Image"]:
+    from PIL import Image
+
     try:
         with warnings.catch_warnings(action="ignore"):
             yield Image.open(io.BytesIO(content), formats=_FORMATS)
@@ -56,11 +61,13 @@ def deep_windows(name: str, files: Files) -> tuple[Window, ...]:
 
 def decode(
     name: str, content: bytes, least_side: int, windows: Sequence[Window] = ()
-) -> Image.Image:
+) -> "Image.Image":
     """Decode an image upright, in RGB and on a white background.
 
     For speed, a large JPEG may be reduced, but not below twice `least_side`.
     """
+    from PIL import Image, ImageOps
+
     with _opened(name, content) as file:
         file.draft("RGB", (2 * least_side, 2 * least_side))
         image: Image.Image = file
@@ -132,6 +139,8 @@ def as_files(domain: Rows) -> Rows:
     scale = 255 if x.dtype != np.uint8 and x.max() <= 1 else 1
 
     def png(row: int) -> bytes:
+        from PIL import Image
+
         pixels = np.rint(x[row] * scale).astype(np.uint8).transpose(1, 2, 0)
         image = Image.fromarray(pixels if x.shape[1] == 3 else pixels[..., 0])
         image.save(content := io.BytesIO(), "PNG", compress_level=1)
@@ -152,8 +161,10 @@ _OUTLIERS_FROM = 3
 """A pixel is an outlier if it lies this many times the central 99%'s range outside that range."""
 
 
-def _deep_values(file: Image.Image, content: bytes) -> NDArray[Any] | None:
+def _deep_values(file: "Image.Image", content: bytes) -> NDArray[Any] | None:
     """Return the pixels of an opened image of more than 8 bits a channel, or else None."""
+    from PIL import Image
+
     if file.mode.startswith(("I", "F")):
         return np.nan_to_num(np.asarray(file), posinf=0, neginf=0)
     tiles = getattr(file, "tile", [])
