@@ -8,6 +8,10 @@ class InputError(ValueError):
     """The data, settings or flags cannot be used. The message names the cause in one line."""
 
 
+class MissingPackageError(InputError, ImportError):
+    """The job needs a package that is not installed. The message says how to install it."""
+
+
 class JobError(RuntimeError):
     """The input was good, but the job could not finish."""
 

@@ -7,6 +7,7 @@ from raydal.api.options import TaskName
 from raydal.cluster.session import import_ray
 from raydal.data.rows import make_rows
 from raydal.errors import InputError
+from raydal.packages import TRAINING, needs
 from raydal.user_code import imported
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _FEWEST = 10
 
 
+@needs("torch")
 def second_moment_conditions(
     x: object, *, resamples: int = 200, seed: int = 0
 ) -> "SecondMomentConditions":
@@ -44,6 +46,7 @@ def second_moment_conditions(
     return check_second_moments(rows, resamples, stream(seed))
 
 
+@needs("tensorly", "torch")
 def third_moment_conditions(
     *views: object, resamples: int = 50, seed: int = 0
 ) -> "ThirdMomentConditions":
@@ -81,6 +84,7 @@ def third_moment_conditions(
     return check_third_moments(rows, resamples, stream(seed))
 
 
+@needs(*TRAINING, "ray")
 def check_family(family: object, task: TaskName | None = None) -> None:
     """Check on a small table that a family keeps the contract, and can be sent to workers.
 

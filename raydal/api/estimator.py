@@ -7,11 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import scipy.sparse
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from raydal.api.jobs import adapt
 from raydal.api.options import Columns, Every, TaskName
@@ -19,7 +15,13 @@ from raydal.api.runs import predict
 from raydal.data.frames import without_columns
 from raydal.data.labels import label_key
 from raydal.errors import InputError
+from raydal.packages import explaining
 from raydal.records import Label
+
+with explaining("an estimator"):
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils import Tags
+    from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 if TYPE_CHECKING:
     from raydal.nn.networks import MakeEncoder
@@ -274,6 +276,8 @@ def _as_given(classes: list[Label], y: object) -> np.ndarray:
 
 def _checked(x: object, fewest_rows: int) -> object:
     """Arrays, with scikit-learn's own refusals. All else goes to raydal's readers as it is."""
+    import scipy.sparse  # scikit-learn has imported it
+
     if not (isinstance(x, np.ndarray) or scipy.sparse.issparse(x)):
         return x
     limits = {"ensure_min_samples": fewest_rows, "ensure_all_finite": "allow-nan"}

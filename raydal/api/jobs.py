@@ -29,6 +29,7 @@ from raydal.api.options import (
     refuse,
 )
 from raydal.errors import InputError
+from raydal.packages import TRAINING, needs
 from raydal.user_code import imported, split_function
 
 _Critics = Annotated[
@@ -36,6 +37,7 @@ _Critics = Annotated[
 ]
 
 
+@needs(*TRAINING)
 def demo(**options: Unpack[Options]) -> "raydal.api.results.Demo":
     """Adapt and certify on the digits that ship with scikit-learn, offline.
 
@@ -65,6 +67,7 @@ def demo(**options: Unpack[Options]) -> "raydal.api.results.Demo":
     )
 
 
+@needs(*TRAINING)
 def certify(
     data: Data,
     *,
@@ -122,6 +125,7 @@ def certify(
         return raydal.Certificate._of(*running.run({"": job}, options, request.inputs.paths))
 
 
+@needs(*TRAINING)
 def adapt(
     source: Data,
     target: Data = None,
@@ -226,6 +230,7 @@ def adapt(
         return raydal.Adaptation._of(*runs)
 
 
+@needs(*TRAINING)
 def align(
     a: Data, b: Data, *, pairs: Data = None, **options: Unpack[Options]
 ) -> "raydal.Alignment":
@@ -265,6 +270,7 @@ def align(
         return raydal.Alignment._of(*running.run({"": job}, options, request.inputs.paths))
 
 
+@needs(*TRAINING)
 def invariant(
     *domains: Data,
     domain: str | None = None,
@@ -332,6 +338,7 @@ def invariant(
         return raydal.Invariance._of(*running.run({"": job}, options, request.inputs.paths))
 
 
+@needs(*TRAINING)
 def assess(
     source_predictions: Data,
     target_predictions: Data = None,
@@ -411,6 +418,7 @@ def assess(
     return raydal.Assessment._of(*running.run({"": job}, options, request.inputs.paths))
 
 
+@needs(*TRAINING, "ray", "yaml")
 def tune(
     config: Annotated[AnyPath | Mapping[str, Any], Flag(str)],
     *,
@@ -474,6 +482,7 @@ def tune(
         return raydal.Tuning._in(*running.run_sweep(sweep, merged, request.inputs.paths, tracking))
 
 
+@needs(*TRAINING)
 def benchmark(
     pairs: Data,
     *more: Data,

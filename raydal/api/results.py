@@ -1,5 +1,6 @@
 """What the jobs return: the fields of `summary.json` as attributes, and the run's tables."""
 
+import html
 import warnings
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self, get_args
@@ -15,9 +16,10 @@ from raydal.api.options import AnyPath
 from raydal.assessment.summary import AssessSummary
 from raydal.certification.summary import CertifySummary
 from raydal.data.roles import Request
-from raydal.errors import InputError
+from raydal.errors import InputError, MissingPackageError
 from raydal.invariance.summary import Distances, InvariantSummary
 from raydal.machine import data_folder
+from raydal.packages import REPORTS, explaining, require
 from raydal.records import Label, Notice
 from raydal.reports import comparison, new_rows
 from raydal.reports.wording import Answer, Names, report_of
@@ -56,6 +58,7 @@ class _Result(Summary):
 
     def save(self, folder: AnyPath) -> None:
         """Write the run to a new or empty folder, or to one that holds the same job."""
+        require("save", *REPORTS)
         with folders.claim(path := to_write(folder), self._run.record, self._run.privacy):
             self._save(path)
 
@@ -65,12 +68,20 @@ class _Result(Summary):
         self._run = folders.save(illustrated(self._run), folder)
 
     def __str__(self) -> str:
-        return self._answer().as_text()
+        try:
+            return self._answer().as_text()
+        except MissingPackageError as error:
+            # A service that logs its model must not fail for that.
+            return f"{self!r}\n{error}"
 
     def _repr_html_(self) -> str:
-        return self._answer().as_html([each.message for each in self.warnings])
+        try:
+            return self._answer().as_html([each.message for each in self.warnings])
+        except MissingPackageError:
+            return f"<pre>{html.escape(str(self))}</pre>"
 
     def _answer(self) -> Answer:
+        require("Showing the run's answer", *REPORTS)
         return report_of(self).answer(self, Names(str(self.folder or "RUN")))
 
     def __eq__(self, other: object) -> bool:
@@ -190,7 +201,8 @@ class Alignment(AlignSummary, _Result):
         if isinstance(rows, np.ndarray) and rows.ndim == 1:
             return np.asarray(self(rows[None])[0])
         mapping = MapJob(self._run)
-        mapped = np.concatenate([*mapping.batches(rows, Request(), data_folder(None))])
+        with explaining("mapping rows"):
+            mapped = np.concatenate([*mapping.batches(rows, Request(), data_folder(None))])
         for notice in mapping.notices():
             warnings.warn(notice.message, stacklevel=2)
         return mapped

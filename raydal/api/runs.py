@@ -8,12 +8,14 @@ from typing import Annotated, Literal, Unpack
 import raydal
 from raydal.api.options import AnyPath, Data, Device, FileOptions, Flag, Folder, Function, check
 from raydal.errors import InputError, listed
+from raydal.packages import REPORTS, needs, require
 from raydal.user_code import find_function, split_function
 
 _Run = Annotated[object, Flag(str)]
 _Out = Annotated[AnyPath | None, Flag(str, required=True)]
 
 
+@needs()
 def predict(
     run: _Run,
     data: Data,
@@ -124,6 +126,7 @@ def predict(
     return replace(found, trust=result.trust)
 
 
+@needs("scipy")
 def sample(
     run: _Run, target: Data, *, rows: int, out: _Out = None, **options: Unpack[FileOptions]
 ) -> "raydal.Sample":
@@ -190,6 +193,7 @@ def sample(
     )
 
 
+@needs()
 def report(
     run: Annotated[AnyPath, Flag(str)],
     *others: Annotated[AnyPath, Flag(str)],
@@ -221,6 +225,7 @@ def report(
             raise InputError("--figures is for one run: name only that one")
         return raydal.Comparison(compared({str(r): raydal.load(r)._run for r in (run, *others)}))
 
+    require("report", *REPORTS)
     from raydal.reports import page
     from raydal.reports.figures import FORMATS
     from raydal.runs import folder as folders

@@ -14,6 +14,7 @@ from raydal.cluster.local import Automatic, InProcess
 from raydal.cluster.session import private_is_running, session
 from raydal.errors import InputError
 from raydal.machine import ray_is_running
+from raydal.packages import require
 from raydal.runs.records import JobRecord
 from raydal.settings import Settings
 
@@ -56,6 +57,9 @@ class Placement(Settings):
             raise InputError("gpus_per_worker has no use with the device cpu")
         if self.wait and self.workers != 0 and not (self.cluster or ray_is_running()):
             raise InputError("wait needs a cluster: no node can join a private Ray")
+        if self.workers != 0:
+            # A job may move to Ray only after some training, which would then be lost.
+            require("a job", "ray", otherwise="pass --workers 0")
 
     def ray(
         self, threads: int, imports: Sequence[str] = ()

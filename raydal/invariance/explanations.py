@@ -1,6 +1,5 @@
 """The predictions of an `invariant` run, their relevance maps, and a UMAP of the features."""
 
-import importlib.util
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,6 +14,7 @@ from raydal.arrays import Arrays
 from raydal.cluster.runner import Runner
 from raydal.data.labels import codes
 from raydal.data.limits import FEWEST_ROWS_A_VALUE
+from raydal.errors import MissingPackageError
 from raydal.features.images import Format
 from raydal.invariance.model import explain, map_features
 from raydal.invariance.relevance import COLOURS, colored_digits
@@ -24,6 +24,7 @@ from raydal.nn.checkpoints import Tensors
 from raydal.nn.devices import as_arrays
 from raydal.nn.neighbours import local_means
 from raydal.nn.networks import MakeEncoder
+from raydal.packages import require
 from raydal.records import Notice, notices
 from raydal.runs.predictor import PredictorRecord
 from raydal.tasks.classification import Classification
@@ -71,10 +72,13 @@ class Explanations:
         """Why an explanation is missing, by the code of its warning."""
         self._mapped = [x.first(_MAPPED_ROWS // len(problem.domains)) for x in training.held_out]
         umap = None
-        if training.settings.umap and importlib.util.find_spec("umap"):
-            umap = partial(map_features, model, self._mapped, training.seed(trained.number))
-        elif training.settings.umap:
-            self._failures["no-umap"] = "it needs UMAP: pip install umap-learn"
+        if training.settings.umap:
+            try:
+                require("it", "umap")
+            except MissingPackageError as error:
+                self._failures["no-umap"] = str(error)
+            else:
+                umap = partial(map_features, model, self._mapped, training.seed(trained.number))
         self._coordinates = self._attempt("UMAP", "no-umap", umap)
 
         size = min(_ROWS_A_UNIT, _VALUES_A_UNIT // torch.Size(problem.shape).numel() + 1)

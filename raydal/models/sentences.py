@@ -19,6 +19,7 @@ from raydal.data.rows import Rows
 from raydal.errors import InputError
 from raydal.machine import cache_folder
 from raydal.models.feature_cache import FeatureCache
+from raydal.packages import require
 from raydal.runs.locations import portable
 from raydal.runs.predictor import Embedder
 
@@ -30,12 +31,9 @@ class SentenceModel:
 
     def __init__(self, name: str) -> None:
         """`name` is a folder, or a model on the hub. Code that comes with it is never run."""
-        try:
-            from sentence_transformers import SentenceTransformer
-        except ImportError:
-            raise InputError(
-                "sentence models need sentence-transformers: pip install sentence-transformers"
-            ) from None
+        require("embedding texts", "sentence_transformers")
+        from sentence_transformers import SentenceTransformer
+
         try:
             self._model: Any = SentenceTransformer(name, device="cpu", trust_remote_code=False)
         except Exception as error:

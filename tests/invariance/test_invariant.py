@@ -1,6 +1,7 @@
 """The `invariant` job, as users meet it."""
 
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -415,7 +416,7 @@ def test_the_map_shows_the_sites_apart_before_training_and_mixed_after(sites):
 
 
 def test_without_umap_the_rest_is_still_done(sites, monkeypatch):
-    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "umap", None)
     result = brief(sites, settings={"umap": True})
     assert result.umap is None
     assert "no-umap" in codes(result)
