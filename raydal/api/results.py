@@ -76,13 +76,13 @@ class _Result(Summary):
 
     def _repr_html_(self) -> str:
         try:
-            return self._answer().as_html([each.message for each in self.warnings])
+            return self._answer().as_html(self.warnings)
         except MissingPackageError:
             return f"<pre>{html.escape(str(self))}</pre>"
 
     def _answer(self) -> Answer:
         require("Showing the run's answer", *REPORTS)
-        return report_of(self).answer(self, Names(str(self.folder or "RUN")))
+        return report_of(self).answer(self, Names(str(self.folder or "RUN"))).in_python()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Result) and self.summary == other.summary
@@ -325,7 +325,7 @@ class Prediction:
         found = self._answer()
         if self.mapped is not None:
             found = new_rows.mapped(self.rows, bool(self.warnings))
-        return found.as_html([each.message for each in self.warnings])
+        return found.as_html(self.warnings)
 
 
 @dataclass(frozen=True)
@@ -345,7 +345,7 @@ class Sample:
     def _repr_html_(self) -> str:
         step = 'Fill in the column "label" of .rows, and pass it to adapt as target_labels.'
         found = new_rows.drawn(len(self.rows), self.drawn, self.interval_width)._replace(next=step)
-        return found.as_html([each.message for each in self.warnings])
+        return found.as_html(self.warnings)
 
 
 @dataclass(frozen=True)

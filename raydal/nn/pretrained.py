@@ -15,16 +15,16 @@ from torch import Tensor, nn
 
 from raydal.errors import InputError
 from raydal.nn.blocks import split
+from raydal.packages import require
 
 _TORCHVISION = "torchvision/"
 _IMAGES_A_BATCH = 16
 
 
 def _timm() -> ModuleType:
-    try:
-        import timm
-    except ImportError:
-        raise InputError("pretrained models need timm: pip install timm") from None
+    require("this job", "timm")
+    import timm
+
     return timm
 
 

@@ -12,7 +12,7 @@ from raydal.reports import adapt_figures as plots
 from raydal.reports import domains, regression, rows, shift
 from raydal.reports import evaluation as words
 from raydal.reports.page import Outline, Plot, Section
-from raydal.reports.wording import Answer, Names, Table, figure
+from raydal.reports.wording import Answer, Names, Table, figure, preparation
 from raydal.runs.folder import Run
 
 _LEAST_CERTAIN, _MOST_CLASSES = 15, 100
@@ -29,7 +29,7 @@ def details(result: AdaptSummary, run: Run, verbose: bool) -> Iterator[str | Tab
         yield from regression.details(result, run, verbose)
         return
     yield from domains.table(result, whole=verbose)
-    yield " ".join(filter(None, [domains.choice(result), domains.womp(result)]))
+    yield domains.choice(result)
     yield Table(words.accuracies(result, run.tables["predictions"]))
     yield rows.coverage(result)
     yield " ".join(filter(None, [shift.seen(result), shift.most_moved(run.tables.get("shift"))]))
@@ -39,9 +39,8 @@ def details(result: AdaptSummary, run: Run, verbose: bool) -> Iterator[str | Tab
         )
     )
     if verbose:
-        protocol = f"Predicting with {result.predictor}. Protocol: {result.protocol}."
-        yield f"{protocol} {words.blend(result)}".strip()
-        yield domains.candidates(result)
+        yield f"{words.predictor(result)} {words.blend(result)}".strip()
+        yield from (preparation(result.protocol), domains.candidates(result), domains.womp(result))
         yield from (words.checks(result), words.by_class(result), words.families(result))
         yield words.proviso(result)
 
@@ -49,7 +48,7 @@ def details(result: AdaptSummary, run: Run, verbose: bool) -> Iterator[str | Tab
 def outline(summary: Comparison, run: Run) -> Outline:
     if isinstance(summary, AdaptSummary) and summary.task == "regression":
         return regression.outline(summary, run)
-    return Outline(f"{summary.source} → {summary.target}", list(_sections(summary, run)))
+    return Outline(words.title(summary), list(_sections(summary, run)))
 
 
 def _sections(summary: Comparison, run: Run) -> Iterator[Section]:
@@ -68,26 +67,33 @@ def _sections(summary: Comparison, run: Run) -> Iterator[Section]:
         yield Section("Accuracy", [accuracies])
     yield from rows.sections(summary)
     text = (
-        "The model is least sure of these rows of the target, which are counted from 0. To measure "
-        "the accuracy, label random rows instead."
+        "The model is least sure of these rows, so review them first. They are numbered from 0, in "
+        "the order of predictions.parquet. Do not use them to measure the accuracy: that needs a "
+        "random sample."
     )
     yield Section("Which rows to check", [text, _least_certain(summary, predictions)])
     if isinstance(summary, AdaptSummary) and summary.by_class:
         yield Section("By class", [words.by_class(summary, _MOST_CLASSES)])
 
     parts: list[str | Table] = [
-        f"The predictor is {summary.predictor}.",
+        words.predictor(summary),
         words.blend(summary) if isinstance(summary, AdaptSummary) else "",
         words.proviso(summary),
         words.checks(summary),
     ]
     if isinstance(summary, AdaptSummary):
-        parts += [words.families(summary), f"Protocol: {summary.protocol}."]
+        parts += [words.FAMILIES, words.families(summary), preparation(summary.protocol)]
     yield Section("The checks behind the trust", parts)
 
-    marks = "Filled marks are the worst-case set, and stars are trained against it."
-    line = " Above the dashed line, WOMP is at least the true error." if checked else ""
-    blind = "A low divergence says that the domains are aligned, and not that the labels are right."
+    marks = (
+        "Filled circles are the reference models. Stars are models that raydal built from them to "
+        "have a low WOMP."
+    )
+    line = (" The bound held for the models above the dashed line.") if checked else ""
+    blind = (
+        "The divergence is how well the source can be told from the target inside a model: 0 if "
+        "not at all, and 0.69 if always. A low value does not show that its predictions are right."
+    )
     scores = [
         Plot(score, caption, partial(plots.by_model, summary.models, score))
         for score, caption in [("womp", marks + line), ("divergence", blind)]
@@ -96,11 +102,14 @@ def _sections(summary: Comparison, run: Run) -> Iterator[Section]:
     yield Section("The models", [words.SCORES, *scores, table])
 
     text = (
-        "Each row and column is a model. Where two that align the domains disagree, the data "
-        "cannot say which is right, and the floor counts those rows as wrong."
+        "Each cell compares the predictions of two models on the target. Without labels nothing "
+        "shows which of two plausible models is right, so more disagreement means a lower floor."
     )
     draw = partial(plots.disagreement, run.tables["disagreement"], summary.models)
-    yield Section("Disagreement", [text, Plot("disagreement", "Darker pairs differ more.", draw)])
+    yield Section(
+        "Disagreement",
+        [text, Plot("disagreement", "The darker a cell, the more the two models disagree.", draw)],
+    )
     yield Section("Confidence", list(_calibration(summary, run.tables["calibration"])))
 
 
@@ -110,11 +119,16 @@ def _calibration(summary: Comparison, table: pa.Table) -> Iterator[Plot]:
     names = [model.name for model in members if model.family == family]
     names = names or [model.name for model in members]
     curves = [(summary.predictor, plots.of_models(table, [summary.predictor]))]
-    curves += [(f"{len(names)} kept members", plots.of_models(table, names))] if names else []
-    caption = "Whiskers are standard deviations over the members."
+    curves += [(f"{len(names)} reference models", plots.of_models(table, names))] if names else []
+    caption = (
+        "A row's confidence is the probability of its predicted class. Whiskers are standard "
+        "deviations over the models."
+    )
     yield Plot("confidence", caption, partial(plots.confidences, curves))
     if summary.oracle_accuracy is not None:
-        caption = "Below the dashed line a model is too sure. Bins of under ten rows are left out."
+        caption = (
+            "Below the dashed line, a model is overconfident. Bins of under ten rows are left out."
+        )
         yield Plot("reliability", caption, partial(plots.reliability, curves))
 
 
@@ -126,4 +140,4 @@ def _least_certain(summary: Comparison, predictions: pa.Table) -> Table:
         second = max(others, key=others.__getitem__)
         guesses = row["label"], figure(row["confidence"]), second, figure(others[second])
         found.append([str(cell) for cell in (place, *guesses)])
-    return Table(found, ["row", "label", "confidence", "runner-up", "its probability"])
+    return Table(found, ["row", "prediction", "confidence", "runner-up", "its probability"])

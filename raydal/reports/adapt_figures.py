@@ -15,7 +15,7 @@ from raydal.evaluate.summary import CALIBRATION_BINS, ModelRecord
 from raydal.reports.figures import GUIDE, below, colours, legend, panel, short
 
 _NAMES = {
-    "womp": "WOMP, the worst case over the kept members",
+    "womp": "WOMP, the bound on the error rate",
     "divergence": "divergence between the domains",
 }
 _MIDDLES = (np.arange(CALIBRATION_BINS) + 0.5) / CALIBRATION_BINS

@@ -9,19 +9,20 @@ from raydal.runs.folder import Run
 
 _METHODS: dict[Method, str] = {
     "procrustes": "a rotation fitted to the pairs (Procrustes)",
-    "least-squares": "ridge regression on the pairs",
+    "least-squares": "a ridge regression on the pairs",
     "grown": "a rotation fitted to the pairs, then to all rows",
-    "unpaired": "a map fitted to the rows alone",
+    "unpaired": "a map fitted without pairs",
 }
 _VERDICTS: dict[AlignVerdict, tuple[str, str, Tone]] = {
     "aligned": (
         "Aligned: found the map from {a} into the space of {b}.",
-        "Good evidence, but no proof: a few pairs would measure it.",
+        "Good evidence, but no proof. To measure the map, give a few items that are in both spaces "
+        "as --pairs.",
         "good",
     ),
     "approximate": (
         "Approximate: the map takes rows of {a} only near their place in {b}.",
-        "Use it to find candidates, and not the one match.",
+        "Use the map to shortlist candidates, not to pick a single match.",
         "open",
     ),
     "ambiguous": (
@@ -38,9 +39,9 @@ def answer(result: AlignSummary, names: Names) -> Answer:
     found, trust, tone = _VERDICTS[result.verdict]
     why, _, rest = result.reason.partition(". ")
     if result.verdict == "aligned":
-        trust = "Measured on pairs that it had not seen." if result.pairs else trust
+        trust = ("Measured on pairs that the map was not fitted to.") if result.pairs else trust
         step = (
-            "Map your stored rows.",
+            "To map rows of the first space into the second:",
             command("predict", names.run, names.input(0, a), "--out", "mapped.npy"),
         )
     else:
@@ -54,24 +55,31 @@ def extent(result: AlignSummary) -> str:
     a, b = (f"{rows:,} rows of {width:,} values" for rows, width in spaces)
     pairs, saved = f"with {result.pairs or 'no'} pairs", _METHODS[result.method]
     best = ", which no other method beat on the pairs" if result.pairs else ""
-    return f"From {a} to {b}, {pairs}. Saved: {saved}{best}."
+    return f"The map goes from {a} to {b}, and was found {pairs}. The saved map is {saved}{best}."
 
 
 def checks(result: AlignSummary) -> Iterable[Sequence[str]]:
     if result.found_first_interval:
         span = "95% interval {} to {}".format(*map(share, result.found_first_interval))
-        yield "found first", share(result.found_first), f"of held-out pairs; {span}"
+        yield (
+            "found first",
+            share(result.found_first),
+            (f"of the held-out pairs have their counterpart as the nearest neighbour; {span}"),
+        )
     if result.uncovered:
         meaning = "of the rows are unlike all pairs. The figures below do not apply to them"
         yield "not covered", share(result.uncovered), meaning
     if result.separation is not None:
         meaning = (
-            "passes at 60% or less. It is how often a row's nearest neighbour is from its own "
-            "file: about 50% if the two mix, and less if they hold the same items"
+            "of the rows have their nearest neighbour in their own file after mapping. "
+            "Well-aligned files give about 50%, or less if they hold the same items; up to 60% "
+            "passes"
         )
         yield "separation", share(result.separation), meaning
     if result.agreement is not None:
-        meaning = "of rows go to the same place under other maps that fit; 90% passes"
+        meaning = (
+            "of the rows go to the same place under other maps that fit as well; 90% or more passes"
+        )
         yield "agreement", share(result.agreement), meaning
 
 

@@ -10,8 +10,8 @@ from raydal.reports.wording import Answer, Names, Table, Tone, command, metric_n
 from raydal.runs.folder import Run
 
 _UNSEEN = (
-    "Without labels, raydal sees only what shows in the model's scores. If the same scores have "
-    "come to mean something else, that is caught when the labels arrive, and no sooner."
+    "Without labels, raydal can only detect changes that show in the model's scores. If the same "
+    "scores have come to mean other outcomes (concept drift), that shows only when labels arrive."
 )
 
 
@@ -22,31 +22,33 @@ def answer(result: AssessSummary, names: Names) -> Answer:
     targets = [each for each in result.domains if each.target]
     verb = "is measured at" if result.basis == "labels" else "is estimated at"
     found = (
-        f"In {listed([each.name for each in targets], 3)}, the {metric_name(result)} of "
-        f"{result.predictor} "
-        f"{verb} {evaluation.estimate_and_range(result)}."
+        f"In {listed([each.name for each in targets], 3)}, the {metric_name(result)} of the model "
+        f'"{result.predictor}" {verb} {evaluation.estimate_and_range(result)}.'
     )
     # The latest labels may be the first news of a fall that the scores do not show.
     measured = [each for each in result.domains if each.measured is not None and not each.target]
     recent = measured[-1:] if domains.in_time_order(result) else measured
     alerts = [each for each in (*recent, *targets) if each.alert]
-    state = "No alert: there is no sign of a fall that matters."
+    state = "No alert: there is no sign that the model has become notably worse."
     if alerts:
         where, columns = listed([each.name for each in alerts], 3), alerts[-1].moved_columns
         how = "" if all(each.measured is not None for each in alerts) else "probably "
         moved = f", where the columns {listed(columns)} have moved" if columns else ""
-        state = f"Alert: it is {how}worse than usual in {where}{moved}."
+        state = f"Alert: the model is {how}worse than usual in {where}{moved}."
     trust = "Measured by the labels of these rows."
     covers: tuple[str, ...] = ()
     if result.checks:
         reason, covers = evaluation.reason(result)
-        trust = f"{result.trust.capitalize()}. {reason}"
+        trust = f"{evaluation.TRUSTS[result.trust]} {reason}"
     tone: Tone = "bad" if alerts else "good" if result.trust == "supported" else "open"
     step = "Run it again when there are newer rows.", ""
     if any(each.measured is None for each in targets):
         log = names.input(1, result.target)
         draw = command("sample", names.run, log, "--rows", 50, "--out", "to_label.csv")
-        step = "Labels for some random rows would show what the scores cannot.", draw
+        step = (
+            (f"To measure the {metric_name(result)} now, label 50 random rows. To draw them:"),
+            draw,
+        )
     return Answer(f"{found} {state}", trust, "", *step, tone, covers)
 
 
@@ -71,6 +73,6 @@ def outline(summary: AssessSummary, run: Run) -> Outline:
         [_UNSEEN, evaluation.decisions(summary), evaluation.checks(summary)],
     )
     return Outline(
-        f"{summary.predictor} in {summary.target}",
+        f'The model "{summary.predictor}" in {summary.target}',
         [chart, limits, *rows.sections(summary), *others],
     )

@@ -26,9 +26,10 @@ from raydal.reports.wording import (
 from raydal.runs.folder import Run
 
 QUESTION = (
-    "The question: if a target held such rows in other coordinates, could the map back be found "
-    "without labels? Only if the data have no symmetry, which is a linear change that leaves them "
-    "looking the same."
+    "Suppose that a target held the same kind of rows after an unknown linear transformation. "
+    "certify asks whether that transformation could be undone without labels. It can only if the "
+    "data have no symmetry: a rotation, reflection or other linear change that leaves their "
+    "distribution the same."
 )
 _LEARNT_FROM = 0.05
 """A classifier's gain over the commonest class, below which a bound on its labels says little."""
@@ -40,24 +41,40 @@ def answer(result: CertifySummary, names: Names) -> Answer:
     harm, adapt = "", command("adapt", data, "TARGET.csv", *label_flag(result))
     if result.label_bound is not None and result.label_bound < 0.5 and _learnt(result):
         most = percent(result.label_bound, math.ceil)
-        harm = f" A wrong rotation changes at most {most} of one classifier's predictions."
+        harm = (
+            f" Choosing the wrong rotation would change at most {most} of the predictions of a "
+            "classifier that raydal trained on these data."
+        )
     if result.verdict == "identifiable":
         found = f"Identifiable: other data can be aligned with {result.data} in at most one way."
-        trust = f"Certified at {sure} confidence, for linear maps in {result.dim} dimensions."
+        trust = (
+            f"Certified at {sure} confidence, for linear transformations in {result.dim} "
+            "dimensions."
+        )
         why = (
-            f"Hidden rotations of the data were undone in all {result.splits - 1} trials, which a "
-            "symmetry would prevent."
+            f"In all {result.splits - 1} trials, raydal rotated a part of the data at random and "
+            "recovered the rotation without labels. That would be unlikely if several alignments "
+            "fitted."
         )
         return Answer(
-            found, trust, why, "Adapt to a target. A right map need not exist.", adapt, "good"
+            found,
+            trust,
+            why,
+            "This shows that there is at most one alignment, not that there is one. To adapt to a "
+            "target:",
+            adapt,
+            "good",
         )
     if result.verdict == "ambiguous":
         found = f"Ambiguous: other data can be aligned with {result.data} in several ways."
         trust = f"Strong evidence, but no proof. An alignment without labels may be wrong.{harm}"
         return Answer(found, trust, why, step, f"{adapt} --target-labels LABELS.csv", "bad")
-    found = f"Undecided: other data may align with {result.data} in one way, or in several."
+    found = (
+        f"Undecided: raydal could not tell whether other data can be aligned with {result.data} in "
+        "only one way."
+    )
     trust = f"An alignment without labels may or may not be right.{harm}"
-    return Answer(found, trust, why, f"{step} Or go on, since adapt needs no certificate:", adapt)
+    return Answer(found, trust, why, f"{step} You can also adapt without a certificate:", adapt)
 
 
 def _learnt(result: CertifySummary) -> bool:
@@ -71,27 +88,30 @@ def main_figures(result: CertifySummary) -> Iterable[Sequence[str]]:
     if result.bound is None or result.bound >= 2:
         meaning += "; a certificate needs less than 1.73"
     elif each:
-        meaning += "; below 1.73 none can exist"
+        meaning += "; a bound below 1.73 rules out a symmetry within the tested dimensions"
     yield "bound", "unknown" if result.bound is None else at_most(result.bound), meaning
     if trials := result.label_trials:
         weak = "" if _learnt(result) else ", which is hardly above guessing, so this says little"
         if (result.label_bound or 0) >= 1:
-            weak = ". At 1 it rules nothing out"
+            weak = ". A bound of 1 says nothing"
         yield (
             "label bound",
             at_most(result.label_bound),
-            "at most this share of predictions could be changed by a symmetry that is a rotation, "
-            f"for a classifier of {trials.dim} dimensions with accuracy "
-            f"{trials.accuracy:.2f}{weak}",
+            "the largest share of predictions that a wrong rotation could change, for a classifier "
+            f"on {trials.dim} principal components with accuracy {trials.accuracy:.2f}{weak}",
         )
 
 
 def extent(result: CertifySummary) -> str:
-    kept = f", {result.variance_kept:.0%} of the variance" if result.dimensions_dropped else ""
+    kept = (
+        (f", which hold {result.variance_kept:.0%} of the variance")
+        if result.dimensions_dropped
+        else ""
+    )
     rows = (
         f"{result.rows:,} {'deformed ' if result.augmented else ''}rows in {result.splits} splits"
     )
-    return f"It used {rows}, and {result.dim} dimensions{kept}."
+    return f"The test used {rows}, and {result.dim} dimensions{kept}."
 
 
 def not_covered(result: CertifySummary) -> str:
@@ -103,12 +123,16 @@ def evidence(result: CertifySummary) -> str:
     near, far = result.evidence.near_accuracy, result.evidence.far_accuracy
     moments = ""
     if result.evidence.far_mismatch is not None:
-        both = result.evidence.near_mismatch, result.evidence.far_mismatch
-        moments = " Their moments differ by {:.2f} and {:.2f} times the noise.".format(*both)
+        moments = (
+            f" The moments of the rows differ by {result.evidence.far_mismatch:.2f} and "
+            f"{result.evidence.near_mismatch:.2f} times the sampling noise."
+        )
     return (
-        f"Held-out rows are told from mapped ones with accuracy {near:.3f} under a map near the "
-        f"identity, and {far:.3f} under the best far map (0.5 is a perfect alignment).{moments} "
-        "This is evidence, not a certificate."
+        "raydal looked for a rival map: one that changes the rows a lot, and still leaves their "
+        "distribution the same. A classifier tells mapped rows from held-out ones with accuracy "
+        f"{far:.3f} under the best such map, and {near:.3f} under a map that changes almost "
+        f"nothing (0.5 means that it cannot tell them apart).{moments} This is evidence, not a "
+        "certificate."
     )
 
 
@@ -117,7 +141,7 @@ def swaps(result: CertifySummary) -> str:
     if not result.evidence or result.evidence.swaps is None:
         return ""
     moves = ", ".join(f"{s.label} → {s.becomes} ({s.share:.0%})" for s in result.evidence.swaps)
-    return f"It takes {moves}." if moves else "It swaps no classes."
+    return (f"It turns one class into another: {moves}.") if moves else "It swaps no classes."
 
 
 def bounds(result: CertifySummary) -> Iterable[Sequence[str]]:
@@ -125,34 +149,39 @@ def bounds(result: CertifySummary) -> Iterable[Sequence[str]]:
     yield (
         "column bound",
         at_most(result.column_bound),
-        "Algorithm 1's own figure" + (", for comparison" if each else ""),
+        "the bound as Gulrajani and Hashimoto (2022) compute it in their Algorithm 1"
+        + (", for comparison" if each else ""),
     )
     if each and result.dimensions_dropped:
         yield (
             "projection bound",
             at_most(result.projection_bound),
-            "how far a raw orthogonal symmetry can move the features; passes up to 0.5",
+            "how far a rotation or reflection that is a symmetry of all the columns could move the "
+            "kept dimensions; a certificate needs 0.5 or less",
         )
         yield (
             "direction bound",
             at_most(result.direction_bound),
-            "the same for the worst single direction; passes up to 1",
+            "the same for the worst single direction; a certificate needs 1 or less",
         )
     if result.margin is not None:
         yield (
             "margin",
             figure(result.margin),
-            "median distance to the nearest unit-norm row with another label",
+            "median distance from a row to the nearest row of another class, with all rows scaled "
+            "to length 1",
         )
         yield (
             "beyond the bound",
             share(result.share_beyond_bound),
-            "of rows: no symmetry carries them onto a row with another label",
+            "of the rows are too far from other classes for a symmetry to move them onto a row of "
+            "one",
         )
         yield (
-            "beyond twice it",
+            "beyond twice the bound",
             share(result.share_beyond_twice_bound),
-            "of rows: no symmetry changes their nearest neighbour's label",
+            "of the rows are so far from other classes that no symmetry changes their nearest "
+            "neighbour's class",
         )
 
 
@@ -161,7 +190,7 @@ def conditions(result: CertifySummary) -> Iterable[Sequence[str]]:
     second, third = result.diagnostics.second_moments, result.diagnostics.third_moments
     states = {True: "holds", False: "not shown"}
     yield (
-        "Proposition 3.2",
+        "distinct variances and skewed axes",
         states[second.holds],
         (
             f"{second.distinct_gaps} of {second.gaps} eigenvalue gaps and the skew of "
@@ -171,13 +200,20 @@ def conditions(result: CertifySummary) -> Iterable[Sequence[str]]:
     if not third.rank:
         finding = "the third moment does not stand out from the noise"
     elif not third.unique:
-        finding = "no unique CP decomposition was found (condition 2)"
+        finding = "no unique CP (tensor) decomposition was found"
     else:
         weights = (
-            "distinct weights" if third.distinct_weights else "tied weights (condition 3 fails)"
+            "distinct weights" if third.distinct_weights else "tied weights, which is not enough,"
         )
-        finding = f"a unique CP decomposition with {weights} pins {third.pinned_dim} dimensions"
-    yield "Proposition 3.3", states[third.holds], f"rank {third.rank} of {result.dim}; {finding}"
+        finding = (
+            f"a unique CP (tensor) decomposition with {weights} determines {third.pinned_dim} of "
+            "the dimensions"
+        )
+    yield (
+        ("a unique third moment"),
+        states[third.holds],
+        f"rank {third.rank} of {result.dim}; {finding}",
+    )
 
 
 def details(result: CertifySummary, run: Run, verbose: bool) -> Iterator[str | Table]:
@@ -188,7 +224,10 @@ def details(result: CertifySummary, run: Run, verbose: bool) -> Iterator[str | T
     if "rival" in run.weights:
         yield f"The other alignment is saved as rival.safetensors. {swaps(result)}"
     if result.diagnostics and verbose:
-        yield "Moment conditions, which are diagnostics and not certificates:"
+        yield (
+            "Two conditions on the data's moments, either of which would be evidence against "
+            "symmetries. They do not affect the verdict:"
+        )
         yield Table(conditions(result))
     yield not_covered(result)
 
@@ -203,17 +242,26 @@ def _sections(summary: CertifySummary, run: Run) -> Iterator[Section]:
     yield Section("The certificate", [*parts, not_covered(summary)])
 
     each, trials = summary.whiten == "each", run.tables["trials"]
-    limits = {"operator_error": ("‖T − I‖₂", PASSES_AT_ERROR if each else None)}
+    limits = {"operator_error": ("error of the map", PASSES_AT_ERROR if each else None)}
     if each and summary.dimensions_dropped:
         limits |= {"projection_error": ("projection", 0.25), "direction_error": ("direction", 0.5)}
-    caption = "The worst trial sets each bound." + (" A dashed line is its limit." if each else "")
+    caption = ("Each bound comes from the trial with the largest error.") + (
+        " For a certificate, every mark must lie below the dashed line of its colour."
+        if each
+        else ""
+    )
     plotted = [Plot("trials", caption, partial(_plot_trials, trials, limits))]
     if margins := run.tables.get("margins"):
-        caption = "Rows are at unit norm. Where there is a bound, no symmetry moves them further."
+        caption = (
+            "The share of the rows that are at least this far from every row of another class, "
+            "with all rows scaled to length 1. No symmetry can move a row further than the bound, "
+            "if there is one."
+        )
         plotted.append(Plot("margins", caption, partial(_plot_margins, margins, summary.bound)))
     text = (
-        "Each trial hides a random rotation of one split, and the mapper must find it. With a "
-        "symmetry it would miss at least every other time."
+        "Each trial rotates one split of the rows at random, and a search (the mapper) must "
+        "recover the rotation without labels. If the data had a symmetry, it would fail in half of "
+        "the trials or more, on average."
     )
     yield Section("The trials" + (" and the margin" if margins else ""), [text, *plotted])
 
@@ -222,8 +270,9 @@ def _sections(summary: CertifySummary, run: Run) -> Iterator[Section]:
     if summary.diagnostics:
         axes = run.tables["axes"]
         text = (
-            "These are diagnostics, and not certificates. Proposition 3.2 would rule out "
-            "orthogonal symmetries, and Proposition 3.3 linear ones."
+            "These two conditions do not affect the verdict. The first would rule out rotations "
+            "and reflections, and the second all linear symmetries (Propositions 3.2 and 3.3 of "
+            "Gulrajani and Hashimoto, 2022). Data can be identifiable without meeting either."
         )
         gaps = "Distinct eigenvalues rule out rotations.", partial(_plot_eigenvalue_gaps, axes)
         skews = "Skewed axes rule out reflections.", partial(_plot_odd_moments, axes)
@@ -236,11 +285,12 @@ def _rival(summary: CertifySummary, run: Run) -> Iterator[str | Table | Plot]:
     yield swaps(summary)
     if picture := run.pictures.get("rival"):
         caption = (
-            "From the top: means of similar images, what the features keep, and the rival map's."
+            "From the top: averages of similar images, the same in the kept dimensions, and the "
+            "same after the rival map."
         )
         yield Plot("rival", caption, picture)
     if examples := run.tables.get("examples"):
-        yield "Means of similar rows, as the features keep them → as the map leaves them:"
+        yield ("Averages of similar rows, before → after the rival map:")
         cells: dict[int, dict[str, str]] = {}
         for cell in examples.to_pylist():
             change = f"{cell['before']:.3g} → {cell['after']:.3g}"
@@ -271,7 +321,7 @@ def _plot_margins(table: pa.Table, bound: float | None) -> Figure:
     axes.plot(table["margin"], 1 - table["quantile"].to_numpy(), label="rows that are further")
     if bound is not None and bound < 2:
         axes.axvline(bound, color="C3", label="the bound")
-        axes.axvline(2 * bound, color="C3", linestyle=":", label="twice it")
+        axes.axvline(2 * bound, color="C3", linestyle=":", label="twice the bound")
     axes.set(xlim=(0, None), ylim=(0, 1.02))
     below(axes, *axes.get_legend_handles_labels())
     return figure
@@ -279,7 +329,9 @@ def _plot_margins(table: pa.Table, bound: float | None) -> Figure:
 
 def _plot_eigenvalue_gaps(table: pa.Table) -> Figure:
     gaps = -np.diff(table["eigenvalue"].to_numpy()) / table["gap_noise"].to_numpy()[:-1]
-    return _against_noise(gaps, table["distinct_from_next"][:-1], "gap to the next, over its noise")
+    return _against_noise(
+        gaps, table["distinct_from_next"][:-1], "eigenvalue gap, relative to its noise"
+    )
 
 
 def _plot_odd_moments(table: pa.Table) -> Figure:

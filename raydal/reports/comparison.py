@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from raydal.errors import printable
-from raydal.reports.wording import Table, amount, figure
+from raydal.reports.wording import Table, amount, figure, notebook_table
 from raydal.runs.folder import Run
 from raydal.settings import flattened
 
@@ -87,4 +87,4 @@ def as_html(table: pa.Table) -> str:
         "".join(f"<{tag}>{html.escape(printable(cell))}</{tag}>" for cell in line)
         for tag, line in [("th", header), *(("td", row) for row in rows)]
     )
-    return f'<table class="tex2jax_ignore"><tr>{"</tr><tr>".join(lines)}</tr></table>'
+    return notebook_table(f"<tr>{'</tr><tr>'.join(lines)}</tr>")

@@ -18,17 +18,23 @@ from raydal.runs.folder import Run
 _MOST_SHOWN = 14
 _MEANINGS = {
     "pooled": "all labelled rows as one table",
-    "linear-only": "the pooled rows, by the linear model alone",
-    "boosted-only": "the pooled rows, by boosted trees alone",
-    "levels": "each domain's numbers brought to the level that is expected next",
+    "linear-only": "only the linear model, trained on the pooled rows",
+    "boosted-only": "only boosted trees, trained on the pooled rows",
+    "levels": "each domain's labels shifted to the level that is expected for the target",
     "class-shares": "the pooled rows, corrected for each domain's estimated class shares",
     "similar": "more weight for the domains that are most like the predicted one",
     "recent": "more weight for recent periods",
-    "own-scale": "each domain's numbers standardised by themselves",
-    "both-scales": "each domain's own scale beside the pooled one",
-    "self-trained-logistic": "own scales, and learning from confident predictions",
-    "critic": "a network whose features a Wasserstein critic cannot tell by domain",
-    "shared": "a network that is aligned with the predicted domain by ADDA",
+    "own-scale": "numeric columns standardised within each domain",
+    "both-scales": "numeric columns standardised both within each domain and over all domains",
+    "self-trained-logistic": (
+        "columns standardised within each domain, with self-training on confident predictions"
+    ),
+    "critic": (
+        "a network trained so that its features do not reveal the domain (Wasserstein critic)"
+    ),
+    "shared": (
+        "a network trained adversarially to align the source with the predicted domain (ADDA)"
+    ),
 }
 
 
@@ -52,7 +58,11 @@ def table(summary: Comparison, *, whole: bool) -> Iterator[str | Table]:
     def row(each: DomainRecord) -> list[str]:
         span = "" if each.low is None else f"{cell(each.low)} to {cell(each.high)}"
         true = [cell(each.oracle_measured)] if checked else []
-        remarks = {"target": each.target, "alert": each.alert, "further out": each.further_out}
+        remarks = {
+            "target": each.target,
+            "alert": each.alert,
+            "further out": each.further_out,
+        }
         figures = [cell(each.measured), cell(each.estimate), span, *true]
         return [each.name, f"{each.rows:,}", *figures, ", ".join(filter(remarks.get, remarks))]
 
@@ -60,14 +70,20 @@ def table(summary: Comparison, *, whole: bool) -> Iterator[str | Table]:
     yield Table([row(each) for each in shown], [*header, *(["true"] if checked else []), ""])
     if domains:
         earlier = len(domains) - len(shown)
+        further = (
+            f' "further out" marks a {_kind(summary)} that is unusually far from the rows that its '
+            "estimate rests on, so its range is wider."
+        )
         yield (
-            f"The figures are the {metric_name(summary)}. For a labelled {_kind(summary)}, the "
-            "estimate is what would have been said without its labels."
+            f'The table shows the {metric_name(summary)}. "measured" uses a {_kind(summary)}\'s '
+            "labels. The estimate and its range were made without them, so you can see how well "
+            "they work."
             + (
-                " An alert marks one that is probably worse than usual."
+                f" An alert marks a {_kind(summary)} that is probably worse than usual."
                 if any(d.alert for d in shown)
                 else ""
             )
+            + (further if any(d.further_out for d in shown) else "")
             + (f" --verbose and report.html list {earlier:,} more." if earlier else "")
         )
 
@@ -90,14 +106,21 @@ def choice(summary: AdaptSummary) -> str:
     kinds = f"held-out {_kind(summary)}s"
     if [each.name for each in chosen] == ["pooled"]:
         if not chosen[0].domains:
-            return f"With no {kinds} to choose by, all labelled rows are pooled."
-        return f"No correction clearly beat plain pooling on the {kinds}, so none is used."
-    parts = ", ".join(f"{each.weight:.0%} {each.name}" for each in chosen)
+            return (
+                f"The model is trained on all labelled rows together, since there are no {kinds} "
+                "to test corrections on."
+            )
+        return (
+            f"No correction is used: on the {kinds}, none clearly beat plain pooling, which is "
+            "training on all labelled rows together."
+        )
+    parts = ", ".join(f'{each.weight:.0%} "{each.name}"' for each in chosen)
     best = next(each for each in chosen if each.name != "pooled")
     meaning = f" ({_MEANINGS[best.name]})" if best.name in _MEANINGS else ""
     return (
-        f"The predictions are a blend of {parts}. On {best.domains} {kinds}, {best.name}{meaning} "
-        f"beat plain pooling by {_gain(summary, best)}."
+        f"The predictions are a blend of {parts}. On {best.domains} {kinds}, "
+        f'"{best.name}"{meaning} beat plain pooling, which is training on all labelled rows '
+        f"together, by {_gain(summary, best)} in {metric_name(summary)}."
     )
 
 
@@ -112,7 +135,9 @@ def candidates(summary: AdaptSummary) -> Table:
         ]
         for each in summary.candidates
     ]
-    return Table(rows, ["candidate", "gain", "held out", "weight", "what it is"])
+    return Table(
+        rows, ["method", "gain over pooling", f"{_kind(summary)}s tested", "weight", "what it is"]
+    )
 
 
 def womp(summary: Comparison) -> str:
@@ -123,8 +148,10 @@ def womp(summary: Comparison) -> str:
     bounded = sum((each.error or 0) <= (each.womp or 0) for each in tested)
     premise = sum(bool(each.premise_held) for each in tested)
     return (
-        f"WOMP bounded the error on {bounded} of the {len(tested)} held-out {_kind(summary)}s. Its "
-        f"premise, that some model errs no more there than where it trained, held on {premise}."
+        f"The worst-case bound on the error (WOMP) held on {bounded} of the {len(tested)} held-out "
+        f"{_kind(summary)}s. It assumes that at least one model is as accurate on a new "
+        f"{_kind(summary)} as on those that it was trained on, which was true for {premise} of "
+        "them."
     )
 
 
@@ -133,23 +160,29 @@ def sections(summary: Comparison, run: Run) -> Iterator[Section]:
     if not summary.domains:
         return
     kind = _kind(summary)
-    caption = f"Each bar is the 90% range that was given before that {kind}'s labels were seen."
+    caption = f"Each bar is an estimate with its 90% range, made without that {kind}'s labels."
     plot = Plot("domains", caption, partial(_by_domain, summary))
     yield Section(f"By {kind}", [plot, *table(summary, whole=True)])
     if isinstance(summary, AdaptSummary) and any(each.domains for each in summary.candidates):
-        caption = "Whiskers are standard errors between domains. Filled marks are in the blend."
+        caption = (
+            f"Whiskers are standard errors over the {kind}s. Methods with a filled mark are used "
+            "in the predictions."
+        )
         plot = Plot("candidates", caption, partial(_gains, summary.candidates, summary.metric))
-        yield Section("What each candidate gained", [choice(summary), plot, candidates(summary)])
+        yield Section("Which methods helped", [choice(summary), plot, candidates(summary)])
     if columns := run.tables.get("domain_shift"):
-        caption = f"How far each {kind} is from all rows together, where 1 is no overlap."
+        caption = (
+            f"How much a column's distribution in each {kind} differs from that in all rows: 0 if "
+            "they are the same, and 1 if they do not overlap."
+        )
         yield Section(
             f"Which columns differ between {kind}s",
             [Plot("columns-by-domain", caption, partial(_columns, columns))],
         )
     if text := womp(summary):
-        caption = "Below the dashed line, the bound held. Filled marks are where its premise did."
+        caption = f"Each mark is a held-out {kind}. The bound held for those below the dashed line."
         yield Section(
-            "The first paper's bound, put to the test",
+            "How often the worst-case bound held",
             [text, Plot("womp-by-domain", caption, partial(_bounds, summary.domains))],
         )
 
@@ -224,5 +257,5 @@ def _bounds(domains: Sequence[DomainRecord]) -> Figure:
         x, y = np.array([[each.womp, each.error] for each in own], float).reshape(-1, 2).T
         marks += axes.plot(x, y, "o", color="C0", fillstyle="full" if held else "none")
     axes.axline((0, 0), slope=1, **GUIDE)
-    below(axes, marks, ["premise held", "premise failed"])
+    below(axes, marks, ["assumption held", "assumption failed"])
     return figure

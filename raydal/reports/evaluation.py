@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from raydal.adaptation.summary import AdaptSummary, LabelsRecord
 from raydal.assessment.summary import Comparison
 from raydal.errors import listed
-from raydal.evaluate.summary import Basis, ClassFigures, Sampled
+from raydal.evaluate.summary import Basis, ClassFigures, Sampled, Trust
 from raydal.evaluate.trust import deciding
 from raydal.reports.wording import (
     Answer,
@@ -46,20 +46,34 @@ SETTLED_BY_LABELS = (
 )
 """The warnings about the floor and the estimate, which a measured interval replaces."""
 SCORES = (
-    "WOMP is the most error that a model can have, if one of the worst-case set does as well on "
-    "the target as on the source. ATC and the vote are guesses of its accuracy: from its "
-    "confidence, and from its agreement with the others."
+    "WOMP (worst case over maps) is an upper bound on a model's error rate on the target. It "
+    "assumes that at least one of the reference models, marked * in the table, is as accurate on "
+    "the target as on the source. The floor turns that bound into an accuracy. In the table, "
+    '"source" is a model\'s accuracy on held-out source rows, ATC (average thresholded confidence) '
+    'guesses its accuracy on the target from its confidence, and "vote" is how often it agrees '
+    "with the reference models' vote."
 )
+FAMILIES = "A family is one training method. Each row gives the result of that family alone."
 BASES: dict[Basis | None, str] = {
-    "own-domains": "The range comes from how the same estimate missed on your own domains, each "
-    "held out in turn. It assumes that the target is one more like them.",
-    "public-shifts": "On public data sets with a shift like this, nine such ranges in ten held. "
-    "Only labels can tell whether yours is the tenth.",
+    "own-domains": (
+        "The range shows how far such estimates were off on your labelled domains, each held out "
+        "in turn. It assumes that the target is similar to them."
+    ),
+    "public-shifts": (
+        "On public data sets with a similar shift, such a range contained the true value 9 times "
+        "in 10. Only target labels can confirm it for your data."
+    ),
     None: "No range can be given without target labels, and the true accuracy may be far lower.",
 }
+TRUSTS: dict[Trust, str] = {
+    "supported": "Supported by raydal's checks.",
+    "doubtful": "Doubtful: a check failed.",
+    "unknown": "Unknown: the checks were inconclusive.",
+}
 _PREMISE = (
-    "It holds if one of these errs no more on the target than on the source. Its 95% confidence "
-    "covers sampling alone. No unlabelled rows can show that the labels' meaning has changed."
+    "It assumes that at least one of these models is as accurate on the target as on the source. "
+    "Its 95% confidence covers only the sampling error, not that assumption, which fails unnoticed "
+    "if the same rows have come to mean other labels (concept drift)."
 )
 
 
@@ -67,25 +81,37 @@ def answer(result: Comparison, names: Names) -> Answer:
     if isinstance(result, AdaptSummary) and result.accuracy_interval:
         return _measured_answer(result, names)
     done = (
-        f"Predicted {targets(result)}."
+        f"Predicted a label for each row of {targets(result)}."
         if isinstance(result, AdaptSummary)
         else f'The best model is "{result.predictor}".'
     )
     low = result.estimate_range[0] if result.basis and result.estimate_range else 0
     sure = result.trust == "supported" and low >= _REASSURING_FROM
     tone: Tone = "bad" if result.trust == "doubtful" else "good" if sure else "open"
-    basis = "Do not rely on it." if result.accuracy_estimate is None else BASES[result.basis]
-    trust = f"{result.trust.capitalize()}. {basis}"
+    basis = (
+        ("Do not rely on the predictions.")
+        if result.accuracy_estimate is None
+        else BASES[result.basis]
+    )
+    trust = f"{TRUSTS[result.trust]} {basis}"
     if not isinstance(result, AdaptSummary):
-        step = "Label 50 random target rows to measure it, or add a model of another kind.", ""
+        step = (
+            (
+                "Label 50 random target rows to measure its accuracy, or add a model of another "
+                "kind."
+            ),
+            "",
+        )
     elif sure:
         step = (
-            "raydal sample can measure the accuracy. To predict these rows or new ones as CSV:",
+            "To measure the accuracy, label the rows that raydal sample draws. To predict these "
+            "rows or new ones:",
             predict_command(names, names.input(1, result.target)),
         )
     else:
         step = (
-            "Label 50 target rows, which measures the accuracy and often raises it.",
+            "Label 50 random target rows. That measures the accuracy, and often improves it. To "
+            "draw them:",
             sample_command(result, names, 50),
         )
     why, covers = reason(result)
@@ -100,6 +126,13 @@ def targets(result: Comparison) -> str:
     return f"{listed(names, 3)} in {result.target}"
 
 
+def title(result: Comparison) -> str:
+    """The page's title. One table may hold both the source and the target."""
+    if result.domains and result.source == result.target:
+        return targets(result)
+    return f"{result.source} → {result.target}"
+
+
 def reason(result: Comparison) -> tuple[str, tuple[str, ...]]:
     """The finding that best explains the trust, and the warnings that only repeat it."""
     if not (decisive := deciding(result.checks, result.trust)):
@@ -111,7 +144,10 @@ def reason(result: Comparison) -> tuple[str, tuple[str, ...]]:
     if first.name == "reach":
         return sentence(first.finding), ("further-out",)
     if result.trust == "supported":
-        return "Every check passed, though none can see a change in the labels' meaning.", ()
+        return (
+            "Every check passed. None of them can detect that the same rows have come to mean "
+            "other labels (concept drift)."
+        ), ()
     if result.trust == "doubtful":
         return sentence(first.finding), _WARNINGS_OF_CHECKS.get(first.name, ())
     if first.name == "track record":
@@ -126,11 +162,13 @@ def _predates_track_record(result: Comparison) -> bool:
 def _expectation(result: Comparison) -> str:
     """The estimate and its range, beside what guessing would get."""
     if result.accuracy_estimate is None:
-        return "Its accuracy is unknown."
+        return "The accuracy is unknown."
     if result.metric != "accuracy":
         return f"Estimated {metric_name(result)}: {estimate_and_range(result)}."
     estimate = percent(result.accuracy_estimate)
-    found = f"The models expect to be right on {estimate} of the rows."
+    found = (
+        f"Going by their own confidence, the models expect to be right on {estimate} of the rows."
+    )
     if result.basis and result.estimate_range:
         found = (
             f"Estimated accuracy: {estimate}, with a 90% range of {span(*result.estimate_range)}."
@@ -149,7 +187,7 @@ def estimate_and_range(result: Comparison) -> str:
     found = value(result.metric_estimate)
     if result.basis and result.metric_range:
         low, high = map(value, result.metric_range)
-        kind = "an interval" if result.basis == "labels" else "a 90% range"
+        kind = ("a 95% interval") if result.basis == "labels" else "a 90% range"
         found += f", with {kind} of {low} to {high}"
     return f"{found}; a constant prediction would get {value(result.metric_baseline)}"
 
@@ -157,59 +195,87 @@ def estimate_and_range(result: Comparison) -> str:
 def decisions(result: Comparison) -> str:
     if result.threshold is None:
         return ""
-    return f'A row counts as "{result.positive}" from a score of {result.threshold:.4g} on.'
+    return (
+        f'A row is predicted as "{result.positive}" if its score is {result.threshold:.4g} or '
+        "higher."
+    )
 
 
 def against_unadapted(result: AdaptSummary) -> str:
     if (changed := result.changed_by_adapting) is None:
         return ""
-    found = f"{share(changed)} of the predictions differ from those of one unadapted model."
+    found = (
+        f"{share(changed)} of the predictions differ from those of a baseline model without any "
+        "adaptation."
+    )
+    if result.threshold is not None and result.metric != "accuracy":
+        found += " The threshold changes predictions too, and can lower the accuracy."
     if result.oracle_accuracy is None or result.oracle_source_only_accuracy is None:
         return found
     before, after = result.oracle_source_only_accuracy, result.oracle_accuracy
-    return f"{found} The true accuracy is {after:.1%}, against that model's {before:.1%}."
+    return f"{found} The true accuracy is {after:.1%}, and the baseline's is {before:.1%}."
 
 
 def checks(result: Comparison) -> Table:
-    outcomes = {True: "passed", False: "failed", None: "not run"}
+    outcomes = {True: "passed", False: "failed", None: "inconclusive"}
     rows = [[check.name, outcomes[check.passed], check.finding] for check in result.checks]
     return Table(rows, ["check", "result", "finding"])
 
 
 def accuracies(result: Comparison, predictions: pa.Table) -> Iterable[Sequence[str]]:
     status = {
-        "supported": "as nearly always on public data sets like this",
-        "doubtful": "but a check of that failed",
-        "unknown": "but that could not be checked",
+        "supported": "Such bounds nearly always held on public data sets like this",
+        "doubtful": "A check of that assumption failed",
+        "unknown": "That assumption could not be checked",
     }[result.trust]
     if result.trust == "supported" and _predates_track_record(result):
-        status = "and the checks of that passed"
+        status = "The checks of that assumption passed"
     floor, adapted = result.accuracy_floor, result if isinstance(result, AdaptSummary) else None
     labelled = adapted and adapted.accuracy_interval
     if adapted and labelled:
         yield "accuracy interval", *_interval(adapted)
     origin = {
-        "labels": "from your labels, steadied by the model's confidence on the other rows",
-        "public-shifts": "the models' confidence, corrected by how it erred on public data sets",
-        "own-domains": "the models' confidence, corrected by how it erred on your held-out domains",
+        "labels": "from your labels, combined with the model's confidence on the other rows",
+        "public-shifts": (
+            "the models' confidence, corrected by how far off it was on public data sets"
+        ),
+        "own-domains": (
+            "the models' confidence, corrected by how far off it was on your held-out domains"
+        ),
         None: "a guess: the models' own confidence",
     }[result.basis]
     yield "accuracy estimate", figure(result.accuracy_estimate), origin
-    meaning = f"a bound that assumes one model to do as well here as on the source, {status}"
+    meaning = (
+        "a lower bound, if at least one of the models is as accurate on the target as on the "
+        f"source. {status}"
+    )
     if result.basis == "own-domains":
-        meaning = "the lower of the range's end and the first paper's bound"
-    lacking = "the interval takes its place" if labelled else "no bound can be given"
+        meaning = (
+            "a cautious figure: the low end of the range, or the worst-case bound (WOMP) if that "
+            "is lower"
+        )
+    lacking = (
+        ("not needed, since the accuracy was measured") if labelled else "no bound can be given"
+    )
     yield "accuracy floor", at_least(floor), lacking if floor is None else meaning
     if adapted and (balanced := adapted.balanced_accuracy_estimate) is not None:
         true = adapted.oracle_balanced_accuracy
-        checked = f"; truly {figure(true)}" if true is not None else ""
-        yield "balanced accuracy", figure(balanced), f"the classes' mean recall, estimated{checked}"
+        checked = (f"; the true value is {figure(true)}") if true is not None else ""
+        yield (
+            "balanced accuracy",
+            figure(balanced),
+            (f"estimated mean recall of the classes{checked}"),
+        )
     if result.metric not in ("accuracy", "balanced-accuracy"):
-        checked = "" if result.oracle_metric is None else f"; truly {figure(result.oracle_metric)}"
+        checked = (
+            ""
+            if result.oracle_metric is None
+            else (f"; the true value is {figure(result.oracle_metric)}")
+        )
         yield (
             result.metric,
             figure(result.metric_estimate),
-            f"the chosen metric, estimated{checked}",
+            f"estimate of the metric that you chose{checked}",
         )
     confident = pc.mean(pc.greater(predictions["confidence"], _CONFIDENT)).as_py()
     yield "confident rows", share(confident), f"have a predicted probability above {_CONFIDENT}"
@@ -219,7 +285,11 @@ def accuracies(result: Comparison, predictions: pa.Table) -> Iterable[Sequence[s
             low, high = map(figure, interval)
             span = f"95% interval {low} to {high}, if they are a random sample"
             origin = f"{result.oracle_rows:,} labelled rows ({span})"
-        yield "true accuracy", figure(result.oracle_accuracy), f"by {origin}, used only to check"
+        yield (
+            "true accuracy",
+            figure(result.oracle_accuracy),
+            (f"from {origin}, which were not used in training"),
+        )
 
 
 def by_class(result: AdaptSummary, most: int | None = _MOST_CLASSES) -> Table:
@@ -243,19 +313,23 @@ def proviso(result: Comparison) -> str:
         return ""
     if not isinstance(result, AdaptSummary):
         return (
-            f"The floor is the worst case over the models marked *. {_PREMISE} It also needs "
-            "source rows that no model trained on, and models that align the domains in ways of "
-            "their own: seeds of one method can share a mistake."
+            "The accuracy floor is a worst case over the reference models, which are marked *. "
+            f"{_PREMISE} It also needs source rows that no model was trained on, and models that "
+            "are really different: seeds of one method can share a mistake."
         )
     own = next(model.family for model in result.models if model.name == result.predictor)
     family = next(each for each in result.families if each.name == own)
     counted = {*family.worst_case_set, *family.witnesses}
     names = dict.fromkeys(model.family for model in result.models if model.name in counted)
-    members = f"{len(counted)} models of {', '.join(names)}"
+    members = f"{len(counted)} reference models ({', '.join(names)})"
     outside = ""
     if result.shift and not _predates_track_record(result):
         outside = ", with rows unlike the source's counted as wrong"
-    return f"The floor is the worst case over {members}{outside}. {_PREMISE}"
+    return f"The accuracy floor is a worst case over {members}{outside}. {_PREMISE}"
+
+
+def predictor(result: Comparison) -> str:
+    return f'The predictions come from the model "{result.predictor}".'
 
 
 def families(result: AdaptSummary) -> Table:
@@ -267,7 +341,14 @@ def families(result: AdaptSummary) -> Table:
         for family in result.families
     ]
     return Table(
-        rows, ["family", "floor", "estimate", *(["true accuracy"] if checked else []), "sees"]
+        rows,
+        [
+            "family",
+            "floor",
+            "estimate",
+            *(["true accuracy"] if checked else []),
+            "description",
+        ],
     )
 
 
@@ -292,7 +373,7 @@ def models(result: Comparison) -> Table:
 _SAMPLED: dict[Sampled, str] = {
     "drawn": "that raydal sample drew",
     "assumed": "assumed to be a random sample",
-    "not-random": "that are no random sample, so it does not hold",
+    "not-random": "that are not a random sample, so it is not valid",
 }
 _CANDIDATES = {
     "unchanged": "the model as it was",
@@ -301,7 +382,7 @@ _CANDIDATES = {
     "slope": "a correction of offset and slope",
     "members": "new weights for the models",
     "linear": "a linear correction by the columns",
-    "forest": "a forest of the labelled rows",
+    "forest": "a random forest trained on the labelled rows",
 }
 
 
@@ -309,7 +390,7 @@ def _interval(result: AdaptSummary) -> tuple[str, str]:
     """Its ends, and what it rests on."""
     assert result.accuracy_interval and result.target_labels
     labels = result.target_labels
-    basis = f"at 95%, from {labels.counted:,} labelled rows {_SAMPLED[labels.sampling]}"
+    basis = f"at 95% confidence, from {labels.counted:,} labelled rows {_SAMPLED[labels.sampling]}"
     return span(*result.accuracy_interval), basis
 
 
@@ -325,18 +406,31 @@ def _measured_answer(result: AdaptSummary, names: Names) -> Answer:
     (low, high), labels = result.accuracy_interval, result.target_labels
     estimate = percent(result.accuracy_estimate or 0)
     done = (
-        f"Predicted {targets(result)}, learning from your {labels.rows - labels.unused:,} labels. "
-        f"Accuracy: about {estimate}."
+        f"Predicted a label for each row of {targets(result)}, learning from your "
+        f"{labels.rows - labels.unused:,} labels. Accuracy: about {estimate}."
     )
     if result.metric != "accuracy":
         done += f" {sentence(f'{metric_name(result)}: {estimate_and_range(result)}')}"
     if labels.sampling == "not-random":
-        why = "Your labelled rows are no random sample of the target, so they cannot measure it."
-        draw = "Label rows that raydal draws.", sample_command(result, names, 50)
+        why = (
+            "Your labelled rows are not a random sample of the target, so they cannot measure the "
+            "accuracy."
+        )
+        draw = (
+            ("Label a random sample of the target. To draw it:"),
+            sample_command(result, names, 50),
+        )
         return Answer(done, "Unknown: do not rely on that figure.", why, *draw, "bad")
-    rows = "rows that the source lacks" if result.source_copies else "other rows"
+    rows = (
+        ("rows that are not copies of source rows")
+        if result.source_copies
+        else ("rows that you did not label")
+    )
     trust = f"Measured: the accuracy on the {rows} is {span(low, high)}, at 95% confidence."
-    step = "Four times the labels would halve that range. To predict these rows or new ones as CSV:"
+    step = (
+        "Four times as many labels would halve the width of that interval. To predict these rows "
+        "or new ones:"
+    )
     tone: Tone = "good" if low >= _REASSURING_FROM else "open"
     return Answer(
         done,
@@ -350,7 +444,11 @@ def _measured_answer(result: AdaptSummary, names: Names) -> Answer:
 
 
 def how_measured(labels: LabelsRecord) -> str:
-    chosen = "were drawn at random" if labels.sampling == "drawn" else "are taken to be random"
+    chosen = (
+        "were drawn at random"
+        if labels.sampling == "drawn"
+        else ("are assumed to be a random sample")
+    )
     return (
         f"{labels.counted:,} labelled rows {chosen}, and each was scored by models that had not "
         "seen it."
@@ -362,10 +460,10 @@ def learnt(result: AdaptSummary) -> str:
         return ""
     return (
         f"Of your {labels.counted:,} labelled rows, raydal got {labels.right_before:,} right "
-        f"before it learnt from them and {labels.right_after:,} after, by cross-validation; "
-        f"always guessing one class gets {labels.commonest:,}. A difference of up to "
-        f"{math.isqrt(labels.counted):,} rows could be due to chance. These rows too are given a "
-        "prediction, and not your label."
+        f"before it learnt from them and {labels.right_after:,} after, by cross-validation; always "
+        f"predicting the commonest class gets {labels.commonest:,}. A difference of up to "
+        f"{math.isqrt(labels.counted):,} rows could be due to chance. The saved predictions for "
+        "these rows are the model's, not your labels."
     )
 
 
@@ -374,5 +472,11 @@ def blend(result: AdaptSummary) -> str:
         return ""
     parts = sorted(labels.weights.items(), key=lambda each: -each[1])
     weights = ", ".join(f"{weight:.0%} {_CANDIDATES[name]}" for name, weight in parts)
-    struck = f" The labels rule out {listed(labels.struck_out)} for the floor."
-    return f"It is a blend: {weights}.{struck if labels.struck_out else ''}"
+    struck = (
+        f" Your labels show that {listed(labels.struck_out)} make too many errors to count for the "
+        "floor."
+    )
+    return (
+        "After learning from your labels, it is a blend of: "
+        f"{weights}.{struck if labels.struck_out else ''}"
+    )

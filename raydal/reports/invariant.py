@@ -13,7 +13,14 @@ from raydal.errors import listed
 from raydal.invariance.summary import CriticRecord, DomainRecord, InvariantSummary
 from raydal.reports.figures import colours, legend, panel, short
 from raydal.reports.page import Outline, Plot, Section
-from raydal.reports.wording import Answer, Names, Table, figure, percent, predict_command
+from raydal.reports.wording import (
+    Answer,
+    Names,
+    Table,
+    figure,
+    percent,
+    predict_command,
+)
 from raydal.runs.folder import Run
 
 
@@ -26,11 +33,12 @@ def answer(result: InvariantSummary, names: Names) -> Answer:
         done += f" Accuracy: {percent(result.mean_accuracy or 0)} on average."
         low, high = worst.accuracy_interval or (0, 1)
         span = f"{percent(low, math.floor)} to {percent(high, math.ceil)}"
-        trust = f"Measured on held-out rows. The worst is {worst.name}: {span}, at 95% confidence."
-    if unknown := [each.name for each in result.domains if each.name not in known]:
-        trust = f"Unknown for {listed(unknown)}, without labels to measure by. " + (
-            trust if known else ""
+        trust = (
+            f'Measured on held-out rows. The least accurate domain is "{worst.name}": {span}, at '
+            "95% confidence."
         )
+    if unknown := [each.name for each in result.domains if each.name not in known]:
+        trust = (f"Unknown for {listed(unknown)}, for lack of labels. ") + (trust if known else "")
     step = "Predict new rows of any of these domains."
     return Answer(done, trust.strip(), why, step, predict_command(names))
 
@@ -39,11 +47,15 @@ def _alikeness(result: InvariantSummary) -> str:
     distance, floor = map(figure, (result.wasserstein_normalised, result.wasserstein_floor))
     plain = f"none-{result.predictor.partition('-')[2]}"
     without = "".join(
-        f", and {figure(model.wasserstein_normalised)} without a critic"
+        f", against {figure(model.wasserstein_normalised)} for a model trained without aligning "
+        "them"
         for model in result.models
         if model.name == plain != result.predictor and not model.diverged
     )
-    return f"Its features put the domains {distance} apart{without}; alike ones would be {floor}."
+    return (
+        f"In the classifier's features, the distance between the domains is {distance}{without}. "
+        f"Identical domains would give {floor}."
+    )
 
 
 def domains(result: InvariantSummary) -> Table:
@@ -62,32 +74,50 @@ def domains(result: InvariantSummary) -> Table:
 
 
 def critics(result: InvariantSummary) -> Table:
-    header = ["critic", "mean accuracy", "least", "distance", "normalised", "its floor", "probe"]
+    header = [
+        "critic",
+        "mean accuracy",
+        "lowest accuracy",
+        "distance",
+        "normalised",
+        "if identical",
+        "probe",
+    ]
     return Table(list(map(_critic, result.critics)), header)
 
 
 def distances(result: InvariantSummary) -> str:
     seeds = max(critic.seeds for critic in result.critics)
     opening = (f"Each row is a mean over {seeds} seeds. " if seeds > 1 else "") + "".join(
-        f"Cross-validation gave the critic {each.critic} a weight of {each.weight:g}. "
+        f'Cross-validation gave the critic "{each.critic}" a weight of {each.weight:g}. '
         for each in result.critic_weights
     )
     return opening + (
-        "The distance between the domains shrinks with the features, so judge by the normalised "
-        "one. Its floor is that between two halves of one domain. The probe is how often a fresh "
-        "network tells a row's domain from its features, where guessing gets "
+        "A critic is a network that tries to tell the domains apart, and the classifier learns "
+        'features that fool it; "none" is trained without one. The distance is the Wasserstein '
+        "distance between the domains' features and labels. Compare models by the normalised one, "
+        'since smaller features alone would reduce the other. "if identical" is the normalised '
+        'distance between two halves of one domain. "probe" is how often a separate network can '
+        "tell a row's domain from its features, where guessing gets "
         f"{1 / len(result.domains):.2f}."
     )
 
 
-def theorems(result: InvariantSummary) -> Table:
+def theorems(result: InvariantSummary) -> Iterator[str | Table]:
     proved = [
         [each.domain, *map(figure, (each.wasserstein, first.bound, second.risk_gap, second.bound))]
         for each in result.comparisons
         if (first := each.theorem_1) and (second := each.theorem_2)
     ]
-    return Table(
-        proved, ["against the rest", "distance", "≤ Theorem 1", "gap in risk", "≤ Theorem 2"]
+    if proved:
+        yield (
+            "Theorems 1 and 2 of Andéol et al. (2021) bound the distance between a domain and the "
+            "rest, and how much the classifier's loss differs between them. The bounds hold for "
+            "the held-out rows, and are usually loose."
+        )
+    yield Table(
+        proved,
+        ["domain, against the rest", "distance", "its bound", "difference in loss", "its bound"],
     )
 
 
@@ -112,7 +142,10 @@ def _critic(critic: CriticRecord) -> list[str]:
 
 _LOSSES = {
     "classification": "The loss on the labelled rows.",
-    "critics": "The critics' value, which the encoder lowers. It is no distance.",
+    "critics": (
+        "How well the critics tell the domains apart during training. The classifier tries to "
+        "lower it."
+    ),
     "entropy": "The entropy of the predictions.",
     "vat": "The virtual adversarial loss.",
     "mixup": "The virtual mixup loss.",
@@ -122,8 +155,15 @@ _LOSSES = {
 def details(result: InvariantSummary, run: Run, verbose: bool) -> Iterator[str | Table]:
     yield domains(result)
     if verbose:
-        yield f"Predicting with {result.predictor}. Protocol: {result.protocol}."
-        yield from (critics(result), distances(result), theorems(result))
+        yield _training(result)
+        yield from (critics(result), distances(result), *theorems(result))
+
+
+def _training(result: InvariantSummary) -> str:
+    return (
+        f'The predictions come from the model "{result.predictor}". Data and training: '
+        f"{result.protocol}."
+    )
 
 
 def outline(summary: InvariantSummary, run: Run) -> Outline:
@@ -132,9 +172,8 @@ def outline(summary: InvariantSummary, run: Run) -> Outline:
 
 
 def _sections(summary: InvariantSummary, run: Run) -> Iterator[Section]:
-    protocol = f"The predictor is {summary.predictor}. Protocol: {summary.protocol}."
-    yield Section("Accuracy", [protocol, domains(summary)])
-    alike: list[str | Table] = [critics(summary), distances(summary), theorems(summary)]
+    yield Section("Accuracy", [domains(summary), _training(summary)])
+    alike: list[str | Table] = [distances(summary), critics(summary), *theorems(summary)]
     yield Section("How alike the domains have become", alike)
     curves = run.tables["curves"]
     drawn = (loss for loss in _LOSSES if any(curves[loss].to_pylist()))
@@ -150,9 +189,15 @@ def explanations(run: Run) -> Iterator[Plot]:
     assert run.predictor
     domains = [record.name for record in run.record.data]
     if umap := run.tables.get("umap"):
-        caption = "UMAP of held-out rows. Domains that mix within each class are aligned."
+        caption = (
+            "A two-dimensional map (UMAP) of the features of held-out rows. The domains are "
+            "aligned if their colours mix within each class."
+        )
         yield Plot("umap", caption, partial(_plot_feature_map, umap))
-    caption = "Layer-wise relevance propagation, LRP-γ, on held-out rows."
+    caption = (
+        "How much each input contributes to the predictions for held-out rows, by layer-wise "
+        "relevance propagation (LRP-γ)."
+    )
     if columns := run.tables.get("columns"):
         yield Plot("relevance", caption, partial(_plot_column_relevance, columns, domains))
     if arrays := run.weights.get("relevance"):

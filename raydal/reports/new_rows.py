@@ -14,13 +14,17 @@ _WORDS = {
 
 def drawn(rows: int, in_all: int, interval_width: float | None) -> Answer:
     earlier = f", and {in_all - rows:,} before" if in_all > rows else ""
-    gain = "the predictions are corrected, and their error and their intervals are measured"
+    gain = "raydal can measure the error, improve the predictions and calibrate their intervals"
     if interval_width is not None:
-        gain = f"the accuracy will be known to a range about {100 * interval_width:.0f} points wide"
+        gain = (
+            f"the 95% interval of the accuracy will be about {100 * interval_width:.0f} percentage "
+            "points wide"
+        )
     return Answer(
         f"Drew {rows:,} rows to label{earlier}.",
         f"With all {in_all:,} labels, {gain}.",
-        "The rows are a random sample, so skip none, however hard it is to label.",
+        "The rows are a random sample. Label all of them: skipping the hard ones would bias the "
+        "result.",
         "",
     )
 
@@ -46,27 +50,33 @@ def predicted(
     if trust and other_domains:
         return Answer(
             done,
-            "Unknown: the run's estimate is for its own targets.",
-            f"These rows are of other domains: {listed(other_domains)}.",
-            "For their own estimate, run raydal adapt with these rows as the target.",
+            "Unknown: the run's estimate does not cover these rows.",
+            "They come from domains that were not among the run's targets: "
+            f"{listed(other_domains)}.",
+            "To get an estimate for them, run raydal adapt with these rows as the target.",
         )
     if trust in ("doubtful", "unknown"):
         return Answer(
             done,
-            "Doubtful, as the run was: do not rely on them."
+            "Doubtful: a check of the run failed, so do not rely on them."
             if trust == "doubtful"
-            else f"Unknown, as the run was: measure the {metric} before you rely on them.",
+            else f"Unknown: the run's checks were inconclusive, so measure the {metric} before you "
+            "rely on them.",
             f"The run's {metric} was neither measured nor supported by its checks.",
-            "Label 50 of the run's target rows with raydal sample, and adapt again.",
+            "Draw 50 of the run's target rows with raydal sample, label them, and run adapt again "
+            "with --target-labels.",
             tone="bad" if trust == "doubtful" else "open",
         )
-    expect = f"Expect the run's {metric}, unless the labels' meaning has changed since."
-    why = "These rows look like the run's target in what the model relies on."
+    expect = (
+        f"Expect the same {metric} as in the run, unless the same rows have since come to mean "
+        "other labels (concept drift)."
+    )
+    why = "In the features that the model relies on, these rows look like the run's target."
     if drifted is None:
-        expect = f"The run's {metric} holds only if these rows are like its own."
+        expect = f"The run's {metric} applies only if these rows are like its target's."
         why = (
-            "That was not tested: the rows are too few or of only some targets, or the run has no "
-            "drift test."
+            "Drift was not tested: there are too few rows, they cover only some of the run's "
+            "target domains, or this kind of run has no drift test."
         )
     measured = f" at {span(*interval)}" if interval else ""
     return Answer(
@@ -75,5 +85,15 @@ def predicted(
 
 
 def mapped(rows: int, warned: bool) -> Answer:
-    trust = "Do not rely on them: see below." if warned else "Aligned, as the run was."
-    return Answer(f"Mapped {rows:,} rows.", trust, "", "Search the second space with them.")
+    trust = (
+        "Do not rely on them: see below."
+        if warned
+        else ("Aligned: the run's map passed its checks.")
+    )
+    return Answer(
+        f"Mapped {rows:,} rows.",
+        trust,
+        "",
+        "You can now compare them with vectors of the second space, as in a nearest-neighbour "
+        "search.",
+    )

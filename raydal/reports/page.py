@@ -9,6 +9,7 @@ from typing import NamedTuple
 import jinja2
 from matplotlib.figure import Figure
 
+from raydal.assessment.summary import Comparison
 from raydal.errors import printable
 from raydal.records import Notice
 from raydal.reports.figures import PANEL, content, styled
@@ -79,6 +80,22 @@ def _has_content(part: object) -> bool:
     return bool(part.rows if isinstance(part, Table) else part)
 
 
+def _size(rows: int, *row_shape: int) -> str:
+    return f"{rows:,} rows of {' × '.join(f'{side:,}' for side in row_shape)} values"
+
+
+def _settings(run: Run) -> Table:
+    """The settings, with the metric and the coverage that the task gave the run."""
+    settings, summary = flattened(run.record.settings), run.summary
+    if isinstance(summary, Comparison) and summary.task == "regression":
+        settings = {k: v for k, v in settings.items() if k not in ("positive", "threshold", "cost")}
+        settings["metric"] = summary.metric
+        if summary.coverage:
+            settings["coverage"] = summary.coverage.level
+    rows = [[key, "unset" if value is None else str(value)] for key, value in settings.items()]
+    return Table(rows, summary="All settings, whether or not this run used them")
+
+
 def page(run: Run) -> bytes:
     """The content of `report.html`."""
 
@@ -89,16 +106,15 @@ def page(run: Run) -> bytes:
 
     outline, record = _outline(run), run.record
     facts = {"job": record.hash, "device": record.device, **record.versions}
-    settings = flattened(record.settings)
     with styled():
         text = _TEMPLATES.get_template("page.html").render(
             outline=outline,
             answer=report_of(run.summary).answer(run.summary, Names()),
             sections=[(each.title, list(blocks(each.parts))) for each in outline.sections],
             summary=run.summary,
-            data=Table([each.name, " × ".join(map(str, each.shape))] for each in record.data),
+            data=Table([each.name, _size(*each.shape)] for each in record.data),
             facts=", ".join(f"{name} {value}" for name, value in facts.items()),
-            settings=Table([[k, str(v)] for k, v in settings.items()], summary="All settings"),
+            settings=_settings(run),
         )
     return text.encode(errors="backslashreplace")
 

@@ -23,6 +23,7 @@ from raydal.reports.wording import (
     metric_figure,
     metric_name,
     predict_command,
+    preparation,
 )
 from raydal.runs.folder import Run
 
@@ -33,22 +34,22 @@ _HELD_OUT = {"labels": "your labelled target rows", "own-domains": "your held-ou
 def answer(result: AdaptSummary, names: Names) -> Answer:
     done = f"Predicted a number for each row of {words.targets(result)}."
     if result.metric_estimate is None:
-        done += " Its error is unknown."
+        done += " The error is unknown."
     else:
         done += f" Estimated {metric_name(result)}: {words.estimate_and_range(result)}."
     predict = predict_command(names, names.input(1, result.target))
     if result.basis == "labels" and result.target_labels:
-        trust = "Measured: that interval holds at about 95% confidence."
-        why, step = words.how_measured(result.target_labels), "To predict rows as CSV:"
+        trust = "Measured: that interval comes from your labels, at about 95% confidence."
+        why, step = words.how_measured(result.target_labels), ("To predict these rows or new ones:")
         return Answer(done, trust, why, step, predict, "open", words.SETTLED_BY_LABELS)
     bases = words.BASES | {None: "No range can be given without target labels."}
     why, covers = words.reason(result)
     tones: dict[str, Tone] = {"doubtful": "bad", "supported": "good", "unknown": "open"}
     return Answer(
         done,
-        f"{result.trust.capitalize()}. {bases[result.basis]}",
+        f"{words.TRUSTS[result.trust]} {bases[result.basis]}",
         why,
-        "Label 50 target rows, which measures the error and often lowers it.",
+        "Label 50 random target rows. That measures the error, and often lowers it. To draw them:",
         words.sample_command(result, names, 50),
         tones[result.trust],
         covers,
@@ -64,45 +65,52 @@ def metrics(result: Comparison) -> Table:
         true = [cell(each.oracle_value)] if checked else []
         found.append([name, cell(each.estimate), span, cell(each.baseline), *true])
     kind = "95% interval" if result.basis == "labels" else "90% range"
-    return Table(found, ["", "estimate", kind, "a constant gets", *(["true"] if checked else [])])
+    return Table(
+        found, ["", "estimate", kind, "constant prediction", *(["true"] if checked else [])]
+    )
 
 
 def _compared(result: AdaptSummary) -> str:
     found = []
     if result.womp is not None:
         found.append(
-            f"WOMP is {amount(result.womp)}: the mean absolute error is no larger, if one of the "
-            "models errs no more on the target than on the source."
+            f"The mean absolute error is at most {amount(result.womp)} (the WOMP bound), if at "
+            "least one of raydal's models is as accurate on the target as on the source."
         )
     if result.oracle_source_only_metric is not None:
         before, after = (
             metric_figure(result.metric, each)
             for each in (result.oracle_source_only_metric, result.oracle_metric)
         )
-        found.append(f"The true {metric_name(result)} is {after}, and without adapting {before}.")
+        found.append(f"The true {metric_name(result)} is {after}. Without adapting it is {before}.")
     return " ".join(found)
 
 
 def _models(result: AdaptSummary) -> Table:
-    found = [[each.name, amount(each.source_error), amount(each.womp)] for each in result.models]
-    return Table(found, ["model", "error on the source", "WOMP"])
+    def cell(error: float | None) -> str:
+        return "unknown" if error is None else amount(error)
+
+    found = [[each.name, cell(each.source_error), cell(each.womp)] for each in result.models]
+    return Table(found, ["model", "error on the source", "bound on its error on the target (WOMP)"])
 
 
 def details(result: AdaptSummary, run: Run, verbose: bool) -> Iterator[str | Table]:
     yield from domains.table(result, whole=verbose)
-    yield " ".join(filter(None, [domains.choice(result), domains.womp(result)]))
+    yield domains.choice(result)
     yield from (metrics(result), rows.coverage(result), _compared(result))
     yield " ".join(filter(None, [shift.seen(result), shift.most_moved(run.tables.get("shift"))]))
     if verbose:
-        yield f"Protocol: {result.protocol}. {words.blend(result)}".strip()
-        yield from (domains.candidates(result), words.checks(result), _models(result))
+        yield f"{words.predictor(result)} {words.blend(result)}".strip()
+        yield from (preparation(result.protocol), domains.candidates(result), domains.womp(result))
+        yield from (words.checks(result), _models(result))
 
 
 def outline(summary: AdaptSummary, run: Run) -> Outline:
     basis = summary.coverage.basis if summary.coverage else None
     caption = (
-        f"On {_HELD_OUT.get(basis or '', 'held-out rows of the source')}: the median label of like "
-        "predictions, and the band that holds nine in ten. On the dashed line they agree."
+        f"The predictions for {_HELD_OUT.get(basis or '', 'held-out rows of the source')}, in "
+        "bins. The line is the median true value, and the band contains 90% of the true values. "
+        "Perfect predictions would lie on the dashed line."
     )
     fit = Plot("predicted-and-true", caption, partial(_fit, run.tables["fit"]))
     sections = [
@@ -111,20 +119,27 @@ def outline(summary: AdaptSummary, run: Run) -> Outline:
     ]
     if measured := [each for each in summary.domains if each.residuals]:
         caption = (
-            "Labels less predictions, in each held-out domain. A box holds half of the rows, and "
-            "its whiskers nine in ten."
+            "True minus predicted values in each held-out domain. A box contains half of the rows, "
+            "and its whiskers 90%."
         )
         plot = Plot("residuals", caption, partial(_residuals, measured))
         sections.append(Section("Residuals", [plot]))
-    text = "These rows of the target, which are counted from 0, have the widest intervals."
-    checks: list[str | Table] = [words.checks(summary), words.blend(summary), _models(summary)]
+    text = (
+        "These rows have the widest intervals, so review them first. They are numbered from 0, in "
+        "the order of predictions.parquet."
+    )
+    checks: list[str | Table] = [
+        words.checks(summary),
+        f"{words.predictor(summary)} {words.blend(summary)}".strip(),
+        _models(summary),
+    ]
     sections += [
         *rows.sections(summary),
         *shift.sections(summary, run),
         Section("Which rows to check", [text, _widest(run.tables["predictions"])]),
-        Section("The checks behind the trust", [*checks, f"Protocol: {summary.protocol}."]),
+        Section("The checks behind the trust", [*checks, preparation(summary.protocol)]),
     ]
-    return Outline(f"{summary.source} → {summary.target}", sections)
+    return Outline(words.title(summary), sections)
 
 
 def _widest(predictions: pa.Table) -> Table:
@@ -144,7 +159,7 @@ def _fit(table: pa.Table) -> Figure:
 
 
 def _residuals(measured: Sequence[DomainRecord]) -> Figure:
-    figure, axes = wide_panel(ylabel="label less prediction")
+    figure, axes = wide_panel(ylabel="true minus predicted")
     ends = "whislo", "q1", "med", "q3", "whishi"
     boxes = [dict(zip(ends, each.residuals, strict=True)) for each in measured]
     axes.bxp(boxes, range(len(boxes)), showfliers=False, manage_ticks=False)

@@ -14,8 +14,10 @@ from raydal.reports.wording import Table, amount, at_most, share
 _BASES: dict[Basis | None, str] = {
     "labels": "your target labels",
     "own-domains": "your held-out domains",
-    "public-shifts": "the source, and widened as public data sets with such a shift needed",
-    None: "the source alone, so under a shift they may hold far fewer",
+    "public-shifts": (
+        "the source, then widened as much as public data sets with a similar shift needed"
+    ),
+    None: "the source alone, so after a shift they may contain it far less often",
 }
 
 
@@ -25,17 +27,21 @@ def coverage(summary: Comparison) -> str:
         return ""
     what = f'has an interval from "low" to "high", {amount(found.mean_size)} wide on average'
     if summary.classes:
-        what = f'has a "set" of classes, {found.mean_size:.2f} on average'
+        what = f'has a "set" of possible classes, with {found.mean_size:.2f} classes on average'
     true = found.oracle_reached
     past = [d.coverage for d in summary.domains if d.coverage is not None]
     spread = ""
     if found.basis == "own-domains" and len(past) > 1:
         ends = f"{min(past):.0%} to {max(past):.0%}"
-        spread = f" That is a mean over domains: in single ones they held {ends}."
+        spread = f" The share holds on average: in individual domains it ranged from {ends}."
     return (
-        f"Each row {what}. They are to hold {100 * found.level:g}% of the labels, and are "
-        f"calibrated on {_BASES[found.basis]}.{spread}"
-        + ("" if true is None else f" By the target's own labels, they hold {true:.1%}.")
+        f"Each row {what}. These should contain the true label for {100 * found.level:g}% of the "
+        f"rows. They were calibrated on {_BASES[found.basis]}.{spread}"
+        + (
+            ""
+            if true is None
+            else f" The target's own labels show that they contain it for {true:.1%}."
+        )
     )
 
 
@@ -43,7 +49,10 @@ def sections(summary: Comparison) -> Iterator[Section]:
     if found := summary.coverage:
         parts: list[str | Plot] = [coverage(summary)]
         if measured := [each for each in summary.domains if each.coverage is not None]:
-            caption = "Each held-out domain is calibrated on the others, or on the earlier ones."
+            caption = (
+                "Each held-out domain was calibrated on the others, or on the earlier ones. The "
+                "dashed line is the share that was aimed for."
+            )
             parts.append(Plot("coverage", caption, partial(_reached, measured, found.level)))
         yield Section("Sets of classes" if summary.classes else "Intervals", parts)
     if summary.decided_alone:
@@ -52,16 +61,16 @@ def sections(summary: Comparison) -> Iterator[Section]:
             for each in summary.decided_alone
         ]
         text = (
-            "If the model decides only the rows of which it is sure enough, and a person the "
-            "others, its rate of error falls. These limits kept to each rate on "
-            f"{_BASES['labels' if summary.basis == 'labels' else 'own-domains']}."
+            "You can lower the error rate by accepting only confident predictions, and having a "
+            "person review the rest. Each minimum confidence below kept the errors within its rate "
+            f"on {_BASES['labels' if summary.basis == 'labels' else 'own-domains']}."
         )
-        header = ["rate of error", "from a confidence of", "rows decided without a person"]
-        yield Section("Which rows need no person", [text, Table(rows, header)])
+        header = ["error rate", "minimum confidence", "share of the rows accepted"]
+        yield Section("Which predictions need no review", [text, Table(rows, header)])
 
 
 def _reached(domains: Sequence[DomainRecord], level: float) -> Figure:
-    figure, axes = wide_panel(ylabel="share of the labels that were held")
+    figure, axes = wide_panel(ylabel="share of the true labels covered")
     axes.plot([each.coverage or 0 for each in domains], "o", color="k", markersize=4)
     axes.axhline(level, **GUIDE)
     named_ticks(axes, [each.name for each in domains])

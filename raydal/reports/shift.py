@@ -16,11 +16,22 @@ from raydal.shift.rules import ShiftKind
 _MOST_COLUMNS, _HISTOGRAMS = 10, 3
 _NAMED, _MOVED, _MATTERS, _WHOLE_FROM = 3, 0.2, 0.01, 0.995
 _SEEN: dict[ShiftKind, str] = {
-    "none": "No shift was seen: the target's rows look like more of the source's",
-    "label": "Label shift was seen: the classes look the same, and have other shares",
-    "units": "Changed units were seen: columns keep their shapes, and have other scales or origins",
-    "covariate": "Covariate shift was seen: the target holds another mix of rows",
-    "batch": "A batch effect was seen: many columns changed scale at once, as with other units",
+    "none": "No shift was seen: the target's rows look like the source's",
+    "label": (
+        "Label shift was seen: each class looks the same as in the source, but the class shares "
+        "differ"
+    ),
+    "units": (
+        "Changed units were seen: some columns have the same distribution as in the source, but on "
+        "a different scale or with an offset"
+    ),
+    "covariate": (
+        "Covariate shift was seen: some kinds of row are more common in the target than in the "
+        "source"
+    ),
+    "batch": (
+        "A batch effect was seen: many columns changed scale at once, as between two laboratories"
+    ),
     "unexplained": "The domains differ, in a way that raydal does not recognise",
 }
 
@@ -35,7 +46,10 @@ def seen(result: AdaptSummary) -> str:
     )
     seen = _SEEN[shift.kind]
     if shift.kind == "label" and not result.classes:
-        seen = "Label shift was seen: the target has more of some of the source's numbers"
+        seen = (
+            "Label shift was seen: some values of the label are more common in the target than in "
+            "the source"
+        )
     return f"{seen}.{moved} {_done(shift, [each.name for each in result.families])}"
 
 
@@ -46,7 +60,8 @@ def most_moved(columns: pa.Table | None) -> str:
         c["column"] for c in first if c["distance"] >= _MOVED and (c["importance"] or 0) >= _MATTERS
     ]
     return (
-        f"Of the columns that moved, these matter most to the model: {listed(names)}."
+        "Of the columns whose distribution changed, these matter most to the model: "
+        f"{listed(names)}."
         if names
         else ""
     )
@@ -57,26 +72,31 @@ def _done(shift: ShiftRecord, families: list[str]) -> str:
     if shift.class_shares:
         shares = sorted(shift.class_shares.items(), key=lambda each: -each[1])[:3]
         found = ", ".join(f'{share:.0%} "{label}"' for label, share in shares)
-        steps.append(f"move the class shares towards the target's (to {found})")
+        steps.append(f"adjust for the target's estimated class shares ({found})")
     if shift.rescaled:
         which = "all columns" if shift.kind == "batch" else listed(shift.rescaled)
-        steps.append(f"scale {which} in each domain by itself")
+        steps.append(f"rescale {which} separately in each domain")
     if shift.left_out:
         steps.append("leave those columns out")
     if not shift.applied and steps:
-        return "The families that were asked for do not follow raydal's corrections for it."
+        return "The families that you chose do not apply raydal's corrections for this shift."
     sentences = [f"The models {', and '.join(steps)}."] if steps else []
     blended = any(name.startswith("unscaled-") for name in families)
     if blended and shift.rescaled_weight is not None and shift.rescaled_weight < _WHOLE_FROM:
         sentences.append(
-            "Another mix of rows could look the same, so models that do not rescale get "
-            f"{1 - shift.rescaled_weight:.0%} of the weight."
+            "A different population could look the same as changed units, so models that do not "
+            f"rescale get {1 - shift.rescaled_weight:.0%} of the weight."
         )
     if "self-trained-logistic" in families:
-        sentences.append("One also learns from its own confident labels for the target.")
+        sentences.append(
+            "One model also learns from its own confident predictions for the target "
+            "(self-training)."
+        )
     if "reweighted" in families:
-        without = ", and does without those columns" if shift.moved and not shift.left_out else ""
-        sentences.append(f"One model gives more weight to rows like the target's{without}.")
+        without = (", and leaves those columns out") if shift.moved and not shift.left_out else ""
+        sentences.append(
+            f"One model gives more weight to source rows that resemble the target's{without}."
+        )
     return " ".join(sentences) or "Several models are combined, with no correction."
 
 
@@ -88,10 +108,15 @@ def sections(summary: AdaptSummary, run: Run) -> Iterator[Section]:
 
 def _moved(table: pa.Table) -> Iterator[Plot]:
     columns = table.slice(0, _MOST_COLUMNS).to_pylist()
-    caption = "A column matters if both bars are long. Each runs from 0 to 1."
+    caption = (
+        "A change in a column is most likely to affect the predictions if both of its bars are "
+        "long. Each runs from 0 to 1."
+    )
     yield Plot("moved", caption, partial(plots.ranking, columns))
-    for number, column in enumerate([each for each in columns if each["bins"]][:_HISTOGRAMS], 1):
+    binned = [each for each in columns if len(each["bins"] or ()) > 1]
+    for number, column in enumerate(binned[:_HISTOGRAMS], 1):
         caption = (
-            f"{column['column']} moved by {figure(column['distance'])}, where 1 is no overlap."
+            f"The distribution of {column['column']} moved by {figure(column['distance'])}, where "
+            "0 is no change and 1 is no overlap."
         )
         yield Plot(f"moved-{number}", caption, partial(plots.histograms, column))

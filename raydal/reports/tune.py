@@ -16,11 +16,24 @@ from raydal.sweeps.summary import Trial, TuneSummary
 
 _SCORES = {
     ("adapt", "held-out"): "the mean loss on the held-out domains, such as 1 − accuracy",
-    ("adapt", "womp"): "the predictor's WOMP, which bounds its error if one member is right",
-    ("adapt", "divergence"): "the mean divergence of the kept members",
-    ("certify", "error"): "the mapper's worst error within the first split",
+    (
+        "adapt",
+        "womp",
+    ): "WOMP, an upper bound on the error if at least one of the models is as accurate on the "
+    "target as on the source",
+    (
+        "adapt",
+        "divergence",
+    ): "the divergence, which is how well the source can be told from the target inside the models",
+    (
+        "certify",
+        "error",
+    ): "the largest error in recovering a hidden rotation, on the first split of the rows",
     ("invariant", "error"): "the worst domain's error on training labels that were set aside",
-    ("invariant", "divergence"): "how well a probe tells the domains apart, from 0 to 1",
+    (
+        "invariant",
+        "divergence",
+    ): "how well a separate classifier tells the domains apart, from 0 to 1",
 }
 
 
@@ -34,19 +47,33 @@ def best(result: TuneSummary) -> str:
     return ", ".join(f"{key}={setting(value)}" for key, value in (result.best or {}).items())
 
 
+def _cause(trial: Trial) -> str:
+    """Why a trial has no score, without the advice that concerns a single run."""
+    return (trial.reason or trial.status).partition(". To check, ")[0]
+
+
 def answer(result: TuneSummary, names: Names) -> Answer:
     count = len(result.trials)
     if result.best_trial is None:
-        ((reason, _),) = Counter(t.reason or t.status for t in result.trials).most_common(1)
-        found, step = f"No trial of {count} has a score.", "Mend that, or widen the config's space."
+        ((reason, _),) = Counter(map(_cause, result.trials)).most_common(1)
+        found, step = (
+            f"No trial of {count} has a score.",
+            ('Fix that cause, or add other values under "space" in the config.'),
+        )
         return Answer(
             found, "There is no best setting.", f"The commonest cause: {reason}.", step, "", "bad"
         )
     found = f"Best of {count} trials of {result.tuned}: {best(result)}."
-    trust = "The best of many scores flatters it: run those settings again under another seed."
+    trust = (
+        "The best of many scores is optimistic. To confirm it, run those settings again with "
+        "another --seed."
+    )
     why = f"Its score is {figure(result.trials[result.best_trial].score)}. {score(result)}"
     if result.tuned == "certify":
-        trust = "The final certificate holds: the trials saw only the first of its splits."
+        trust = (
+            "The final certificate is valid: the search saw only the first split of the rows, and "
+            "the certificate tests on the others."
+        )
         return Answer(
             found,
             trust,
@@ -92,9 +119,12 @@ def trials_table(result: TuneSummary) -> Table:
 
 
 def remarks(result: TuneSummary) -> list[str]:
-    oracle = "The true accuracy uses evaluation labels, and played no part in the choice."
-    faults = [f"Trial {trial.number}: {trial.reason}." for trial in result.trials if trial.reason]
-    early = "A stopped trial's score is from an early rung, and is not comparable."
+    oracle = (
+        "The true accuracy comes from labels that were kept for checking, and played no part in "
+        "the choice."
+    )
+    faults = [f"Trial {trial.number}: {_cause(trial)}." for trial in result.trials if trial.reason]
+    early = "A stopped trial was ended early, so its score is not comparable with the others."
     stopped = any(trial.status == "stopped" for trial in result.trials)
     return ([oracle] if _checked(result) else []) + ([early] if stopped else []) + faults
 
@@ -119,10 +149,12 @@ def outline(summary: TuneSummary, run: Run) -> Outline:
     names = dict.fromkeys([summary.scored_by, *(name for each in trials for name in each.scores)])
     figures = {name: [trial.scores.get(name) for trial in trials] for name in names}
     captions = dict.fromkeys(names, "Another score, which played no part in the choice.")
-    captions[summary.scored_by] = "The score that chose."
+    captions[summary.scored_by] = "The score by which the best trial was chosen. Lower is better."
     if any(trial.oracle_accuracy is not None for trial in trials):
         figures["true accuracy"] = [trial.oracle_accuracy for trial in trials]
-        captions["true accuracy"] = "From evaluation labels, which played no part in the choice."
+        captions["true accuracy"] = (
+            "From labels that were kept for checking. They played no part in the choice."
+        )
     for key in trials[0].settings:
         plots = [
             Plot(
@@ -155,7 +187,7 @@ def _plot_against(
     marks = {}
     for trial, place, value in zip(trials, places, values, strict=True):
         if value is None:
-            marks["no figure"] = crossed_out(axes, [place])
+            marks["no value"] = crossed_out(axes, [place])
         elif trial.number == best:
             (marks["best"],) = axes.plot(place, value, "*", color="C1", markersize=14, zorder=3)
         else:

@@ -9,10 +9,18 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, cast
 
 from raydal.errors import printable
+from raydal.records import Notice
 from raydal.runs.folder import Run
 from raydal.runs.records import Summary
 
 Tone = Literal["good", "bad", "open"]
+_CALLS = {
+    "adapt": "raydal.adapt(source, target{labels})",
+    "align": "raydal.align(a, b, pairs=pairs)",
+    "predict": "raydal.predict(result, rows)",
+    "sample": "raydal.sample(result, target, rows=50)",
+}
+"""What to run next in Python, by the command that the terminal suggests."""
 
 
 class Answer(NamedTuple):
@@ -37,14 +45,33 @@ class Answer(NamedTuple):
         headed = (f"{heading and heading + ':':8}{text}" for heading, text in self.lines())
         return "\n".join(map(printable, headed))
 
-    def as_html(self, notes: Sequence[str]) -> str:
+    def in_python(self) -> "Answer":
+        """The answer with a call in place of its command, since the run may have no files."""
+        words = shlex.split(self.command)
+        if not words or words[1] not in _CALLS:
+            return self
+        labels = ", target_labels=labels" if "--target-labels" in words else ""
+        return self._replace(command=_CALLS[words[1]].format(labels=labels))
+
+    def as_html(self, notices: Sequence[Notice]) -> str:
         """A table for a notebook, whose own style may align cells to the right."""
-        cell = '<{0} style="text-align: left">{1}</{0}>'.format
-        rows = (
-            f"<tr>{cell('th', heading)}{cell('td', html.escape(printable(text)))}</tr>"
-            for heading, text in [*self.lines(), *(("Note", sentence(note)) for note in notes)]
-        )
-        return f'<table class="tex2jax_ignore">{"".join(rows)}</table>'
+        lines = self.lines() + [
+            ("Note" if each.code == "data" else "Warning", f"{each.message}.")
+            for each in notices
+            if each.code not in self.covers
+        ]
+        cell = '<{0} style="text-align: left; vertical-align: top">{1}</{0}>'.format
+        rows = []
+        for heading, text in lines:
+            shown = html.escape(printable(text))
+            shown = shown if heading else f"<code>{shown}</code>"
+            rows.append(f"<tr>{cell('th', heading)}{cell('td', shown)}</tr>")
+        return notebook_table("".join(rows))
+
+
+def notebook_table(rows: str) -> str:
+    """The classes keep MathJax 2 and 3 from reading users' dollar signs as formulas."""
+    return f'<table class="tex2jax_ignore mathjax_ignore" style="table-layout: auto">{rows}</table>'
 
 
 class Table(NamedTuple):
@@ -104,6 +131,10 @@ def sentence(text: str) -> str:
     return f"{text[:1].upper()}{text[1:].removesuffix('.')}."
 
 
+def preparation(protocol: str) -> str:
+    return f"How the data were prepared: {protocol}."
+
+
 def figure(value: float | None) -> str:
     return "none" if value is None else f"{value:.3f}"
 
@@ -140,7 +171,7 @@ def span(low: float, high: float) -> str:
 _METRIC_NAMES = {
     "auc": "AUC",
     "f1": "F1",
-    "cost": "cost a row",
+    "cost": "cost per row",
     "mae": "mean absolute error",
     "rmse": "root mean squared error",
     "r2": "R²",

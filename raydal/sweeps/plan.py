@@ -1,6 +1,5 @@
 """A config checked against its job, and how to run each of its trials."""
 
-import importlib.util
 import math
 import time
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from typing import Any, Self
 from raydal.cluster.execution import Hardware, Pool
 from raydal.cluster.job import Resumption, run_job
 from raydal.errors import DivergedError, InputError, JobError, StorageError, listed
+from raydal.packages import require
 from raydal.settings import flattened
 from raydal.sweeps.config import Bounds, Config
 from raydal.sweeps.summary import Outcome
@@ -39,8 +39,8 @@ class Plan:
             raise InputError(f'{config.job} has no score "{score}": use {listed(tunable.scores)}')
         if config.family and not isinstance(tunable, TunableAdapt):
             raise InputError(f"{config.job} has no families: remove 'family' from the config")
-        if config.search == "optuna" and not importlib.util.find_spec("optuna"):
-            raise InputError("the search optuna needs Optuna: pip install optuna")
+        if config.search == "optuna":
+            require("tune", "optuna")
         if asha and sorted(set(asha.rungs)) != asha.rungs:
             raise InputError(f"asha.rungs must rise, and they are {asha.rungs}")
         rungs = [{asha.setting: value} for value in asha.rungs] if asha else [{}]

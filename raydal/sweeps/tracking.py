@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import importlib.util
 import json
 import logging
 import os
@@ -18,6 +17,7 @@ from typing import Any, NamedTuple
 
 from raydal.cluster.session import environment
 from raydal.errors import InputError, JobError
+from raydal.packages import require
 from raydal.runs.locations import to_write
 
 
@@ -125,8 +125,10 @@ class Tracking:
             database = _local_folder(self._uri, "--mlflow") / "mlflow.db"
             self._uri = f"sqlite:///{database}"
         needed = ("mlflow", "sqlalchemy", "alembic") if database else ("mlflow",)
-        if mlflow and not all(map(importlib.util.find_spec, needed)):
-            raise InputError("logging to MLflow needs raydal's extra: pip install '.[mlflow]'")
+        if mlflow:
+            require("--mlflow", *needed)
+        if tensorboard:
+            require("--tensorboard", "tensorboardX")
 
     @contextlib.contextmanager
     def experiment(self, name: str) -> Iterator[Log]:

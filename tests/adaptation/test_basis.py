@@ -47,7 +47,7 @@ def test_the_default_families_give_an_estimate_and_a_range_beside_the_commonest_
         f'{span(*default.estimate_range)}. Always predicting "{commonest.label}" would get about '
         f"{percent(commonest.share)}."
     )
-    assert "nine such ranges in ten held" in answer.trust
+    assert "such a range contained the true value 9 times in 10" in answer.trust
 
 
 def test_a_record_of_ones_own_takes_the_place_of_the_shipped_one(default):

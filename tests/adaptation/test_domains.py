@@ -377,8 +377,9 @@ def test_the_command_shows_the_domains_and_suggests_the_flag_without_it(capsys):
     assert main(["adapt", "all.csv", "--domain", "site", "--out", "run", "--workers", "0"]) == 0
     shown = " ".join(capsys.readouterr().out.split())
     assert "domain rows measured estimate 90% range" in shown
-    assert "WOMP bounded the error on" in shown
     page = Path("run/report.html").read_text()
+    assert "The worst-case bound on the error (WOMP) held on" in page
+    assert "<h1>&#34;site 3&#34; in all.csv</h1>" in page
     assert all(
         f"Figure: {name}" in page
         for name in ("domains", "candidates", "columns-by-domain", "womp-by-domain")

@@ -62,7 +62,10 @@ def test_a_stored_run_predicts_the_same_and_has_its_page(plain):
     again = raydal.predict(plain.folder, TARGET).predictions
     for name in ("prediction", "low", "high"):
         np.testing.assert_allclose(again[name], plain.predictions[name], rtol=1e-5, atol=1e-5)
-    assert "Figure: predicted-and-true" in (plain.folder / "report.html").read_text()
+    page = (plain.folder / "report.html").read_text()
+    assert "Figure: predicted-and-true" in page
+    assert '<th scope="row">metric</th><td>mae</td>' in page
+    assert '<th scope="row">threshold</th>' not in page
     assert raydal.predict(plain, TARGET.assign(size=TARGET["size"] + 3)).drifted
 
 

@@ -77,7 +77,7 @@ def test_json_is_the_saved_summary_and_progress_goes_elsewhere(files, capsys):
     (folder,) = Path("raydal-runs").glob("adapt-*")
     assert json.loads(output) == json.loads((folder / "summary.json").read_text())
     assert [family["name"] for family in json.loads(output)["families"]] == ["map", "mlp"]
-    assert "mlp: members: done" in errors
+    assert "mlp: training: done" in errors
 
 
 def test_an_empty_out_is_the_default_folder(files):
@@ -147,6 +147,8 @@ def test_a_job_opens_with_five_lines_whose_command_runs_and_a_notebook_shows_the
     assert str(result).splitlines()[:4] == headed
     cells = [cell.text for cell in ElementTree.fromstring(result._repr_html_()).iter("td")]
     assert cells[:4] == [line[8:] for line in headed]
+    assert str(result).splitlines()[4].strip() == "raydal.sample(result, target, rows=50)"
+    assert "<code>raydal.sample(" in result._repr_html_()
     assert "Predicted 600 rows" in raydal.predict(result, target)._repr_html_()
 
 

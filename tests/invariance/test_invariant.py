@@ -430,7 +430,7 @@ def test_the_command_on_files_of_one_name_with_empty_cells(capsys):
     flags = [f"--set={key}={value}" for key, value in SMALL_INVARIANT.items()]
     command = ["invariant", "a/data.csv", "b/data.csv", "--workers=0", "--out=run", *flags]
     assert main([*command, "--verbose"]) == 0
-    assert "Predicting with class-0" in capsys.readouterr().out
+    assert 'The predictions come from the model "class-0"' in capsys.readouterr().out
     assert main([*command, "--json"]) == 0
     summary = json.loads(capsys.readouterr().out)
     assert summary == json.loads(Path("run/summary.json").read_text())
