@@ -39,7 +39,7 @@ _Critics = Annotated[
 
 @needs(*TRAINING)
 def demo(**options: Unpack[Options]) -> "raydal.api.results.Demo":
-    """Adapt and certify on the digits that ship with scikit-learn, offline.
+    """Try `adapt` and `certify` on scikit-learn's digits. It needs no download.
 
     Args:
         options: Those of every job. Settings start with "adapt." or "certify.", and the runs'
@@ -79,18 +79,25 @@ def certify(
     group: Data = None,
     **options: Unpack[Options],
 ) -> "raydal.Certificate":
-    """Say whether at most one affine map can align another domain with this one.
+    """Test whether these data can be aligned with another domain in only one way, without labels.
+
+    It considers linear transformations with an offset. If several fit equally well, a method that
+    has no target labels may pick one that swaps the classes.
 
     Args:
         data: A table, an array file, a folder of images, or a name such as `mnist`. In Python, also
             an array, a tensor, a data frame, or (rows, labels).
-        dim: Principal components to keep. By default a rule chooses from the first split. Past
-            128, they serve the label bound alone.
-        delta: The most probability of a false certificate; 0.05 by default.
-        restarts: Restarts of the mapper in each trial; 128 by default.
-        mapper: `moments` (the default), `adversarial`, or your own as `module:function`. In Python,
-            also a function from (a, b, generator) to the T for which a · Tᵀ is distributed as b.
-        whiten: `each` (the default) for a verdict, or `once` for Algorithm 1 as printed.
+        dim: The number of principal components to test. By default it is chosen from the number of
+            rows. The verdict covers at most 128; more are used only for the label bound.
+        delta: The largest acceptable probability of a false certificate; 0.05 by default.
+        restarts: How many random starts the search for the hidden rotation gets in each trial; 128
+            by default.
+        mapper: How to search for the hidden rotation: `moments` (the default), `adversarial`, or
+            your own function as `module:function`. In Python, also a function from (a, b,
+            generator) to the T for which a · Tᵀ is distributed as b.
+        whiten: `each` (the default) whitens each split of the rows separately, which a verdict
+            needs. `once` whitens them together, as in Algorithm 1 of Gulrajani and Hashimoto
+            (2022), and gives only bounds.
         group: The column that says which rows are related. They stay in one split. In Python, also
             a value for each row.
         options: Those of every job, as `Options` lists them.
@@ -142,33 +149,38 @@ def adapt(
     new_class: Several = None,
     **options: Unpack[MetricOptions],
 ) -> "raydal.Adaptation":
-    """Predict the target's classes or numbers, and estimate how good that is, with a range.
+    """Train on labelled rows, predict a target that differs from them, and estimate the error.
 
     Args:
         source: Labelled rows: a table, an array file, class folders, or a name such as `mnist`. In
             Python, also a data frame, or (rows, labels).
-        target: The rows to label. Any labels that it has serve only to check the result. By
-            default, the source's domains or periods that have no labels.
+        target: The rows to predict. If they have labels, those are used only to check the result.
+            Leave it out to predict the unlabelled domains or periods of the source table.
         domain: The column that names each row's site, person or device. Each labelled domain is
-            held out in turn, to choose a correction and to measure the range. It is no feature.
+            held out in turn, to choose a correction and to measure the range. The column is not
+            used as a feature.
         time: The column of dates, or of periods that sort in order. Each period is predicted from
-            its past alone. It is no feature.
-        every: The periods into which dates are cut. By default, the shortest that suit the rows.
-        family: A family to train, such as `forest`, or your own as `module:Name`. By default, those
-            that suit the data. In Python, also a scikit-learn or SKADA classifier, or an object
-            with a `name` and `fit(source, labels, target, seed)`, or a list of any of these.
-        seeds: Members per family. By default 1, 5, 8 or 16, by the family.
+            earlier ones only. The column is not used as a feature.
+        every: The length of the periods into which `time` is cut. By default, the shortest that has
+            enough rows.
+        family: A training method, such as `forest`, or your own as `module:Name`. By default,
+            raydal combines those that suit the data. In Python, also a scikit-learn or SKADA
+            classifier, or an object with a `name` and `fit(source, labels, target, seed)`, or a
+            list of any of these.
+        seeds: How many models to train of each family. By default 1, 5, 8 or 16, depending on the
+            family.
         features: For images: `pixels` (the default), or a timm model such as `resnet18.a1_in1k`.
             For text columns: a sentence model such as `sentence-transformers/all-MiniLM-L6-v2`.
         encoder: Your own encoder as `module:function`. It adds the family `own`. In Python, also a
             function from a row's shape to a fresh `nn.Module`.
-        group: The column that says which rows belong together, such as a patient's. They stay in
-            one fold, and count as one in the floor's sampling term. In Python, also a pair: the
-            source's groups and the target's, with a value for each row.
-        target_labels: A table of `id` and `label` to learn from, such as a filled-in file of
-            `raydal sample`. They are added to any that the run already has. In Python, also a list
-            of tables, a mapping from ids to labels, or a label or None for each target row.
-        new_class: A target label that is a class of its own, though it is spelled nearly like
+        group: The column that says which rows belong together, such as a patient's visits. They
+            stay in one fold, and count as one observation in the accuracy floor. In Python, also a
+            pair: the source's groups and the target's, with a value for each row.
+        target_labels: A table with the columns `id` and `label` for some target rows, such as a
+            filled-in file from `raydal sample`. The labels measure and improve the model, and are
+            added to any that the run already has. In Python, also a list of tables, a mapping from
+            ids to labels, or a label or None for each target row.
+        new_class: A target label to accept as a new class, although it looks like a misspelling of
             another. In Python, also a list of them.
         options: The metric's and those of every job, as `MetricOptions` lists them.
 
@@ -234,14 +246,15 @@ def adapt(
 def align(
     a: Data, b: Data, *, pairs: Data = None, **options: Unpack[Options]
 ) -> "raydal.Alignment":
-    """Find the linear map from one space of vectors to another, and say whether to believe it.
+    """Find a linear map from one embedding space to another, and test how reliable it is.
 
     Args:
         a: The vectors to map from: an array file or a table of numbers. In Python, also an array, a
             tensor or a data frame.
-        b: Vectors of the space to map into, of any width. They need not be the same items.
-        pairs: A table with the columns `a` and `b`: ids, or row numbers from 0, of the same items.
-            In Python, also a sequence of pairs.
+        b: Vectors of the space to map into. They may have another dimension, and need not be of the
+            same items.
+        pairs: Items that are in both spaces: a table whose columns `a` and `b` hold their ids, or
+            their row numbers from 0. In Python, also a sequence of pairs.
         options: Those of every job, as `Options` lists them.
 
     Returns:
@@ -288,16 +301,20 @@ def invariant(
         domains: Two domains or more, or one table with a `domain` column. A row without a label has
             an empty cell. In Python, any form that `adapt` takes, or one list of them, or a mapping
             from their names to them. A missing label is then None or NaN.
-        domain: The column that names each row's domain, such as its site. It is no feature.
+        domain: The column that names each row's domain, such as its site. It is not used as a
+            feature.
         group: The column that says which rows belong together, such as a patient's. They are held
             out together, in all domains.
-        critic: The first predicts, and any others are trained beside it. By default `class` and
-            `none`. In Python, one or a list of "class", "joint", "marginal" and "none".
+        critic: What to align between the domains: `class` (each class with itself), `joint`
+            (features and labels together), `marginal` (features only) or `none`. The first one
+            makes the predictions, and any others are trained for comparison. By default `class` and
+            `none`. In Python, one name or a list of them.
         labels: Hide all but this many of each domain's labels, for experiments.
-        seeds: Models for each critic; 1 by default.
+        seeds: How many models to train for each critic; 1 by default.
         features: A pretrained model that embeds images or texts, such as `resnet18.a1_in1k`.
-        encoder: `mlp`, `cnn`, `conv-large`, `resnet18`, or your own as `module:function`. In
-            Python, also a function from a row's shape to a fresh `nn.Module`.
+        encoder: The network that computes the features: `mlp`, `cnn`, `conv-large`, `resnet18`, or
+            your own as `module:function`. In Python, also a function from a row's shape to a fresh
+            `nn.Module`.
         options: Those of every job, as `Options` lists them.
 
     Returns:
@@ -352,27 +369,31 @@ def assess(
     fail_below: float | None = None,
     **options: Unpack[MetricOptions],
 ) -> "raydal.Assessment":
-    """Say how good a model of your own is on rows whose labels have not come yet.
+    """Estimate how well your own model performs on rows whose labels have not arrived yet.
 
-    It starts no Ray unless `workers` or `address` is given.
+    It runs without Ray unless `workers` or `address` is given.
 
     Args:
-        source_predictions: A log of the model's scores, with `label` where that has arrived. Or the
-            reference: labelled rows that the model was not trained on.
-        target_predictions: The live rows, if they are not in the first table. With none of `score`,
-            `model`, `domain` and `time`, the two tables hold several models' predictions, which are
-            compared by WOMP, and any labels here serve only to check the result.
+        source_predictions: A log of the model's scores, with a `label` in the rows where it is
+            known. If you give two tables, this one holds labelled rows that the model was not
+            trained on.
+        target_predictions: The rows to assess, if they are not in the first table. Without `score`
+            or `model`, and with no column of domains or periods, the two tables hold several
+            models' predictions. raydal then picks the model with the lowest worst-case error
+            (WOMP), and uses any labels in this table only to check the result.
         score: The column of the model's scores for the positive class, or of its predicted labels.
             For several classes, one column for each, such as `p_cat`.
         model: A fitted estimator or pipeline as `module:name`, which scores the rows in place of
             `score`. In Python, also the object. The reference may then be (rows, labels).
         domain: The column that names each row's site.
         time: The column of dates, or of periods that sort in order.
-        every: The periods into which dates are cut. By default, the shortest that suit the rows.
+        every: The length of the periods into which `time` is cut. By default, the shortest that has
+            enough rows.
         target_labels: A table of `id` and `label`, with labels that have come later. In Python,
             also any form that `adapt` takes.
-        fail_below: End with the exit status 3 if the metric is worse than this in a domain or
-            period that is estimated. In Python, the result's `below_limit` names those.
+        fail_below: Exit with status 3 if the estimated metric of a domain or period is worse than
+            this. For an error or a loss, worse means higher. In Python, the result's `below_limit`
+            names those.
         options: The metric's and those of every job, as `MetricOptions` lists them.
 
     Returns:
@@ -429,18 +450,18 @@ def tune(
     tensorboard: Folder = None,
     **options: Unpack[Options],
 ) -> "raydal.Tuning":
-    """Search the settings of `adapt`, `certify` or `invariant` with Ray Tune, and no target labels.
+    """Tune the settings of `adapt`, `certify` or `invariant` with Ray Tune, without target labels.
 
     Args:
         config: A YAML file that names the job, its data and the settings to vary. In Python, also a
             mapping with the same keys, whose `data` may be in memory.
         domain: The column of domains, for `adapt` or `invariant`. It overrides the config's.
-        time: The column of dates or periods, for `adapt`. With either column, its trials are scored
-            on the held-out domains.
-        every: The periods into which dates are cut.
+        time: The column of dates or periods, for `adapt`. With a column of domains or periods, its
+            trials are scored on the held-out ones.
+        every: The length of the periods into which `time` is cut.
         mlflow: The address of an MLflow server, or a folder, to log each trial to as it is scored.
             With `auto` or no value, the address in `MLFLOW_TRACKING_URI`.
-        tensorboard: A folder to log them to, for TensorBoard.
+        tensorboard: A folder in which to log each trial for TensorBoard.
         options: Those of every job, which override the config.
 
     Returns:
@@ -497,28 +518,30 @@ def benchmark(
     tensorboard: Folder = None,
     **options: Unpack[Options],
 ) -> "raydal.Benchmark":
-    """Run families on many pairs of domains, and compare them with an unadapted baseline.
+    """Run `adapt` on many pairs of domains, and compare its methods with an unadapted baseline.
 
     Args:
-        pairs: A list of data sets with the column `name`, to run all pairs of each set's domains.
-            Or a list of pairs with the columns `name`, `source` and `target`, which are two files,
-            or two domains of a set in the `sets.csv` beside it. Without `source`, each target
-            is predicted from all of its set's other domains, or from all earlier periods. Paths
-            start at its folder. In Python, also a mapping from names to (source, target), as
-            `adapt` takes them, or several lists' paths in a list.
-        more: Further lists, whose pairs are run and summed up with the first one's.
+        pairs: A table that lists what to run. If it has only data sets, in the column `name`, all
+            pairs of each set's domains are run. If it also has the columns `source` and `target`,
+            each row is one pair: two files, or two domains of a data set that the `sets.csv` in the
+            same folder lists. Without `source`, each target is predicted from all other domains of
+            its set, or from all earlier periods. Paths are relative to the table's folder. In
+            Python, also a mapping from names to (source, target), as `adapt` takes them, or several
+            lists' paths in a list.
+        more: More such tables. Their pairs are run and summarised together with the first one's.
         domain: The column that names each row's domain, as for `adapt`. In a data set's table it is
             `domain` by default.
         time: The column of dates or periods, as for `adapt`.
-        every: The periods into which dates are cut.
-        task: Whether the labels are classes or numbers. Of a list of data sets that says so itself,
+        every: The length of the periods into which `time` is cut.
+        task: Whether the labels are classes or numbers. If the list gives each data set's task,
             only the sets of this task are run.
         family: A family to run by itself: a built-in one, your own as `module:Name`, or `default`
             for those that `adapt` chooses. In Python, one or a list of what `adapt` takes.
         repeats: Runs of each family on each pair, with successive seeds; 1 by default.
-        labels: Also run with so many target labels, drawn as by `sample`. In Python, also a list.
+        labels: Also run with this many target labels, drawn as `sample` draws them. In Python, also
+            a list.
         mlflow: Where to log each result as it comes, as for `tune`.
-        tensorboard: A folder to log them to, for TensorBoard.
+        tensorboard: A folder in which to log each result for TensorBoard.
         options: Those of every job, as `Options` lists them.
 
     Returns:

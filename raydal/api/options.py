@@ -40,10 +40,11 @@ class FileOptions(TypedDict, total=False):
     """The options of everything that reads data.
 
     Attributes:
-        data_dir: Where named data sets are kept. By default `RAYDAL_DATA`, or `~/.cache/raydal`.
+        data_dir: The folder in which named data sets such as `mnist` are kept. By default
+            `RAYDAL_DATA`, or `~/.cache/raydal`.
         encoding: The encoding of text files, such as `cp1251`.
         separator: The separator of text files: one character, `tab` or `space`. By default it is
-            found.
+            detected.
     """
 
     data_dir: Folder
@@ -55,25 +56,31 @@ class Options(FileOptions, total=False):
     """The options of every job, beside the `FileOptions`.
 
     Attributes:
-        out: The run's folder, or an address such as `s3://bucket/run`. By default
-            `raydal-runs/<command>-<job hash>`. In Python, the default is to keep nothing,
-            and "{hash}" stands for the job's.
-        preset: `quick` (the default) suits a laptop; `paper` has the paper's settings, and wants a
-            GPU. `invariant` also has `table-1`, `table-2` and `table-3`.
-        seed: The source of all randomness; 0 by default.
+        out: The folder to save the run in, or an address such as `s3://bucket/run`. By default, a
+            folder under `raydal-runs` that is named after the command and the job's hash. In
+            Python, the default is to save nothing, and "{hash}" in the path is replaced by the
+            job's hash.
+        preset: A named set of settings. `quick` (the default) suits a laptop. `paper` has the
+            published method's settings, and is slow without a GPU. To reproduce published results,
+            `adapt` also has `figure-2`, and `invariant` has `table-1`, `table-2` and `table-3`.
+        seed: The random seed; 0 by default.
         settings: Changes to the preset, by dotted key. In Python, a mapping: {"cnn.steps": 500}.
-        workers: The most Ray actors. 0 runs the same units in this process, without Ray.
-        device: By default GPUs, where there are any.
-        gpus_per_worker: The share of a GPU for each actor. By default 1, or down to a quarter at
-            `quick`.
-        address: A Ray cluster to join, in place of a private local one: `HEAD:6379` or `auto` on
-            one of its nodes, and `ray://HEAD:10001` from elsewhere.
-        wait: Wait for an autoscaler, and do not fail, if no node can take a worker.
-        label: The column of labels. By default `label`, or the like.
-        id: The column of row names.
-        categorical: Columns to read as categories, whatever they hold.
-        keep: Columns to learn from, though they look like ids or the like.
-        drop: Columns to leave out.
+        workers: The maximum number of Ray workers. With 0, the job runs in this process, without
+            Ray.
+        device: Where to train. By default on GPUs, if there are any.
+        gpus_per_worker: The fraction of a GPU that each worker gets. By default 1, or as little as
+            a quarter with the preset `quick`.
+        address: The Ray cluster to run on, instead of a private local one: `HEAD:6379` or `auto`
+            from one of its nodes, and `ray://HEAD:10001` from elsewhere.
+        wait: If no node has room for a worker, wait for the autoscaler to add one instead of
+            failing.
+        label: The column that holds the labels. By default, one called `label` or similar.
+        id: The column that identifies each row. It is not used as a feature.
+        categorical: A column to read as categories, even if it holds numbers. In Python, also a
+            list.
+        keep: A column to use as a feature, although raydal would leave it out, for example because
+            it looks like an id. In Python, also a list.
+        drop: A column to leave out. In Python, also a list.
         progress: Called with a stage's name, how much of it is done, and how much there is.
     """
 
@@ -98,17 +105,18 @@ class MetricOptions(Options, total=False):
     """The options of the jobs that judge a model, beside the `Options` of every job.
 
     Attributes:
-        task: Whether the labels are classes or numbers. By default, fractions and many whole
-            numbers with a thin tail are numbers.
+        task: Whether the labels are classes or numbers. By default it is detected: fractions, or
+            many different whole numbers with a thin tail, mean regression.
         metric: What the predictions are judged by: `accuracy` (the default), `balanced-accuracy`,
             `auc`, `f1`, `precision`, `recall`, `log-loss` or `cost`. For numbers, `mae` (the
             default), `rmse` or `r2`.
-        coverage: The share of the rows whose interval or set of classes is to hold their label. By
-            default 0.9 for numbers, and classes get no sets.
+        coverage: How often a row's prediction interval, or its set of classes, should contain the
+            true label. By default 0.9 for regression. Classification gives sets only if you pass
+            this.
         positive: The positive class. By default one such as 1 or yes, or else the rarer of two.
-            With more classes and none, a metric is the mean over the classes.
-        threshold: The probability or score from which a row is labelled positive. By default
-            `adapt` chooses it for the metric, and `assess` takes 0.5.
+            With more than two classes, the default is to average the metric over the classes.
+        threshold: A row is predicted as positive if its probability or score is at least this. By
+            default `adapt` chooses it to suit the metric, and `assess` uses 0.5.
         cost: The costs of a false positive and a false negative, as `fp=1,fn=5`. It implies the
             metric `cost`. In Python, also a mapping with those keys.
     """

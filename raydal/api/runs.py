@@ -31,17 +31,20 @@ def predict(
     """Predict new rows with a finished run, a batch at a time and without Ray.
 
     Args:
-        run: The folder of a run of `adapt` or `invariant`, or of a sweep, which stands for its best
-            run. That of `align` maps the rows into its second space. In Python, also the result.
+        run: The folder of a run of `adapt` or `invariant`, or of `tune`, whose best trial is used.
+            A run of `align` maps the rows into its second space instead. In Python, also the
+            result.
         data: Rows like those of the target of `adapt`, or of any domain of `invariant`. In Python,
             one row may be a dict, and several a list of dicts.
-        out: A .csv or .parquet file; for `align`, an .npy file. One that exists is replaced only if
-            `predict` wrote it, and it has not changed since. In Python, the default is to keep the
-            predictions in memory.
-        id: The column of row names. By default, that of the target's table.
-        encoder: The run's own encoder, if it had one. A run never imports code by itself.
-        features: The folder of the run's sentence model, if it is not where it was.
-        with_features: Add the features of `invariant`, as the columns `z_0`, `z_1` and so on.
+        out: The file to write: .csv or .parquet, or .npy for `align`. An existing file is replaced
+            only if `predict` wrote it and it has not changed since. In Python, the default is to
+            keep the predictions in memory.
+        id: The column that identifies each row. By default, the same as in the run's target.
+        encoder: The encoder of your own that the run was trained with, as `module:function`. You
+            must name it again, because opening a run never imports code.
+        features: The folder of the run's sentence model, if it has moved.
+        with_features: For a run of `invariant`, also write the learnt features, as the columns
+            `z_0`, `z_1` and so on.
         device: Where networks for images, pretrained models and `invariant`'s models run. By
             default a GPU, if there is one.
         options: Those for reading files, as `FileOptions` lists them.
@@ -130,16 +133,18 @@ def predict(
 def sample(
     run: _Run, target: Data, *, rows: int, out: _Out = None, **options: Unpack[FileOptions]
 ) -> "raydal.Sample":
-    """Draw target rows for a person to label, to give back as the target labels of the run.
+    """Draw random target rows for a person to label, in order to measure and improve a run.
 
-    The run remembers them, so a further round draws other rows, which add to these.
+    Give the filled-in file to the run's command as its target labels. The run remembers which rows
+    were drawn, so a second round draws new ones.
 
     Args:
-        run: The folder of a run of `adapt` or `assess`, or of a sweep, which stands for its best
-            run. In Python, also the result.
-        target: The run's target, or the one table that held it.
+        run: The folder of a run of `adapt` or `assess`, or of `tune`, whose best trial is used. In
+            Python, also the result.
+        target: The run's target table. If the run had only one table, give that one.
         rows: How many rows to draw.
-        out: A new .xlsx or .csv file to write them to. A workbook offers the classes as a list.
+        out: A new .xlsx or .csv file to write the rows to. An .xlsx file offers the classes in a
+            drop-down list.
         options: Those for reading files, as `FileOptions` lists them.
 
     Returns:
@@ -200,15 +205,15 @@ def report(
     figures: Folder = None,
     format: Literal["pdf", "svg", "png"] = "pdf",
 ) -> "raydal.runs.locations.Location | raydal.Comparison":
-    """Write a finished run's `report.html` anew, or compare several runs in one table.
+    """Rebuild a finished run's `report.html`, or compare several runs in one table.
 
-    A page or a figure that raydal did not write, or that has changed since, is refused.
+    It never overwrites a page or a figure that raydal did not write, or that has been edited.
 
     Args:
         run: The run's folder.
         others: Further runs. The table then shows what differs between them, and their main
             figures. Nothing is written.
-        figures: A folder that gets each figure as a file of its own, for a paper.
+        figures: A folder in which to save each figure as a separate file.
         format: The format of those files; `pdf` by default.
 
     Returns:

@@ -29,9 +29,12 @@ COMMANDS: list[Callable[..., Any]] = [
 ]
 """In the order of the help."""
 _OF_THE_TERMINAL = {
-    "set": (list[str], "Change a setting, as `key=value`."),
+    "set": (
+        list[str],
+        "Change one of the preset's settings, as `key=value`. A run's report.html lists them all.",
+    ),
     "json": (bool, "Print the result as JSON."),
-    "verbose": (bool, "Print every figure, and not only the main ones."),
+    "verbose": (bool, "Print all results and checks, not only the main ones."),
 }
 """The flags that have no argument of their name in Python."""
 
@@ -54,7 +57,15 @@ def _descriptions(*documented: object) -> dict[str, str]:
     """The text for each name in some docstrings, without what concerns Python alone."""
     text = "\n".join(inspect.getdoc(each) or "" for each in documented)
     entries = re.findall(r"(?m)^    (\w+): (.*(?:\n        .*)*)", text)
-    return {name: " ".join(said.split()).partition(" In Python,")[0] for name, said in entries}
+    return {
+        name: _with_flags(" ".join(said.split()).partition(" In Python,")[0])
+        for name, said in entries
+    }
+
+
+def _with_flags(text: str) -> str:
+    """Name other arguments by their flags. The help drops the backticks that mark them."""
+    return re.sub(r"`(address|model|score|time|workers)`", r"`--\1`", text)
 
 
 def _parameter(
@@ -127,7 +138,7 @@ def _command(function: Callable[..., Any]) -> Callable[..., None]:
     parameters = list(_parameters(function, options))
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {each.name: each.annotation for each in parameters}
-    command.__doc__ = (inspect.getdoc(function) or "").partition("\n\nArgs:")[0]
+    command.__doc__ = _with_flags((inspect.getdoc(function) or "").partition("\n\nArgs:")[0])
     return command
 
 

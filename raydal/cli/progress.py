@@ -12,6 +12,35 @@ from rich.console import Console
 from raydal.progress import ProgressCallback
 
 _SECONDS_A_LINE = 30
+_WORDS = {
+    "the kind of shift": "diagnosing the shift",
+    "the unadapted baseline": "training the unadapted baseline",
+    "WOMP-trained models": "training the final model",
+    "members": "training",
+    "holding out domains": "testing on held-out domains",
+    "domains": "assessing each domain or period",
+    "projection check": "checking the dropped dimensions",
+    "rival search": "looking for a second alignment",
+    "restarts": "searching",
+    "moment conditions": "testing the moments",
+    "margins": "measuring the distances between classes",
+    "other sample sizes": "estimating how many rows are needed",
+    "critic class": "training with the class critic",
+    "critic joint": "training with the joint critic",
+    "critic marginal": "training with the marginal critic",
+    "critic none": "training without a critic",
+    "neighbours": "finding nearest neighbours",
+    "measuring": "measuring accuracy and distances",
+    "relevance": "explaining the predictions",
+    "responses": "explaining the responses to colours",
+    "UMAP": "mapping the features (UMAP)",
+}
+"""What to show for the parts of a stage's name. The names themselves must stay as they are, since
+seeds are derived from them and runs record them."""
+
+
+def _in_words(stage: str) -> str:
+    return ": ".join(_WORDS.get(part, part) for part in stage.split(": "))
 
 
 @contextlib.contextmanager
@@ -36,7 +65,7 @@ def progress_bars() -> Iterator[ProgressCallback]:
     def update(stage: str, done: int, total: int) -> None:
         bars.update(starting, visible=False)
         if stage not in tasks:
-            tasks[stage] = bars.add_task(stage)
+            tasks[stage] = bars.add_task(_in_words(stage))
         bars.update(tasks[stage], completed=done, total=total, visible=done < total)
 
     with bars:
@@ -57,12 +86,12 @@ def _lines() -> ProgressCallback:
         since, done_then = first.setdefault(stage, (now, done))
         if done == total:
             finished.add(stage)
-            print(f"{stage}: done", file=sys.stderr)
+            print(f"{_in_words(stage)}: done", file=sys.stderr)
         elif now - last_line > _SECONDS_A_LINE and done > done_then:
             left = datetime.timedelta(
                 seconds=round((now - since) * (total - done) / (done - done_then))
             )
-            print(f"{stage}: {done / total:.0%}, {left} left", file=sys.stderr)
+            print(f"{_in_words(stage)}: {done / total:.0%}, {left} left", file=sys.stderr)
         else:
             return
         last_line = now

@@ -76,7 +76,7 @@ def _job(result: AnyResult, inputs: tuple[str, ...], verbose: bool) -> None:
 
 
 def _sample(result: Sample, out: str) -> None:
-    each = ", and the same for each earlier file" if result.round > 1 else ""
+    each = (" (and again for each earlier file of labels)") if result.round > 1 else ""
     _opening(
         new_rows.drawn(len(result.rows), result.drawn, result.interval_width)._replace(
             next=f'Fill in the column "label" of {out}. Then repeat the run\'s command, adding:',
@@ -101,11 +101,12 @@ def _demo(result: Demo, verbose: bool) -> None:
     from raydal.reports.evaluation import against_unadapted
 
     stories = (
-        "1. A shift that raydal repairs. Half of scikit-learn's digits have labels. The other half "
-        "are seen through an unknown rotation of their 64 pixels.",
-        "2. Could another alignment fit as well, and label them wrongly? This asks it of the "
-        "digits, slightly deformed to make more rows.",
-        "3. The same with every second digit mirrored, which is a symmetry to be caught.",
+        "1. A shift that raydal repairs. The source is half of scikit-learn's digits, with labels. "
+        "The target is the other half, whose 64 pixel values are mixed by an unknown rotation.",
+        "2. Could a different alignment fit just as well, and give wrong labels? certify tests "
+        "that on the digits, with slightly deformed copies to make more rows.",
+        "3. The same test with every second digit mirrored. Now the mirror image fits just as "
+        "well, and certify should detect that.",
     )
     parts: list[AnyResult] = [result.adaptation, result.certificate, result.symmetric]
     for place, (story, part) in enumerate(zip(stories, parts, strict=True)):
