@@ -230,7 +230,9 @@ def _check_metric(task: Task, settings: AdaptSettings) -> None:
             f"threshold cannot be {settings.threshold:g}: it should be between 0 and 1"
         )
     if settings.threshold is not None and settings.metric == "log-loss":
-        raise InputError("the log loss reads no labels: leave out --threshold")
+        raise InputError(
+            "the log loss judges probabilities, so no threshold affects it: leave out --threshold"
+        )
 
 
 def _suggestion(source: Rows) -> list[Notice]:

@@ -126,8 +126,8 @@ class Learning:
                 and f"the source lacks {listed(new)}, which {count:,} target labels have. It is "
                 "learnt from those alone. If it is a misspelling, correct it",
                 "labels-of-some-targets": names
-                and "the labels are no random sample of all targets together, so they count only "
-                f"for {listed(names)}, each by itself",
+                and "the labels are not a random sample of all targets together, so they count "
+                f"only for {listed(names)}, each by itself",
             }
         )
         return found + (self.labelled.notices() if names else [])

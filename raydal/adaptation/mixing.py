@@ -75,7 +75,7 @@ def mix(
     ]
     if len(families) > 1 and usable:
         prior = _combined_prior(worst)
-        protocol = f"a mixture of {len(prior)} of the matched members"
+        protocol = f"a weighted average of {len(prior)} of the other families' models"
         mixtures.append(_mixture(COMBINED, protocol, prior, components, worst))
         aligned = {each: weight for each, weight in prior.items() if each in worst.kept}
         all_count = worst.context.same_units or worst.context.track_record

@@ -122,7 +122,10 @@ def prepare(
     for domain, side in ((source, ours), (target, theirs)):
         if (side.x[side.train()] == side.x[side.train()[0]]).all():
             raise InputError(f"{domain.name}: all training rows are the same")
-    steps.append(f"members see {len(ours.x):,} and {len(theirs.x) - theirs.holdout:,} rows")
+    steps.append(
+        f"the models see {len(ours.x):,} source rows and {len(theirs.x) - theirs.holdout:,} target "
+        "rows"
+    )
     if settings.rows:
         steps[-1] += f", and train on at most {settings.rows:,} of each"
 
@@ -228,8 +231,8 @@ def label_notices(name: str, labels: np.ndarray, task: Task) -> list[Notice]:
             and f"{unused:,} rows of {name} have no label, and are unused: if they are rows to "
             "label, move them to the target",
             "rare-classes": rare
-            and f"{name} has under {FOLDS} rows, too few to learn from, of {listed(rare)}: add "
-            "rows, or merge such classes",
+            and f"in {name}, the classes {listed(rare)} have fewer than {FOLDS} rows each, too few "
+            "to learn from: add rows, or merge such classes",
             "data": alike
             and f"{name}: these labels differ only in spelling, and are separate classes: "
             f"{listed(alike)}",

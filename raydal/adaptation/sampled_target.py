@@ -70,9 +70,9 @@ class SampledTarget:
 
     def notices(self) -> list[Notice]:
         message = self.copies.any() and (
-            f"{self.copies.sum():,} of {len(self.copies):,} target rows are copies of source "
-            "rows, on which the models were trained. raydal sample does not draw them, and what "
-            "labels measure leaves them out. Remove them from the target if you can"
+            f"{self.copies.sum():,} of {len(self.copies):,} target rows are copies of source rows, "
+            "on which the models were trained. raydal sample does not draw them, and the measured "
+            "figures leave them out. Remove them from the target if you can"
         )
         return notices({"source-copies": message})
 

@@ -222,8 +222,8 @@ def _align_with_pairs(
     if uncovered and outcome.verdict != "failed":
         reason = (
             f"The pairs test the map only on rows like themselves, and {uncovered:.0%} of the rows "
-            f"are unlike any of them. Bring about {count:,} pairs that are chosen at random from "
-            "all rows."
+            f"are unlike any of them. Try again with about {count:,} pairs that are chosen at "
+            "random from all rows."
         )
         outcome = Outcome("ambiguous", reason, count, best.method)
     return found.stretched(best.stretch), outcome._replace(
@@ -260,8 +260,8 @@ def _figures(
 def _paired_verdict(best: MethodFigures, count: int, width: int, rows: int) -> Outcome:
     """Judge the best method, which had `count` pairs and `rows` rows of B to search among."""
     first = (
-        f"Of held-out pairs, {best.found_first:.0%} find their counterpart first among {rows:,} "
-        f"rows, and {best.found_near:.0%} in the nearest 1%."
+        f"For {best.found_first:.0%} of the held-out pairs, the true counterpart is the nearest of "
+        f"{rows:,} rows, and for {best.found_near:.0%} it is in the nearest 1%."
     )
     if best.found_first >= _MAJORITY or (
         best.found_near >= _NEARLY_ALL and best.error <= _SMALL_ERROR
@@ -269,7 +269,11 @@ def _paired_verdict(best: MethodFigures, count: int, width: int, rows: int) -> O
         return Outcome("aligned", first, None, best.method)
     needed = min(max(4 * count, min(100, 3 * width)), _AMPLE_PAIRS_A_DIM * width)
     more = needed if needed > count else None
-    advice = f"Bring about {more:,} pairs." if more else "More pairs will not help a linear map."
+    advice = (
+        (f"Try again with about {more:,} pairs.")
+        if more
+        else "More pairs will not help a linear map."
+    )
     if best.found_near >= _MAJORITY:
         return Outcome("approximate", f"{first} {advice}", more, best.method)
     check = "Check that each pair is one item, and that row numbers count from 0."
@@ -310,11 +314,12 @@ def _align_without_pairs(
 def _unpaired_verdict(separation: float, agreement: float | None, width: int) -> Outcome:
     """Aligned if the mapped rows mix with B's, and all maps that fit as well agree."""
     needed = min(_PAIRS_FOR_WIDE_ROWS, 10 + 2 * width)
-    bring = f"Bring about {needed} items that are in both, as --pairs."
+    bring = f"List about {needed} items that are in both spaces, and pass them as --pairs."
     if separation > NEAR_ALIGNS_AT:
         reason = (
-            "No map was found under which the rows mix: a mapped row can be told from the others "
-            f"{separation:.0%} of the time. That is usual for two different models. {bring}"
+            "No map was found that makes the two sets of rows look alike: a mapped row can be told "
+            f"from the others {separation:.0%} of the time. That is usual for two different "
+            f"models. {bring}"
         )
         return Outcome("failed", reason, needed, "unpaired")
     if agreement is None:
@@ -326,5 +331,8 @@ def _unpaired_verdict(separation: float, agreement: float | None, width: int) ->
             + bring
         )
         return Outcome("ambiguous", reason, needed, "unpaired")
-    reason = "The mapped rows mix with the others, and independent searches found the same map."
+    reason = (
+        "The mapped rows look like those of the second space, and independent searches found the "
+        "same map."
+    )
     return Outcome("aligned", reason, None, "unpaired")

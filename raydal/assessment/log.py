@@ -102,7 +102,10 @@ def read_log(
     logs, known = [], task.is_labelled(truth)
     for name, (x, decided, threshold) in models.items():
         if goal.name == "log-loss" and not scores.are_probabilities(x):
-            raise InputError(f'the log loss needs probabilities, and those of "{name}" are none')
+            raise InputError(
+                f'the log loss needs probabilities, and the scores of "{name}" are not '
+                "probabilities"
+            )
         own = replace(goal, threshold=threshold)
         logs.append(Log(tables, task, own, name, columns, x, decided, truth, late, notes, known))
     if len(logs) == 1:

@@ -90,7 +90,8 @@ class MonitorJob:
         if cases and all(domains.all[n].rows[0] < self._start for n in cases):
             raise InputError(
                 f"no labelled period comes before those of {self._log.tables[-1].name}: give the "
-                "earlier table first, or if the order does not matter, pass --domain for --time"
+                "earlier table first, or if the order does not matter, pass --domain instead of "
+                "--time"
             )
         latest = [n for n in cases if domains.all[n].period == domains.all[-1].period]
         live = [n for n in latest if domains.all[n].rows[0] >= self._start]
@@ -186,13 +187,14 @@ class MonitorJob:
     def _notices(self, not_random: Sequence[str]) -> list[Notice]:
         tables = self._log.tables
         thinned = self._domains.thinned and (
-            "rows with some scores get labels more often than others, so the measured figures "
-            "rest on a part of the labels that is like all rows in its scores"
+            "whether a row gets a label depends on its score. To avoid that bias, the measured "
+            "figures use a subsample of the labelled rows whose scores are distributed like those "
+            "of all rows"
         )
         message = not_random and (
-            f"the labels that have come for {listed(not_random)} are no random sample of the rows, "
-            "and count only as far as that can be allowed for. raydal sample draws rows that "
-            "count fully"
+            f"the labels that have come for {listed(not_random)} are not a random sample of the "
+            "rows, so they are used only as far as that bias can be corrected. For an unbiased "
+            "measurement, label the rows that raydal sample draws"
         )
         found = data_notices(*(each.notes for each in tables), self._log.notes)
         found += domain_notices(tables[0], tables[-1]) if tables[0].has_domains else []

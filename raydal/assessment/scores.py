@@ -74,7 +74,7 @@ def _one_column(column: Column, classes: pa.Array) -> np.ndarray:
     outside = (values < 0) | (values > 1)
     if 0 < len(np.unique(values[outside])) <= _MOST_CODES < _FEWEST_VALUES < len(np.unique(values)):
         row = int(outside.argmax())
-        cause = f"{values[row]:g} is no probability, as the other scores are"
+        cause = f"{values[row]:g} is not a probability, unlike the other scores"
         raise column.refusal(row, f"{cause}: correct it, or remove the row")
     return values
 
@@ -127,7 +127,7 @@ def by_one_class(
         threshold = float(np.quantile(own[truth >= 0], (truth[truth >= 0] != number).mean()))
     else:
         raise InputError(
-            f'the scores of "{name}" are no probabilities: give the score from which a row is '
+            f'the scores of "{name}" are not probabilities: give the lowest score that counts as '
             "positive with --threshold, or pass --metric auc"
         )
     return Scores(

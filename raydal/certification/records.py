@@ -124,8 +124,9 @@ def trial_notices(findings: verdict.Findings, mapping: MapUnits) -> list[Notice]
         "the bounds hold for the kept features only. --whiten each checks for that",
         "projection-failed": findings.bound < 2
         and not all(moved.passes for moved in findings.movements)
-        and "the projection check failed: the bound and the shares beyond it hold for the kept "
-        "features only, and not for the raw data. Go by the verdict",
+        and "the dropped dimensions may hide a symmetry (the projection check failed). The bound, "
+        "and the figures derived from it, hold only for the kept dimensions and not for the raw "
+        "data. Rely on the verdict",
     }
     return failures + notices(messages)
 

@@ -95,8 +95,8 @@ def decide(findings: Findings, evidence: Evidence | None, forecast: Forecast | N
     if findings.passed:
         return Decision(
             "undecided",
-            "With one whitening for all splits the trials bound orthogonal symmetries, but cannot "
-            "rule them out.",
+            "With --whiten once, the trials can limit how large a symmetry is, but cannot rule one "
+            "out.",
             "Use --whiten each for a verdict.",
             "whiten-once",
         )
@@ -106,7 +106,8 @@ def decide(findings: Findings, evidence: Evidence | None, forecast: Forecast | N
             "ambiguous",
             f"The data look the same after a large linear change{_mostly(columns)}, so unlabelled "
             "rows cannot choose between two alignments.",
-            "Break the tie with a few target labels, or with what you know of the features.",
+            "Label a few target rows to choose between them, or use what you know about the "
+            "features.",
             symmetric_columns=columns,
         )
     return _undecided(findings, forecast)
@@ -122,7 +123,7 @@ def _undecided(findings: Findings, forecast: Forecast | None) -> Decision:
     if findings.dependent:
         return undecided(
             "The rows are related to each other, and too few are independent.",
-            "Bring a longer series or more subjects, or name several series with --group. If the "
+            "Use a longer series or more subjects, or name several series with --group. If the "
             "rows are only sorted, pass --set check_order=false.",
             "dependent-rows",
         )
@@ -132,8 +133,9 @@ def _undecided(findings: Findings, forecast: Forecast | None) -> Decision:
     if findings.discrete:
         return undecided(
             "Most columns are categories or have only a few values.",
-            "A linear map that mixed them would be plain to see, so the question hardly arises: "
-            "match the columns by name with raydal adapt, or --drop those to certify the rest.",
+            "Such columns are hardly ever mixed by a linear map, so you probably need no "
+            "certificate: raydal adapt matches them by name. To certify the other columns, --drop "
+            "these.",
             "discrete-columns",
             rows_needed=needed,
         )
@@ -147,7 +149,9 @@ def _undecided(findings: Findings, forecast: Forecast | None) -> Decision:
     if needed or findings.split_rows < 2 * findings.dim**2:
         return undecided(
             f"Too few rows: {findings.rows:,} cannot pin down a map in {findings.dim} dimensions.",
-            f"Some {needed:,} rows in all should do." if needed else "Add rows, or lower --dim.",
+            f"About {needed:,} rows in total should be enough."
+            if needed
+            else "Add rows, or lower --dim.",
             "few-rows",
             rows_needed=needed,
         )
@@ -155,15 +159,17 @@ def _undecided(findings: Findings, forecast: Forecast | None) -> Decision:
         return undecided(
             "The data look nearly the same after a large linear change"
             f"{_mostly(forecast.columns)}.",
-            "Ten times the rows might not tell the two apart: see whether label_bound shows it to "
-            "be harmless, or leave those directions out with --drop or a lower --dim.",
+            "Even ten times as many rows might not settle it. If the label bound is small, the "
+            "change is harmless. Otherwise leave those directions out with --drop or a lower "
+            "--dim.",
             "near-symmetry",
             symmetric_columns=forecast.columns,
         )
     missed = sum(e.operator >= PASSES_AT_ERROR or not m.passes for e, m in trials)
     though = ", though the rows should suffice" if forecast else ""
     return undecided(
-        f"The mapper missed the hidden rotation in {missed} of {len(trials)} trials{though}.",
+        f"The search failed to recover a hidden rotation of the data in {missed} of {len(trials)} "
+        f"trials{though}.",
         f"Raise --restarts{'' if forecast else ', add rows,'} or lower --dim.",
         "mapper-missed",
     )

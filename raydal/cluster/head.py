@@ -50,8 +50,8 @@ def check_on_a_node(address: str) -> None:
     nodes = core.GcsClient(address=address).get_all_node_info(timeout=_CONNECT_SECONDS).values()
     if not any(n.state == n.ALIVE and Path(n.raylet_socket_name).exists() for n in nodes):
         raise InputError(
-            f"this machine is no node of the cluster at {address}: run the command on one, or from "
-            f"here with --address ray://{address.rpartition(':')[0]}:{_CLIENT_PORT}"
+            f"this machine is not a node of the cluster at {address}: run the command on one, or "
+            f"from here with --address ray://{address.rpartition(':')[0]}:{_CLIENT_PORT}"
         )
 
 

@@ -243,8 +243,8 @@ class Runner:
             and f"groups of {listed([*self._split])} ran out of GPU memory and were split, so the "
             "rounding differs from a run that does not: a smaller group_size avoids that",
             "damaged-units": damaged
-            and f"the run folder had {damaged:,} of its units damaged, which were computed again: "
-            "check its disk",
+            and f"{damaged:,} saved pieces of work in the run's folder were damaged, and were "
+            "computed again: check its disk",
         }
         return notices(messages)
 

@@ -128,7 +128,7 @@ def domain_notices(source: Rows, target: Rows) -> list[Notice]:
         {
             "small-domains": few
             and f"{listed(few)}: under {FEWEST_ROWS} labelled rows are too few to measure anything "
-            "on, and are only learnt from",
+            "on, so they are used only for training",
             "small-targets": small
             and f"{listed(small)}: with under {FEWEST_ROWS} rows, the accuracy is largely chance, "
             "and no correction for the domain can be estimated",

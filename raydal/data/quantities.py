@@ -75,7 +75,7 @@ def with_numbers(rows: Rows) -> Rows:
     values, codes = without_codes(np.asarray(numbers, float))
     if codes:
         rows = rows.noted(
-            f"the label {' and '.join(f'{c:g}' for c in codes)} is taken for no label"
+            f"the label {' and '.join(f'{c:g}' for c in codes)} is read as a missing label"
         )
     if len(odd := slips(values)):
         rows = rows.noted(

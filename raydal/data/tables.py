@@ -326,7 +326,7 @@ def _date_feature(column: Column, type: StoredType) -> Feature:
             raise column.refusal(
                 row, f'"{column.cells[row]}" is not a date: correct it, or --drop the column'
             )
-        notes.append(f"cells that are no dates count as missing, the first at {column.place(row)}")
+        notes.append(f"cells that are not dates count as missing, the first at {column.place(row)}")
     if (unknown := np.isin(stamps.seconds // DAY * DAY, type.missing_codes)).any():
         stamps = stamps._replace(seconds=np.where(unknown, np.nan, stamps.seconds))
         notes.append("placeholders such as 1900-01-01 and 9999-12-31 count as missing")

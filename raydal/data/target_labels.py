@@ -56,7 +56,7 @@ class TargetLabels(NamedTuple):
         except pa.ArrowInvalid:
             raise InputError(
                 f"the target labels {listed(new)} are not among the source's classes, and cannot "
-                f"join them, since those are no text: {listed(classes.to_pylist())}"
+                f"join them, since those are not text: {listed(classes.to_pylist())}"
             ) from None
         return codes(labels, every), every
 
@@ -89,8 +89,8 @@ def read_target_labels(
         return None
     if len(labels) < FEWEST_TARGET_LABELS:
         raise InputError(
-            f"{_NAME} cover {len(labels)} rows, where {FEWEST_TARGET_LABELS} are the fewest: fill "
-            'in the column "label"'
+            f"{_NAME} cover {len(labels)} rows, and at least {FEWEST_TARGET_LABELS} are needed: "
+            'fill in the column "label"'
         )
     check_count(_NAME, len(labels), MOST_TARGET_LABELS, "rows")
     rows = sorted(labels)
@@ -124,8 +124,9 @@ def _check_spelling(labels: list[_Label], classes: Sequence[str], ids: RowIds) -
         if likely := likely_class(text, known):
             label = next(label for label in labels if label.text == text)
             raise InputError(
-                f'{label.where()} (id {ids.texts[label.row]}): "{text}" is no class, and is likely '
-                f'"{likely}". Correct it, or if it is a new class pass --new-class "{text}"'
+                f'{label.where()} (id {ids.texts[label.row]}): "{text}" is not a class, and is '
+                f'probably a misspelling of "{likely}". Correct it, or if it is a new class pass '
+                f'--new-class "{text}"'
             )
         known.append(text)
         keys.add(label_key(text))

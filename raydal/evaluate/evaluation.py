@@ -215,7 +215,7 @@ def evaluate(
     if context.assessed:
         advice = "To check, give 50 random rows of the target their true label, and assess again"
     if sample:
-        advice = "Go by the accuracy interval"
+        advice = "Rely on the measured accuracy interval"
     found = [*oracle.notices(outputs), *(labelled.notices() if labelled else ())]
     if not context.own_domains:
         found += [note for each in ensembles for note in _member_notices(each.worst_case, advice)]
@@ -413,7 +413,8 @@ def _member_notices(worst: WorstCaseSet, advice: str) -> list[Notice]:
     return notices(
         {
             "diverged": diverged
-            and f"these models diverged, and are left out: {listed(diverged)}. Lower their lr",
+            and f"these models diverged, and are left out: {listed(diverged)}. Lower their "
+            "learning rate with --set",
             "collapsed": collapsed
             and f"these models {FAULTS['collapsed']}, and do not count: {listed(collapsed)}. "
             f"{advice}",
@@ -422,16 +423,18 @@ def _member_notices(worst: WorstCaseSet, advice: str) -> list[Notice]:
             and f"{worst.title}: no model makes the target look like the source. {advice}",
             "loose-alignment": loose
             and not worst.no_floor
-            and "most models still score the target's rows unlike the source's (by up to "
-            f"{divergence:.2f}, where 0 is alike and 0.69 wholly apart), so they may share a "
-            f"mistake. {advice}",
+            and "even after adapting, most models' outputs on the target differ from those on the "
+            f"source (a divergence of up to {divergence:.2f}, where 0 is the same and 0.69 is no "
+            f"overlap), so they may share a mistake. {advice}",
             "unfamiliar-target": extra >= _EXTRA_ERROR_MATTERS_FROM
             and "the target's rows are further from the source's than those are from each other, "
-            f"and the models err {100 * extra:.0f} points more on such source rows. The figures "
-            f"allow for that much, and may still be too high. {advice}",
+            f"and on such outlying source rows the error rate is {100 * extra:.0f} percentage "
+            "points higher. The estimate and the floor allow for that, but may still be too high. "
+            f"{advice}",
             "no-floor": finite
             and worst.no_floor
-            and f"{worst.title}: there is no floor: {worst.no_floor.finding}. {advice}",
+            and f"{worst.title}: no accuracy floor (lower bound) can be given: "
+            f"{worst.no_floor.finding}. {advice}",
         }
     )
 
@@ -443,9 +446,11 @@ def check_notices(judged: Verdict, advice: str) -> list[Notice]:
     further = next((c.finding for c in judged.checks if c.name == "reach" and not c.passed), None)
     return notices(
         {
-            "premise-refuted": labels and f"there is no floor: {labels}. {advice}",
-            "no-overlap": overlap and f"there is no floor: {overlap}. {advice}",
-            "leakage": leakage and f"{leakage}. If so, leave it out with --drop",
+            "premise-refuted": labels
+            and f"no accuracy floor (lower bound) can be given: {labels}. {advice}",
+            "no-overlap": overlap
+            and f"no accuracy floor (lower bound) can be given: {overlap}. {advice}",
+            "leakage": leakage and f"{leakage}. If it is, leave the column out with --drop",
             "unseen-categories": categories
             and f"{categories}. If it is a new spelling, correct it, or else --drop the column",
             "further-out": further and f"{further}. {advice}",
@@ -463,13 +468,15 @@ def _floor_notices(evaluation: Evaluation, context: Context, advice: str) -> lis
     if 1 - commonest < RARE_BELOW and auc > _RANKS_FROM and not context.assessed:
         message = (
             f"one class is {commonest:.0%} of the rows, so accuracy says little. The model "
-            f"ranks the rarest with an AUC of about {auc:.2f}: try --metric balanced-accuracy"
+            f"separates the rarest class with an AUC of about {auc:.2f}: try --metric "
+            "balanced-accuracy"
         )
         return [Notice(code="unequal-classes", message=message)]
     if evaluation.basis:
         return []
     message = (
-        f"the floor is no better than always guessing the commonest class ({commonest:.2f}): "
-        f"the models err on the source, or disagree. {advice}"
+        "the accuracy floor (a lower bound) is no better than always predicting the commonest "
+        f"class ({commonest:.2f}), because the models are inaccurate on the source or disagree on "
+        f"the target. {advice}"
     )
     return [Notice(code="floor-at-chance", message=message)]

@@ -52,7 +52,9 @@ def selection_bias(
     others = others[np.linspace(0, len(others) - 1, min(len(others), _MOST_OTHERS)).astype(int)]
     common = np.argsort(-probabilities.mean(0), kind="stable")[:_MOST_CLASSES]
     signals = {
-        "the model's confidence on them is not that on the others": [probabilities.max(1)],
+        "the model's confidence on them differs from that on the other rows": [
+            probabilities.max(1)
+        ],
         "their predicted classes have other shares": [*probabilities.T[common]],
         "their columns are distributed differently": [] if features is None else [*features.T],
     }

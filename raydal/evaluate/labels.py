@@ -293,7 +293,9 @@ class Labelled:
         new, worth = ~beliefs.copies, size / len(truth)
         chosen, probabilities = (new.cumsum() - 1)[places], beliefs.probabilities[new]
         if bias := label_checks.selection_bias(chosen, probabilities, beliefs.features[new], worth):
-            return own._without_labels(f"the rows are no random sample of the target, as {bias}")
+            return own._without_labels(
+                f"the rows are not a random sample of the target, since {bias}"
+            )
         # That numbers are higher or lower than predicted is just what their labels are to show.
         shares = (
             None if beliefs.task else label_checks.rival_shares(chosen, truth, probabilities, worth)
@@ -353,7 +355,7 @@ class Labelled:
                 "have its file, give it too",
                 "labels-left-blank": self.blanks
                 and f"{self.blanks:,} drawn rows have no label. If they were harder than the "
-                "others, the labelled ones flatter the model: label them too",
+                "others, the model looks better than it is: label them too",
             }
         )
 

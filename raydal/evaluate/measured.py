@@ -119,7 +119,7 @@ def without_rejected(worst: WorstCaseSet, labelled: Labelled) -> WorstCaseSet:
         return 1 - best <= worst.error_limits[member]
 
     if not (kept := list(filter(may_hold, worst.kept))):
-        finding = "every model errs more often on the labelled rows than its source error allows"
+        finding = "every model makes clearly more errors on your labelled rows than on the source"
         return worst.invalidated(NoFloor("refuted", finding))
     rejected = [each for each in worst.kept if each not in kept]
     return replace(
@@ -144,7 +144,7 @@ def premise_check(worst: WorstCaseSet, labelled: Labelled) -> Check:
     if p_values[shown] < _LEVEL:
         shown, passed = min(errors, key=errors.__getitem__), False
     finding = (
-        f"{'even the best' if passed is False else 'a'} model errs on {errors[shown]:.0%} of the "
-        f"labelled rows, and on {shown.source_error:.0%} of the source's"
+        f"{'even the best' if passed is False else 'a'} model is wrong on {errors[shown]:.0%} of "
+        f"the labelled target rows, against {shown.source_error:.0%} on the source"
     )
     return Check(name="labels", passed=passed, finding=finding)

@@ -284,8 +284,9 @@ def _leakage(targets: Mapping[Case, Sequence[Case]]) -> list[Check]:
 def leakage_check(columns: Sequence[str]) -> Check:
     """The failed check of columns that seem to be filled in only after the outcome."""
     finding = (
-        f"the source's label can be read from {listed(columns)}, where the target is nearly "
-        "constant, as if that were filled in only after the outcome"
+        f"the source's label can be read from {listed(columns)}, which is nearly constant in the "
+        "target. This looks like leakage: a column that is filled in only after the outcome is "
+        "known"
     )
     return Check(name="leakage", passed=False, finding=finding)
 
@@ -294,16 +295,24 @@ def _reach(targets: Mapping[Case, Sequence[Case]]) -> Check:
     """Whether some held-out domain was as far from its training rows as each target is."""
     reaches = {case.name: Reach.of(case, evidence) for case, evidence in targets.items()}
     ways = {
-        "in its columns": [name for name, each in reaches.items() if each.columns > _FURTHER_FROM],
+        "in the columns' values": [
+            name for name, each in reaches.items() if each.columns > _FURTHER_FROM
+        ],
         "in time": [name for name, each in reaches.items() if each.time > _FURTHER_FROM],
     }
     if not any(ways.values()):
         return Check(
-            name="reach", passed=True, finding="held-out domains lay as far out as the target"
+            name="reach",
+            passed=True,
+            finding=(
+                "the target is no further from its training rows than the held-out domains were "
+                "from theirs"
+            ),
         )
-    where = ", and ".join(f"{listed(names, 3)} {way}" for way, names in ways.items() if names)
+    where = ", and ".join(f"{way} for {listed(names, 3)}" for way, names in ways.items() if names)
     finding = (
-        f"the target lies further out than any held-out domain did, so its range is wider: {where}"
+        f"the target is further from its training rows than any held-out domain was ({where}), so "
+        "its range was widened"
     )
     far = any(each.columns > _FAR_FROM for each in reaches.values())
     return Check(name="reach", passed=False if far else None, finding=finding)
@@ -322,7 +331,10 @@ def _ranges_held(domains: Sequence[DomainRecord], fewest: int) -> Check:
         )
         return Check(name="own domains", passed=None, finding=finding)
     passed = scipy.special.bdtr(sum(held), len(held), LEVEL) >= _MISSES_BY_CHANCE
-    finding = f"such ranges held on {sum(held)} of your {len(held)} held-out domains"
+    finding = (
+        f"the range contained the measured value for {sum(held)} of your {len(held)} held-out "
+        "domains"
+    )
     return Check(name="own domains", passed=bool(passed), finding=finding)
 
 

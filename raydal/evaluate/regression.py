@@ -79,7 +79,11 @@ def evaluate(
         families=[record for each in ensembles for record in _families(each)],
         models=models,
     )
-    advice = "Go by the interval" if sample else "To check, label 50 rows with raydal sample"
+    advice = (
+        ("Rely on the measured interval")
+        if sample
+        else "To check, label 50 rows with raydal sample"
+    )
     found = [*oracle.notices(outputs), *(labelled.notices() if labelled else ())]
     # Numbers have no floor to lose, and the answer gives that finding itself.
     found += [each for each in check_notices(judged, advice) if each.code != "no-overlap"]

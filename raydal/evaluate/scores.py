@@ -121,9 +121,9 @@ class Oracle:
         partly = 0 < self.rows < self.unlearnt.sum()
         doubt = partly and selection_bias(labelled, self.task.coarsened(outputs[self.unlearnt]))
         message = doubt and (
-            f"the target's own labels are on no random sample of its rows: {doubt}. So the oracle "
-            "accuracy and its interval do not hold for the other rows: label randomly chosen "
-            "rows instead"
+            f"the target rows that have labels are not a random sample: {doubt}. So the true "
+            "(oracle) accuracy and its interval do not hold for the other rows: label randomly "
+            "chosen rows instead"
         )
         return notices({"oracle-unknown-labels": self.warning, "oracle-not-random": message})
 

@@ -136,7 +136,10 @@ def _record(worst: WorstCaseSet, decisions: np.ndarray) -> Check:
         mild = expected.spread <= context.track_record.supported_up_to
         finding = "the models behave on the target much as they do on the source"
         if not mild:
-            finding = "the models behave differently on the target, or have few rows to go by"
+            finding = (
+                "the models behave differently on the target than on the source, or there are few "
+                "rows, so the estimate is uncertain"
+            )
         return Check(name="track record", passed=mild, finding=finding)
     if context.image_record:
         finding = "raydal's record for images has too few pairs to support a floor"
@@ -147,11 +150,14 @@ def _record(worst: WorstCaseSet, decisions: np.ndarray) -> Check:
     elif worst.independent or context.unrelated_columns:
         case = "columns that do not correspond"
     elif context.track_record and reweighted:
-        case = "a floor under another threshold than the likeliest class"
+        case = (
+            "an accuracy floor when a threshold, and not the likeliest class, decides the "
+            "prediction"
+        )
     elif context.chosen_families:
         case = "families that you chose, or for very many classes"
     elif context.track_record:
-        finding = "no model is fit to estimate the accuracy"
+        finding = "no model is good enough to estimate the accuracy from"
         return Check(name="track record", passed=None, finding=finding)
     return Check(name="track record", passed=None, finding=f"raydal has no track record for {case}")
 
@@ -183,7 +189,9 @@ def _uniqueness(worst: WorstCaseSet) -> Check:
         return Check(name="uniqueness", passed=False, finding=worst.no_floor.finding)
     floor = worst.floor(worst.context.task.decide(worst.vote)) or 0
     if floor <= worst.context.source_priors.max():
-        finding = "independent alignments of the domains disagree, or err on the source"
+        finding = (
+            "independent alignments of the domains disagree, or are inaccurate even on the source"
+        )
         return Check(name="uniqueness", passed=False, finding=finding)
     if np.quantile([each.divergence for each in worst.kept], 0.5, method="lower") > _OVERLAP_BELOW:
         finding = "independent alignments agree, but the aligned domains can still be told apart"
@@ -249,5 +257,8 @@ def _categories(diagnosis: Diagnosis) -> list[Check]:
     if shares[column] <= rules.MOST_OUTSIDE:
         return [Check(name="categories", passed=True, finding="few categories are new")]
     name = listed(diagnosis.names([column]))
-    finding = f"in {shares[column]:.0%} of the target's rows, {name} has a value that is new"
+    finding = (
+        f"in {shares[column]:.0%} of the target's rows, {name} has a value that the source does "
+        "not have"
+    )
     return [Check(name="categories", passed=False, finding=finding)]

@@ -148,8 +148,8 @@ def _doubt(score: float, swapping: bool) -> str | None:
             "relates the domains, or there are too few rows to find it"
         )
     swap = (
-        "only their shares tell some classes apart without labels, so the map swaps them if the "
-        "target has other shares"
+        "without labels, some classes can be told apart only by how common they are, so the map "
+        "swaps them if their shares differ in the target"
     )
     return swap if swapping else None
 

@@ -201,7 +201,9 @@ class Problem:
         """A table with every feature standardised as in the source."""
 
         def make() -> View:
-            return self.through([Scaling.fit(self.source.x)] * 2, "the source's standard units")
+            return self.through(
+                [Scaling.fit(self.source.x)] * 2, "columns standardised as in the source"
+            )
 
         return self._shared("source units", make)
 
@@ -213,7 +215,7 @@ class Problem:
         def make() -> View:
             weights = self.context.prior_weights
             steps = each_by_itself(self.source.x, weights, self.usable_target, ranks=ranks)
-            protocol = f"each domain's own {'ranks' if ranks else 'standard units'}"
+            protocol = f"columns {'ranked' if ranks else 'standardised'} within each domain"
             return self.through(steps, protocol)._replace(rescales=True)
 
         return self._shared(("own units", ranks), make)
@@ -237,7 +239,9 @@ class Problem:
                     step = plain.fitted_to(x) if len(x) >= FEWEST_ROWS else plain
                     scaled.append(step(x))
                 sides.append(np.vstack(scaled)[side.domains.argsort(kind="stable").argsort()])
-            protocol = "each domain's own units" + (" and the pooled ones" if beside_pooled else "")
+            protocol = ("columns standardised within each domain") + (
+                " and over all domains" if beside_pooled else ""
+            )
             return View(sides[0], sides[1], protocol, step, rescales=True)
 
         return self._shared(("by domain", beside_pooled), make)
@@ -260,7 +264,10 @@ class Problem:
         """
 
         def make() -> View:
-            steps, protocol = [self.origins.scaling(self.source.x)] * 2, "the source's units"
+            steps, protocol = (
+                [self.origins.scaling(self.source.x)] * 2,
+                ("columns scaled as in the source"),
+            )
             if rescaled:
                 which, weights = self.origins.features([*rescaled]), self.context.prior_weights
                 own = self.origins.each_by_itself(self.source.x, weights, self.usable_target)
@@ -272,8 +279,8 @@ class Problem:
                     )
                     for plain, its in zip(steps, own, strict=True)
                 ]
-                where = "" if which.all() else f" in {_counted(rescaled)}"
-                protocol = f"each domain's own units{where}"
+                scaled = "all columns" if which.all() else _counted(rescaled)
+                protocol = f"{scaled} rescaled within each domain"
             if left_out:
                 steps = [each.ignoring(self.origins.features([*left_out])) for each in steps]
                 protocol += f", without {_counted(left_out)}"

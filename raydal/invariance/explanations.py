@@ -200,6 +200,7 @@ class Explanations:
         umap, lrp = self._failures.get("no-umap"), self._failures.get("no-relevance")
         messages = {
             "no-umap": umap and f"there is no map of the features: {umap}",
-            "no-relevance": lrp and f"there is no LRP: {lrp}",
+            "no-relevance": lrp
+            and f"the relevance of the inputs (LRP) could not be computed: {lrp}",
         }
         return notices(messages)

@@ -206,7 +206,8 @@ def check(domains: Sequence[Rows]) -> None:
     for domain in domains:
         if len(domain) < FEWEST_ROWS:
             raise InputError(
-                f"{domain.name} has too few rows: {len(domain)}, where {FEWEST_ROWS} are the fewest"
+                f"{domain.name} has too few rows: {len(domain)}, and at least {FEWEST_ROWS} are "
+                "needed"
             )
         if domain.images != domains[0].images:
             images, table = sorted((domain, domains[0]), key=lambda each: not each.images)
@@ -241,7 +242,7 @@ def prepare(
         )
         shape = domains[0].x.shape[1:]
         protocol = f"features of {embedder.name}; " if embedder else ""
-        protocol += f"{shape[0]:,} columns, in the standard units of all domains together"
+        protocol += f"{shape[0]:,} columns, standardised over all domains together"
 
     notices = data_notices(*(each.notes for each in domains))
     try:

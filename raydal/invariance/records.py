@@ -149,13 +149,14 @@ class RecordBuilder:
             ),
             "predicted-labels": (
                 self.pseudo_labelled,
-                "the distances use predicted labels for {}, and are small even if those are "
-                "wrong: label more rows there",
+                "the distances use predicted labels for {}, so they can be small even if the "
+                "predictions are wrong: label more rows there",
             ),
             "accuracy-at-chance": (
                 at_chance,
-                "on {} the classifier does not beat guessing the commonest class, and features "
-                "that say nothing are invariant for free: add labels, or raise --set steps",
+                "on {} the classifier is no better than always predicting the commonest class, so "
+                "a small distance between the domains means nothing: add labels, or raise --set "
+                "steps",
             ),
         }
         return [
@@ -168,8 +169,9 @@ class RecordBuilder:
 def unused_critics(choices: Sequence[WeightChoice]) -> list[Notice]:
     """A warning for each critic to which cross-validation gave a weight of 0."""
     message = (
-        "the training labels do not show that the critic {} is harmless, so its model is trained "
-        "without it, and is not invariant. To have it anyway, --set critic.weight=0.6"
+        'the domains were not aligned: cross-validation could not rule out that the critic "{}", '
+        "which aligns them, costs accuracy, so the model was trained without it. To align them "
+        "anyway, pass --set critic.weight=0.6"
     )
     unused = (each.critic for each in choices if not each.weight)
     return [Notice(code="critic-unused", message=message.format(name)) for name in unused]

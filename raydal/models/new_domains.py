@@ -70,8 +70,9 @@ class DomainCount:
         return notices(
             {
                 "new-domains": new
-                and f"the run has no estimate for {listed(new)}, which it has not seen. To get "
-                "one, and the candidates that are trained for a target, run adapt on them",
+                and f"the run has no estimate for {listed(new)}, which it has not seen. To get an "
+                "estimate, and corrections that are fitted to these rows, run adapt with them as "
+                "the target",
                 "uncorrected-domains": record.for_new
                 and few
                 and f"{listed(few)}: under {record.fewest_rows} rows cannot show a domain's scale "

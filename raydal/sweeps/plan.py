@@ -135,7 +135,7 @@ def _axis(key: str, given: list[object] | Bounds, tunable: TunableJob) -> list[o
         return list(map(resolved, given))
     low, high = resolved(given.low), resolved(given.high)
     if isinstance(low, bool) or not isinstance(low, int | float):
-        raise InputError(f"{key} is no number, so it needs a list of values and not a range")
+        raise InputError(f"{key} is not a number, so it needs a list of values and not a range")
     if not (0 if given.log else -math.inf) < low < high:
         raise InputError(f"the range of {key} needs {'0 < ' if given.log else ''}low < high")
     return Range(low, high, given.log, isinstance(low, int))

@@ -31,7 +31,7 @@ def check_pair(source: Rows, target: Rows) -> None:
     for domain, rows, kind in [(source, labelled, "labelled rows"), (target, len(target), "rows")]:
         if rows < FEWEST_ROWS:
             raise InputError(
-                f"{domain.name} has too few {kind}: {rows}, where {FEWEST_ROWS} are the fewest"
+                f"{domain.name} has too few {kind}: {rows}, and at least {FEWEST_ROWS} are needed"
             )
     if len(classes) > min(labelled / 2, MOST_CLASSES) and not source.has_quantities:
         raise InputError(

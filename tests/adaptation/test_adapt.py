@@ -39,7 +39,7 @@ def test_where_a_symmetry_swaps_the_classes_the_floor_promises_nothing():
 
     result = adapt(mirrored(), mirrored())
     assert (result.accuracy_floor, result.trust) == (None, "doubtful")
-    assert "only their shares tell some classes apart" in result.trust_reason
+    assert "can be told apart only by how common they are" in result.trust_reason
 
 
 @pytest.mark.slow
@@ -123,8 +123,8 @@ def test_images_of_two_sizes_and_depths_meet_in_one_format():
         (images[:900], labels[:900]), (larger.astype(np.uint8), labels[900:]), "cnn", settings
     )
     assert (
-        "the source enlarged to 16 × 16; members see 900 and 897 rows, and train on at most 500"
-        in result.protocol
+        "the source enlarged to 16 × 16; the models see 900 source rows and 897 target rows, "
+        "and train on at most 500" in result.protocol
     )
     assert result.predictions.num_rows == len(larger)
     assert result.oracle_source_only_accuracy > 0.7

@@ -55,7 +55,10 @@ def test_a_slip_is_refused_with_its_line_unless_it_is_declared_new(capsys):
     command = "adapt source.csv target.csv --target-labels labels.csv --family logistic --out run"
     assert main(command.split()) == 2
     said = capsys.readouterr().err
-    assert 'labels.csv, line 9 (id 7): "bat" is no class, and is likely "cat"' in said
+    assert (
+        'labels.csv, line 9 (id 7): "bat" is not a class, and is probably a misspelling of "cat"'
+        in said
+    )
     assert main([*command.split(), "--new-class", "bat"]) == 0
     assert main(command.split()) == 0
     assert raydal.load("run").classes == ["bat", "cat", "dog"]

@@ -285,8 +285,8 @@ def test_a_void_set_has_no_estimate_of_anything():
         "why",
     )
     assert warnings(result) == {
-        "no-floor": "the matched families: there is no floor: why. To check, label 50 rows with "
-        "raydal sample"
+        "no-floor": "the models on shared features: no accuracy floor (lower bound) can be given: "
+        "why. To check, label 50 rows with raydal sample"
     }
 
 
@@ -348,7 +348,7 @@ def test_the_rarer_of_two_classes_counts_even_without_labels():
 @pytest.mark.parametrize(
     ("doubt", "codes", "advice"),
     [
-        (None, ["no-floor", "premise-refuted"], "Go by the accuracy interval"),
+        (None, ["no-floor", "premise-refuted"], "Rely on the measured accuracy interval"),
         ("why", ["labels-not-random", "no-floor"], "label 50 rows with raydal sample"),
     ],
 )
@@ -366,29 +366,36 @@ def test_the_advice_depends_on_whether_a_sample_has_labels(doubt, codes, advice)
         (
             [member(name, score_divergence=0.6) for name in "ab"],
             {},
-            {"no-alignment": "the matched families: no model", "no-floor": "2 of 2 models"},
+            {
+                "no-alignment": "the models on shared features: no model",
+                "no-floor": "2 of 2 models",
+            },
         ),
         ([member(name, score_divergence=0.2) for name in "ab"], {}, {}),
         ([member("a"), member("b"), member("c", score_divergence=0.6)], {}, {}),
         (
             [member(n, score_divergence=d) for n, d in zip("abc", (0.1, 0.31, 0.6), strict=True)],
             {},
-            {"loose-alignment": "by up to 0.31,"},
+            {"loose-alignment": "a divergence of up to 0.31,"},
         ),
         ([member(name, score_divergence=0.3) for name in "ab"], {"same_units": True}, {}),
         ([member("a", score_divergence=0.3)], {}, {"no-floor": "one method"}),
-        ([member("a", extra_error=0.08), member("b")], {}, {"unfamiliar-target": "err 4 points"}),
+        (
+            [member("a", extra_error=0.08), member("b")],
+            {},
+            {"unfamiliar-target": "is 4 percentage points"},
+        ),
         ([member("a", extra_error=0.079), member("b")], {}, {}),
         (
             [member("a", extra_error=0.3), member("b", extra_error=0.3, error=0.3)],
             {},
-            {"unfamiliar-target": "err 30 points", "floor-at-chance": "(0.50)"},
+            {"unfamiliar-target": "is 30 percentage points", "floor-at-chance": "(0.50)"},
         ),
         (
             [member("a"), member("b")],
             {"diagnosis": diagnosis(None, {2: 0.3}, (0.4, 1.6), outside=0.6)},
             {
-                "no-overlap": "no floor: 60%",
+                "no-overlap": "can be given: 60%",
                 "unseen-categories": "in 30%",
                 "class-shares": "differ",
             },
@@ -396,7 +403,7 @@ def test_the_advice_depends_on_whether_a_sample_has_labels(doubt, codes, advice)
         (
             [member("a"), member("b")],
             {"diagnosis": diagnosis(leaking={0: 0.3})},
-            {"leakage": "after the outcome. If so, leave it out with --drop"},
+            {"leakage": "after the outcome is known. If it is, leave the column out with --drop"},
         ),
     ],
 )

@@ -151,7 +151,10 @@ def test_the_finding_names_the_most_plausible_member_or_else_the_best():
         )
         return premise_check(pooled(*members), labelled()).finding
 
-    assert finding(6) == "a model errs on 20% of the labelled rows, and on 20% of the source's"
+    assert (
+        finding(6)
+        == "a model is wrong on 20% of the labelled target rows, against 20% on the source"
+    )
     assert finding(21).startswith(
-        "even the best model errs on 35% of the labelled rows, and on 2% "
+        "even the best model is wrong on 35% of the labelled target rows, against 2% "
     )

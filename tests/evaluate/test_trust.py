@@ -153,7 +153,8 @@ def test_a_floor_is_supported_up_to_the_spread_that_the_record_names():
     assert [verdict(each, TRUTH).trust for each in (mild, wild)] == ["supported", "doubtful"]
     assert check(wild, "track record") == (
         False,
-        "the models behave differently on the target, or have few rows to go by",
+        "the models behave differently on the target than on the source, or there are few rows, "
+        "so the estimate is uncertain",
     )
     assert [each.name for each in verdict(wild, TRUTH).checks] == [
         "overlap",
@@ -213,7 +214,10 @@ def test_without_a_track_record_the_trust_is_at_best_unknown(shift, changes, cas
 
 def test_tables_whose_members_are_all_at_fault_are_not_called_images():
     worst = replace(matched(diagnosis(), track_record=RECORD), estimators={})
-    assert check(worst, "track record") == (None, "no model is fit to estimate the accuracy")
+    assert check(worst, "track record") == (
+        None,
+        "no model is good enough to estimate the accuracy from",
+    )
 
 
 RESCALES = {"rescales": True}
@@ -267,7 +271,7 @@ def test_the_column_with_the_most_new_categories_is_named():
     assert found({0: 0.101})[0] is False
     assert found({0: 0.2, 2: 0.4}) == (
         False,
-        """in 40% of the target's rows, "ward" has a value that is new""",
+        """in 40% of the target's rows, "ward" has a value that the source does not have""",
     )
 
 
@@ -329,7 +333,7 @@ def test_alignments_are_not_unique_if_their_floor_is_no_better_than_guessing():
     assert (found(24, 0.177)[0], found(25, 0.177)[0]) == (True, False)
     assert found(100) == (
         False,
-        "independent alignments of the domains disagree, or err on the source",
+        "independent alignments of the domains disagree, or are inaccurate even on the source",
     )
     alone = restarts(restart("a"))
     assert check(alone, "uniqueness") == (False, alone.no_floor.finding)

@@ -246,7 +246,7 @@ def test_one_method_has_an_estimate_and_no_floor():
     )
     assert own.no_floor.finding.endswith("Add another --family")
     assert given.no_floor == ("one-method", "it needs two models that differ")
-    assert (own.title, given.title) == ("the matched families", "the models")
+    assert (own.title, given.title) == ("the models on shared features", "the models")
     assert pooled(member("a", 0 * TRUTH)).no_floor.cause == "collapsed"
 
 

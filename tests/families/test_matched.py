@@ -138,7 +138,7 @@ def test_a_selection_from_the_source_population_keeps_the_sources_units():
         ["source-only", "self-trained"],
         FULL_SIZE,
     )
-    assert result.families[-2].protocol.startswith("the source's standard units")
+    assert result.families[-2].protocol.startswith("columns standardised as in the source")
     assert result.oracle_accuracy > result.oracle_source_only_accuracy - 0.03 > 0.85
 
 
@@ -199,7 +199,7 @@ def test_past_the_sample_every_row_is_labelled_and_the_floor_allows_for_it(monke
     monkeypatch.setattr("raydal.adaptation.preparation._SAMPLE_ROWS", (500, 500))
     source, target = rescaled(3000)
     result = matched(source, target, ["standardised", "ranked"])
-    assert "members see 500 and 500 rows" in result.protocol
+    assert "the models see 500 source rows and 500 target rows" in result.protocol
     assert (
         result.oracle_accuracy == (np.array(result.predictions["label"]) == target[1]).mean() > 0.9
     )

@@ -293,7 +293,7 @@ GOOD = "job: adapt\ndata: [digits, digits]\n"
         (GOOD + "space: {rounds: [1, -1]}", "rounds cannot be -1"),
         (GOOD + "space: {rounds: 2}", "rounds needs a list"),
         (GOOD + "space: {rounds: {low: 3, high: 2}}", "needs low < high"),
-        (GOOD + "space: {mlp.whiten: {low: 0, high: 1}}", "is no number"),
+        (GOOD + "space: {mlp.whiten: {low: 0, high: 1}}", "is not a number"),
         (GOOD + "space: {family: [map, cnm]}", 'there is no family "cnm"'),
         (GOOD + "space: {rounds: [1]}\nsettings: {rounds: 2}", "rounds is given twice"),
         (GOOD + "space: {rounds: [1]}\nspace: {}", 'line 4: the key "space" comes twice'),

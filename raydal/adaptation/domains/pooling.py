@@ -108,7 +108,7 @@ class Pooling:
             for voter, weight in held_out.votes[number].voters(blends[number]).items():
                 probabilities[rows] += weight * members[voter].target[0, rows]
         blend = Candidate(
-            _PREDICTOR, COMBINED, "the candidates that held-out domains chose", probabilities
+            _PREDICTOR, COMBINED, "the methods that did best on the held-out domains", probabilities
         )
 
         stored, known = self._stored(held_out, models, blends, for_new, for_any)

@@ -97,13 +97,16 @@ def from_the_past(source: Rows, target: Rows) -> Rows:
     if first.period is not None and not any((each.period or 0) < first.period for each in domains):
         raise InputError(
             f'no labelled period comes before "{first.name}", so it cannot be predicted from its '
-            "past: remove its rows, or if the order does not matter, pass --domain for --time"
+            "past: remove its rows, or if the order does not matter, pass --domain instead of "
+            "--time"
         )
     past = [each.rows for each in domains if last is None or (each.period or 0) < last]
     kept = source.take(np.hstack(past))
     later = len(source) - len(kept)
     return kept.noted(
-        f"{later:,} rows are no earlier than the target, and unused" if later else None
+        f"{later:,} rows are not used, since they are not earlier than the target"
+        if later
+        else None
     )
 
 
@@ -229,8 +232,8 @@ class Domains:
         rows = self._sample(numbers, limit)
         if len(rows) < FEWEST_ROWS:
             raise InputError(
-                f"only {len(rows)} labelled rows come before a target, where {FEWEST_ROWS} are the "
-                "fewest: remove the earliest unlabelled period"
+                f"only {len(rows)} labelled rows come before a target, and at least {FEWEST_ROWS} "
+                "are needed: remove the earliest unlabelled period"
             )
         labels = self.task.encode(rows.labels, len(rows))
         strata = (task := self.task.narrowed(labels)).strata(labels)
