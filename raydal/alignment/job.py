@@ -270,7 +270,7 @@ def _paired_verdict(best: MethodFigures, count: int, width: int, rows: int) -> O
     needed = min(max(4 * count, min(100, 3 * width)), _AMPLE_PAIRS_A_DIM * width)
     more = needed if needed > count else None
     advice = (
-        (f"Try again with about {more:,} pairs.")
+        f"Try again with about {more:,} pairs."
         if more
         else "More pairs will not help a linear map."
     )

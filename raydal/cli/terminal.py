@@ -76,7 +76,7 @@ def _job(result: AnyResult, inputs: tuple[str, ...], verbose: bool) -> None:
 
 
 def _sample(result: Sample, out: str) -> None:
-    each = (" (and again for each earlier file of labels)") if result.round > 1 else ""
+    each = " (and again for each earlier file of labels)" if result.round > 1 else ""
     _opening(
         new_rows.drawn(len(result.rows), result.drawn, result.interval_width)._replace(
             next=f'Fill in the column "label" of {out}. Then repeat the run\'s command, adding:',

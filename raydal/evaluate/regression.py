@@ -80,9 +80,7 @@ def evaluate(
         models=models,
     )
     advice = (
-        ("Rely on the measured interval")
-        if sample
-        else "To check, label 50 rows with raydal sample"
+        "Rely on the measured interval" if sample else "To check, label 50 rows with raydal sample"
     )
     found = [*oracle.notices(outputs), *(labelled.notices() if labelled else ())]
     # Numbers have no floor to lose, and the answer gives that finding itself.

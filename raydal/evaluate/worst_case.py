@@ -130,7 +130,7 @@ class WorstCaseSet:
         """What a warning calls the members."""
         if self.independent:
             return self.members[0].family.name
-        return "the models" if self.context.assessed else ("the models on shared features")
+        return "the models" if self.context.assessed else "the models on shared features"
 
     @property
     def _risk(self) -> float:

@@ -239,7 +239,7 @@ class Problem:
                     step = plain.fitted_to(x) if len(x) >= FEWEST_ROWS else plain
                     scaled.append(step(x))
                 sides.append(np.vstack(scaled)[side.domains.argsort(kind="stable").argsort()])
-            protocol = ("columns standardised within each domain") + (
+            protocol = "columns standardised within each domain" + (
                 " and over all domains" if beside_pooled else ""
             )
             return View(sides[0], sides[1], protocol, step, rescales=True)
@@ -266,7 +266,7 @@ class Problem:
         def make() -> View:
             steps, protocol = (
                 [self.origins.scaling(self.source.x)] * 2,
-                ("columns scaled as in the source"),
+                "columns scaled as in the source",
             )
             if rescaled:
                 which, weights = self.origins.features([*rescaled]), self.context.prior_weights

@@ -89,7 +89,7 @@ def _sections(summary: Comparison, run: Run) -> Iterator[Section]:
         "Filled circles are the reference models. Stars are models that raydal built from them to "
         "have a low WOMP."
     )
-    line = (" The bound held for the models above the dashed line.") if checked else ""
+    line = " The bound held for the models above the dashed line." if checked else ""
     blind = (
         "The divergence is how well the source can be told from the target inside a model: 0 if "
         "not at all, and 0.69 if always. A low value does not show that its predictions are right."

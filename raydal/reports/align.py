@@ -39,7 +39,7 @@ def answer(result: AlignSummary, names: Names) -> Answer:
     found, trust, tone = _VERDICTS[result.verdict]
     why, _, rest = result.reason.partition(". ")
     if result.verdict == "aligned":
-        trust = ("Measured on pairs that the map was not fitted to.") if result.pairs else trust
+        trust = "Measured on pairs that the map was not fitted to." if result.pairs else trust
         step = (
             "To map rows of the first space into the second:",
             command("predict", names.run, names.input(0, a), "--out", "mapped.npy"),
@@ -64,7 +64,7 @@ def checks(result: AlignSummary) -> Iterable[Sequence[str]]:
         yield (
             "found first",
             share(result.found_first),
-            (f"of the held-out pairs have their counterpart as the nearest neighbour; {span}"),
+            f"of the held-out pairs have their counterpart as the nearest neighbour; {span}",
         )
     if result.uncovered:
         meaning = "of the rows are unlike all pairs. The figures below do not apply to them"

@@ -46,7 +46,7 @@ def answer(result: AssessSummary, names: Names) -> Answer:
         log = names.input(1, result.target)
         draw = command("sample", names.run, log, "--rows", 50, "--out", "to_label.csv")
         step = (
-            (f"To measure the {metric_name(result)} now, label 50 random rows. To draw them:"),
+            f"To measure the {metric_name(result)} now, label 50 random rows. To draw them:",
             draw,
         )
     return Answer(f"{found} {state}", trust, "", *step, tone, covers)

@@ -104,7 +104,7 @@ def main_figures(result: CertifySummary) -> Iterable[Sequence[str]]:
 
 def extent(result: CertifySummary) -> str:
     kept = (
-        (f", which hold {result.variance_kept:.0%} of the variance")
+        f", which hold {result.variance_kept:.0%} of the variance"
         if result.dimensions_dropped
         else ""
     )
@@ -141,7 +141,7 @@ def swaps(result: CertifySummary) -> str:
     if not result.evidence or result.evidence.swaps is None:
         return ""
     moves = ", ".join(f"{s.label} → {s.becomes} ({s.share:.0%})" for s in result.evidence.swaps)
-    return (f"It turns one class into another: {moves}.") if moves else "It swaps no classes."
+    return f"It turns one class into another: {moves}." if moves else "It swaps no classes."
 
 
 def bounds(result: CertifySummary) -> Iterable[Sequence[str]]:
@@ -210,7 +210,7 @@ def conditions(result: CertifySummary) -> Iterable[Sequence[str]]:
             "the dimensions"
         )
     yield (
-        ("a unique third moment"),
+        "a unique third moment",
         states[third.holds],
         f"rank {third.rank} of {result.dim}; {finding}",
     )
@@ -245,7 +245,7 @@ def _sections(summary: CertifySummary, run: Run) -> Iterator[Section]:
     limits = {"operator_error": ("error of the map", PASSES_AT_ERROR if each else None)}
     if each and summary.dimensions_dropped:
         limits |= {"projection_error": ("projection", 0.25), "direction_error": ("direction", 0.5)}
-    caption = ("Each bound comes from the trial with the largest error.") + (
+    caption = "Each bound comes from the trial with the largest error." + (
         " For a certificate, every mark must lie below the dashed line of its colour."
         if each
         else ""
@@ -290,7 +290,7 @@ def _rival(summary: CertifySummary, run: Run) -> Iterator[str | Table | Plot]:
         )
         yield Plot("rival", caption, picture)
     if examples := run.tables.get("examples"):
-        yield ("Averages of similar rows, before → after the rival map:")
+        yield "Averages of similar rows, before → after the rival map:"
         cells: dict[int, dict[str, str]] = {}
         for cell in examples.to_pylist():
             change = f"{cell['before']:.3g} → {cell['after']:.3g}"

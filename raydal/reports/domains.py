@@ -58,11 +58,7 @@ def table(summary: Comparison, *, whole: bool) -> Iterator[str | Table]:
     def row(each: DomainRecord) -> list[str]:
         span = "" if each.low is None else f"{cell(each.low)} to {cell(each.high)}"
         true = [cell(each.oracle_measured)] if checked else []
-        remarks = {
-            "target": each.target,
-            "alert": each.alert,
-            "further out": each.further_out,
-        }
+        remarks = {"target": each.target, "alert": each.alert, "further out": each.further_out}
         figures = [cell(each.measured), cell(each.estimate), span, *true]
         return [each.name, f"{each.rows:,}", *figures, ", ".join(filter(remarks.get, remarks))]
 
@@ -75,9 +71,9 @@ def table(summary: Comparison, *, whole: bool) -> Iterator[str | Table]:
             "estimate rests on, so its range is wider."
         )
         yield (
-            f'The table shows the {metric_name(summary)}. "measured" uses a {_kind(summary)}\'s '
-            "labels. The estimate and its range were made without them, so you can see how well "
-            "they work."
+            f"The table shows the {metric_name(summary)}. Where it was measured with a "
+            f"{_kind(summary)}'s labels, the estimate and its range were made without those "
+            "labels, so you can see how well they work."
             + (
                 f" An alert marks a {_kind(summary)} that is probably worse than usual."
                 if any(d.alert for d in shown)

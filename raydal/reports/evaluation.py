@@ -89,7 +89,7 @@ def answer(result: Comparison, names: Names) -> Answer:
     sure = result.trust == "supported" and low >= _REASSURING_FROM
     tone: Tone = "bad" if result.trust == "doubtful" else "good" if sure else "open"
     basis = (
-        ("Do not rely on the predictions.")
+        "Do not rely on the predictions."
         if result.accuracy_estimate is None
         else BASES[result.basis]
     )
@@ -187,7 +187,7 @@ def estimate_and_range(result: Comparison) -> str:
     found = value(result.metric_estimate)
     if result.basis and result.metric_range:
         low, high = map(value, result.metric_range)
-        kind = ("a 95% interval") if result.basis == "labels" else "a 90% range"
+        kind = "a 95% interval" if result.basis == "labels" else "a 90% range"
         found += f", with {kind} of {low} to {high}"
     return f"{found}; a constant prediction would get {value(result.metric_baseline)}"
 
@@ -254,23 +254,21 @@ def accuracies(result: Comparison, predictions: pa.Table) -> Iterable[Sequence[s
             "a cautious figure: the low end of the range, or the worst-case bound (WOMP) if that "
             "is lower"
         )
-    lacking = (
-        ("not needed, since the accuracy was measured") if labelled else "no bound can be given"
-    )
+    lacking = "not needed, since the accuracy was measured" if labelled else "no bound can be given"
     yield "accuracy floor", at_least(floor), lacking if floor is None else meaning
     if adapted and (balanced := adapted.balanced_accuracy_estimate) is not None:
         true = adapted.oracle_balanced_accuracy
-        checked = (f"; the true value is {figure(true)}") if true is not None else ""
+        checked = f"; the true value is {figure(true)}" if true is not None else ""
         yield (
             "balanced accuracy",
             figure(balanced),
-            (f"estimated mean recall of the classes{checked}"),
+            f"estimated mean recall of the classes{checked}",
         )
     if result.metric not in ("accuracy", "balanced-accuracy"):
         checked = (
             ""
             if result.oracle_metric is None
-            else (f"; the true value is {figure(result.oracle_metric)}")
+            else f"; the true value is {figure(result.oracle_metric)}"
         )
         yield (
             result.metric,
@@ -288,7 +286,7 @@ def accuracies(result: Comparison, predictions: pa.Table) -> Iterable[Sequence[s
         yield (
             "true accuracy",
             figure(result.oracle_accuracy),
-            (f"from {origin}, which were not used in training"),
+            f"from {origin}, which were not used in training",
         )
 
 
@@ -342,13 +340,7 @@ def families(result: AdaptSummary) -> Table:
     ]
     return Table(
         rows,
-        [
-            "family",
-            "floor",
-            "estimate",
-            *(["true accuracy"] if checked else []),
-            "description",
-        ],
+        ["family", "floor", "estimate", *(["true accuracy"] if checked else []), "description"],
     )
 
 
@@ -417,14 +409,14 @@ def _measured_answer(result: AdaptSummary, names: Names) -> Answer:
             "accuracy."
         )
         draw = (
-            ("Label a random sample of the target. To draw it:"),
+            "Label a random sample of the target. To draw it:",
             sample_command(result, names, 50),
         )
         return Answer(done, "Unknown: do not rely on that figure.", why, *draw, "bad")
     rows = (
-        ("rows that are not copies of source rows")
+        "rows that are not copies of source rows"
         if result.source_copies
-        else ("rows that you did not label")
+        else "rows that you did not label"
     )
     trust = f"Measured: the accuracy on the {rows} is {span(low, high)}, at 95% confidence."
     step = (
@@ -447,7 +439,7 @@ def how_measured(labels: LabelsRecord) -> str:
     chosen = (
         "were drawn at random"
         if labels.sampling == "drawn"
-        else ("are assumed to be a random sample")
+        else "are assumed to be a random sample"
     )
     return (
         f"{labels.counted:,} labelled rows {chosen}, and each was scored by models that had not "

@@ -13,14 +13,7 @@ from raydal.errors import listed
 from raydal.invariance.summary import CriticRecord, DomainRecord, InvariantSummary
 from raydal.reports.figures import colours, legend, panel, short
 from raydal.reports.page import Outline, Plot, Section
-from raydal.reports.wording import (
-    Answer,
-    Names,
-    Table,
-    figure,
-    percent,
-    predict_command,
-)
+from raydal.reports.wording import Answer, Names, Table, figure, percent, predict_command
 from raydal.runs.folder import Run
 
 
@@ -38,7 +31,7 @@ def answer(result: InvariantSummary, names: Names) -> Answer:
             "95% confidence."
         )
     if unknown := [each.name for each in result.domains if each.name not in known]:
-        trust = (f"Unknown for {listed(unknown)}, for lack of labels. ") + (trust if known else "")
+        trust = f"Unknown for {listed(unknown)}, for lack of labels. " + (trust if known else "")
     step = "Predict new rows of any of these domains."
     return Answer(done, trust.strip(), why, step, predict_command(names))
 

@@ -86,9 +86,7 @@ def predicted(
 
 def mapped(rows: int, warned: bool) -> Answer:
     trust = (
-        "Do not rely on them: see below."
-        if warned
-        else ("Aligned: the run's map passed its checks.")
+        "Do not rely on them: see below." if warned else "Aligned: the run's map passed its checks."
     )
     return Answer(
         f"Mapped {rows:,} rows.",

@@ -40,7 +40,7 @@ def answer(result: AdaptSummary, names: Names) -> Answer:
     predict = predict_command(names, names.input(1, result.target))
     if result.basis == "labels" and result.target_labels:
         trust = "Measured: that interval comes from your labels, at about 95% confidence."
-        why, step = words.how_measured(result.target_labels), ("To predict these rows or new ones:")
+        why, step = words.how_measured(result.target_labels), "To predict these rows or new ones:"
         return Answer(done, trust, why, step, predict, "open", words.SETTLED_BY_LABELS)
     bases = words.BASES | {None: "No range can be given without target labels."}
     why, covers = words.reason(result)

@@ -93,7 +93,7 @@ def _done(shift: ShiftRecord, families: list[str]) -> str:
             "(self-training)."
         )
     if "reweighted" in families:
-        without = (", and leaves those columns out") if shift.moved and not shift.left_out else ""
+        without = ", and leaves those columns out" if shift.moved and not shift.left_out else ""
         sentences.append(
             f"One model gives more weight to source rows that resemble the target's{without}."
         )

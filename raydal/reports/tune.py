@@ -58,7 +58,7 @@ def answer(result: TuneSummary, names: Names) -> Answer:
         ((reason, _),) = Counter(map(_cause, result.trials)).most_common(1)
         found, step = (
             f"No trial of {count} has a score.",
-            ('Fix that cause, or add other values under "space" in the config.'),
+            'Fix that cause, or add other values under "space" in the config.',
         )
         return Answer(
             found, "There is no best setting.", f"The commonest cause: {reason}.", step, "", "bad"
