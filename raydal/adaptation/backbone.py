@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from raydal.arrays import Arrays
 from raydal.data.rows import Rows
 from raydal.errors import InputError
 from raydal.families.settings import AdaptSettings
@@ -9,7 +10,6 @@ from raydal.runs.predictor import Embedder
 
 if TYPE_CHECKING:
     from raydal.models.embedding import ImageFeatures
-    from raydal.nn.checkpoints import Tensors
 
 
 def _checked_name(settings: AdaptSettings, *domains: Rows) -> str:
@@ -25,23 +25,25 @@ def _checked_name(settings: AdaptSettings, *domains: Rows) -> str:
     return settings.pretrained
 
 
-def fetched_weights(settings: AdaptSettings, *domains: Rows) -> "Tensors | None":
+def fetched_weights(settings: AdaptSettings, *domains: Rows) -> Arrays | None:
     """The weights of any model to fine-tune, for jobs that will start on a worker."""
     if not settings.pretrained:
         return None
+    from raydal.nn.devices import as_arrays
     from raydal.nn.pretrained import pretrained_weights
 
-    return pretrained_weights(_checked_name(settings, *domains))
+    return as_arrays(pretrained_weights(_checked_name(settings, *domains)))
 
 
 def frozen_blocks(
-    settings: AdaptSettings, weights: "Tensors | None", *domains: Rows
+    settings: AdaptSettings, weights: Arrays | None, *domains: Rows
 ) -> "ImageFeatures":
     """The frozen part of the model. Its `weights` are fetched unless they are given."""
     from raydal.models.embedding import ImageFeatures
+    from raydal.nn.devices import as_tensors
 
     name, backbone = _checked_name(settings, *domains), settings.backbone
-    return ImageFeatures(name, backbone.frozen, backbone.side, weights)
+    return ImageFeatures(name, backbone.frozen, backbone.side, as_tensors(weights or {}))
 
 
 def described(model: Embedder) -> str:

@@ -15,6 +15,7 @@ from raydal.adaptation.domains.splits import from_the_past
 from raydal.adaptation.finishing import Finishing
 from raydal.adaptation.preparation import prepare, thinned
 from raydal.adaptation.training import ByDomain, Outcome, Training
+from raydal.arrays import Arrays
 from raydal.cluster.job import describe
 from raydal.cluster.runner import Runner
 from raydal.data.domains import domain_notices, domains_of, suggested_flags
@@ -38,7 +39,6 @@ from raydal.user_code import find_function, imported
 if TYPE_CHECKING:
     from raydal.models.embedding import ImageFeatures
     from raydal.models.sentences import SentenceFeatures
-    from raydal.nn.checkpoints import Tensors
     from raydal.nn.networks import MakeEncoder
 
 
@@ -58,7 +58,7 @@ class AdaptJob:
         request: Request | None = None,
         folder_of: Callable[[str], Location | None] = lambda hash: None,
         fitted: TrackRecord | None = None,
-        weights: "Tensors | None" = None,
+        weights: Arrays | None = None,
     ) -> None:
         """Check the input, and prepare the problem unless it needs embeddings first.
 

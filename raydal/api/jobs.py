@@ -171,8 +171,9 @@ def adapt(
             family.
         features: For images: `pixels` (the default), or a timm model such as `resnet18.a1_in1k`.
             For text columns: a sentence model such as `sentence-transformers/all-MiniLM-L6-v2`.
-        encoder: Your own encoder as `module:function`. It adds the family `own`. In Python, also a
-            function from a row's shape to a fresh `nn.Module`.
+        encoder: For images, a pretrained model to fine-tune: timm's `resnet18.tv_in1k`, for
+            example, or `torchvision/resnet18`. Or your own encoder as `module:function`, which adds
+            the family `own`. In Python, also a function from a row's shape to a fresh `nn.Module`.
         group: The column that says which rows belong together, such as a patient's visits. They
             stay in one fold, and count as one observation in the accuracy floor. In Python, also a
             pair: the source's groups and the target's, with a value for each row.
@@ -525,9 +526,10 @@ def benchmark(
             pairs of each set's domains are run. If it also has the columns `source` and `target`,
             each row is one pair: two files, or two domains of a data set that the `sets.csv` in the
             same folder lists. Without `source`, each target is predicted from all other domains of
-            its set, or from all earlier periods. Paths are relative to the table's folder. In
-            Python, also a mapping from names to (source, target), as `adapt` takes them, or several
-            lists' paths in a list.
+            its set, or from all earlier periods. Paths are relative to the table's folder. The
+            names `pacs`, `office-31`, `office-home`, `visda` and `domainnet-10` stand for all pairs
+            of those image sets. In Python, also a mapping from names to (source, target), as
+            `adapt` takes them, or several lists' paths in a list.
         more: More such tables. Their pairs are run and summarised together with the first one's.
         domain: The column that names each row's domain, as for `adapt`. In a data set's table it is
             `domain` by default.

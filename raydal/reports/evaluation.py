@@ -59,6 +59,10 @@ BASES: dict[Basis | None, str] = {
         "The range shows how far such estimates were off on your labelled domains, each held out "
         "in turn. It assumes that the target is similar to them."
     ),
+    "public-images": (
+        "The range spans how far off this estimate was on a few public sets of images. They are "
+        "too few to say how often it holds, so confirm it with target labels."
+    ),
     "public-shifts": (
         "On public data sets with a similar shift, such a range contained the true value 9 times "
         "in 10. Only target labels can confirm it for your data."
@@ -170,9 +174,9 @@ def _expectation(result: Comparison) -> str:
         f"Going by their own confidence, the models expect to be right on {estimate} of the rows."
     )
     if result.basis and result.estimate_range:
-        found = (
-            f"Estimated accuracy: {estimate}, with a 90% range of {span(*result.estimate_range)}."
-        )
+        kind = "rough" if result.basis == "public-images" else "90%"
+        ends = span(*result.estimate_range)
+        found = f"Estimated accuracy: {estimate}, with a {kind} range of {ends}."
     commonest = max(result.by_class, key=lambda each: each.share or 0, default=None)
     if commonest and commonest.share:
         found += (
@@ -187,7 +191,8 @@ def estimate_and_range(result: Comparison) -> str:
     found = value(result.metric_estimate)
     if result.basis and result.metric_range:
         low, high = map(value, result.metric_range)
-        kind = "a 95% interval" if result.basis == "labels" else "a 90% range"
+        kinds = {"labels": "a 95% interval", "public-images": "a rough range"}
+        kind = kinds.get(result.basis, "a 90% range")
         found += f", with {kind} of {low} to {high}"
     return f"{found}; a constant prediction would get {value(result.metric_baseline)}"
 
@@ -236,6 +241,9 @@ def accuracies(result: Comparison, predictions: pa.Table) -> Iterable[Sequence[s
         yield "accuracy interval", *_interval(adapted)
     origin = {
         "labels": "from your labels, combined with the model's confidence on the other rows",
+        "public-images": (
+            "the models' confidence, corrected by how far off it was on a few public sets of images"
+        ),
         "public-shifts": (
             "the models' confidence, corrected by how far off it was on public data sets"
         ),

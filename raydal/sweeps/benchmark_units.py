@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -31,9 +30,6 @@ from raydal.sweeps import replay
 from raydal.sweeps.baseline import plain_logistic, plain_trees, plain_vote
 from raydal.tasks.choice import check_pair, task_of
 from raydal.track_record import TrackRecord
-
-if TYPE_CHECKING:
-    from raydal.nn.checkpoints import Tensors
 
 
 class _TrainedOnce(AdaptJob):
@@ -66,7 +62,7 @@ def adapt_files(
     budgets: Sequence[int],
     device: str,
     fitted: TrackRecord,
-    weights: "Tensors | None",
+    weights: Arrays | None,
 ) -> Arrays:
     """Run `adapt` for each budget of target labels, from 0. Returns the files as "budget/name"."""
     started, runs = time.monotonic(), dict[int, Run]()
@@ -101,7 +97,7 @@ def baseline_scores(
     target: Rows,
     settings: AdaptSettings,
     budget: int,
-    weights: "Tensors | None" = None,
+    weights: Arrays | None = None,
 ) -> list[float]:
     """The accuracy of the plain vote, or for numbers the errors of `plain_trees`.
 
@@ -132,7 +128,7 @@ def baseline_scores(
 
 
 def _on_frozen_features(
-    source: Rows, target: Rows, settings: AdaptSettings, budget: int, weights: "Tensors"
+    source: Rows, target: Rows, settings: AdaptSettings, budget: int, weights: Arrays
 ) -> list[float]:
     runner = Runner(InProcess("cpu", settings.threads), Hardware(1, "cpu"), settings.threads)
     model, source = frozen_blocks(settings, weights, source, target), thinned(source, settings)

@@ -33,7 +33,9 @@ def model(monkeypatch):
     for layer in model.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.momentum = 1.0
-    model(torch.randn(16, 3, 32, 32) + torch.randn(16, 3, 1, 1))  # This sets the batch norms.
+    seen = [Image.open(path) for path in Path(pictures("seen", 2)).rglob("*.png")]
+    prepare = WEIGHTS.transforms(crop_size=32, resize_size=37)
+    model(torch.stack([*map(prepare, seen)]))  # This sets the batch norms.
     monkeypatch.setattr(torch.hub, "_hub_dir", str(Path("hub").absolute()))
     monkeypatch.setattr(torch.hub, "download_url_to_file", refuse)
     Path("hub/checkpoints").mkdir(parents=True)
@@ -54,9 +56,11 @@ def test_the_frozen_blocks_and_the_rest_are_torchvisions_model_under_its_normali
     runner, features = Runner(InProcess("cpu", 1), Hardware(1, "cpu"), 1), ImageFeatures(NAME, 4)
     maps = features(read("b"), runner)
     x = WEIGHTS.transforms()(Image.open("b/down/01.png"))[None]
-    np.testing.assert_allclose(maps.x[13], model.features[:5](x)[0].detach(), atol=1e-3)
+    early = model.features[:5](x)[0]
+    assert (torch.tensor(maps.x[13]) - early).norm() < 1e-3 * early.norm()
     whole = model.classifier[:-1](model.avgpool(model.features(x)).flatten(1))
-    np.testing.assert_allclose(features.completed(maps, runner)[13], whole[0].detach(), atol=1e-3)
+    found = torch.tensor(features.completed(maps, runner)[13])
+    assert (found - whole[0]).norm() < 1e-2 * whole.norm()
 
 
 def test_the_default_embeds_each_image_once_and_its_run_predicts(monkeypatch):
