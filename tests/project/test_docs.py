@@ -1,4 +1,4 @@
-"""The docs' commands and code, run on small stand-ins for the data that they name."""
+"""The manual: the guides' examples as they stand, and the other pages' on small stand-ins."""
 
 import doctest
 import inspect
@@ -13,11 +13,12 @@ import textwrap
 from functools import partial
 from pathlib import Path
 
+import examples
 import numpy as np
 import pandas as pd
 import pytest
+import reference
 import timm
-from reference import settings
 from samples import clusters, pictures, rescaled, shifted, table, tiny_jobs
 
 import raydal
@@ -31,8 +32,8 @@ from raydal.invariance.settings import InvariantSettings
 from raydal.settings import flattened
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-FLIGHTS = "domains.md", "monitoring.md", "regression.md"
+PAGES = {path.name: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
+WITH_OWN_TESTS = {f"{page}.md" for page in (*examples.PAGES, "architecture", "images", "serving")}
 
 
 def blocks(page, language):
@@ -40,12 +41,7 @@ def blocks(page, language):
 
 
 def with_blocks(language):
-    """The tutorial and the architecture have tests of their own."""
-    return [
-        page
-        for page in PAGES
-        if blocks(page, language) and page not in ("tutorial.md", "architecture.md")
-    ]
+    return [page for page in PAGES if blocks(page, language) and page not in WITH_OWN_TESTS]
 
 
 @pytest.fixture
@@ -78,42 +74,31 @@ def stand_ins(monkeypatch, coral):
     pd.DataFrame({"a": range(30), "b": range(30)}).to_csv("same_items.csv", index=False)
     Path("my_module.py").write_text(coral)
     pictures("photos"), pictures("paintings", seed=1)
-    shutil.copytree(ROOT / "tune_configs", "tune_configs")
-    Path("sweep.yaml").write_text(blocks("tune.md", "yaml")[0].replace("samples: 20", "samples: 2"))
-
-
-def make_flights():
-    """The guides' own tables, with a tenth of the rows."""
-    for page in FLIGHTS:
-        exec(blocks(page, "python")[0].replace("30_000", "3_000"), {})
-
-
-def fill_in(path):
-    rows = pd.read_csv(path)
-    rows.assign(label=clusters(1, 300)[1][rows["id"]]).to_csv(path, index=False)
 
 
 @pytest.mark.parametrize("page", with_blocks("sh"))
 def test_the_commands_run(page, stand_ins, capsys):
-    if page in FLIGHTS:
-        make_flights()
     for line in "".join(blocks(page, "sh")).splitlines():
-        words = shlex.split(line.replace("--dim 300", "--dim 3"), comments=True)
-        if "--address" in words or words[:1] == ["ray"]:
-            # test_survival.py runs such commands on a cluster.
+        program, *words = shlex.split(line, comments=True)
+        if program == "raydal":
+            assert main(words) == 0, f"{line}: {capsys.readouterr().err}"
+        else:
+            assert (ROOT / program).is_file()
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "shell")])
+def test_the_commands_that_are_not_run_have_real_flags_and_scripts(page):
+    """They need a cluster, a download or much time. tests/cluster/ runs such jobs on clusters."""
+    for line in "".join(blocks(page, "shell")).replace("\\\n", " ").splitlines():
+        words = shlex.split(line, comments=True)
+        if "raydal" in words and "pip" not in words:
             assert app.parse_args(words[words.index("raydal") + 1 :], exit_on_error=False)
-        elif words[:1] == ["raydal"]:
-            assert main(words[1:]) == 0, f"{line}: {capsys.readouterr().err}"
-            if words[1] == "sample":
-                fill_in(words[words.index("--out") + 1])
-        elif words and "/" in words[0]:
-            assert (ROOT / words[0]).is_file()
+        for script in (word for word in words if word.startswith("scripts/")):
+            assert (ROOT / script).is_file()
 
 
 @pytest.mark.parametrize("page", with_blocks("python"))
 def test_the_code_runs(page, stand_ins):
-    if page in FLIGHTS:
-        make_flights()
     (x, y), (x_target, truth) = shifted()
     names = {"X_source": x, "y_source": y, "X_target": x_target, "ask_an_expert": truth.item}
     for block in blocks(page, "python"):
@@ -206,26 +191,83 @@ def test_the_architecture_names_only_code_that_exists():
 
 
 @pytest.mark.slow
-def test_the_tutorial_prints_what_it_shows_when_installed_from_a_wheel():
-    shutil.copytree(ROOT / "raydal", "source/raydal")
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, "source")
-    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--quiet"]
-    install = [sys.executable, "-m", "pip", "install", *offline, "--target", "installed"]
-    subprocess.run([*install, "./source"], check=True)
-    home = Path("installed").absolute()
-    paths = {"PYTHONPATH": str(home), "PATH": f"{home / 'bin'}{os.pathsep}{os.environ['PATH']}"}
-    run = partial(subprocess.run, env=os.environ | paths, check=True)
-    run([sys.executable, "-c", f"import raydal; assert raydal.__file__.startswith('{home}')"])
-    run([sys.executable, ROOT / "scripts/manual/tutorial.py"])
+@pytest.mark.parametrize("page", examples.GUIDES)
+def test_a_guide_prints_what_it_shows(page):
+    stale = examples.differences(page, examples.run(page, Path.cwd()))
+    assert not stale, "\n".join([*stale, "Run scripts/manual/examples.py --write"])
+
+
+def test_an_output_may_differ_in_its_last_digits_but_not_in_its_words_or_its_answer():
+    shown = "Estimated accuracy: 96%, with a 90% range of 83% to 100%.\nTrust: Supported.\n"
+    assert examples.agrees(shown.replace("96", "95").replace("100", "99"), shown)
+    assert not examples.agrees(shown.replace("96", "64"), shown)
+    assert not examples.agrees(shown.replace("Supported", "Doubtful, since a check failed"), shown)
 
 
 def test_the_readme_shows_the_tutorials_output():
     assert blocks("tutorial.md", "text")[0].startswith(blocks("README.md", "text")[0])
 
 
+def installed_from(origin):
+    """The environment of a raydal that pip installed from a wheel or a git URL, in this folder."""
+    source, home = Path("source").absolute(), Path("installed").absolute()
+    shutil.copytree(ROOT / "raydal", source / "raydal")
+    for path in [ROOT / "pyproject.toml", ROOT / "README.md", ROOT / ".gitignore"]:
+        shutil.copy(path, source)
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    offline = ["--no-deps", "--no-index", "--no-build-isolation"]
+    if origin == "wheel":
+        subprocess.run([*pip, "wheel", *offline, "--wheel-dir", "wheels", source], check=True)
+        (package,) = Path("wheels").glob("*.whl")
+    else:
+        git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+        for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message", "raydal"]):
+            subprocess.run([*git, *step], check=True, capture_output=True)
+        package = f"git+{source.as_uri()}"
+    subprocess.run([*pip, "install", *offline, "--target", home, package], check=True)
+    path = f"{home / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    return os.environ | {"PYTHONPATH": str(home), "PATH": path}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_the_readmes_examples_run_when_installed_outside_the_checkout(origin):
+    environment, own = installed_from(origin), examples.examples("README")
+    where = examples.Example("python", "import raydal; print(raydal.__file__)", None)
+    assert where.run(Path.cwd(), environment).startswith(environment["PYTHONPATH"])
+    for each in examples.inputs(own):
+        # The guides' own tests use all of the flights.
+        fewer = each.code.replace("sample(6_000", "sample(1_500")
+        each._replace(code=fewer).run(Path.cwd(), environment)
+    for each in own:
+        printed = each.run(Path.cwd(), environment)
+        assert Path(each.code.split()[-1], "report.html").is_file()
+        assert not each.shown or examples.agrees(examples.excerpt(printed, each.shown), each.shown)
+
+
+def test_the_pages_show_exactly_the_pictures_that_there_are():
+    shown = re.findall(r"!\[.*?\]\((?:docs/)?(.*?)\)", "".join(map(Path.read_text, PAGES.values())))
+    assert set(shown) == {str(p.relative_to(ROOT / "docs")) for p in ROOT.glob("docs/**/*.png")}
+
+
+@pytest.mark.parametrize("page", ["README.md", "CONTRIBUTING.md", "CHANGELOG.md"])
+def test_the_links_into_the_manual_lead_somewhere(page):
+    """mkdocs checks the links within the manual, but does not see these pages."""
+    for file, anchor in re.findall(r"\]\((docs/[\w.]+)#?([\w-]*)\)", PAGES[page].read_text()):
+        assert (ROOT / file).is_file()
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", (ROOT / file).read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in titles]
+
+
+def test_the_reference_pages_are_current():
+    stale = [name for name, text in reference.pages().items() if PAGES[name].read_text() != text]
+    assert not stale, f"{stale} are out of date: run scripts/manual/reference.py"
+
+
 def test_the_reference_explains_every_setting():
-    rows = {line.split("`")[1]: line for line in settings().splitlines() if "`" in line}
+    lines = reference.settings().splitlines()
+    rows = {line.split("`")[1]: line for line in lines if "`" in line}
     for each in (CertifySettings(), AdaptSettings(), InvariantSettings(), AlignSettings()):
         assert set(flattened(each.model_dump())) <= set(rows)
     assert [key for key, line in rows.items() if line.endswith("|  |")] == []
