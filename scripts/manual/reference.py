@@ -30,7 +30,6 @@ _KINDS = [
     (bool, "boolean"),
     (int | float, "number"),
     (str, "text"),
-    (Mapping | pydantic.BaseModel, "object"),
     (Sequence, "list"),
 ]
 
@@ -165,7 +164,7 @@ def _kind(annotation: Any) -> str:
         return _kind(type(inner[0]))
     if origin in (typing.Union, types.UnionType):
         return " or ".join(dict.fromkeys(map(_kind, inner)))
-    return next((word for kind, word in _KINDS if issubclass(origin, kind)), "any")
+    return next((word for kind, word in _KINDS if issubclass(origin, kind)), "object")
 
 
 def _fields(record: type[pydantic.BaseModel], prefix: str = "") -> Iterator[Sequence[str]]:

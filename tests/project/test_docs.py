@@ -146,7 +146,7 @@ def run_on_clusters(program):
 
 
 def test_a_metric_and_a_family_are_added_in_one_file_each_as_the_architecture_says():
-    recipe = r"(?s)to `(\S+)`, above `(\w+)`:\s+```python\n(.*?)```\s+Then add the entry `(.*?)`"
+    recipe = r"(?s)`(\S+)`,\s+above\s+`(\w+)`:\s+```python\n(.*?)```\s+Then add the entry `(.*?)`"
     metric, family = re.findall(recipe, PAGES["architecture.md"].read_text())
     edited_copy(
         (metric[0], metric[2], "METRICS = {"),
@@ -212,7 +212,7 @@ def installed_from(origin):
     """The environment of a raydal that pip installed from a wheel or a git URL, in this folder."""
     source, home = Path("source").absolute(), Path("installed").absolute()
     shutil.copytree(ROOT / "raydal", source / "raydal")
-    for path in [ROOT / "pyproject.toml", ROOT / "README.md", ROOT / ".gitignore"]:
+    for path in [*filter(Path.is_file, ROOT.glob("[!.]*")), ROOT / ".gitignore"]:
         shutil.copy(path, source)
     pip = [sys.executable, "-m", "pip", "--quiet"]
     offline = ["--no-deps", "--no-index", "--no-build-isolation"]
