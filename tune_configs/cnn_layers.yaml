@@ -1,10 +1,12 @@
 # Figure 3 of the identifiability paper: the depth of ADDA's CNN encoders, chosen by WOMP.
-# A depth starts with 4 members, and the better half get 8.
+# Colored MNIST converges in half the steps that USPS needs.
 job: adapt
 data: [colored-mnist:red, colored-mnist:green]
+preset: figure-2
 family: cnn
 settings:
-  cnn.steps: 2000
-asha: {setting: seeds, rungs: [4, 8]}
+  seeds: 4
+  rows: 10000
+  cnn.steps: 6000
 space:
-  cnn.layers: [1, 2, 3, 4, 5]
+  cnn.layers: [1, 2, 4]

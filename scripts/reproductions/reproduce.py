@@ -10,7 +10,6 @@ import wasserstein
 from bench import Bench
 
 import raydal
-from raydal.families.settings import PRESETS
 from raydal.reports.figures import styled
 
 EXPERIMENTS = {
@@ -32,19 +31,23 @@ EXPERIMENTS = {
     "invariance-figure-4": wasserstein.figure_4,
     "invariance-figure-5": wasserstein.figure_5,
 }
+_CONVERGED = "figure-2", "figure-3"
+"""The experiments that say nothing unless ADDA has converged."""
 
 
 def main(words: list[str]) -> int:
     parser = argparse.ArgumentParser("scripts/reproduce", description=__doc__)
     parser.add_argument("name", choices=EXPERIMENTS, metavar="NAME", help=", ".join(EXPERIMENTS))
     parser.add_argument(
-        "--preset", choices=["quick", "paper"], help="by default quick, or for figure-2 its own"
+        "--preset",
+        choices=["quick", "paper"],
+        help="by default quick, or figure-2 for Figures 2 and 3",
     )
     parser.add_argument("--trials", type=int, help="in place of the experiment's own number")
     parser.add_argument("--out", type=Path, default=Path("raydal-runs/reproductions"))
     parser.add_argument("--workers", type=int)
     flags = parser.parse_args(words)
-    preset = flags.preset or (flags.name if flags.name in PRESETS else "quick")
+    preset = flags.preset or ("figure-2" if flags.name in _CONVERGED else "quick")
     bench = Bench(flags.name, flags.out / preset, preset, flags.trials, flags.workers)
     try:
         with styled():
