@@ -60,6 +60,7 @@ def _network(
 ) -> Network:
     built_in = _ENCODERS.get(part.network)
     if part.network == "fine-tuned" and (model := record.reading.embedder):
+        assert model.frozen is not None and model.side
         built_in = partial(FineTuned, name=model.name, frozen=model.frozen, side=model.side)
     if not built_in and part.network != "own":
         raise InputError(

@@ -38,7 +38,7 @@ class FineTuned(nn.Module):
         self.bottleneck = nn.Sequential(
             nn.Linear(features, width), nn.BatchNorm1d(width), nn.ReLU()
         )
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor) -> Tensor:
         reduced = self.training and _trains_in_bfloat16(x.device)

@@ -61,7 +61,7 @@ def _torchvision_model(name: str, pretrained: bool) -> nn.Module:
         model.aux1 = model.aux2 = model.AuxLogits = None
     if linear := [path for path, each in model.named_modules() if isinstance(each, nn.Linear)]:
         model.set_submodule(linear[-1], nn.Identity())
-    return model  # type: ignore[no-any-return]
+    return model
 
 
 def architecture(name: str, *, pretrained: bool = False) -> nn.Module:

@@ -111,10 +111,11 @@ def choice(summary: AdaptSummary) -> str:
             "training on all labelled rows together."
         )
     parts = ", ".join(f'{each.weight:.0%} "{each.name}"' for each in chosen)
+    origin = f"are a blend of {parts}" if len(chosen) > 1 else f'come from "{chosen[0].name}"'
     best = next(each for each in chosen if each.name != "pooled")
     meaning = f" ({_MEANINGS[best.name]})" if best.name in _MEANINGS else ""
     return (
-        f"The predictions are a blend of {parts}. On {best.domains} {kinds}, "
+        f"The predictions {origin}. On {best.domains} {kinds}, "
         f'"{best.name}"{meaning} beat plain pooling, which is training on all labelled rows '
         f"together, by {_gain(summary, best)} in {metric_name(summary)}."
     )

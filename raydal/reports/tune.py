@@ -15,7 +15,8 @@ from raydal.runs.folder import Run, load
 from raydal.sweeps.summary import Trial, TuneSummary
 
 _SCORES = {
-    ("adapt", "held-out"): "the mean loss on the held-out domains, such as 1 − accuracy",
+    ("adapt", "held-out"): "the mean error on the held-out domains: 1 minus the metric, or the "
+    "metric itself if that is an error or a loss",
     (
         "adapt",
         "womp",

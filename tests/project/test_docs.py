@@ -13,7 +13,6 @@ import textwrap
 from functools import partial
 from pathlib import Path
 
-import examples
 import numpy as np
 import pandas as pd
 import pytest
@@ -21,6 +20,7 @@ import reference
 import timm
 from samples import clusters, pictures, rescaled, shifted, table, tiny_jobs
 
+import examples
 import raydal
 from raydal.alignment.job import AlignSettings
 from raydal.api.demo import PRESETS as DEMO_PRESETS
@@ -33,7 +33,7 @@ from raydal.settings import flattened
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
-WITH_OWN_TESTS = {f"{page}.md" for page in (*examples.PAGES, "architecture", "images", "serving")}
+WITH_OWN_TESTS = {f"{page}.md" for page in (*examples.PAGES, "architecture", "serving")}
 
 
 def blocks(page, language):

@@ -346,7 +346,7 @@ def test_the_shipped_configs_fit_both_presets(path, preset, monkeypatch):
         checked.append(sweep._plan.space.size)
         raise KeyboardInterrupt
 
-    for name in ("mnist", "svhn", "colored-mnist:red", "colored-mnist:green"):
+    for name in ("mnist", "usps", "svhn", "colored-mnist:red", "colored-mnist:green"):
         monkeypatch.setitem(raydal.data.named.NAMED, name, placeholder)
     monkeypatch.setattr("raydal.invariance.units.pretrained_weights", lambda name: {})
     monkeypatch.setattr(Sweep, "run", run)
