@@ -1,5 +1,6 @@
 """Split an image model between two of its blocks, so that the first part is computed only once."""
 
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -38,7 +39,9 @@ class _Tracer(fx.Tracer):
     """Follows a model's code down to its blocks, and no further."""
 
     def __init__(self, found: set[nn.Module]) -> None:
-        super().__init__()
+        # timm lists those of its functions that branch on a tensor's size, and cannot be followed.
+        timm = sys.modules.get("timm.models")
+        super().__init__(autowrap_functions=tuple(timm.get_notrace_functions()) if timm else ())
         self._blocks = found
 
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:

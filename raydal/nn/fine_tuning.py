@@ -10,6 +10,9 @@ from raydal.nn.checkpoints import current_progress
 from raydal.nn.pretrained import architecture
 from raydal.nn.products import has_bfloat16
 
+_MOMENTUM = 0.1
+"""Of batch norm. Some models have 0.01, whose statistics would lag behind so brief a training."""
+
 
 class FineTuned(nn.Module):
     """A model's blocks after the `frozen` ones, under a new layer of `width` features.
@@ -32,6 +35,9 @@ class FineTuned(nn.Module):
         back = split(architecture(name), frozen, side).back
         if start is not None:
             back.load_state_dict(start)
+        for layer in back.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.momentum = _MOMENTUM
         self.backbone = nn.Sequential(back, nn.Flatten())
         with torch.no_grad():
             features = self.backbone(torch.zeros(1, *shape)).shape[1]

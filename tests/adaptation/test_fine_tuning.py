@@ -66,11 +66,11 @@ def test_the_frozen_blocks_and_the_rest_are_torchvisions_model_under_its_normali
 def test_the_default_embeds_each_image_once_and_its_run_predicts(monkeypatch):
     decoded, decode = [], embedding.decode
     monkeypatch.setattr(embedding, "decode", lambda *a: decoded.append(a[0]) or decode(*a))
-    result = fine_tuned(more={"backbone.side": 64, "network.steps": 60}, out="run")
+    result = fine_tuned(more={"backbone.frozen": 1, "backbone.lr_factor": 1, "network.steps": 40}, out="run")
     assert len(decoded) == len({*decoded}) == 60 + 24
     assert {"dann", "cdan", "mcc"} < {each.name for each in result.families}
     assert result.oracle_accuracy > 0.9
-    assert result.protocol.startswith(f"{NAME} at 64 pixels, with all but 1 of its blocks frozen")
+    assert result.protocol.startswith(f"{NAME} at 32 pixels, with 1 of its blocks frozen")
     low, high = result.estimate_range
     assert (result.basis, result.trust != "supported") == ("public-images", True)
     assert 0 <= (result.accuracy_floor or 0) <= low < result.accuracy_estimate < high

@@ -10,7 +10,7 @@ from raydal.nn.pretrained import architecture
 MODELS = {
     "resnet18": (8, 64),
     "test_vit": (6, 160),
-    "test_convnext": (8, 64),
+    "test_convnext": (9, 64),
     "mobilenetv3_small_050": (12, 64),
     "torchvision/resnet18": (8, 64),
     "torchvision/mobilenet_v3_small": (11, 64),
@@ -39,7 +39,7 @@ def test_what_cannot_be_split_is_refused_with_its_cause():
     with pytest.raises(InputError, match="this model has 0 blocks, and with 0 all of it"):
         split(torchvision.models.alexnet(num_classes=2).eval(), -1, 64)
     with pytest.raises(InputError, match=r"backbone\.side cannot be 64 for this model"):
-        split(timm.create_model("test_vit").eval(), -1, 64)
+        split(timm.create_model("test_vit", dynamic_img_size=False).eval(), -1, 64)
 
     class Skipping(torch.nn.Module):
         def __init__(self):
