@@ -81,25 +81,51 @@ class RegressionRecord(Record):
         return rise, max(spread, 1e-3), math.exp(widening)
 
 
+class ImageSignals(NamedTuple):
+    """What is known of fine-tuned networks without the target's labels."""
+
+    agreement: float
+    """The mean share of the target on which a member agrees with the predictor."""
+    source_accuracy: float
+    """The members' mean accuracy on held-out source images."""
+    classes: int
+    rows: int
+    """The number of target rows."""
+
+    def beyond_chance(self, share: float) -> float:
+        """An accuracy or an agreement, on a scale on which guessing gets 0."""
+        return (share * self.classes - 1) / (self.classes - 1)
+
+    def as_share(self, beyond_chance: float) -> float:
+        return _as_share((1 + beyond_chance * (self.classes - 1)) / self.classes)
+
+
 class ImageRecord(Record):
     """How the default families fared with a pretrained encoder. `scripts/fit-image-record` fits it.
 
-    The pairs are too few to learn from any `Signals`, or to support a floor.
+    The networks' confidence says little of their accuracy, so this goes by how well the four
+    methods agree. All its numbers are on the scale of `ImageSignals.beyond_chance`. The pairs are
+    too few to support a floor, or to say how often the range holds.
     """
 
     targets: int
     pairs: int
-    rise: float
-    """The median ratio of the true error to the one that the models' confidence implies."""
-    least_rise: float
-    greatest_rise: float
+    accuracy: Linear
+    """From the `agreement`."""
+    below: float
+    """The furthest that a pair's accuracy was below that line."""
+    above: float
 
-    def forecast(self, confidence: float, signals: Signals, sampling_error: float) -> Forecast:
-        """As a `TrackRecord`'s. The range has every ratio that was seen, and room for sampling."""
-        rises = self.rise, self.greatest_rise, self.least_rise
-        estimate, low, high = (1 - rise * (1 - confidence) for rise in rises)
-        span = _as_share(low - 2 * sampling_error), _as_share(high + 2 * sampling_error)
-        return Forecast(estimate=_as_share(estimate), range=span, spread=(span[1] - span[0]) / 4)
+    def forecast(self, signals: ImageSignals) -> Forecast:
+        """Networks also share a hard task's mistakes, so the source's accuracy caps the low end."""
+        line = self.accuracy(agreement=signals.beyond_chance(signals.agreement))
+        estimate = signals.as_share(line)
+        # Two standard errors of an accuracy on so many rows, at most.
+        sampling = 1 / math.sqrt(signals.rows)
+        start = min(line, signals.beyond_chance(signals.source_accuracy))
+        low = signals.as_share(start - math.hypot(self.below, sampling))
+        high = signals.as_share(line + math.hypot(self.above, sampling))
+        return Forecast(estimate=estimate, range=(low, high), spread=(high - low) / 4)
 
 
 class TrackRecord(Record):

@@ -191,8 +191,8 @@ class AdaptJob:
             if problem.comparable and not independent:
                 diagnosis = diagnose(problem, self.track_record, runner)
                 problem = self._with_track_record(replace(problem, diagnosis=diagnosis))
-            elif problem.backbone and self.choice.matched and not self.choice.added:
-                problem = replace(problem, image_record=track_record.for_images())
+            elif problem.backbone:
+                problem = self._with_image_record(problem)
             self.prepared = self.prepared._replace(problem=problem)
             trained = Training(self.choice.families(problem), problem, runner).run()
         return trained._replace(by_domain=self._pair)
@@ -207,6 +207,14 @@ class AdaptJob:
                 problem, track_record=self.track_record if problem.task.has_accuracy else None
             )
         return replace(problem, chosen_families=True)
+
+    def _with_image_record(self, problem: Problem) -> Problem:
+        """The record reads the families' agreement, so it holds only if they train as usual."""
+        usual, backbone = AdaptSettings(), self.settings.backbone.changed({"side": None})
+        unchanged = (self.settings.network, backbone) == (usual.network, usual.backbone)
+        if unchanged and self.choice.matched and not self.choice.added:
+            return replace(problem, image_record=track_record.for_images())
+        return problem
 
     def finish(self, trained: Outcome, runner: Runner) -> Run:
         """Make the run, with the `labels` as they are now."""

@@ -159,10 +159,11 @@ def evaluate(
     basis: Basis | None = None
     span, signals = None if estimate is None else (0.0, 1.0), None
     if forecast := trust.forecast(worst, decisions):
-        basis, span = "public-shifts", forecast.range
+        span = forecast.range
         if context.image_record:
             basis, floor = "public-images", floor and min(floor, span[0])
-        signals = trust.signals(worst, worst.confidence(decisions) or 0)
+        else:
+            basis, signals = "public-shifts", trust.signals(worst, worst.confidence(decisions) or 0)
     sample = labelled if labelled and not labelled.doubt else None
     if sample:
         basis, (estimate, span) = "labels", _measured_accuracy(candidate, sample, context)

@@ -6,6 +6,7 @@ track record tells how often it failed all the same on public data.
 """
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,7 +19,7 @@ from raydal.evaluate.summary import Check, Trust
 from raydal.evaluate.worst_case import WorstCaseSet
 from raydal.shift import rules
 from raydal.shift.evidence import Diagnosis
-from raydal.track_record import Forecast, Signals
+from raydal.track_record import Forecast, ImageRecord, ImageSignals, Signals
 
 _DOUBTFUL_FROM = 0.1
 """A floor can be off by as much as the class priors' total variation. From here on it matters."""
@@ -85,8 +86,9 @@ def sampling_error(worst: WorstCaseSet, confidence: float) -> float:
 
 def forecast(worst: WorstCaseSet, decisions: np.ndarray) -> Forecast | None:
     """The accuracy of these `decisions` by the track record, if that applies to the set."""
-    record = worst.context.track_record or worst.context.image_record
-    confidence = worst.confidence(decisions)
+    if worst.context.image_record:
+        return _forecast_for_images(worst, worst.context.image_record, decisions)
+    record, confidence = worst.context.track_record, worst.confidence(decisions)
     if not record or worst.independent or confidence is None:
         return None
     found = signals(worst, confidence)
@@ -95,6 +97,24 @@ def forecast(worst: WorstCaseSet, decisions: np.ndarray) -> Forecast | None:
     diagnosis, (low, high) = worst.context.diagnosis, expected.range
     unfilled = max(diagnosis.evidence.leaking.values(), default=0) if diagnosis else 0
     return expected._replace(range=(max(0.0, low - unfilled), high))
+
+
+def _forecast_for_images(
+    worst: WorstCaseSet, record: ImageRecord, decisions: np.ndarray
+) -> Forecast | None:
+    """None unless all members have learnt something, since their agreement is then no evidence."""
+    context, members = worst.context, worst.members
+    if context.failed_families or not all(
+        each.finite and worst.faults[each] <= {"misaligned"} for each in members
+    ):
+        return None
+    found = ImageSignals(
+        agreement=1 - statistics.fmean(each.disagreement(decisions) for each in members),
+        source_accuracy=1 - statistics.fmean(each.source_error for each in members),
+        classes=len(context.task.classes),
+        rows=context.target_rows,
+    )
+    return record.forecast(found)
 
 
 def deciding(checks: Sequence[Check], trust: Trust) -> list[Check]:
@@ -144,7 +164,7 @@ def _record(worst: WorstCaseSet, decisions: np.ndarray) -> Check:
     if context.image_record:
         finding = "raydal's record for images has too few pairs to support a floor"
         return Check(name="track record", passed=None, finding=finding)
-    case = "networks trained from pixels, or frozen features"
+    case = "images or pretrained features, apart from fine-tuning with the default settings"
     if context.assessed:
         case = "models that were trained elsewhere"
     elif worst.independent or context.unrelated_columns:

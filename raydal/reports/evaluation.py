@@ -242,7 +242,7 @@ def accuracies(result: Comparison, predictions: pa.Table) -> Iterable[Sequence[s
     origin = {
         "labels": "from your labels, combined with the model's confidence on the other rows",
         "public-images": (
-            "the models' confidence, corrected by how far off it was on a few public sets of images"
+            "from how well the networks agree, by a line that was fitted to a few public image sets"
         ),
         "public-shifts": (
             "the models' confidence, corrected by how far off it was on public data sets"

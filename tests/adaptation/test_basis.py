@@ -95,10 +95,13 @@ WITHOUT_A_RECORD = {
     "an estimator": (lambda: adapt(SOURCE, TARGET, GaussianNB(), seeds=1), CHOSEN),
     "an encoder": (lambda: adapt(SOURCE, TARGET, None, BRIEF, seeds=1, encoder=encoder), CHOSEN),
     "a map": (lambda: adapt(*shifted(300), "map", BRIEF), "columns that do not correspond"),
-    "images": (images, "networks trained from pixels, or frozen features"),
+    "images": (
+        images,
+        "images or pretrained features, apart from fine-tuning with the default settings",
+    ),
     "features": (
         lambda: images(features="test_resnet.r160_in1k"),
-        "networks trained from pixels, or frozen features",
+        "images or pretrained features, apart from fine-tuning with the default settings",
     ),
     "assess": (assessed, "models that were trained elsewhere"),
 }

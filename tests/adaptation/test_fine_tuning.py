@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import fit_image_record
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -12,6 +13,7 @@ from PIL import Image
 from samples import adapt, clusters, pictures, read
 
 import raydal
+from raydal import track_record
 from raydal.cli.main import main
 from raydal.cluster.execution import Hardware
 from raydal.cluster.local import InProcess
@@ -66,19 +68,37 @@ def test_the_frozen_blocks_and_the_rest_are_torchvisions_model_under_its_normali
 def test_the_default_embeds_each_image_once_and_its_run_predicts(monkeypatch):
     decoded, decode = [], embedding.decode
     monkeypatch.setattr(embedding, "decode", lambda *a: decoded.append(a[0]) or decode(*a))
-    result = fine_tuned(more={"backbone.frozen": 1, "backbone.lr_factor": 1, "network.steps": 40}, out="run")
+    result = fine_tuned(
+        more={"backbone.frozen": 1, "backbone.lr_factor": 1, "network.steps": 40}, out="run"
+    )
     assert len(decoded) == len({*decoded}) == 60 + 24
     assert {"dann", "cdan", "mcc"} < {each.name for each in result.families}
     assert result.oracle_accuracy > 0.9
     assert result.protocol.startswith(f"{NAME} at 32 pixels, with 1 of its blocks frozen")
-    low, high = result.estimate_range
-    assert (result.basis, result.trust != "supported") == ("public-images", True)
-    assert 0 <= (result.accuracy_floor or 0) <= low < result.accuracy_estimate < high
-    assert "rough range" in str(result) and "90%" not in str(result).partition("Trust")[2]
-    assert fine_tuned(["mcc", "dann"]).basis is None
+    assert result.basis is None  # The record is of other settings.
     shutil.rmtree("cache")
     found = raydal.predict(raydal.load("run"), "b").predictions
     np.testing.assert_allclose(found["confidence"], result.predictions["confidence"], atol=1e-4)
+
+
+def test_the_usual_training_gets_the_range_that_the_fitting_script_tested(monkeypatch):
+    # The pictures' last feature maps say nothing in a random network, unless it is this shallow.
+    monkeypatch.setattr("raydal.nn.pretrained._torchvision_model", two_blocks)
+    settings = {"encoder": NAME, "backbone.side": 16, "divergence.steps": 5}
+    run = raydal.benchmark({"pair": ("a", "b")}, settings=settings, workers=0, out="out").run(0)
+    (case,) = fit_image_record.cases(Path("out"))
+    expected = track_record.for_images().forecast(case.signals)
+    assert run.estimate_range == pytest.approx(expected.range)
+    assert run.accuracy_estimate == pytest.approx(expected.estimate)
+    assert (run.basis, run.trust != "supported") == ("public-images", True)
+    assert (run.accuracy_floor or 0) <= run.estimate_range[0] < run.oracle_accuracy
+    assert "rough range" in str(run)
+
+
+def two_blocks(name, pretrained):
+    torch.manual_seed(0)
+    layers = [torchvision.models.resnet.BasicBlock(3, 3) for _ in range(2)]
+    return torch.nn.Sequential(*layers, torch.nn.Flatten())
 
 
 @pytest.mark.parametrize("frozen", [0, -2])

@@ -188,10 +188,18 @@ def test_the_checks_of_a_diagnosed_pair_follow_those_by_labels():
 @pytest.mark.parametrize(
     ("shift", "changes", "case"),
     [
-        (None, {}, "networks trained from pixels, or frozen features"),
+        (
+            None,
+            {},
+            "images or pretrained features, apart from fine-tuning with the default settings",
+        ),
         (None, {"assessed": True}, "models that were trained elsewhere"),
         (None, {"unrelated_columns": "why"}, "columns that do not correspond"),
-        (diagnosis(), {}, "networks trained from pixels, or frozen features"),
+        (
+            diagnosis(),
+            {},
+            "images or pretrained features, apart from fine-tuning with the default settings",
+        ),
         (
             diagnosis(),
             {"chosen_families": True},
