@@ -65,8 +65,8 @@ _HOMES = (
     "api.results",
     "api.checks",
     "certification.topics",
-    "families.networks",
     "api.estimator",
+    "families.networks",
 )
 """The modules that define those names, the quickest to import first."""
 

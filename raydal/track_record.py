@@ -1,7 +1,7 @@
-"""The numbers that were fitted to public data sets, and how they apply to a new pair of tables.
+"""The numbers that were fitted to public data sets, and how they apply to a new pair of domains.
 
-`track_record.json` holds them. `scripts/fit-track-record` writes that file from a benchmark, and
-nothing in it is set by hand. docs/trust.md describes the method.
+The files `track_record*.json` hold them. The scripts `scripts/fit-*` write those, and nothing in
+them is set by hand. docs/trust.md describes the method.
 """
 
 import functools

@@ -241,7 +241,7 @@ def test_without_ray_a_job_runs_as_the_message_says(monkeypatch):
     assert len(raydal.adapt(*data, family="logistic", workers=0).predictions) == 100
 
 
-@pytest.mark.parametrize("name", ["my_module", "torch.no_such_part"])
+@pytest.mark.parametrize("name", ["a_module_that_nobody_has", "torch.no_such_part"])
 def test_another_failed_import_is_passed_on_as_it_is(name):
     with pytest.raises(ModuleNotFoundError, match=name), packages.explaining("predict"):
         __import__(name)
