@@ -60,7 +60,6 @@ def test_no_job_mixes_devices(name):
 
 
 TRAINED_BY = {
-    "critic": ["minimise", "extra_error"],
     "map": ["train_classifier", "train_womp"],
     **{name: ["train_adda", "train_womp"] for name in ("cnn", "orthogonal", "mlp")},
 }
@@ -77,7 +76,7 @@ def test_every_network_and_its_probes_compute_on_the_gpu(name):
     with stand_in_gpu() as used:
         result = adapt(*pair, name, brief, seeds=1, device="cuda", **own)
     assert "family-failed" not in codes(result)
-    for function in ["divergence", *TRAINED_BY.get(name, ["train_network", "extra_error"])]:
+    for function in ["divergence", *TRAINED_BY.get(name, ["minimise", "extra_error"])]:
         assert used[function] == {"cuda"}, function
     # The search for maps also has small products that are meant for the CPU.
     assert name != "map" or all("cuda" in used[each] for each in ("optima", "resampled_map"))
