@@ -27,7 +27,12 @@ from raydal.settings import JobSettings
 
 _NOT_IDENTITY = {"threads", "group_size", "checkpoint_seconds", "seeds", "fail_below"}
 _NOT_IDENTITY |= MetricSettings.model_fields.keys()
-_LATER_DEFAULTS = (("check_order", True), ("track_record", None))
+_LATER_DEFAULTS = (
+    ("check_order", True),
+    ("track_record", None),
+    ("network.transfer", 1.0),
+    ("backbone", {"frozen": -1, "side": None, "lr_factor": 0.1}),
+)
 """Settings that format 2 lacked, in all jobs but `certify`. At these values they are no part of a
 job's hash, so that an older run is still recognised, and keeps its target labels."""
 
@@ -41,6 +46,14 @@ class Job(Protocol):
     def settings(self) -> JobSettings: ...
 
     def run(self, runner: Runner) -> Run: ...
+
+
+def _without_later_defaults(values: dict[str, object], prefix: str = "") -> dict[str, object]:
+    return {
+        key: _without_later_defaults(each, f"{prefix}{key}.") if isinstance(each, dict) else each
+        for key, each in values.items()
+        if (f"{prefix}{key}", each) not in _LATER_DEFAULTS
+    }
 
 
 def describe(
@@ -61,7 +74,7 @@ def describe(
     ]
     chosen = settings.model_dump(exclude=_NOT_IDENTITY) | more
     if command != "certify":
-        chosen = {key: each for key, each in chosen.items() if (key, each) not in _LATER_DEFAULTS}
+        chosen = _without_later_defaults(chosen)
     identity = [command, chosen, [r.sha256 for r in records]]
     shown = settings.model_dump() | more
     if shown.get("features", "pixels") != "pixels":
