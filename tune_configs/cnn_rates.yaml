@@ -1,13 +1,11 @@
-# ADDA's learning rates from MNIST to USPS, chosen by WOMP alone. USPS's labels only evaluate.
-# The first value of the encoders' rate is the paper's. The members train for a third as long as
-# those of the preset, so the sweep favours rates that learn fast.
+# ADDA's learning rate from MNIST to USPS, chosen by WOMP alone. USPS's labels only evaluate.
+# The first value is the paper's. With a third of the preset's steps, no trial aligns the domains.
 job: adapt
 data: [mnist, usps]
 preset: figure-2
 family: cnn
 score: womp
 settings:
-  seeds: 4
-  cnn.steps: 4000
+  seeds: 8
 space:
-  cnn.encoder_lr: [1e-5, 1e-4, 1e-3]
+  cnn.encoder_lr: [1e-5, 1e-4, 3e-4, 1e-3]
