@@ -85,7 +85,8 @@ def test_the_usual_training_gets_the_range_that_the_fitting_script_tested(monkey
     # The pictures' last feature maps say nothing in a random network, unless it is this shallow.
     monkeypatch.setattr("raydal.nn.pretrained._torchvision_model", two_blocks)
     settings = {"encoder": NAME, "backbone.side": 16, "divergence.steps": 5}
-    run = raydal.benchmark({"pair": ("a", "b")}, settings=settings, workers=0, out="out").run("pair")
+    found = raydal.benchmark({"pair": ("a", "b")}, settings=settings, workers=0, out="out")
+    run = found.run("pair")
     (case,) = fit_image_record.cases(Path("out"))
     expected = track_record.for_images().forecast(case.signals)
     assert run.estimate_range == pytest.approx(expected.range)
