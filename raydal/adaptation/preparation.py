@@ -170,10 +170,10 @@ def labelled_sample(labels: np.ndarray, limit: int, rng: np.random.Generator) ->
 
 def thinned(source: Rows, settings: AdaptSettings) -> Rows:
     """A large source cut to a sample, before its images become a backbone's large feature maps."""
-    task, rng = task_of(source, settings.metric), generator(settings.seed, "images to embed")
-    strata = task.strata(task.encode(source.labels, len(source)))
     if len(source) <= _MOST_FINE_TUNED:
         return source
+    task, rng = task_of(source, settings.metric), generator(settings.seed, "images to embed")
+    strata = task.strata(task.encode(source.labels, len(source)))
     return source.take(np.sort(labelled_sample(strata, _MOST_FINE_TUNED, rng)))
 
 

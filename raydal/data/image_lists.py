@@ -14,7 +14,7 @@ import pyarrow as pa
 from raydal.data.delimited import TextFile
 from raydal.data.folders import IMAGE_SUFFIXES
 from raydal.data.image_folders import image_rows
-from raydal.data.limits import LARGEST_IMAGE_BYTES, MOST_FILES, check_count
+from raydal.data.limits import FILES_FOR_PRIVACY, LARGEST_IMAGE_BYTES, MOST_FILES, check_count
 from raydal.data.roles import Request
 from raydal.data.rows import Files, Rows
 from raydal.errors import InputError
@@ -24,7 +24,6 @@ _LINE = re.compile(
 )
 _FOLDERS_UP = 3
 """Lists often lie in a folder of their own, such as `image_list/`, beside the images' folders."""
-_FILES_FOR_PRIVACY = 100
 
 
 def _lines(file: TextFile) -> Iterator[tuple[int, str]]:
@@ -55,7 +54,7 @@ def read_image_list(file: TextFile, request: Request) -> Iterator[Rows]:
     if times > 1:
         raise InputError(f"{name} lists {commonest} {times} times: list each image once")
     images = _located(file.path, paths)
-    request.inputs.paths += images[:_FILES_FOR_PRIVACY]
+    request.inputs.paths += images[:FILES_FOR_PRIVACY]
     files = Files(paths=tuple(paths), readers=tuple(image.read_bytes for image in images))
     labels = pa.array(numbers, pa.int64())
     yield from image_rows(name, files, labels if labels.null_count < len(paths) else None, request)

@@ -32,7 +32,7 @@ from raydal.data.frames import features_frame, frame_sheet, json_sheet
 from raydal.data.identifiers import domain_names
 from raydal.data.image_lists import is_image_list, read_image_list
 from raydal.data.labels import in_one_spelling
-from raydal.data.limits import MOST_CLASSES, MOST_INVARIANT_DOMAINS, check_count
+from raydal.data.limits import FILES_FOR_PRIVACY, MOST_CLASSES, MOST_INVARIANT_DOMAINS, check_count
 from raydal.data.matching import either_label, places
 from raydal.data.named import NAMED, NAMED_IMAGE_FOLDERS
 from raydal.data.pixels import merged
@@ -74,8 +74,6 @@ _SHEETS: dict[str, Callable[[Path, Request], Sheet]] = {
 }
 _INFERRED = "its labels are taken for numbers to predict. For classes, pass --task classification"
 _AS_CLASSES = "its labels are taken for classes. For numbers to predict, pass --task regression"
-_FILES_FOR_PRIVACY = 100
-"""The number of files in a folder whose permissions are taken to stand for all of its files."""
 _JSON = {".jsonl", ".ndjson", ".json"}
 _UNREAD = {
     **dict.fromkeys(
@@ -129,7 +127,7 @@ def _opened(path: Path, request: Request) -> Sheet | TextFile | Path | Listing:
     if path.is_dir() or archive_of(path):
         files = listing(path)
         if path.is_dir():
-            request.inputs.paths += [path / file for file in [*files][:_FILES_FOR_PRIVACY]]
+            request.inputs.paths += [path / file for file in [*files][:FILES_FOR_PRIVACY]]
         if not (table := table_files(path, files, request)):
             return files
         folder, parts = table
