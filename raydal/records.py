@@ -24,7 +24,9 @@ class Notice(Record):
     """A warning. Programs go by its `code`, since its `message` may be reworded."""
 
     code: str
+    """A short name for the kind of warning."""
     message: str
+    """The warning as it is printed."""
 
 
 def notices(messages: Mapping[str, object]) -> list[Notice]:

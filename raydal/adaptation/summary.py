@@ -32,6 +32,7 @@ class LabelsRecord(Record):
     """The target labels that were given, and what became of them."""
 
     rows: int
+    """The number of labelled target rows."""
     unused: int = 0
     """The number of them that were set aside, and so neither learnt from nor counted."""
     counted: int
@@ -40,6 +41,7 @@ class LabelsRecord(Record):
     """Whether those were drawn by `sample`, or are assumed to be random. With `not-random`, all
     labels were set aside."""
     new_classes: list[Label]
+    """The classes among them that the source lacks."""
     struck_out: list[str]
     """Members that the labels took out of a worst-case set."""
     weights: dict[str, float]
@@ -60,6 +62,7 @@ class CandidateRecord(Record):
     """How one way to learn from several domains did on those that were held out."""
 
     name: str
+    """The method's name."""
     domains: int
     """The number of held-out domains that it met, among those that speak for the last target."""
     gain: Figure

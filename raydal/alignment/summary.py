@@ -27,14 +27,18 @@ class MethodFigures(Record):
 class AlignSummary(Summary):
     job: Literal["align"] = "align"
     source: str
+    """The name of the space that is mapped."""
     target: str
+    """The name of the space that it is mapped onto."""
     widths: tuple[int, int]
     """The number of values in a row of each space."""
     rows: tuple[int, int]
     """The number of rows of each space that were used."""
     pairs: int
+    """The number of known pairs of corresponding rows."""
     verdict: AlignVerdict
     reason: str
+    """What led to the verdict, in words."""
     pairs_needed: int | None
     """How many pairs to bring, unless the verdict is `aligned` or more would not help."""
     method: Method

@@ -11,7 +11,9 @@ class Comparison(Evaluation, Summary):
     """The summary of a job that evaluates models of a source on a target."""
 
     source: str
+    """The name of the labelled data."""
     target: str
+    """The name of the data that are predicted or assessed."""
     domains: list[DomainRecord] = []
     """With `--domain` or `--time`: the labelled domains and then the targets, each in order."""
     coverage: Coverage | None = None

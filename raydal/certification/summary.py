@@ -12,7 +12,9 @@ class ClassSwap(Record):
     """A class that the rival map turns into another."""
 
     label: Label
+    """The class before the map."""
     becomes: Label
+    """The class after it."""
     share: float
     """The share of the rows with `label` that land in the class `becomes`."""
 
@@ -42,27 +44,41 @@ class SecondMoments(Record):
     """The test of Proposition 3.2 on the kept principal components."""
 
     holds: bool
+    """Whether all neighbouring eigenvalues differ, and every axis is skewed."""
     gaps: int
+    """The number of gaps between neighbouring eigenvalues."""
     distinct_gaps: int
+    """How many of those gaps exceed the sampling noise."""
     axes: int
+    """The number of principal axes that were tested."""
     skewed_axes: int
+    """How many of them have an odd moment that exceeds the sampling noise."""
 
 
 class ThirdMoments(Record):
     """The test of Proposition 3.3 on the whitened features."""
 
     holds: bool
+    """Whether all three conditions are met, and the rank is full."""
     rank: int
+    """Condition 1: the multilinear rank of the third moment, as far as it exceeds the noise."""
     terms: int
+    """The number of rank-one terms in the third moment's decomposition."""
     residual: Figure
+    """The share of the tensor's norm that the decomposition leaves unexplained."""
     noise: Figure
+    """The share of the tensor's norm that sampling noise could explain."""
     unique: bool
+    """Condition 2: the decomposition is unique."""
     distinct_weights: bool
+    """Condition 3: no two of its weights are equal."""
     pinned_dim: int
+    """The dimension of the subspace that every symmetry leaves fixed."""
 
 
 class Diagnostics(Record):
     rows: int
+    """The number of rows that the tests used."""
     second_moments: SecondMoments
     third_moments: ThirdMoments
 
@@ -73,9 +89,11 @@ class LabelClassifier(Record):
     dim: int
     """The number of principal components that the classifier reads."""
     accuracy: float
+    """Its accuracy on held-out rows."""
     commonest_share: float
     """The accuracy of always predicting the commonest class."""
     confidence: float
+    """The probability with which `label_bound` holds."""
     changed: list[float]
     """The share of held-out rows to which each trial's map gave another label."""
 
@@ -83,6 +101,7 @@ class LabelClassifier(Record):
 class CertifySummary(Summary):
     job: Literal["certify"] = "certify"
     data: str
+    """The name of the data."""
     verdict: Verdict
     finding: str
     """What led to the verdict, in one sentence."""
@@ -100,14 +119,20 @@ class CertifySummary(Summary):
     not_covered: list[str]
     """What the verdict and the bounds of this run do not cover."""
     confidence: float
+    """The probability with which `bound` holds. It is 1 − 2⁻ⁿ after n trials."""
     rows: int
+    """The number of rows that were used."""
     splits: int
+    """The number of disjoint parts into which the rows were split."""
     augmented: bool
+    """Whether deformed copies of the images were added."""
     whiten: Literal["each", "once"]
     dim: int
     """The number of principal components that the verdict is about."""
     dimensions_dropped: bool
+    """Whether the data have more dimensions than `dim`."""
     variance_kept: float
+    """The share of the variance that the kept components explain."""
     bound: Figure
     """Every symmetry S of the whitened features has ‖S − I‖₂ at most this. Under `--whiten each`, a
     bound below √3 shows that there is no symmetry. A bound of 2 or more says nothing, and null
@@ -138,6 +163,7 @@ class CertifySummary(Summary):
     evidence: RivalEvidence | None
     """Null unless a rival map was sought."""
     diagnostics: Diagnostics | None
+    """The tests of the paper's conditions on moments. They do not affect the verdict."""
 
     def required_files(self) -> list[str]:
         files = ["trials.parquet"]

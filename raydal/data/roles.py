@@ -66,6 +66,7 @@ class ColumnType(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(frozen=True, use_attribute_docstrings=True)
 
     name: str
+    """The column's name."""
     kind: Kind
     detail: str = ""
     """Why the column is unused, or how its cells were read."""

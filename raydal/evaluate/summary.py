@@ -22,11 +22,15 @@ class FamilyRecord(Record):
     """A family's result. Its figures are those of its WOMP-trained model."""
 
     name: str
+    """The family's name."""
     protocol: str
     """What its members see of the rows."""
     accuracy_floor: Figure
+    """The floor on the model's accuracy."""
     accuracy_estimate: Figure
+    """The estimate of the model's accuracy."""
     oracle_accuracy: Figure
+    """The model's true accuracy."""
     worst_case_set: list[str]
     """The kept members, which `womp` is the worst case over."""
     witnesses: list[str]
@@ -44,7 +48,9 @@ class ModelRecord(Record):
     model_config = pydantic.ConfigDict(extra="allow")
 
     name: str
+    """The model's name."""
     family: str
+    """The family that it comes from."""
     kind: Literal["member", "womp-trained", "refined"]
     """`refined` is the predictor after target labels or the metric. A WOMP-trained model reads only
     the target, so it has no figure that needs the source."""
@@ -65,7 +71,9 @@ class ModelRecord(Record):
     """The worst case over the kept members of source error plus disagreement, with no sampling
     term."""
     accuracy_floor: Figure = None
+    """The floor on its accuracy."""
     accuracy_estimate: Figure = None
+    """The estimate of its accuracy."""
     entropy: Figure = None
     """The mean entropy of the probabilities on the target, in nats."""
     infomax: Figure = None
@@ -101,27 +109,39 @@ class Check(Record):
     passed: bool | None
     """Null if it could not be run."""
     finding: str
+    """What the check found, in words."""
 
 
 class ClassFigures(Record):
     """One class against the rest. All but the `oracle_` figures are estimates."""
 
     label: Label
+    """The class."""
     share: Figure = None
+    """The share of the target's rows that belong to the class."""
     recall: Figure = None
+    """The share of those rows for which it is predicted."""
     precision: Figure = None
+    """The share of its predictions that are right."""
     auc: Figure = None
+    """The area under its ROC curve."""
     oracle_share: Figure = None
+    """The true share."""
     oracle_recall: Figure = None
+    """The true recall."""
     oracle_precision: Figure = None
+    """The true precision."""
     oracle_auc: Figure = None
+    """The true AUC."""
 
 
 class DomainRecord(Record):
     """One site or period. Its figures are in the run's metric."""
 
     name: str
+    """The name of the site or period."""
     rows: int
+    """The number of its rows."""
     labelled: int = 0
     """How many of its rows have a label that the run may use."""
     target: bool = False
@@ -133,8 +153,9 @@ class DomainRecord(Record):
     """What to expect of a target. For a labelled domain, what would have been said without its
     labels."""
     low: Figure = None
+    """The lower end of the estimate's 90% range."""
     high: Figure = None
-    """The ends of the estimate's 90% range."""
+    """The upper end of that range."""
     alert: bool = False
     """Whether it is probably worse than the usual domain, or than recent periods, by an amount that
     matters."""
@@ -171,10 +192,13 @@ class MetricFigures(Record):
     """One metric of a regression."""
 
     estimate: Figure
+    """The value to expect on the target."""
     range: tuple[float, float] | None
+    """The estimate's range, on the run's `basis`."""
     baseline: Figure
     """What the best constant prediction would get."""
     oracle_value: Figure = None
+    """The true value."""
 
 
 class Coverage(Record):
@@ -188,12 +212,14 @@ class Coverage(Record):
     mean_size: float
     """The mean width of an interval, or the mean number of classes in a set."""
     oracle_reached: Figure = None
+    """The share of the target's labels that the intervals or sets really hold."""
 
 
 class Automation(Record):
     """How many rows could be decided without a person, at one rate of error."""
 
     error: float
+    """The share of wrong labels that is tolerated among those rows."""
     confidence: Figure
     """The confidence from which held-out rows kept to that rate. Null if no row reaches it."""
     share: float
@@ -206,6 +232,7 @@ class Evaluation(Record):
     task: Literal["classification", "regression"] = "classification"
     """For a regression there are no `classes`, and every figure of the accuracy is null."""
     classes: list[Label]
+    """The classes, in the order in which probabilities are stored."""
     predictor: str
     """The model that made the predictions."""
     accuracy_floor: Figure
@@ -259,8 +286,11 @@ class Evaluation(Record):
     oracle_rows: int
     """The number of target rows that have a label of their own."""
     oracle_ece: Figure
+    """The expected calibration error on those rows, in ten equal bins."""
     oracle_metric: Figure = None
+    """The true value of the `metric`."""
     oracle_balanced_accuracy: Figure = None
+    """The classes' true mean recall."""
     by_class: list[ClassFigures] = []
     families: list[FamilyRecord] = []
     """Empty for `assess`, which trains nothing."""

@@ -10,10 +10,15 @@ from raydal.runs.records import Summary
 
 class DomainRecord(Record):
     name: str
+    """The domain's name."""
     rows: int
+    """The number of its rows."""
     training_rows: int
+    """How many of them were trained on, with or without a label."""
     training_labels: int
+    """How many labels were trained on."""
     held_out_labels: int
+    """How many labels were held out to measure the accuracy."""
     accuracy_interval: tuple[float, float] | None
     """The interval of the predictor's accuracy, at confidence 0.95."""
 
@@ -30,6 +35,7 @@ class Theorem1(Record):
     rest_labels: Figure
     """The term for errors in the other domains' predicted labels."""
     bound: Figure
+    """The sum of the four terms."""
 
 
 class Theorem2(Record):
@@ -58,6 +64,7 @@ class Comparison(Distances):
     """One domain against the rest. The theorems are null without true labels."""
 
     domain: str
+    """The domain's name."""
     theorem_1: Theorem1 | None
     theorem_2: Theorem2 | None
 
@@ -68,7 +75,9 @@ class Measures(Distances):
     accuracy: dict[str, Figure]
     """The accuracy on each domain's held-out labels."""
     mean_accuracy: Figure = None
+    """The mean of the accuracy over the domains."""
     min_accuracy: Figure = None
+    """The accuracy on the worst domain."""
     probe_accuracy: Figure = None
     """How often a new network predicts a row's domain from its features. Guessing gets 1 /
     domains."""
@@ -80,10 +89,15 @@ class Model(Measures):
     """One trained model: a critic, a seed, and whether it was fine-tuned."""
 
     name: str
+    """The model's name."""
     critic: str
+    """The kind of critic that it was trained with."""
     fine_tuned: bool
+    """Whether it was fine-tuned."""
     diverged: bool
+    """Whether its training ended in values that are not finite."""
     domain_weights: list[Figure]
+    """Each domain's weight in its loss."""
     comparisons: list[Comparison]
 
 
@@ -91,18 +105,24 @@ class CriticRecord(Measures):
     """A critic's figures, as means over the seeds that did not diverge."""
 
     name: str
+    """The kind of critic."""
     fine_tuned: bool
+    """Whether these are the figures after fine-tuning."""
     seeds: int
+    """The number of seeds that the means are taken over."""
     min_accuracy_range: tuple[float, float] | None
+    """The lowest and the highest `min_accuracy` among those seeds."""
 
 
 class WeightChoice(Record):
     """A critic's weight, as cross-validation on the training labels chose it."""
 
     critic: str
+    """The kind of critic."""
     weight: float
     """The largest weight that was shown not to harm the predictions, or 0."""
     tried: tuple[float, ...]
+    """The weights that were compared."""
     losses: list[Figure]
     """The Brier score at each weight in `tried`, as a mean over the domains."""
 
@@ -112,9 +132,13 @@ class InvariantSummary(Measures, Summary):
 
     job: Literal["invariant"] = "invariant"
     protocol: str
+    """How the rows were prepared, and what was trained on them."""
     domains: list[DomainRecord]
+    """The domains, and how their rows were divided."""
     classes: list[Label]
+    """The classes, in the order in which probabilities are stored."""
     predictor: str
+    """The name of the model that made the predictions."""
     distance_labels: Literal["true", "predicted"]
     comparisons: list[Comparison]
     critics: list[CriticRecord]

@@ -17,7 +17,9 @@ GroupSizes = dict[str, list[int]]
 
 class UnitCount(Record):
     computed: int = 0
+    """The units of work that were computed. A unit is a task for one worker."""
     reused: int = 0
+    """The units that were read from the folder instead."""
 
 
 class Summary(Record):
@@ -26,6 +28,7 @@ class Summary(Record):
     job: str
     """The command."""
     seconds: float = 0.0
+    """How long the job took."""
     warnings: list[Notice]
     units: UnitCount = UnitCount()
     """How many units of work were computed, and how many reused from the folder."""

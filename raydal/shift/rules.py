@@ -69,6 +69,7 @@ class UnitFit(Record):
     """Columns that seem to be in other units, and how the domains differ in the rest."""
 
     columns: list[int]
+    """The numbers of those columns."""
     rest: Overlap
     remoteness: Remoteness
     """Of the target as it is, and with these columns rescaled."""
@@ -80,9 +81,11 @@ class ShiftEvidence(Record):
     rows: int
     """The number of rows of the smaller domain."""
     columns: int
+    """The number of coded columns."""
     number_columns: list[int]
     """The columns that hold numbers, and so can be in other units."""
     varying_features: int
+    """The number of features that are not constant."""
     measured_features: int
     """How many of the varying features take more than two values."""
     new_categories: dict[int, float]
@@ -90,6 +93,7 @@ class ShiftEvidence(Record):
     leaking: dict[int, float] = {}
     """Columns that seem to be filled in after the outcome, with the share of rows that wait."""
     source_priors: list[float]
+    """Each class's share of the source."""
     source_accuracy: float
     """The cross-validated accuracy of a quick classifier."""
     prediction_gap: float

@@ -265,6 +265,10 @@ def test_the_reference_pages_are_current():
     assert not stale, f"{stale} are out of date: run scripts/manual/reference.py"
 
 
+def test_the_reference_explains_every_field():
+    assert [line for line in reference.fields().splitlines() if line.endswith("|  |")] == []
+
+
 def test_the_reference_explains_every_setting():
     lines = reference.settings().splitlines()
     rows = {line.split("`")[1]: line for line in lines if "`" in line}
