@@ -184,6 +184,12 @@ class LogDomains:
             known[at] for at in evidence_for(self.all[number].period, [c.period for c in known])
         ]
 
+    def reference_values(self, number: int) -> list[float]:
+        """The measured metric of each domain that calibrates this one, where it is defined."""
+        log = self._log
+        values = (log.goal(log.scored(self.shuffled(n))) for n in self._references(number))
+        return [value for value in values if not np.isnan(value)]
+
     def calibration(self, number: int, cases: Mapping[int, Case]) -> Calibration:
         """The rows that calibrate a domain's intervals or sets: its evidence, or its reference."""
         names = {each.name for each in self.evidence(number, cases)}

@@ -116,8 +116,9 @@ class MonitorJob:
                 if complete or not targets[number].sampling
                 else targets[number].estimates[log.goal]
             )
+            reference = [] if evidence[number] else self._domains.reference_values(number)
             found = domain_record(
-                cases[number], evidence[number], log.goal, self._track_record, updated
+                cases[number], evidence[number], log.goal, self._track_record, updated, reference
             )
         else:
             scored = log.scored(self._domains.shuffled(number) if complete else known)

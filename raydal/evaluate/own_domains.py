@@ -205,19 +205,27 @@ def domain_record(
     goal: Goal,
     record: TrackRecord,
     found: Estimate | None = None,
+    reference: Sequence[float] = (),
 ) -> DomainRecord:
-    """A domain's figures, with what the `evidence` says of it unless that has been `found`."""
+    """A domain's figures, with what the `evidence` says of it unless that has been `found`.
+
+    Without evidence, an alert goes by `reference`: the metric in the domains that have labels.
+    """
     own, known, alert = case.figures[goal.name], _measured(evidence, goal.name), False
     noise = found and (found.high - found.low) / 2
     found = found or estimate(case, evidence, goal, record)
+    # A range from the public record is about four usual misses wide.
+    measured, usual_miss = np.array(reference), (found.high - found.low) / 4
     if known:
         expected, _, measured = np.array([each.figures[goal.name] for each in known], float).T
+        usual_miss = np.std(measured - expected)
+    if len(measured):
         usual = float(np.median(measured))
         # An estimated fall must exceed the usual miss, which makes it five times as likely as not.
-        value, noise = found.value, noise or max(np.std(measured - expected), own.sampling_error)
+        value, noise = found.value, noise or max(usual_miss, own.sampling_error)
         if own.measured is not None:
             value = own.measured
-            noise = _ALERT_ERRORS * own.sampling_error * math.sqrt(1 + 1 / len(known))
+            noise = _ALERT_ERRORS * own.sampling_error * math.sqrt(1 + 1 / len(measured))
         matters = _MATTERS_FROM * (1 if goal.sign > 0 else 4 * usual)
         alert = bool(goal.sign * (usual - value) > max(matters, noise))
     return DomainRecord(
@@ -295,10 +303,12 @@ def _reach(targets: Mapping[Case, Sequence[Case]]) -> Check:
     """Whether some held-out domain was as far from its training rows as each target is."""
     reaches = {case.name: Reach.of(case, evidence) for case, evidence in targets.items()}
     ways = {
-        "in the columns' values": [
+        "differs more from the labelled rows": [
             name for name, each in reaches.items() if each.columns > _FURTHER_FROM
         ],
-        "in time": [name for name, each in reaches.items() if each.time > _FURTHER_FROM],
+        "comes longer after the last labels": [
+            name for name, each in reaches.items() if each.time > _FURTHER_FROM
+        ],
     }
     if not any(ways.values()):
         return Check(
@@ -309,11 +319,12 @@ def _reach(targets: Mapping[Case, Sequence[Case]]) -> Check:
                 "from theirs"
             ),
         )
-    where = ", and ".join(f"{way} for {listed(names, 3)}" for way, names in ways.items() if names)
-    finding = (
-        f"the target is further from its training rows than any held-out domain was ({where}), so "
-        "its range was widened"
+    where = ", and ".join(
+        f"{'each of ' if len(names) > 1 else ''}{listed(names, 3)} {way}"
+        for way, names in ways.items()
+        if names
     )
+    finding = f"{where} than any held-out domain did, so the range was widened"
     far = any(each.columns > _FAR_FROM for each in reaches.values())
     return Check(name="reach", passed=False if far else None, finding=finding)
 

@@ -98,6 +98,17 @@ def test_a_fall_in_the_scores_is_an_alert_with_its_column_and_a_mere_change_is_n
     assert not moved.domains[-1].alert
 
 
+def test_an_alert_needs_no_backtest():
+    more = score_log(1, 3000, seed=1).assign(month=2)
+    harder = more[(more.age - 0.4).abs() < 0.5][:800]
+    first, mislabelled = LOG[LOG.month == 1], more.assign(label=more.label.to_numpy()[::-1])
+    for rows, lag, alert in [(harder, 1, True), (more, 1, False), (mislabelled, 0, True)]:
+        log = late(pd.concat([first, rows], ignore_index=True), lag)
+        assert raydal.assess(log, **AUC).domains[-1].alert is alert
+    two_tables = first.drop(columns="month"), harder.drop(columns=["month", "label"])
+    assert raydal.assess(*two_tables, score="p", metric="auc").domains[-1].alert
+
+
 def test_a_fall_that_does_not_show_is_caught_when_its_labels_arrive():
     last = LOG[LOG.month == 10]
     log = with_last(
