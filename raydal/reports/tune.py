@@ -8,15 +8,22 @@ from functools import partial
 from matplotlib.figure import Figure
 
 from raydal.certification.summary import CertifySummary
+from raydal.metrics import METRICS
 from raydal.reports.figures import below, crossed_out, logarithmic, panel, short
 from raydal.reports.page import Outline, Plot, Section
-from raydal.reports.wording import Answer, Names, Table, command, figure, predict_command
+from raydal.reports.wording import (
+    Answer,
+    Names,
+    Table,
+    command,
+    figure,
+    name_of_metric,
+    predict_command,
+)
 from raydal.runs.folder import Run, load
 from raydal.sweeps.summary import Trial, TuneSummary
 
 _SCORES = {
-    ("adapt", "held-out"): "the mean error on the held-out domains: 1 minus the metric, or the "
-    "metric itself if that is an error or a loss",
     (
         "adapt",
         "womp",
@@ -88,7 +95,12 @@ def answer(result: TuneSummary, names: Names) -> Answer:
 
 
 def score(result: TuneSummary) -> str:
-    return f"The score is {_SCORES[result.tuned, result.scored_by]}. Lower is better."
+    if result.scored_by != "held-out":
+        return f"The score is {_SCORES[result.tuned, result.scored_by]}. Lower is better."
+    metric = next((each.metric for each in result.trials if each.metric), None)
+    name = f"the {name_of_metric(metric or 'metric')}"
+    name = name if metric and METRICS[metric].is_loss else f"1 minus {name}"
+    return f"The score is {name}, averaged over the held-out domains. Lower is better."
 
 
 def _checked(result: TuneSummary) -> bool:

@@ -178,9 +178,13 @@ _METRIC_NAMES = {
 }
 
 
+def name_of_metric(metric: str) -> str:
+    return _METRIC_NAMES.get(metric, metric.replace("-", " "))
+
+
 def metric_name(summary: Any) -> str:
     """A summary's metric in words, with its positive class if that bears on it."""
-    name = _METRIC_NAMES.get(summary.metric, summary.metric.replace("-", " "))
+    name = name_of_metric(summary.metric)
     of_one = summary.metric in ("f1", "precision", "recall") and summary.positive is not None
     return f'{name} for "{summary.positive}"' if of_one else name
 

@@ -23,6 +23,7 @@ class Outcome(NamedTuple):
     fault: Fault | None = None
     reason: str | None = None
     oracle_accuracy: float | None = None
+    metric: str | None = None
 
 
 class Trial(Record):
@@ -41,6 +42,8 @@ class Trial(Record):
     """Lower is better. Null, which is the worst, after a fault."""
     scores: dict[str, Figure] = Field(default_factory=dict)
     """Every score that the job has, whichever the sweep goes by and whatever the status."""
+    metric: str | None = None
+    """For `adapt`: the metric that the score `held-out` is computed from."""
     oracle_accuracy: Figure = None
     """Its true accuracy on the target, which plays no part in the choice."""
     run: Inner | None = None

@@ -186,6 +186,7 @@ class TrialStore(FileStore):
                 "scores": outcome.scores,
                 "reason": outcome.reason,
                 "oracle_accuracy": outcome.oracle_accuracy,
+                "metric": outcome.metric,
                 "run": name,
             }
             if run:

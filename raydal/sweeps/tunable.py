@@ -100,7 +100,9 @@ class TunableAdapt(TunableJob[AdaptSettings]):
     """Trials of `adapt` are scored by the figures that `evaluate` put in their summaries."""
 
     SCORES = ("womp", "divergence")
-    FIXED = dict.fromkeys(["divergence.*"], "a weaker probe would score better")
+    FIXED = dict.fromkeys(["divergence.*"], "a weaker probe would score better") | dict.fromkeys(
+        ["metric", "positive", "cost"], "scores by different metrics cannot be compared"
+    )
 
     @staticmethod
     def read(data: Data, request: Request, folder: Path) -> Sequence[Rows]:
@@ -157,7 +159,7 @@ class TunableAdapt(TunableJob[AdaptSettings]):
         if measured := [each.measured for each in summary.domains if each.measured is not None]:
             mean = statistics.fmean(measured)
             scores["held-out"] = mean if METRICS[summary.metric].is_loss else 1 - mean
-        outcome = Outcome(scores, oracle_accuracy=summary.oracle_accuracy)
+        outcome = Outcome(scores, oracle_accuracy=summary.oracle_accuracy, metric=summary.metric)
         if measured or not family.no_floor:
             return outcome
         reason = "; ".join(each.message for each in summary.warnings if each.code == "no-floor")

@@ -304,6 +304,7 @@ GOOD = "job: adapt\ndata: [digits, digits]\n"
         (GOOD + "space: !!python/object:os.system {}", "could not determine a constructor"),
         (GOOD + "space: {seeds: [2, 8]}", "few members disagree less"),
         (GOOD + "space: {divergence.steps: [1, 9]}", "a weaker probe would score better"),
+        (GOOD + "space: {metric: [auc, accuracy]}", "different metrics cannot be compared"),
         (GOOD, 'lacks the key "space"'),
         ("job: adapt\ndata: digits\nspace: {rounds: [1]}", "a source and a target"),
         ("job: certify\ndata: digits\nspace: {seed: [1, 2]}", "cannot vary seed"),
