@@ -157,8 +157,8 @@ def adapt(
         target: The rows to predict. If they have labels, those are used only to check the result.
             Leave it out to predict the unlabelled domains or periods of the source table.
         domain: The column that names each row's site, person or device. Each labelled domain is
-            held out in turn, to choose a correction and to measure the range. The column is not
-            used as a feature.
+            held out in turn, to choose the training method and to find how wide the accuracy's
+            range must be. The column is not used as a feature.
         time: The column of dates, or of periods that sort in order. Each period is predicted from
             earlier ones only. The column is not used as a feature.
         every: The length of the periods into which `time` is cut. By default, the shortest that has
@@ -378,10 +378,10 @@ def assess(
         source_predictions: A log of the model's scores, with a `label` in the rows where it is
             known. If you give two tables, this one holds labelled rows that the model was not
             trained on.
-        target_predictions: The rows to assess, if they are not in the first table. Without `score`
-            or `model`, and with no column of domains or periods, the two tables hold several
-            models' predictions. raydal then picks the model with the lowest worst-case error
-            (WOMP), and uses any labels in this table only to check the result.
+        target_predictions: The rows to assess, if they are not in the first table. To compare
+            several models instead, give each table one column of predictions for each model, and
+            no other flag. raydal then picks the model with the lowest bound on its error, and uses
+            any labels in this table only to check the result.
         score: The column of the model's scores for the positive class, or of its predicted labels.
             For several classes, one column for each, such as `p_cat`.
         model: A fitted estimator or pipeline as `module:name`, which scores the rows in place of

@@ -105,8 +105,8 @@ class MetricOptions(Options, total=False):
     """The options of the jobs that judge a model, beside the `Options` of every job.
 
     Attributes:
-        task: Whether the labels are classes or numbers. By default it is detected: fractions, or
-            many different whole numbers with a thin tail, mean regression.
+        task: Whether the labels are classes or numbers. By default, labels are taken for numbers if
+            they have decimals, or if they are many different whole numbers that look like amounts.
         metric: What the predictions are judged by: `accuracy` (the default), `balanced-accuracy`,
             `auc`, `f1`, `precision`, `recall`, `log-loss` or `cost`. For numbers, `mae` (the
             default), `rmse` or `r2`.

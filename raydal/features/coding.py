@@ -126,7 +126,7 @@ class Input(pydantic.BaseModel):
         if self.levels:
             count = f"{len(self.levels):,}"
             if len(levels) > len(self.levels):
-                count += f" of {len(levels):,}"
+                return f"{len(levels):,} values, {count} common enough to use"
             return f"{count} values" if len(levels) > 1 else f"{count} value"
         return f"{len(self.words):,} words" if self.words else ", ".join(self.parts or ())
 
@@ -211,7 +211,7 @@ class Coding(pydantic.BaseModel):
         pairs = list(zip(self.inputs, self.places(domain), strict=True))
         imputed = [c.name for c, at in pairs if c.kind == "number" and domain.gaps[at]]
         unknown = [c.name for c, at in pairs if c.levels and {*domain.levels_at(at)} - {*c.levels}]
-        rare = "categories that were rare or absent in training are ignored"
+        rare = "some values were too rare in training to learn from, and have no effect"
         return domain.noted(
             f"missing cells get the median, in: {listed(imputed)}" if imputed else None,
             f"{rare}, in: {listed(unknown)}" if unknown else None,

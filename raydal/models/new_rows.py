@@ -182,7 +182,7 @@ class PredictJob:
                 and f"these rows have drifted from the run's target{where}. Its figures "
                 "do not apply to them: run adapt with them as the target",
                 "unfamiliar-rows": monitor.unfamiliar_beyond_chance
-                and f"{monitor.unfamiliar:,} of {self.rows:,} rows are unlike the target's, such "
-                f'as {some}: the column "unfamiliar" says which',
+                and f"{monitor.unfamiliar:,} of {self.rows:,} rows are unlike those of the run's "
+                f'target, such as those with the ids {some}. The column "unfamiliar" marks them',
             }
         )

@@ -29,12 +29,14 @@ def answer(result: AssessSummary, names: Names) -> Answer:
     measured = [each for each in result.domains if each.measured is not None and not each.target]
     recent = measured[-1:] if domains.in_time_order(result) else measured
     alerts = [each for each in (*recent, *targets) if each.alert]
-    state = "No alert: there is no sign that the model has become notably worse."
+    state = "No alert: the scores and labels so far do not show that the model is worse than usual."
     if alerts:
         where, columns = listed([each.name for each in alerts], 3), alerts[-1].moved_columns
         how = "" if all(each.measured is not None for each in alerts) else "probably "
         moved = f", where the columns {listed(columns)} have moved" if columns else ""
         state = f"Alert: the model is {how}worse than usual in {where}{moved}."
+        if not any(each.alert for each in targets):
+            state += f" There is no alert for {listed([each.name for each in targets], 3)}."
     trust = "Measured by the labels of these rows."
     covers: tuple[str, ...] = ()
     if result.checks:

@@ -16,6 +16,11 @@ from raydal.reports.wording import Table, figure, metric_figure, metric_name
 from raydal.runs.folder import Run
 
 _MOST_SHOWN = 14
+_REMARKS = {
+    "missed": "the measured value lies outside the range",
+    "alert": "the model does worse than in the typical {kind}, by more than noise would explain",
+    "further out": "the {kind} is unusually far from the labelled rows, so its range is wider",
+}
 _MEANINGS = {
     "pooled": "all labelled rows as one table",
     "linear-only": "only the linear model, trained on the pooled rows",
@@ -55,31 +60,30 @@ def table(summary: Comparison, *, whole: bool) -> Iterator[str | Table]:
     def cell(value: float | None) -> str:
         return "" if value is None else metric_figure(summary.metric, value)
 
+    def remarks(each: DomainRecord) -> list[str]:
+        found = {"target": each.target, "missed": each.holds is False, "alert": each.alert}
+        found["further out"] = each.further_out
+        return [remark for remark, applies in found.items() if applies]
+
     def row(each: DomainRecord) -> list[str]:
         span = "" if each.low is None else f"{cell(each.low)} to {cell(each.high)}"
         true = [cell(each.oracle_measured)] if checked else []
-        remarks = {"target": each.target, "alert": each.alert, "further out": each.further_out}
         figures = [cell(each.measured), cell(each.estimate), span, *true]
-        return [each.name, f"{each.rows:,}", *figures, ", ".join(filter(remarks.get, remarks))]
+        return [each.name, f"{each.rows:,}", *figures, ", ".join(remarks(each))]
 
     header = [_kind(summary), "rows", "measured", "estimate", "90% range"]
     yield Table([row(each) for each in shown], [*header, *(["true"] if checked else []), ""])
     if domains:
-        earlier = len(domains) - len(shown)
-        further = (
-            f' "further out" marks a {_kind(summary)} that is unusually far from the rows that its '
-            "estimate rests on, so its range is wider."
-        )
+        earlier, kind = len(domains) - len(shown), _kind(summary)
+        used = {remark for each in shown for remark in remarks(each)}
         yield (
-            f"The table shows the {metric_name(summary)}. Where it was measured with a "
-            f"{_kind(summary)}'s labels, the estimate and its range were made without those "
-            "labels, so you can see how well they work."
-            + (
-                f" An alert marks a {_kind(summary)} that is probably worse than usual."
-                if any(d.alert for d in shown)
-                else ""
+            f"The table shows the {metric_name(summary)}. Each estimate was made without that "
+            f"{kind}'s labels, so you can compare it with the measured value."
+            + "".join(
+                f' "{remark}" means that {meaning.format(kind=kind)}.'
+                for remark, meaning in _REMARKS.items()
+                if remark in used
             )
-            + (further if any(d.further_out for d in shown) else "")
             + (f" --verbose and report.html list {earlier:,} more." if earlier else "")
         )
 
@@ -104,20 +108,21 @@ def choice(summary: AdaptSummary) -> str:
         if not chosen[0].domains:
             return (
                 f"The model is trained on all labelled rows together, since there are no {kinds} "
-                "to test corrections on."
+                "to test other methods on."
             )
         return (
-            f"No correction is used: on the {kinds}, none clearly beat plain pooling, which is "
-            "training on all labelled rows together."
+            "The model is trained on all labelled rows together. No other method did clearly "
+            f"better on the {kinds}."
         )
     parts = ", ".join(f'{each.weight:.0%} "{each.name}"' for each in chosen)
     origin = f"are a blend of {parts}" if len(chosen) > 1 else f'come from "{chosen[0].name}"'
     best = next(each for each in chosen if each.name != "pooled")
+    compared = f"{'the last ' if in_time_order(summary) else ''}{best.domains} {kinds}"
     meaning = f" ({_MEANINGS[best.name]})" if best.name in _MEANINGS else ""
     return (
-        f"The predictions {origin}. On {best.domains} {kinds}, "
-        f'"{best.name}"{meaning} beat plain pooling, which is training on all labelled rows '
-        f"together, by {_gain(summary, best)} in {metric_name(summary)}."
+        f'The predictions {origin}. The simplest method, "pooled", trains on all labelled rows '
+        f'together. On {compared}, "{best.name}"{meaning} beat it by '
+        f"{_gain(summary, best)} in {metric_name(summary)}."
     )
 
 

@@ -107,11 +107,8 @@ def answer(result: Comparison, names: Names) -> Answer:
             "",
         )
     elif sure:
-        step = (
-            "To measure the accuracy, label the rows that raydal sample draws. To predict these "
-            "rows or new ones:",
-            predict_command(names, names.input(1, result.target)),
-        )
+        predict, line = predict_step(result, names)
+        step = f"To measure the accuracy, label the rows that raydal sample draws. {predict}", line
     else:
         step = (
             "Label 50 random target rows. That measures the accuracy, and often improves it. To "
@@ -120,6 +117,15 @@ def answer(result: Comparison, names: Names) -> Answer:
         )
     why, covers = reason(result)
     return Answer(f"{done} {_expectation(result)}", trust, why, *step, tone, covers)
+
+
+def predict_step(result: Comparison, names: Names) -> tuple[str, str]:
+    """How to get predictions, and the command. One table would bring its labelled rows along."""
+    if result.domains and result.source == result.target:
+        return "To predict new rows:", predict_command(names)
+    return "To predict these rows or new ones:", predict_command(
+        names, names.input(1, result.target)
+    )
 
 
 def targets(result: Comparison) -> str:
@@ -180,9 +186,17 @@ def _expectation(result: Comparison) -> str:
     commonest = max(result.by_class, key=lambda each: each.share or 0, default=None)
     if commonest and commonest.share:
         found += (
-            f' Always predicting "{commonest.label}" would get about {percent(commonest.share)}.'
+            f' Always predicting "{commonest.label}" would get about {percent(commonest.share)}'
+            f"{_if_within(result, commonest.share, result.estimate_range)}."
         )
     return found
+
+
+def _if_within(result: Comparison, constant: float | None, ends: Sequence[float] | None) -> str:
+    """A remark on a constant prediction's score, if that lies within the model's range."""
+    if result.basis and ends and constant is not None and ends[0] <= constant <= ends[1]:
+        return ", so the model may be no better than that"
+    return ""
 
 
 def estimate_and_range(result: Comparison) -> str:
@@ -194,7 +208,8 @@ def estimate_and_range(result: Comparison) -> str:
         kinds = {"labels": "a 95% interval", "public-images": "a rough range"}
         kind = kinds.get(result.basis, "a 90% range")
         found += f", with {kind} of {low} to {high}"
-    return f"{found}; a constant prediction would get {value(result.metric_baseline)}"
+    remark = _if_within(result, result.metric_baseline, result.metric_range)
+    return f"{found}; a constant prediction would get {value(result.metric_baseline)}{remark}"
 
 
 def decisions(result: Comparison) -> str:
@@ -210,8 +225,8 @@ def against_unadapted(result: AdaptSummary) -> str:
     if (changed := result.changed_by_adapting) is None:
         return ""
     found = (
-        f"{share(changed)} of the predictions differ from those of a baseline model without any "
-        "adaptation."
+        f"{share(changed)} of the predictions differ from those of the baseline, a plain model "
+        "that is trained on the source."
     )
     if result.threshold is not None and result.metric != "accuracy":
         found += " The threshold changes predictions too, and can lower the accuracy."
@@ -259,8 +274,8 @@ def accuracies(result: Comparison, predictions: pa.Table) -> Iterable[Sequence[s
     )
     if result.basis == "own-domains":
         meaning = (
-            "a cautious figure: the low end of the range, or the worst-case bound (WOMP) if that "
-            "is lower"
+            "a cautious figure: the low end of the range, or less if raydal's models disagree on "
+            "many rows"
         )
     lacking = "not needed, since the accuracy was measured" if labelled else "no bound can be given"
     yield "accuracy floor", at_least(floor), lacking if floor is None else meaning
@@ -427,17 +442,15 @@ def _measured_answer(result: AdaptSummary, names: Names) -> Answer:
         else "rows that you did not label"
     )
     trust = f"Measured: the accuracy on the {rows} is {span(low, high)}, at 95% confidence."
-    step = (
-        "Four times as many labels would halve the width of that interval. To predict these rows "
-        "or new ones:"
-    )
+    predict, line = predict_step(result, names)
+    step = f"Four times as many labels would halve the width of that interval. {predict}"
     tone: Tone = "good" if low >= _REASSURING_FROM else "open"
     return Answer(
         done,
         trust,
         how_measured(labels),
         step,
-        predict_command(names, names.input(1, result.target)),
+        line,
         tone,
         SETTLED_BY_LABELS,
     )

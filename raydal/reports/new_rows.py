@@ -50,10 +50,10 @@ def predicted(
     if trust and other_domains:
         return Answer(
             done,
-            "Unknown: the run's estimate does not cover these rows.",
-            "They come from domains that were not among the run's targets: "
+            "Unknown: the run's estimate does not cover all of these rows.",
+            "It covers only the run's targets, and the file has rows from "
             f"{listed(other_domains)}.",
-            "To get an estimate for them, run raydal adapt with these rows as the target.",
+            "To get an estimate for a new domain, run raydal adapt with its rows as the target.",
         )
     if trust in ("doubtful", "unknown"):
         return Answer(

@@ -22,11 +22,11 @@ from raydal.reports.wording import (
     amount,
     metric_figure,
     metric_name,
-    predict_command,
     preparation,
 )
 from raydal.runs.folder import Run
 
+SEPARATELY = "Each of these figures is estimated separately, so they need not agree exactly."
 _WIDEST = 15
 _HELD_OUT = {"labels": "your labelled target rows", "own-domains": "your held-out domains"}
 
@@ -37,11 +37,10 @@ def answer(result: AdaptSummary, names: Names) -> Answer:
         done += " The error is unknown."
     else:
         done += f" Estimated {metric_name(result)}: {words.estimate_and_range(result)}."
-    predict = predict_command(names, names.input(1, result.target))
     if result.basis == "labels" and result.target_labels:
         trust = "Measured: that interval comes from your labels, at about 95% confidence."
-        why, step = words.how_measured(result.target_labels), "To predict these rows or new ones:"
-        return Answer(done, trust, why, step, predict, "open", words.SETTLED_BY_LABELS)
+        why, step = words.how_measured(result.target_labels), words.predict_step(result, names)
+        return Answer(done, trust, why, *step, "open", words.SETTLED_BY_LABELS)
     bases = words.BASES | {None: "No range can be given without target labels."}
     why, covers = words.reason(result)
     tones: dict[str, Tone] = {"doubtful": "bad", "supported": "good", "unknown": "open"}
@@ -70,20 +69,28 @@ def metrics(result: Comparison) -> Table:
     )
 
 
-def _compared(result: AdaptSummary) -> str:
-    found = []
-    if result.womp is not None:
-        found.append(
-            f"The mean absolute error is at most {amount(result.womp)} (the WOMP bound), if at "
-            "least one of raydal's models is as accurate on the target as on the source."
-        )
-    if result.oracle_source_only_metric is not None:
-        before, after = (
-            metric_figure(result.metric, each)
-            for each in (result.oracle_source_only_metric, result.oracle_metric)
-        )
-        found.append(f"The true {metric_name(result)} is {after}. Without adapting it is {before}.")
-    return " ".join(found)
+def _bound(result: AdaptSummary) -> str:
+    """WOMP, with how often it held if that is known: it may well lie below the estimate."""
+    if result.womp is None:
+        return ""
+    return (
+        f"The mean absolute error is at most {amount(result.womp)} (the WOMP bound), if at least "
+        "one of raydal's models is as accurate on the target as on the source. "
+        + (domains.womp(result) or "Without target labels, that assumption cannot be checked.")
+    )
+
+
+def _against_baseline(result: AdaptSummary) -> str:
+    if result.oracle_source_only_metric is None:
+        return ""
+    before, after = (
+        metric_figure(result.metric, each)
+        for each in (result.oracle_source_only_metric, result.oracle_metric)
+    )
+    return (
+        f"The true {metric_name(result)} is {after}. The baseline, a plain model that is trained "
+        f"on the source, gets {before}."
+    )
 
 
 def _models(result: AdaptSummary) -> Table:
@@ -97,11 +104,11 @@ def _models(result: AdaptSummary) -> Table:
 def details(result: AdaptSummary, run: Run, verbose: bool) -> Iterator[str | Table]:
     yield from domains.table(result, whole=verbose)
     yield domains.choice(result)
-    yield from (metrics(result), rows.coverage(result), _compared(result))
+    yield from (metrics(result), SEPARATELY, rows.coverage(result), _against_baseline(result))
     yield " ".join(filter(None, [shift.seen(result), shift.most_moved(run.tables.get("shift"))]))
     if verbose:
         yield f"{words.predictor(result)} {words.blend(result)}".strip()
-        yield from (preparation(result.protocol), domains.candidates(result), domains.womp(result))
+        yield from (preparation(result.protocol), domains.candidates(result), _bound(result))
         yield from (words.checks(result), _models(result))
 
 
@@ -114,7 +121,7 @@ def outline(summary: AdaptSummary, run: Run) -> Outline:
     )
     fit = Plot("predicted-and-true", caption, partial(_fit, run.tables["fit"]))
     sections = [
-        Section("The errors", [metrics(summary), _compared(summary), fit]),
+        Section("The errors", [metrics(summary), SEPARATELY, _against_baseline(summary), fit]),
         *domains.sections(summary, run),
     ]
     if measured := [each for each in summary.domains if each.residuals]:
@@ -131,6 +138,7 @@ def outline(summary: AdaptSummary, run: Run) -> Outline:
     checks: list[str | Table] = [
         words.checks(summary),
         f"{words.predictor(summary)} {words.blend(summary)}".strip(),
+        _bound(summary),
         _models(summary),
     ]
     sections += [

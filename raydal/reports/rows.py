@@ -17,7 +17,7 @@ _BASES: dict[Basis | None, str] = {
     "public-shifts": (
         "the source, then widened as much as public data sets with a similar shift needed"
     ),
-    None: "the source alone, so after a shift they may contain it far less often",
+    None: "the source alone, so after a shift far fewer may contain the true label",
 }
 
 
@@ -28,19 +28,19 @@ def coverage(summary: Comparison) -> str:
     what = f'has an interval from "low" to "high", {amount(found.mean_size)} wide on average'
     if summary.classes:
         what = f'has a "set" of possible classes, with {found.mean_size:.2f} classes on average'
-    true = found.oracle_reached
+    true, regions = found.oracle_reached, "sets" if summary.classes else "intervals"
     past = [d.coverage for d in summary.domains if d.coverage is not None]
     spread = ""
     if found.basis == "own-domains" and len(past) > 1:
         ends = f"{min(past):.0%} to {max(past):.0%}"
-        spread = f" The share holds on average: in individual domains it ranged from {ends}."
+        spread = f" In individual domains, {ends} of the {regions} contained it."
     return (
-        f"Each row {what}. These should contain the true label for {100 * found.level:g}% of the "
-        f"rows. They were calibrated on {_BASES[found.basis]}.{spread}"
+        f"Each row {what}. {100 * found.level:g}% of the {regions} should contain the true label. "
+        f"They were calibrated on {_BASES[found.basis]}.{spread}"
         + (
             ""
             if true is None
-            else f" The target's own labels show that they contain it for {true:.1%}."
+            else f" On this target, {true:.1%} of the {regions} contain the true label."
         )
     )
 

@@ -83,7 +83,7 @@ def test_gaps_get_the_median_and_text_becomes_categories_and_both_are_said():
         ("number", ""),
         ("category", "2 values"),
     ]
-    assert "absent in training" in paired.target.notes[-1]
+    assert "too rare in training" in paired.target.notes[-1]
 
 
 def test_a_column_of_embeddings_is_a_column_for_each_place():

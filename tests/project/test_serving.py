@@ -151,7 +151,7 @@ def test_the_serving_install_gives_the_predictions_of_the_full_one(serving, runs
         assert next(tables) == next(tables), run
         assert found[number] == [full.drifted, full.trust, [w.message for w in full.warnings]]
     # The cases reach the test of unfamiliar rows, and a new site's own correction.
-    assert "rows are unlike the target" in str(found)
+    assert "rows are unlike those of the run" in str(found)
     assert raydal.load(runs / "sites")._run.predictor.domains.for_new
 
 
