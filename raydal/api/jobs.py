@@ -378,10 +378,9 @@ def assess(
         source_predictions: A log of the model's scores, with a `label` in the rows where it is
             known. If you give two tables, this one holds labelled rows that the model was not
             trained on.
-        target_predictions: The rows to assess, if they are not in the first table. To compare
-            several models instead, give each table one column of predictions for each model, and
-            no other flag. raydal then picks the model with the lowest bound on its error, and uses
-            any labels in this table only to check the result.
+        target_predictions: The rows to assess, if they are not in the first table. If both tables
+            hold the predictions of several models, one column for each, and you name no `score`,
+            raydal compares those models. It picks the one with the lowest bound on its error.
         score: The column of the model's scores for the positive class, or of its predicted labels.
             For several classes, one column for each, such as `p_cat`.
         model: A fitted estimator or pipeline as `module:name`, which scores the rows in place of

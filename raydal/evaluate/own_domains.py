@@ -303,10 +303,10 @@ def _reach(targets: Mapping[Case, Sequence[Case]]) -> Check:
     """Whether some held-out domain was as far from its training rows as each target is."""
     reaches = {case.name: Reach.of(case, evidence) for case, evidence in targets.items()}
     ways = {
-        "differs more from the labelled rows": [
+        "differs more from the labelled rows than any held-out domain did": [
             name for name, each in reaches.items() if each.columns > _FURTHER_FROM
         ],
-        "comes longer after the last labels": [
+        "is further in the future than the tests on your earlier periods looked ahead": [
             name for name, each in reaches.items() if each.time > _FURTHER_FROM
         ],
     }
@@ -324,7 +324,7 @@ def _reach(targets: Mapping[Case, Sequence[Case]]) -> Check:
         for way, names in ways.items()
         if names
     )
-    finding = f"{where} than any held-out domain did, so the range was widened"
+    finding = f"{where}, so the range was widened"
     far = any(each.columns > _FAR_FROM for each in reaches.values())
     return Check(name="reach", passed=False if far else None, finding=finding)
 

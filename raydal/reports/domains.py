@@ -25,7 +25,7 @@ _MEANINGS = {
     "pooled": "all labelled rows as one table",
     "linear-only": "only the linear model, trained on the pooled rows",
     "boosted-only": "only boosted trees, trained on the pooled rows",
-    "levels": "each domain's labels shifted to the level that is expected for the target",
+    "levels": "trained after removing each domain's own offset from its labels",
     "class-shares": "the pooled rows, corrected for each domain's estimated class shares",
     "similar": "more weight for the domains that are most like the predicted one",
     "recent": "more weight for recent periods",
@@ -122,7 +122,7 @@ def choice(summary: AdaptSummary) -> str:
     return (
         f'The predictions {origin}. The simplest method, "pooled", trains on all labelled rows '
         f'together. On {compared}, "{best.name}"{meaning} beat it by '
-        f"{_gain(summary, best)} in {metric_name(summary)}."
+        f"{_gain(summary, best)} in {metric_name(summary)} (± one standard error)."
     )
 
 

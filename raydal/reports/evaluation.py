@@ -56,8 +56,8 @@ SCORES = (
 FAMILIES = "A family is one training method. Each row gives the result of that family alone."
 BASES: dict[Basis | None, str] = {
     "own-domains": (
-        "The range shows how far such estimates were off on your labelled domains, each held out "
-        "in turn. It assumes that the target is similar to them."
+        "The range is based on how far such estimates were off on your labelled domains, each held "
+        "out in turn. It assumes that the target is similar to them."
     ),
     "public-images": (
         "The range spans how far off this estimate was on a few public sets of images. They are "
@@ -209,7 +209,10 @@ def estimate_and_range(result: Comparison) -> str:
         kind = kinds.get(result.basis, "a 90% range")
         found += f", with {kind} of {low} to {high}"
     remark = _if_within(result, result.metric_baseline, result.metric_range)
-    return f"{found}; a constant prediction would get {value(result.metric_baseline)}{remark}"
+    about = "" if result.metric in ("auc", "r2") else "about "
+    return (
+        f"{found}; a constant prediction would get {about}{value(result.metric_baseline)}{remark}"
+    )
 
 
 def decisions(result: Comparison) -> str:
@@ -274,8 +277,8 @@ def accuracies(result: Comparison, predictions: pa.Table) -> Iterable[Sequence[s
     )
     if result.basis == "own-domains":
         meaning = (
-            "a cautious figure: the low end of the range, or less if raydal's models disagree on "
-            "many rows"
+            "a pessimistic lower bound. The more raydal's models disagree with each other, the "
+            "lower it is"
         )
     lacking = "not needed, since the accuracy was measured" if labelled else "no bound can be given"
     yield "accuracy floor", at_least(floor), lacking if floor is None else meaning

@@ -65,7 +65,7 @@ def metrics(result: Comparison) -> Table:
         found.append([name, cell(each.estimate), span, cell(each.baseline), *true])
     kind = "95% interval" if result.basis == "labels" else "90% range"
     return Table(
-        found, ["", "estimate", kind, "constant prediction", *(["true"] if checked else [])]
+        found, ["", "estimate", kind, "best constant (estimated)", *(["true"] if checked else [])]
     )
 
 
