@@ -15,5 +15,6 @@ nav:
   - Guides: [domains.md, monitoring.md, regression.md, certify.md, tune.md, clusters.md]
   - More uses: [labels.md, images.md, serving.md, families.md, embeddings.md, invariant.md]
   - Reference:
-      [glossary.md, data.md, metrics.md, running.md, runs.md, commands.md, python.md, settings.md, fields.md]
-  - Background: [adapt.md, methods.md, benchmarks.md, papers.md, architecture.md]
+      [glossary.md, data.md, logs.md, metrics.md, sweeps.md, running.md, runs.md, commands.md, python.md,
+       settings.md, fields.md]
+  - Background: [adapt.md, held-out.md, methods.md, benchmarks.md, papers.md, architecture.md]

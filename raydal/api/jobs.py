@@ -79,7 +79,7 @@ def certify(
     group: Data = None,
     **options: Unpack[Options],
 ) -> "raydal.Certificate":
-    """Test whether these data can be aligned with another domain in only one way, without labels.
+    """Test whether a rotation or other linear change of these data could be undone without labels.
 
     It considers linear transformations with an offset. If several fit equally well, a method that
     has no target labels may pick one that swaps the classes.

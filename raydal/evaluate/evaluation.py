@@ -468,9 +468,9 @@ def _floor_notices(evaluation: Evaluation, context: Context, advice: str) -> lis
     auc = min(evaluation.by_class, key=lambda each: each.share or 0).auc or 0
     if 1 - commonest < RARE_BELOW and auc > _RANKS_FROM and not context.assessed:
         message = (
-            f"one class is {commonest:.0%} of the rows, so accuracy says little. The model "
-            f"separates the rarest class with an AUC of about {auc:.2f}: try --metric "
-            "balanced-accuracy"
+            f"one class is about {commonest:.0%} of the rows, so accuracy says little. The model "
+            f"can detect the rarest class (estimated AUC {auc:.2f}). To make it predict that class "
+            "more often, pass --metric balanced-accuracy"
         )
         return [Notice(code="unequal-classes", message=message)]
     if evaluation.basis:

@@ -138,7 +138,8 @@ class AdaptSettings(MetricSettings, SplittingSettings):
     """Members per family. Unset, 1 for the classical ones, 5 for the other matched ones (3 from
     20,000 images on, and 1 with a pretrained `encoder`), 16 for ADDA, and 8 resamples for `map`."""
     rows: Annotated[int, Field(ge=FEWEST_ROWS)] | None = None
-    """The most rows of each domain to train on."""
+    """The most rows of the source, and of the target, to train on. Several labelled domains count
+    as one source."""
     adda: bool = False
     """Whether the automatic families are the paper's ADDA ones, in place of those that suit."""
     features: str = "pixels"

@@ -67,9 +67,9 @@ def _sections(summary: Comparison, run: Run) -> Iterator[Section]:
         yield Section("Accuracy", [accuracies])
     yield from rows.sections(summary)
     text = (
-        "The model is least sure of these rows, so review them first. They are numbered from 0, in "
-        "the order of predictions.parquet. Do not use them to measure the accuracy: that needs a "
-        "random sample."
+        "The model is least sure of these rows, so review them first. The numbers are not ids: "
+        "they are positions in predictions.parquet, counted from 0, where you can look up each "
+        "row's id. Do not use them to measure the accuracy: that needs a random sample."
     )
     yield Section("Which rows to check", [text, _least_certain(summary, predictions)])
     if isinstance(summary, AdaptSummary) and summary.by_class:
@@ -86,8 +86,8 @@ def _sections(summary: Comparison, run: Run) -> Iterator[Section]:
     yield Section("The checks behind the trust", parts)
 
     marks = (
-        "Filled circles are the reference models. Stars are models that raydal built from them to "
-        "have a low WOMP."
+        "Filled circles show the reference models. Star-shaped marks show models that raydal built "
+        "by combining those."
     )
     line = " The bound held for the models above the dashed line." if checked else ""
     blind = (

@@ -151,9 +151,9 @@ def womp(summary: Comparison) -> str:
     premise = sum(bool(each.premise_held) for each in tested)
     return (
         f"The worst-case bound on the error (WOMP) held on {bounded} of the {len(tested)} held-out "
-        f"{_kind(summary)}s. It assumes that at least one model is as accurate on a new "
-        f"{_kind(summary)} as on those that it was trained on, which was true for {premise} of "
-        "them."
+        f"{_kind(summary)}s. It is guaranteed only if some model is as accurate on the new "
+        f"{_kind(summary)} as on its training {_kind(summary)}s, and that was so in {premise} of "
+        f"the {len(tested)} cases. The estimate and its range do not depend on this bound."
     )
 
 

@@ -44,12 +44,18 @@ def answer(result: AdaptSummary, names: Names) -> Answer:
     bases = words.BASES | {None: "No range can be given without target labels."}
     why, covers = words.reason(result)
     tones: dict[str, Tone] = {"doubtful": "bad", "supported": "good", "unknown": "open"}
+    step = (
+        "Label 50 random target rows. That measures the error, and often lowers it. To draw them:",
+        words.sample_command(result, names, 50),
+    )
+    if result.trust == "supported":
+        predict, line = words.predict_step(result, names)
+        step = f"To measure the error, label the rows that raydal sample draws. {predict}", line
     return Answer(
         done,
         f"{words.TRUSTS[result.trust]} {bases[result.basis]}",
         why,
-        "Label 50 random target rows. That measures the error, and often lowers it. To draw them:",
-        words.sample_command(result, names, 50),
+        *step,
         tones[result.trust],
         covers,
     )
@@ -132,8 +138,9 @@ def outline(summary: AdaptSummary, run: Run) -> Outline:
         plot = Plot("residuals", caption, partial(_residuals, measured))
         sections.append(Section("Residuals", [plot]))
     text = (
-        "These rows have the widest intervals, so review them first. They are numbered from 0, in "
-        "the order of predictions.parquet."
+        "These rows have the widest intervals, so review them first. The numbers are not ids: "
+        "they are positions in predictions.parquet, counted from 0, where you can look up each "
+        "row's id."
     )
     checks: list[str | Table] = [
         words.checks(summary),

@@ -264,6 +264,7 @@ class Domains:
         problem = split.problem(settings)
         sample = problem.target._replace(independent_rows=independent_rows(target, rows))
         coded, source = self._coded, self._source
+        limited = f", and train on at most {settings.rows:,} of them" if settings.rows else ""
         extra = [name for at, name in enumerate(target.names) if at not in self._places.values()]
         target = self.codings[1].noted(
             target.noted_without(dict.fromkeys(extra, "absent from the other domain"))
@@ -272,7 +273,7 @@ class Domains:
             problem=replace(problem, task=self.task, target=sample),
             rows=rows,
             protocol=f"{len(self.labelled):,} labelled domains, held out in {len(self.folds())} "
-            f"folds; the final models see {len(problem.source.x):,} rows",
+            f"folds; the final models see {len(problem.source.x):,} rows{limited}",
             reading=Reading(layout=target.layout, coding=self.codings[1]),
             columns=coded.columns,
             notices=[
