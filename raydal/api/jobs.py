@@ -381,8 +381,8 @@ def assess(
         target_predictions: The rows to assess, if they are not in the first table. If both tables
             hold the predictions of several models, one column for each, and you name no `score`,
             raydal compares those models. It picks the one with the lowest bound on its error.
-        score: The column of the model's scores for the positive class, or of its predicted labels.
-            For several classes, one column for each, such as `p_cat`.
+        score: The column of the model's scores for the positive class, or of its predicted classes
+            or numbers. For several classes, one column for each, such as `p_cat`.
         model: A fitted estimator or pipeline as `module:name`, which scores the rows in place of
             `score`. In Python, also the object. The reference may then be (rows, labels).
         domain: The column that names each row's site.

@@ -50,6 +50,7 @@ def evaluate(
             range=found[1:] if found else None,
             baseline=metric.baseline(expected),
             oracle_value=true and metric(true),
+            oracle_baseline=true and metric.baseline(true),
         )
 
     metrics = {each.name: figures(each) for each in goal.reported}

@@ -196,9 +196,11 @@ class MetricFigures(Record):
     range: tuple[float, float] | None
     """The estimate's range, on the run's `basis`."""
     baseline: Figure
-    """What the best constant prediction would get."""
+    """What the best constant prediction would get, if the labels are distributed as predicted."""
     oracle_value: Figure = None
     """The true value."""
+    oracle_baseline: Figure = None
+    """What the best constant prediction really gets."""
 
 
 class Coverage(Record):

@@ -25,7 +25,8 @@ _MEANINGS = {
     "pooled": "all labelled rows as one table",
     "linear-only": "only the linear model, trained on the pooled rows",
     "boosted-only": "only boosted trees, trained on the pooled rows",
-    "levels": "trained after removing each domain's own offset from its labels",
+    "levels": "each domain's own offset is removed for training, and a typical one is added to the "
+    "predictions",
     "class-shares": "the pooled rows, corrected for each domain's estimated class shares",
     "similar": "more weight for the domains that are most like the predicted one",
     "recent": "more weight for recent periods",
@@ -151,9 +152,9 @@ def womp(summary: Comparison) -> str:
     premise = sum(bool(each.premise_held) for each in tested)
     return (
         f"The worst-case bound on the error (WOMP) held on {bounded} of the {len(tested)} held-out "
-        f"{_kind(summary)}s. It is guaranteed only if some model is as accurate on the new "
-        f"{_kind(summary)} as on its training {_kind(summary)}s, and that was so in {premise} of "
-        f"the {len(tested)} cases. The estimate and its range do not depend on this bound."
+        f"{_kind(summary)}s. Its assumption was met on {premise} of them: that some model is as "
+        f"accurate on the new {_kind(summary)} as on its training data. Where that is not met, the "
+        "bound often still holds, but is not guaranteed. For decisions, go by the range."
     )
 
 

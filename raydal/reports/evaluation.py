@@ -76,8 +76,8 @@ TRUSTS: dict[Trust, str] = {
 }
 _PREMISE = (
     "It assumes that at least one of these models is as accurate on the target as on the source. "
-    "Its 95% confidence covers only the sampling error, not that assumption, which fails unnoticed "
-    "if the same rows have come to mean other labels (concept drift)."
+    "It allows for sampling error, at 95% confidence. But if the same feature values now go with "
+    "other labels (concept drift), the assumption fails and no check can notice."
 )
 
 
@@ -155,7 +155,7 @@ def reason(result: Comparison) -> tuple[str, tuple[str, ...]]:
         return sentence(first.finding), ("further-out",)
     if result.trust == "supported":
         return (
-            "Every check passed. None of them can detect that the same rows have come to mean "
+            "Every check passed. But no check can notice if the same feature values now go with "
             "other labels (concept drift)."
         ), ()
     if result.trust == "doubtful":
@@ -186,7 +186,8 @@ def _expectation(result: Comparison) -> str:
     commonest = max(result.by_class, key=lambda each: each.share or 0, default=None)
     if commonest and commonest.share:
         found += (
-            f' Always predicting "{commonest.label}" would get about {percent(commonest.share)}'
+            f' If the predicted class shares are right, always predicting "{commonest.label}" '
+            f"would get {percent(commonest.share)}"
             f"{_if_within(result, commonest.share, result.estimate_range)}."
         )
     return found
@@ -209,10 +210,10 @@ def estimate_and_range(result: Comparison) -> str:
         kind = kinds.get(result.basis, "a 90% range")
         found += f", with {kind} of {low} to {high}"
     remark = _if_within(result, result.metric_baseline, result.metric_range)
-    about = "" if result.metric in ("auc", "r2") else "about "
-    return (
-        f"{found}; a constant prediction would get {about}{value(result.metric_baseline)}{remark}"
-    )
+    constant = f"a constant prediction would get {value(result.metric_baseline)}{remark}"
+    if result.metric in ("auc", "r2") or result.basis == "labels":
+        return f"{found}; {constant}"
+    return f"{found}. If the labels are distributed as predicted, {constant}"
 
 
 def decisions(result: Comparison) -> str:
@@ -236,7 +237,10 @@ def against_unadapted(result: AdaptSummary) -> str:
     if result.oracle_accuracy is None or result.oracle_source_only_accuracy is None:
         return found
     before, after = result.oracle_source_only_accuracy, result.oracle_accuracy
-    return f"{found} The true accuracy is {after:.1%}, and the baseline's is {before:.1%}."
+    found += f" The true accuracy is {after:.1%}, and the baseline's is {before:.1%}."
+    if commonest := max((each.oracle_share or 0 for each in result.by_class), default=0):
+        found += f" Always predicting the commonest class gets {commonest:.1%}."
+    return found
 
 
 def checks(result: Comparison) -> Table:
@@ -277,8 +281,8 @@ def accuracies(result: Comparison, predictions: pa.Table) -> Iterable[Sequence[s
     )
     if result.basis == "own-domains":
         meaning = (
-            "a pessimistic lower bound. The more raydal's models disagree with each other, the "
-            "lower it is"
+            "a pessimistic bound, from how much raydal's models disagree. It is never set above "
+            "the low end of the range"
         )
     lacking = "not needed, since the accuracy was measured" if labelled else "no bound can be given"
     yield "accuracy floor", at_least(floor), lacking if floor is None else meaning

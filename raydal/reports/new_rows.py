@@ -68,7 +68,7 @@ def predicted(
             tone="bad" if trust == "doubtful" else "open",
         )
     expect = (
-        f"Expect the same {metric} as in the run, unless the same rows have since come to mean "
+        f"Expect the same {metric} as in the run, unless the same feature values now go with "
         "other labels (concept drift)."
     )
     why = "In the features that the model relies on, these rows look like the run's target."

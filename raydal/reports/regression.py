@@ -93,10 +93,13 @@ def _against_baseline(result: AdaptSummary) -> str:
         metric_figure(result.metric, each)
         for each in (result.oracle_source_only_metric, result.oracle_metric)
     )
-    return (
+    found = (
         f"The true {metric_name(result)} is {after}. The baseline, a plain model that is trained "
         f"on the source, gets {before}."
     )
+    if (constant := result.metrics[result.metric].oracle_baseline) is not None:
+        found += f" The best constant prediction gets {metric_figure(result.metric, constant)}."
+    return found
 
 
 def _models(result: AdaptSummary) -> Table:

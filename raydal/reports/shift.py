@@ -60,8 +60,8 @@ def most_moved(columns: pa.Table | None) -> str:
         c["column"] for c in first if c["distance"] >= _MOVED and (c["importance"] or 0) >= _MATTERS
     ]
     return (
-        "Of the columns whose distribution changed, these matter most to the model: "
-        f"{listed(names)}."
+        f"The model relies on {listed(names)}, whose values are distributed differently in the "
+        "target. That need not be a problem, but check that they are recorded in the same way."
         if names
         else ""
     )

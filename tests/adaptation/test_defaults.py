@@ -153,7 +153,7 @@ def test_flipped_labels_cannot_be_seen_and_the_output_says_so(capsys):
         "supported",
         True,
     )
-    assert "None of them can detect that the same rows have come to mean other labels" in printed
+    assert "no check can notice if the same feature values now go with other labels" in printed
     assert "without Ray" in printed
     assert (
         raydal.predict("run", "target.csv").predictions.drop_columns("unfamiliar")

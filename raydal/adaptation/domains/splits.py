@@ -266,6 +266,8 @@ class Domains:
         coded, source = self._coded, self._source
         limited = f", and train on at most {settings.rows:,} of them" if settings.rows else ""
         extra = [name for at, name in enumerate(target.names) if at not in self._places.values()]
+        if target.name == source.name:
+            target = replace(target, name=f"the target's rows in {target.name}")
         target = self.codings[1].noted(
             target.noted_without(dict.fromkeys(extra, "absent from the other domain"))
         )
