@@ -167,13 +167,13 @@ def adapt(
             raydal combines those that suit the data. In Python, also a scikit-learn or SKADA
             classifier, or an object with a `name` and `fit(source, labels, target, seed)`, or a
             list of any of these.
-        seeds: How many models to train of each family. By default 1, 5, 8 or 16, depending on the
-            family.
+        seeds: How many models to train of each family. You rarely need this: each family has
+            its own default.
         features: For images: `pixels` (the default), or a timm model such as `resnet18.a1_in1k`.
             For text columns: a sentence model such as `sentence-transformers/all-MiniLM-L6-v2`.
         encoder: For images, a pretrained model to fine-tune: timm's `resnet18.tv_in1k`, for
-            example, or `torchvision/resnet18`. Or your own encoder as `module:function`, which adds
-            the family `own`. In Python, also a function from a row's shape to a fresh `nn.Module`.
+            example, or `torchvision/resnet18`. Or your own network as `module:function`, which is then
+            trained beside the usual models. In Python, also a function from a row's shape to a fresh `nn.Module`.
         group: The column that says which rows belong together, such as a patient's visits. They
             stay in one fold, and count as one observation in the accuracy floor. In Python, also a
             pair: the source's groups and the target's, with a value for each row.

@@ -36,7 +36,11 @@ _ALERT_ERRORS = 2.05
 """A measured fall must exceed this many sampling errors, which chance does once in 50 times."""
 _LEAK_FACTOR = 10
 """A row that lacks a column which gave its number away may err this many times as much."""
-_FEWEST_DOMAINS, _MISSES_BY_CHANCE = 3, 0.05
+_FEWEST_DOMAINS = 3
+_MISSES_BY_CHANCE = 0.05
+"""The check fails if valid ranges would miss so often with less than this probability."""
+_HELD_FROM = 2 / 3
+"""With a lower share of ranges that held, the check is inconclusive: few domains can hardly fail."""
 _DEVIATION_OF_MEAN_ERROR = math.sqrt(math.pi / 2)
 
 
@@ -341,12 +345,16 @@ def _ranges_held(domains: Sequence[DomainRecord], fewest: int) -> Check:
             "public data sets"
         )
         return Check(name="own domains", passed=None, finding=finding)
-    passed = scipy.special.bdtr(sum(held), len(held), LEVEL) >= _MISSES_BY_CHANCE
+    passed: bool | None = True
+    if scipy.special.bdtr(sum(held), len(held), LEVEL) < _MISSES_BY_CHANCE:
+        passed = False
+    elif sum(held) < _HELD_FROM * len(held):
+        passed = None
     finding = (
-        f"the range contained the measured value for {sum(held)} of your {len(held)} held-out "
-        "domains"
+        f"the range contained the measured value for {'' if passed else 'only '}{sum(held)} of "
+        f"your {len(held)} held-out domains"
     )
-    return Check(name="own domains", passed=bool(passed), finding=finding)
+    return Check(name="own domains", passed=passed, finding=finding)
 
 
 def with_labels(prior: Estimate, measured: Estimate, goal: Goal) -> Estimate:

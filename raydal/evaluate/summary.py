@@ -196,7 +196,7 @@ class MetricFigures(Record):
     range: tuple[float, float] | None
     """The estimate's range, on the run's `basis`."""
     baseline: Figure
-    """What the best constant prediction would get, if the labels are distributed as predicted."""
+    """What the best constant prediction would get, if the labels vary as the model expects."""
     oracle_value: Figure = None
     """The true value."""
     oracle_baseline: Figure = None

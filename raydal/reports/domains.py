@@ -19,7 +19,7 @@ _MOST_SHOWN = 14
 _REMARKS = {
     "missed": "the measured value lies outside the range",
     "alert": "the model does worse than in the typical {kind}, by more than noise would explain",
-    "further out": "the {kind} is unusually far from the labelled rows, so its range is wider",
+    "further out": "the {kind} is unusually far from the labelled rows, so its range was widened",
 }
 _MEANINGS = {
     "pooled": "all labelled rows as one table",

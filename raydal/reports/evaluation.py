@@ -213,7 +213,7 @@ def estimate_and_range(result: Comparison) -> str:
     constant = f"a constant prediction would get {value(result.metric_baseline)}{remark}"
     if result.metric in ("auc", "r2") or result.basis == "labels":
         return f"{found}; {constant}"
-    return f"{found}. If the labels are distributed as predicted, {constant}"
+    return f"{found}. If the labels vary as much as the model expects, {constant}"
 
 
 def decisions(result: Comparison) -> str:

@@ -68,8 +68,8 @@ def predicted(
             tone="bad" if trust == "doubtful" else "open",
         )
     expect = (
-        f"Expect the same {metric} as in the run, unless the same feature values now go with "
-        "other labels (concept drift)."
+        f"The run's estimate of the {metric} and its range apply to these rows too, unless the "
+        "same feature values now go with other labels (concept drift)."
     )
     why = "In the features that the model relies on, these rows look like the run's target."
     if drifted is None:

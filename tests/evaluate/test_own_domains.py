@@ -10,6 +10,7 @@ from raydal.evaluate.own_domains import (
     Case,
     Estimate,
     Figures,
+    OwnDomains,
     Public,
     domain_record,
     estimate,
@@ -17,6 +18,7 @@ from raydal.evaluate.own_domains import (
     with_labels,
 )
 from raydal.evaluate.selection import blend, mean_and_error
+from raydal.evaluate.summary import DomainRecord
 from raydal.metrics import ACCURACY, Goal
 
 RECORD = track_record.read()
@@ -123,3 +125,15 @@ def test_the_standard_error_between_equal_domains_is_the_usual_one():
     gains = np.random.default_rng(0).normal(0, 0.1, (50, 2))
     mean, error = mean_and_error(gains, np.full(50, 500))
     assert (mean, error) == (approx(gains.mean(0)), approx(scipy.stats.sem(gains), rel=0.01))
+
+
+@pytest.mark.parametrize(
+    ("held", "missed", "passed"), [(5, 0, True), (4, 1, True), (3, 2, None), (2, 3, False)]
+)
+def test_ranges_that_often_missed_do_not_support_the_next_one(held, missed, passed):
+    records = [
+        DomainRecord(name="", rows=100, measured=value, low=0.7, high=0.9)
+        for value in [0.8] * held + [0.5] * missed
+    ]
+    own = OwnDomains.of({case(0.0): [case(0.0)] * 5}, records, Goal(), RECORD)
+    assert own.checks[-1].passed is passed
