@@ -172,8 +172,9 @@ def adapt(
         features: For images: `pixels` (the default), or a timm model such as `resnet18.a1_in1k`.
             For text columns: a sentence model such as `sentence-transformers/all-MiniLM-L6-v2`.
         encoder: For images, a pretrained model to fine-tune: timm's `resnet18.tv_in1k`, for
-            example, or `torchvision/resnet18`. Or your own network as `module:function`, which is then
-            trained beside the usual models. In Python, also a function from a row's shape to a fresh `nn.Module`.
+            example, or `torchvision/resnet18`. Or your own network as `module:function`, which is
+            then trained beside the usual models. In Python, also a function from a row's shape to a
+            fresh `nn.Module`.
         group: The column that says which rows belong together, such as a patient's visits. They
             stay in one fold, and count as one observation in the accuracy floor. In Python, also a
             pair: the source's groups and the target's, with a value for each row.

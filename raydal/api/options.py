@@ -60,9 +60,10 @@ class Options(FileOptions, total=False):
             folder under `raydal-runs` that is named after the command and the job's hash. In
             Python, the default is to save nothing, and "{hash}" in the path is replaced by the
             job's hash.
-        preset: A named set of settings. `quick` (the default) suits a laptop. `paper` has the
-            published method's settings, and is slow without a GPU. To reproduce published results,
-            `adapt` also has `figure-2`, and `invariant` has `table-1`, `table-2` and `table-3`.
+        preset: A named set of settings. The default, `quick`, is the right one for normal use.
+            `paper` has the published methods' much larger networks, and is slow without a GPU. To
+            reproduce published results, `adapt` also has `figure-2`, and `invariant` has
+            `table-1`, `table-2` and `table-3`.
         seed: The random seed; 0 by default.
         settings: Changes to the preset, by dotted key. In Python, a mapping: {"cnn.steps": 500}.
         workers: The maximum number of Ray workers. With 0, the job runs in this process, without

@@ -23,7 +23,7 @@ from raydal.data.target_labels import TargetLabels
 from raydal.errors import InputError, listed
 from raydal.evaluate import labels as design
 from raydal.evaluate.own_domains import Case, OwnDomains, domain_record, estimate
-from raydal.evaluate.summary import DomainRecord, MetricFigures
+from raydal.evaluate.summary import DomainRecord, MetricFigures, with_coherent_constant
 from raydal.evaluate.trust import Verdict, deciding
 from raydal.metrics import Goal
 from raydal.records import Notice, data_notices, notices
@@ -146,6 +146,8 @@ class MonitorJob:
             )
 
         metrics = {each.name: figures(each) for each in goal.reported}
+        if goal.of_numbers:
+            metrics = with_coherent_constant(metrics)
         accuracy, metric = metrics.get("accuracy"), metrics[goal.name]
         measured = all(each.measured for each in targets.values())
         checks = [] if measured else own.checks

@@ -40,7 +40,7 @@ _FEWEST_DOMAINS = 3
 _MISSES_BY_CHANCE = 0.05
 """The check fails if valid ranges would miss so often with less than this probability."""
 _HELD_FROM = 2 / 3
-"""With a lower share of ranges that held, the check is inconclusive: few domains can hardly fail."""
+"""If a lower share of the ranges held, the check is at best inconclusive."""
 _DEVIATION_OF_MEAN_ERROR = math.sqrt(math.pi / 2)
 
 
@@ -310,7 +310,7 @@ def _reach(targets: Mapping[Case, Sequence[Case]]) -> Check:
         "differs more from the labelled rows than any held-out domain did": [
             name for name, each in reaches.items() if each.columns > _FURTHER_FROM
         ],
-        "is further in the future than the tests on your earlier periods looked ahead": [
+        "lies more periods after the last labels than any period in the backtest did": [
             name for name, each in reaches.items() if each.time > _FURTHER_FROM
         ],
     }

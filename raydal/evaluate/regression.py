@@ -15,6 +15,7 @@ from raydal.evaluate.summary import (
     FamilyRecord,
     MetricFigures,
     ModelRecord,
+    with_coherent_constant,
 )
 from raydal.evaluate.trust import Verdict, deciding
 from raydal.evaluate.worst_case import WorstCaseSet
@@ -53,7 +54,7 @@ def evaluate(
             oracle_baseline=true and metric.baseline(true),
         )
 
-    metrics = {each.name: figures(each) for each in goal.reported}
+    metrics = with_coherent_constant({each.name: figures(each) for each in goal.reported})
     models = [record for each in ensembles for record in _models(each)]
     judged = trust.verdict(worst, task.decide(candidate.outputs)) if own else _unmeasured(worst)
     evaluation = Evaluation(

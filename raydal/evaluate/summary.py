@@ -1,5 +1,6 @@
 """The fields of `summary.json` that `adapt` and `assess` share."""
 
+import math
 from typing import Literal
 
 import pydantic
@@ -201,6 +202,19 @@ class MetricFigures(Record):
     """The true value."""
     oracle_baseline: Figure = None
     """What the best constant prediction really gets."""
+
+
+def with_coherent_constant(metrics: dict[str, MetricFigures]) -> dict[str, MetricFigures]:
+    """A regression's metrics, in which the constant's RMSE is the one that RMSE and R² imply.
+
+    Each estimate is corrected by its own past misses. A constant's RMSE that is left as the model
+    expects it could then say that the model loses to it, while R² says that the model wins.
+    """
+    rmse, r2 = metrics["rmse"].estimate, metrics["r2"].estimate
+    if rmse is None or r2 is None or r2 >= 1:
+        return metrics
+    implied = rmse / math.sqrt(1 - r2)
+    return metrics | {"rmse": metrics["rmse"].model_copy(update={"baseline": implied})}
 
 
 class Coverage(Record):

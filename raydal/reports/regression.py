@@ -26,7 +26,6 @@ from raydal.reports.wording import (
 )
 from raydal.runs.folder import Run
 
-SEPARATELY = "Each of these figures is estimated separately, so they need not agree exactly."
 _WIDEST = 15
 _HELD_OUT = {"labels": "your labelled target rows", "own-domains": "your held-out domains"}
 
@@ -113,7 +112,7 @@ def _models(result: AdaptSummary) -> Table:
 def details(result: AdaptSummary, run: Run, verbose: bool) -> Iterator[str | Table]:
     yield from domains.table(result, whole=verbose)
     yield domains.choice(result)
-    yield from (metrics(result), SEPARATELY, rows.coverage(result), _against_baseline(result))
+    yield from (metrics(result), rows.coverage(result), _against_baseline(result))
     yield " ".join(filter(None, [shift.seen(result), shift.most_moved(run.tables.get("shift"))]))
     if verbose:
         yield f"{words.predictor(result)} {words.blend(result)}".strip()
@@ -130,7 +129,7 @@ def outline(summary: AdaptSummary, run: Run) -> Outline:
     )
     fit = Plot("predicted-and-true", caption, partial(_fit, run.tables["fit"]))
     sections = [
-        Section("The errors", [metrics(summary), SEPARATELY, _against_baseline(summary), fit]),
+        Section("The errors", [metrics(summary), _against_baseline(summary), fit]),
         *domains.sections(summary, run),
     ]
     if measured := [each for each in summary.domains if each.residuals]:

@@ -73,8 +73,8 @@ def answer(result: TuneSummary, names: Names) -> Answer:
         )
     found = f"Best of {count} trials of {result.tuned}: {best(result)}."
     trust = (
-        "The best of many scores is optimistic. To confirm it, run those settings again with "
-        "another --seed."
+        "The best score is a little optimistic, since that trial may have been lucky. To see "
+        "whether it wins by more than luck, repeat the sweep with another --seed."
     )
     why = f"Its score is {figure(result.trials[result.best_trial].score)}. {score(result)}"
     if result.tuned == "certify":

@@ -18,7 +18,7 @@ from raydal.evaluate.own_domains import (
     with_labels,
 )
 from raydal.evaluate.selection import blend, mean_and_error
-from raydal.evaluate.summary import DomainRecord
+from raydal.evaluate.summary import DomainRecord, MetricFigures, with_coherent_constant
 from raydal.metrics import ACCURACY, Goal
 
 RECORD = track_record.read()
@@ -137,3 +137,11 @@ def test_ranges_that_often_missed_do_not_support_the_next_one(held, missed, pass
     ]
     own = OwnDomains.of({case(0.0): [case(0.0)] * 5}, records, Goal(), RECORD)
     assert own.checks[-1].passed is passed
+
+
+def test_a_constants_error_agrees_with_the_estimated_r2():
+    def figures(estimate, baseline):
+        return MetricFigures(estimate=estimate, range=None, baseline=baseline)
+
+    found = with_coherent_constant({"rmse": figures(3.0, 2.5), "r2": figures(0.75, 0.0)})
+    assert (found["rmse"].estimate, found["rmse"].baseline) == approx((3.0, 6.0))
