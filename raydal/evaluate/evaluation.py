@@ -463,14 +463,17 @@ def check_notices(judged: Verdict, advice: str) -> list[Notice]:
 def _floor_notices(evaluation: Evaluation, context: Context, advice: str) -> list[Notice]:
     """A warning if the floor is no better than guessing."""
     floor, commonest = evaluation.accuracy_floor, context.target_priors.max()
+    if context.own_domains:
+        # Such a run has no diagnosis, so those priors are only the source's.
+        commonest = max(each.share or 0 for each in evaluation.by_class)
     if floor is None or floor > commonest or context.goal.name != "accuracy":
         return []
     auc = min(evaluation.by_class, key=lambda each: each.share or 0).auc or 0
     if 1 - commonest < RARE_BELOW and auc > _RANKS_FROM and not context.assessed:
         message = (
-            f"one class is about {commonest:.0%} of the rows, so accuracy says little. The model "
-            f"can detect the rarest class (estimated AUC {auc:.2f}). To make it predict that class "
-            "more often, pass --metric balanced-accuracy"
+            f"one class is an estimated {commonest:.0%} of the target, so accuracy says little. "
+            f"The model can detect the rarest class (estimated AUC {auc:.2f}). To make it predict "
+            "that class more often, pass --metric balanced-accuracy"
         )
         return [Notice(code="unequal-classes", message=message)]
     if evaluation.basis:

@@ -211,7 +211,7 @@ class Coding(pydantic.BaseModel):
         pairs = list(zip(self.inputs, self.places(domain), strict=True))
         imputed = [c.name for c, at in pairs if c.kind == "number" and domain.gaps[at]]
         unknown = [c.name for c, at in pairs if c.levels and {*domain.levels_at(at)} - {*c.levels}]
-        rare = "some values were too rare in training to learn from, and have no effect"
+        rare = "categories that were too rare in training are all read as one other category"
         return domain.noted(
             f"missing cells get the median, in: {listed(imputed)}" if imputed else None,
             f"{rare}, in: {listed(unknown)}" if unknown else None,

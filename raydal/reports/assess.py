@@ -29,7 +29,7 @@ def answer(result: AssessSummary, names: Names) -> Answer:
     measured = [each for each in result.domains if each.measured is not None and not each.target]
     recent = measured[-1:] if domains.in_time_order(result) else measured
     alerts = [each for each in (*recent, *targets) if each.alert]
-    state = "No alert: that is not clearly worse than usual."
+    state = "No alert: the model is not clearly worse than usual."
     if alerts:
         where, columns = listed([each.name for each in alerts], 3), alerts[-1].moved_columns
         how = "" if all(each.measured is not None for each in alerts) else "probably "

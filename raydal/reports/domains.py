@@ -18,7 +18,7 @@ from raydal.runs.folder import Run
 _MOST_SHOWN = 14
 _REMARKS = {
     "missed": "the measured value lies outside the range",
-    "alert": "the model does worse than in the typical {kind}, by more than noise would explain",
+    "alert": "the figure is worse than in the typical {kind}, by more than noise would explain",
     "further out": "the {kind} is unusually far from the labelled rows, so its range was widened",
 }
 _MEANINGS = {

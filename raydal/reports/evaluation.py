@@ -152,7 +152,8 @@ def reason(result: Comparison) -> tuple[str, tuple[str, ...]]:
     if result.trust == "supported" and result.basis == "own-domains":
         return sentence(decisive[-1].finding), ()
     if first.name == "reach":
-        return sentence(first.finding), ("further-out",)
+        backtest = [check for check in decisive if check.name == "own domains"]
+        return " ".join(sentence(check.finding) for check in (*backtest, first)), ("further-out",)
     if result.trust == "supported":
         return (
             "Every check passed. But no check can notice if the same feature values now go with "
@@ -196,7 +197,7 @@ def _expectation(result: Comparison) -> str:
 def _if_within(result: Comparison, constant: float | None, ends: Sequence[float] | None) -> str:
     """A remark on a constant prediction's score, if that lies within the model's range."""
     if result.basis and ends and constant is not None and ends[0] <= constant <= ends[1]:
-        return ", so the model may be no better than that"
+        return ". That is inside the range, so the model may be no better"
     return ""
 
 
@@ -210,10 +211,10 @@ def estimate_and_range(result: Comparison) -> str:
         kind = kinds.get(result.basis, "a 90% range")
         found += f", with {kind} of {low} to {high}"
     remark = _if_within(result, result.metric_baseline, result.metric_range)
-    constant = f"a constant prediction would get {value(result.metric_baseline)}{remark}"
+    constant = f"{value(result.metric_baseline)}{remark}"
     if result.metric in ("auc", "r2") or result.basis == "labels":
-        return f"{found}; {constant}"
-    return f"{found}. If the labels vary as much as the model expects, {constant}"
+        return f"{found}; a constant prediction would get {constant}"
+    return f"{found}. A rough guess of what a constant prediction would get is {constant}"
 
 
 def decisions(result: Comparison) -> str:
