@@ -442,7 +442,7 @@ def test_a_rare_class_that_is_ranked_well_calls_for_another_metric(rare, auc, as
     worst = pooled(*members, truth=(np.arange(1000) < rare).astype(int), assessed=assessed)
     found = warnings(evaluated(worst, outputs(TRUTH, auc)))
     assert [*found] == ["class-shares", code]
-    assert ("75% of the rows" if code == "unequal-classes" else "(0.75)") in found[code]
+    assert ("75% of the target" if code == "unequal-classes" else "(0.75)") in found[code]
 
 
 def test_it_is_the_rarest_class_whose_ranking_counts():
