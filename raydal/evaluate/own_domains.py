@@ -307,7 +307,7 @@ def _reach(targets: Mapping[Case, Sequence[Case]]) -> Check:
     """Whether some held-out domain was as far from its training rows as each target is."""
     reaches = {case.name: Reach.of(case, evidence) for case, evidence in targets.items()}
     ways = {
-        "has features or scores that are more unusual than those of any held-out domain": [
+        "looks less like the labelled rows than any held-out domain did": [
             name for name, each in reaches.items() if each.columns > _FURTHER_FROM
         ],
         "lies more periods after the last labels than any period in the backtest did": [

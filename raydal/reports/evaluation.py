@@ -57,7 +57,8 @@ FAMILIES = "A family is one training method. Each row gives the result of that f
 BASES: dict[Basis | None, str] = {
     "own-domains": (
         "The range is based on how far such estimates were off on your labelled domains, each held "
-        "out in turn. It assumes that the target is similar to them."
+        "out in turn. It assumes that the target is similar to them, which only its labels can "
+        "confirm."
     ),
     "public-images": (
         "The range spans how far off this estimate was on a few public sets of images. They are "
@@ -108,7 +109,11 @@ def answer(result: Comparison, names: Names) -> Answer:
         )
     elif sure:
         predict, line = predict_step(result, names)
-        step = f"To measure the accuracy, label the rows that raydal sample draws. {predict}", line
+        step = (
+            f"To measure the {metric_name(result)}, label the rows that raydal sample draws. "
+            f"{predict}",
+            line,
+        )
     else:
         step = (
             "Label 50 random target rows. That measures the accuracy, and often improves it. To "
@@ -187,7 +192,7 @@ def _expectation(result: Comparison) -> str:
     commonest = max(result.by_class, key=lambda each: each.share or 0, default=None)
     if commonest and commonest.share:
         found += (
-            f' If the predicted class shares are right, always predicting "{commonest.label}" '
+            f' Going by the predicted probabilities, always answering "{commonest.label}" '
             f"would get {percent(commonest.share)}"
             f"{_if_within(result, commonest.share, result.estimate_range)}."
         )

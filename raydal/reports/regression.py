@@ -67,10 +67,10 @@ def metrics(result: Comparison) -> Table:
         cell = partial(metric_figure, name)
         span = " to ".join(map(cell, each.range or ()))
         true = [cell(each.oracle_value)] if checked else []
-        found.append([name, cell(each.estimate), span, cell(each.baseline), *true])
+        found.append([name, cell(each.estimate), span, *true, cell(each.baseline)])
     kind = "95% interval" if result.basis == "labels" else "90% range"
     return Table(
-        found, ["", "estimate", kind, "best constant (estimated)", *(["true"] if checked else [])]
+        found, ["", "estimate", kind, *(["true"] if checked else []), "best constant (estimated)"]
     )
 
 
