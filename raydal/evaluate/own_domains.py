@@ -190,6 +190,8 @@ def _bias_and_margin(
     weights /= weights.sum()
 
     def scale(bias: float) -> float:
+        # A single miss may as well be noise as bias, so no bias explains it away.
+        bias = bias if len(misses) > 1 else 0
         # The record may widen what few misses show, and never narrows it.
         squares = float(((misses - bias) ** 2 / variances).sum())
         return max((_PRIOR_DOMAINS + squares) / freedom, squares / len(misses))
@@ -354,6 +356,8 @@ def _ranges_held(domains: Sequence[DomainRecord], fewest: int) -> Check:
         f"the range contained the measured value for {'' if passed else 'only '}{sum(held)} of "
         f"your {len(held)} held-out domains"
     )
+    if passed is None:
+        finding += ", but with so few that could be bad luck"
     return Check(name="own domains", passed=passed, finding=finding)
 
 

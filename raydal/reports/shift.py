@@ -60,8 +60,8 @@ def most_moved(columns: pa.Table | None) -> str:
         c["column"] for c in first if c["distance"] >= _MOVED and (c["importance"] or 0) >= _MATTERS
     ]
     return (
-        f"The model relies on {listed(names)}, whose values are distributed differently in the "
-        "target. That need not be a problem, but check that they are recorded in the same way."
+        f"Some columns that matter to the model are distributed differently in the target: "
+        f"{listed(names)}. Check that they are recorded in the same way there."
         if names
         else ""
     )

@@ -145,3 +145,8 @@ def test_a_constants_error_agrees_with_the_estimated_r2():
 
     found = with_coherent_constant({"rmse": figures(3.0, 2.5), "r2": figures(0.75, 0.0)})
     assert (found["rmse"].estimate, found["rmse"].baseline) == approx((3.0, 6.0))
+
+
+def test_one_large_miss_widens_the_range_and_is_not_taken_for_a_bias():
+    found = estimate(case(), [case(-0.2)], ACCURACY, RECORD)
+    assert found.low < 0.7 - 0.2 < 0.6 < found.value < 0.7 < found.high
