@@ -45,7 +45,7 @@ def test_the_default_families_give_an_estimate_and_a_range_beside_the_commonest_
     assert answer[0].endswith(
         f"Estimated accuracy: {percent(default.accuracy_estimate)}, with a 90% range of "
         f"{span(*default.estimate_range)}. Going by the predicted probabilities, always "
-        f'predicting "{commonest.label}" would get {percent(commonest.share)}.'
+        f'answering "{commonest.label}" would get {percent(commonest.share)}.'
     )
     assert "such a range contained the true value 9 times in 10" in answer.trust
 
