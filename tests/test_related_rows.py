@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.signal
 
 import raydal
 from raydal import stats
@@ -12,6 +13,7 @@ from raydal.adaptation.preparation import prepare
 from raydal.alignment.job import AlignJob, AlignSettings
 from raydal.certification import splits
 from raydal.certification.settings import CertifySettings
+from raydal.data.dependence import with_related_rows
 from raydal.data.readers import read_domains, read_pair
 from raydal.data.roles import Request
 from raydal.data.rows import make_rows
@@ -144,3 +146,13 @@ def test_align_tests_on_pairs_of_other_items():
     pairs = np.column_stack([np.arange(200)] * 2)
     folds = AlignJob(rows, rows, pairs, AlignSettings())._pair_folds(pairs)
     assert pd.Series(folds.numpy()).groupby(who[:200]).nunique().max() == 1
+
+
+def test_every_block_of_a_series_that_is_sorted_by_class_has_every_class():
+    rng, labels = np.random.default_rng(0), np.repeat([2, 0, 1], [1500, 1200, 150])
+    x = scipy.signal.lfilter([1], [1, -0.95], rng.normal(size=(len(labels), 4)), axis=0)
+    (rows,) = with_related_rows([make_rows("a", x + labels[:, None], labels)])
+    blocks = np.asarray(rows.groups)
+    assert rows.relation.kind == "series"
+    assert all({*labels[blocks == block]} == {0, 1, 2} for block in np.unique(blocks))
+    assert all((np.diff(blocks[labels == label]) >= 0).all() for label in range(3))

@@ -235,7 +235,7 @@ def _as_series(domain: Rows, copies: np.ndarray | None, splits: int) -> _Found |
         per_split = len(order) // (splits * _LAGS_A_BLOCK * lag)
         blocks = splits * max(per_split, _FEWEST_BLOCKS_A_SPLIT)
         block_of_row = np.zeros(len(domain), np.int64)
-        block_of_row[order] = np.arange(len(order)) * blocks // len(order)
+        block_of_row[order] = _blocks(labels[order], blocks)
         relation = Relation(
             kind="series",
             finding=f"rows up to {lag:,} apart{where} are alike, as in a time series, so blocks of "
@@ -245,6 +245,18 @@ def _as_series(domain: Rows, copies: np.ndarray | None, splits: int) -> _Found |
         )
         return _Found(block_of_row[originals], relation)
     return None
+
+
+def _blocks(labels: np.ndarray, count: int) -> np.ndarray:
+    """The block of each row of a series, given the rows' `labels` in the series' order.
+
+    If the classes come one after the other, holding out a stretch of rows would hold out whole
+    classes. A block then takes a stretch from each class.
+    """
+    runs = np.split(labels, np.flatnonzero(np.diff(labels)) + 1)
+    if len(runs) > len(np.unique(labels)):
+        runs = [labels]
+    return np.hstack([np.arange(len(run)) * count // len(run) for run in runs])
 
 
 def _only_sorted_by_class(domain: Rows) -> bool:
