@@ -108,12 +108,7 @@ def answer(result: Comparison, names: Names) -> Answer:
             "",
         )
     elif sure:
-        predict, line = predict_step(result, names)
-        step = (
-            f"To measure the {metric_name(result)}, label the rows that raydal sample draws. "
-            f"{predict}",
-            line,
-        )
+        step = supported_step(result, names, metric_name(result))
     else:
         step = (
             "Label 50 random target rows. That measures the accuracy, and often improves it. To "
@@ -126,11 +121,22 @@ def answer(result: Comparison, names: Names) -> Answer:
 
 def predict_step(result: Comparison, names: Names) -> tuple[str, str]:
     """How to get predictions, and the command. One table would bring its labelled rows along."""
-    if result.domains and result.source == result.target:
+    if _is_one_table(result):
         return "To predict new rows:", predict_command(names)
     return "To predict these rows or new ones:", predict_command(
         names, names.input(1, result.target)
     )
+
+
+def supported_step(result: Comparison, names: Names, measured: str) -> tuple[str, str]:
+    """What to do after a supported result. `measured` names the figure that labels would give."""
+    predict, line = predict_step(result, names)
+    return f"To measure the {measured}, label the rows that raydal sample draws. {predict}", line
+
+
+def _is_one_table(result: Comparison) -> bool:
+    """Whether the source and the target are domains of the same table."""
+    return bool(result.domains) and result.source == result.target
 
 
 def targets(result: Comparison) -> str:
@@ -143,7 +149,7 @@ def targets(result: Comparison) -> str:
 
 def title(result: Comparison) -> str:
     """The page's title. One table may hold both the source and the target."""
-    if result.domains and result.source == result.target:
+    if _is_one_table(result):
         return targets(result)
     return f"{result.source} → {result.target}"
 

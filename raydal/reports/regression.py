@@ -48,8 +48,7 @@ def answer(result: AdaptSummary, names: Names) -> Answer:
         words.sample_command(result, names, 50),
     )
     if result.trust == "supported":
-        predict, line = words.predict_step(result, names)
-        step = f"To measure the error, label the rows that raydal sample draws. {predict}", line
+        step = words.supported_step(result, names, "error")
     return Answer(
         done,
         f"{words.TRUSTS[result.trust]} {bases[result.basis]}",
